@@ -1,0 +1,1 @@
+"""Bayesian inductive matrix completion."""
