@@ -1,0 +1,216 @@
+"""One side of the matrix: its ids, its features, and finding both again at prediction."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from imc_prob._data.encoding import Encoded, Encoder
+from imc_prob._data.features import Lines, read_lines_like
+from imc_prob._data.ids import hash_texts, keys_of, match, merge_spellings
+from imc_prob._data.tables import factorize, show, show_some
+from imc_prob._types import Array, Matrix
+from imc_prob._warnings import warn
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup:
+    """The k distinct rows (or columns) that some cells belong to."""
+
+    index: Array  # (cells,), into the k entities
+    ids: pd.Index  # (k,), as the user spelled them
+    position: Array  # (k,), place in Entities.ids, or -1 when cold
+    features: Matrix | None  # (k, r1), as Entities.features
+    keys: Array  # (k,) uint64, stable hash of the id
+    unseen: Matrix  # CSR (k, L), marks of categories that the fit never met
+    unseen_keys: Array  # (L,) uint64, stable hash of the column and category
+
+
+class Entities:
+    """The rows, or the columns, of a data set.
+
+    Attributes
+    ----------
+    name : str
+        The id column.
+    ids : pandas.Index, shape (n,)
+        The entities that have observations, in canonical order.
+    listed_ids : pandas.Index
+        Those and the entities listed without observations, in canonical order.
+    features : ndarray or csr_array, shape (n, r1), or None
+        Encoded, but neither centred nor scaled.
+    feature_names : list of str
+    is_numeric : ndarray of bool, shape (r1,)
+        The columns that a model may centre and scale. The others keep their zero.
+    positional : bool
+        Whether ids are positions in a matrix.
+    """
+
+    def __init__(
+        self, name: str, side: str, lines: Lines, observed: Array, *, positional: bool
+    ) -> None:
+        """Take raw lines in canonical order, a mask of the observed ones, and "row" or "col"."""
+        self.name, self.side, self.positional = name, side, positional
+        self.lines, self.observed = lines, observed
+        self.listed_ids, self.ids = lines.ids, lines.ids[observed]
+        self._title = f"{side}_features"
+        fitted = lines if observed.all() else lines.take(np.flatnonzero(observed))
+        self._encoder = Encoder(fitted, self._title)
+        self.feature_names, self.is_numeric = self._encoder.names, self._encoder.is_numeric
+        self.features = self._encoder.encode(fitted).values if self.feature_names else None
+        self.notes = self._encoder.notes
+
+    @cached_property
+    def _listed_keys(self) -> pd.Index:
+        return keys_of(self.listed_ids)
+
+    @cached_property
+    def keys(self) -> Array:
+        """A stable uint64 hash of each of `ids`."""
+        return hash_texts(self._listed_keys[self.observed])
+
+    def restrict(self, index: Array) -> tuple["Entities", Array]:
+        """Refit on the entities in `index`; return them, and `index` renumbered."""
+        kept = np.zeros(len(self.ids), dtype=bool)
+        kept[index] = True
+        observed = self.observed.copy()
+        observed[self.observed] = kept
+        entities = Entities(self.name, self.side, self.lines, observed, positional=self.positional)
+        return entities, (np.cumsum(kept, dtype=np.int32) - 1)[index]
+
+    def lookup(self, ids: Any, new_features: Any = None) -> Lookup:
+        """Find the entity of each id. `new_features` has lines for ids that the fit lacks."""
+        notes: list[str] = []
+        column = ids if isinstance(ids, pd.Series | pd.Index) else pd.Series(ids)
+        found = self.find(*factorize(column, f"Column {self.name!r}"), new_features, notes)
+        if notes:
+            warn(" ".join(notes))
+        return found
+
+    def find(self, codes: Array, ids: pd.Index, new_features: Any, notes: list[str]) -> Lookup:
+        """Do `lookup` for factorised ids, adding to `notes` in place of a warning."""
+        where = f"Column {self.name!r}"
+        codes, ids = merge_spellings(codes, ids, where)
+        if (codes < 0).any():
+            raise ValueError(
+                f"{where} has no id on line {np.argmax(codes < 0)} (counting from 0). "
+                "Empty lines can be dropped with .dropna(how='all')."
+            )
+        new, new_places = self._read_new(new_features)
+        known, keys = self.listed_ids, self._listed_keys
+        if new is not None and (extra := new_places >= len(known)).any():
+            known = known.astype(object).append(new.ids[extra].astype(object))
+            keys = keys.append(keys_of(new.ids[extra]))
+        places = match(ids, known, keys, where)
+        self._check_known(ids, places)
+        strangers = places < 0
+        places[strangers] = len(keys) + np.arange(strangers.sum())
+        keys = keys.append(keys_of(ids[strangers])) if strangers.any() else keys
+        places, first, merged = np.unique(places, return_index=True, return_inverse=True)
+        position = np.full(len(keys), -1)
+        position[np.flatnonzero(self.observed)] = np.arange(len(self.ids))
+        encoded = self._encode(places, new, new_places)
+        notes += self._remarks(encoded)
+        labels = sorted(encoded.unseen)
+        return Lookup(
+            index=merged[codes],
+            ids=ids[first],
+            position=position[places],
+            features=encoded.values,
+            keys=hash_texts(keys[places]),
+            unseen=_marks([encoded.unseen[label] for label in labels], len(places)),
+            unseen_keys=hash_texts(f"{name}\0{label.casefold()}" for name, label in labels),
+        )
+
+    def _read_new(self, source: Any) -> tuple[Lines | None, Array]:
+        """Return the lines of cold ids and their places, with unlisted ids after the listed."""
+        if source is not None and not self.lines.features:
+            raise ValueError(f"{self._title} was given, but the fit had no {self._title}.")
+        if source is None or self.features is None:
+            return None, np.empty(0, dtype=np.intp)
+        new = read_lines_like(source, self.name, self._title, self.lines, self._encoder.used)
+        places = match(new.ids, self.listed_ids, self._listed_keys, self._title)
+        shared = pd.Index(places).duplicated(keep=False) & (places >= 0)
+        if shared.any():
+            raise ValueError(
+                f"{self._title} lists one id more than once: {show_some(new.ids[shared])}."
+            )
+        warm = (places >= 0) & self.observed[places]
+        self._check_unchanged(new.take(np.flatnonzero(warm)), places[warm])
+        places[places < 0] = len(self.listed_ids) + np.arange((places < 0).sum())
+        return new.take(np.flatnonzero(~warm)), places[~warm]
+
+    def _check_unchanged(self, new: Lines, places: Array) -> None:
+        given = self._encoder.encode(new).values
+        fitted = self._encoder.encode(self.lines.take(places)).values
+        # The tolerance forgives a trip through float32 or a text file.
+        lines, columns = (abs(given - fitted) > 1e-6 * abs(fitted)).nonzero()
+        if len(lines):
+            by_position = (
+                " An array's lines are indexed by position, so stack new lines under the old ones."
+            )
+            raise ValueError(
+                f"{self._title} changes feature {self.feature_names[columns[0]]!r} of id "
+                f"{show(new.ids[lines[0]])}, which has observations in the fit. Leave its line "
+                "out, or give the line a new id to predict for it as a new one."
+                + by_position
+                * self.positional
+            )
+
+    def _check_known(self, ids: pd.Index, places: Array) -> None:
+        outside = places < 0
+        if self.positional:
+            outside = outside | np.array([key.startswith("-") for key in keys_of(ids)], dtype=bool)
+        if not outside.any() or (self.features is None and not self.positional):
+            return
+        fix = "" if self.features is None else f" Give features for new ids in {self._title}=."
+        problem = (
+            f"positions outside the matrix (0 to {len(self.listed_ids) - 1})"
+            if self.positional
+            else "ids that the fit does not know"
+        )
+        raise ValueError(f"Column {self.name!r} has {problem}: {show_some(ids[outside])}.{fix}")
+
+    def _encode(self, places: Array, new: Lines | None, new_places: Array) -> Encoded:
+        if self.features is None:
+            return Encoded(None, {}, [])
+        if new is None:
+            return self._encoder.encode(self.lines.take(places))
+        source = pd.Index(new_places).get_indexer(places)
+        old, fresh = np.flatnonzero(source < 0), np.flatnonzero(source >= 0)
+        first = self._encoder.encode(self.lines.take(places[old]))
+        second = self._encoder.encode(new.take(source[fresh]))
+        stack = sparse.vstack if sparse.issparse(first.values) else np.vstack
+        values = stack([first.values, second.values])[np.argsort(np.concatenate([old, fresh]))]
+        unseen: dict[tuple[str, str], Array] = {}
+        spelling: dict[tuple[str, str], tuple[str, str]] = {}
+        for part, lines in ((first, old), (second, fresh)):
+            for (name, label), members in part.unseen.items():
+                level = spelling.setdefault((name, label.casefold()), (name, label))
+                unseen[level] = np.append(unseen.get(level, lines[:0]), lines[members])
+        return Encoded(values, unseen, list(dict.fromkeys(first.filled + second.filled)))
+
+    def _remarks(self, encoded: Encoded) -> list[str]:
+        remarks = []
+        if encoded.unseen:
+            levels = show_some(f"{name}={label}" for name, label in sorted(encoded.unseen))
+            remarks.append(
+                f"{self._title} has categories unseen in training: {levels}. "
+                "Their effects are unknown, so they come from the prior."
+            )
+        if encoded.filled:
+            remarks.append(
+                f"{self._title} has missing values in {show_some(encoded.filled)}, where training "
+                "had none. They are filled with a typical training value."
+            )
+        return remarks
+
+
+def _marks(groups: list[Array], n_lines: int) -> Matrix:
+    """Return a 0/1 matrix with a column for each group of lines."""
+    lines = np.concatenate([np.empty(0, dtype=np.intp), *groups])
+    columns = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
+    return sparse.csr_array((np.ones(len(lines)), (lines, columns)), shape=(n_lines, len(groups)))

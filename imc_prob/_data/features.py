@@ -1,0 +1,246 @@
+"""A user's feature table or matrix, read into ids and raw lines."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from imc_prob._data import parsing
+from imc_prob._data.ids import key_of, keys_of, merge_spellings
+from imc_prob._data.tables import Columns, factorize, is_table, is_unnamed, show, show_some
+from imc_prob._types import Array, Matrix
+
+MAX_DENSE_WIDTH = 256
+_AS_CATEGORY = " If its values are labels, convert it with .astype('category')."
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One raw column.
+
+    ``kind`` is "number", "date" (days since 1970), "text" (labels, whatever their letter case) or
+    "category" (labels as they are). The values of the last two are places in ``labels``.
+    """
+
+    name: str
+    kind: str = "number"
+    labels: tuple[str, ...] = ()
+
+    @property
+    def has_labels(self) -> bool:
+        return self.kind in ("text", "category")
+
+
+@dataclass(frozen=True, eq=False)
+class Lines:
+    """Raw features: a line of ``values`` (float64, NaN for gaps, CSR if wide) for each id."""
+
+    ids: pd.Index
+    features: tuple[Feature, ...]
+    values: Matrix
+    from_array: bool = False
+
+    def take(self, lines: Array) -> "Lines":
+        return replace(self, ids=self.ids[lines], values=self.values[lines])
+
+
+def read_lines(source: Any, id_name: str, title: str, notes: list[str]) -> Lines:
+    """Read features for fitting, working out each column's kind. Remarks go to `notes`."""
+    if not has_columns(source):
+        return _read_matrix(source, title)
+    table = _as_columns(source, title)
+    ids, keep, names = _read_ids(table, id_name)
+    columns = []
+    for name in names:
+        column = table[name][keep]
+        if is_unnamed(name) and _is_filler(column):
+            continue
+        kind = _kind_of(column, f"Column {name!r} of {title}", notes)
+        columns.append(_read_column(column, Feature(name, kind), ids, title))
+    return _stack(ids, columns)
+
+
+def read_lines_like(source: Any, id_name: str, title: str, fitted: Lines, used: Array) -> Lines:
+    """Read features for prediction, as `fitted` has them. Columns not `used` may be absent."""
+    if isinstance(source, Lines):
+        return _reorder(source, title, fitted, used)
+    if not has_columns(source):
+        return _in_order(_read_matrix(source, title), title, fitted)
+    table = _as_columns(source, title)
+    if fitted.from_array and table.find(fitted.features[0].name) is None:
+        return _in_order(read_lines(source, id_name, title, []), title, fitted)
+    ids, keep, _ = _read_ids(table, id_name)
+    columns = []
+    for feature, needed in zip(fitted.features, used, strict=True):
+        if needed:
+            column = table[table.require(feature.name, "a feature of the fit")][keep]
+            columns.append(_read_column(column, feature, ids, title))
+        else:
+            columns.append((feature, np.full(len(ids), np.nan)))
+    return _stored_like(_stack(ids, columns), fitted)
+
+
+def has_columns(source: Any) -> bool:
+    """Tell a table from an array."""
+    return is_table(source) or isinstance(source, pd.Series)
+
+
+def _as_columns(source: Any, title: str) -> Columns:
+    return Columns(source.to_frame() if isinstance(source, pd.Series) else source, title)
+
+
+def id_column(source: Any, id_name: str, title: str) -> str | None:
+    """Return the table's column or index level of ids; None if the bare index must serve."""
+    return _id_column(_as_columns(source, title), id_name)
+
+
+def _id_column(table: Columns, id_name: str) -> str | None:
+    found = table.find(id_name)
+    if found is not None:
+        return found
+    table.check_layout(id_name)
+    saved_index = table.names[:1] in ([""], ["Unnamed: 0"])
+    return table.names[0] if saved_index and isinstance(table.index, pd.RangeIndex) else None
+
+
+def _read_ids(table: Columns, id_name: str) -> tuple[pd.Index, Array, list[str]]:
+    """Return the ids, a mask of the lines that are not empty, and the other columns' names."""
+    name, where = _id_column(table, id_name), f"{table.title} (id {id_name!r})"
+    codes, ids = factorize(table.index, where) if name is None else table.factorize(name)
+    codes, ids = merge_spellings(codes, ids, where)
+    names, keep = [other for other in table.names if other != name], codes >= 0
+    for other in [] if keep.all() else names:
+        for line, value in zip(table.index[~keep], table[other][~keep], strict=True):
+            if not (is_unnamed(other) or pd.isna(value) is True or parsing.means_missing(value)):
+                raise ValueError(f"{where} has features but no id on line {show(line)}.")
+    repeated = np.bincount(codes[keep], minlength=len(ids)) > 1
+    if repeated.any():
+        raise ValueError(f"{where} lists these ids more than once: {show_some(ids[repeated])}.")
+    return ids[codes[keep]], keep, names
+
+
+def _is_filler(column: pd.Series) -> bool:
+    """Tell whether a column with no header is empty, or the line numbers of a saved index."""
+    present = column.dropna()
+    return present.empty or (
+        present.dtype.kind in "iuf" and present.is_unique and bool((present % 1 == 0).all())
+    )
+
+
+def _kind_of(column: pd.Series, where: str, notes: list[str]) -> str:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return "category"
+    if column.dtype.kind in "biufcm":
+        return "number"
+    if column.dtype.kind == "M":
+        return "date"
+    distinct = factorize(column, where)[1]
+    values = [value for value in distinct if not parsing.means_missing(value)]
+    if not values:
+        return "text"
+    if np.mean([parsing.resembles_date(value) for value in values]) > 0.5:
+        return "date"
+    texts = [key_of(value) for value in values]
+    if all(text.isdigit() for text in texts) and any(t[0] == "0" and t != "0" for t in texts):
+        return "text"  # Leading zeros mark codes, such as postcodes.
+    if parsing.resemble_numbers(texts).mean() <= 0.5:
+        return "text"
+    if len(values) == len(distinct) and all(isinstance(v, str) and v.isdigit() for v in values):
+        notes.append(f"{where} holds digits as text, and is read as numbers.{_AS_CATEGORY}")
+    return "number"
+
+
+def _read_column(
+    column: pd.Series, feature: Feature, ids: pd.Index, title: str
+) -> tuple[Feature, Array]:
+    where = f"Column {feature.name!r} of {title}"
+    if feature.has_labels:
+        codes, distinct = factorize(column, where)
+        keys = keys_of(distinct)
+        labels = pd.Index(sorted(set(keys) - {""}), dtype=object)
+        codes = np.append(labels.get_indexer(keys), -1)[codes]
+        return replace(feature, labels=tuple(labels)), np.where(codes < 0, np.nan, codes)
+    if column.dtype.kind == "m":
+        column = column / pd.Timedelta(days=1)
+    convert: Callable[..., Array] = (
+        parsing.to_days if feature.kind == "date" else parsing.to_numbers
+    )
+    return feature, convert(column, where, lambda line: f"id {show(ids[line])}", _AS_CATEGORY)
+
+
+def _stack(ids: pd.Index, columns: list[tuple[Feature, Array]]) -> Lines:
+    values = np.empty((len(ids), len(columns)))
+    for place, (_, column) in enumerate(columns):
+        values[:, place] = column
+    return Lines(ids, tuple(feature for feature, _ in columns), values)
+
+
+def to_float_matrix(source: Any, title: str) -> Array:
+    """Return a float64 copy of an array or nested list, with NaN where it is masked."""
+    try:
+        if np.iscomplexobj(source) or np.asarray(source).dtype.kind in "Mm":
+            raise TypeError(f"it holds {np.asarray(source).dtype}")
+        values = np.array(source, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{title} must be a data frame or a matrix of numbers: {error}.") from error
+    if np.ma.isMaskedArray(source):
+        values[np.ma.getmaskarray(source)] = np.nan
+    return values
+
+
+def _read_matrix(source: Any, title: str) -> Lines:
+    if sparse.issparse(source):
+        if source.dtype.kind == "c":
+            raise TypeError(f"{title} must hold real numbers, not {source.dtype}.")
+        values = sparse.csr_array(source, dtype=np.float64, copy=True)
+    else:
+        values = to_float_matrix(source, title)
+    values = values.reshape(-1, 1) if values.ndim == 1 else values
+    if values.ndim != 2 or values.shape[1] == 0:
+        raise ValueError(f"{title} must have shape (lines, features), not {values.shape}.")
+    if sparse.issparse(values):
+        values = values.toarray() if values.shape[1] <= MAX_DENSE_WIDTH else _tidy(values)
+    if np.isinf(values.data if sparse.issparse(values) else values).any():
+        lines, columns = (abs(values) == np.inf).nonzero()
+        raise ValueError(f"{title} is infinite in line {lines[0]}, column {columns[0]}.")
+    features = tuple(Feature(f"x{place}") for place in range(values.shape[1]))
+    return Lines(pd.Index(np.arange(values.shape[0])), features, values, from_array=True)
+
+
+def _tidy(values: Matrix) -> Matrix:
+    values = sparse.csr_array(values)
+    values.sum_duplicates()
+    values.eliminate_zeros()
+    return values
+
+
+def _in_order(lines: Lines, title: str, fitted: Lines) -> Lines:
+    """Take columns that have no names in the order of the fit's."""
+    if any(f.kind != "number" for f in lines.features + fitted.features):
+        names = show_some((feature.name for feature in fitted.features), 20)
+        raise TypeError(f"{title} must be a table with the fit's columns: {names}.")
+    if len(lines.features) != len(fitted.features):
+        raise ValueError(
+            f"{title} has {len(lines.features)} columns, but the fit had {len(fitted.features)}."
+        )
+    return _stored_like(replace(lines, features=fitted.features), fitted)
+
+
+def _reorder(lines: Lines, title: str, fitted: Lines, used: Array) -> Lines:
+    """Arrange another data set's raw lines as the fit's."""
+    places = {(f.name, f.has_labels or f.kind): place for place, f in enumerate(lines.features)}
+    order = np.array([places.get((f.name, f.has_labels or f.kind), -1) for f in fitted.features])
+    if (used & (order < 0)).any():
+        absent = fitted.features[np.argmax(used & (order < 0))]
+        raise ValueError(f"{title} has no {absent.kind} column {absent.name!r}, as the fit had.")
+    features = tuple(lines.features[place] for place in order)
+    return _stored_like(Lines(lines.ids, features, lines.values[:, order]), fitted)
+
+
+def _stored_like(lines: Lines, fitted: Lines) -> Lines:
+    if sparse.issparse(fitted.values):
+        return replace(lines, values=_tidy(lines.values))
+    return replace(lines, values=lines.values.toarray()) if sparse.issparse(lines.values) else lines

@@ -1,0 +1,144 @@
+"""Numbers and dates out of columns of any type, never by a guess."""
+
+import re
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from imc_prob._data.tables import factorize, show
+from imc_prob._types import Array
+
+_NO_VALUE = {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "missing"}
+_NO_VALUE |= {"-", "--", "\u2013", "\u2014", "?", ".", "\\n"}
+_TRUTH = {"true": 1.0, "false": 0.0}
+_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)")
+_DIGITS = r"[-+(\u2212]?[$€£¥]?\s?-?\d[\d.,'\u2019\s]*"
+_FORMATTED_NUMBER = re.compile(rf"[<>~']?{_DIGITS}([-)%$€£¥]|\s[^\d\s]{{1,8}}\d?)?")
+_NUMBER_AND_UNIT = re.compile(rf"{_DIGITS}([^\d\s.,]{{1,4}})")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY = r"\d{1,2}(st|nd|rd|th)?"
+_CLEAR_DATE = re.compile(
+    r"(\d{4}[-/.]\d{1,2}[-/.]\d{1,2}"
+    rf"|([a-z]+,? )?({_DAY}\.?[- ]{_MONTH}|{_MONTH}[- ]{_DAY}),?[- ]\d\d(\d\d)?)([ t,].*)?",
+    re.IGNORECASE,
+)
+_DAY_AND_MONTH = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.]\d\d(\d\d)?([ ,].*)?")
+
+
+def means_missing(value: Any) -> bool:
+    """Tell whether this is text such as "n/a", which among numbers or dates marks a gap."""
+    return isinstance(value, str) and value.strip().casefold() in _NO_VALUE
+
+
+def parse_number(value: Any) -> float | None:
+    """Return the number that a value plainly is, NaN for a gap, or else None."""
+    if isinstance(value, Real | Decimal | np.bool_):
+        return float(value)
+    if not isinstance(value, str):
+        return None
+    text = value.strip().casefold().replace("\u2212", "-")
+    if text in _NO_VALUE:
+        return np.nan
+    return float(text) if _NUMBER.fullmatch(text) else _TRUTH.get(text)
+
+
+def resemble_numbers(texts: Sequence[str]) -> Array:
+    """Mark the texts that are numbers, perhaps with commas, a currency or a unit."""
+    marks = [parse_number(text) is not None or _FORMATTED_NUMBER.fullmatch(text) for text in texts]
+    units = [match[1] for match in map(_NUMBER_AND_UNIT.fullmatch, texts) if match]
+    # "3G" and "4G", or "1st" and "2nd", are labels; many numbers with one ending are amounts.
+    if len(units) > 5 and len(set(units)) == 1:
+        marks = [m or _NUMBER_AND_UNIT.fullmatch(t) for m, t in zip(marks, texts, strict=True)]
+    return np.array([bool(mark) for mark in marks], dtype=bool)
+
+
+def to_numbers(
+    column: pd.Series, where: str, describe: Callable[[int], str], fix: str = ""
+) -> Array:
+    """Return a float64 copy with NaN for gaps; `describe` names a line in an error."""
+    if column.dtype.kind in "biuf":
+        numbers = column.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
+    else:
+        codes, distinct = factorize(column, where)
+        parsed = [parse_number(value) for value in distinct]
+        if None in parsed:
+            bad = parsed.index(None)
+            raise ValueError(
+                f"{where} must hold numbers, but has {show(distinct[bad])} for "
+                f"{describe(int(np.argmax(codes == bad)))}. {_advice(distinct[bad])}{fix}"
+            )
+        numbers = np.array([*parsed, np.nan], dtype=np.float64)[codes]
+    infinite = np.isinf(numbers)
+    if infinite.any():
+        line = int(infinite.argmax())
+        raise ValueError(f"{where} is infinite ({numbers[line]}) for {describe(line)}.")
+    return numbers
+
+
+def _advice(value: Any) -> str:
+    if isinstance(value, str) and re.fullmatch(r"[-+]?[\d.]*,[\d.,]+", value.strip()):
+        return (
+            "For a decimal comma read the file with decimal=','; "
+            "for a thousands separator, with thousands=','."
+        )
+    return "Leave plain numbers only, with no units, and NaN where there is no value."
+
+
+def resembles_date(value: Any) -> bool:
+    """Tell whether this is a date, or text with a day, a month and a year."""
+    if isinstance(value, str):
+        return bool(_CLEAR_DATE.fullmatch(value.strip()) or _DAY_AND_MONTH.fullmatch(value.strip()))
+    return hasattr(value, "year")
+
+
+def parse_dates(values: Sequence[Any], where: str) -> list[pd.Timestamp | None]:
+    """Return each value's date, or None. Raise if day and month cannot be told apart."""
+    unclear = [_DAY_AND_MONTH.fullmatch(v.strip()) if isinstance(v, str) else None for v in values]
+    day_first = _is_day_first([match for match in unclear if match], where)
+    return [
+        _parse_date(value, day_first and match is not None)
+        for value, match in zip(values, unclear, strict=True)
+    ]
+
+
+def _is_day_first(dates: list[re.Match[str]], where: str) -> bool:
+    unequal = [date for date in dates if int(date[1]) != int(date[2])]
+    day_first = any(int(date[1]) > 12 for date in unequal)
+    month_first = any(int(date[2]) > 12 for date in unequal)
+    if unequal and day_first == month_first:
+        raise ValueError(
+            f"{where} has dates as text, such as {unequal[0][0]!r}, in which day and month cannot "
+            "be told apart. Convert it first, as in pd.to_datetime(column, format='%d/%m/%Y')."
+        )
+    return day_first
+
+
+def _parse_date(value: Any, day_first: bool) -> pd.Timestamp | None:
+    if isinstance(value, pd.Period):
+        return value.start_time
+    if not resembles_date(value):
+        return None
+    try:
+        if day_first:
+            return pd.to_datetime(value.strip(), dayfirst=True, format="mixed")
+        return pd.Timestamp(value.strip() if isinstance(value, str) else value)
+    except ValueError:
+        return None
+
+
+def to_days(column: pd.Series, where: str, describe: Callable[[int], str], fix: str = "") -> Array:
+    """Return days since 1970-01-01 (in UTC if there is a time zone), with NaN for gaps."""
+    codes, distinct = factorize(column, where)
+    dates = parse_dates(list(distinct), where)
+    for code, (value, date) in enumerate(zip(distinct, dates, strict=True)):
+        if date is None and not means_missing(value):
+            raise ValueError(
+                f"{where} must hold dates, but has {show(value)} for "
+                f"{describe(int(np.argmax(codes == code)))}.{fix}"
+            )
+    seconds = [np.nan if date is None else date.timestamp() for date in dates]
+    return np.array([*seconds, np.nan])[codes] / 86_400

@@ -1,0 +1,174 @@
+"""One view of pandas frames, Polars frames and dicts of columns."""
+
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from imc_prob._types import Array, Table
+
+_SEPARATORS = ";\t|,"
+_UNNAMED = re.compile(r"(Unnamed: \d+|_duplicated_\d+)?")
+
+
+def show(value: Any) -> str:
+    """Spell a value for a message: text in quotes, anything else as it prints."""
+    return repr(str(value)) if isinstance(value, str) else str(value).removesuffix(" 00:00:00")
+
+
+def show_some(values: Iterable[Any], limit: int = 5) -> str:
+    """Spell the first few values for a message."""
+    first = [show(value) for value in islice(values, limit + 1)]
+    return ", ".join(first[:limit]) + (", ..." if len(first) > limit else "")
+
+
+def is_unnamed(name: str) -> bool:
+    """Tell whether a CSV reader made this name up for an empty header cell."""
+    return _UNNAMED.fullmatch(name) is not None
+
+
+def is_table(table: Any) -> bool:
+    """Tell whether `Columns` can read this."""
+    return isinstance(table, pd.DataFrame | Mapping) or _is_polars(table)
+
+
+def _is_polars(table: Any) -> bool:
+    polars = sys.modules.get("polars")
+    return polars is not None and isinstance(table, polars.DataFrame | polars.LazyFrame)
+
+
+def _fold_header(name: Any) -> str:
+    return re.sub(r"[\s_]+", " ", str(name)).strip(" \ufeff\"'").casefold()
+
+
+class Columns:
+    """A table whose columns are handed out as pandas series, one at a time.
+
+    ``title`` names the table in messages. ``index`` is the pandas index, else the positions.
+    """
+
+    def __init__(self, table: Table, title: str) -> None:
+        if not is_table(table):
+            raise TypeError(
+                f"{title} must be a pandas or Polars data frame, not {type(table).__name__}."
+            )
+        if isinstance(table, Mapping):
+            table = _from_mapping(table, title)
+        self._polars = _is_polars(table)
+        self._table = table.collect() if self._polars and hasattr(table, "collect") else table
+        self.title = title
+        self.index = pd.RangeIndex(len(self._table)) if self._polars else table.index
+        self._headers = [str(name).strip() for name in self._table.columns]
+        self._levels = [str(name).strip() for name in self.index.names if name is not None]
+
+    @property
+    def names(self) -> list[str]:
+        """The headers, without surrounding spaces."""
+        return list(self._headers)
+
+    def find(self, name: str) -> str | None:
+        """Return the column or index level so named, if need be up to case and spaces."""
+        name, known = name.strip(), self._headers + self._levels
+        if name in known:
+            return name
+        close = sorted({header for header in known if _fold_header(header) == _fold_header(name)})
+        if len(close) > 1:
+            raise ValueError(
+                f"{self.title} has no column {name!r}, and {show_some(close)} differ from it only "
+                "by letter case or spaces. Rename one."
+            )
+        return close[0] if close else None
+
+    def require(self, name: str, role: str) -> str:
+        """Return what `find` does, or say why the column is not there."""
+        found = self.find(name)
+        if found is None:
+            self.check_layout(name)
+            raise ValueError(
+                f"{self.title} has no column {name!r} ({role}). "
+                f"Its columns are {show_some(self._headers, 20)}."
+            )
+        return found
+
+    def check_layout(self, name: str) -> None:
+        """Raise if column `name` is absent because the table's file was misread."""
+        problem = f"{self.title} has no column {name!r}"
+        for header in self._headers[:1]:
+            for separator in _SEPARATORS:
+                parts = [_fold_header(part) for part in header.split(separator)]
+                if len(parts) > 1 and _fold_header(name) in parts:
+                    raise ValueError(
+                        f"{problem}: its columns are fused into one, {header!r}. Read the file "
+                        f"with the right separator, as in read_csv(path, sep={separator!r})."
+                    )
+        for label, line in self._first_lines():
+            labels = label if isinstance(label, tuple) else (label,)
+            cells = re.split(f"[{_SEPARATORS}]", ",".join(map(str, (*labels, *line))))
+            if _fold_header(name) in map(_fold_header, cells):
+                raise ValueError(
+                    f"{problem}, but that name is in one of its first lines: the file has a title "
+                    "or other lines above the header. Skip them, as in read_csv(path, skiprows=1)."
+                )
+
+    def _first_lines(self) -> Iterable[tuple[Any, Any]]:
+        head = self._table.head(10)
+        return zip(self.index, head.rows() if self._polars else head.to_numpy(object), strict=False)
+
+    def __getitem__(self, name: str) -> pd.Series:
+        if name not in self._headers:
+            level = [str(level).strip() for level in self.index.names].index(name)
+            return pd.Series(self.index.get_level_values(level))
+        column = self._native(name)
+        return _from_polars(column) if self._polars else column
+
+    def factorize(self, name: str) -> tuple[Array, pd.Index]:
+        """Return each line's place among the column's distinct values (-1 if missing), and those."""
+        if self._polars and self._native(name).dtype == sys.modules["polars"].String:
+            # Counting in Polars spares a Python string for every line.
+            column = self._native(name)
+            distinct = column.drop_nulls().unique(maintain_order=True)
+            codes = column.cast(sys.modules["polars"].Enum(distinct)).to_physical()
+            return codes.cast(int).fill_null(-1).to_numpy(), pd.Index(distinct.to_list())
+        return factorize(self[name], f"Column {name!r} of {self.title}")
+
+    def _native(self, name: str) -> Any:
+        if self._headers.count(name) > 1:
+            raise ValueError(f"{self.title} has more than one column named {name!r}.")
+        place = self._headers.index(name)
+        return self._table.to_series(place) if self._polars else self._table.iloc[:, place]
+
+
+def factorize(values: pd.Series | pd.Index, where: str) -> tuple[Array, pd.Index]:
+    """Return each value's place among the distinct values (-1 if missing), and those."""
+    try:
+        codes, distinct = values.factorize()
+    except (TypeError, NotImplementedError) as error:
+        raise TypeError(f"{where} must hold single values, not lists or the like.") from error
+    return codes, distinct
+
+
+def _from_mapping(columns: Mapping[Any, Any], title: str) -> pd.DataFrame:
+    one_line = all(np.ndim(column) == 0 for column in columns.values())
+    try:
+        return pd.DataFrame([columns] if one_line else dict(columns))
+    except ValueError as error:
+        raise ValueError(f"The columns of {title} do not make a table: {error}.") from error
+
+
+def _from_polars(column: Any) -> pd.Series:
+    """Convert through NumPy, because Polars' own ``to_pandas`` needs pyarrow."""
+    polars, dtype = sys.modules["polars"], column.dtype
+    if dtype in (polars.Categorical, polars.Enum):
+        return pd.Series(column.to_list(), dtype="category")
+    if column.null_count() and (dtype.is_integer() or dtype == polars.Boolean):
+        filled = pd.array(column.fill_null(strategy="zero").to_numpy())
+        return pd.Series(filled).mask(column.is_null().to_numpy())
+    if dtype.is_nested():
+        return pd.Series(column.to_list(), dtype=object)
+    series = pd.Series(column.to_numpy())
+    zone = getattr(dtype, "time_zone", None)
+    return series.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else series
