@@ -1,0 +1,1 @@
+"""Tools for compiled kernels: caching, short vectors and random variates."""

@@ -1,0 +1,70 @@
+"""The conditional draw of a scale parameter from its sufficient statistics."""
+
+import math
+
+from numpy.random import Generator
+
+from imc_prob._compiled.jit import kernel
+
+# Priors on a scale s, each with one parameter c.
+HALF_T = 0  # s / c is half-t with HALF_T_DF degrees of freedom
+INVERSE_EXPONENTIAL = 1  # c / s is a standard exponential
+LOG_NORMAL = 2  # log(s) is normal with mean 0 and sd c
+
+HALF_T_DF = 4.0
+
+
+@kernel
+def log_scale_prior(log_scale: float, prior: int, parameter: float) -> float:
+    """Give the prior log density of ``log(s)``, up to a constant."""
+    if prior == HALF_T:
+        ratio = math.exp(log_scale) / parameter
+        return log_scale - 0.5 * (HALF_T_DF + 1.0) * math.log1p(ratio * ratio / HALF_T_DF)
+    if prior == INVERSE_EXPONENTIAL:
+        return -log_scale - parameter * math.exp(-log_scale)
+    return -0.5 * (log_scale / parameter) ** 2
+
+
+@kernel
+def _log_density(
+    log_scale: float, count: float, cost: float, power: float, prior: int, parameter: float
+) -> float:
+    fit = cost * math.exp(-power * log_scale) if cost > 0.0 else 0.0
+    return log_scale_prior(log_scale, prior, parameter) - count * log_scale - fit
+
+
+@kernel
+def draw_scale(
+    rng: Generator,
+    scale: float,
+    count: float,
+    cost: float,
+    power: float,
+    prior: int,
+    parameter: float,
+) -> float:
+    """Slice-sample s from ``prior(s) * s**-count * exp(-cost / s**power)``.
+
+    The density of ``log(s)`` is log-concave, so stepping out finds the whole slice.
+    """
+    current = math.log(scale)
+    level = _log_density(current, count, cost, power, prior, parameter)
+    level -= rng.standard_exponential()
+    if not math.isfinite(level):
+        return scale
+    width = 3.0 / math.sqrt(power * count + 1.0)
+    low = current - width * rng.random()
+    high = low + width
+    while _log_density(low, count, cost, power, prior, parameter) > level and low > -300.0:
+        low -= width
+    while _log_density(high, count, cost, power, prior, parameter) > level:
+        high += width
+    while high - low > 1e-13:
+        proposal = low + (high - low) * rng.random()
+        if _log_density(proposal, count, cost, power, prior, parameter) >= level:
+            return math.exp(proposal)
+        if proposal < current:
+            low = proposal
+        else:
+            high = proposal
+    return scale

@@ -1,0 +1,184 @@
+"""What every likelihood tells the engines."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from numpy.random import Generator
+
+from imc_prob._types import Array, Params
+from imc_prob.likelihoods._parameters import Parameter
+
+Describe = Callable[[int], str]
+
+
+@dataclass(frozen=True)
+class Response:
+    """The observed values, as a likelihood needs them."""
+
+    y: Array  # (m,) encoded values
+    rows: Array  # (m,) positions
+    cols: Array
+    n_rows: int
+    n_cols: int
+    centre: float  # a typical x - offset; 0 without an intercept
+    spread: float  # the typical size of x - offset - centre
+    has_intercept: bool
+
+    @cached_property
+    def distinct(self) -> tuple[Array, Array]:
+        """The distinct values of y, and how often each occurs."""
+        return np.unique(self.y, return_counts=True)
+
+
+class BoundConstants(NamedTuple):
+    """KL <= k_up d^2, -2 ln affinity >= k_lo d^2 and KL <= c_d, where d = x - x'."""
+
+    k_up: float
+    k_lo: float
+    c_d: float
+
+
+def refuse_values(bad: Array, values: Array, describe: Describe, rule: str) -> None:
+    """Raise an error that names the first cell marked bad."""
+    if bad.any():
+        first, count = int(np.argmax(bad)), int(bad.sum())
+        others = f" (and {count - 1} more)" if count > 1 else ""
+        raise ValueError(f"{rule}, but {describe(first)} has the value {values[first]:g}{others}.")
+
+
+class Likelihood(ABC):
+    """The law p(y | x) of an observation given its latent value.
+
+    Pointwise methods broadcast ``y``, ``x`` and the entries of ``params``, which hold fixed and
+    learned parameters alike. A vector parameter has its own axis last, and one that belongs to
+    rows or columns has been through `at_cells`.
+    """
+
+    name: ClassVar[str]
+    discrete: ClassVar[bool] = False
+    # Whether `augment` is available. If not, the sampler corrects a Gaussian proposal instead.
+    conjugate: ClassVar[bool] = True
+
+    # Values
+
+    def for_values(self, values: Array) -> Self:
+        """Fill in whatever the likelihood reads off the training values."""
+        return self
+
+    def encode(self, values: Array, describe: Describe) -> Array:
+        """Check the user's values, and turn them into the ``y`` of the other methods."""
+        return values
+
+    def decode(self, y: Array) -> Array:
+        """Turn ``y`` back into the user's values."""
+        return y
+
+    def latent_scale(self, y: Array, offset: Array, has_intercept: bool) -> tuple[float, float]:
+        """Give `Response.centre` and `Response.spread`, which set the default priors."""
+        z, _ = self.working_response(y)
+        return (float(np.mean(z - offset)) if has_intercept else 0.0), 1.0
+
+    @abstractmethod
+    def working_response(self, y: Array) -> tuple[Array, Array]:
+        """Give a rough guess z of each x, and its weight, to start an engine."""
+
+    # Parameters
+
+    def fixed_parameters(self, response: Response | None = None) -> dict[str, Any]:
+        """Give the parameters that are not learned."""
+        return {}
+
+    def learned_parameters(self, response: Response) -> list[Parameter]:
+        """Give the others, each after any that its prior refers to."""
+        return []
+
+    def initial_parameters(self, response: Response) -> dict[str, Any]:
+        """Give a starting value of every parameter."""
+        learned = {each.name: each.start for each in self.learned_parameters(response)}
+        return self.fixed_parameters(response) | learned
+
+    def at_cells(self, params: Params, rows: Array, cols: Array) -> Params:
+        """Index the parameters of rows and columns (arrays or tensors) by cell."""
+        return params
+
+    # The distribution
+
+    @abstractmethod
+    def log_density(self, y: Array, x: Array, params: Params) -> Array:
+        """Give ln p(y | x), with all constants."""
+
+    def log_kernel(self, y: Array, x: Array, params: Params) -> Array:
+        """Give ln p(y | x), up to terms without x."""
+        return self.log_density(y, x, params)
+
+    def total_log_density(self, response: Response, x: Array, params: Params) -> float:
+        """Give the log-likelihood of all observations."""
+        params = self.at_cells(params, response.rows, response.cols)
+        return float(self.log_density(response.y, x, params).sum())
+
+    @abstractmethod
+    def cdf(self, y: Array, x: Array, params: Params) -> Array:
+        """Give Pr(Y <= y | x). A discrete y is a whole number, from -1 up."""
+
+    @abstractmethod
+    def mean(self, x: Array, params: Params) -> Array:
+        """Give E(value | x), in the user's values."""
+
+    @abstractmethod
+    def variance(self, x: Array, params: Params) -> Array:
+        """Give Var(value | x), in the user's values."""
+
+    @abstractmethod
+    def sample(self, rng: Generator, x: Array, params: Params) -> Array:
+        """Draw a y for each x."""
+
+    @abstractmethod
+    def predictive_quantiles(self, x: Array, params: Params, probs: Array, seeds: Array) -> Array:
+        """Give quantiles (probs, cells) of y, mixed over the draws of x (cells, draws).
+
+        Any randomness comes from each cell's own entry of ``seeds``.
+        """
+
+    def moment_ceiling(self, y: Array, offset: Array) -> float | None:
+        """Give the largest credible ``x - offset`` if moments of the mean may not exist."""
+        return None
+
+    def level_probabilities(self, x: Array, params: Params) -> dict[str, Array]:
+        """Give any further columns of a prediction, each shaped like x."""
+        return {}
+
+    # Engines
+
+    @abstractmethod
+    def derivatives(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+        """Give d ln p / dx, and a non-negative curvature for Newton or reweighting steps."""
+
+    @abstractmethod
+    def fisher_information(self, x: Array, params: Params) -> Array:
+        """Give E (d ln p / dx)^2, shaped like x."""
+
+    def update_parameters(  # noqa: B027  (nothing to do when none is learned)
+        self, rng: Generator, response: Response, x: Array, params: dict[str, Any]
+    ) -> None:
+        """Replace the learned entries of ``params`` by an exact MCMC step given x."""
+
+    def augment(
+        self, rng: Generator, response: Response, x: Array, params: Params
+    ) -> tuple[Array, Array]:
+        """Draw z and w given which the likelihood of each x is exp(-w (z - x)^2 / 2)."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
+        """Give the PyMC distribution class of y, and its arguments."""
+
+    def bound_constants(self, x_max: float) -> BoundConstants:
+        """Give the error bound's constants for |x| <= x_max."""
+        raise ValueError(
+            f"There is no error bound for the {self.name} likelihood: it covers the gaussian, "
+            "laplace, poisson and bernoulli likelihoods."
+        )

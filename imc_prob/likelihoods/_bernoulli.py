@@ -1,0 +1,136 @@
+"""One-bit observations."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.random import Generator
+from scipy import special
+
+from imc_prob._checks import check_choice
+from imc_prob._compiled.jit import kernel
+from imc_prob._compiled.variates import normal_above, polya_gamma
+from imc_prob._types import Array, Params
+from imc_prob.likelihoods._base import (
+    BoundConstants,
+    Describe,
+    Likelihood,
+    Response,
+    refuse_values,
+)
+
+
+@kernel
+def _augment_logit(rng: Generator, y: Array, x: Array, z: Array, weights: Array) -> None:
+    for cell in range(y.size):
+        weights[cell] = polya_gamma(rng, x[cell])
+        z[cell] = (y[cell] - 0.5) / weights[cell]
+
+
+@kernel
+def _augment_probit(rng: Generator, y: Array, x: Array, z: Array, weights: Array) -> None:
+    for cell in range(y.size):
+        sign = 2.0 * y[cell] - 1.0
+        z[cell] = x[cell] + sign * normal_above(rng, -sign * x[cell])
+        weights[cell] = 1.0
+
+
+def _mills_ratio(x: Array) -> Array:
+    """Give phi(x) / Phi(x)."""
+    return math.sqrt(2 / math.pi) / special.erfcx(-x / math.sqrt(2))
+
+
+@dataclass(frozen=True)
+class Bernoulli(Likelihood):
+    """One-bit values: ``Pr(y = 1) = F(x)``.
+
+    Values may be 0/1, -1/+1 or booleans. Predictions are on the 0/1 scale.
+
+    Parameters
+    ----------
+    link : {"logit", "probit"}
+        F is the logistic or the standard normal distribution function.
+    """
+
+    link: str = "logit"
+
+    name: ClassVar[str] = "bernoulli"
+    discrete: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        check_choice("link", self.link, ["logit", "probit"])
+
+    @property
+    def _noise_sd(self) -> float:
+        return math.pi / math.sqrt(3) if self.link == "logit" else 1.0
+
+    def encode(self, values: Array, describe: Describe) -> Array:
+        low = -1 if np.sum(values == -1) > np.sum(values == 0) else 0
+        rule = "One-bit values must be all 0 or 1, all -1 or +1, or booleans"
+        refuse_values((values != 1) & (values != low), values, describe, rule)
+        return (values == 1).astype(float)
+
+    def latent_scale(self, y: Array, offset: Array, has_intercept: bool) -> tuple[float, float]:
+        share = (y.sum() + 0.5) / (y.size + 1)
+        link = special.logit if self.link == "logit" else special.ndtri
+        return (float(link(share) - offset.mean()) if has_intercept else 0.0), self._noise_sd
+
+    def working_response(self, y: Array) -> tuple[Array, Array]:
+        score, weight = self.derivatives(y, np.zeros(y.shape), {})
+        return score / weight, weight
+
+    def log_density(self, y: Array, x: Array, params: Params) -> Array:
+        margin = (2 * y - 1) * x
+        if self.link == "probit":
+            return special.log_ndtr(margin)
+        return np.minimum(margin, 0) - np.log1p(np.exp(-np.abs(margin)))
+
+    def cdf(self, y: Array, x: Array, params: Params) -> Array:
+        return np.where(y == 0, self.mean(-x, params), y > 0)
+
+    def mean(self, x: Array, params: Params) -> Array:
+        return special.expit(x) if self.link == "logit" else special.ndtr(x)
+
+    def variance(self, x: Array, params: Params) -> Array:
+        probability = self.mean(x, params)
+        return probability * (1 - probability)
+
+    def sample(self, rng: Generator, x: Array, params: Params) -> Array:
+        return (rng.random(x.shape) < self.mean(x, params)).astype(np.int64)
+
+    def predictive_quantiles(self, x: Array, params: Params, probs: Array, seeds: Array) -> Array:
+        return (probs[:, None] > self.mean(-x, params).mean(axis=1)).astype(float)
+
+    def derivatives(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+        if self.link == "logit":
+            return y - special.expit(x), self.fisher_information(x, params)
+        sign = 2 * y - 1
+        ratio = _mills_ratio(sign * x)
+        return sign * ratio, np.clip(ratio * (ratio + sign * x), 0, 1)
+
+    def fisher_information(self, x: Array, params: Params) -> Array:
+        if self.link == "logit":
+            return special.expit(x) * special.expit(-x)
+        return _mills_ratio(x) * _mills_ratio(-x)
+
+    def augment(
+        self, rng: Generator, response: Response, x: Array, params: Params
+    ) -> tuple[Array, Array]:
+        z, weights = np.empty_like(x), np.empty_like(x)
+        draw = _augment_logit if self.link == "logit" else _augment_probit
+        draw(rng, response.y, x, z, weights)
+        return z, weights
+
+    def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
+        import pymc as pm
+
+        if self.link == "probit":  # through the log odds, since Phi(x) rounds to 1 beyond x = 8
+            x = pm.logcdf(pm.Normal.dist(), x) - pm.logcdf(pm.Normal.dist(), -x)
+        return pm.Bernoulli, {"logit_p": x}
+
+    def bound_constants(self, x_max: float) -> BoundConstants:
+        k_lo = float(self.fisher_information(np.array(x_max), {})) / 4
+        if self.link == "logit":
+            return BoundConstants(1 / 8, k_lo, x_max**2 / 2)
+        return BoundConstants(1 / 2, k_lo, 2 * x_max**2)

@@ -1,0 +1,97 @@
+"""Gaussian noise."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.random import Generator
+from scipy import special
+
+from imc_prob._compiled.jit import kernel
+from imc_prob._types import Array, Params
+from imc_prob.likelihoods._base import BoundConstants, Response
+from imc_prob.likelihoods._location_scale import LocationScale
+
+_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+@kernel
+def _half_squared_distance(y: Array, x: Array) -> float:
+    total = 0.0
+    for cell in range(y.size):
+        total += (y[cell] - x[cell]) ** 2
+    return 0.5 * total
+
+
+@dataclass(frozen=True)
+class Gaussian(LocationScale):
+    """Gaussian noise: ``y ~ Normal(x, sigma)``.
+
+    Parameters
+    ----------
+    sigma : float, optional
+        The noise's standard deviation. Learned if None.
+    scale_by : {None, "row", "col", "both"}
+        Multiply ``sigma`` by a learned, partially pooled factor for each row, column or both.
+    """
+
+    sigma: float | None = None
+    _: KW_ONLY
+    scale_by: str | None = None
+
+    name: ClassVar[str] = "gaussian"
+    scale_name: ClassVar[str] = "sigma"
+
+    def log_density(self, y: Array, x: Array, params: Params) -> Array:
+        sigma = self._scale(params)
+        return -0.5 * ((y - x) / sigma) ** 2 - (np.log(sigma) + _LOG_ROOT_TWO_PI)
+
+    def total_log_density(self, response: Response, x: Array, params: Params) -> float:
+        if self.scale_by is not None:
+            return super().total_log_density(response, x, params)
+        sigma = params["sigma"]
+        cost = _half_squared_distance(response.y, x)
+        return -cost / sigma**2 - x.size * (math.log(sigma) + _LOG_ROOT_TWO_PI)
+
+    def cdf(self, y: Array, x: Array, params: Params) -> Array:
+        return special.ndtr((y - x) / self._scale(params))
+
+    def variance(self, x: Array, params: Params) -> Array:
+        return np.broadcast_to(self._scale(params) ** 2, x.shape)
+
+    def sample(self, rng: Generator, x: Array, params: Params) -> Array:
+        return rng.normal(x, self._scale(params))
+
+    def _standard_quantile(self, probs: Array, params: Params) -> Array:
+        return special.ndtri(probs)
+
+    def derivatives(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+        precision = self.fisher_information(x, params)
+        return (y - x) * precision, precision
+
+    def fisher_information(self, x: Array, params: Params) -> Array:
+        return 1 / self.variance(x, params)
+
+    def update_parameters(
+        self, rng: Generator, response: Response, x: Array, params: dict[str, Any]
+    ) -> None:
+        if self.scale_by is None:  # only the total matters
+            cost = np.array(_half_squared_distance(response.y, x))
+        else:
+            cost = 0.5 * (response.y - x) ** 2
+        self._update_scales(rng, response, cost, 2.0, params)
+
+    def augment(
+        self, rng: Generator, response: Response, x: Array, params: Params
+    ) -> tuple[Array, Array]:
+        return response.y, np.full(x.shape, self._observed_scale(response, params) ** -2.0)
+
+    def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
+        import pymc as pm
+
+        return pm.Normal, {"mu": x, "sigma": self._scale(params, pm.math.exp)}
+
+    def bound_constants(self, x_max: float) -> BoundConstants:
+        variance = self._bound_scale() ** 2
+        return BoundConstants(1 / (2 * variance), 1 / (4 * variance), 2 * x_max**2 / variance)

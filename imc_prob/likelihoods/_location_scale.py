@@ -1,0 +1,193 @@
+"""What the real-valued likelihoods share: y = x + scale * noise."""
+
+import math
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.random import Generator
+
+from imc_prob._checks import check_choice, check_optional_positive
+from imc_prob._compiled.jit import kernel
+from imc_prob._compiled.scales import (
+    HALF_T,
+    HALF_T_DF,
+    INVERSE_EXPONENTIAL,
+    LOG_NORMAL,
+    draw_scale,
+    log_scale_prior,
+)
+from imc_prob._types import Array, Params
+from imc_prob.likelihoods._base import Describe, Likelihood, Response, refuse_values
+from imc_prob.likelihoods._parameters import Parameter
+
+_SIDES: dict[str | None, tuple[str, ...]] = {
+    None: (),
+    "row": ("row",),
+    "col": ("col",),
+    "both": ("row", "col"),
+}
+# The scale's prior is InverseGamma(1, this * spread). Its thin left tail keeps the scale off
+# zero when the data have no noise.
+_SCALE_PRIOR = 0.2
+_LOG_SCALE_SD_PRIOR = 0.5
+_LARGEST_VALUE = 1e100  # squares and their sums stay finite
+_NOISE_POINTS = 2000  # the fewest points behind a predictive quantile
+
+
+@kernel
+def _draw_log_scales(
+    rng: Generator, log_scales: Array, sd: float, counts: Array, costs: Array, power: float
+) -> float:
+    """Update each group's log scale in place, and return their new sd."""
+    squares = 0.0
+    for group in range(log_scales.size):
+        scale = math.exp(log_scales[group])
+        scale = draw_scale(rng, scale, float(counts[group]), costs[group], power, LOG_NORMAL, sd)
+        log_scales[group] = math.log(scale)
+        squares += log_scales[group] ** 2
+    sd = draw_scale(
+        rng, sd, float(log_scales.size), 0.5 * squares, 2.0, HALF_T, _LOG_SCALE_SD_PRIOR
+    )
+    # Stretching the log scales with their sd mixes well where the draw above does not: near 0.
+    for step in (1.0, 0.3, 0.1):
+        stretch = math.exp(step * rng.standard_normal())
+        gain = log_scale_prior(math.log(sd * stretch), HALF_T, _LOG_SCALE_SD_PRIOR)
+        gain -= log_scale_prior(math.log(sd), HALF_T, _LOG_SCALE_SD_PRIOR)
+        for group in range(log_scales.size):
+            old, new = log_scales[group], stretch * log_scales[group]
+            gain -= counts[group] * (new - old)
+            gain -= costs[group] * (math.exp(-power * new) - math.exp(-power * old))
+        if gain > -rng.standard_exponential():
+            sd *= stretch
+            for group in range(log_scales.size):
+                log_scales[group] *= stretch
+    return sd
+
+
+class LocationScale(Likelihood):
+    """A real-valued likelihood whose scale may vary by row, by column or by both."""
+
+    scale_name: ClassVar[str]
+    scale_by: str | None
+
+    def __post_init__(self) -> None:
+        check_optional_positive(self.scale_name, self._fixed_scale)
+        check_choice("scale_by", self.scale_by, list(_SIDES))
+
+    @property
+    def _fixed_scale(self) -> float | None:
+        return getattr(self, self.scale_name)
+
+    @abstractmethod
+    def _standard_quantile(self, probs: Array, params: Params) -> Array:
+        """Give the noise's quantiles at scale 1."""
+
+    def _scale(self, params: Params, exp: Any = np.exp) -> Any:
+        if self.scale_by is None:
+            return params[self.scale_name]
+        log_scales = [params[f"{side}_log_scale"] for side in _SIDES[self.scale_by]]
+        return params[self.scale_name] * exp(sum(log_scales[1:], log_scales[0]))
+
+    def _observed_scale(self, response: Response, params: Params) -> Any:
+        return self._scale(self.at_cells(params, response.rows, response.cols))
+
+    def _bound_scale(self) -> float:
+        if self._fixed_scale is None or self.scale_by is not None:
+            raise ValueError(
+                "The error bound needs one known noise scale, such as "
+                f"{type(self).__name__}({self.scale_name}=0.5), not {self!r}."
+            )
+        return self._fixed_scale
+
+    def encode(self, values: Array, describe: Describe) -> Array:
+        rule = f"Values must be smaller than {_LARGEST_VALUE:g} in size"
+        refuse_values(np.abs(values) > _LARGEST_VALUE, values, describe, rule)
+        return values
+
+    def latent_scale(self, y: Array, offset: Array, has_intercept: bool) -> tuple[float, float]:
+        values = y - offset
+        centre = float(values.mean()) if has_intercept else 0.0
+        spread = float(np.sqrt(np.mean((values - centre) ** 2)))
+        if spread <= 1e-12 * abs(centre):  # a constant, but for rounding
+            spread = abs(centre) or 1.0
+        return centre, spread
+
+    def working_response(self, y: Array) -> tuple[Array, Array]:
+        return y, np.full(y.shape, 1 / (self._fixed_scale or y.std() or 1.0) ** 2)
+
+    def fixed_parameters(self, response: Response | None = None) -> dict[str, Any]:
+        return {} if self._fixed_scale is None else {self.scale_name: float(self._fixed_scale)}
+
+    def learned_parameters(self, response: Response) -> list[Parameter]:
+        learned = []
+        if self._fixed_scale is None:
+            prior: dict[str, float | str] = {"alpha": 1.0, "beta": _SCALE_PRIOR * response.spread}
+            learned.append(Parameter(self.scale_name, "InverseGamma", prior, response.spread))
+        for side in _SIDES[self.scale_by]:
+            name = f"{side}_log_scale"
+            start = np.zeros(response.n_rows if side == "row" else response.n_cols)
+            prior = {"nu": HALF_T_DF, "sigma": _LOG_SCALE_SD_PRIOR}
+            learned.append(Parameter(f"{name}_sd", "HalfStudentT", prior, _LOG_SCALE_SD_PRIOR))
+            learned.append(Parameter(name, "Normal", {"mu": 0, "sigma": f"{name}_sd"}, start, side))
+        return learned
+
+    def at_cells(self, params: Params, rows: Array, cols: Array) -> Params:
+        indexed = dict(params)
+        for side in _SIDES[self.scale_by]:
+            name = f"{side}_log_scale"
+            indexed[name] = params[name][rows if side == "row" else cols]
+        return indexed
+
+    def mean(self, x: Array, params: Params) -> Array:
+        return x
+
+    def predictive_quantiles(self, x: Array, params: Params, probs: Array, seeds: Array) -> Array:
+        # Evenly spaced noise quantiles, dealt out to the draws in golden-ratio order, leave far
+        # less Monte Carlo error than random noise would.
+        repeats = -(-_NOISE_POINTS // x.shape[1])
+        points = repeats * x.shape[1]
+        ranks = np.argsort(np.argsort(np.arange(points) * (math.sqrt(5) - 1) / 2 % 1))
+        noise = self._standard_quantile(((ranks + 0.5) / points).reshape(repeats, -1), params)
+        scale = np.atleast_2d(self._scale(params))
+        values = (x[:, None] + scale[:, None] * noise).reshape(len(x), points)
+        values.sort(axis=1)
+        return sorted_quantiles(values, probs)
+
+    def _update_scales(
+        self, rng: Generator, response: Response, cost: Array, power: float, params: dict[str, Any]
+    ) -> None:
+        """Update the scales, for a cell likelihood of ``exp(-cost / scale**power) / scale``."""
+        name, prior = self.scale_name, _SCALE_PRIOR * response.spread
+        index = {"row": response.rows, "col": response.cols}
+        for side in _SIDES[self.scale_by]:
+            key, groups = f"{side}_log_scale", index[side]
+            log_scales = params[key].copy()
+            relative = cost / self._observed_scale(response, params) ** power
+            costs = np.bincount(groups, relative, log_scales.size) * np.exp(power * log_scales)
+            counts = np.bincount(groups, minlength=log_scales.size)
+            sd = _draw_log_scales(rng, log_scales, float(params[f"{key}_sd"]), counts, costs, power)
+            if self._fixed_scale is None:
+                # The data cannot tell the common scale from the groups' mean log scale.
+                shift = rng.normal(log_scales.mean(), sd / math.sqrt(log_scales.size))
+                gain = prior / params[name] * -math.expm1(-shift) - shift
+                if gain > -rng.standard_exponential():
+                    params[name] = params[name] * math.exp(shift)
+                    log_scales -= shift
+            params[key], params[f"{key}_sd"] = log_scales, sd
+        if self._fixed_scale is None:
+            if self.scale_by is not None:
+                cost = cost * (params[name] / self._observed_scale(response, params)) ** power
+            count, total = float(response.y.size), float(cost.sum())
+            params[name] = draw_scale(
+                rng, float(params[name]), count, total, power, INVERSE_EXPONENTIAL, prior
+            )
+
+
+def sorted_quantiles(ordered: Array, probs: Array) -> Array:
+    """Interpolate quantiles (probs, cells) in sorted draws (cells, draws)."""
+    last = ordered.shape[1] - 1
+    position = np.clip(probs * (last + 1) - 0.5, 0, last)
+    below = position.astype(int)
+    low, high = ordered[:, below], ordered[:, np.minimum(below + 1, last)]
+    return (low + (position - below) * (high - low)).T

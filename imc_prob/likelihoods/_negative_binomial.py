@@ -1,0 +1,109 @@
+"""Overdispersed counts."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.random import Generator
+from scipy import special
+
+from imc_prob._checks import check_optional_positive
+from imc_prob._types import Array, Params
+from imc_prob.likelihoods._base import Response
+from imc_prob.likelihoods._counts import LARGEST_COUNT, Counts, exp_rate
+from imc_prob.likelihoods._parameters import Parameter, slice_sample
+
+_LOG_DISPERSION_MEAN = 1.0
+_LOG_DISPERSION_SD = 2.0
+
+
+def _log_coefficient(y: Array, dispersion: Any) -> Array:
+    """Give ln of the binomial coefficient (y + dispersion - 1 choose y)."""
+    return -special.betaln(y + 1, dispersion) - np.log(y + dispersion)
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(Counts):
+    """Counts with mean ``mu = exp(x)`` and variance ``mu + mu**2 / dispersion``.
+
+    Parameters
+    ----------
+    dispersion : float, optional
+        PyMC's ``alpha``: large values approach the Poisson. Learned if None.
+    """
+
+    dispersion: float | None = None
+
+    name: ClassVar[str] = "negative_binomial"
+
+    def __post_init__(self) -> None:
+        check_optional_positive("dispersion", self.dispersion)
+
+    def working_response(self, y: Array) -> tuple[Array, Array]:
+        z, weight = super().working_response(y)
+        return z, 1 / (1 / weight + 1 / (self.dispersion or math.exp(_LOG_DISPERSION_MEAN)))
+
+    def fixed_parameters(self, response: Response | None = None) -> dict[str, Any]:
+        return {} if self.dispersion is None else {"dispersion": float(self.dispersion)}
+
+    def learned_parameters(self, response: Response) -> list[Parameter]:
+        if self.dispersion is not None:
+            return []
+        prior: dict[str, float | str] = {"mu": _LOG_DISPERSION_MEAN, "sigma": _LOG_DISPERSION_SD}
+        return [Parameter("dispersion", "LogNormal", prior, math.exp(_LOG_DISPERSION_MEAN))]
+
+    def log_kernel(self, y: Array, x: Array, params: Params) -> Array:
+        dispersion = params["dispersion"]
+        x = np.minimum(x, 300.0) - np.log(dispersion)
+        return y * x - (y + dispersion) * np.log1p(np.exp(x))
+
+    def log_density(self, y: Array, x: Array, params: Params) -> Array:
+        return self.log_kernel(y, x, params) + _log_coefficient(y, params["dispersion"])
+
+    def total_log_density(self, response: Response, x: Array, params: Params) -> float:
+        counts, repeats = response.distinct
+        constant = repeats @ _log_coefficient(counts, params["dispersion"])
+        return float(self.log_kernel(response.y, x, params).sum() + constant)
+
+    def cdf(self, y: Array, x: Array, params: Params) -> Array:
+        dispersion = params["dispersion"]
+        below = special.betainc(dispersion, y + 1, dispersion / (dispersion + exp_rate(x)))
+        return np.where(y < 0, 0.0, below)
+
+    def variance(self, x: Array, params: Params) -> Array:
+        mean = exp_rate(x)
+        return mean + mean**2 / params["dispersion"]
+
+    def sample(self, rng: Generator, x: Array, params: Params) -> Array:
+        rate = rng.gamma(params["dispersion"], exp_rate(x) / params["dispersion"])
+        return rng.poisson(np.minimum(rate, LARGEST_COUNT))
+
+    def derivatives(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+        dispersion = params["dispersion"]
+        share = special.expit(x - np.log(dispersion))
+        return y - (y + dispersion) * share, (y + dispersion) * share * (1 - share)
+
+    def fisher_information(self, x: Array, params: Params) -> Array:
+        return params["dispersion"] * special.expit(x - np.log(params["dispersion"]))
+
+    def update_parameters(
+        self, rng: Generator, response: Response, x: Array, params: dict[str, Any]
+    ) -> None:
+        if self.dispersion is not None:
+            return
+
+        def log_density(log_dispersion: float) -> float:
+            prior = -0.5 * ((log_dispersion - _LOG_DISPERSION_MEAN) / _LOG_DISPERSION_SD) ** 2
+            fit = self.total_log_density(response, x, {"dispersion": math.exp(log_dispersion)})
+            return prior + fit
+
+        # Near the Poisson limit the posterior is far wider, so the bracket's width is random.
+        width = min(8.0, 15 * 10 ** rng.random() / math.sqrt(x.size))
+        current = math.log(params["dispersion"])
+        params["dispersion"] = math.exp(slice_sample(rng, log_density, current, width))
+
+    def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
+        import pymc as pm
+
+        return pm.NegativeBinomial, {"mu": pm.math.exp(x), "alpha": params["dispersion"]}

@@ -1,0 +1,275 @@
+"""Ordered levels, such as ratings."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.random import Generator
+from scipy import special
+
+from imc_prob._compiled.jit import kernel
+from imc_prob._compiled.variates import normal_between
+from imc_prob._types import Array, Params
+from imc_prob.likelihoods._base import Describe, Likelihood, Response, refuse_values
+from imc_prob.likelihoods._parameters import Parameter
+
+_MOST_LEVELS = 50
+_FIRST_CUT_SD = 2.5
+_LOG_GAP_MEAN = -0.5
+_LOG_GAP_SD = 1.0
+
+
+def _log_mass(low: Array, high: Array) -> Array:
+    """Give ln(Phi(high) - Phi(low)), accurately in both tails."""
+    upper = special.log_ndtr(np.minimum(high, -low))
+    with np.errstate(divide="ignore"):
+        return upper + np.log(-np.expm1(special.log_ndtr(np.minimum(low, -high)) - upper))
+
+
+def _density_ratios(low: Array, high: Array) -> tuple[Array, Array]:
+    """Give phi(low) and phi(high), each over Phi(high) - Phi(low)."""
+    log_mass = _log_mass(low, high) + 0.5 * math.log(2 * math.pi)
+    return np.exp(-0.5 * low**2 - log_mass), np.exp(-0.5 * high**2 - log_mass)
+
+
+@kernel
+def _level_log_likelihood(y: Array, x: Array, edges: Array, out: Array) -> None:
+    for level in range(out.size):
+        out[level] = 0.0
+    for cell in range(y.size):
+        level = int(y[cell])
+        low, high = edges[level] - x[cell], edges[level + 1] - x[cell]
+        near, far = max(low, -high) / math.sqrt(2.0), max(high, -low) / math.sqrt(2.0)
+        if near < 25.0:
+            out[level] += math.log(0.5 * (math.erfc(near) - math.erfc(far)))
+        else:  # erfc would underflow; its asymptotic series is good to 1e-8 here
+            series = 1.0 - 0.5 / near**2 + 0.75 / near**4
+            series *= 1.0 - near / far * math.exp(near**2 - far**2)
+            out[level] += math.log(series / (2.0 * near * math.sqrt(math.pi))) - near**2
+
+
+@kernel
+def _draw_latent(rng: Generator, y: Array, x: Array, edges: Array, z: Array) -> None:
+    for cell in range(y.size):
+        level = int(y[cell])
+        z[cell] = x[cell] + normal_between(rng, edges[level] - x[cell], edges[level + 1] - x[cell])
+
+
+def _edges(params: Params) -> Array:
+    """Give the cut points, between -inf and inf, along the last axis."""
+    gaps = np.asarray(params["cut_gaps"], dtype=float)
+    first = np.asarray(params["first_cut"], dtype=float)[..., None]
+    shape = np.broadcast_shapes(first.shape[:-1], gaps.shape[:-1])
+    edges = np.full((*shape, gaps.shape[-1] + 3), np.inf)
+    edges[..., :1], edges[..., 1:2] = -np.inf, first
+    edges[..., 2:-1] = first + np.cumsum(gaps, axis=-1)
+    return edges
+
+
+def _edge_at(edges: Array, index: Array) -> Array:
+    index = np.asarray(index).astype(np.intp)
+    return edges[index] if edges.ndim == 1 else edges[np.arange(len(edges)), index]
+
+
+def _increasing(name: str, values: Sequence[float], least: int) -> tuple[float, ...]:
+    array = np.asarray(values, dtype=float)
+    fits = array.ndim == 1 and least <= array.size < _MOST_LEVELS + least - 1
+    if not (fits and np.isfinite(array).all() and (np.diff(array) > 0).all()):
+        raise ValueError(
+            f"{name} must be increasing numbers for 2 to {_MOST_LEVELS} levels, not {values!r}."
+        )
+    return tuple(array.tolist())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ordinal(Likelihood):
+    """Ordered levels: ``Pr(y <= levels[k]) = Phi(cutpoints[k] - x)``.
+
+    Parameters
+    ----------
+    levels : sequence of float, optional
+        The possible values, increasing; at most 50. By default those in the training data.
+    cutpoints : sequence of float, optional
+        One fewer than the levels. Learned if None; in a model with an intercept the first is 0.
+    """
+
+    levels: Sequence[float] | None = None
+    cutpoints: Sequence[float] | None = None
+
+    name: ClassVar[str] = "ordinal"
+    discrete: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        if self.levels is not None:
+            object.__setattr__(self, "levels", _increasing("levels", self.levels, 2))
+        if self.cutpoints is not None:
+            object.__setattr__(self, "cutpoints", _increasing("cutpoints", self.cutpoints, 1))
+        if self.levels and self.cutpoints and len(self.levels) != len(self.cutpoints) + 1:
+            raise ValueError(
+                f"{len(self.cutpoints)} cutpoints need {len(self.cutpoints) + 1} levels, but the "
+                f"levels are {self.levels}. Name them all with Ordinal(levels=...)."
+            )
+
+    @property
+    def _values(self) -> Array:
+        return np.array(self.levels or range(1, len(self.cutpoints or ()) + 2), dtype=float)
+
+    def for_values(self, values: Array) -> Self:
+        if self.levels is not None:
+            return self
+        levels = np.unique(values)
+        if not 2 <= levels.size <= _MOST_LEVELS:
+            raise ValueError(
+                f"The ordinal likelihood needs 2 to {_MOST_LEVELS} levels, but the data have "
+                f"{levels.size} distinct values. Give Ordinal(levels=...) or another likelihood."
+            )
+        return replace(self, levels=levels.tolist())
+
+    def encode(self, values: Array, describe: Describe) -> Array:
+        rule = f"The ordinal levels are {self.levels} (set them with Ordinal(levels=...))"
+        refuse_values(~np.isin(values, self._values), values, describe, rule)
+        return np.searchsorted(self._values, values).astype(float)
+
+    def decode(self, y: Array) -> Array:
+        return self._values[y.astype(np.intp)]
+
+    def _marginal_cuts(self, y: Array) -> Array:
+        counts = np.bincount(y.astype(np.intp), minlength=self._values.size) + 0.5
+        return special.ndtri(np.cumsum(counts)[:-1] / counts.sum())
+
+    def latent_scale(self, y: Array, offset: Array, has_intercept: bool) -> tuple[float, float]:
+        first = self.cutpoints[0] if self.cutpoints else 0.0
+        centre = first - self._marginal_cuts(y)[0] - offset.mean()
+        return (float(centre) if has_intercept else 0.0), 1.0
+
+    def working_response(self, y: Array) -> tuple[Array, Array]:
+        cuts = np.array(self.cutpoints or self._marginal_cuts(y))
+        score, weight = self.derivatives(y, np.zeros(y.shape), self._as_parameters(cuts))
+        return score / weight, weight
+
+    @staticmethod
+    def _as_parameters(cuts: Array) -> dict[str, Any]:
+        return {"first_cut": float(cuts[0]), "cut_gaps": np.diff(cuts)}
+
+    def fixed_parameters(self, response: Response | None = None) -> dict[str, Any]:
+        if self.cutpoints is not None:
+            return self._as_parameters(np.array(self.cutpoints))
+        fixed: dict[str, Any] = {"cut_gaps": np.empty(0)} if self._values.size == 2 else {}
+        return fixed | ({"first_cut": 0.0} if response and response.has_intercept else {})
+
+    def learned_parameters(self, response: Response) -> list[Parameter]:
+        cuts = self._marginal_cuts(response.y)
+        gap_prior: dict[str, float | str] = {"mu": _LOG_GAP_MEAN, "sigma": _LOG_GAP_SD}
+        possible = [
+            Parameter("first_cut", "Normal", {"mu": 0.0, "sigma": _FIRST_CUT_SD}, cuts[0]),
+            Parameter("cut_gaps", "LogNormal", gap_prior, np.diff(cuts), "cut_gap"),
+        ]
+        fixed = self.fixed_parameters(response)
+        return [each for each in possible if each.name not in fixed]
+
+    def _interval(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+        edges = _edges(params)
+        return _edge_at(edges, y) - x, _edge_at(edges, y + 1) - x
+
+    def log_density(self, y: Array, x: Array, params: Params) -> Array:
+        return _log_mass(*self._interval(y, x, params))
+
+    def total_log_density(self, response: Response, x: Array, params: Params) -> float:
+        return float(self._by_level(response.y, x, _edges(params)).sum())
+
+    def _by_level(self, y: Array, x: Array, edges: Array) -> Array:
+        totals = np.empty(edges.size - 1)
+        _level_log_likelihood(y, x, edges, totals)
+        return totals
+
+    def cdf(self, y: Array, x: Array, params: Params) -> Array:
+        return special.ndtr(_edge_at(_edges(params), y + 1) - x)
+
+    def _expectation(self, values: Array, x: Array, params: Params) -> Array:
+        edges, total = _edges(params), np.full(x.shape, values[0])
+        for cut, step in enumerate(np.diff(values), start=1):
+            total += step * special.ndtr(x - edges[..., cut])
+        return total
+
+    def mean(self, x: Array, params: Params) -> Array:
+        return self._expectation(self._values, x, params)
+
+    def variance(self, x: Array, params: Params) -> Array:
+        return np.maximum(
+            self._expectation(self._values**2, x, params) - self.mean(x, params) ** 2, 0
+        )
+
+    def sample(self, rng: Generator, x: Array, params: Params) -> Array:
+        edges, latent = _edges(params), rng.normal(x)
+        return sum(latent > edges[..., cut] for cut in range(1, self._values.size)) + np.int64(0)
+
+    def predictive_quantiles(self, x: Array, params: Params, probs: Array, seeds: Array) -> Array:
+        cuts = range(self._values.size - 1)
+        below = np.array([self.cdf(np.array(cut), x, params).mean(axis=1) for cut in cuts])
+        return (below < probs[:, None, None]).sum(axis=1)
+
+    def level_probabilities(self, x: Array, params: Params) -> dict[str, Array]:
+        below = [self.cdf(np.array(cut), x, params) for cut in range(-1, self._values.size)]
+        return {f"p_{value:.12g}": below[k + 1] - below[k] for k, value in enumerate(self._values)}
+
+    def derivatives(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+        low, high = self._interval(y, x, params)
+        at_low, at_high = _density_ratios(low, high)
+        score = at_low - at_high
+        bend = np.nan_to_num(high, posinf=0) * at_high - np.nan_to_num(low, neginf=0) * at_low
+        return score, np.clip(score**2 + bend, 0, 1)
+
+    def fisher_information(self, x: Array, params: Params) -> Array:
+        information = np.zeros(x.shape)
+        for level in np.arange(self._values.size):
+            score, _ = self.derivatives(level, x, params)
+            information += np.exp(self.log_density(level, x, params)) * score**2
+        return information
+
+    def update_parameters(
+        self, rng: Generator, response: Response, x: Array, params: dict[str, Any]
+    ) -> None:
+        if self.cutpoints is not None:
+            return
+        edges = _edges(params)
+        fit = self._by_level(response.y, x, edges)
+        counts = np.zeros(fit.size)
+        counts[response.distinct[0].astype(np.intp)] = response.distinct[1]
+        # Cuts of one parity share no level, so one pass over the cells judges them all.
+        first_free = 2 if response.has_intercept else 1
+        for cuts in (range(start, fit.size, 2) for start in (first_free, first_free + 1)):
+            proposal = edges.copy()
+            for cut in cuts:
+                step = 2 * 3 ** rng.uniform(-1, 1) / math.sqrt(counts[cut - 1 : cut + 1].sum() + 1)
+                moved = edges[cut] + step * rng.standard_normal()
+                proposal[cut] = moved if edges[cut - 1] < moved < edges[cut + 1] else edges[cut]
+            proposed_fit = self._by_level(response.y, x, proposal) if cuts else fit
+            for cut in cuts:
+                trial, levels = edges.copy(), slice(cut - 1, cut + 1)
+                trial[cut] = proposal[cut]
+                gain = (proposed_fit - fit)[levels].sum() + _log_prior(trial) - _log_prior(edges)
+                if gain > -rng.standard_exponential():
+                    edges, fit[levels] = trial, proposed_fit[levels]
+        params.update(self._as_parameters(edges[1:-1]))
+
+    def augment(
+        self, rng: Generator, response: Response, x: Array, params: Params
+    ) -> tuple[Array, Array]:
+        z = np.empty_like(x)
+        _draw_latent(rng, response.y, x, _edges(params), z)
+        return z, np.ones_like(x)
+
+    def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        cuts = params["first_cut"] + pt.concatenate([pt.zeros(1), pt.cumsum(params["cut_gaps"])])
+        return pm.OrderedProbit, {"eta": x, "cutpoints": cuts, "compute_p": False}
+
+
+def _log_prior(edges: Array) -> float:
+    log_gaps = np.log(np.diff(edges[1:-1]))
+    gaps = -log_gaps - 0.5 * ((log_gaps - _LOG_GAP_MEAN) / _LOG_GAP_SD) ** 2
+    return float(gaps.sum() - 0.5 * (edges[1] / _FIRST_CUT_SD) ** 2)

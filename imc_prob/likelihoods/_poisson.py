@@ -1,0 +1,106 @@
+"""Poisson counts."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.random import Generator
+from scipy import special
+
+from imc_prob._checks import check_choice, check_positive
+from imc_prob._types import Array, Params
+from imc_prob.likelihoods._base import BoundConstants, Response
+from imc_prob.likelihoods._counts import LARGEST_COUNT, Counts, exp_rate
+
+
+@dataclass(frozen=True)
+class Poisson(Counts):
+    """Counts: ``y ~ Poisson(rate)``.
+
+    Parameters
+    ----------
+    link : {"log", "identity"}
+        The rate is ``exp(x)`` or ``max(x, x_min)``.
+    x_min : float, optional
+        The least rate under the identity link, which requires it.
+    """
+
+    link: str = "log"
+    _: KW_ONLY
+    x_min: float | None = None
+
+    name: ClassVar[str] = "poisson"
+
+    def __post_init__(self) -> None:
+        check_choice("link", self.link, ["log", "identity"])
+        if (self.x_min is None) != (self.link == "log"):
+            raise ValueError(
+                "x_min, the least rate, goes with the identity link and no other: use "
+                'Poisson(link="identity", x_min=0.1) or Poisson(link="log").'
+            )
+        if self.x_min is not None:
+            check_positive("x_min", self.x_min)
+
+    def latent_scale(self, y: Array, offset: Array, has_intercept: bool) -> tuple[float, float]:
+        centre, spread = super().latent_scale(y, offset, has_intercept)
+        if self.x_min is not None:
+            spread = max(float(np.sqrt(np.mean((y - offset - centre) ** 2))), self.x_min)
+        return centre, spread
+
+    def working_response(self, y: Array) -> tuple[Array, Array]:
+        if self.x_min is None:
+            return super().working_response(y)
+        return y, np.full(y.shape, 1 / max(float(y.mean()), self.x_min))
+
+    def mean(self, x: Array, params: Params) -> Array:
+        return exp_rate(x) if self.x_min is None else np.maximum(x, self.x_min)
+
+    def variance(self, x: Array, params: Params) -> Array:
+        return self.mean(x, params)
+
+    def moment_ceiling(self, y: Array, offset: Array) -> float | None:
+        return super().moment_ceiling(y, offset) if self.x_min is None else None
+
+    def log_kernel(self, y: Array, x: Array, params: Params) -> Array:
+        rate = self.mean(x, params)
+        return y * (x if self.x_min is None else np.log(rate)) - rate
+
+    def log_density(self, y: Array, x: Array, params: Params) -> Array:
+        return self.log_kernel(y, x, params) - special.gammaln(y + 1)
+
+    def total_log_density(self, response: Response, x: Array, params: Params) -> float:
+        counts, repeats = response.distinct
+        constant = repeats @ special.gammaln(counts + 1)
+        return float(self.log_kernel(response.y, x, params).sum() - constant)
+
+    def cdf(self, y: Array, x: Array, params: Params) -> Array:
+        return np.where(y < 0, 0.0, special.pdtr(y, self.mean(x, params)))
+
+    def sample(self, rng: Generator, x: Array, params: Params) -> Array:
+        return rng.poisson(np.minimum(self.mean(x, params), LARGEST_COUNT))
+
+    def derivatives(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+        rate = self.mean(x, params)
+        if self.x_min is None:
+            return y - rate, rate
+        return np.where(x >= self.x_min, y / rate - 1, 0.0), 1 / rate
+
+    def fisher_information(self, x: Array, params: Params) -> Array:
+        rate = self.mean(x, params)
+        return rate if self.x_min is None else (x >= self.x_min) / rate
+
+    def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
+        import pymc as pm
+
+        rate = pm.math.exp(x) if self.x_min is None else pm.math.maximum(x, self.x_min)
+        return pm.Poisson, {"mu": rate}
+
+    def bound_constants(self, x_max: float) -> BoundConstants:
+        if self.x_min is None:
+            rate = math.exp(x_max)
+            return BoundConstants(rate / 2, 1 / (4 * rate), 2 * x_max * rate)
+        if x_max <= self.x_min:
+            raise ValueError(f"x_max ({x_max:g}) must exceed x_min ({self.x_min:g}).")
+        k_up = 1 / (2 * self.x_min)
+        return BoundConstants(k_up, 1 / (4 * x_max), k_up * (x_max - self.x_min) ** 2)

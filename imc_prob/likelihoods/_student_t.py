@@ -1,0 +1,122 @@
+"""Student-t noise."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.random import Generator
+from scipy import special
+
+from imc_prob._checks import check_optional_positive
+from imc_prob._types import Array, Params
+from imc_prob.likelihoods._base import Response
+from imc_prob.likelihoods._location_scale import LocationScale
+from imc_prob.likelihoods._parameters import Parameter, slice_sample
+
+_LEAST_LEARNED_NU = 2.0  # so that the noise has a variance
+
+
+def _log_normaliser(nu: Any) -> Any:
+    return -special.betaln(nu / 2, 0.5) - 0.5 * np.log(nu)
+
+
+@dataclass(frozen=True)
+class StudentT(LocationScale):
+    """Heavy-tailed noise: ``(y - x) / scale`` is Student-t with ``nu`` degrees of freedom.
+
+    Parameters
+    ----------
+    scale : float, optional
+        The noise's scale. Learned if None.
+    nu : float, optional
+        Degrees of freedom. If None they are learned, with ``1 / nu`` uniform on (0, 1/2).
+    scale_by : {None, "row", "col", "both"}
+        Multiply ``scale`` by a learned, partially pooled factor for each row, column or both.
+    """
+
+    scale: float | None = None
+    _: KW_ONLY
+    nu: float | None = None
+    scale_by: str | None = None
+
+    name: ClassVar[str] = "student_t"
+    scale_name: ClassVar[str] = "scale"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_optional_positive("nu", self.nu)
+
+    def fixed_parameters(self, response: Response | None = None) -> dict[str, Any]:
+        return super().fixed_parameters() | ({} if self.nu is None else {"nu": float(self.nu)})
+
+    def learned_parameters(self, response: Response) -> list[Parameter]:
+        nu = Parameter("nu", "Pareto", {"alpha": 1.0, "m": _LEAST_LEARNED_NU}, 5.0)
+        return super().learned_parameters(response) + ([nu] if self.nu is None else [])
+
+    def log_density(self, y: Array, x: Array, params: Params) -> Array:
+        scale, nu = self._scale(params), params["nu"]
+        tail = np.log1p(((y - x) / scale) ** 2 / nu)
+        return _log_normaliser(nu) - np.log(scale) - (nu + 1) / 2 * tail
+
+    def cdf(self, y: Array, x: Array, params: Params) -> Array:
+        return special.stdtr(params["nu"], (y - x) / self._scale(params))
+
+    def variance(self, x: Array, params: Params) -> Array:
+        with np.errstate(divide="ignore"):
+            ratio = params["nu"] / np.maximum(params["nu"] - 2, 0.0)
+        return np.broadcast_to(ratio * self._scale(params) ** 2, x.shape)
+
+    def sample(self, rng: Generator, x: Array, params: Params) -> Array:
+        return x + self._scale(params) * rng.standard_t(params["nu"], x.shape)
+
+    def _standard_quantile(self, probs: Array, params: Params) -> Array:
+        return special.stdtrit(params["nu"], probs)
+
+    def derivatives(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+        nu = params["nu"]
+        weight = (nu + 1) / (nu * self._scale(params) ** 2 + (y - x) ** 2)
+        return (y - x) * weight, weight
+
+    def fisher_information(self, x: Array, params: Params) -> Array:
+        nu = params["nu"]
+        return np.broadcast_to((nu + 1) / (nu + 3) / self._scale(params) ** 2, x.shape)
+
+    def update_parameters(
+        self, rng: Generator, response: Response, x: Array, params: dict[str, Any]
+    ) -> None:
+        squares = (response.y - x) ** 2
+        variance = self._observed_scale(response, params) ** 2
+        if self.nu is None:
+            params["nu"] = _draw_nu(rng, squares / variance, params["nu"])
+        if self.scale is None or self.scale_by is not None:
+            mixing = _draw_mixing(rng, squares / variance, params["nu"])
+            self._update_scales(rng, response, 0.5 * mixing * squares, 2.0, params)
+
+    def augment(
+        self, rng: Generator, response: Response, x: Array, params: Params
+    ) -> tuple[Array, Array]:
+        variance = self._observed_scale(response, params) ** 2
+        mixing = _draw_mixing(rng, (response.y - x) ** 2 / variance, params["nu"])
+        return response.y, mixing / variance
+
+    def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
+        import pymc as pm
+
+        return pm.StudentT, {"nu": params["nu"], "mu": x, "sigma": self._scale(params, pm.math.exp)}
+
+
+def _draw_mixing(rng: Generator, squares: Array, nu: float) -> Array:
+    """Draw the gamma precisions given which t noise is normal."""
+    return 2 * rng.standard_gamma((nu + 1) / 2, squares.shape) / (nu + squares)
+
+
+def _draw_nu(rng: Generator, squares: Array, nu: float) -> float:
+    def log_density(inverse: float) -> float:
+        if not 0 < inverse < 1 / _LEAST_LEARNED_NU:
+            return -math.inf
+        tail = np.log1p(squares * inverse).sum()
+        return squares.size * _log_normaliser(1 / inverse) - (1 / inverse + 1) / 2 * tail
+
+    # Each observation carries about one unit of information on 1 / nu.
+    return 1 / slice_sample(rng, log_density, 1 / nu, min(1.0, 8 / math.sqrt(squares.size)))
