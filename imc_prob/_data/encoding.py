@@ -125,7 +125,8 @@ class Encoder:
         shape, everyone = (len(lines.ids), len(self.names)), np.arange(len(lines.ids))
         stay_sparse = shape[1] > MAX_DENSE_WIDTH and not self.is_numeric.all()
         out = _Entries(shape) if stay_sparse else np.zeros(shape)
-        unseen, filled = {}, []
+        unseen: dict[tuple[str, str], Array] = {}
+        filled: list[str] = []
         for rule in self._rules:
             feature, column = lines.features[rule.source], lines.values[:, rule.source]
             gaps = np.isnan(column)

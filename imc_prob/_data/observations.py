@@ -1,5 +1,6 @@
 """The observed cells of a long table or a matrix."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,12 +60,12 @@ def read_long(source: Table, row: str, col: str, value: str, offset: str | None)
     offsets = None
     if offset is not None:
         column, lines = table[names[3]][keep], np.flatnonzero(seen)
-        offsets = read_offset(column, offset, lambda k: describe(lines[k]))
+        offsets = read_offset(column, offset, lambda k: describe(int(lines[k])))
     n_missing = int((~seen).sum())
     return Observations(sides[0], sides[1], sides[2], sides[3], values[keep], offsets, n_missing)
 
 
-def read_offset(column: pd.Series, name: str, describe: Any) -> Array:
+def read_offset(column: pd.Series, name: str, describe: Callable[[int], str]) -> Array:
     """Read offsets, which unlike values cannot be missing."""
     offsets = to_numbers(column, f"Column {name!r}", describe)
     if np.isnan(offsets).any():
@@ -89,7 +90,7 @@ def read_matrix(source: Any) -> Observations:
         seen = ~np.isnan(values)
         rows, cols, values = entries.row[seen], entries.col[seen], values[seen]
         cells = np.sort(rows.astype(np.int64) * n_cols + cols)
-        n_cells = len(cells) - np.count_nonzero(cells[1:] == cells[:-1])
+        n_cells = len(cells) - int((cells[1:] == cells[:-1]).sum())
     else:
         rows, cols = np.nonzero(~np.isnan(source))
         values, n_cells = source[rows, cols], len(rows)
@@ -97,7 +98,7 @@ def read_matrix(source: Any) -> Observations:
     for k in np.flatnonzero(np.isinf(values))[:1]:
         cell = describe_cell("row", row_ids[rows[k]], "col", col_ids[cols[k]])
         raise ValueError(f"The matrix is infinite ({values[k]}) for the cell {cell}.")
-    return Observations(rows, row_ids, cols, col_ids, values, None, int(n_rows * n_cols - n_cells))
+    return Observations(rows, row_ids, cols, col_ids, values, None, n_rows * n_cols - n_cells)
 
 
 def has_labels(source: Any, axis: int) -> bool:

@@ -126,7 +126,7 @@ class Columns:
         return _from_polars(column) if self._polars else column
 
     def factorize(self, name: str) -> tuple[Array, pd.Index]:
-        """Return each line's place among the column's distinct values (-1 if missing), and those."""
+        """Return each line's place among the distinct values (-1 if missing), and those."""
         if self._polars and self._native(name).dtype == sys.modules["polars"].String:
             # Counting in Polars spares a Python string for every line.
             column = self._native(name)

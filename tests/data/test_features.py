@@ -1,0 +1,132 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import sparse
+
+from imc_prob._data import Data
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def rows_with(features):
+    features = pd.DataFrame(features) if isinstance(features, dict) else features
+    return Data.from_matrix(np.ones((features.shape[0], 2)), row_features=features)._rows
+
+
+def test_every_type_encodes_with_a_readable_name():
+    rows = rows_with(
+        {
+            "size": [0.5, 1e6],
+            "count": pd.array([3, 3], dtype="Int64"),
+            "flag": [True, False],
+            "kind": ["b", "a"],
+            "code": pd.Categorical([2, 1], categories=[3, 2, 1]),
+            "day": pd.to_datetime(["1970-01-02", "1971-01-01"]),
+            "month": pd.period_range("1970-01", periods=2, freq="M"),
+            "wait": pd.to_timedelta([12, 48], unit="h"),
+        }
+    )
+    assert dict(zip(rows.feature_names, rows.features.T.tolist(), strict=True)) == {
+        "size": [0.5, 1e6],
+        "count": [3, 3],
+        "flag": [1, 0],
+        "kind=a": [0, 1],
+        "kind=b": [1, 0],
+        "code=1": [0, 1],
+        "code=2": [1, 0],
+        "day": [1, 365],
+        "month": [0, 31],
+        "wait": [0.5, 2],
+    }
+    assert list(rows.is_numeric) == ["=" not in name for name in rows.feature_names]
+
+
+def test_gaps_are_filled_from_observed_lines_and_said_once(build, users):
+    users.loc[0, ["age", "city"]] = None
+    with pytest.warns(UserWarning, match="missing values in 'age', 'city'") as caught:
+        rows = build(row_features=users)._rows
+    assert [warning.filename for warning in caught] == [build.__code__.co_filename]
+    assert rows.feature_names == [
+        "age",
+        "age (missing)",
+        "city=Bern",
+        "city=Oslo",
+        "city (missing)",
+    ]
+    assert_array_equal(rows.features[:2], [[40, 1, 0, 0, 1], [30, 0, 1, 0, 0]])
+    assert list(rows.is_numeric) == [True, True, False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("texts", "message"),
+    [
+        (["1,5", "2"], "'1,5' for id 0.*decimal=','"),
+        (["12 kg", "3 kg"], "'12 kg'"),
+        ([f"{k}kg" for k in range(9)], "'0kg'"),
+        (["$1,200.50", "$3"], "1,200.50"),
+        (["1.5", "2", "oops"], "'oops' for id 2"),
+        (["01/02/2020", "03/04/2020"], "day and month"),
+        (["2020-01-01", "2020-01-02", "soon"], "dates, but has 'soon'"),
+        ([1.0, np.inf], "infinite.*id 1"),
+    ],
+)
+def test_unclear_numbers_and_dates_name_the_column(texts, message):
+    with pytest.raises(ValueError, match=f"'weight' of row_features.*{message}"):
+        rows_with({"weight": texts})
+
+
+@pytest.mark.parametrize("labels", [["3G", "4G"], ["18-24", "25-34"], ["01", "02"], ["EU", "NA"]])
+def test_labels_stay_labels(labels):
+    assert rows_with({"x": labels}).feature_names == [f"x={label}" for label in labels]
+
+
+def test_text_unique_to_each_line_is_left_out():
+    names = [f"film {k}" for k in range(2000)]
+    with pytest.warns(UserWarning, match="'title'.*left out"):
+        rows = rows_with({"title": names, "year": range(2000)})
+    assert rows.feature_names == ["year"]
+    assert rows.lookup([2000], pd.DataFrame({"year": [5]}, index=[2000])).features == [[5]]
+    with pytest.warns(UserWarning, match="'title'.*2,000 categories"):
+        assert rows_with({"title": pd.Categorical(names)}).features.nnz == 2000
+
+
+def test_letter_case_divides_categories_but_not_text():
+    labels = ["aa", "Aa", "Aa ", "b"]
+    with pytest.warns(UserWarning, match="'gene'.*letter case"):
+        merged = rows_with({"gene": labels})
+    assert merged.feature_names == ["gene=Aa", "gene=b"]
+    assert_array_equal(merged.features[:, 0], [1, 1, 1, 0])
+    assert_array_equal(rows_with({"gene": pd.Categorical(labels)}).features.sum(0), [2, 1, 1])
+
+
+def test_names_are_unique():
+    assert len(set(rows_with({"a": ["b", "c"], "a=b": [1, 2]}).feature_names)) == 3
+    with pytest.raises(ValueError, match="more than one column named 'a'"):
+        rows_with(pd.DataFrame([[1, 2]], columns=["a", "a"]))
+
+
+@pytest.mark.parametrize("width", [256, 257])
+def test_only_wide_features_stay_sparse(width):
+    given = sparse.random_array((9, width), density=0.1, rng=0)
+    rows, wide = rows_with(given), width > 256
+    assert isinstance(rows.features, sparse.csr_array if wide else np.ndarray)
+    assert_array_equal(sparse.csr_array(rows.features).toarray(), given.toarray())
+    assert list(rows.is_numeric) == [not wide] * width
+    table = rows_with({"x": np.arange(600), "k": [f"k{i % (width - 1):03}" for i in range(600)]})
+    assert sparse.issparse(table.features) == wide
+    expected = np.c_[np.arange(600), np.eye(width - 1)[np.arange(600) % (width - 1)]]
+    assert_array_equal(sparse.csr_array(table.features).toarray(), expected)
+
+
+def test_gaps_in_wide_sparse_features():
+    given = sparse.csr_array(([np.nan, 2.0], ([0, 1], [5, 5])), shape=(2, 300))
+    with pytest.warns(UserWarning, match="missing values in 'x5'"):
+        rows = rows_with(given)
+    assert rows.feature_names[300:] == ["x5 (missing)"]
+    assert_array_equal(rows.features[:, [5, 300]].toarray(), [[0, 1], [2, 0]])
+
+
+def test_a_table_of_ids_alone_gives_no_features(build, users):
+    data = build(row_features=users[["user"]])
+    assert (data._rows.features, data.row_feature_names, data.shape) == (None, [], (6, 3))

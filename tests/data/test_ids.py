@@ -1,0 +1,103 @@
+import datetime
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from imc_prob._data import Data
+
+pytestmark = pytest.mark.filterwarnings("error")
+DAYS = pd.to_datetime(["2013-01-25", "2013-02-01"])
+
+
+def test_shuffled_and_extra_lines_change_nothing(build, users, data):
+    assert build(row_features=users.iloc[[3, 1, 0, 2]])._fingerprint() == data._fingerprint()
+
+
+def test_absent_and_repeated_ids_are_named(build, users):
+    with pytest.raises(ValueError, match=r"no line for 2 of the ids in 'user': 'bo', 'ann'"):
+        build(row_features=users[2:])
+    with pytest.raises(ValueError, match="more than once: 'cy'"):
+        build(row_features=users.iloc[[0, 1, 2, 2, 3]])
+
+
+@pytest.mark.parametrize(
+    ("observed", "listed"),
+    [
+        ([7, 10], ["7", "10"]),
+        (["7", "10"], [7.0, 10.0]),
+        (["7.0", "10.0"], ["7", "10"]),
+        (["007", "010"], [7, 10]),
+        ([" a", "b "], ["a", "b"]),
+        (["A", "b"], ["a", "B"]),
+        (["a", "A"], ["a", "A"]),
+        (pd.Categorical(["a", "b"]), ["a", "b"]),
+        (DAYS, ["2013-01-25", "2013-02-01"]),
+        (DAYS, DAYS.date),
+        (DAYS, DAYS.to_period("D")),
+        (["25/01/2013", "01/02/2013"], DAYS),
+        (["1/25/13", "2/1/13"], ["Jan 25, 2013", "1 February 2013"]),
+        (DAYS.tz_localize("UTC"), DAYS.tz_localize("UTC").tz_convert("Asia/Tokyo")),
+    ],
+)
+def test_ids_match_where_there_is_no_doubt(with_ids, observed, listed):
+    data = with_ids(observed[::-1], listed)
+    assert list(data._rows.features[data._row_index, 0]) == [1, 0]
+    assert list(data._rows.lookup(observed).position) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("observed", "listed", "message"),
+    [
+        (["ab"], ["Ab", "AB"], "'Ab', 'AB', which differ only by letter case"),
+        (["a", "A"], None, "differ only by letter case: 'a', 'A'"),
+        (["a"], ["a", "a "], "more than once"),
+        ([7], ["07", "007"], "how the number is written"),
+        (["07", "7"], [7], "text where the other has numbers"),
+        (["1.10"], ["1.1"], "no line for"),
+        (["01/02/2013"], DAYS, "day and month cannot be told apart"),
+        (DAYS.tz_localize("UTC"), DAYS, "time zone"),
+        ([2.0**60], None, "too large for a float"),
+    ],
+)
+def test_doubt_is_an_error_that_names_the_cause(with_ids, observed, listed, message):
+    with pytest.raises(ValueError, match=message):
+        with_ids(observed, listed)
+
+
+def test_the_type_of_the_ids_changes_no_fit(with_ids):
+    spellings = [[10, 9, 10], ["10", "9", "10 "], [10.0, 9.0, 10.0], [10, "9", "10"]]
+    assert len({with_ids(ids)._fingerprint() for ids in spellings}) == 1
+
+
+def test_line_numbers_are_not_mistaken_for_ids():
+    table = pd.DataFrame({"row": [0, 1, 2], "col": 0, "value": 1.0})
+    features = pd.DataFrame({"row_id": [2, 0, 1], "x": [0.5, 1.5, 2.5]})
+    with pytest.raises(ValueError, match="'row_id' seems to hold the ids"):
+        Data(table, row_features=features)
+    assert list(Data(table, row_features=features[["x"]])._rows.features[:, 0]) == [0.5, 1.5, 2.5]
+
+
+@pytest.mark.parametrize("ids", [[(1, 2)], [b"a"], pd.cut([1], [0, 2]), [[1]], [datetime]])
+def test_ids_that_cannot_be_saved_are_refused(with_ids, ids):
+    with pytest.raises(TypeError, match="'row'"):
+        with_ids(ids)
+
+
+def test_observation_keys_follow_the_observations(build, ratings, data):
+    keys = data._observation_keys()
+    assert keys.dtype == np.uint64
+    assert list(build(ratings[::-1].astype({"film": str}))._observation_keys()) == list(keys[::-1])
+    square = Data({"row": [0, 1, 0, 1, 0], "col": [0, 1, 1, 0, 0], "value": [1, 1, 1, 1, 2]})
+    assert len(set(square._observation_keys())) == 5
+
+
+def test_the_fingerprint_sees_every_change(build, ratings, users, data):
+    others = [
+        build(),
+        build(row_features=users.assign(age=users["age"] + 1)),
+        build(ratings.assign(stars=1), row_features=users),
+        build(ratings.assign(film=ratings["film"] + 1), row_features=users),
+        build(ratings.assign(base=1), row_features=users, offset="base"),
+    ]
+    assert len({each._fingerprint() for each in [data, *others]}) == 6

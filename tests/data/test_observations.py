@@ -1,0 +1,186 @@
+import sys
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import sparse
+
+from imc_prob._data import Data
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def test_observations_keep_their_order(data, ratings):
+    assert list(data._rows.ids) == ["ann", "bo", "cy", "dee"]
+    assert list(data._cols.ids) == [7, 9, 10]
+    assert_array_equal(data._row_index, np.int32([1, 0, 2, 0, 3, 1]), strict=True)
+    assert_array_equal(data._col_index, np.int32([2, 0, 0, 2, 1, 1]), strict=True)
+    assert data.shape == (6, 3)
+    assert data._describe_cell(2) == "user='cy', film=7"
+    pd.testing.assert_frame_equal(data.to_frame(), ratings)
+
+
+def test_a_repeated_cell_is_two_observations(build, ratings):
+    assert list(build(ratings.iloc[[0, 0]])._values) == [1.0, 1.0]
+    twice = sparse.coo_array(([1.0, 2.0], ([0, 0], [1, 1])), shape=(2, 2))
+    assert list(Data.from_matrix(twice)._values) == [1.0, 2.0]
+
+
+def test_missing_values_and_empty_lines_are_counted(build, ratings):
+    gappy = pd.concat([ratings, pd.DataFrame({"user": ["zed", None], "film": [7, None]})])
+    data = build(gappy)
+    assert (data.n_observed, data.n_missing, data.shape) == (6, 2, (5, 3))
+    assert data._fingerprint() == build()._fingerprint()
+    assert data._cols.ids.dtype == np.int64
+    assert "missing          2" in repr(data)
+
+
+@pytest.mark.parametrize("dtype", [bool, "boolean", "Int64", "float32", object, str, "category"])
+def test_values_of_any_numeric_type(build, ratings, dtype):
+    ones = ratings["stars"] > 2
+    assert_array_equal(build(ratings.assign(stars=ones.astype(dtype)))._values, ones)
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "message"),
+    [
+        ("stars", np.inf, "infinite.*user='cy', film=7"),
+        ("stars", "good", "'good' for the cell user='cy', film=7"),
+        ("stars", 1j, "must hold numbers"),
+        ("user", None, "'user' has no id on line 2"),
+        ("user", " ", "'user' has no id on line 2"),
+    ],
+)
+def test_a_bad_line_is_named(build, ratings, column, value, message):
+    ratings[column] = ratings[column].astype(object)
+    ratings.loc[2, column] = value
+    with pytest.raises(ValueError, match=message):
+        build(ratings)
+
+
+def test_bad_arguments(build, ratings):
+    with pytest.raises(ValueError, match=r"no column 'row'.*'user', 'film', 'stars'"):
+        Data(ratings)
+    with pytest.raises(ValueError, match="different columns"):
+        build(offset="stars")
+    with pytest.raises(ValueError, match="no observations"):
+        build(ratings.assign(stars=np.nan))
+    with pytest.raises(TypeError, match="from_matrix"):
+        Data(np.eye(3))
+    with pytest.raises(TypeError, match="column's name"):
+        build(offset=np.ones(6))
+
+
+def test_offsets_are_needed_only_where_there_is_a_value(build, ratings):
+    ratings["base"] = [0.1, np.nan, 0.3, 0.4, 0.5, 0.6]
+    with pytest.raises(ValueError, match=r"'base' is missing.*user='ann', film=7"):
+        build(offset="base")
+    ratings.loc[1, "stars"] = np.nan
+    assert list(build(offset="base").to_frame()["base"]) == [0.1, 0.3, 0.4, 0.5, 0.6]
+
+
+def test_ids_in_the_index(build, ratings, users, data):
+    indexed = build(ratings.set_index(["user", "film"]), row_features=users.set_index("user"))
+    assert indexed._fingerprint() == data._fingerprint()
+
+
+def test_polars_needs_no_pyarrow(build, ratings, users, monkeypatch):
+    users["joined"] = pd.date_range("2020-01-01", periods=6, tz="Europe/Oslo")
+    users["pets"] = pd.array([1, None, 0, 2, 1, 1], dtype="Int64")
+    users["paid"] = pd.array([True, None, False, True, True, True], dtype="boolean")
+    users["plan"] = pd.Categorical(list("abbaab"))
+    with pytest.warns(UserWarning, match="missing values"):
+        expected = build(row_features=users)
+    table = pl.DataFrame({name: [*column, None] for name, column in ratings.items()})
+    columns = {name: [None if pd.isna(x) else x for x in c.tolist()] for name, c in users.items()}
+    features = pl.DataFrame(columns).with_columns(pl.col("plan").cast(pl.Categorical))
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    for kind in (pl.DataFrame, pl.Series):
+        monkeypatch.delattr(kind, "to_arrow")
+        monkeypatch.delattr(kind, "to_pandas")
+    with pytest.warns(UserWarning, match="missing values"):
+        data = build(table, row_features=features.lazy())
+    assert data._fingerprint() == expected._fingerprint()
+    assert list(data._cells(table[:2]).rows.index) == [1, 0]
+    assert len(data._cells(table[:0])) == 0
+
+
+def test_inputs_and_outputs_are_copies(build, ratings, users):
+    matrix, features = np.ones((2, 2)), np.eye(2)
+    both = build(row_features=users), Data.from_matrix(matrix, row_features=features)
+    before = [data._fingerprint() for data in both]
+    ratings.loc[0, "stars"] = users.loc[0, "age"] = matrix[0, 0] = features[0, 0] = 9
+    for data in both:
+        frame = data.to_frame()
+        frame.iloc[0, 2] = 9
+        data.row_feature_names.clear()
+    assert [data._fingerprint() for data in both] == before
+    with pytest.raises(AttributeError):
+        both[0].shape = (1, 1)
+
+
+MATRIX = np.array([[0.0, np.nan, 2.0], [np.nan, np.nan, np.nan], [3.0, np.nan, np.nan]])
+STORED = ([0.0, 2.0, 3.0], ([0, 0, 2], [0, 2, 0]))
+
+
+@pytest.mark.parametrize(
+    "matrix",
+    [
+        MATRIX,
+        MATRIX.tolist(),
+        np.ma.array(np.nan_to_num(MATRIX).astype(int), mask=np.isnan(MATRIX)),
+        sparse.csr_array(STORED, shape=(3, 3)),
+        sparse.coo_matrix(STORED, shape=(3, 3)),
+        pd.DataFrame(MATRIX),
+        pl.DataFrame(MATRIX),
+    ],
+)
+def test_matrices_agree_and_keep_zeros(matrix):
+    data = Data.from_matrix(matrix)
+    expected = {"row": [0, 0, 2], "col": [0, 2, 0], "value": [0.0, 2.0, 3.0]}
+    assert data.to_frame().to_dict("list") == expected
+    assert (data.shape, data.n_missing, list(data._rows.ids)) == ((3, 3), 6, [0, 2])
+    assert data._rows.positional
+
+
+def test_a_labelled_matrix_aligns_tables_by_id_and_arrays_by_position():
+    wide = pd.DataFrame([[1, 2], [3, 4]], index=["b", "a"], columns=["y", "x"])
+    table = pd.DataFrame({"size": [1.0, 2.0]}, index=["a", "b"])
+    data = Data.from_matrix(wide, row_features=table, col_features=np.array([[5.0], [6.0]]))
+    assert_array_equal(data._rows.features[data._row_index, 0], [2, 2, 1, 1])
+    assert_array_equal(data._cols.features[data._col_index, 0], [5, 6, 5, 6])
+
+
+def test_bad_matrices():
+    with pytest.raises(ValueError, match=r"col_features has 2 lines.*3 columns.*transposed"):
+        Data.from_matrix(MATRIX, col_features=np.ones((2, 3)))
+    with pytest.raises(ValueError, match=r"infinite.*row=0, col=1"):
+        Data.from_matrix([[1, np.inf]])
+    with pytest.raises(ValueError, match="two dimensions"):
+        Data.from_matrix(np.ones(3))
+    with pytest.raises(TypeError, match="matrix of numbers"):
+        Data.from_matrix([["a"]])
+
+
+def test_a_large_sparse_problem_is_never_made_dense():
+    rng = np.random.default_rng(0)
+    matrix = sparse.random_array((20_000, 20_000), density=1e-4, rng=rng)
+    features = sparse.random_array((20_000, 50_000), density=1e-4, rng=rng)
+    tracemalloc.start()
+    try:
+        data = Data.from_matrix(matrix, row_features=features)
+        cells = data._cells({"row": np.arange(20_000), "col": 0}, row_features=features)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (cells.rows.features != features).nnz == 0
+    assert peak < 100e6
+
+
+def test_html_keeps_text_as_text(build, users):
+    html = build(row_features=users.rename(columns={"age": "<b>age"}))._repr_html_()
+    assert "&lt;b&gt;age" in html
+    assert "<b>" not in html

@@ -1,0 +1,84 @@
+"""Files as people save them, read with a plain read_csv."""
+
+import io
+
+import pandas as pd
+import polars as pl
+import pytest
+
+RATINGS = "user,film,stars\n0,7,1.5\n1,7,2\n2,9,3\n1,9,\n"
+USERS = "user,age,city,joined\n2,1.5,Oslo,2020-01-25\n0,,Bern,2020-02-01\n1,40,Oslo,2021-03-04\n"
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(missing values|letter case)")
+
+
+@pytest.fixture(params=[pd.read_csv, pl.read_csv], ids=["pandas", "polars"])
+def read(request, build):
+    def read(*texts):
+        ratings, users = (request.param(io.BytesIO(text.encode())) for text in texts)
+        return build(ratings, row_features=users)
+
+    return read
+
+
+def add_empty_lines(text):
+    return text + ("," * text.split("\n")[0].count(",") + "\n") * 2
+
+
+def add_index(text):
+    return "".join(f"{k - 1 if k else ''},{line}\n" for k, line in enumerate(text.splitlines()))
+
+
+def respell_dates(first, second, third):
+    return lambda text: (
+        text.replace("2020-01-25", first).replace("2020-02-01", second).replace("2021-03-04", third)
+    )
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        add_empty_lines,
+        add_index,
+        lambda text: text.replace("user,", " User ,").replace("stars", "STARS"),
+        lambda text: text.replace(",", ", "),
+        lambda text: text.replace("\n", ",\n"),
+        lambda text: text.replace(",,", ",-,").replace(",\n", ",n/a\n"),
+        lambda text: text.replace("40,Oslo", "40,oslo "),
+        respell_dates("25/01/2020", "01/02/2020", "04/03/2021"),
+        respell_dates("1/25/20", "2/1/20", "3/4/21"),
+        respell_dates("25.01.2020", "1.2.2020", "2021-03-04"),
+        respell_dates("25-Jan-20", '"Feb 1, 2020"', "2021/3/4 00:00"),
+    ],
+)
+def test_the_result_is_that_of_the_clean_files(read, change):
+    assert (
+        read(change(RATINGS), change(USERS))._fingerprint() == read(RATINGS, USERS)._fingerprint()
+    )
+
+
+@pytest.mark.parametrize("which", [0, 1])
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda text: text.replace(",", ";"), "sep=';'"),
+        (lambda text: text.replace(",", "\t"), r"sep='\\t'"),
+        (lambda text: f"Survey{',' * text.split()[0].count(',')}\n{text}", "above the header"),
+        (lambda text: text.replace("1.5", '"1,5"'), "'1,5'.*decimal=','"),
+    ],
+)
+def test_the_cause_is_named(read, which, change, message):
+    texts = [RATINGS, USERS]
+    texts[which] = change(texts[which])
+    with pytest.raises(ValueError, match=message):
+        read(*texts)
+
+
+def test_a_bare_title_that_pandas_turns_into_an_index(build):
+    with pytest.raises(ValueError, match="above the header"):
+        build(pd.read_csv(io.StringIO("Survey\n" + RATINGS)))
+
+
+def test_ids_saved_as_an_unnamed_index(read):
+    saved = USERS.removeprefix("user")
+    assert read(RATINGS, saved)._fingerprint() == read(RATINGS, USERS)._fingerprint()
