@@ -28,7 +28,10 @@ def select_flights(airports: pd.DataFrame, weather: pd.DataFrame) -> pd.DataFram
     """Keep cancelled flights too, so that the features describe the schedule, not the outcome."""
     flights = read("flights")
     flights = flights[flights["dest"].isin(airports.index) & flights["day"].isin(weather["day"])]
-    flights = flights.assign(route=flights["carrier"].str.cat(flights[["origin", "dest"]], sep="_"))
+    return flights.assign(route=flights["carrier"].str.cat(flights[["origin", "dest"]], sep="_"))
+
+
+def on_regular_routes(flights: pd.DataFrame) -> pd.DataFrame:
     n_days = flights.dropna(subset="arr_delay").groupby("route")["day"].nunique()
     return flights[flights["route"].map(n_days) >= MIN_DAYS]
 
@@ -38,7 +41,7 @@ def describe_routes(flights: pd.DataFrame, airports: pd.DataFrame) -> pd.DataFra
     routes = by_route.agg(
         carrier=("carrier", "first"),
         origin=("origin", "first"),
-        distance_miles=("distance", "mean"),
+        distance_miles=("distance", "median"),
         mean_departure_hour=("hour", "mean"),
     )
     routes["flights_per_day"] = by_route.size() / by_route["day"].nunique()
@@ -86,13 +89,14 @@ def draw_split(observations: pd.DataFrame) -> np.ndarray:
 
 def main() -> None:
     airports, weather = read("airports").set_index("faa"), read("weather")
-    flights = select_flights(airports, weather)
+    scheduled = select_flights(airports, weather)
+    flights = on_regular_routes(scheduled)
     delays = flights.groupby(["route", "day"])["arr_delay"].mean().dropna().round(2)
     observations = delays.rename("delay").reset_index()
     tables = {
         "observations": observations.assign(split=draw_split(observations)),
         "routes": describe_routes(flights, airports),
-        "days": describe_days(flights, weather),
+        "days": describe_days(scheduled, weather),
     }
     for name, table in tables.items():
         path = FOLDER / f"flights_{name}.csv.gz"
