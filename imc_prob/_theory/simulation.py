@@ -1,0 +1,245 @@
+"""Data drawn from the paper's model, with the truth behind them."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+from scipy import sparse
+
+from imc_prob._checks import check_choice, check_count, check_optional_positive, check_positive
+from imc_prob._data import Data
+from imc_prob._display import Summarised
+from imc_prob._spec import as_likelihood
+from imc_prob._theory import low_rank
+from imc_prob._theory.arguments import as_counts, as_pair, check_observed
+from imc_prob._theory.truth import Truth
+from imc_prob._types import Array, Seed
+from imc_prob.likelihoods import Gaussian, Ordinal, Poisson
+from imc_prob.likelihoods._base import Likelihood, Response
+
+_STANDARD_NOISE = Gaussian(sigma=0.5)
+_INSIDE = 1 - 1e-12  # keeps rounding from carrying X past its limit
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Simulation(Summarised):
+    """What `simulate` returns.
+
+    Attributes
+    ----------
+    data : Data
+        Its ids are positions, and its columns ``row``, ``col`` and ``value``.
+    truth : Truth
+    """
+
+    data: Data
+    truth: Truth
+
+    def _summary(self) -> tuple[str, Mapping[str, str], list[str]]:
+        fields = {"observed": f"{self.data.n_observed:,} cells", **self.truth._summary()[1]}
+        return "Simulation: {:,} x {:,}".format(*self.truth.shape), fields, []
+
+
+def simulate(
+    *,
+    shape: tuple[int, int] = (500, 500),
+    n_features: tuple[int, int] = (50, 50),
+    rank: int = 5,
+    density: float | tuple[float, float] = 0.1,
+    n_observed: float = 20_000,
+    likelihood: str | Likelihood = _STANDARD_NOISE,
+    features: str = "normal",
+    correlation: float = 0.0,
+    coefficient_range: tuple[float, float] = (0.3, 1.0),
+    signal_sd: float | None = 1.0,
+    x_max: float | None = None,
+    random_seed: Seed = None,
+) -> Simulation:
+    """Draw ``X = A P Q B`` with sparse P and Q, and observe some of its cells with noise.
+
+    Parameters
+    ----------
+    shape : (int, int)
+        n1 and n2. No array of this shape is formed.
+    n_features : (int, int)
+        r1 and r2.
+    rank : int
+        The number of components.
+    density : float or (float, float)
+        The share of the features that each component of P, and of Q, uses: rounded, and at
+        least one feature. 1 gives a dense factor.
+    n_observed : float
+        m. Each cell is observed independently with probability ``m / (n1 n2)``, so the actual
+        number varies.
+    likelihood : str or likelihood
+        Any likelihood whose parameters are all fixed.
+    features : {"normal", "sign"}
+        The entries of A and B are standard normal, or their signs (+1 or -1).
+    correlation : float
+        Normal features f and g have correlation ``correlation ** |f - g|``.
+    coefficient_range : (float, float)
+        Before scaling, a non-zero has a random sign and a size uniform in this range.
+    signal_sd : float or None
+        Q is scaled to give X this standard deviation over all cells. None leaves it alone.
+    x_max : float, optional
+        The theorem's limit: Q is scaled down, if need be, until ``|X| <= x_max / 2``.
+    random_seed : int or Generator, optional
+        One seed gives the same truth at every ``n_observed`` and noise level.
+
+    Returns
+    -------
+    Simulation
+        With ``.data`` and ``.truth``.
+
+    Notes
+    -----
+    ``Poisson(link="identity")`` needs a positive X. The first feature of each side is then the
+    constant 1, and the first component is a baseline that lifts the least rate to ``2 x_min``.
+    At rank 1 the constant is added to the only component instead, which is scaled up if its
+    least rate would be lower.
+    """
+    shape, n_features = as_counts("shape", shape), as_counts("n_features", n_features)
+    check_count("rank", rank)
+    check_observed(n_observed, shape)
+    likelihood = _fully_fixed(likelihood)
+    check_choice("features", features, ["normal", "sign"])
+    if not -1 < correlation < 1:
+        raise ValueError(f"correlation must lie strictly between -1 and 1, not {correlation!r}.")
+    check_optional_positive("signal_sd", signal_sd)
+    check_optional_positive("x_max", x_max)
+    densities, sizes = _densities(density), _size_range(coefficient_range)
+    x_min = likelihood.x_min if isinstance(likelihood, Poisson) else None
+    if x_min is not None and min(n_features) < 2:
+        raise ValueError("The identity link needs n_features of at least 2: one is a constant.")
+
+    truth_rng, cell_rng, noise_rng = np.random.default_rng(random_seed).spawn(3)
+    a, b = (
+        _draw_features(truth_rng, n, width, features, correlation)
+        for n, width in zip(shape, n_features, strict=True)
+    )
+    p, q = (
+        _draw_factor(truth_rng, width, rank, share, sizes, first=int(x_min is not None))
+        for width, share in zip(n_features, densities, strict=True)
+    )
+    limit = math.inf if x_max is None else x_max / 2 * _INSIDE
+    if x_min is None:
+        q *= _scale(a @ p, b @ q, signal_sd, limit)
+    else:
+        _make_positive(a, p, q, b, signal_sd, least=2 * x_min, limit=limit)
+    largest = np.abs(p).max(axis=0)
+    p, q = p / largest, q * largest
+
+    rows, cols = _draw_cells(cell_rng, shape, n_observed)
+    x = low_rank.entries(a @ p, b @ q, rows, cols)
+    values = likelihood.decode(likelihood.sample(noise_rng, x, likelihood.fixed_parameters()))
+    observed = sparse.coo_array((values, (rows, cols)), shape=shape)
+    data = Data.from_matrix(observed, row_features=a, col_features=b)
+    for array in (a, p, q, b):
+        array.flags.writeable = False  # the truth caches what follows from them
+    return Simulation(data, Truth(a, p, q.T, b.T, likelihood, data, n_observed))
+
+
+def _fully_fixed(value: str | Likelihood) -> Likelihood:
+    likelihood = as_likelihood(value)
+    if isinstance(likelihood, Ordinal):
+        unknown = [] if likelihood.cutpoints else ["cutpoints"]
+    elif getattr(likelihood, "scale_by", None):
+        raise ValueError(f"simulate needs one noise scale, but {likelihood!r} has scale_by.")
+    else:
+        cell = np.zeros(1, dtype=int)
+        response = Response(np.ones(1), cell, cell, 1, 1, 0.0, 1.0, has_intercept=False)
+        unknown = [each.name for each in likelihood.learned_parameters(response)]
+    if unknown:
+        example = ", ".join(f"{name}=..." for name in unknown)
+        raise ValueError(
+            f"simulate needs a fixed {' and '.join(unknown)}: pass "
+            f"likelihoods.{type(likelihood).__name__}({example})."
+        )
+    return likelihood
+
+
+def _densities(density: float | tuple[float, float]) -> tuple[float, float]:
+    pair = as_pair("density", density if np.ndim(density) else (density, density))
+    for share in pair:
+        check_positive("density", share)
+        if share > 1:
+            raise ValueError(f"density is a share of the features, at most 1, not {share!r}.")
+    return pair
+
+
+def _size_range(coefficient_range: tuple[float, float]) -> tuple[float, float]:
+    low, high = as_pair("coefficient_range", coefficient_range)
+    check_positive("The top of coefficient_range", high)
+    if not 0 <= low <= high:
+        raise ValueError(f"coefficient_range needs 0 <= low <= high, not {coefficient_range!r}.")
+    return low, high
+
+
+def _draw_features(rng: Generator, n: int, width: int, kind: str, correlation: float) -> Array:
+    values = rng.standard_normal((n, width))
+    for feature in range(1, width if correlation else 0):
+        values[:, feature] *= math.sqrt(1 - correlation**2)
+        values[:, feature] += correlation * values[:, feature - 1]
+    return np.copysign(1.0, values) if kind == "sign" else values
+
+
+def _draw_factor(
+    rng: Generator, width: int, rank: int, density: float, sizes: tuple[float, float], first: int
+) -> Array:
+    """Draw P or Q' (width, rank), with non-zeros among the features from ``first`` on."""
+    count = min(max(1, round(density * width)), width - first)
+    factor = np.zeros((width, rank))
+    for component in range(rank):
+        used = first + rng.choice(width - first, count, replace=False)
+        factor[used, component] = rng.choice([-1.0, 1.0], count) * rng.uniform(*sizes, count)
+    return factor
+
+
+def _scale(u: Array, v: Array, signal_sd: float | None, limit: float) -> float:
+    """Give the multiple of ``u v'`` that has this sd, or the largest within the limit."""
+    scale = 1.0
+    if signal_sd is not None:
+        square = low_rank.mean_square(u, v)
+        variance = square - (u.mean(axis=0) @ v.mean(axis=0)) ** 2
+        if variance <= 1e-12 * square:
+            raise ValueError("The drawn X is constant, so signal_sd cannot be met: enlarge shape.")
+        scale = signal_sd / math.sqrt(variance)
+    return scale if limit == math.inf else min(scale, limit / low_rank.largest_size(u, v))
+
+
+def _make_positive(
+    a: Array, p: Array, q: Array, b: Array, signal_sd: float | None, *, least: float, limit: float
+) -> None:
+    """Change the factors in place, so that X lies from ``least`` to ``limit``."""
+    a[:, 0] = b[:, 0] = 1.0
+    if p.shape[1] == 1:
+        for features, factor in ((a, p), (b, q)):
+            factor[0] = 2 * np.abs(features @ factor).max()
+        u, v = a @ p, b @ q
+        q *= max(_scale(u, v, signal_sd, limit), least / (u.min() * v.min()))
+        fits = u.max() * (b @ q).max() * _INSIDE <= limit
+    else:
+        p[:, 0] = q[:, 0] = 0.0
+        u, v = a @ p, b @ q
+        low, high = -low_rank.largest_entry(-u, v), low_rank.largest_entry(u, v)
+        scale = min(_scale(u, v, signal_sd, math.inf), (limit - least) / (high - low))
+        q *= scale
+        p[0, 0], q[0, 0] = 1.0, least - scale * low
+        fits = limit > least
+    if not fits:
+        raise ValueError(
+            f"x_max is too small: the rates start at 2 x_min = {least:g}, and must end by "
+            f"x_max / 2 = {limit:g}."
+        )
+
+
+def _draw_cells(rng: Generator, shape: tuple[int, int], expected: float) -> tuple[Array, Array]:
+    """Keep each cell independently, by drawing the gaps between the kept ones."""
+    size, batch = shape[0] * shape[1], int(expected + 6 * math.sqrt(expected))
+    places = np.cumsum(rng.geometric(expected / size, batch)) - 1
+    while places[-1] < size:
+        places = np.append(places, places[-1] + np.cumsum(rng.geometric(expected / size, batch)))
+    rows, cols = np.divmod(places[: np.searchsorted(places, size)], shape[1])
+    return rows, cols
