@@ -166,13 +166,16 @@ class Entities:
             outside = outside | np.array([key.startswith("-") for key in keys_of(ids)], dtype=bool)
         if not outside.any() or (self.features is None and not self.positional):
             return
-        fix = "" if self.features is None else f" Give features for new ids in {self._title}=."
+        fix = f" Give features for new ids in {self._title}=, with the ids in {self.name!r}."
         problem = (
             f"positions outside the matrix (0 to {len(self.listed_ids) - 1})"
             if self.positional
             else "ids that the fit does not know"
         )
-        raise ValueError(f"Column {self.name!r} has {problem}: {show_some(ids[outside])}.{fix}")
+        raise ValueError(
+            f"Column {self.name!r} has {problem}: {show_some(ids[outside])}."
+            + fix * (self.features is not None)
+        )
 
     def _encode(self, places: Array, new: Lines | None, new_places: Array) -> Encoded:
         if self.features is None:

@@ -14,6 +14,7 @@ from imc_prob._data.tables import Columns, factorize, is_table, is_unnamed, show
 from imc_prob._types import Array, Matrix
 
 MAX_DENSE_WIDTH = 256
+_MAX_SPARSE_FRAME_SIZE = 10**8
 _AS_CATEGORY = " If its values are labels, convert it with .astype('category')."
 
 
@@ -89,6 +90,12 @@ def has_columns(source: Any) -> bool:
 
 
 def _as_columns(source: Any, title: str) -> Columns:
+    is_large = isinstance(source, pd.DataFrame) and source.size > _MAX_SPARSE_FRAME_SIZE
+    if is_large and np.mean([isinstance(dtype, pd.SparseDtype) for dtype in source.dtypes]) > 0.5:
+        raise TypeError(
+            f"{title} is a frame of sparse columns, too large to make dense. Pass a SciPy sparse "
+            "matrix, such as .sparse.to_coo(), and use its line positions as the ids."
+        )
     return Columns(source.to_frame() if isinstance(source, pd.Series) else source, title)
 
 

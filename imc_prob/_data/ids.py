@@ -8,6 +8,7 @@ exact key and there is a single candidate.
 import datetime
 import hashlib
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
@@ -26,7 +27,7 @@ _PLAIN_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 def key_of(value: Any) -> str:
     """Return the plain spelling of an id or a category."""
     if isinstance(value, str):
-        return " ".join(value.split())
+        return unicodedata.normalize("NFC", " ".join(value.split()))
     if isinstance(value, float | np.floating):
         return str(int(value)) if float(value).is_integer() else str(value)
     if isinstance(value, datetime.date | np.datetime64):

@@ -23,7 +23,7 @@ def show(value: Any) -> str:
 def show_some(values: Iterable[Any], limit: int = 5) -> str:
     """Spell the first few values for a message."""
     first = [show(value) for value in islice(values, limit + 1)]
-    return ", ".join(first[:limit]) + (", ..." if len(first) > limit else "")
+    return ", ".join(first[:limit] + ["etc"] * (len(first) > limit)) or "none"
 
 
 def is_unnamed(name: str) -> bool:

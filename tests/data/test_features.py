@@ -130,3 +130,9 @@ def test_gaps_in_wide_sparse_features():
 def test_a_table_of_ids_alone_gives_no_features(build, users):
     data = build(row_features=users[["user"]])
     assert (data._rows.features, data.row_feature_names, data.shape) == (None, [], (6, 3))
+
+
+def test_a_huge_frame_of_sparse_columns_is_refused():
+    frame = pd.DataFrame.sparse.from_spmatrix(sparse.csc_array((200_000, 501), dtype=int))
+    with pytest.raises(TypeError, match="SciPy sparse"):
+        rows_with(frame)

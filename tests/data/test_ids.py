@@ -30,6 +30,7 @@ def test_absent_and_repeated_ids_are_named(build, users):
         (["007", "010"], [7, 10]),
         ([" a", "b "], ["a", "b"]),
         (["A", "b"], ["a", "B"]),
+        (["a", "e\u0301"], ["a", "\u00e9"]),
         (["a", "A"], ["a", "A"]),
         (pd.Categorical(["a", "b"]), ["a", "b"]),
         (DAYS, ["2013-01-25", "2013-02-01"]),
