@@ -1,0 +1,1 @@
+"""Many fits at once: model comparison, cross-validation and simulation studies."""

@@ -1,0 +1,1 @@
+"""Plots. Each draws on ``ax`` if given one, and returns the axes."""
