@@ -1,0 +1,87 @@
+"""Adding a problem to the user's PyMC model."""
+
+import json
+import zlib
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from numpy.random import Generator
+from pytensor.graph.basic import Constant
+
+from imc_prob._data import Data
+from imc_prob._gibbs.chain import Chain
+from imc_prob._problem import Problem
+from imc_prob._pymc.free import FreeVariables, require_gradients
+from imc_prob._pymc.graph import SIGNATURE, Graph
+from imc_prob._pymc.term import Term
+from imc_prob._types import Array
+
+
+class Use(IntEnum):
+    """How the problem entered a PyMC model."""
+
+    WHOLE = 0
+    WITH_OFFSET = 1
+    LATENT = 2
+
+
+def checksum(problem: Problem, data: Data) -> int:
+    """Sum up the model and the data, so that their draws can be recognised later."""
+    return zlib.crc32((json.dumps(problem.spec.to_json()) + data._fingerprint()).encode()) >> 1
+
+
+def add_model(problem: Problem, data: Data, offset: Any) -> pm.Model:
+    """Add the whole model to the enclosing one, or to a new one, marked for `GibbsStep`."""
+    model = pm.Model.get_context(error_if_none=False) or pm.Model()
+    offset = None if offset is None else _as_offset(offset, data.n_observed)
+    graph = Graph(model, problem, data)
+    x = graph.add_latent(with_likelihood=True)
+    observed = graph.add_likelihood(x if offset is None else x + offset)
+    _sign(model, problem, data, Use.WHOLE if offset is None else Use.WITH_OFFSET)
+    transforms = {name: model.rvs_to_transforms[rv] for name, rv in graph.free.items()}
+    Term(problem, graph.free, transforms, observed, model.rvs_to_values[observed], offset).mark()
+    return model
+
+
+def add_latent(problem: Problem, data: Data, rng: Generator) -> Any:
+    """Add the latent term alone to the enclosing model, and give x (m,)."""
+    model = pm.Model.get_context(error_if_none=False)
+    if model is None:
+        raise TypeError("latent() adds to your own model: call it inside `with pm.Model():`.")
+    require_gradients(problem, "latent()")
+    graph = Graph(model, problem, data, start=start_values(problem, rng), rescale=True)
+    x = graph.add_latent(with_likelihood=False)
+    _sign(model, problem, data, Use.LATENT)
+    return x
+
+
+def start_values(problem: Problem, rng: Generator) -> dict[str, Array]:
+    """Give the free variables at the start of a Gibbs chain, in the sparse basis."""
+    chain = Chain(problem, rng)
+    chain.start()
+    return FreeVariables(problem).from_state(chain.state(), rng)
+
+
+def _sign(model: pm.Model, problem: Problem, data: Data, use: Use) -> None:
+    pm.Data(SIGNATURE, np.array([checksum(problem, data), use], dtype=np.int32), model=model)
+
+
+def _as_offset(offset: Any, n_observed: int) -> Any:
+    rule = (
+        "offset must be a number, or an array or PyMC expression with one value for each of the "
+        f"{n_observed} lines of data.to_frame()"
+    )
+    if isinstance(offset, str):
+        raise TypeError(f"{rule}. To use a column, pass Data(..., offset={offset!r}).")
+    if not isinstance(offset, pt.TensorVariable):
+        offset = pt.constant(np.array(offset, dtype=float))
+    if offset.type.shape not in ((), (None,), (1,), (n_observed,)):
+        raise ValueError(f"{rule}, but its shape is {offset.type.shape}.")
+    if isinstance(offset, Constant) and not (finite := np.isfinite(offset.data)).all():
+        raise ValueError(f"offset is not finite on line {np.argmin(finite)} (counting from 0).")
+    if offset.type.shape == (None,) and (length := int(offset.shape[0].eval())) != n_observed:
+        raise ValueError(f"{rule}, but it has {length}.")
+    return pt.zeros(n_observed) + offset

@@ -1,0 +1,87 @@
+"""Starting values and units for the factors, whose default start, zero, is a saddle.
+
+PyMC's own ``initval`` would rule out ``pm.do``, ``pm.observe`` and ``Model.copy``, so the start
+is the distribution's support point instead.
+"""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.distribution import SymbolicRandomVariable, _support_point
+from pymc.distributions.transforms import _default_transform
+from pymc.logprob.abstract import _logprob
+from pymc.logprob.transforms import Transform
+from pytensor.tensor.random.basic import BernoulliRV
+
+from imc_prob._types import Array
+
+
+class StartedRV(SymbolicRandomVariable):
+    """Its first input, a distribution, with its second as the support point."""
+
+    extended_signature = "(),()->()"
+    _print_name = ("Started", "\\operatorname{Started}")
+
+
+def started(dist: Any, start: Array) -> Any:
+    """Give an unnamed distribution a starting value."""
+    inputs = [dist.type(), dist.type()]
+    op = StartedRV(inputs=inputs, outputs=[inputs[0].copy()])
+    return op(dist, pt.constant(np.asarray(start, dtype=dist.dtype)))
+
+
+@_logprob.register(StartedRV)
+def _started_logp(op: Any, values: Any, dist: Any, start: Any, **kwargs: Any) -> Any:
+    return _logprob(dist.owner.op, values, *dist.owner.inputs, **kwargs)
+
+
+@_support_point.register(StartedRV)
+def _started_support_point(op: Any, rv: Any, dist: Any, start: Any) -> Any:
+    return start
+
+
+@_default_transform.register(StartedRV)
+def _started_transform(op: Any, rv: Any) -> Any:
+    dist = rv.owner.inputs[0]
+    return _default_transform(dist.owner.op, dist)
+
+
+class IndicatorRV(BernoulliRV):
+    """A type of its own for `Indicator`, which PyMC's binary steps still recognise."""
+
+
+class Indicator(pm.Bernoulli):
+    """A Bernoulli variable that starts at 1."""
+
+    rv_op = IndicatorRV()
+
+    def support_point(rv: Any, size: Any, p: Any) -> Any:
+        return pt.ones(size, dtype=rv.dtype)
+
+
+class Rescale(Transform):
+    """Sample in multiples of `unit`, so that NUTS's jitter and first steps suit any data."""
+
+    name: ClassVar[str] = "scaled"
+    ndim_supp = 0
+
+    def __init__(self, unit: Array) -> None:
+        self.unit = np.asarray(unit)
+
+    def forward(self, value: Any, *inputs: Any) -> Any:
+        return value / self.unit
+
+    def backward(self, value: Any, *inputs: Any) -> Any:
+        return value * self.unit
+
+    def log_jac_det(self, value: Any, *inputs: Any) -> Any:
+        return pt.zeros_like(value) + np.log(self.unit)
+
+
+def soft_spike(inclusion: Any, sd: Any, spike_ratio: float, shape: tuple[int, ...]) -> Any:
+    """Give an unnamed spike and slab, with its indicator summed out."""
+    weights = pt.stack([1 - inclusion, inclusion], axis=-1)
+    parts = [pm.Normal.dist(0, each, shape=shape) for each in (spike_ratio * sd, sd)]
+    return pm.Mixture.dist(weights, parts, shape=shape)

@@ -1,0 +1,70 @@
+"""``fit(sampler="nuts")``: PyMC's NUTS on the same model."""
+
+import multiprocessing
+import sys
+import threading
+
+import numpy as np
+import pymc as pm
+from threadpoolctl import threadpool_limits
+
+from imc_prob._data import Data
+from imc_prob._problem import Problem, State
+from imc_prob._pymc.build import start_values
+from imc_prob._pymc.free import require_gradients
+from imc_prob._pymc.graph import Graph
+from imc_prob._types import Array
+from imc_prob._variables import from_named, variables
+
+_STATS = ("diverging", "energy", "tree_depth", "n_steps", "step_size", "acceptance_rate")
+_TARGET_ACCEPT = 0.9  # learned scales make funnels
+
+
+def _can_fork() -> bool:
+    """Other ways of starting a process run the user's script again, unless it has a main guard."""
+    is_main = threading.current_thread() is threading.main_thread()
+    return sys.platform == "linux" and is_main and not multiprocessing.current_process().daemon
+
+
+def sample_nuts(
+    problem: Problem,
+    data: Data,
+    *,
+    draws: int,
+    tune: int,
+    chains: int,
+    cores: int | None,
+    seed: int,
+    progressbar: bool,
+) -> tuple[State, dict[str, Array]]:
+    """Give the draws, and NUTS's statistics (chain, draw). Each chain has its own start."""
+    require_gradients(problem, 'sampler="nuts"')
+    *start_rngs, rng = np.random.default_rng(seed).spawn(chains + 1)
+    model = pm.Model(model=None)
+    graph = Graph(model, problem, data, rescale=True)
+    graph.add_likelihood(graph.add_latent(with_likelihood=True))
+    names = [each.name for each in variables(problem)]
+    with threadpool_limits(1):  # so that the draws do not depend on the number of cores
+        idata = pm.sample(
+            draws,
+            tune=tune,
+            chains=chains,
+            cores=cores if _can_fork() else 1,
+            mp_ctx="fork" if _can_fork() else None,
+            blas_cores=None,
+            model=model,
+            nuts_sampler="pymc",
+            init="adapt_diag",
+            initvals=[start_values(problem, each) for each in start_rngs],
+            target_accept=_TARGET_ACCEPT,
+            var_names=names,
+            random_seed=rng,
+            progressbar=progressbar,
+            quiet=not progressbar,
+            compute_convergence_checks=False,
+        )
+    if idata.posterior[names[0]].shape[:2] != (chains, draws):
+        raise KeyboardInterrupt  # which PyMC swallows, to return what it has
+    named = {name: idata.posterior[name].to_numpy() for name in names}
+    stats = {name: idata.sample_stats[name].to_numpy() for name in _STATS}
+    return from_named(problem, named), stats

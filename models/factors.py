@@ -1,0 +1,79 @@
+"""X = A P Q B at the observed cells, with a sparse or a dense prior on P and Q."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+
+def latent(
+    A: np.ndarray,
+    B: np.ndarray,
+    rows: np.ndarray,
+    cols: np.ndarray,
+    *,
+    rank: int,
+    spread: float,
+    prior: str = "spike_slab",
+    prior_scale: float | None = None,
+    inclusion: float | None = None,
+    spike_ratio: float = 0.0,
+) -> Any:
+    """Add P and Q to the enclosing model, and give ``X[rows, cols]``.
+
+    Parameters
+    ----------
+    A, B : arrays of shape (n1, r1) and (r2, n2)
+    rows, cols : integer arrays of shape (m,)
+    rank : int
+    spread : float
+        The typical size of an entry of X, which sizes a learned prior.
+    prior : {"spike_slab", "laplace", "normal"}
+    prior_scale : float, optional
+        The slab's sd, the Laplace scale or the normal sd. If None, it is relative to the size of
+        each feature. P's is then learned and Q's is fixed, since P c and Q / c fit alike.
+    inclusion : float, optional
+        The probability of the slab. If None, each component learns its own.
+    spike_ratio : float
+        The spike's sd over the slab's. 0 is a point mass, which NUTS cannot sample.
+    """
+    if prior not in ("spike_slab", "laplace", "normal"):
+        raise ValueError(f"prior must be 'spike_slab', 'laplace' or 'normal', not {prior!r}.")
+    (_, r1), (r2, _) = A.shape, B.shape
+    scale_p = scale_q = prior_scale
+    if prior_scale is None:
+        shape = () if prior == "spike_slab" else (rank,)
+        learned = pm.HalfStudentT("P_scale", nu=4, sigma=spread / 2 / reach(prior, r1), shape=shape)
+        scale_p = learned / np.sqrt(np.mean(A**2, axis=0))[:, None]
+        scale_q = 1 / reach(prior, r2) / np.sqrt(np.mean(B**2, axis=1))
+    weight_p = weight_q = inclusion
+    if prior == "spike_slab" and inclusion is None:
+        weight_p = pm.Beta("P_inclusion", 0.5, 1.5, shape=rank)
+        weight_q = pm.Beta("Q_inclusion", 0.5, 1.5, shape=rank)[:, None]
+    P = factor("P", (r1, rank), prior, scale_p, weight_p, spike_ratio)
+    Q = factor("Q", (rank, r2), prior, scale_q, weight_q, spike_ratio)
+    return (pt.dot(A, P)[rows] * pt.dot(B.T, Q.T)[cols]).sum(axis=1)
+
+
+def reach(prior: str, n_features: int) -> float:
+    """Give the size of a'p for features of size 1 and a prior of scale 1."""
+    terms = {"spike_slab": min(n_features, 4), "laplace": 2 * n_features, "normal": n_features}
+    return np.sqrt(terms[prior])
+
+
+def factor(
+    name: str, shape: tuple[int, int], prior: str, scale: Any, inclusion: Any, spike_ratio: float
+) -> Any:
+    """Add a matrix with independent entries."""
+    if prior == "normal":
+        return pm.Normal(name, 0, scale, shape=shape)
+    if prior == "laplace":
+        return pm.Laplace(name, 0, scale, shape=shape)
+    if spike_ratio > 0:
+        weights = pt.stack([1 - inclusion, inclusion], axis=-1)
+        parts = [pm.Normal.dist(0, sd, shape=shape) for sd in (spike_ratio * scale, scale)]
+        return pm.Mixture(name, weights, parts, shape=shape)
+    slab = pm.Normal(f"{name}_slab", 0, scale, shape=shape)
+    included = pm.Bernoulli(f"{name}_included", inclusion, shape=shape)
+    return pm.Deterministic(name, slab * included)
