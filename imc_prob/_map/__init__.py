@@ -1,0 +1,1 @@
+"""The solver behind the point estimate: a problem in, arrays out."""

@@ -1,0 +1,116 @@
+"""Build the objective of a problem, and turn a point into a state."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from imc_prob import priors
+from imc_prob._design import Side
+from imc_prob._map.losses import Observed
+from imc_prob._map.objective import BOUND, L1, PRICE, RIDGE, Design, Half, Objective, Point
+from imc_prob._problem import Problem, State
+from imc_prob._types import Array
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """The weights of P's and Q's penalties."""
+
+    weights: tuple[float, float]
+    standardised: tuple[bool, bool] = (False, False)  # applies to features scaled to size 1
+
+    def times(self, factor: float) -> "Penalty":
+        """Multiply both weights."""
+        return replace(self, weights=(factor * self.weights[0], factor * self.weights[1]))
+
+
+def unpenalised(problem: Problem, scales: State, q_max: float | None) -> Objective:
+    """Give the negative log-likelihood, the added effects' ridge terms and the bounds."""
+    bounds = (np.inf, np.inf) if q_max is None else (1.0, q_max)
+    halves = [
+        _half(side, other, scales, bound)
+        for side, other, bound in zip(problem.sides, problem.sides[::-1], bounds, strict=True)
+    ]
+    names = problem.likelihood.initial_parameters(problem.response)
+    objective = Objective(halves, [Observed.of(problem, {name: scales[name] for name in names})])
+    return _with_uncertainty(objective, scales) if objective.has_free_factors else objective
+
+
+def _half(side: Side, other: Side, scales: State, bound: float) -> Half:
+    r1, rank, scale = side.n_features, side.rank, scales[f"{side.name}_scale"]
+    terms = np.zeros((4, side.features.matrix.shape[1], side.width))
+    terms[BOUND] = np.inf
+    terms[BOUND, :r1, :rank] = bound
+    if side.features.has_constant:
+        pinned = side.constant_sd == 0
+        terms[RIDGE, :r1, rank] = (side.features.size / scale[rank]) ** 2
+        terms[RIDGE, r1] = np.where(pinned, 1.0, side.constant_sd) ** -2.0
+        terms[BOUND, r1, pinned] = 0
+    if side.spike_slab and other.first_residual < rank:
+        # Under a flat slab this side could grow until the other's residuals cost nothing.
+        terms[RIDGE, :r1, :rank] = np.outer(side.unit, scale[:rank]) ** -2.0
+    precision = np.tile(scales[f"{side.name}_residual_sd"] ** -2.0, (side.size, 1))
+    return Half(Design(side, side.features.matrix), terms, precision)
+
+
+def _with_uncertainty(objective: Objective, scales: State) -> Objective:
+    """Add to each residual's ridge the other side's variance, as variational Bayes would.
+
+    A joint minimum treats the other side's factors as known, and would otherwise fit noise.
+    """
+    point, observed = pilot_point(objective, scales), objective.observed
+    weight, halves = observed.information(point.x[0]), list(objective.halves)
+    for index, (half, other) in enumerate(
+        zip(objective.halves, objective.halves[::-1], strict=True)
+    ):
+        if max(half.side.first_residual, other.side.first_residual) >= objective.rank:
+            continue
+        own, theirs = observed.cells[index], observed.cells[1 - index]
+        precision = half.precision.copy()
+        for k in range(objective.rank):
+            seen = np.bincount(theirs, weight * point.theta[index][own, k] ** 2, other.side.size)
+            variance = 1 / (seen + other.precision[:, k])
+            precision[:, k] += np.bincount(own, weight * variance[theirs], half.side.size)
+        halves[index] = replace(half, precision=precision)
+    return replace(objective, halves=halves)
+
+
+def penalised(objective: Objective, penalty: Penalty) -> Objective:
+    """Add the penalties of P and Q, each in the form that its prior gives."""
+    terms = [half.terms.copy() for half in objective.halves]
+    for index, (half, own) in enumerate(zip(objective.halves, terms, strict=True)):
+        side, other = half.side, objective.halves[1 - index].side
+        weight, block = penalty.weights[index], own[:, *half.block]
+        size = side.features.size[:, None] if penalty.standardised[index] else 1.0
+        if isinstance(side.prior, priors.Laplace):
+            block[L1] = weight * size
+        elif isinstance(side.prior, priors.Normal):
+            block[RIDGE] = 2 * weight * size**2
+        else:
+            block[PRICE] = weight
+            shrunk = other.n_features and not other.spike_slab
+            if shrunk and np.isinf(block[BOUND]).all() and not block[RIDGE].any():
+                # Unbounded, this side could grow until the other's penalty vanished.
+                block[BOUND] = side.magnitude / size if penalty.standardised[index] else 1.0
+    return objective.with_terms(terms)
+
+
+def pilot_point(objective: Objective, scales: State) -> Point:
+    """Evaluate at the pilot chain's last draw."""
+    names = [half.side.name for half in objective.halves]
+    return objective.at(
+        [scales[f"{name}_coef"] for name in names],
+        [np.array(scales[f"{name}_residual"], dtype=float) for name in names],
+    )
+
+
+def as_state(sides: Sequence[Side], scales: State, point: Point) -> State:
+    """Join a point to the scales that it was found under."""
+    state = dict(scales)
+    for side, coef, residual in zip(sides, point.coef, point.residual, strict=True):
+        used: Array = coef[: side.n_features, : side.rank] != 0
+        state[f"{side.name}_coef"] = coef + 0.0  # no negative zeros
+        state[f"{side.name}_residual"] = residual
+        state[f"{side.name}_inclusion"] = used.sum(axis=0) / max(side.n_features, 1)
+    return state

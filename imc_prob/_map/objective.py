@@ -1,0 +1,166 @@
+"""The function that the solver minimises, and the points at which it is evaluated."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from imc_prob._design import Side
+from imc_prob._map import kernels
+from imc_prob._map.losses import Loss, Observed
+from imc_prob._types import Array, Matrix
+
+PRICE, L1, RIDGE, BOUND = range(4)  # the layers of `Half.terms`
+
+
+@dataclass(frozen=True)
+class Design:
+    """A side's features, laid out for the solver."""
+
+    side: Side
+    matrix: Matrix  # the side's own, then any lines without observations that a limit covers
+
+    @cached_property
+    def columns(self) -> Matrix:
+        """The matrix in compressed columns."""
+        columns = sparse.csc_array(self.matrix)
+        # One index type means one compilation.
+        columns.indptr, columns.indices = (
+            each.astype(np.int64) for each in (columns.indptr, columns.indices)
+        )
+        return columns
+
+    @cached_property
+    def squares(self) -> Matrix:
+        """The transposed matrix of squared entries."""
+        return (self.matrix * self.matrix).T
+
+
+@dataclass(frozen=True)
+class Half:
+    """One side's penalties.
+
+    A coefficient t costs ``price [t != 0] + l1 |t| + ridge t^2 / 2`` within ``|t| <= bound``, and
+    a residual e costs ``precision e^2 / 2``.
+    """
+
+    design: Design
+    terms: Array  # (4, r1 + constant, width)
+    precision: Array  # (n, residuals)
+
+    @property
+    def side(self) -> Side:
+        """The side's description."""
+        return self.design.side
+
+    @property
+    def block(self) -> tuple[slice, slice]:
+        """Where P (or Q') lies among the coefficients."""
+        return slice(self.side.n_features), slice(self.side.rank)
+
+    def theta(self, coef: Array, residual: Array) -> Array:
+        """Give the factors (n, width)."""
+        theta = np.ascontiguousarray(self.design.matrix @ coef)
+        theta[:, self.side.first_residual :] += residual
+        return theta
+
+    def costs(self, coef: Array, residual: Array) -> Array:
+        """Give each column's penalties (3, width) of degree 0, 1 and 2."""
+        powers = (coef != 0, np.abs(coef), 0.5 * coef * coef)
+        costs = np.array([np.einsum("fk,fk->k", self.terms[d], powers[d]) for d in range(3)])
+        costs[RIDGE, self.side.first_residual :] += 0.5 * (self.precision * residual**2).sum(axis=0)
+        return costs
+
+
+@dataclass(frozen=True)
+class Point:
+    """Both sides' unknowns, and what follows from them under one objective."""
+
+    coef: Sequence[Array]
+    residual: Sequence[Array]
+    theta: Sequence[Array]
+    x: Sequence[Array]  # at the cells of each loss
+    value: float
+
+    @property
+    def n_free(self) -> int:
+        """The number of unknowns that are not zero."""
+        return sum(int(np.count_nonzero(each)) for each in (*self.coef, *self.residual))
+
+
+@dataclass(frozen=True)
+class Objective:
+    """Some losses plus both sides' penalties."""
+
+    halves: Sequence[Half]
+    losses: Sequence[Loss]
+
+    @property
+    def rank(self) -> int:
+        """The number of components."""
+        return self.halves[0].side.rank
+
+    @property
+    def observed(self) -> Observed:
+        """The likelihood's loss, which comes first."""
+        assert isinstance(self.losses[0], Observed)
+        return self.losses[0]
+
+    @property
+    def has_prices(self) -> bool:
+        """Whether any non-zero has a price."""
+        return any(half.terms[PRICE].any() for half in self.halves)
+
+    @property
+    def has_free_factors(self) -> bool:
+        """Whether u or v has residuals."""
+        return any(half.side.first_residual < self.rank for half in self.halves)
+
+    def latent(self, theta: Sequence[Array], cells: tuple[Array, Array]) -> Array:
+        """Give x at some cells, without offset and centre."""
+        x = np.empty(cells[0].size)
+        kernels.latent_values(*cells, *theta, self.rank, x)
+        return x
+
+    def at(self, coef: Sequence[Array], residual: Sequence[Array]) -> Point:
+        """Evaluate the objective, after clipping the coefficients to their bounds."""
+        coef = [
+            np.ascontiguousarray(np.clip(each, -half.terms[BOUND], half.terms[BOUND]))
+            for half, each in zip(self.halves, coef, strict=True)
+        ]
+        parts = list(zip(self.halves, coef, residual, strict=True))
+        theta = [half.theta(*own) for half, *own in parts]
+        x = [self.latent(theta, loss.cells) for loss in self.losses]
+        value = sum(loss.value(each) for loss, each in zip(self.losses, x, strict=True))
+        value += sum(float(half.costs(*own).sum()) for half, *own in parts)
+        return Point(coef, residual, theta, x, value)
+
+    def adopt(self, point: Point) -> Point:
+        """Evaluate at a point of another objective."""
+        return self.at(point.coef, point.residual)
+
+    def origin(self) -> Point:
+        """Evaluate with every unknown at zero."""
+        coef = [np.zeros(half.terms.shape[1:]) for half in self.halves]
+        return self.at(coef, [np.zeros(half.precision.shape) for half in self.halves])
+
+    def with_terms(self, terms: Sequence[Array]) -> "Objective":
+        """Replace each side's `Half.terms`."""
+        pairs = zip(self.halves, terms, strict=True)
+        return replace(self, halves=[replace(half, terms=own) for half, own in pairs])
+
+    def repriced(self, factor: float) -> "Objective":
+        """Multiply the price of every non-zero."""
+        factors = np.array([factor, 1, 1, 1])[:, None, None]
+        return self.with_terms([half.terms * factors for half in self.halves])
+
+    def transformed(self, point: Point, bases: Sequence[Array]) -> tuple[list[Array], list[Array]]:
+        """Multiply each side's components by a matrix (rank, rank), and give the unknowns."""
+        coef, residual = [c.copy() for c in point.coef], [e.copy() for e in point.residual]
+        for index, basis in enumerate(bases):
+            coef[index][:, : self.rank] = coef[index][:, : self.rank] @ basis
+            if self.halves[index].side.first_residual < self.rank:
+                residual[index][:, : self.rank] = residual[index][:, : self.rank] @ basis
+        return coef, residual

@@ -1,0 +1,46 @@
+"""Estimate the unknown scales, which the solver then holds fixed.
+
+Minimising over a variance too would drive it, and the objective, down without limit.
+"""
+
+import numpy as np
+from numpy.random import Generator
+
+from imc_prob._problem import Problem, State
+
+_WARM_UP, _DRAWS = 100, 50
+
+
+def needs_pilot(problem: Problem) -> bool:
+    """Whether the objective has a noise parameter or an added effect's sd that is not given."""
+    learned = problem.likelihood.learned_parameters(problem.response)
+    return bool(learned) or problem.spec.effects != "none"
+
+
+def pilot(problem: Problem, rng: Generator) -> State:
+    """Run one short Gibbs chain, and give its last coefficients with its mean scales."""
+    from imc_prob._gibbs.chain import Chain
+
+    chain = Chain(problem, rng)
+    chain.start()
+    for iteration in range(_WARM_UP):
+        chain.warm_up(iteration, _WARM_UP)
+    names = [each.name for each in problem.likelihood.learned_parameters(problem.response)]
+    names += [f"{side.name}_{part}" for side in problem.sides for part in ("scale", "residual_sd")]
+    draws = []
+    for _ in range(_DRAWS):
+        chain.sweep()
+        state = chain.state()
+        draws.append([state[name] for name in names])
+    # The median, because a dispersion or a number of degrees of freedom may have no mean.
+    columns = zip(names, zip(*draws, strict=True), strict=True)
+    return state | {name: np.median(values, axis=0) for name, values in columns}
+
+
+def known_scales(problem: Problem) -> State:
+    """Give the scales of a problem that needs no pilot, and no coefficients."""
+    state = dict(problem.likelihood.fixed_parameters(problem.response))
+    for side in problem.sides:
+        state[f"{side.name}_scale"] = side.scale.copy()
+        state[f"{side.name}_residual_sd"] = np.empty(0)
+    return state

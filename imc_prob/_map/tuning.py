@@ -1,0 +1,124 @@
+"""Choose the penalty: by a rule of thumb, by an information criterion or by cross-validation."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.random import Generator
+
+from imc_prob import priors
+from imc_prob._map.assembly import Penalty, penalised
+from imc_prob._map.descent import enter
+from imc_prob._map.objective import RIDGE, Objective, Point
+from imc_prob._map.quadratic import Quadratic
+from imc_prob._map.search import search
+
+FOLDS = 5
+_L0_FACTORS = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0)  # of the automatic penalty
+_L1_FACTORS = (0.125, 0.25, 0.5, 0.7, 1.0, 1.4, 2.0, 3.0, 5.0)
+_RIDGE_FACTORS = (1 / 16, 0.25, 1.0, 2.0, 4.0, 8.0, 16.0, 64.0)
+
+
+def _log_sizes(objective: Objective) -> tuple[float, float]:
+    """Give ln(m) / 2 and ln(p), for m observations and p entries of P and Q."""
+    entries = objective.rank * sum(half.side.n_features for half in objective.halves)
+    return math.log(objective.observed.y.size) / 2, math.log(max(entries, 1))
+
+
+def automatic(objective: Objective, start: Point) -> Penalty:
+    """Give a unit-free penalty, or the one that a prior's fixed scale implies."""
+    weights, standardised = [], []
+    for index, half in enumerate(objective.halves):
+        prior = half.side.prior
+        is_laplace = isinstance(prior, priors.Laplace)
+        if half.side.spike_slab:
+            weight = max(_log_sizes(objective))
+        elif prior._scale is not None:
+            weight = 1 / prior._scale if is_laplace else 0.5 / prior._scale**2
+        elif not half.side.n_features:
+            weight = 0.0
+        else:
+            weight = (_l1_weight if is_laplace else _ridge_weight)(objective, start, index)
+        weights.append(weight)
+        standardised.append(prior._scale is None or bool(half.side.spike_slab))
+    return Penalty((weights[0], weights[1]), (standardised[0], standardised[1]))
+
+
+def _l1_weight(objective: Objective, start: Point, index: int) -> float:
+    """Threshold at the number of standard errors that is about minimax for the sparsity seen."""
+    half, model = objective.halves[index], Quadratic.at(objective, start, index)
+    curvature = model.curvature[half.block]
+    alone = model.pull()[half.block] + curvature * start.coef[index][half.block]
+    clear = np.count_nonzero(0.5 * alone**2 > max(_log_sizes(objective)) * curvature)
+    threshold = max(math.sqrt(2 * math.log(curvature.size / max(clear, 1))) - 1, 0.3)
+    return threshold * math.sqrt(np.mean(curvature / half.side.features.size[:, None] ** 2))
+
+
+def _ridge_weight(objective: Objective, start: Point, index: int) -> float:
+    """Take the prior's variance to be the start's mean square."""
+    half = objective.halves[index]
+    entries = start.coef[index][half.block] * half.side.features.size[:, None]
+    return 0.5 / max(float(np.mean(entries**2)), 1e-12 * half.side.magnitude**2)
+
+
+def by_ebic(objective: Objective, start: Point, rng: Generator) -> Penalty:
+    """Minimise the extended BIC, in which a non-zero costs ln(m) / 2 + ln(p)."""
+    base, price = automatic(objective, start), sum(_log_sizes(objective))
+    is_l0 = [bool(half.side.spike_slab) for half in objective.halves]
+    if all(is_l0):  # the objective at this price is the criterion itself
+        return replace(base, weights=(price, price))
+    penalties = [
+        replace(each, weights=tuple(np.where(is_l0, price, each.weights).tolist()))
+        for each in _candidates(objective, base)
+    ]
+    fits = _path(objective, penalties, start, rng)
+    return penalties[int(np.argmin([_ebic(*fit) for fit in fits]))]
+
+
+def _ebic(objective: Objective, point: Point) -> float:
+    per_parameter, per_choice = _log_sizes(objective)
+    total = objective.observed.value(point.x[0])
+    for index, half in enumerate(objective.halves):
+        coef = point.coef[index][half.block]
+        total += 0.5 * float(np.sum(half.precision * point.residual[index] ** 2))
+        if isinstance(half.side.prior, priors.Normal):  # effective parameters, one by one
+            curvature = Quadratic.at(objective, point, index).curvature[half.block]
+            total += per_parameter * np.sum(curvature / (curvature + half.terms[RIDGE][half.block]))
+        else:
+            total += (per_parameter + per_choice) * np.count_nonzero(coef)
+    return total
+
+
+def by_cross_validation(
+    objective: Objective, start: Point, restart: Callable[[Objective], Point], rng: Generator
+) -> Penalty:
+    """Give the multiple of the automatic penalty that best predicts held-out observations."""
+    penalties, observed = _candidates(objective, automatic(objective, start)), objective.observed
+    fold_of = rng.permutation(observed.y.size) % FOLDS
+    losses = np.zeros(len(penalties))
+    for fold in range(FOLDS):
+        held_out = observed.take(fold_of == fold)
+        training = replace(objective, losses=[observed.take(fold_of != fold)])
+        for place, (_, point) in enumerate(_path(training, penalties, restart(training), rng)):
+            losses[place] += held_out.value(objective.latent(point.theta, held_out.cells))
+    # Of penalties that give the same fits, the middle one is the safest on all the data.
+    best = np.flatnonzero(losses <= np.nanmin(losses) + 0.1)
+    return penalties[best[best.size // 2]]
+
+
+def _candidates(objective: Objective, base: Penalty) -> list[Penalty]:
+    kinds = {type(half.side.prior) for half in objective.halves}
+    if kinds == {priors.SpikeSlab}:
+        return [base.times(factor) for factor in _L0_FACTORS]
+    return [base.times(f) for f in (_RIDGE_FACTORS if kinds == {priors.Normal} else _L1_FACTORS)]
+
+
+def _path(
+    objective: Objective, penalties: Sequence[Penalty], point: Point, rng: Generator
+) -> Iterator[tuple[Objective, Point]]:
+    """Fit under rising penalties, each from the last fit."""
+    for penalty in penalties:
+        own = penalised(objective, penalty)
+        point = search(own, enter(own, point.coef, point.residual), rng).point
+        yield own, point
