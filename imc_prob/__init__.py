@@ -1,8 +1,38 @@
 """Bayesian inductive matrix completion."""
 
-from imc_prob import likelihoods, priors
-from imc_prob._data import Data
+from importlib import import_module as _import_module
+from typing import Any as _Any
+
+from imc_prob import datasets, likelihoods, priors
+from imc_prob._comparison.study import run_study
+from imc_prob._data import Data, train_test_split
+from imc_prob._model import IMC
+from imc_prob._results.diagnostics import ConvergenceWarning
+from imc_prob._results.posterior import Posterior
 from imc_prob._theory.bound import error_bound
+from imc_prob._theory.comparison import compare_to_bound
 from imc_prob._theory.simulation import simulate
 
-__all__ = ["Data", "error_bound", "likelihoods", "priors", "simulate"]
+__all__ = [
+    "IMC",
+    "ConvergenceWarning",
+    "Data",
+    "Posterior",
+    "compare_to_bound",
+    "datasets",
+    "error_bound",
+    "likelihoods",
+    "priors",
+    "run_study",
+    "simulate",
+    "train_test_split",
+]
+
+
+def __getattr__(name: str) -> _Any:
+    # These load PyMC or matplotlib, so they wait until they are asked for.
+    if name == "GibbsStep":
+        return _import_module("imc_prob._pymc.step").GibbsStep
+    if name == "plots":
+        return _import_module("imc_prob.plots")
+    raise AttributeError(f"module 'imc_prob' has no attribute {name!r}")

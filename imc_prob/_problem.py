@@ -85,3 +85,35 @@ def factors(side: Side, state: State) -> Array:
     theta = np.asarray(side.features.matrix @ state[f"{side.name}_coef"])
     theta[:, side.first_residual :] += state[f"{side.name}_residual"]
     return theta
+
+
+def state_layout(problem: Problem) -> dict[str, tuple[tuple[int, ...], type]]:
+    """Give the shape of each entry of a `State`, and the type in which draws of it are stored."""
+    noise = problem.likelihood.initial_parameters(problem.response)
+    layout: dict[str, tuple[tuple[int, ...], type]] = {
+        name: (np.shape(value), np.float64) for name, value in noise.items()
+    }
+    for side in problem.sides:
+        name, residuals = side.name, side.width - side.first_residual
+        # Residuals are the bulk of a fit, so they get single precision where its range allows.
+        sizes = np.abs(np.log10(side.residual_scale[side.first_residual :]))
+        layout[f"{name}_residual"] = (
+            (side.size, residuals),
+            np.float32 if all(sizes < 20) else np.float64,
+        )
+        layout[f"{name}_residual_sd"] = (residuals,), np.float64
+        layout[f"{name}_coef"] = (side.features.matrix.shape[1], side.width), np.float64
+        layout[f"{name}_scale"] = (side.width,), np.float64
+        layout[f"{name}_inclusion"] = (side.rank,), np.float64
+    return layout
+
+
+def empty_draws(problem: Problem, *leading: int) -> State:
+    """Allocate draws: a `State` whose arrays have leading axes, usually (chain, draw)."""
+    layout = state_layout(problem)
+    return {name: np.zeros(leading + shape, kind) for name, (shape, kind) in layout.items()}
+
+
+def select_draws(draws: State, *index: Any) -> State:
+    """Index the leading axes of every array."""
+    return {name: values[index] for name, values in draws.items()}

@@ -85,7 +85,7 @@ def variables(problem: Problem) -> list[Variable]:
     return found
 
 
-def _labels(values: Any) -> Array:
+def labels(values: Any) -> Array:
     """Keep numbers and plain dates, and turn all else into text, which netCDF can store."""
     index = values if isinstance(values, pd.Index) else pd.Index(values, dtype=object)
     if isinstance(index.dtype, np.dtype) and index.dtype.kind in "iufM":
@@ -97,16 +97,16 @@ def _labels(values: Any) -> Array:
 
 def coords(problem: Problem, data: Data) -> dict[str, Array]:
     """Give the labels of each dim that a variable has."""
-    labels = {"component": np.arange(problem.spec.rank)}
+    found = {"component": np.arange(problem.spec.rank)}
     for side, entities in zip(problem.sides, (data._rows, data._cols), strict=True):
-        labels[side.name] = _labels(entities.ids)
+        found[side.name] = labels(entities.ids)
         names = entities.ids if side.features.is_identity else side.features.names
-        labels[f"{side.name}_feature"] = _labels(names)
+        found[f"{side.name}_feature"] = labels(names)
     for each in problem.likelihood.learned_parameters(problem.response):
-        if each.dim and each.dim not in labels:
-            labels[each.dim] = np.arange(np.size(each.start))
+        if each.dim and each.dim not in found:
+            found[each.dim] = np.arange(np.size(each.start))
     used = {dim for variable in variables(problem) for dim in variable.dims}
-    return {dim: values for dim, values in labels.items() if dim in used}
+    return {dim: values for dim, values in found.items() if dim in used}
 
 
 def to_named(problem: Problem, draws: State) -> dict[str, tuple[Dims, Array]]:

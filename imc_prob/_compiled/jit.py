@@ -10,18 +10,19 @@ from typing import Any
 
 import numba
 
-_PACKAGE_IMPORT = re.compile(rb"^from (imc_prob[\w.]*) import", re.MULTILINE)
+_PACKAGE_IMPORT = re.compile(rb"^from (imc_prob\.[\w.]+) import", re.MULTILINE)
 # Sums may be reordered so that they vectorise; infinities and NaN keep their meaning.
 _FASTMATH = {"reassoc", "contract", "arcp", "nsz"}
 
 
 @cache
 def _source_digest(module: str) -> str:
-    """Hash a module's source and that of every package module it imports names from."""
+    """Hash a module's source with all that it can take kernels or constants from."""
     source = Path(str(sys.modules[module].__file__)).read_bytes()
     digest = hashlib.sha256(source)
-    for imported in _PACKAGE_IMPORT.findall(source):
-        digest.update(_source_digest(imported.decode()).encode())
+    if b"imc_prob._compiled" in source:  # other modules hold no kernels, so the search ends there
+        for imported in _PACKAGE_IMPORT.findall(source):
+            digest.update(_source_digest(imported.decode()).encode())
     return digest.hexdigest()[:12]
 
 
@@ -29,12 +30,13 @@ def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that releases the GIL and allocates nothing.
 
     The caller passes in every output and scratch array, which lets Numba drop reference counts.
+    Python must therefore not pass it a Generator, whose reference would never be returned.
     """
     return _compile(function, _nrt=False)
 
 
 def allocating_kernel(function: Callable[..., Any]) -> Any:
-    """Compile a function that releases the GIL and may create arrays."""
+    """Compile a function that releases the GIL, and may create arrays or get a Generator from Python."""
     return _compile(function, _nrt=True)
 
 

@@ -5,13 +5,17 @@ kernel works on eight rows at once; LLVM maps it to whatever registers the proce
 ``+``, ``-``, ``*`` and ``/`` take two vectors, or a vector and a number.
 """
 
+import math
 import operator
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
+
+from imc_prob._types import Array
 
 LANES = 8
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
@@ -21,6 +25,14 @@ _INDICES = ir.VectorType(ir.IntType(32), LANES)
 def padded(size: int) -> int:
     """Round up to a whole number of vectors."""
     return -(-size // LANES) * LANES
+
+
+def aligned_zeros(*shape: int) -> Array:
+    """Allocate doubles on a cache line's boundary, so that no vector straddles two lines."""
+    size = math.prod(shape)
+    memory = np.zeros(size + LANES)
+    start = -memory.ctypes.data // 8 % LANES
+    return memory[start : start + size].reshape(shape)
 
 
 class _LanesType(types.Type):

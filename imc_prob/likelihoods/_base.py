@@ -62,6 +62,8 @@ class Likelihood(ABC):
     discrete: ClassVar[bool] = False
     # Whether `augment` is available. If not, the sampler corrects a Gaussian proposal instead.
     conjugate: ClassVar[bool] = True
+    # What else to try when the chains disagree.
+    mixing_hint: ClassVar[str] = ""
 
     # Values
 
@@ -169,7 +171,10 @@ class Likelihood(ABC):
     def augment(
         self, rng: Generator, response: Response, x: Array, params: Params
     ) -> tuple[Array, Array]:
-        """Draw z and w given which the likelihood of each x is exp(-w (z - x)^2 / 2)."""
+        """Draw z and w given which the likelihood of each x is exp(-w (z - x)^2 / 2).
+
+        A w that is the same for all cells may have length 1.
+        """
         raise NotImplementedError
 
     @abstractmethod

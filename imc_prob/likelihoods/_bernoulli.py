@@ -9,7 +9,7 @@ from numpy.random import Generator
 from scipy import special
 
 from imc_prob._checks import check_choice
-from imc_prob._compiled.jit import kernel
+from imc_prob._compiled.jit import allocating_kernel
 from imc_prob._compiled.variates import normal_above, polya_gamma
 from imc_prob._types import Array, Params
 from imc_prob.likelihoods._base import (
@@ -21,19 +21,18 @@ from imc_prob.likelihoods._base import (
 )
 
 
-@kernel
+@allocating_kernel
 def _augment_logit(rng: Generator, y: Array, x: Array, z: Array, weights: Array) -> None:
     for cell in range(y.size):
         weights[cell] = polya_gamma(rng, x[cell])
         z[cell] = (y[cell] - 0.5) / weights[cell]
 
 
-@kernel
-def _augment_probit(rng: Generator, y: Array, x: Array, z: Array, weights: Array) -> None:
+@allocating_kernel
+def _augment_probit(rng: Generator, y: Array, x: Array, z: Array) -> None:
     for cell in range(y.size):
         sign = 2.0 * y[cell] - 1.0
         z[cell] = x[cell] + sign * normal_above(rng, -sign * x[cell])
-        weights[cell] = 1.0
 
 
 def _mills_ratio(x: Array) -> Array:
@@ -117,9 +116,12 @@ class Bernoulli(Likelihood):
     def augment(
         self, rng: Generator, response: Response, x: Array, params: Params
     ) -> tuple[Array, Array]:
-        z, weights = np.empty_like(x), np.empty_like(x)
-        draw = _augment_logit if self.link == "logit" else _augment_probit
-        draw(rng, response.y, x, z, weights)
+        z = np.empty_like(x)
+        if self.link == "probit":
+            _augment_probit(rng, response.y, x, z)
+            return z, np.ones(1)
+        weights = np.empty_like(x)
+        _augment_logit(rng, response.y, x, z, weights)
         return z, weights
 
     def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:

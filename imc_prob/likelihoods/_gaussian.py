@@ -42,6 +42,7 @@ class Gaussian(LocationScale):
 
     name: ClassVar[str] = "gaussian"
     scale_name: ClassVar[str] = "sigma"
+    mixing_hint: ClassVar[str] = 'Outliers make such modes: try likelihood="student_t".'
 
     def log_density(self, y: Array, x: Array, params: Params) -> Array:
         sigma = self._scale(params)
@@ -85,7 +86,7 @@ class Gaussian(LocationScale):
     def augment(
         self, rng: Generator, response: Response, x: Array, params: Params
     ) -> tuple[Array, Array]:
-        return response.y, np.full(x.shape, self._observed_scale(response, params) ** -2.0)
+        return response.y, np.atleast_1d(self._observed_scale(response, params) ** -2.0)
 
     def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
         import pymc as pm

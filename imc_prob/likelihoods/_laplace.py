@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob._compiled.jit import kernel
+from imc_prob._compiled.jit import allocating_kernel
 from imc_prob._compiled.variates import inverse_gaussian
 from imc_prob._types import Array, Params
 from imc_prob.likelihoods._base import BoundConstants, Response
@@ -16,7 +16,7 @@ from imc_prob.likelihoods._location_scale import LocationScale
 _SMALLEST_RESIDUAL = 1e-3
 
 
-@kernel
+@allocating_kernel
 def _draw_weights(rng: Generator, y: Array, x: Array, scale_then_weight: Array) -> None:
     for cell in range(y.size):
         rate = 1.0 / scale_then_weight[cell]

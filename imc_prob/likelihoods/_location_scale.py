@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from imc_prob._checks import check_choice, check_optional_positive
-from imc_prob._compiled.jit import kernel
+from imc_prob._compiled.jit import allocating_kernel
 from imc_prob._compiled.scales import (
     HALF_T,
     HALF_T_DF,
@@ -35,7 +35,14 @@ _LARGEST_VALUE = 1e100  # squares and their sums stay finite
 _NOISE_POINTS = 2000  # the fewest points behind a predictive quantile
 
 
-@kernel
+@allocating_kernel
+def _draw_common_scale(
+    rng: Generator, scale: float, count: float, cost: float, power: float, prior: float
+) -> float:
+    return draw_scale(rng, scale, count, cost, power, INVERSE_EXPONENTIAL, prior)
+
+
+@allocating_kernel
 def _draw_log_scales(
     rng: Generator, log_scales: Array, sd: float, counts: Array, costs: Array, power: float
 ) -> float:
@@ -179,9 +186,7 @@ class LocationScale(Likelihood):
             if self.scale_by is not None:
                 cost = cost * (params[name] / self._observed_scale(response, params)) ** power
             count, total = float(response.y.size), float(cost.sum())
-            params[name] = draw_scale(
-                rng, float(params[name]), count, total, power, INVERSE_EXPONENTIAL, prior
-            )
+            params[name] = _draw_common_scale(rng, float(params[name]), count, total, power, prior)
 
 
 def sorted_quantiles(ordered: Array, probs: Array) -> Array:

@@ -36,9 +36,10 @@ class Parameter:
             for key, value in self.arguments.items()
         }
 
-    def draw_prior(self, rng: Generator, params: Params) -> Array:
-        """Draw one value from the prior."""
-        return _PRIOR_DRAWS[self.family](rng, np.shape(self.start), **self.prior_arguments(params))
+    def draw_prior(self, rng: Generator, params: Params, size: int | None = None) -> Array:
+        """Draw the whole parameter from its prior, or ``size`` values of one entry."""
+        shape = size or np.shape(self.start)
+        return _PRIOR_DRAWS[self.family](rng, shape, **self.prior_arguments(params))
 
 
 def slice_sample(

@@ -31,6 +31,7 @@ class Poisson(Counts):
     x_min: float | None = None
 
     name: ClassVar[str] = "poisson"
+    mixing_hint: ClassVar[str] = 'Overdispersed counts need likelihood="negative_binomial".'
 
     def __post_init__(self) -> None:
         check_choice("link", self.link, ["log", "identity"])

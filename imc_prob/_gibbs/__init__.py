@@ -1,0 +1,1 @@
+"""The compiled sampler: arrays in, arrays out."""

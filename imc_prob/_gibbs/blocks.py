@@ -1,0 +1,80 @@
+"""Group features into blocks whose coefficients are drawn jointly."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from imc_prob._compiled.simd import LANES, aligned_zeros
+from imc_prob._types import Array, Matrix
+
+LARGEST_BLOCK = 96
+_MOST_COMPARED = 512  # features; beyond this only the most often non-zero are compared
+# One-at-a-time updates mix well if the features' cosine matrix has no eigenvalue below this.
+_WELL_CONDITIONED = 0.25
+
+
+class Blocks(NamedTuple):
+    """A design matrix cut into blocks of features and tiles of eight rows.
+
+    Only tiles with a non-zero are kept, so one layout serves dense and sparse features. Block b's
+    f-th member in its t-th tile is ``values[value_start[b] + t * size_of_b + f]``.
+    """
+
+    member_start: Array  # (blocks + 1,) into members
+    members: Array  # features
+    tile_start: Array  # (blocks + 1,) into tiles
+    tiles: Array
+    value_start: Array  # (blocks + 1,) into values
+    values: Array  # (., 8)
+
+
+def build_blocks(matrix: Matrix) -> Blocks:
+    """Lay out a design matrix (n, p)."""
+    n_tiles = -(-matrix.shape[0] // LANES)
+    labels = _block_labels(matrix)
+    members = np.argsort(labels, kind="stable")
+    sizes = np.bincount(labels)
+    member_start = np.r_[0, np.cumsum(sizes)]
+    place = np.empty_like(members)
+    place[members] = np.arange(members.size) - member_start[labels[members]]
+
+    entries = sparse.coo_array(matrix)
+    block = labels[entries.col]
+    used, tile_of_entry = np.unique(block * n_tiles + entries.row // LANES, return_inverse=True)
+    tile_start = np.searchsorted(used, np.arange(sizes.size + 1) * n_tiles)
+    value_start = np.r_[0, np.cumsum(np.diff(tile_start) * sizes)]
+    values = aligned_zeros(int(value_start[-1]), LANES)
+    line = value_start[block] + (tile_of_entry - tile_start[block]) * sizes[block]
+    values[line + place[entries.col], entries.row % LANES] = entries.data
+    return Blocks(member_start, members, tile_start, used % n_tiles, value_start, values)
+
+
+def _block_labels(matrix: Matrix) -> Array:
+    n, p = matrix.shape
+    labels = np.arange(p)
+    filled = np.asarray((matrix != 0).sum(axis=0))
+    compared = np.flatnonzero(filled)
+    if compared.size > _MOST_COMPARED:
+        compared = np.sort(np.argsort(-filled, kind="stable")[:_MOST_COMPARED])
+        compared = compared[filled[compared] > n / 4]
+    if compared.size > 1:
+        gram = matrix[:, compared].T @ matrix[:, compared]
+        gram = gram.toarray() if sparse.issparse(gram) else gram
+        norm = np.sqrt(np.diag(gram))
+        cosines = gram / np.outer(norm, norm)
+        if np.linalg.eigvalsh(cosines)[0] < _WELL_CONDITIONED:
+            for group in _similar_groups(np.abs(cosines)):
+                labels[compared[group]] = compared[group].min()
+    return np.unique(labels, return_inverse=True)[1]
+
+
+def _similar_groups(similarity: Array) -> list[Array]:
+    size = len(similarity)
+    if size <= LARGEST_BLOCK:
+        return [np.arange(size)]
+    from scipy.cluster import hierarchy
+
+    distance = np.clip(1 - similarity[np.triu_indices(size, 1)], 0, 1)
+    order = hierarchy.leaves_list(hierarchy.linkage(distance, "average"))
+    return np.array_split(order, -(-size // LARGEST_BLOCK))

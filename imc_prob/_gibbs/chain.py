@@ -1,0 +1,143 @@
+"""One Markov chain: its state, its start and its sweep."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from imc_prob._gibbs.cells import predict, publish
+from imc_prob._gibbs.corrected import CorrectedSweep
+from imc_prob._gibbs.start import randomise, to_sparse_basis
+from imc_prob._gibbs.surrogate import Surrogate
+from imc_prob._gibbs.sweep import DENSE, EXACT, SPARSE, gibbs_sweep
+from imc_prob._gibbs.workspace import Layout, build_layout, from_tiles, new_halves, to_tiles
+from imc_prob._problem import Problem, State
+from imc_prob._types import Array
+
+_DENSE_SWEEPS = 50
+_SPARSE_SWEEPS = 10
+_PLAIN_SWEEPS = 15  # before a surrogate starts to follow the chain
+
+
+class Chain:
+    """A chain whose sweeps leave the posterior of a `Problem` exactly invariant."""
+
+    def __init__(self, problem: Problem, rng: Generator, layout: Layout | None = None) -> None:
+        self.problem, self.rng = problem, rng
+        self._likelihood, self._response = problem.likelihood, problem.response
+        self._halves = new_halves(problem, layout or build_layout(problem))
+        self._params = self._likelihood.initial_parameters(self._response)
+        self._corrected = None
+        if not self._likelihood.conjugate:
+            self._corrected = CorrectedSweep(self._halves, Surrogate(problem))
+        self.x = np.empty(self._response.y.size)  # each observation's latent value
+        self.set_offset(problem.offset)
+
+    def set_offset(self, offset: Array) -> None:
+        """Replace the observations' offsets (m,)."""
+        self._base = (offset if offset.any() else np.zeros(1)) + self._response.centre
+        self._refresh()
+
+    def start(self, check: Callable[[], None] = lambda: None) -> None:
+        """Go from a random point to a good one in the sparse basis, by inexact sweeps.
+
+        ``check`` is called before each, and may raise to stop them.
+        """
+        self.load(randomise(self.rng, self.problem, self.state()))
+        for iteration in range(_DENSE_SWEEPS + _SPARSE_SWEEPS):
+            check()
+            if iteration == _DENSE_SWEEPS:
+                self.load(to_sparse_basis(self.problem, self.state()))
+            if iteration > 0:
+                self._likelihood.update_parameters(self.rng, self._response, self.x, self._params)
+            if self._corrected is None:
+                z, w = self._likelihood.augment(self.rng, self._response, self.x, self._params)
+            else:
+                surrogate = self._corrected.surrogate
+                if iteration >= _PLAIN_SWEEPS:
+                    surrogate.follow(self.x, self._params)
+                z, w = surrogate.z, surrogate.w
+            stage = DENSE if iteration < _DENSE_SWEEPS else SPARSE
+            gibbs_sweep(self.rng, self._halves, z, w, self._base, stage, self.x)
+
+    def warm_up(self, iteration: int, total: int) -> None:
+        """Take sweep number ``iteration`` of ``total`` that also tune the proposals."""
+        if self._corrected is not None:
+            # The memory grows, so that the final surrogate averages many settled draws.
+            self._corrected.surrogate.learn(self.x, self._params, 1 / (5 + iteration / 3))
+        self.sweep(tuning_rate=2 / (4 + iteration) ** 0.6)
+
+    def sweep(self, tuning_rate: float = 0.0) -> None:
+        """Update everything once."""
+        likelihood, response = self._likelihood, self._response
+        likelihood.update_parameters(self.rng, response, self.x, self._params)
+        if self._corrected is None:
+            z, w = likelihood.augment(self.rng, response, self.x, self._params)
+            gibbs_sweep(self.rng, self._halves, z, w, self._base, EXACT, self.x)
+            return
+        params = likelihood.at_cells(self._params, response.rows, response.cols)
+
+        def log_likelihood(x: Array) -> Array:
+            return likelihood.log_kernel(response.y, x, params)
+
+        self._corrected.run(self.rng, self._base, self.x, log_likelihood, tuning_rate)
+        self._refresh()
+
+    def log_likelihood(self) -> float:
+        """Give the log-likelihood of all observations at the current state."""
+        return self._likelihood.total_log_density(self._response, self.x, self._params)
+
+    def state(self) -> State:
+        """Copy the current state."""
+        state: dict[str, Any] = {name: np.array(value) for name, value in self._params.items()}
+        for side, half in zip(self.problem.sides, self._halves, strict=True):
+            first, name = side.first_residual, side.name
+            state[f"{name}_coef"] = half.coefficients.coef.copy()
+            state[f"{name}_scale"] = half.coefficients.scale.copy()
+            state[f"{name}_inclusion"] = half.coefficients.inclusion.copy()
+            state[f"{name}_residual"] = from_tiles(half.rows.residual[:, first:], side.size)
+            state[f"{name}_residual_sd"] = half.rows.residual_sd[first:].copy()
+        return state
+
+    def load(self, state: State) -> None:
+        """Jump to a state."""
+        self._params = {name: np.array(state[name], dtype=float)[()] for name in self._params}
+        for side, half in zip(self.problem.sides, self._halves, strict=True):
+            first, name = side.first_residual, side.name
+            half.coefficients.coef[:] = state[f"{name}_coef"]
+            half.coefficients.scale[:] = state[f"{name}_scale"]
+            half.coefficients.inclusion[:] = state[f"{name}_inclusion"]
+            half.rows.residual_sd[first:] = state[f"{name}_residual_sd"]
+            to_tiles(state[f"{name}_residual"], half.rows.residual[:, first:])
+            to_tiles(side.features.matrix @ half.coefficients.coef, half.rows.mean)
+        self._refresh()
+
+    def snapshot(self) -> dict[str, Array]:
+        """Copy all that later sweeps depend on, but for the random generator."""
+        return self.state() | {name: array.copy() for name, array in self._carried().items()}
+
+    def restore(self, snapshot: dict[str, Array]) -> None:
+        """Return to a snapshot, bit for bit."""
+        self.load(snapshot)
+        for name, array in self._carried().items():
+            array[...] = snapshot[name]
+        self._refresh()
+
+    def _carried(self) -> dict[str, Array]:
+        """Name the tuned arrays, and the means, whose rounding depends on the chain's past."""
+        carried = {}
+        for side, half in zip(self.problem.sides, self._halves, strict=True):
+            carried[f"{side.name}_mean"], carried[f"{side.name}_keep"] = half.rows.mean, half.keep
+        if self._corrected is not None:
+            surrogate = self._corrected.surrogate
+            carried["surrogate_z"], carried["surrogate_w"] = surrogate.z, surrogate.w
+            carried["surrogate_moments"] = surrogate.moments
+            carried["log_chunks"] = self._corrected.log_chunks
+        return carried
+
+    def _refresh(self) -> None:
+        rows, cols = self._halves
+        for half in self._halves:
+            publish(half.rows, half.coefficients.rank, half.factors)
+        predict(rows.index, rows.factors, cols.factors, self._base, self.x)

@@ -1,0 +1,247 @@
+"""Draw a side's coefficients, one component and one block of features at a time.
+
+Each update is reversible, and a scan runs in a random direction, so a whole scan is reversible
+too. The Metropolis-Hastings correction in `corrected` depends on that.
+"""
+
+import math
+
+from numpy.random import Generator
+
+from imc_prob._compiled.jit import kernel
+from imc_prob._compiled.simd import load, splat, store, total
+from imc_prob._gibbs.blocks import Blocks
+from imc_prob._gibbs.indicators import gain_of_adding, update_indicators
+from imc_prob._gibbs.workspace import SPIKE_SLAB, BlockScratch, Coefficients, Rows
+from imc_prob._types import Array
+
+_TILES_IN_CACHE = 64
+
+
+@kernel
+def _load_component(rows: Rows, k: int, block: BlockScratch) -> None:
+    """Reduce each row's statistics to those of component k, given the other components."""
+    gram = rows.marginal_gram
+    for t in range(gram.shape[0]):
+        gradient = load(rows.marginal_linear, (t, k))
+        for b in range(gram.shape[1]):
+            gradient -= load(gram, (t, max(k, b), min(k, b))) * load(rows.mean, (t, b))
+        store(block.gradient, (t,), gradient)
+        store(block.weight, (t,), load(gram, (t, k, k)))
+
+
+@kernel
+def _regression(blocks: Blocks, which: int, size: int, block: BlockScratch) -> None:
+    """Fill in the block's Gram matrix, and its score with its own coefficients taken out."""
+    tiles, values, gram = blocks.tiles, blocks.values, block.gram
+    begin, end = blocks.tile_start[which], blocks.tile_start[which + 1]
+    origin = blocks.value_start[which] - begin * size
+    for a in range(size):
+        block.score[a] = 0.0
+        for b in range(size + 4):
+            gram[a, b] = 0.0
+    for first in range(begin, end, _TILES_IN_CACHE):
+        last = min(first + _TILES_IN_CACHE, end)
+        for a in range(size):
+            score = splat(0.0)
+            for t in range(first, last):
+                score += load(values, (origin + t * size + a,)) * load(block.gradient, (tiles[t],))
+            block.score[a] += total(score)
+        # Two by four entries at a time. Those past the edge land in the matrix's padding.
+        for a in range(0, size, 2):
+            a1 = min(a + 1, size - 1)
+            for b in range(0, a + 2, 4):
+                b1, b2, b3 = min(b + 1, size - 1), min(b + 2, size - 1), min(b + 3, size - 1)
+                s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = splat(0.0)
+                for t in range(first, last):
+                    line, weight = origin + t * size, load(block.weight, (tiles[t],))
+                    upper = weight * load(values, (line + a,))
+                    lower = weight * load(values, (line + a1,))
+                    v0, v1 = load(values, (line + b,)), load(values, (line + b1,))
+                    v2, v3 = load(values, (line + b2,)), load(values, (line + b3,))
+                    s0, s1 = s0 + upper * v0, s1 + upper * v1
+                    s2, s3 = s2 + upper * v2, s3 + upper * v3
+                    s4, s5 = s4 + lower * v0, s5 + lower * v1
+                    s6, s7 = s6 + lower * v2, s7 + lower * v3
+                for place, sums in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
+                    gram[a + place // 4, b + place % 4] += total(sums)
+    for a in range(size):
+        for b in range(a):
+            gram[b, a] = gram[a, b]
+    _add_to_score(block, size, block.coef, 1.0)
+
+
+@kernel
+def _add_to_score(block: BlockScratch, size: int, coef: Array, sign: float) -> None:
+    for a in range(size):
+        fitted = 0.0
+        for b in range(size):
+            fitted += block.gram[a, b] * coef[b]
+        block.score[a] += sign * fitted
+
+
+@kernel
+def _draw_included(rng: Generator, block: BlockScratch, size: int) -> None:
+    """Add a joint normal draw of the included coefficients to ``block.coef``."""
+    low, active, solution = block.swept, block.active, block.solution
+    count = 0
+    for f in range(size):
+        if block.included[f]:
+            active[count] = f
+            count += 1
+    for a in range(count):
+        prior = 1.0 / block.variance[active[a]]
+        value = block.score[active[a]]
+        for b in range(a + 1):
+            entry = block.gram[active[a], active[b]]
+            for c in range(b):
+                entry -= low[a, c] * low[b, c]
+            if b < a:
+                low[a, b] = entry * low[b, b]
+                value -= low[a, b] * solution[b]
+            else:
+                low[a, a] = 1.0 / math.sqrt(max(entry, 0.0) + prior)
+        solution[a] = value * low[a, a]
+    for a in range(count - 1, -1, -1):
+        value = (solution[a] + rng.standard_normal()) * low[a, a]
+        for b in range(a):
+            solution[b] -= low[a, b] * value
+        block.coef[active[a]] += value
+
+
+@kernel
+def _draw_block(
+    rng: Generator,
+    block: BlockScratch,
+    size: int,
+    free: int,
+    log_odds: float,
+    spike_ratio: float,
+    backwards: bool,
+) -> None:
+    """Replace ``block.coef``, and the indicators of its first ``free`` entries."""
+    soft, share = spike_ratio > 0.0 and free > 0, spike_ratio * spike_ratio
+    for f in range(size):
+        if soft and f < free:
+            # A soft spike is a small normal part, held fixed here, plus a point-mass part.
+            if block.included[f]:
+                sd = math.sqrt(block.variance[f] * share * (1.0 - share))
+                block.coef[f] = share * block.coef[f] + sd * rng.standard_normal()
+            block.variance[f] *= 1.0 - share
+        else:
+            block.coef[f] = 0.0
+    if soft:
+        _add_to_score(block, size, block.coef, -1.0)
+    if free > 0:
+        update_indicators(rng, block, size, free, log_odds, backwards)
+    _draw_included(rng, block, size)
+
+
+@kernel
+def _update_block(
+    rng: Generator,
+    blocks: Blocks,
+    which: int,
+    k: int,
+    state: Coefficients,
+    selects: bool,
+    log_odds: float,
+    backwards: bool,
+    mean: Array,
+    block: BlockScratch,
+) -> None:
+    start = blocks.member_start[which]
+    size = blocks.member_start[which + 1] - start
+    # A soft spike's small parts move only in a joint draw, so the two updates take turns.
+    joint = selects and state.spike_ratio > 0.0 and rng.random() < 0.5
+    free = 0
+    for f in range(size):
+        member = blocks.members[start + f]
+        block.coef[f], block.variance[f] = state.coef[member, k], state.variance[k, member]
+        block.included[f] = joint or state.included[k, member]
+        if joint and not state.included[k, member]:
+            block.variance[f] *= state.spike_ratio**2
+        free += selects and not joint and member < state.n_features
+    _regression(blocks, which, size, block)
+    _draw_block(rng, block, size, free, log_odds, state.spike_ratio, backwards)
+
+    change, changed, count = block.solution, block.active, 0
+    for f in range(size):
+        member = blocks.members[start + f]
+        if f < free:
+            state.included[k, member] = block.included[f]
+        if block.coef[f] != state.coef[member, k]:
+            change[count], changed[count] = block.coef[f] - state.coef[member, k], f
+            state.coef[member, k] = block.coef[f]
+            count += 1
+    line = blocks.value_start[which]
+    for t in range(blocks.tile_start[which], blocks.tile_start[which + 1]):
+        tile, step = blocks.tiles[t], splat(0.0)
+        for c in range(count):
+            step += change[c] * load(blocks.values, (line + changed[c],))
+        store(mean, (tile, k), load(mean, (tile, k)) + step)
+        gradient = load(block.gradient, (tile,)) - load(block.weight, (tile,)) * step
+        store(block.gradient, (tile,), gradient)
+        line += size
+
+
+@kernel
+def update_coefficients(
+    rng: Generator,
+    blocks: Blocks,
+    rows: Rows,
+    state: Coefficients,
+    block: BlockScratch,
+    sparse: bool,
+    first_task: int,
+    last_task: int,
+) -> None:
+    """Run a range of the tasks ``component * n_blocks + block``, given the marginal statistics.
+
+    With ``sparse`` false, a spike-and-slab prior acts as its slab alone.
+    """
+    n_blocks = blocks.member_start.size - 1
+    tiles, values, weight, gradient = blocks.tiles, blocks.values, block.weight, block.gradient
+    backwards = rng.random() < 0.5
+    current, selects, log_odds = -1, False, 0.0
+    for turn in range(first_task, last_task):
+        k, which = divmod(first_task + last_task - 1 - turn if backwards else turn, n_blocks)
+        if k != current:
+            _load_component(rows, k, block)
+            current, selects = k, sparse and state.kind == SPIKE_SLAB and k < state.rank
+            if selects:
+                log_odds = math.log(state.inclusion[k]) - math.log1p(-state.inclusion[k])
+        start = blocks.member_start[which]
+        if blocks.member_start[which + 1] - start > 1 or (selects and state.spike_ratio > 0.0):
+            _update_block(
+                rng, blocks, which, k, state, selects, log_odds, backwards, rows.mean, block
+            )
+            continue
+
+        # A block of one feature needs no matrices. Wide and uncorrelated features are all such.
+        f = blocks.members[start]
+        begin, end = blocks.tile_start[which], blocks.tile_start[which + 1]
+        origin = blocks.value_start[which] - begin
+        squares = slopes = splat(0.0)
+        for t in range(begin, end):
+            value = load(values, (origin + t,))
+            squares += value * value * load(weight, (tiles[t],))
+            slopes += value * load(gradient, (tiles[t],))
+        old, information = state.coef[f, k], max(total(squares), 0.0)
+        score, precision = (
+            total(slopes) + information * old,
+            information + 1.0 / state.variance[k, f],
+        )
+        if selects and f < state.n_features:
+            gain = log_odds + gain_of_adding(precision, score, state.variance[k, f])
+            if (-gain if state.included[k, f] else gain) > -rng.standard_exponential():
+                state.included[k, f] = not state.included[k, f]
+        new = 0.0
+        if state.included[k, f]:
+            new = (score + rng.standard_normal() * math.sqrt(precision)) / precision
+        if new != old:
+            state.coef[f, k] = new
+            for t in range(begin, end):
+                tile, step = tiles[t], (new - old) * load(values, (origin + t,))
+                store(rows.mean, (tile, k), load(rows.mean, (tile, k)) + step)
+                store(gradient, (tile,), load(gradient, (tile,)) - load(weight, (tile,)) * step)

@@ -1,0 +1,80 @@
+"""Draw a side's prior scales, inclusion probabilities and mixing variances."""
+
+import math
+
+from numpy.random import Generator
+
+from imc_prob._compiled.jit import kernel
+from imc_prob._compiled.scales import HALF_T, draw_scale
+from imc_prob._compiled.variates import inverse_gaussian
+from imc_prob._design import INCLUSION_PRIOR
+from imc_prob._gibbs.workspace import LAPLACE, NORMAL, SPIKE_SLAB, Coefficients
+
+
+@kernel
+def draw_indicators(rng: Generator, state: Coefficients, k: int) -> None:
+    """Draw component k's indicators given its coefficients."""
+    ratio, odds = state.spike_ratio, state.inclusion[k] / (1.0 - state.inclusion[k])
+    for f in range(state.n_features):
+        if ratio == 0.0:
+            state.included[k, f] = state.coef[f, k] != 0.0
+        else:
+            square = (state.coef[f, k] / (state.scale[k] * state.unit[k, f])) ** 2
+            spike = math.exp(-0.5 * square * (ratio**-2 - 1.0)) / ratio
+            state.included[k, f] = rng.random() * (odds + spike) < odds
+
+
+@kernel
+def scale_statistics(state: Coefficients, k: int) -> tuple[float, float, float]:
+    """Give (count, cost, power): component k's prior is ``scale**-count exp(-cost / scale**power)``."""
+    kind = state.kind if k < state.rank else NORMAL
+    count = cost = 0.0
+    for f in range(state.n_features):
+        size = abs(state.coef[f, k] / state.unit[k, f])
+        if kind == SPIKE_SLAB and not state.included[k, f]:
+            if state.spike_ratio == 0.0:
+                continue
+            size /= state.spike_ratio
+        count += 1.0
+        cost += size if kind == LAPLACE else 0.5 * size * size
+    return count, cost, 1.0 if kind == LAPLACE else 2.0
+
+
+@kernel
+def _draw_inclusion(rng: Generator, state: Coefficients, k: int) -> None:
+    count = 0
+    for f in range(state.n_features):
+        count += state.included[k, f]
+    inside = rng.standard_gamma(INCLUSION_PRIOR[0] + count)
+    outside = rng.standard_gamma(INCLUSION_PRIOR[1] + state.n_features - count)
+    state.inclusion[k] = min(max(inside / (inside + outside), 1e-300), 1.0 - 1e-16)
+
+
+@kernel
+def update_prior(rng: Generator, state: Coefficients, sparse: bool, learn: bool) -> None:
+    """Draw the hyperparameters (if ``learn``), then fill in ``variance`` and ``included``."""
+    width, spiked = state.scale.size, state.kind == SPIKE_SLAB and sparse
+    count = cost = 0.0
+    for k in range(width):
+        shares = spiked and k < state.rank
+        if shares:
+            draw_indicators(rng, state, k)
+            if learn and state.learns_inclusion:
+                _draw_inclusion(rng, state, k)
+        if learn and state.scale_prior[k] > 0.0:
+            own_count, own_cost, power = scale_statistics(state, k)
+            count, cost = count + own_count, cost + own_cost
+            if not shares or k == state.rank - 1:
+                prior = state.scale_prior[k]
+                scale = draw_scale(rng, state.scale[k], count, cost, power, HALF_T, prior)
+                for each in range(0 if shares else k, k + 1):
+                    state.scale[each] = scale
+                count = cost = 0.0
+    for k in range(width):
+        for f in range(state.n_features):
+            scale = state.scale[k] * state.unit[k, f]
+            state.variance[k, f] = scale * scale
+            if state.kind == LAPLACE and k < state.rank:
+                state.variance[k, f] /= inverse_gaussian(rng, abs(state.coef[f, k]) / scale)
+        for f in range(state.n_features, state.coef.shape[0]):
+            state.variance[k, f] = state.constant_sd[k] ** 2

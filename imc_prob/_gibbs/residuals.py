@@ -1,0 +1,139 @@
+"""Each row's own effects: integrated out while coefficients are drawn, then drawn themselves.
+
+With S = diag(residual_sd) and L L' = I + S gram S, the residual given the coefficients is
+``S inv(L') (inv(L) S (linear - gram mean) + white)``, where ``white`` is standard normal.
+"""
+
+import math
+
+from numpy.random import Generator
+
+from imc_prob._compiled.jit import kernel
+from imc_prob._compiled.scales import HALF_T, HALF_T_DF, draw_scale
+from imc_prob._compiled.simd import LANES, load, root_at_least, splat, store, total
+from imc_prob._gibbs.workspace import Rows
+from imc_prob._types import Array
+
+
+@kernel
+def marginalise(rows: Rows) -> None:
+    """Fill in ``cholesky``, ``marginal_gram`` and ``marginal_linear``."""
+    first, width = rows.first_residual, rows.linear.shape[1]
+    gram, low, sd, solved = rows.gram, rows.cholesky, rows.residual_sd, rows.scratch
+    if first == width:
+        return
+    for t in range(gram.shape[0]):
+        for a in range(first, width):
+            for b in range(first, a + 1):
+                value = sd[a] * sd[b] * load(gram, (t, a, b))
+                for c in range(first, b):
+                    value -= load(low, (t, a, c)) * load(low, (t, b, c))
+                if b < a:
+                    store(low, (t, a, b), value * load(low, (t, b, b)))
+                else:
+                    store(low, (t, a, a), 1.0 / root_at_least(value + 1.0, 1.0))
+            # solved[b] is inv(L) S times column b of [gram, linear].
+            for b in range(width + 1):
+                if b < width:
+                    value = sd[a] * load(gram, (t, max(a, b), min(a, b)))
+                else:
+                    value = sd[a] * load(rows.linear, (t, a))
+                for c in range(first, a):
+                    value -= load(low, (t, a, c)) * load(solved, (b, c))
+                store(solved, (b, a), value * load(low, (t, a, a)))
+        for a in range(width):
+            value = load(rows.linear, (t, a))
+            for c in range(first, width):
+                value -= load(solved, (a, c)) * load(solved, (width, c))
+            store(rows.marginal_linear, (t, a), value)
+            for b in range(a + 1):
+                value = load(gram, (t, a, b))
+                for c in range(first, width):
+                    value -= load(solved, (a, c)) * load(solved, (b, c))
+                store(rows.marginal_gram, (t, a, b), value)
+
+
+@kernel
+def convert(rows: Rows, to_white: bool) -> None:
+    """Compute ``white`` from ``residual``, or the reverse."""
+    first, width = rows.first_residual, rows.linear.shape[1]
+    low, sd, work = rows.cholesky, rows.residual_sd, rows.scratch
+    for t in range(low.shape[0]):
+        for a in range(first, width):
+            value = load(rows.linear, (t, a))
+            for b in range(width):
+                value -= load(rows.gram, (t, max(a, b), min(a, b))) * load(rows.mean, (t, b))
+            value *= sd[a]
+            for c in range(first, a):
+                value -= load(low, (t, a, c)) * load(work, (0, c))
+            store(work, (0, a), value * load(low, (t, a, a)))
+        for a in range(width - 1, first - 1, -1):
+            value = load(work, (0, a))
+            for c in range(a + 1, width):
+                value -= load(low, (t, c, a)) * load(work, (1, c))
+            if to_white:
+                standard = load(rows.residual, (t, a)) * (1.0 / sd[a])
+                store(rows.white, (t, a), standard / load(low, (t, a, a)) - value)
+            else:
+                standard = (value + load(rows.white, (t, a))) * load(low, (t, a, a))
+                store(rows.residual, (t, a), sd[a] * standard)
+            store(work, (1, a), standard)
+
+
+@kernel
+def refresh_white(rng: Generator, rows: Rows, keep: Array) -> None:
+    """Take an autoregressive step of ``white``, with coefficient ``keep[i]`` for row i."""
+    for i in range(rows.n):
+        tile, lane = i // LANES, i % LANES
+        fresh = math.sqrt(1.0 - keep[i] * keep[i])
+        for k in range(rows.first_residual, rows.white.shape[1]):
+            kept = keep[i] * rows.white[tile, k, lane]
+            rows.white[tile, k, lane] = kept + fresh * rng.standard_normal()
+
+
+@kernel
+def draw_residual_sds(rng: Generator, rows: Rows) -> None:
+    """Draw each sd given its residuals. This mixes well when the data pin them down."""
+    for k in range(rows.first_residual, rows.residual.shape[1]):
+        squares = splat(0.0)
+        for t in range(rows.residual.shape[0]):
+            squares += load(rows.residual, (t, k)) * load(rows.residual, (t, k))
+        rows.residual_sd[k] = draw_scale(
+            rng,
+            rows.residual_sd[k],
+            float(rows.n),
+            0.5 * total(squares),
+            2.0,
+            HALF_T,
+            rows.residual_scale[k],
+        )
+
+
+@kernel
+def stretch_residuals(rng: Generator, rows: Rows) -> None:
+    """Draw each sd given its standardised residuals. This mixes well when they are small.
+
+    The order is reversed at random, which makes the whole step reversible.
+    """
+    first, width = rows.first_residual, rows.linear.shape[1]
+    backwards = rng.random() < 0.5
+    for step in range(first, width):
+        k = first + width - 1 - step if backwards else step
+        precision = score = splat(0.0)
+        for t in range(rows.gram.shape[0]):
+            gradient = load(rows.linear, (t, k))
+            for b in range(width):
+                theta = load(rows.mean, (t, b)) + load(rows.residual, (t, b))
+                gradient -= load(rows.gram, (t, max(k, b), min(k, b))) * theta
+            residual = load(rows.residual, (t, k))
+            score += residual * gradient
+            precision += residual * residual * load(rows.gram, (t, k, k))
+        # A half-t variable is the size of a normal one whose precision is gamma distributed.
+        square = (rows.residual_sd[k] / rows.residual_scale[k]) ** 2
+        prior = 2.0 * rng.standard_gamma(0.5 * (HALF_T_DF + 1.0)) * square / (HALF_T_DF + square)
+        whole = total(precision) + prior
+        stretch = (total(score) + total(precision)) / whole
+        stretch += rng.standard_normal() / math.sqrt(whole)
+        rows.residual_sd[k] *= abs(stretch)
+        for t in range(rows.gram.shape[0]):
+            store(rows.residual, (t, k), stretch * load(rows.residual, (t, k)))

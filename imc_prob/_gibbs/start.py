@@ -1,0 +1,62 @@
+"""Put a chain's factors at a random start, and later into the sparse basis."""
+
+import numpy as np
+from numpy.random import Generator
+
+from imc_prob import priors
+from imc_prob._design import Side
+from imc_prob._problem import Problem, State, factors
+from imc_prob._sparse_basis import principal_basis, sparse_basis
+from imc_prob._types import Array
+
+_RESIDUAL_ROWS = 64  # enough to show the residuals' size in each direction
+
+
+def randomise(rng: Generator, problem: Problem, state: State) -> State:
+    """Give the state with random components of the size that the priors expect."""
+    state = dict(state)
+    for side in problem.sides:
+        name, rank = side.name, side.rank
+        coef, residual = state[f"{name}_coef"].copy(), state[f"{name}_residual"].copy()
+        size = np.sqrt(side.features.mean_squares @ side.features.size**-2.0) or 1.0
+        sd = side.magnitude / size / side.features.size[:, None]
+        coef[: side.n_features, :rank] = sd * rng.standard_normal((side.n_features, rank))
+        if side.first_residual == 0:
+            residual[:, :rank] = side.residual_scale[:rank] * rng.standard_normal((side.size, rank))
+        state[f"{name}_coef"], state[f"{name}_residual"] = coef, residual
+    return state
+
+
+def to_sparse_basis(problem: Problem, state: State) -> State:
+    """Give a state of the same fit whose components are ordered by size and, if wanted, sparse."""
+    rank, sides = problem.spec.rank, problem.sides
+    u, v = (factors(side, state)[:, :rank] / np.sqrt(side.size) for side in sides)
+    bases = principal_basis(u, v)
+    loadings = [_loadings(side, state) @ basis for side, basis in zip(sides, bases, strict=True)]
+    if any(each.any() for each in loadings):
+        turns = sparse_basis(*loadings)
+        bases = (bases[0] @ turns[0], bases[1] @ turns[1])
+    # Q's prior sets the size of v, and u takes the rest.
+    size = np.linalg.norm(v @ bases[1], axis=0) / problem.cols.magnitude
+    size[size == 0] = 1
+    state = dict(state)
+    for side, basis in zip(sides, (bases[0] * size, bases[1] / size), strict=True):
+        coef, residual = state[f"{side.name}_coef"].copy(), state[f"{side.name}_residual"].copy()
+        coef[:, :rank] = coef[:, :rank] @ basis
+        if side.first_residual == 0:
+            residual[:, :rank] = residual[:, :rank] @ basis
+        state[f"{side.name}_coef"], state[f"{side.name}_residual"] = coef, residual
+    return state
+
+
+def _loadings(side: Side, state: State) -> Array:
+    """Give the coefficients that should be sparse, in the units of u."""
+    coef = state[f"{side.name}_coef"][: side.n_features, : side.rank]
+    if isinstance(side.prior, priors.Normal) or not side.n_features:
+        return coef[:0]
+    loadings = coef * np.sqrt(side.features.mean_squares)[:, None]
+    if side.first_residual > 0:
+        return loadings
+    # The residuals count as one more feature, so that no basis thins P by swelling them.
+    sample = state[f"{side.name}_residual"][:: -(-side.size // _RESIDUAL_ROWS), : side.rank]
+    return np.vstack([loadings, sample / len(sample)])

@@ -1,0 +1,79 @@
+"""A sweep for Gaussian pseudo-observations, composed so that one call crosses from Python."""
+
+from numpy.random import Generator
+
+from imc_prob._compiled.jit import allocating_kernel, kernel
+from imc_prob._gibbs.cells import accumulate, predict, publish
+from imc_prob._gibbs.coefficients import update_coefficients
+from imc_prob._gibbs.gauge import rescale, shift_constant, translate
+from imc_prob._gibbs.hyper import update_prior
+from imc_prob._gibbs.residuals import (
+    convert,
+    draw_residual_sds,
+    marginalise,
+    refresh_white,
+    stretch_residuals,
+)
+from imc_prob._gibbs.workspace import Coefficients, Half, Rows
+from imc_prob._types import Array
+
+# A chain starts with dense priors, then turns sparsity on, then learns its hyperparameters.
+DENSE, SPARSE, EXACT = range(3)
+
+
+@kernel
+def pass_intercept(giver: Coefficients, rows: Rows, taker: Coefficients, taker_rows: Rows) -> None:
+    """Hand the intercept to the other side, so that it is drawn with that side's biases too."""
+    if giver.scale.size > giver.rank:
+        intercept = giver.coef[giver.n_features, giver.rank]
+        shift_constant(giver, rows, giver.rank, -intercept)
+        shift_constant(taker, taker_rows, taker.rank, intercept)
+
+
+@kernel
+def move_gauge(rng: Generator, p: Coefficients, rows: Rows, q: Coefficients, cols: Rows) -> None:
+    """Make the moves that change no cell. The rows hold the intercept, before and after."""
+    if p.scale.size > p.rank:
+        pass_intercept(p, rows, q, cols)
+        translate(rng, p, rows, q, cols)
+        pass_intercept(q, cols, p, rows)
+        translate(rng, q, cols, p, rows)
+    rescale(rng, p, rows, q, cols)
+
+
+@allocating_kernel
+def gibbs_sweep(
+    rng: Generator,
+    halves: tuple[Half, Half],
+    z: Array,
+    w: Array,
+    base: Array,
+    stage: int,
+    x: Array,
+) -> None:
+    """Update both sides for Gaussian observations z of precision w, and write the new x."""
+    for side in range(2):
+        half, other = halves[side], halves[1 - side]
+        rows, state = half.rows, half.coefficients
+        has_residual = rows.first_residual < state.scale.size
+        accumulate(half.index, other.factors, z, w, base, rows, half.batch)
+        update_prior(rng, state, stage >= SPARSE, stage == EXACT)
+        if has_residual:
+            if stage == EXACT:
+                draw_residual_sds(rng, rows)
+                stretch_residuals(rng, rows)
+            marginalise(rows)
+            convert(rows, True)
+        update_coefficients(
+            rng, half.blocks, rows, state, half.scratch, stage >= SPARSE, 0, half.n_tasks
+        )
+        if has_residual:
+            refresh_white(rng, rows, half.keep)
+            convert(rows, False)
+        pass_intercept(state, rows, other.coefficients, other.rows)
+        if side == 1:
+            if stage == EXACT:
+                move_gauge(rng, other.coefficients, other.rows, state, rows)
+            publish(other.rows, state.rank, other.factors)
+        publish(rows, state.rank, half.factors)
+    predict(halves[0].index, halves[0].factors, halves[1].factors, base, x)

@@ -1,0 +1,224 @@
+"""The arrays that the kernels work in. `Side` defines the names of the model's parts."""
+
+import math
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from imc_prob import priors
+from imc_prob._compiled.simd import LANES, aligned_zeros, padded
+from imc_prob._design import Side
+from imc_prob._gibbs.blocks import LARGEST_BLOCK, Blocks, build_blocks
+from imc_prob._problem import Problem
+from imc_prob._types import Array
+
+BATCH = 128  # cells whose partners stay in the fastest cache while they are reread
+NORMAL, LAPLACE, SPIKE_SLAB = range(3)
+_KINDS = {priors.Normal: NORMAL, priors.Laplace: LAPLACE, priors.SpikeSlab: SPIKE_SLAB}
+
+
+class CellIndex(NamedTuple):
+    """The observations of each row (or column): ``cell[start[i]:start[i + 1]]``."""
+
+    start: Array
+    cell: Array
+    partner: Array  # the column (or row) of each of these
+
+
+class Factors(NamedTuple):
+    """A side's theta, one line for each row, in the forms that passes over the cells read."""
+
+    theta: Array  # (n, padded width): u, then alpha
+    regressors: Array  # the same with 1 for alpha: what the other side's theta multiplies
+    bias: Array  # (n,) alpha
+
+
+class Rows(NamedTuple):
+    """What is kept for each row, in tiles of eight rows: the last axis is the row in its tile.
+
+    Given the other side, row i's log-likelihood is ``linear' theta - theta' gram theta / 2``.
+    Matrices hold their lower triangle.
+    """
+
+    n: int
+    first_residual: int
+    gram: Array  # (tiles, width, width, 8)
+    linear: Array  # (tiles, width, 8)
+    marginal_gram: Array  # the same two with the residual integrated out
+    marginal_linear: Array
+    cholesky: Array  # of I + S gram S, S = diag(residual_sd), with its diagonal inverted
+    mean: Array  # (tiles, width, 8) features @ coef
+    residual: Array
+    white: Array  # the residual, standardised by its conditional distribution
+    residual_sd: Array  # (width,)
+    residual_scale: Array
+    scratch: Array  # (padded width + 1, padded width, 8)
+
+
+class Coefficients(NamedTuple):
+    """A side's coefficients and their prior."""
+
+    kind: int
+    rank: int
+    n_features: int
+    spike_ratio: float
+    learns_inclusion: bool
+    coef: Array  # (p, width)
+    unit: Array  # (width, r1) multiplies scale
+    scale: Array  # (width,)
+    scale_prior: Array  # (width,) the half-t's scale, or 0 if fixed
+    constant_sd: Array  # (width,)
+    inclusion: Array  # (rank,)
+    variance: Array  # (width, p) given which an included coefficient is normal
+    included: Array  # (width, p)
+
+
+class BlockScratch(NamedTuple):
+    """Room for one block's regression."""
+
+    weight: Array  # (tiles, 8) each row's precision for the current component
+    gradient: Array  # (tiles, 8)
+    gram: Array  # (block, block)
+    swept: Array  # (block + 1, block + 1)
+    score: Array  # (block,)
+    variance: Array
+    coef: Array
+    solution: Array
+    included: Array
+    active: Array
+
+
+class Half(NamedTuple):
+    """All the arrays of one side of one chain."""
+
+    index: CellIndex
+    blocks: Blocks
+    n_tasks: int  # components times blocks
+    factors: Factors
+    rows: Rows
+    coefficients: Coefficients
+    scratch: BlockScratch
+    batch: Array  # (2, BATCH)
+    keep: Array  # (n,) how much of its standardised residual each row keeps in a step
+
+
+# For each side, what chains only read, and so can share.
+Layout: TypeAlias = list[tuple[CellIndex, Blocks]]
+
+
+def build_layout(problem: Problem) -> Layout:
+    """Index the observations and block the features of both sides."""
+    cells = (problem.response.rows, problem.response.cols)
+    return [
+        (_index_cells(cells[k], cells[1 - k], side.size), build_blocks(side.features.matrix))
+        for k, side in enumerate(problem.sides)
+    ]
+
+
+def new_halves(problem: Problem, layout: Layout) -> tuple[Half, Half]:
+    """Allocate one chain's arrays."""
+    intercept_sd = problem.rows.constant_sd[problem.spec.rank :]
+    rows, cols = (
+        Half(
+            index=index,
+            blocks=blocks,
+            n_tasks=side.width * (blocks.member_start.size - 1),
+            factors=_new_factors(side),
+            rows=_new_rows(side),
+            coefficients=_new_coefficients(side, intercept_sd),
+            scratch=_new_block_scratch(side),
+            batch=np.zeros((2, BATCH)),
+            keep=np.zeros(side.size),
+        )
+        for side, (index, blocks) in zip(problem.sides, layout, strict=True)
+    )
+    return rows, cols
+
+
+def _index_cells(own: Array, partner: Array, n: int) -> CellIndex:
+    """Group the observations by their entry in ``own``."""
+    cell = np.argsort(own, kind="stable").astype(np.uint32)
+    start = np.r_[0, np.cumsum(np.bincount(own, minlength=n))]
+    return CellIndex(start, cell, partner[cell].astype(np.uint32))
+
+
+def _new_factors(side: Side) -> Factors:
+    """Allocate a side's factors."""
+    shape = (side.size, padded(side.width))
+    factors = Factors(aligned_zeros(*shape), aligned_zeros(*shape), np.zeros(side.size))
+    factors.regressors[:, side.rank : side.width] = 1
+    return factors
+
+
+def _new_rows(side: Side) -> Rows:
+    """Allocate a side's row statistics."""
+    vector = (padded(side.size) // LANES, side.width, LANES)
+    matrix = (vector[0], side.width, side.width, LANES)
+    gram, linear = aligned_zeros(*matrix), aligned_zeros(*vector)
+    has_residual = side.first_residual < side.width
+    return Rows(
+        n=side.size,
+        first_residual=side.first_residual,
+        gram=gram,
+        linear=linear,
+        marginal_gram=aligned_zeros(*matrix) if has_residual else gram,
+        marginal_linear=aligned_zeros(*vector) if has_residual else linear,
+        cholesky=aligned_zeros(*matrix) if has_residual else gram,
+        mean=aligned_zeros(*vector),
+        residual=aligned_zeros(*vector),
+        white=aligned_zeros(*vector),
+        residual_sd=side.residual_scale.copy(),
+        residual_scale=side.residual_scale.copy(),
+        scratch=aligned_zeros(padded(side.width) + 1, padded(side.width), LANES),
+    )
+
+
+def _new_coefficients(side: Side, intercept_sd: Array) -> Coefficients:
+    """Allocate a side's coefficients, with its hyperparameters at typical values.
+
+    Each side holds the intercept in turn, so both get its prior: ``intercept_sd``, (1,) or (0,).
+    """
+    p, spike_slab = side.features.matrix.shape[1], side.spike_slab
+    unit = np.array([side.unit] * side.rank + [1 / side.features.size] * (side.width - side.rank))
+    inclusion = spike_slab.inclusion if spike_slab else 1.0
+    if inclusion is None:  # among very many features, few are likely to matter
+        inclusion = min(0.25, 2 / math.sqrt(max(p, 1)))
+    return Coefficients(
+        kind=_KINDS[type(side.prior)],
+        rank=int(side.rank),
+        n_features=side.n_features,
+        spike_ratio=float(spike_slab.spike_ratio if spike_slab else 0),
+        learns_inclusion=side.learns_inclusion,
+        coef=np.zeros((p, side.width)),
+        unit=unit,
+        scale=side.scale.copy(),
+        scale_prior=side.scale * side.learns_scale,
+        constant_sd=np.r_[side.constant_sd[: side.rank], intercept_sd],
+        inclusion=np.full(side.rank, float(inclusion)),
+        variance=np.zeros((side.width, p)),
+        included=np.ones((side.width, p), dtype=np.bool_),
+    )
+
+
+def _new_block_scratch(side: Side) -> BlockScratch:
+    """Allocate room for the largest block."""
+    tiles, size = padded(side.size) // LANES, LARGEST_BLOCK + LANES
+    weight, gradient = aligned_zeros(tiles, LANES), aligned_zeros(tiles, LANES)
+    gram, swept = aligned_zeros(size, size), aligned_zeros(size, size)
+    score, variance, coef, solution = aligned_zeros(4, size)
+    included, active = np.zeros(size, dtype=np.bool_), np.zeros(size, dtype=np.intp)
+    return BlockScratch(
+        weight, gradient, gram, swept, score, variance, coef, solution, included, active
+    )
+
+
+def to_tiles(lines: Array, tiles: Array) -> None:
+    """Copy (n, k) into (tiles, k, 8)."""
+    whole = np.zeros((tiles.shape[0] * LANES, tiles.shape[1]))
+    whole[: len(lines)] = lines
+    tiles[:] = whole.reshape(len(tiles), LANES, tiles.shape[1]).transpose(0, 2, 1)
+
+
+def from_tiles(tiles: Array, n: int) -> Array:
+    """Copy (tiles, k, 8) into (n, k)."""
+    return tiles.transpose(0, 2, 1).copy().reshape(len(tiles) * LANES, tiles.shape[1])[:n]

@@ -1,0 +1,164 @@
+"""The front door: a model, and the ways to fit it."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from imc_prob._checks import check_choice, check_count, check_positive
+from imc_prob._data import Data
+from imc_prob._display import Summarised
+from imc_prob._gibbs.run import Plan, Run
+from imc_prob._memory import bytes_per_draw, require_memory
+from imc_prob._prior_draws import draw_state
+from imc_prob._problem import Problem, empty_draws
+from imc_prob._results.posterior import Posterior
+from imc_prob._sampling import Resources, budgeted, sample
+from imc_prob._seeds import as_entropy
+from imc_prob._spec import Prior, Spec, as_likelihood, as_prior_pair
+from imc_prob._types import Seed
+from imc_prob.likelihoods._base import Likelihood
+
+
+@dataclass(frozen=True, repr=False)
+class IMC(Summarised):
+    """Inductive matrix completion: noisy cells of ``X = A P Q B``, with A and B known features.
+
+    In full, with a_i and b_j the features of row i and column j::
+
+        x_ij = offset_ij + mu + alpha_i + beta_j + u_i . v_j
+        u_i = P' a_i + e_i        alpha_i = a_i . w + noise_i        (v_j and beta_j alike, with Q)
+
+    Parameters
+    ----------
+    rank : int
+        The most components, up to 200. Those that the data do not need shrink away.
+    likelihood : str or object of `imc_prob.likelihoods`
+        The law of an observation given x.
+    prior : str, object of `imc_prob.priors`, or a pair
+        The prior on the entries of P (r1 x rank) and Q (rank x r2).
+    effects : {"full", "bias", "none"}
+        ``"none"`` is ``a_i' P Q b_j`` alone. ``"bias"`` centres the features and adds mu, alpha,
+        beta and a constant feature. ``"full"`` also adds e_i and its twin for columns.
+    """
+
+    rank: int = 10
+    _: KW_ONLY
+    likelihood: str | Likelihood = "gaussian"
+    prior: str | Prior | tuple[str | Prior, str | Prior] = "spike_slab"
+    effects: str = "full"
+
+    def __post_init__(self) -> None:
+        if isinstance(self.prior, list):
+            object.__setattr__(self, "prior", tuple(self.prior))
+        _ = self._spec  # checks the arguments
+
+    @cached_property
+    def _spec(self) -> Spec:
+        likelihood, pair = as_likelihood(self.likelihood), as_prior_pair(self.prior)
+        return Spec(self.rank, likelihood, pair, self.effects)
+
+    def _summary(self) -> tuple[str, Mapping[str, str], list[str]]:
+        return "IMC", self._spec.fields(), []
+
+    def fit(
+        self,
+        data: Data,
+        *,
+        draws: int = 1000,
+        tune: int = 500,
+        chains: int = 4,
+        thin: int | None = None,
+        cores: int | None = None,
+        sampler: str = "gibbs",
+        random_seed: Seed = 0,
+        progressbar: bool = True,
+        memory_gb: float = 1.0,
+        executor: Any = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        compute_convergence_checks: bool = True,
+    ) -> Posterior:
+        """Sample the posterior.
+
+        Ctrl-C stops the Gibbs sampler and returns the draws so far, marked `Posterior.partial`.
+
+        Parameters
+        ----------
+        data : Data
+        draws, tune, chains : int
+            The draws kept and the warm-up sweeps dropped, for each of the chains.
+        thin : int, optional
+            Sweeps for each draw. By default each chain chooses from 1 to 10, by how slowly its
+            warm-up mixed.
+        cores : int, optional
+            Chains run at once, on threads. By default as many as there are processors.
+        sampler : {"gibbs", "nuts"}
+            The compiled sampler, or PyMC's NUTS on `to_pymc`. Both are exact. ``thin``,
+            ``memory_gb``, ``executor`` and ``checkpoint`` belong to the first.
+        random_seed : int, numpy.random.Generator or None
+            The same seed gives the same draws, whatever ``cores`` and ``executor`` are.
+        progressbar : bool
+        memory_gb : float
+            The budget for stored draws. Beyond it only some are stored, with a warning.
+        executor : concurrent.futures.Executor or dask.distributed.Client, optional
+            Runs the chains in place of local threads.
+        checkpoint : path, optional
+            A file that is rewritten as sampling goes on. If it exists, sampling resumes from it.
+        compute_convergence_checks : bool
+            Run `Posterior.diagnose`, and give a `ConvergenceWarning` if it fails.
+
+        Returns
+        -------
+        Posterior
+        """
+        check_count("draws", draws)
+        check_count("tune", tune, 0)
+        check_count("chains", chains)
+        check_count("thin", 1 if thin is None else thin)
+        check_positive("memory_gb", memory_gb)
+        check_choice("sampler", sampler, ["gibbs", "nuts"])
+        resources, seed = Resources(cores, executor, progressbar), as_entropy(random_seed)
+        problem = Problem.build(self._spec, data)
+        if sampler == "nuts":
+            if any(each is not None for each in (thin, executor, checkpoint)):
+                raise ValueError('thin, executor and checkpoint need sampler="gibbs".')
+            from imc_prob._pymc.nuts import sample_nuts
+
+            found, stats = sample_nuts(
+                problem,
+                data,
+                draws=draws,
+                tune=tune,
+                chains=chains,
+                cores=cores,
+                seed=seed,
+                progressbar=progressbar,
+            )
+            posterior = Posterior._from_draws(
+                data, problem, found, source="nuts", seed=seed, sample_stats=stats
+            )
+        else:
+            plan = Plan(seed, int(tune), int(draws), thin and int(thin), float(memory_gb), stride=1)
+            run = Run.new(problem, budgeted(problem, plan, chains, resources), chains)
+            sample(problem, run, resources)
+            posterior = Posterior._from_run(data, problem, run)
+        if compute_convergence_checks:
+            posterior._warn_unless_converged()
+        return posterior
+
+    def sample_prior(self, data: Data, *, draws: int = 500, random_seed: Seed = 0) -> Posterior:
+        """Draw from the prior, as one chain that predicts and plots as a fit does.
+
+        The data give the ids, the features and the units of the default priors.
+        """
+        check_count("draws", draws)
+        problem, seed = Problem.build(self._spec, data), as_entropy(random_seed)
+        require_memory(draws * bytes_per_draw(problem), "These draws", "Ask for fewer.")
+        rng, found = np.random.default_rng(seed), empty_draws(problem, 1, draws)
+        for draw in range(draws):
+            for name, value in draw_state(rng, problem).items():
+                found[name][0, draw] = value
+        return Posterior._from_draws(data, problem, found, source="prior", seed=seed)

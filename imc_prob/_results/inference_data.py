@@ -1,0 +1,58 @@
+"""A posterior's draws as ArviZ groups."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from imc_prob._data import Cells, Data
+from imc_prob._memory import require_memory
+from imc_prob._results.latent import Latent
+from imc_prob._results.prediction import cell_draws, encoded_values
+from imc_prob._types import Array
+from imc_prob._variables import coords, to_named
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_SAMPLE = ("chain", "draw")
+
+
+def dataset(variables: dict[str, tuple[tuple[str, ...], Array]], **labels: Any) -> "xr.Dataset":
+    """Label arrays (chain, draw, *dims)."""
+    import xarray as xr
+
+    built = xr.Dataset({name: (_SAMPLE + dims, a) for name, (dims, a) in variables.items()})
+    numbered = {dim: np.arange(size) for dim, size in built.sizes.items()}
+    return built.assign_coords(numbered | labels).assign_attrs(inference_library="imc_prob")
+
+
+def factor_group(latent: Latent, data: Data, draws: dict[str, Array]) -> "xr.Dataset":
+    """Give every learned variable, under its name in the PyMC model."""
+    return dataset(to_named(latent.problem, draws), **coords(latent.problem, data))
+
+
+def observed_group(data: Data, latent: Latent) -> "xr.Dataset":
+    """Give the observed values, in the order of `Data.to_frame`."""
+    import xarray as xr
+
+    problem = latent.problem
+    y = np.empty(data.n_observed)
+    y[problem.order] = problem.likelihood.decode(problem.response.y)
+    return xr.Dataset({"y": ("observation", y)}, {"observation": np.arange(y.size)})
+
+
+def pointwise_groups(
+    latent: Latent, cells: Cells, log_likelihood: bool, posterior_predictive: bool
+) -> "dict[str, xr.Dataset]":
+    """Give the groups that have a value for each draw and observation."""
+    size = 8 * latent.size * len(cells) * (log_likelihood + posterior_predictive)
+    require_memory(size, "Arrays of draws by observations", "compare() does LOO without them.")
+    arrays = {}
+    if log_likelihood:
+        y, values = encoded_values(latent, cells)[0], np.empty((latent.size, len(cells)))
+        for index, x, params in latent.blocks(cells):
+            values[:, index] = latent.problem.likelihood.log_density(y[index, None], x, params).T
+        arrays["log_likelihood"] = values.reshape(*latent.shape, -1)
+    if posterior_predictive:
+        arrays["posterior_predictive"] = cell_draws(latent, cells, "observation")
+    return {group: dataset({"y": (("observation",), a)}) for group, a in arrays.items()}

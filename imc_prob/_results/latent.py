@@ -1,0 +1,157 @@
+"""Draws of cells' latent values, computed from the stored factors in blocks."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+
+from imc_prob._compiled.jit import kernel
+from imc_prob._data import Cells, Lookup
+from imc_prob._design import Side
+from imc_prob._prior_draws import draw_coefficients
+from imc_prob._problem import Problem, State
+from imc_prob._types import Array, Matrix, Params
+
+# Numbers held at once: of one side's factors, and of latent draws.
+_FACTOR_BUDGET = 12_000_000
+BLOCK_BUDGET = 1_500_000
+
+# Each kind of keyed randomness has its own stream.
+_RESIDUAL, _CATEGORY, _NOISE_SCALE = range(3)
+
+
+@kernel
+def combine(u: Array, v: Array, rows: Array, cols: Array, rank: int, base: Array, x: Array) -> None:
+    for cell in range(rows.size):
+        i, j = rows[cell], cols[cell]
+        for draw in range(x.shape[1]):
+            x[cell, draw] = base[cell]
+        for k in range(u.shape[1]):
+            if k < rank:
+                for draw in range(x.shape[1]):
+                    x[cell, draw] += u[i, k, draw] * v[j, k, draw]
+            else:
+                for draw in range(x.shape[1]):
+                    x[cell, draw] += u[i, k, draw] + v[j, k, draw]
+
+
+class Latent:
+    """A fit's draws, ready to be evaluated at any cells.
+
+    A cold row's own effects are drawn from their prior, once for each draw, by a generator that
+    depends only on the seed and the row's id.
+    """
+
+    def __init__(self, problem: Problem, draws: State, seed: int) -> None:
+        self.problem, self.seed = problem, seed
+        self.shape = draws["row_coef"].shape[:2]
+        self.size = self.shape[0] * self.shape[1]
+        self.flat = {name: a.reshape(self.size, *a.shape[2:]) for name, a in draws.items()}
+        likelihood, response = problem.likelihood, problem.response
+        self._grouped = [
+            p for p in likelihood.learned_parameters(response) if p.dim in ("row", "col")
+        ]
+        names = set(likelihood.initial_parameters(response)) - {p.name for p in self._grouped}
+        self._params = {name: self.flat[name] for name in names}
+
+    def factors(
+        self, side_index: int, lookup: Lookup, which: Array, cold_noise: bool = True
+    ) -> Array:
+        """Give theta (len(which), draws, width) for some of a lookup's entities."""
+        return self._factors(side_index, lookup, which, cold_noise).transpose(0, 2, 1)
+
+    def blocks(
+        self, cells: Cells, *, cold_noise: bool = True
+    ) -> Iterator[tuple[Array, Array, Params]]:
+        """Yield places in ``cells``, their x (places, draws) and the likelihood's parameters."""
+        lookups, rank = (cells.rows, cells.cols), int(self.problem.spec.rank)
+        chunk = max(1, _FACTOR_BUDGET // (self.size * self.problem.rows.width))
+        block = max(1, BLOCK_BUDGET // self.size)
+        for by_row in _groups(np.arange(len(cells)), cells.rows.index // chunk):
+            rows = np.unique(cells.rows.index[by_row])
+            u = self._factors(0, cells.rows, rows, cold_noise)
+            for group in _groups(by_row, cells.cols.index[by_row] // chunk):
+                cols = np.unique(cells.cols.index[group])
+                v = self._factors(1, cells.cols, cols, cold_noise)
+                grouped = self._group_parameters(lookups, (rows, cols), cold_noise)
+                for first in range(0, group.size, block):
+                    index = group[first : first + block]
+                    i = np.searchsorted(rows, cells.rows.index[index])
+                    j = np.searchsorted(cols, cells.cols.index[index])
+                    x = np.empty((index.size, self.size))
+                    combine(u, v, i, j, rank, cells.offset[index] + self.problem.response.centre, x)
+                    yield index, x, self.problem.likelihood.at_cells(self._params | grouped, i, j)
+
+    def _rng(self, stream: int, side_index: int, key: int) -> np.random.Generator:
+        return np.random.default_rng([stream, side_index, int(key), self.seed])
+
+    def _factors(self, side_index: int, lookup: Lookup, which: Array, cold_noise: bool) -> Array:
+        side = self.problem.sides[side_index]
+        theta = self._explained(side, _design(side, lookup, which))
+        first, sd = side.first_residual, self.flat[f"{side.name}_residual_sd"].T
+        if first < side.width:
+            stored = self.flat[f"{side.name}_residual"]
+            for line, entity in enumerate(which):
+                if (position := lookup.position[entity]) >= 0:
+                    theta[line, first:] += stored[:, position].T
+                elif cold_noise:
+                    rng = self._rng(_RESIDUAL, side_index, lookup.keys[entity])
+                    theta[line, first:] += sd * rng.standard_normal(sd.shape)
+        if cold_noise and lookup.unseen.nnz:
+            scale, inclusion = (self.flat[f"{side.name}_{n}"] for n in ("scale", "inclusion"))
+            marks = sparse.csc_array(lookup.unseen[which])
+            for level in np.flatnonzero(np.diff(marks.indptr)):
+                rng = self._rng(_CATEGORY, side_index, lookup.unseen_keys[level])
+                lines = marks.indices[marks.indptr[level] : marks.indptr[level + 1]]
+                theta[lines] += draw_coefficients(rng, side, scale, inclusion).T
+        return theta
+
+    def _explained(self, side: Side, design: Matrix) -> Array:
+        """Give ``design @ coef`` as (lines, width, draws), reading only the features in use."""
+        coef, lines = self.flat[f"{side.name}_coef"], design.shape[0]
+        used = np.unique(design.indices) if sparse.issparse(design) else np.arange(design.shape[1])
+        design, theta = design[:, used], np.empty((lines, side.width, self.size))
+        step = max(1, BLOCK_BUDGET // (max(used.size, lines, 1) * side.width))
+        for first in range(0, self.size, step):
+            part = coef[first : first + step, used].transpose(1, 2, 0)
+            product = design @ part.reshape(used.size, side.width * part.shape[2])
+            theta[:, :, first : first + step] = product.reshape(lines, *part.shape[1:])
+        return theta
+
+    def _group_parameters(
+        self, lookups: tuple[Lookup, Lookup], chosen: tuple[Array, Array], cold_noise: bool
+    ) -> dict[str, Array]:
+        """Give the noise parameters (entities, draws) that belong to rows or columns."""
+        found = {}
+        for parameter in self._grouped:
+            side_index = int(parameter.dim == "col")
+            lookup, which = lookups[side_index], chosen[side_index]
+            values = np.ascontiguousarray(self.flat[parameter.name].T[lookup.position[which]])
+            for line in np.flatnonzero(lookup.position[which] < 0):
+                rng = self._rng(_NOISE_SCALE, side_index, lookup.keys[which[line]])
+                values[line] = (
+                    parameter.draw_prior(rng, self._params, self.size) if cold_noise else 0
+                )
+            found[parameter.name] = values
+        return found
+
+
+def _design(side: Side, lookup: Lookup, which: Array) -> Matrix:
+    if side.features.is_identity:
+        cold = which[lookup.position[which] < 0]
+        if cold.size:
+            raise ValueError(
+                f"The {side.name} id {lookup.ids[cold[:1]].tolist()[0]!r} has no observations, and "
+                f'with effects="none" and no {side.name}_features nothing else can predict it. '
+                'Use features, or effects="full".'
+            )
+        return side.features.matrix[lookup.position[which]]
+    raw = np.empty((which.size, 0)) if lookup.features is None else lookup.features[which]
+    return side.features.transform(raw)
+
+
+def _groups(members: Array, labels: Array) -> list[Array]:
+    order = np.argsort(labels, kind="stable")
+    return (
+        np.split(members[order], np.flatnonzero(np.diff(labels[order])) + 1) if order.size else []
+    )

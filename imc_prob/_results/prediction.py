@@ -1,0 +1,116 @@
+"""Summaries of the posterior predictive distribution at given cells."""
+
+import math
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from imc_prob._data import Cells, Data
+from imc_prob._problem import factors, select_draws
+from imc_prob._results.latent import Latent, combine
+from imc_prob._types import Array
+from imc_prob.likelihoods._location_scale import sorted_quantiles
+
+_SUMMARIES = ("mean", "mean_lower", "mean_upper", "median", "sd", "lower", "upper")
+_CEILING_OVER_MEDIAN = math.log(3)
+
+
+def with_ids(cells: Cells, columns: dict[str, Array]) -> pd.DataFrame:
+    """Put the cells' ids before the columns, and their cold marks after."""
+    cold = {
+        f"cold_{name}": lookup.position[lookup.index] < 0
+        for name, lookup in (("row", cells.rows), ("col", cells.cols))
+    }
+    if clash := sorted(set(cells.frame.columns) & set(columns | cold)):
+        raise ValueError(f"The id column {clash[0]!r} has the name of a result: rename it.")
+    return cells.frame.assign(**columns, **cold)
+
+
+def summarise(latent: Latent, cells: Cells, prob: float) -> pd.DataFrame:
+    """Give the table of `Posterior.predict`."""
+    problem, likelihood = latent.problem, latent.problem.likelihood
+    probs = np.array([(1 - prob) / 2, 0.5, (1 + prob) / 2])
+    ceiling = likelihood.moment_ceiling(problem.response.y, problem.offset)
+    seeds = _cell_seeds(cells, latent.seed)
+    start = likelihood.initial_parameters(problem.response)
+    names = (*_SUMMARIES, *likelihood.level_probabilities(np.empty(0), start))
+    out = {name: np.empty(len(cells)) for name in names}
+    for index, x, params in latent.blocks(cells):
+        quantiles = likelihood.decode(
+            likelihood.predictive_quantiles(x, params, probs, seeds[index])
+        )
+        out["lower"][index], out["median"][index], out["upper"][index] = quantiles
+        means = likelihood.mean(x, params)
+        quantiles = sorted_quantiles(np.sort(means, axis=1), probs[::2])
+        out["mean_lower"][index], out["mean_upper"][index] = quantiles
+        if ceiling is not None:
+            # exp(u v) has no finite moments for a cold cell, so a few draws would decide them.
+            cap = np.maximum(
+                ceiling + cells.offset[index], np.median(x, axis=1) + _CEILING_OVER_MEDIAN
+            )
+            x = np.minimum(x, cap[:, None])
+            means = likelihood.mean(x, params)
+        out["mean"][index] = means.mean(axis=1)
+        out["sd"][index] = np.sqrt(likelihood.variance(x, params).mean(axis=1) + means.var(axis=1))
+        for name, values in likelihood.level_probabilities(x, params).items():
+            out[name][index] = values.mean(axis=1)
+    return with_ids(cells, out)
+
+
+def _cell_seeds(cells: Cells, seed: int) -> Array:
+    rows, cols = (lookup.keys[lookup.index] for lookup in (cells.rows, cells.cols))
+    return rows * np.uint64(3) + cols + np.uint64(seed % 2**64)
+
+
+def cell_draws(latent: Latent, cells: Cells, kind: str) -> Array:
+    """Give draws (chain, draw, cell) of the latent value, the mean or an observation."""
+    likelihood, out = latent.problem.likelihood, np.empty((latent.size, len(cells)))
+    # Keyed by the cells, so that separate calls for different cells get independent noise.
+    rng = np.random.default_rng([latent.seed, int(_cell_seeds(cells, 0).sum())])
+    for index, x, params in latent.blocks(cells):
+        if kind == "mean":
+            x = likelihood.mean(x, params)
+        elif kind == "observation":
+            x = likelihood.decode(likelihood.sample(rng, x, params))
+        out[:, index] = x.T
+    return out.reshape(*latent.shape, len(cells))
+
+
+def encoded_values(latent: Latent, cells: Cells) -> tuple[Array, Array]:
+    """Give the cells' y, with a harmless value where there is none, and which have one."""
+    assert cells.values is not None
+    present = ~np.isnan(cells.values)
+    places, y = np.flatnonzero(present), np.zeros(len(cells))
+    y[places] = latent.problem.likelihood.encode(
+        cells.values[places], lambda k: cells.describe(places[k])
+    )
+    return y, present
+
+
+def log_predictive(latent: Latent, cells: Cells) -> Array:
+    """Give ln of each value's density, averaged over the draws; NaN where there is no value."""
+    (y, present), out = encoded_values(latent, cells), np.empty(len(cells))
+    for index, x, params in latent.blocks(cells):
+        density = latent.problem.likelihood.log_density(y[index, None], x, params)
+        out[index] = special.logsumexp(density, axis=1) - math.log(latent.size)
+    return np.where(present, out, np.nan)
+
+
+def training_cells(data: Data) -> Cells:
+    """Give the data's own observations as cells, in the order of `Data.to_frame`."""
+    return data._cells(data.to_frame(), with_values=True)
+
+
+def total_log_likelihood(latent: Latent) -> Array:
+    """Give the log-likelihood (chain, draw) of the training data."""
+    problem, totals = latent.problem, np.empty(latent.size)
+    response, rank = problem.response, problem.spec.rank
+    for draw in range(latent.size):
+        state = select_draws(latent.flat, draw)
+        u, v = (factors(side, state)[:, :, None] for side in problem.sides)
+        x = np.empty((response.y.size, 1))
+        rows, cols = response.rows.astype(np.intp), response.cols.astype(np.intp)
+        combine(u, v, rows, cols, int(rank), problem.offset + response.centre, x)
+        totals[draw] = problem.likelihood.total_log_density(response, x[:, 0], state)
+    return totals.reshape(latent.shape)
