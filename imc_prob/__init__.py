@@ -8,6 +8,7 @@ from imc_prob._comparison.study import run_study
 from imc_prob._data import Data, train_test_split
 from imc_prob._model import IMC
 from imc_prob._results.diagnostics import ConvergenceWarning
+from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
 from imc_prob._theory.bound import error_bound
 from imc_prob._theory.comparison import compare_to_bound
@@ -17,6 +18,7 @@ __all__ = [
     "IMC",
     "ConvergenceWarning",
     "Data",
+    "PointEstimate",
     "Posterior",
     "compare_to_bound",
     "datasets",

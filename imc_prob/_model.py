@@ -11,10 +11,12 @@ import numpy as np
 from imc_prob._checks import check_choice, check_count, check_positive
 from imc_prob._data import Data
 from imc_prob._display import Summarised
+from imc_prob._fit_map import fit_map
 from imc_prob._gibbs.run import Plan, Run
 from imc_prob._memory import bytes_per_draw, require_memory
 from imc_prob._prior_draws import draw_state
 from imc_prob._problem import Problem, empty_draws
+from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
 from imc_prob._sampling import Resources, budgeted, sample
 from imc_prob._seeds import as_entropy
@@ -148,6 +150,58 @@ class IMC(Summarised):
         if compute_convergence_checks:
             posterior._warn_unless_converged()
         return posterior
+
+    def fit_map(
+        self,
+        data: Data,
+        *,
+        penalty: str | float | tuple[float, float] = "auto",
+        x_max: float | None = None,
+        q_max: float | None = None,
+        round_to_grid: bool = False,
+        restarts: int | None = None,
+        random_seed: Seed = 0,
+    ) -> PointEstimate:
+        """Minimise ``-ln p(Y | X) + lambda_P pen(P) + lambda_Q pen(Q)``.
+
+        pen counts the non-zeros under a spike-and-slab prior, sums their sizes under a Laplace
+        prior and sums their squares under a normal one. With ``effects="none"``, spike-and-slab
+        priors and a known noise scale this is the paper's estimator (4). Otherwise a short Gibbs
+        chain first estimates the unknown scales, which are then held fixed, and the added effects'
+        ridge terms join the objective. The minimum found may be a local one.
+
+        Parameters
+        ----------
+        data : Data
+        penalty : {"auto", "ebic", "cv", "paper", "direct"}, float or (float, float)
+            A number is lambda: the price of a non-zero, 1 / b or 1 / (2 sd^2). ``"auto"`` is a
+            unit-free rule, ``"ebic"`` the extended BIC and ``"cv"`` five-fold cross-validation.
+            ``"paper"`` and ``"direct"`` are those of `error_bound`, and need both limits below.
+        x_max : float, optional
+            Keep ``|x - offset| <= x_max`` in every cell of the listed matrix, observed or not.
+            Under Poisson's identity link the lower limit is ``x_min``.
+        q_max : float, optional
+            Keep ``|P| <= 1`` and ``|Q| <= q_max`` in every entry.
+        round_to_grid : bool
+            Round the non-zeros to the paper's grid. Needs both limits and ``effects="none"``.
+        restarts : int, optional
+            The number of starting points. By default 1 to 10, and more for less data.
+        random_seed : int, numpy.random.Generator or None
+
+        Returns
+        -------
+        PointEstimate
+        """
+        return fit_map(
+            self._spec,
+            data,
+            penalty=penalty,
+            x_max=x_max,
+            q_max=q_max,
+            round_to_grid=round_to_grid,
+            restarts=restarts,
+            random_seed=random_seed,
+        )
 
     def sample_prior(self, data: Data, *, draws: int = 500, random_seed: Seed = 0) -> Posterior:
         """Draw from the prior, as one chain that predicts and plots as a fit does.

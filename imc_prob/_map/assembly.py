@@ -13,6 +13,11 @@ from imc_prob._problem import Problem, State
 from imc_prob._types import Array
 
 
+# The variance that a side's own curvature gives leaves the shrinkage just at the level where noise
+# starts to be fitted, so it is inflated.
+_INFLATION = 2.5
+
+
 @dataclass(frozen=True)
 class Penalty:
     """The weights of P's and Q's penalties."""
@@ -55,24 +60,24 @@ def _half(side: Side, other: Side, scales: State, bound: float) -> Half:
 
 
 def _with_uncertainty(objective: Objective, scales: State) -> Objective:
-    """Add to each residual's ridge the other side's variance, as variational Bayes would.
+    """Shrink each factor by the variance of those it multiplies, as variational Bayes would.
 
-    A joint minimum treats the other side's factors as known, and would otherwise fit noise.
+    A joint minimum treats the other side's residuals as known, and would otherwise fit noise.
     """
     point, observed = pilot_point(objective, scales), objective.observed
     weight, halves = observed.information(point.x[0]), list(objective.halves)
     for index, (half, other) in enumerate(
         zip(objective.halves, objective.halves[::-1], strict=True)
     ):
-        if max(half.side.first_residual, other.side.first_residual) >= objective.rank:
+        if other.side.first_residual >= objective.rank:
             continue
         own, theirs = observed.cells[index], observed.cells[1 - index]
-        precision = half.precision.copy()
+        shrinkage = np.zeros(point.theta[index].shape)
         for k in range(objective.rank):
             seen = np.bincount(theirs, weight * point.theta[index][own, k] ** 2, other.side.size)
-            variance = 1 / (seen + other.precision[:, k])
-            precision[:, k] += np.bincount(own, weight * variance[theirs], half.side.size)
-        halves[index] = replace(half, precision=precision)
+            variance = _INFLATION / (seen + other.precision[:, k])
+            shrinkage[:, k] = np.bincount(own, weight * variance[theirs], half.side.size)
+        halves[index] = replace(half, shrinkage=shrinkage)
     return replace(objective, halves=halves)
 
 

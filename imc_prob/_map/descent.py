@@ -11,6 +11,7 @@ from imc_prob._types import Array
 
 # A descent ends when a sweep gains less than this many nats for each non-zero unknown.
 ROUGH, FINE = 3e-4, 1e-6
+_FINE_WITH_RESIDUALS = 3e-5
 _DAMPINGS = (1.0, 2.0, 4.0, 16.0, 64.0, 1e3, 1e5, 1e8)
 _MOST_FINE_SWEEPS = 500
 
@@ -53,9 +54,10 @@ def descend(
 
 def finish(objective: Objective, point: Point) -> Run:
     """Descend to full precision, ending with the likelihood's own curvature."""
-    run = descend(objective, point, sweeps=_MOST_FINE_SWEEPS // 10, tolerance=FINE)
+    tolerance = _FINE_WITH_RESIDUALS if objective.has_free_factors else FINE
+    run = descend(objective, point, sweeps=_MOST_FINE_SWEEPS // 10, tolerance=tolerance)
     return run.then(
-        descend(objective, run.point, sweeps=_MOST_FINE_SWEEPS, tolerance=FINE, scoring=False)
+        descend(objective, run.point, sweeps=_MOST_FINE_SWEEPS, tolerance=tolerance, scoring=False)
     )
 
 

@@ -88,7 +88,11 @@ def _extended(half: Half, lines: Matrix) -> Half:
     else:
         matrix = np.vstack([matrix, lines])
     pinned = np.full((lines.shape[0], half.precision.shape[1]), _PINNED)
-    return Half(Design(half.side, matrix), half.terms, np.vstack([half.precision, pinned]))
+    shrinkage = half.shrinkage
+    if shrinkage is not None:
+        shrinkage = np.pad(shrinkage, ((0, lines.shape[0]), (0, 0)))
+    precision = np.vstack([half.precision, pinned])
+    return Half(Design(half.side, matrix), half.terms, precision, shrinkage)
 
 
 def _push_inside(objective: Objective, point: Point, limits: Limits) -> tuple[Point, bool]:

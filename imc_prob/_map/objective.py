@@ -43,12 +43,13 @@ class Half:
     """One side's penalties.
 
     A coefficient t costs ``price [t != 0] + l1 |t| + ridge t^2 / 2`` within ``|t| <= bound``, and
-    a residual e costs ``precision e^2 / 2``.
+    a residual e costs ``precision e^2 / 2``. An entry of theta costs ``shrinkage theta^2 / 2``.
     """
 
     design: Design
     terms: Array  # (4, r1 + constant, width)
     precision: Array  # (n, residuals)
+    shrinkage: Array | None = None  # (n, width)
 
     @property
     def side(self) -> Side:
@@ -71,6 +72,8 @@ class Half:
         powers = (coef != 0, np.abs(coef), 0.5 * coef * coef)
         costs = np.array([np.einsum("fk,fk->k", self.terms[d], powers[d]) for d in range(3)])
         costs[RIDGE, self.side.first_residual :] += 0.5 * (self.precision * residual**2).sum(axis=0)
+        if self.shrinkage is not None:
+            costs[RIDGE] += 0.5 * (self.shrinkage * self.theta(coef, residual) ** 2).sum(axis=0)
         return costs
 
 

@@ -29,6 +29,9 @@ def row_statistics(
         score, weight = (np.require(each, float, "CW") for each in loss.derivatives(x, scoring))
         own, other = loss.cells[index], loss.cells[1 - index]
         kernels.accumulate(own, other, design, score, weight, gram, slope)
+    if (shrinkage := objective.halves[index].shrinkage) is not None:
+        np.einsum("ikk->ik", gram)[:] += shrinkage
+        slope -= shrinkage * point.theta[index]
     return gram, slope
 
 
