@@ -1,8 +1,11 @@
 """Data drawn from the paper's model, with the truth behind them."""
 
+import inspect
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -11,6 +14,7 @@ from scipy import sparse
 from imc_prob._checks import check_choice, check_count, check_optional_positive, check_positive
 from imc_prob._data import Data
 from imc_prob._display import Summarised
+from imc_prob._seeds import as_entropy
 from imc_prob._spec import as_likelihood
 from imc_prob._theory import low_rank
 from imc_prob._theory.arguments import as_counts, as_pair, check_observed
@@ -55,7 +59,7 @@ def simulate(
     coefficient_range: tuple[float, float] = (0.3, 1.0),
     signal_sd: float | None = 1.0,
     x_max: float | None = None,
-    random_seed: Seed = None,
+    random_seed: Seed = 0,
 ) -> Simulation:
     """Draw ``X = A P Q B`` with sparse P and Q, and observe some of its cells with noise.
 
@@ -85,7 +89,7 @@ def simulate(
         Q is scaled to give X this standard deviation over all cells. None leaves it alone.
     x_max : float, optional
         The theorem's limit: Q is scaled down, if need be, until ``|X| <= x_max / 2``.
-    random_seed : int or Generator, optional
+    random_seed : int, Generator or None
         One seed gives the same truth at every ``n_observed`` and noise level.
 
     Returns
@@ -100,27 +104,17 @@ def simulate(
     At rank 1 the constant is added to the only component instead, which is scaled up if its
     least rate would be lower.
     """
-    shape, n_features = as_counts("shape", shape), as_counts("n_features", n_features)
-    check_count("rank", rank)
-    check_observed(n_observed, shape)
-    likelihood = _fully_fixed(likelihood)
-    check_choice("features", features, ["normal", "sign"])
-    if not -1 < correlation < 1:
-        raise ValueError(f"correlation must lie strictly between -1 and 1, not {correlation!r}.")
-    check_optional_positive("signal_sd", signal_sd)
-    check_optional_positive("x_max", x_max)
-    densities, sizes = _densities(density), _size_range(coefficient_range)
+    likelihood = _check(locals())
+    shape, densities = as_counts("shape", shape), _densities(density)
     x_min = likelihood.x_min if isinstance(likelihood, Poisson) else None
-    if x_min is not None and min(n_features) < 2:
-        raise ValueError("The identity link needs n_features of at least 2: one is a constant.")
 
-    truth_rng, cell_rng, noise_rng = np.random.default_rng(random_seed).spawn(3)
+    truth_rng, cell_rng, noise_rng = np.random.default_rng(as_entropy(random_seed)).spawn(3)
     a, b = (
         _draw_features(truth_rng, n, width, features, correlation)
         for n, width in zip(shape, n_features, strict=True)
     )
     p, q = (
-        _draw_factor(truth_rng, width, rank, share, sizes, first=int(x_min is not None))
+        _draw_factor(truth_rng, width, rank, share, coefficient_range, first=int(x_min is not None))
         for width, share in zip(n_features, densities, strict=True)
     )
     limit = math.inf if x_max is None else x_max / 2 * _INSIDE
@@ -139,6 +133,38 @@ def simulate(
     for array in (a, p, q, b):
         array.flags.writeable = False  # the truth caches what follows from them
     return Simulation(data, Truth(a, p, q.T, b.T, likelihood, data, n_observed))
+
+
+def complete_setting(setting: Mapping[str, Any]) -> dict[str, Any]:
+    """Check some of `simulate`'s arguments, and add the defaults of the rest but the seed."""
+    parameters = inspect.signature(simulate).parameters
+    defaults = {name: each.default for name, each in parameters.items() if name != "random_seed"}
+    for name in setting:
+        check_choice("Each name in settings", name, list(defaults))
+    complete = defaults | dict(setting)
+    return complete | {"likelihood": _check(complete)}
+
+
+def _check(given: Mapping[str, Any]) -> Likelihood:
+    """Check the arguments of `simulate`, and give the likelihood as an object."""
+    check_observed(given["n_observed"], as_counts("shape", given["shape"]))
+    n_features = as_counts("n_features", given["n_features"])
+    check_count("rank", given["rank"])
+    _densities(given["density"])
+    check_choice("features", given["features"], ["normal", "sign"])
+    correlation = given["correlation"]
+    if not (isinstance(correlation, Real) and -1 < float(correlation) < 1):
+        raise ValueError(f"correlation must lie strictly between -1 and 1, not {correlation!r}.")
+    low, high = as_pair("coefficient_range", given["coefficient_range"])
+    check_positive("The top of coefficient_range", high)
+    if not 0 <= low <= high:
+        raise ValueError(f"coefficient_range needs 0 <= low <= high, not {(low, high)!r}.")
+    for name in ("signal_sd", "x_max"):
+        check_optional_positive(name, given[name])
+    likelihood = _fully_fixed(given["likelihood"])
+    if getattr(likelihood, "x_min", None) and min(n_features) < 2:
+        raise ValueError("The identity link needs n_features of at least 2: one is a constant.")
+    return likelihood
 
 
 def _fully_fixed(value: str | Likelihood) -> Likelihood:
@@ -167,14 +193,6 @@ def _densities(density: float | tuple[float, float]) -> tuple[float, float]:
         if share > 1:
             raise ValueError(f"density is a share of the features, at most 1, not {share!r}.")
     return pair
-
-
-def _size_range(coefficient_range: tuple[float, float]) -> tuple[float, float]:
-    low, high = as_pair("coefficient_range", coefficient_range)
-    check_positive("The top of coefficient_range", high)
-    if not 0 <= low <= high:
-        raise ValueError(f"coefficient_range needs 0 <= low <= high, not {coefficient_range!r}.")
-    return low, high
 
 
 def _draw_features(rng: Generator, n: int, width: int, kind: str, correlation: float) -> Array:

@@ -1,0 +1,259 @@
+"""Fits set beside the error bounds, the oracle floor and the error of predicting zero."""
+
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from imc_prob._checks import check_probability
+from imc_prob._display import html_summary, text_summary
+from imc_prob._grid import METHODS
+from imc_prob._results import arviz
+from imc_prob._results.point_estimate import PointEstimate
+from imc_prob._results.posterior import Posterior
+from imc_prob._seeds import as_entropy
+from imc_prob._theory import low_rank, premises
+from imc_prob._theory.bound import error_bound
+from imc_prob._theory.errors import Errors, Factors, measure_errors
+from imc_prob._theory.truth import Truth
+from imc_prob._types import Seed
+
+_COLUMNS = [
+    *["kind", "error", "floor", "bound", "direct_bound", "zero_error"],
+    *["vacuous", "direct_vacuous", "plug_in", "covered", "reason", "own_error", "coverage"],
+    *["draw_error", "draw_lower", "draw_upper", "mcse", "ess", "rhat"],
+    *["prob_above_bound", "prob_above_direct", "sketched"],
+]
+_PRINTED = ["error", "own_error", "floor", "direct_bound", "bound", "zero_error", "coverage"]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class BoundComparison:
+    """What `compare_to_bound` returns. All errors are mean squares over all cells of X.
+
+    Attributes
+    ----------
+    table : DataFrame
+        One line for each fit, indexed by name; NaN where a figure does not apply.
+
+        ``kind``
+            "posterior" or "point".
+        ``error``
+            Of the posterior mean or the point estimate.
+        ``floor``, ``bound``, ``direct_bound``, ``zero_error``
+            The oracle floor, both methods of `error_bound`, and the error of predicting zero.
+        ``vacuous``, ``direct_vacuous``
+            Whether each bound is no better than predicting zero.
+        ``plug_in``
+            Whether the bounds rest on the fit's own sparsity and amplitudes.
+        ``covered``, ``reason``
+            Whether the fit meets the premises of a theorem, and why.
+        ``own_error``
+            The posterior's estimate of ``error``: its variance, averaged over the cells.
+        ``coverage``
+            The share of 1,000 random cells whose central interval holds the truth.
+        ``draw_error``, ``draw_lower``, ``draw_upper``, ``mcse``, ``ess``, ``rhat``
+            The mean, central interval and diagnostics of the error of each draw. Without a
+            truth, a draw's error is its distance from the posterior mean.
+        ``prob_above_bound``, ``prob_above_direct``
+            The share of those draws above each bound.
+        ``sketched``
+            Whether ``error`` and ``own_error`` are random approximations, good to a few per
+            cent. They are for posteriors with biases and over 1,024 rows or columns.
+    """
+
+    table: pd.DataFrame
+    _errors: dict[Hashable, Errors]
+
+    @cached_property
+    def idata(self) -> Any:
+        """The posteriors' draws of their error, as the installed ArviZ takes them.
+
+        The ``posterior`` group has ``spread``, each draw's mean squared distance from the
+        posterior mean, and with a truth ``error``. Their dims are (chain, draw, fit); a fit
+        with fewer chains or draws than another is padded with NaN.
+        """
+        import xarray as xr
+
+        if not self._errors:
+            raise ValueError("Only posteriors have draws, and these fits are point estimates.")
+        parts = []
+        for errors in self._errors.values():
+            named = {"error": errors.of_draws, "spread": errors.spread}
+            dims, sizes = ("chain", "draw"), errors.spread.shape
+            variables = {name: (dims, each) for name, each in named.items() if each is not None}
+            parts.append(xr.Dataset(variables, dict(zip(dims, map(np.arange, sizes), strict=True))))
+        names = xr.DataArray([str(name) for name in self._errors], dims="fit", name="fit")
+        joined = xr.concat(parts, dim=names, join="outer").transpose("chain", "draw", "fit")
+        return arviz.native({"posterior": joined})
+
+    def _notes(self) -> list[str]:
+        notes = []
+        for name, line in self.table.iterrows():
+            said = [f"{'Covered' if line.covered else 'Not covered'}: {line.reason}."]
+            if line.vacuous:
+                which = "Both bounds are" if line.direct_vacuous else "The paper's bound is"
+                said.append(f"{which} vacuous: no better than predicting zero.")
+            if line.sketched:
+                said.append("error and own_error are approximate, from a random sketch.")
+            notes.append(f"{name}: {' '.join(said)}")
+        return notes
+
+    def _shown(self) -> tuple[str, pd.DataFrame]:
+        plugged = " (plug-in figures, not guarantees)" * bool(self.table["plug_in"].any())
+        shown = self.table[_PRINTED].dropna(axis=1, how="all").rename_axis(None)
+        return f"Mean squared error against the bounds{plugged}", shown
+
+    def __repr__(self) -> str:
+        title, shown = self._shown()
+        lines = shown.to_string(float_format="{:.3g}".format, na_rep="-").splitlines()
+        return text_summary(title, {}, [*lines, *self._notes()])
+
+    def _repr_html_(self) -> str:
+        title, shown = self._shown()
+        classes = ["tex2jax_ignore", "mathjax_ignore"]
+        table = shown.to_html(float_format="{:.3g}".format, na_rep="-", classes=classes)
+        return table + html_summary(title, {}, self._notes())
+
+
+def compare_to_bound(
+    fits: Posterior | PointEstimate | Mapping[Any, Posterior | PointEstimate],
+    truth: Truth | None = None,
+    *,
+    prob: float = 0.9,
+    random_seed: Seed = 0,
+) -> BoundComparison:
+    """Set the error of each fit beside both bounds, the floor and the error of predicting zero.
+
+    The bounds are theorems about estimator (4) at a prescribed penalty, on average over data
+    sets. For any other fit they are a yardstick, and the result says so.
+
+    Parameters
+    ----------
+    fits : Posterior, PointEstimate, or dict of them by name
+        Of any likelihood, prior and effects.
+    truth : Truth, optional
+        ``simulate(...).truth``. Errors are then over all its cells, and a row with no
+        observations is predicted as a cold one. If None, the fit's own sparsity, amplitudes and
+        noise scale are plugged into the bounds, for the rows and columns with observations.
+    prob : float
+        The mass of the central intervals.
+    random_seed : int or Generator, optional
+        For the cells behind ``coverage``, cold rows' draws and any sketch.
+
+    Returns
+    -------
+    BoundComparison
+        With ``.table``, one line for each fit, and the error of each draw in ``.idata``.
+
+    See Also
+    --------
+    error_bound, plots.error_distribution
+    """
+    named = _by_name(fits)
+    if not isinstance(truth, Truth | None):
+        raise TypeError(f"truth must be simulate(...).truth or None, not {type(truth).__name__}.")
+    check_probability("prob", prob)
+    own_data = {
+        name: truth is not None and premises.is_own_data(fit._data, truth)
+        for name, fit in named.items()
+    }
+    seed, lines, errors = as_entropy(random_seed), [], {}
+    for name, fit in named.items():
+        factors = Factors(fit, truth, is_posterior=isinstance(fit, Posterior), seed=seed)
+        line = _yardsticks(fit, factors, truth, own_data[name])
+        if isinstance(fit, Posterior):
+            rng = np.random.default_rng(seed)
+            errors[name] = measure_errors(factors, truth, prob=prob, rng=rng)
+            line |= _posterior_figures(errors[name], line, prob)
+        else:
+            line |= {"kind": "point", "error": _point_error(factors, truth), "sketched": False}
+        lines.append(line)
+    index = pd.Index(list(named), name="fit", tupleize_cols=False)
+    return BoundComparison(pd.DataFrame(lines, index=index).reindex(columns=_COLUMNS), errors)
+
+
+def _by_name(fits: Any) -> dict[Hashable, Any]:
+    if isinstance(fits, Posterior | PointEstimate):
+        return {"posterior" if isinstance(fits, Posterior) else "estimate": fits}
+    if not isinstance(fits, Mapping):
+        raise TypeError(f"fits must be a fit or a dict of fits by name, not {type(fits).__name__}.")
+    if not fits:
+        raise ValueError("fits is empty.")
+    for name, fit in fits.items():
+        if not isinstance(fit, Posterior | PointEstimate):
+            raise TypeError(f"fits[{name!r}] must come from fit or fit_map, not be {fit!r}.")
+    return dict(fits)
+
+
+def _yardsticks(fit: Any, factors: Factors, truth: Truth | None, own_data: bool) -> dict[str, Any]:
+    is_posterior = isinstance(fit, Posterior)
+    if truth is None:
+        given, floor = premises.plugged_in(fit, factors), math.nan
+    else:
+        given = premises.from_truth(fit, truth, own_data, is_posterior=is_posterior)
+        floor = truth.floor if own_data else truth._floor_of(fit._data)
+    paper = direct = math.nan
+    covered = False
+    try:
+        if given.zero_error == 0:
+            raise ValueError("X is zero everywhere, so it has no amplitudes.")
+        bounds = {
+            each: error_bound(given.likelihood, **given.sizes, method=each) for each in METHODS
+        }
+    except ValueError as error:
+        reason = f"no bound applies ({error})"
+    else:
+        paper, direct = bounds["paper"].mse, bounds["direct"].mse
+        if truth is None:
+            reason = "with no truth, the fit's own sparsity and amplitudes are plugged in"
+        elif is_posterior:
+            reason = "the bounds are about estimator (4), so for a posterior they are a yardstick"
+        else:
+            covered, reason = premises.theorem_covers(fit, truth, own_data, bounds)
+    return {
+        "floor": floor,
+        "bound": paper,
+        "direct_bound": direct,
+        "zero_error": given.zero_error,
+        "vacuous": paper >= given.zero_error,
+        "direct_vacuous": direct >= given.zero_error,
+        "plug_in": truth is None,
+        "covered": covered,
+        "reason": reason,
+    }
+
+
+def _point_error(factors: Factors, truth: Truth | None) -> float:
+    if truth is None:
+        return math.nan
+    u, v = factors.between(0, 1)
+    return low_rank.mean_square_difference((u[:, 0], v[:, 0]), truth._factors)
+
+
+def _posterior_figures(errors: Errors, line: dict[str, Any], prob: float) -> dict[str, Any]:
+    draws = errors.draws
+    lower, upper = np.quantile(draws, [(1 - prob) / 2, (1 + prob) / 2])
+
+    def share_above(bound: float) -> float:
+        return math.nan if math.isnan(bound) else float(np.mean(draws > bound))
+
+    return {
+        "kind": "posterior",
+        "error": errors.of_mean,
+        "own_error": errors.spread.mean(),
+        "coverage": errors.coverage,
+        "draw_error": draws.mean(),
+        "draw_lower": lower,
+        "draw_upper": upper,
+        "mcse": float(arviz.mcse(draws)),
+        "ess": float(arviz.ess(draws)),
+        "rhat": float(arviz.rhat(draws)),
+        "prob_above_bound": share_above(line["bound"]),
+        "prob_above_direct": share_above(line["direct_bound"]),
+        "sketched": errors.sketched,
+    }

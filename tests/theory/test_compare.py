@@ -1,0 +1,193 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import imc_prob as ip
+from imc_prob import likelihoods as lk
+from imc_prob._theory import errors
+
+pytestmark = pytest.mark.filterwarnings("ignore::imc_prob.ConvergenceWarning")
+
+NOISE = lk.Gaussian(0.5)
+SIZES = dict(shape=(60, 40), n_features=(8, 6), rank=2)
+SHORT = dict(draws=100, tune=100, chains=2, cores=1, progressbar=False, random_seed=0)
+MODEL = ip.IMC(rank=2, likelihood=NOISE, effects="none")
+
+
+@pytest.fixture(scope="module")
+def sim():
+    return ip.simulate(**SIZES, density=0.3, n_observed=900, random_seed=0)
+
+
+@pytest.fixture(scope="module")
+def fits(sim):
+    return {"post": MODEL.fit(sim.data, **SHORT), "map": MODEL.fit_map(sim.data, random_seed=0)}
+
+
+def all_cells(shape):
+    rows, cols = np.indices(shape).reshape(2, -1)
+    return pd.DataFrame({"row": rows, "col": cols})
+
+
+def brute_force(post, truth):
+    cells = all_cells(truth.shape)
+    return post.sample_cells(cells, kind="latent").to_numpy(), truth.latent(cells)
+
+
+@pytest.mark.parametrize("effects", ["none", "bias", "full"])
+def test_posterior_errors_against_every_cell(sim, effects, monkeypatch):
+    monkeypatch.setattr(errors, "_CHUNK_ENTRIES", 20_000)
+    post = ip.IMC(rank=3, effects=effects).fit(sim.data, **SHORT)
+    result = ip.compare_to_bound(post, sim.truth, prob=0.5)
+    line, (draws, x) = result.table.loc["posterior"], brute_force(post, sim.truth)
+    each = np.mean((draws - x) ** 2, axis=2)
+    assert result.idata.posterior["error"].sel(fit="posterior").to_numpy() == pytest.approx(
+        each, 1e-4
+    )
+    assert line.error == pytest.approx(np.mean((draws.mean(axis=(0, 1)) - x) ** 2), 1e-4)
+    assert line.own_error == pytest.approx(draws.var(axis=(0, 1)).mean(), 1e-4)
+    assert [line.draw_lower, line.draw_upper] == pytest.approx(
+        np.quantile(each, [0.25, 0.75]), 1e-4
+    )
+    lower, upper = np.quantile(draws, [0.25, 0.75], axis=(0, 1))
+    assert line.coverage == pytest.approx(np.mean((lower <= x) & (x <= upper)), abs=4 * 0.016)
+    assert not line.sketched and not line.covered and not line.plug_in
+
+
+def test_a_long_side_is_sketched_only_with_residuals(sim, fits, monkeypatch):
+    both = {"none": fits["post"], "full": ip.IMC(rank=2).fit(sim.data, **SHORT)}
+    exact = ip.compare_to_bound(both, sim.truth).table
+    monkeypatch.setattr(errors, "LONGEST_SIDE", 20)
+    tables = [ip.compare_to_bound(both, sim.truth, random_seed=k).table for k in range(30)]
+    assert list(tables[0]["sketched"]) == [False, True]
+    for column in ("error", "own_error"):
+        none, full = np.array([table[column] / exact[column] for table in tables]).T
+        assert none == pytest.approx(1)
+        assert 0 < full.std() < 0.5 and abs(full.mean() - 1) < 4 * full.std() / np.sqrt(30)
+
+
+@pytest.mark.parametrize("effects", ["none", "bias", "full"])
+def test_point_error_with_cold_rows(effects):
+    sim = ip.simulate(**SIZES | {"shape": (400, 20)}, density=0.3, n_observed=500, random_seed=1)
+    estimate = ip.IMC(rank=2, effects=effects).fit_map(sim.data, random_seed=0)
+    predicted = estimate.predict(all_cells((400, 20)))
+    assert predicted["cold_row"].any()
+    expected = np.mean((predicted["mean"] - sim.truth.latent(predicted)) ** 2)
+    assert ip.compare_to_bound(estimate, sim.truth).table["error"].item() == pytest.approx(expected)
+
+
+def test_cold_rows_carry_their_prior_spread(monkeypatch):
+    monkeypatch.setattr(errors, "_CHUNK_ENTRIES", 20_000)
+    sim = ip.simulate(**SIZES | {"shape": (400, 20)}, density=0.3, n_observed=300, random_seed=1)
+    post = ip.IMC(rank=2).fit(sim.data, **SHORT)
+    line = ip.compare_to_bound(post, sim.truth).table.iloc[0]
+    draws, x = brute_force(post, sim.truth)
+    assert line.draw_error == pytest.approx(line.error + line.own_error)
+    found = ip.compare_to_bound(post, sim.truth).idata.posterior["error"].to_numpy()[..., 0]
+    difference = found - np.mean((draws - x) ** 2, axis=2)  # only the cold rows' noise differs
+    assert abs(difference.mean()) < 4 * difference.std() / np.sqrt(difference.size)
+
+
+def test_the_table_and_arviz(sim, fits):
+    import arviz as az
+
+    result, truth = ip.compare_to_bound(fits, truth=sim.truth), sim.truth
+    limits = {name: getattr(truth, name) for name in ("a_max", "b_max", "q_max", "x_max")}
+    bound = ip.error_bound(NOISE, **SIZES, **limits, nonzeros=truth.nonzeros, n_observed=900)
+    table = result.table
+    assert list(table["bound"]) == [bound.mse] * 2 and list(table["floor"]) == [truth.floor] * 2
+    assert table.loc["map", "error"] == pytest.approx(truth.error(fits["map"].P, fits["map"].Q))
+    assert table["vacuous"].all() and "vacuous" in repr(result)
+    assert table.loc["post", "prob_above_bound"] == 0
+    assert table.loc["post", "ess"] == pytest.approx(az.ess(result.idata)["error"].item(), 0.02)
+    assert "&lt;b&gt;" in ip.compare_to_bound({"<b>": fits["map"]}, truth)._repr_html_()
+
+
+def test_draws_from_the_prior_exceed_a_bound_that_is_not_vacuous():
+    signs = dict(features="sign", coefficient_range=(1, 1), signal_sd=None)
+    sim = ip.simulate(n_features=(2, 2), rank=1, n_observed=20_000, **signs, random_seed=0)
+    prior = ip.IMC(rank=1, likelihood=NOISE, effects="none").sample_prior(sim.data, random_seed=0)
+    line = ip.compare_to_bound(prior, sim.truth).table.iloc[0]
+    assert not line.vacuous and line.prob_above_direct > 0.9
+
+
+def test_when_the_theorem_covers_a_fit(sim):
+    limits = dict(x_max=sim.truth.x_max, q_max=sim.truth.q_max)
+    halved = ip.Data(sim.data.to_frame()[::2], row_features=sim.truth.A, col_features=sim.truth.B.T)
+
+    def fit(data=sim.data, model=MODEL, **options):
+        return model.fit_map(data, **{"penalty": "direct", **limits, **options}, random_seed=0)
+
+    cases = {
+        "paper bound": fit(penalty="paper"),
+        "direct bound": fit(x_max=8 * sim.truth.x_max),
+        "penalty": fit(penalty=5.0),
+        "x_max": fit(x_max=sim.truth.x_max / 2),
+        "q_max": fit(penalty=5.0, q_max=None),
+        "rank": fit(model=ip.IMC(rank=1, likelihood=NOISE, effects="none")),
+        "come from": fit(model=ip.IMC(rank=2, likelihood=lk.Gaussian(1.0), effects="none")),
+        "not estimator": fit(model=ip.IMC(rank=2, likelihood=NOISE), penalty="auto"),
+        "own": fit(halved),
+    }
+    table = ip.compare_to_bound(cases, sim.truth).table
+    assert list(table["covered"]) == [True, True] + [False] * 7
+    assert all(name in reason for name, reason in table["reason"].items())
+    assert table.loc["own", "floor"] > 1.5 * sim.truth.floor
+
+
+def test_plug_in(sim, fits):
+    result = ip.compare_to_bound(fits)
+    table, truth, estimate = result.table, sim.truth, fits["map"]
+    assert table["plug_in"].all() and not table["covered"].any() and "plug-in" in repr(result)
+    assert table["error"].isna().all() and list(result.idata.posterior.data_vars) == ["spread"]
+    known = ip.compare_to_bound(fits, truth).table
+    assert table.loc["post", "own_error"] == pytest.approx(known.loc["post", "own_error"])
+    expected = ip.error_bound(
+        NOISE,
+        **SIZES,
+        nonzeros=(np.count_nonzero(estimate.P), np.count_nonzero(estimate.Q)),
+        n_observed=sim.data.n_observed,
+        a_max=truth.a_max,
+        b_max=truth.b_max,
+        q_max=np.max(np.abs(estimate.P).max(axis=0) * np.abs(estimate.Q).max(axis=1)),
+        x_max=2 * np.abs(truth.A @ estimate.P @ estimate.Q @ truth.B).max(),
+    )
+    assert table.loc["map", "bound"] == pytest.approx(expected.mse)
+
+
+def test_plug_in_counts_the_added_effects_and_names_what_has_no_bound(sim):
+    models = {effects: ip.IMC(rank=2, effects=effects) for effects in ("none", "bias", "full")}
+    models["t"] = ip.IMC(rank=2, likelihood="student_t")
+    fits = {name: model.fit(sim.data, **SHORT) for name, model in models.items()}
+    fits["zero"] = MODEL.fit_map(sim.data, penalty=1e9, random_seed=0)
+    table = ip.compare_to_bound(fits).table
+    assert table.loc["none", "bound"] < table.loc["bias", "bound"] < table.loc["full", "bound"]
+    for name in ("t", "zero"):
+        assert np.isnan(table.loc[name, "bound"]) and "no bound" in table.loc[name, "reason"]
+
+
+def test_bad_input(sim, fits):
+    other = ip.simulate(**SIZES, n_observed=900, random_seed=9)
+    with pytest.raises(ValueError, match="not made on this truth"):
+        ip.compare_to_bound(fits, other.truth)
+    with pytest.raises(TypeError, match="truth must be"):
+        ip.compare_to_bound(fits, sim)
+    with pytest.raises(TypeError, match="'model'"):
+        ip.compare_to_bound({"model": MODEL})
+    with pytest.raises(ValueError, match="Only posteriors"):
+        _ = ip.compare_to_bound(fits["map"]).idata
+
+
+@pytest.mark.slow
+def test_the_bound_holds_where_it_is_not_vacuous():
+    sizes = dict(shape=(1000, 1000), n_features=(20, 20), rank=1, n_observed=500_000)
+    signs = dict(features="sign", coefficient_range=(1, 1), signal_sd=None)
+    model = ip.IMC(rank=1, likelihood=NOISE, effects="none")
+    lines = []
+    for seed in range(3):
+        sim = ip.simulate(**sizes, **signs, random_seed=seed)
+        fit = model.fit_map(sim.data, penalty="paper", x_max=8, q_max=1, random_seed=seed)
+        lines.append(ip.compare_to_bound(fit, sim.truth).table)
+    table = pd.concat(lines)
+    assert table["covered"].all() and not table["vacuous"].any()
+    assert table["error"].mean() < table["direct_bound"].mean() < table["bound"].mean()
