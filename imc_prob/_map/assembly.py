@@ -12,7 +12,6 @@ from imc_prob._map.objective import BOUND, L1, PRICE, RIDGE, Design, Half, Objec
 from imc_prob._problem import Problem, State
 from imc_prob._types import Array
 
-
 # The variance that a side's own curvature gives leaves the shrinkage just at the level where noise
 # starts to be fitted, so it is inflated.
 _INFLATION = 2.5

@@ -1,6 +1,8 @@
 """Round the non-zeros of P and Q to the grid of estimator (4)."""
 
+import heapq
 from collections.abc import Iterator, Sequence
+from itertools import chain, combinations
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from imc_prob._types import Array
 
 _NEGLIGIBLE = 1e-3  # nats: a rounding that costs less needs no search
 _SCALINGS = 64
+_WALKS = 6
 _MOST_CELLS = 5e7  # in all the evaluations of one search
 _OVERHEAD = 10_000  # of one evaluation, in cells
 
@@ -22,10 +25,9 @@ def to_grid(objective: Objective, run: Run, limits: Limits, bits: int) -> Run | 
         nearest = grid.nearest(inner.point.coef)
         excess = limits.excess(objective, nearest)
         if excess == 0:
-            history = [nearest.value]
-            if nearest.value > run.point.value + _NEGLIGIBLE:
-                nearest = grid.improve(nearest, run.point, limits, history)
-            return Run(nearest, history, inner.converged)
+            is_coarse = nearest.value > run.point.value + _NEGLIGIBLE
+            records = grid.improve(nearest, run.point, limits) if is_coarse else [nearest]
+            return Run(records[-1], [point.value for point in records], inner.converged)
         narrowing = 2 * (narrowing + excess)
         if (narrower := confine(objective, inner, limits.narrowed(narrowing))) is None:
             return None
@@ -49,24 +51,31 @@ class _Grid:
             rounded.append(np.where(own == 0, 0.0, (2 * level / self.gaps - 1) * bound))
         return self.objective.at(rounded, self.residual)
 
-    def improve(self, best: Point, exact: Point, limits: Limits, history: list[float]) -> Point:
-        """Search a coarse grid: round many scalings of the exact fit, then step between levels."""
+    def improve(self, best: Point, exact: Point, limits: Limits) -> list[Point]:
+        """Round many scalings of the exact fit, and step between levels from the best few.
 
-        def lowest(trials: Iterator[list[Array]]) -> Point:
-            found = best
-            for coef, _ in zip(trials, budget, strict=False):
-                trial = self.nearest(coef)
-                if trial.value < found.value and limits.excess(self.objective, trial) == 0:
-                    found = trial
-                    history.append(found.value)
-            return found
-
+        Give each point that was lower than all before it.
+        """
         budget = iter(range(int(_MOST_CELLS / (best.x[0].size + _OVERHEAD))))
+
+        def lowest(trials: Iterator[list[Array]], count: int, below: float) -> list[Point]:
+            points = (self.nearest(coef) for coef, _ in zip(trials, budget, strict=False))
+            allowed = (
+                point
+                for point in points
+                if point.value < below and limits.excess(self.objective, point) == 0
+            )
+            return heapq.nsmallest(count, allowed, key=lambda point: point.value)
+
+        records = [best]
         for k in range(self.objective.rank):
-            best = lowest(self._scalings(best, exact, k))
-        while (stepped := lowest(self._steps(best))) is not best:
-            best = stepped
-        return best
+            scalings = lowest(self._scalings(records[-1], exact, k), _WALKS, np.inf)
+            for point in scalings or records[-1:]:
+                while stepped := lowest(self._steps(point), 1, point.value):
+                    point = stepped[0]
+                if point.value < records[-1].value:
+                    records.append(point)
+        return records
 
     def _scalings(self, point: Point, exact: Point, k: int) -> Iterator[list[Array]]:
         """Scale component k so that its largest entry of P, or of Q, is on each level."""
@@ -82,12 +91,16 @@ class _Grid:
             yield coef
 
     def _steps(self, point: Point) -> Iterator[list[Array]]:
-        """Move one non-zero to a neighbouring level, or to zero."""
-        for index, bound in enumerate(self.bounds):
-            gap = 2 * bound / self.gaps
-            for place in np.flatnonzero(point.coef[index]):
-                value = point.coef[index].flat[place]
-                for new in (value - gap, value + gap, 0.0):
-                    coef = [each.copy() for each in point.coef]
-                    coef[index].flat[place] = new
-                    yield coef
+        """Move one non-zero, or two if there are few, to a neighbouring level or to zero."""
+        moves = [
+            (index, place, new)
+            for index, (coef, bound) in enumerate(zip(point.coef, self.bounds, strict=True))
+            for place in np.flatnonzero(coef)
+            for new in (*(coef.flat[place] + np.array([-2, 2]) * bound / self.gaps), 0.0)
+        ]
+        pairs = combinations([move for move in moves if move[2]], 2) if point.n_free <= 8 else ()
+        for chosen in chain(combinations(moves, 1), pairs):
+            coef = [each.copy() for each in point.coef]
+            for index, place, new in chosen:
+                coef[index].flat[place] = new
+            yield coef

@@ -154,7 +154,6 @@ def test_every_likelihood_recovers_the_mean(truth, fitted, effects):
 
 
 def test_unknown_noise_scale_is_estimated_and_held(toy):
-    y, a, b, _ = toy
     fit = paper_model(likelihood="gaussian").fit_map(as_data(*toy))
     sigma = fit._draws["sigma"].item()
     assert sigma == pytest.approx(0.5, abs=4 * 0.5 / np.sqrt(2 * 720))

@@ -12,7 +12,7 @@ import imc_prob as ip
 L = ip.likelihoods
 # Each noise model with its log density, written without the package.
 NOISE = {
-    "gaussian": (L.Gaussian(0.5), lambda y, x: stats.norm.logpdf(y, x, 0.5)),
+    "gaussian": (L.Gaussian(0.5), lambda y, x: -2 * (y - x) ** 2 - np.log(np.pi / 2) / 2),
     "laplace": (L.Laplace(0.5), lambda y, x: -np.abs(y - x) / 0.5),
     "poisson": (L.Poisson(), lambda y, x: y * x - np.exp(x) - special.gammaln(y + 1)),
     "identity": (
@@ -23,7 +23,8 @@ NOISE = {
     "probit": (L.Bernoulli("probit"), lambda y, x: special.log_ndtr((2 * y - 1) * x)),
 }
 # With 4 x 4 cells, two features a side and all amplitudes 1, x_max = 4 gives 32 levels.
-X_MAX, LEVELS, PRICE, REPEATS = 4.0, np.linspace(-1, 1, 32), 1.5, 6
+X_MAX, LEVELS, PRICE, REPEATS = 4.0, np.linspace(-1, 1, 32), 1.5, 20
+ON_THE_GRID = {"x_max": X_MAX, "q_max": 1, "round_to_grid": True}
 
 
 def tiny_problem(name, seed):
@@ -59,9 +60,7 @@ def grid_minimum(name, table, a, b):
 def finds_the_minimum(name, seed):
     data, table, a, b = tiny_problem(name, seed)
     model = ip.IMC(rank=1, likelihood=NOISE[name][0], effects="none")
-    fit = model.fit_map(
-        data, penalty=PRICE, x_max=X_MAX, q_max=1, round_to_grid=True, random_seed=seed
-    )
+    fit = model.fit_map(data, penalty=PRICE, random_seed=seed, **ON_THE_GRID)
     best = grid_minimum(name, table, a, b)
     assert fit.objective >= best - 1e-8  # or the fit has left the grid
     return fit.objective <= best + 1e-8
@@ -79,30 +78,21 @@ def test_one_grid_minimum():
 
 @pytest.mark.parametrize("name", NOISE)
 def test_objective_is_the_log_posterior_up_to_a_constant(name):
-    data, table, a, b = tiny_problem(name, 1)
     likelihood, log_density = NOISE[name]
-    inclusion = 0.8
+    model, inclusion = ip.IMC(rank=1, likelihood=likelihood, effects="none"), 0.8
     price = np.log((1 - inclusion) * LEVELS.size / inclusion)
     sums, supports = [], set()
-    for x_max in (4.0, 5.0):  # both have 32 levels
-        for share in (1.0, 0.6, 0.3, 0.1):  # other data, so that other candidates win
-            part = table.iloc[: int(share * len(table))]
-            fit = ip.IMC(rank=1, likelihood=likelihood, effects="none").fit_map(
-                ip.Data(part, row_features=a, col_features=b),
-                penalty=price,
-                x_max=x_max,
-                q_max=1,
-                round_to_grid=True,
-                restarts=1,
-            )
-            entries = np.r_[fit.P.ravel(), fit.Q.ravel()]
-            assert np.abs(entries[:, None] - np.r_[0, LEVELS]).min(axis=1).max() < 1e-12
-            log_prior = np.log(np.where(entries == 0, 1 - inclusion, inclusion / LEVELS.size)).sum()
-            x = (a @ fit.P @ fit.Q @ b.T)[part["row"], part["col"]]
-            sums.append(fit.objective + log_prior + log_density(part["value"].to_numpy(), x).sum())
-            supports.add(np.count_nonzero(entries))
+    for seed in range(6):
+        data, table, a, b = tiny_problem(name, seed)
+        fit = model.fit_map(data, penalty=price, restarts=1, **ON_THE_GRID)
+        entries = np.r_[fit.P.ravel(), fit.Q.ravel()]
+        assert np.abs(entries[:, None] - np.r_[0, LEVELS]).min(axis=1).max() < 1e-12
+        log_prior = np.log(np.where(entries == 0, 1 - inclusion, inclusion / LEVELS.size)).sum()
+        x = (a @ fit.P @ fit.Q @ b.T)[table["row"], table["col"]]
+        sums.append(fit.objective + log_prior + log_density(table["value"].to_numpy(), x).sum())
+        supports.add(np.count_nonzero(entries))
+    assert len(supports) > 1
     np.testing.assert_allclose(sums, 4 * np.log(1 - inclusion), atol=1e-9)
-    assert len(supports) > 1 or name in ("logit", "identity")
 
 
 def test_binding_limits_match_a_general_constrained_optimiser():
