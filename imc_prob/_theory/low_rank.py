@@ -23,7 +23,7 @@ def largest_entry(u: Array, v: Array) -> float:
     """Give the largest entry of ``u v'``, skipping cells that their norms rule out."""
     (u, u_norms), (v, v_norms) = _longest_first(u), _longest_first(v)
     best, start = -np.inf, 0
-    while start < len(u) and (reachable := np.count_nonzero(u_norms[start] * v_norms > best)):
+    while start < len(u) and (reachable := int(np.sum(u_norms[start] * v_norms > best))):
         stop = start + max(1, BLOCK_ENTRIES // reachable)
         best = max(best, float((u[start:stop] @ v[:reachable].T).max()))
         start = stop

@@ -47,7 +47,7 @@ def _related(data: Data, truth: Truth) -> bool:
     return data.shape == truth.shape and all(
         side.ids.dtype.kind in "iu"
         and side.ids.max() < len(true)
-        and np.array_equal(side.features, true[positions(side.ids)])
+        and np.array_equal(np.asarray(side.features), true[positions(side.ids)])
         for side, true in sides
     )
 
@@ -105,7 +105,7 @@ def _figures(fit: Any, factors: Factors, draw: int) -> tuple[float, ...]:
     p, q = (_widened_factor(fit, side, place) for side in fit._problem.sides)
     reach = np.abs(p).max(axis=0) * np.abs(q).max(axis=0)
     u, v = (each[:, 0] for each in factors.between(draw, draw + 1))
-    counts = (np.count_nonzero(each[:, reach > 0]) for each in (p, q))
+    counts = (int(np.count_nonzero(each[:, reach > 0])) for each in (p, q))
     return *counts, reach.max(), low_rank.largest_size(u, v), low_rank.mean_square(u, v)
 
 

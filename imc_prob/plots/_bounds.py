@@ -122,7 +122,8 @@ def error_scaling(
     if not isinstance(table, pd.DataFrame) or "n_runs" not in table:
         raise TypeError("Pass the result of run_study, or some lines of its table.")
     curves = list(study_tables.curves(table, x, y))
-    ax, entries = axes_or_new(ax), []
+    ax = axes_or_new(ax)
+    entries: list[tuple[Any, str]] = []
     for number, (keys, points) in enumerate(curves):
         style = f"C{number % 10}{_MARKERS[number % len(_MARKERS)]}-"
         bars = ax.errorbar(points[x], points[y], points.get(f"{y}_se"), fmt=style, ms=4, lw=1.2)
