@@ -186,6 +186,25 @@ def _update_block(
 
 
 @kernel
+def recompute_mean(blocks: Blocks, state: Coefficients, rows: Rows) -> None:
+    """Clear the rounding error of ``rows.mean``, which each rescaling would multiply further."""
+    for t in range(rows.mean.shape[0]):
+        for k in range(rows.mean.shape[1]):
+            store(rows.mean, (t, k), splat(0.0))
+    for which in range(blocks.member_start.size - 1):
+        start, line = blocks.member_start[which], blocks.value_start[which]
+        size = blocks.member_start[which + 1] - start
+        for t in range(blocks.tile_start[which], blocks.tile_start[which + 1]):
+            for k in range(rows.mean.shape[1]):
+                mean = load(rows.mean, (blocks.tiles[t], k))
+                for f in range(size):
+                    coef = state.coef[blocks.members[start + f], k]
+                    mean += coef * load(blocks.values, (line + f,))
+                store(rows.mean, (blocks.tiles[t], k), mean)
+            line += size
+
+
+@kernel
 def update_coefficients(
     rng: Generator,
     blocks: Blocks,

@@ -13,7 +13,7 @@ from numpy.random import Generator
 
 from imc_prob._compiled.jit import allocating_kernel, kernel
 from imc_prob._gibbs.cells import accumulate, predict, publish
-from imc_prob._gibbs.coefficients import update_coefficients
+from imc_prob._gibbs.coefficients import recompute_mean, update_coefficients
 from imc_prob._gibbs.hyper import update_prior
 from imc_prob._gibbs.residuals import (
     convert,
@@ -63,6 +63,8 @@ def _step(
         pass_intercept(state, rows, other.coefficients, other.rows)
         if side == 1:
             move_gauge(rng, other.coefficients, other.rows, state, rows)
+            recompute_mean(other.blocks, other.coefficients, other.rows)
+            recompute_mean(half.blocks, state, rows)
         publish(other.rows, state.rank, other.factors)
         publish(rows, state.rank, half.factors)
     else:

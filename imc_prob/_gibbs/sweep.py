@@ -4,7 +4,7 @@ from numpy.random import Generator
 
 from imc_prob._compiled.jit import allocating_kernel, kernel
 from imc_prob._gibbs.cells import accumulate, predict, publish
-from imc_prob._gibbs.coefficients import update_coefficients
+from imc_prob._gibbs.coefficients import recompute_mean, update_coefficients
 from imc_prob._gibbs.gauge import rescale, shift_constant, translate
 from imc_prob._gibbs.hyper import update_prior
 from imc_prob._gibbs.residuals import (
@@ -74,6 +74,8 @@ def gibbs_sweep(
         if side == 1:
             if stage == EXACT:
                 move_gauge(rng, other.coefficients, other.rows, state, rows)
+                recompute_mean(other.blocks, other.coefficients, other.rows)
+                recompute_mean(half.blocks, state, rows)
             publish(other.rows, state.rank, other.factors)
         publish(rows, state.rank, half.factors)
     predict(halves[0].index, halves[0].factors, halves[1].factors, base, x)
