@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,6 +23,9 @@ from imc_prob._seeds import as_entropy
 from imc_prob._spec import Prior, Spec, as_likelihood, as_prior_pair
 from imc_prob._types import Seed
 from imc_prob.likelihoods._base import Likelihood
+
+if TYPE_CHECKING:
+    import pymc as pm
 
 
 @dataclass(frozen=True, repr=False)
@@ -216,3 +219,74 @@ class IMC(Summarised):
             for name, value in draw_state(rng, problem).items():
                 found[name][0, draw] = value
         return Posterior._from_draws(data, problem, found, source="prior", seed=seed)
+
+    def to_pymc(self, data: Data, *, offset: Any = None) -> "pm.Model":
+        """Add this model to the enclosing PyMC model, or build a new one.
+
+        ``pm.sample()`` gives its variables to `GibbsStep`, and any of yours to NUTS. The observed
+        variable is ``y``, in the order of `Data.to_frame`.
+
+        Parameters
+        ----------
+        data : Data
+        offset : PyMC expression or array, shape (n_observed,), optional
+            Added to x, on top of the data's own offset. It may involve your random variables.
+        """
+        problem = Problem.build(self._spec, data)
+        from imc_prob._pymc.build import add_model
+
+        return add_model(problem, data, offset)
+
+    def latent(self, data: Data, *, random_seed: Seed = 0) -> Any:
+        """Add x alone to the enclosing PyMC model, for a likelihood of your own and for NUTS.
+
+        `likelihood` only sizes the priors and finds the initial values, so choose the one nearest
+        to yours. A spike-and-slab prior needs a ``spike_ratio`` above 0.
+
+        Parameters
+        ----------
+        data : Data
+        random_seed : int, numpy.random.Generator or None
+            Seeds the short Gibbs run that finds the initial values.
+
+        Returns
+        -------
+        tensor, shape (n_observed,)
+            In the order of `Data.to_frame`, with the data's offset.
+        """
+        problem, seed = Problem.build(self._spec, data), as_entropy(random_seed)
+        from imc_prob._pymc.build import add_latent
+
+        return add_latent(problem, data, np.random.default_rng(seed))
+
+    def from_pymc(
+        self,
+        idata: Any,
+        data: Data,
+        *,
+        offset: Any = None,
+        name: str | None = None,
+        random_seed: Seed = 0,
+    ) -> Posterior:
+        """Turn PyMC's draws of `to_pymc` or `latent` into a `Posterior`.
+
+        If `to_pymc` had an offset, ``predict``, ``sample_cells`` and ``log_predictive`` require
+        its draws at their cells, as ``offset=``. After `latent`, only x can be predicted.
+
+        Parameters
+        ----------
+        idata : InferenceData or DataTree
+            What ``pm.sample`` returned.
+        data : Data
+            The same as before.
+        offset : array or DataArray, shape (chain, draw, n_observed), optional
+            Draws of the offset that `to_pymc` was given. LOO needs them.
+        name : str, optional
+            The nested PyMC model's name, if this model is in several.
+        random_seed : int, numpy.random.Generator or None
+            The default seed of the posterior's methods.
+        """
+        problem, seed = Problem.build(self._spec, data), as_entropy(random_seed)
+        from imc_prob._plugin import from_pymc
+
+        return from_pymc(problem, data, idata, offset=offset, name=name, seed=seed)

@@ -30,7 +30,8 @@ class Use(IntEnum):
 
 def checksum(problem: Problem, data: Data) -> int:
     """Sum up the model and the data, so that their draws can be recognised later."""
-    return zlib.crc32((json.dumps(problem.spec.to_json()) + data._fingerprint()).encode()) >> 1
+    text = json.dumps(problem.spec.to_json(), default=float) + data._fingerprint()
+    return zlib.crc32(text.encode()) >> 1  # so that it fits an int32
 
 
 def add_model(problem: Problem, data: Data, offset: Any) -> pm.Model:

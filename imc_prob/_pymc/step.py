@@ -76,7 +76,7 @@ class GibbsStep(ChainStep):
         try:
             self._blocks = [Block(model, term, compile_kwargs or {}) for term in terms_of(rvs)]
             self.vars = [each for block in self._blocks for each in block.vars]
-            _check_given(self.vars, given)
+            _check_given([model.values_to_rvs[each] for each in self.vars], given and rvs)
         except EditedModelError as reason:
             raise ValueError(f"GibbsStep cannot sample this model: {reason}.") from None
         self.rng = get_random_generator(rng)

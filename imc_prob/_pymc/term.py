@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+from pytensor.compile.ops import view_op
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.basic import tensor_copy
 from pytensor.tensor.random.type import RandomType
 
 from imc_prob._problem import Problem
@@ -74,6 +76,13 @@ def _same_constant(built: Any, current: Any) -> bool:
     return both and (built is current or np.array_equal(built.data, current.data))
 
 
+def _unwrap(variable: Any) -> Any:
+    """Skip the identity operations of Deterministics, which copying a model moves about."""
+    while variable.owner is not None and variable.owner.op in (tensor_copy, view_op):
+        variable = variable.owner.inputs[0]
+    return variable
+
+
 class _Matcher:
     """Compares the graph that was built with a model's, which may be an edited copy of it."""
 
@@ -88,6 +97,7 @@ class _Matcher:
         return same_count and all(map(self._same, first.inputs, second.inputs))
 
     def _same(self, built: Any, current: Any) -> bool:
+        built, current = _unwrap(built), _unwrap(current)
         if built in self.pairs:
             return self.pairs[built] is current
         if built is self._offset:  # the user's own, so anything may stand here

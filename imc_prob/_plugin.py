@@ -1,0 +1,107 @@
+"""Turning what ``pm.sample`` returned into a `Posterior`."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from imc_prob._data import Data
+from imc_prob._problem import Problem
+from imc_prob._pymc.build import Use, checksum
+from imc_prob._pymc.graph import OBSERVED, SIGNATURE
+from imc_prob._results.embedded import LatentPosterior, OffsetPosterior, offset_draws
+from imc_prob._results.posterior import Posterior
+from imc_prob._types import Array
+from imc_prob._variables import coords, from_named, variables
+from imc_prob.likelihoods import Gaussian
+
+
+def from_pymc(
+    problem: Problem, data: Data, idata: Any, *, offset: Any, name: str | None, seed: int
+) -> Posterior:
+    """Do `IMC.from_pymc`."""
+    if not hasattr(idata, "posterior"):
+        raise TypeError(
+            "idata must be the whole result of pm.sample, with its posterior and constant_data "
+            f"groups, but this {type(idata).__name__} has no posterior."
+        )
+    prefix, use = _find_signature(idata, checksum(problem, data), name)
+    if offset is not None and use != Use.WITH_OFFSET:
+        raise ValueError(
+            "offset= is for the draws of to_pymc(data, offset=...), and these are not."
+        )
+    if use == Use.LATENT:  # a stand-in with nothing to learn, which LatentPosterior never applies
+        problem = replace(problem, spec=replace(problem.spec, likelihood=Gaussian(1.0)))
+    else:
+        _check_observed(idata, prefix + OBSERVED, problem)
+    draws = from_named(problem, _read(idata.posterior, prefix, problem, data))
+    stats = {}
+    if "diverging" in (group := getattr(idata, "sample_stats", {})):
+        diverging = group["diverging"].to_numpy()  # with a last axis if there were several NUTS
+        stats["diverging"] = np.atleast_3d(diverging).any(axis=2)
+    kind = {Use.WHOLE: Posterior, Use.WITH_OFFSET: OffsetPosterior, Use.LATENT: LatentPosterior}[
+        use
+    ]
+    posterior = kind._from_draws(data, problem, draws, source="pymc", seed=seed, sample_stats=stats)
+    if isinstance(posterior, OffsetPosterior) and offset is not None:
+        shape = draws["row_coef"].shape[:2]
+        posterior._training_offset = offset_draws(offset, shape, data.n_observed)
+    return posterior
+
+
+def _find_signature(idata: Any, wanted: int, name: str | None) -> tuple[str, Use]:
+    """Give the prefix of our variables, and how they were used."""
+    group = idata.constant_data if hasattr(idata, "constant_data") else None
+    signatures = {
+        key.removesuffix(SIGNATURE): values.to_numpy()
+        for key, values in ({} if group is None else group.data_vars).items()
+        if key.rpartition("::")[2] == SIGNATURE
+    }
+    if name is not None:
+        signatures = {k: v for k, v in signatures.items() if k.removesuffix("::") == name}
+    if not signatures:
+        where = "" if name is None else f" in a model named {name!r}"
+        raise ValueError(
+            f"These draws do not come from to_pymc or latent{where}: their constant_data group "
+            f"has no {SIGNATURE!r}. Pass the whole result of pm.sample."
+        )
+    found = [prefix for prefix, values in signatures.items() if values[0] == wanted]
+    if not found:
+        raise ValueError(
+            "These draws come from another IMC or other data. Call from_pymc on the model that "
+            "built the PyMC model, with the same Data, lines in the same order."
+        )
+    if len(found) > 1:
+        names = [prefix.removesuffix("::") for prefix in found]
+        raise ValueError(
+            f"This IMC is in the PyMC model more than once: choose a name= of {names}."
+        )
+    return found[0], Use(int(signatures[found[0]][1]))
+
+
+def _check_observed(idata: Any, name: str, problem: Problem) -> None:
+    group = getattr(idata, "observed_data", {})
+    y = group[name].to_numpy() if name in group else np.empty(0)
+    if y.shape != problem.order.shape or not np.array_equal(y[problem.order], problem.response.y):
+        raise ValueError(f"In these draws {name!r} was not observed at the values of the data.")
+
+
+def _read(posterior: Any, prefix: str, problem: Problem, data: Data) -> dict[str, Array]:
+    """Give each variable's draws (chain, draw, ...)."""
+    wanted = variables(problem)
+    if missing := [prefix + each.name for each in wanted if prefix + each.name not in posterior]:
+        raise ValueError(
+            f"The posterior lacks {', '.join(map(repr, missing))}. Sample without leaving these "
+            "out of var_names, and without fixing them by pm.do or pm.observe."
+        )
+    for dim, labels in coords(problem, data).items():
+        own = np.atleast_1d(posterior[prefix + dim].to_numpy())
+        if not pd.Index(own).equals(pd.Index(labels)):
+            raise ValueError(f"The posterior was cut or reordered along {prefix + dim!r}.")
+    return {
+        each.name: posterior[prefix + each.name]
+        .transpose("chain", "draw", *(prefix + dim for dim in each.dims))
+        .to_numpy()
+        for each in wanted
+    }
