@@ -4,6 +4,8 @@ from importlib import import_module as _import_module
 from typing import Any as _Any
 
 from imc_prob import datasets, likelihoods, priors
+from imc_prob._comparison.compare import compare
+from imc_prob._comparison.cross_validation import cross_validate
 from imc_prob._comparison.study import run_study
 from imc_prob._data import Data, train_test_split
 from imc_prob._model import IMC
@@ -20,7 +22,9 @@ __all__ = [
     "Data",
     "PointEstimate",
     "Posterior",
+    "compare",
     "compare_to_bound",
+    "cross_validate",
     "datasets",
     "error_bound",
     "likelihoods",

@@ -1,5 +1,16 @@
 """Plots. Each draws on ``ax`` if given one, and returns the axes."""
 
 from imc_prob.plots._bounds import error_distribution, error_scaling
+from imc_prob.plots._comparison import comparison
+from imc_prob.plots._features import inclusion, interactions
+from imc_prob.plots._predictions import calibration, predictions
 
-__all__ = ["error_distribution", "error_scaling"]
+__all__ = [
+    "calibration",
+    "comparison",
+    "error_distribution",
+    "error_scaling",
+    "inclusion",
+    "interactions",
+    "predictions",
+]

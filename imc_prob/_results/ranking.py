@@ -1,0 +1,136 @@
+"""The best columns for each of many rows, found one tile of the matrix at a time."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from imc_prob._checks import check_choice, check_count, check_probability
+from imc_prob._data import Cells, Data, Entities, Lookup
+from imc_prob._design import Side
+from imc_prob._results.latent import BLOCK_BUDGET, Latent, combine
+from imc_prob._results.prediction import _CEILING_OVER_MEDIAN, with_ids
+from imc_prob._types import Array, Matrix
+from imc_prob.likelihoods._location_scale import LocationScale, sorted_quantiles
+
+_FACTOR_BUDGET = 8_000_000  # numbers in one side of a tile
+_LONGEST_SIDE = 1000
+_THOMPSON_STREAM = 3  # follows those of `Latent`
+
+
+def find(entities: Entities, side: Side, ids: Any, features: Any) -> Lookup:
+    """Look up some ids, by default all listed ones that the model can predict."""
+    if ids is None:
+        ids = entities.ids if side.features.is_identity else entities.listed_ids
+    elif np.ndim(ids) > 1:
+        raise TypeError(f"{side.name}s must be a list of ids, such as one column of a table.")
+    elif not isinstance(ids, pd.Series | pd.Index | np.ndarray):
+        ids = list(ids) if pd.api.types.is_list_like(ids) else [ids]
+    return entities.lookup(ids, features)
+
+
+def top_k(
+    latent: Latent,
+    data: Data,
+    rows: Lookup,
+    cols: Lookup,
+    *,
+    k: int,
+    by: str,
+    prob: float,
+    exclude_seen: bool,
+) -> pd.DataFrame:
+    """Give the table of `Posterior.top_k`."""
+    check_count("k", k)
+    check_choice("by", by, ["mean", "upper", "thompson"])
+    check_probability("prob", prob)
+    wanted, n_cols = pd.unique(rows.index), len(cols.ids)
+    seen = _seen(data, rows, cols) if exclude_seen else sparse.csr_array((len(rows.ids), n_cols))
+    step = max(1, min(_LONGEST_SIDE, _FACTOR_BUDGET // (latent.size * latent.problem.rows.width)))
+    scores = np.full((wanted.size, min(k, n_cols)), -np.inf)
+    best = np.zeros(scores.shape, dtype=np.intp)
+    for start in range(0, wanted.size, step):
+        lines = slice(start, start + step)
+        u, own_seen = _factors(latent, 0, rows, wanted[lines]), seen[wanted[lines]]
+        picks = _thompson_picks(latent, rows.keys[wanted[lines]]) if by == "thompson" else None
+        for first in range(0, n_cols, step):
+            block = np.arange(first, min(first + step, n_cols))
+            v = _factors(latent, 1, cols, block)
+            tile = (
+                _summary(latent, u, v, by, prob) if picks is None else _drawn(latent, u, v, picks)
+            )
+            tile[own_seen[:, first : first + step].nonzero()] = -np.inf
+            scores[lines], best[lines] = _merge(scores[lines], best[lines], tile, block)
+    line, place = np.nonzero(scores > -np.inf)
+    i, j = wanted[line], best[line, place]
+    frame = pd.DataFrame({data._rows.name: rows.ids[i], data._cols.name: cols.ids[j]})
+    cells = Cells(replace(rows, index=i), replace(cols, index=j), np.zeros(i.size), None, frame)
+    return with_ids(cells, {"rank": place + 1, "score": scores[line, place]})
+
+
+def _factors(latent: Latent, side_index: int, lookup: Lookup, which: Array) -> Array:
+    """Give theta as (entities, width, draws)."""
+    return np.ascontiguousarray(latent.factors(side_index, lookup, which).transpose(0, 2, 1))
+
+
+def _seen(data: Data, rows: Lookup, cols: Lookup) -> Matrix:
+    """Mark the observed cells among the two lookups' entities."""
+    i = pd.Index(rows.position[rows.position >= 0]).get_indexer(data._row_index)
+    j = pd.Index(cols.position[cols.position >= 0]).get_indexer(data._col_index)
+    both = (i >= 0) & (j >= 0)
+    places = (
+        np.flatnonzero(rows.position >= 0)[i[both]],
+        np.flatnonzero(cols.position >= 0)[j[both]],
+    )
+    return sparse.csr_array((np.ones(both.sum()), places), shape=(len(rows.ids), len(cols.ids)))
+
+
+def _merge(scores: Array, best: Array, tile: Array, block: Array) -> tuple[Array, Array]:
+    """Keep each line's largest scores and their columns. A tie goes to the earlier column."""
+    joined = np.hstack([scores, tile])
+    columns = np.hstack([best, np.broadcast_to(block, tile.shape)])
+    order = np.argsort(-joined, axis=1, kind="stable")[:, : scores.shape[1]]
+    return np.take_along_axis(joined, order, 1), np.take_along_axis(columns, order, 1)
+
+
+def _thompson_picks(latent: Latent, keys: Array) -> Array:
+    """Choose a draw for each row, whatever other rows are asked for."""
+    return np.array([latent._rng(_THOMPSON_STREAM, 0, key).integers(latent.size) for key in keys])
+
+
+def _drawn(latent: Latent, u: Array, v: Array, picks: Array) -> Array:
+    """Give the expected values (rows, cols) under each row's own draw."""
+    problem, rank = latent.problem, latent.problem.spec.rank
+    x = np.empty((len(v), len(u)))
+    for line, draw in enumerate(picks):
+        own, others = u[line, :, draw], v[:, :, draw]
+        x[:, line] = others[:, :rank] @ own[:rank] + others[:, rank:].sum(axis=1) + own[rank:].sum()
+    params = {name: values[picks] for name, values in latent._params.items()}
+    return problem.likelihood.mean(x + problem.response.centre, params).T
+
+
+def _summary(latent: Latent, u: Array, v: Array, by: str, prob: float) -> Array:
+    """Give `predict`'s ``mean`` or ``mean_upper`` (rows, cols)."""
+    problem, likelihood, rank = latent.problem, latent.problem.likelihood, latent.problem.spec.rank
+    if by == "mean" and isinstance(likelihood, LocationScale):  # linear, so one matrix product
+        total = u[:, :rank].reshape(len(u), -1) @ v[:, :rank].reshape(len(v), -1).T
+        total += u[:, rank:].sum(axis=(1, 2))[:, None] + v[:, rank:].sum(axis=(1, 2))
+        return total / latent.size + problem.response.centre
+    ceiling = likelihood.moment_ceiling(problem.response.y, problem.offset)
+    out, step = np.empty(len(u) * len(v)), max(1, BLOCK_BUDGET // (8 * latent.size))
+    for first in range(0, out.size, step):
+        places = np.arange(first, min(first + step, out.size))
+        x, (i, j) = np.empty((places.size, latent.size)), np.divmod(places, len(v))
+        combine(u, v, i, j, int(rank), np.full(places.size, problem.response.centre), x)
+        if by == "upper":
+            means = np.sort(likelihood.mean(x, latent._params), axis=1)
+            out[places] = sorted_quantiles(means, np.array([(1 + prob) / 2]))[0]
+            continue
+        if ceiling is not None:  # as in `predict`
+            high = x.max(axis=1) > ceiling
+            cap = np.maximum(ceiling, np.median(x[high], axis=1) + _CEILING_OVER_MEDIAN)
+            x[high] = np.minimum(x[high], cap[:, None])
+        out[places] = likelihood.mean(x, latent._params).mean(axis=1)
+    return out.reshape(len(u), len(v))

@@ -1,0 +1,77 @@
+"""How well a fit's predictive distributions describe observed values, cell by cell."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import special
+
+from imc_prob._data import Cells
+from imc_prob._results.latent import BLOCK_BUDGET, Latent
+from imc_prob._results.prediction import _cell_seeds, encoded_values
+from imc_prob._types import Array, Params
+
+_QUANTILES = 1000  # the points of the CRPS's integral
+_PIT_DRAWS = 1000
+
+
+def thinned(latent: Latent, most: int) -> Latent:
+    """Keep at most this many draws, evenly spaced over all chains."""
+    if latent.size <= most:
+        return latent
+    step = -(-latent.size // most)
+    draws = {name: values[None, ::step] for name, values in latent.flat.items()}
+    return Latent(latent.problem, draws, latent.seed)
+
+
+def _small_blocks(
+    latent: Latent, cells: Cells, cold_noise: bool
+) -> Iterator[tuple[Array, Array, Params]]:
+    """Cut `Latent.blocks` so that each cell has room for its quantiles, however few the draws."""
+    learned = latent.problem.likelihood.learned_parameters(latent.problem.response)
+    by_cell = {each.name for each in learned if each.dim in ("row", "col")}
+    step = BLOCK_BUDGET // (2 * _QUANTILES)
+    for index, x, params in latent.blocks(cells, cold_noise=cold_noise):
+        for first in range(0, index.size, step):
+            part = slice(first, first + step)
+            yield index[part], x[part], {**params, **{n: params[n][part] for n in by_cell}}
+
+
+def pit_range(latent: Latent, cells: Cells, *, cold_noise: bool = True) -> tuple[Array, Array]:
+    """Give the predictive Pr(Y < y) and Pr(Y <= y) of each value; NaN where there is none."""
+    likelihood, (y, present) = latent.problem.likelihood, encoded_values(latent, cells)
+    out = np.empty((2, len(cells)))
+    for index, x, params in thinned(latent, _PIT_DRAWS).blocks(cells, cold_noise=cold_noise):
+        out[:, index] = likelihood.cdf(y[index, None], x, params).mean(axis=1)
+        if likelihood.discrete:
+            out[0, index] = likelihood.cdf(y[index, None] - 1, x, params).mean(axis=1)
+    out[:, ~present] = np.nan
+    return out[0], out[1]
+
+
+def randomised_pit(
+    latent: Latent, cells: Cells, rng: np.random.Generator, *, cold_noise: bool = True
+) -> Array:
+    """Give values that are uniform on (0, 1) if the predictions are calibrated."""
+    low, high = pit_range(latent, cells, cold_noise=cold_noise)
+    return low + rng.random(low.size) * (high - low)
+
+
+def distribution_scores(
+    latent: Latent, cells: Cells, prob: float, *, cold_noise: bool = True
+) -> dict[str, Array]:
+    """Give each cell's median, central interval, log density and CRPS."""
+    likelihood, y = latent.problem.likelihood, encoded_values(latent, cells)[0]
+    grid = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
+    probs, seeds = np.r_[0.5, (1 - prob) / 2, (1 + prob) / 2, grid], _cell_seeds(cells, latent.seed)
+    out = np.empty((5, len(cells)))
+    for index, x, params in _small_blocks(latent, cells, cold_noise):
+        density = likelihood.log_density(y[index, None], x, params)
+        out[3, index] = special.logsumexp(density, axis=1) - np.log(latent.size)
+        if latent.size == 1 and likelihood.discrete:  # counts are simulated once for each draw
+            x = np.repeat(x, 2 * _QUANTILES, axis=1)
+        found = likelihood.decode(likelihood.predictive_quantiles(x, params, probs, seeds[index]))
+        out[:3, index] = found[:3]
+        # The CRPS is twice the mean pinball loss, which needs no moment of a heavy tail.
+        excess = found[3:] - likelihood.decode(y[index])
+        out[4, index] = 2 * np.mean(((excess > 0) - grid[:, None]) * excess, axis=0)
+    return dict(zip(("median", "lower", "upper", "log_predictive", "crps"), out, strict=True))

@@ -1,0 +1,61 @@
+"""The plot of a model comparison."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from imc_prob._checks import check_choice
+from imc_prob.plots._axes import add_legend, axes_or_new
+from imc_prob.plots._labels import label_ticks
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_HIGHER_IS_BETTER = ("elpd", "log_predictive", "auc")
+_LOWER_IS_BETTER = ("rmse", "mae", "crps", "log_loss")
+
+
+def comparison(
+    table: pd.DataFrame, score: str | None = None, *, ax: "Axes | None" = None
+) -> "Axes":
+    """Plot each model's score with one standard error, and that of its difference from the first.
+
+    The difference is the one to judge by: all models score the same cells, so its error is smaller.
+
+    Parameters
+    ----------
+    table : DataFrame
+        From `compare` or `cross_validate`.
+    score : str, optional
+        A column with a standard error. By default ``"elpd"`` or ``"log_predictive"``.
+    ax : matplotlib Axes, optional
+
+    Returns
+    -------
+    matplotlib Axes
+    """
+    if not isinstance(table, pd.DataFrame) or not {"dse", "rmse_se"} & set(table.columns):
+        raise TypeError("Pass the table from compare or cross_validate.")
+    table = table.rename(columns={"se": "elpd_se", "dse": "elpd_diff_se"})
+    scores = [name for name in table.columns if f"{name}_se" in table]
+    score = scores[0] if score is None else score
+    check_choice("score", score, scores)
+    ax, lanes = axes_or_new(ax, (7.0, 1.6 + 0.45 * len(table))), np.arange(len(table))
+    values = table[score].to_numpy()
+    bars = ax.errorbar(values, lanes, xerr=table[f"{score}_se"], fmt="o", color="C0")
+    entries = [(bars, "score ± 1 s.e.")]
+    ax.axvline(values[0], color="0.6", ls="--", lw=1, zorder=0)
+    if f"{score}_diff_se" in table and len(table) > 1:
+        errors = table[f"{score}_diff_se"].iloc[1:]
+        bars = ax.errorbar(values[1:], lanes[1:] - 0.25, xerr=errors, fmt="^", color="0.4", ms=4)
+        entries.append((bars, "± 1 s.e. of the difference"))
+    if "warning" in table and (doubtful := table["warning"].to_numpy()).any():
+        rings = ax.plot(values[doubtful], lanes[doubtful], "o", ms=12, mfc="none", color="C3")
+        entries.append((rings[0], "high Pareto k"))
+    label_ticks(ax, "y", table.index)
+    hint = " (higher is better)" * (score in _HIGHER_IS_BETTER)
+    hint += " (lower is better)" * (score in _LOWER_IS_BETTER)
+    ax.set(ylim=(len(table) - 0.5, -0.5), xlabel=score + hint)
+    add_legend(ax, entries, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
+    return ax
