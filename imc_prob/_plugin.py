@@ -10,11 +10,15 @@ from imc_prob._data import Data
 from imc_prob._problem import Problem
 from imc_prob._pymc.build import Use, checksum
 from imc_prob._pymc.graph import OBSERVED, SIGNATURE
-from imc_prob._results.embedded import LatentPosterior, OffsetPosterior, offset_draws
+from imc_prob._results.embedded import (
+    LatentPosterior,
+    OffsetPosterior,
+    UnknownLikelihood,
+    offset_draws,
+)
 from imc_prob._results.posterior import Posterior
 from imc_prob._types import Array
 from imc_prob._variables import coords, from_named, variables
-from imc_prob.likelihoods import Gaussian
 
 
 def from_pymc(
@@ -31,8 +35,8 @@ def from_pymc(
         raise ValueError(
             "offset= is for the draws of to_pymc(data, offset=...), and these are not."
         )
-    if use == Use.LATENT:  # a stand-in with nothing to learn, which LatentPosterior never applies
-        problem = replace(problem, spec=replace(problem.spec, likelihood=Gaussian(1.0)))
+    if use == Use.LATENT:
+        problem = replace(problem, spec=replace(problem.spec, likelihood=UnknownLikelihood()))
     else:
         _check_observed(idata, prefix + OBSERVED, problem)
     draws = from_named(problem, _read(idata.posterior, prefix, problem, data))

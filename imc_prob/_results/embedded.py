@@ -6,6 +6,7 @@ missing part asks for it or refuses, and never goes on without it.
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NoReturn, Self
 
@@ -17,6 +18,7 @@ from imc_prob._gibbs.run import LOG_LIKELIHOOD
 from imc_prob._results.latent import Latent
 from imc_prob._results.posterior import Posterior
 from imc_prob._types import Array, Params, Seed, Table
+from imc_prob.likelihoods import Gaussian
 
 _OFFSET_NEEDED = (
     "This model had an offset of your own, which only you can evaluate. predict, sample_cells and "
@@ -58,6 +60,11 @@ class _ShiftedLatent(Latent):
         for index, x, params in super().blocks(cells, cold_noise=cold_noise):
             yield index, x + offset[index], params
 
+    def every(self, step: int) -> Self:
+        kept = super().every(step)
+        kept.offset_at = lambda cells: self.offset_at(cells)[:, ::step]
+        return kept
+
 
 class _Embedded(Posterior):
     _offset: Any = None  # for the one call that was given it
@@ -85,6 +92,10 @@ class _Embedded(Posterior):
         draws = self._draws | {LOG_LIKELIHOOD: np.zeros(self._draws["row_coef"].shape[:2])}
         bare = Posterior._from_draws(self._data, self._problem, draws, source="pymc", seed=0)
         return {name: each for name, each in bare._identified.items() if name != LOG_LIKELIHOOD}
+
+    def _summary(self) -> tuple[str, Mapping[str, str], list[str]]:
+        title, fields, notes = super()._summary()
+        return title, fields, [*notes, "Your own variables are not checked here."]
 
     def save(self, *args: Any, **kwargs: Any) -> NoReturn:
         """Refuse, since the file could not hold the user's part of the model."""
@@ -119,9 +130,18 @@ class OffsetPosterior(_Embedded):
         """As `Posterior.log_predictive`, with ``offset`` added to x."""
         return Posterior.log_predictive(self._given(offset), observations, **options)
 
-    def _summary(self) -> tuple[str, Mapping[str, str], list[str]]:
-        title, fields, notes = super()._summary()
-        return title, fields, [*notes, "Your own variables are not checked here."]
+
+@dataclass(frozen=True, repr=False)
+class UnknownLikelihood(Gaussian):
+    """Stands in for the user's own. It has nothing to learn, and its mean is x."""
+
+    sigma: float | None = 1.0
+
+    def __repr__(self) -> str:
+        return "your own"
+
+    def bound_constants(self, x_max: float) -> NoReturn:
+        raise ValueError("There is no error bound for a likelihood of your own.")
 
 
 class LatentPosterior(_Embedded):
@@ -135,11 +155,6 @@ class LatentPosterior(_Embedded):
         if kind != "latent":
             raise ValueError(_LIKELIHOOD_NEEDED)
         return Posterior.sample_cells(self._given(0.0), cells, **options)
-
-    def _summary(self) -> tuple[str, Mapping[str, str], list[str]]:
-        title, fields, notes = super()._summary()
-        fields = {**fields, "likelihood": "your own"}
-        return title, fields, [*notes, "Your own variables are not checked here."]
 
 
 def _are_observations(cells: Cells, data: Data) -> bool:

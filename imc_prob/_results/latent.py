@@ -1,6 +1,7 @@
 """Draws of cells' latent values, computed from the stored factors in blocks."""
 
 from collections.abc import Iterator
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -53,6 +54,11 @@ class Latent:
         ]
         names = set(likelihood.initial_parameters(response)) - {p.name for p in self._grouped}
         self._params = {name: self.flat[name] for name in names}
+
+    def every(self, step: int) -> Self:
+        """Keep every ``step``-th draw, as one chain."""
+        draws = {name: values[None, ::step] for name, values in self.flat.items()}
+        return type(self)(self.problem, draws, self.seed)
 
     def factors(
         self, side_index: int, lookup: Lookup, which: Array, cold_noise: bool = True

@@ -18,9 +18,7 @@ def thinned(latent: Latent, most: int) -> Latent:
     """Keep at most this many draws, evenly spaced over all chains."""
     if latent.size <= most:
         return latent
-    step = -(-latent.size // most)
-    draws = {name: values[None, ::step] for name, values in latent.flat.items()}
-    return Latent(latent.problem, draws, latent.seed)
+    return latent.every(-(-latent.size // most))
 
 
 def _small_blocks(

@@ -36,6 +36,7 @@ def test_the_posterior_has_pymcs_log_likelihood(name):
     np.testing.assert_allclose(ours, idata.log_likelihood["imc::y"], rtol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:.*Pareto k")
 def test_a_users_offset_is_asked_for_and_never_dropped(tmp_path):
     imc, data, idata = run(slope=True)
     post, cells = imc.from_pymc(idata, data), data.to_frame()
@@ -51,7 +52,11 @@ def test_a_users_offset_is_asked_for_and_never_dropped(tmp_path):
 
     complete = imc.from_pymc(idata, data, offset=offset)
     np.testing.assert_allclose(complete.to_idata(log_likelihood=True).log_likelihood["y"], expected)
+    assert ip.compare({"slope": complete})["elpd"].item() < expected.mean(axis=(0, 1)).sum()
+    assert post.effective_rank <= 2 and len(post.coefficients()) == 12
     for call in (
+        lambda: post.loo(),
+        lambda: next(post._latent().every(2).blocks(data._cells(data))),
         lambda: complete.predict(cells),
         lambda: post.sample_cells(cells),
         lambda: post.log_predictive(cells),
