@@ -66,9 +66,9 @@ def _shear(left: Array, right: Array, rotation: Array) -> tuple[Array, Array]:
     to_left, to_right = rotation.copy(), rotation.copy()
     if not (left.any() and right.any()):  # with one side free, l1 alone would collapse the basis
         return to_left, to_right
-    live = np.flatnonzero(left.any(axis=0) & right.any(axis=0))
     norm = np.inf
     for _ in range(20):
+        live = np.flatnonzero(left.any(axis=0) & right.any(axis=0))  # a shear can empty a column
         balance = np.ones(left.shape[1])
         balance[live] = np.sqrt(np.abs(right[:, live]).sum(0) / np.abs(left[:, live]).sum(0))
         left, to_left = left * balance, to_left * balance
