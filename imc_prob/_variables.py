@@ -20,14 +20,14 @@ class Variable(NamedTuple):
     name: str
     dims: Dims
     key: str
-    index: tuple[int | slice, ...] = ()  # into the last axes of state[key]
+    place: tuple[int | slice, ...] = ()  # into the last axes of state[key]
     shift: float = 0.0  # added to the state's value
     shared: bool = False  # one value, which the state repeats for each component
     transposed: bool = False
 
     def read(self, state: State) -> Array:
         """Give the value, after whatever leading axes the state has."""
-        value = np.asarray(state[self.key])[(..., *self.index)]
+        value = np.asarray(state[self.key])[(..., *self.place)]
         value = value[..., 0] if self.shared else value
         value = np.swapaxes(value, -1, -2) if self.transposed else value
         return np.asarray(value + self.shift) if self.shift else value
@@ -36,7 +36,7 @@ class Variable(NamedTuple):
         """Undo `read`, in place."""
         value = np.swapaxes(value, -1, -2) if self.transposed else value
         value = value[..., None] if self.shared else value
-        state[self.key][(..., *self.index)] = value - self.shift if self.shift else value
+        state[self.key][(..., *self.place)] = value - self.shift if self.shift else value
 
 
 def matrix_name(side: Side) -> str:
