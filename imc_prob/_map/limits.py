@@ -75,10 +75,11 @@ def confine(objective: Objective, run: Run, limits: Limits) -> Run | None:
     residual = [
         e[: half.side.size] for e, half in zip(inside.residual, objective.halves, strict=True)
     ]
-    point: Point | None = objective.at(inside.coef, residual)
-    if point and limits.excess(objective, point) > 0:
-        point, converged = _shrunk(objective, point, limits), False
-    return point and Run(point, [point.value], converged)
+    point = objective.at(inside.coef, residual)
+    if limits.excess(objective, point) == 0:
+        return Run(point, [point.value], converged)
+    shrunk = _shrunk(objective, point, limits)
+    return None if shrunk is None else Run(shrunk, [shrunk.value], False)
 
 
 def _extended(half: Half, lines: Matrix) -> Half:

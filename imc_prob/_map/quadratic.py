@@ -26,7 +26,9 @@ def row_statistics(
     slope = np.zeros(point.theta[index].shape)
     gram = np.zeros((*slope.shape, slope.shape[1]))
     for loss, x in zip(objective.losses, point.x, strict=True):
-        score, weight = (np.require(each, float, "CW") for each in loss.derivatives(x, scoring))
+        score, weight = (
+            np.require(each, float, ["C", "W"]) for each in loss.derivatives(x, scoring)
+        )
         own, other = loss.cells[index], loss.cells[1 - index]
         kernels.accumulate(own, other, design, score, weight, gram, slope)
     if (shrinkage := objective.halves[index].shrinkage) is not None:

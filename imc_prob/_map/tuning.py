@@ -9,8 +9,8 @@ from numpy.random import Generator
 
 from imc_prob import priors
 from imc_prob._map.assembly import Penalty, penalised
-from imc_prob._map.descent import enter
-from imc_prob._map.objective import RIDGE, Objective, Point
+from imc_prob._map.descent import descend, enter
+from imc_prob._map.objective import PRICE, RIDGE, Objective, Point
 from imc_prob._map.quadratic import Quadratic
 from imc_prob._map.search import search
 
@@ -38,21 +38,36 @@ def automatic(objective: Objective, start: Point) -> Penalty:
             weight = 1 / prior._scale if is_laplace else 0.5 / prior._scale**2
         elif not half.side.n_features:
             weight = 0.0
+        elif is_laplace:
+            weight = _l1_weights(objective, start)[index]
         else:
-            weight = (_l1_weight if is_laplace else _ridge_weight)(objective, start, index)
+            weight = _ridge_weight(objective, start, index)
         weights.append(weight)
         standardised.append(prior._scale is None or bool(half.side.spike_slab))
     return Penalty((weights[0], weights[1]), (standardised[0], standardised[1]))
 
 
-def _l1_weight(objective: Objective, start: Point, index: int) -> float:
+def _l1_weights(objective: Objective, start: Point) -> list[float]:
     """Threshold at the number of standard errors that is about minimax for the sparsity seen."""
-    half, model = objective.halves[index], Quadratic.at(objective, start, index)
-    curvature = model.curvature[half.block]
-    alone = model.pull()[half.block] + curvature * start.coef[index][half.block]
-    clear = np.count_nonzero(0.5 * alone**2 > max(_log_sizes(objective)) * curvature)
-    threshold = max(math.sqrt(2 * math.log(curvature.size / max(clear, 1))) - 1, 0.3)
-    return threshold * math.sqrt(np.mean(curvature / half.side.features.size[:, None] ** 2))
+    terms = [half.terms.copy() for half in objective.halves]
+    for half, own in zip(objective.halves, terms, strict=True):
+        own[PRICE][half.block] = max(_log_sizes(objective))
+    priced = objective.with_terms(terms)
+    selected = descend(priced, priced.adopt(start), sweeps=4).point
+    weights, costs = [0.0, 0.0], [0.0, 0.0]
+    for index, half in enumerate(objective.halves):
+        kept, size = selected.coef[index][half.block] != 0, half.side.features.size[:, None]
+        if kept.size:
+            threshold = max(math.sqrt(2 * math.log(kept.size / max(kept.sum(), 1))) - 1, 0.3)
+            curvature = Quadratic.at(objective, start, index).curvature[half.block]
+            weights[index] = threshold * math.sqrt(np.mean(curvature / size**2))
+            norm = np.abs(selected.coef[index][half.block] * size).sum()
+            is_l1 = isinstance(half.side.prior, priors.Laplace)
+            costs[index] = weights[index] * norm * is_l1
+    if min(costs) == 0 or objective.has_free_factors:
+        return weights
+    # The fit rescales P against Q until they cost the same, which would lower one threshold.
+    return [weight * max(costs) / cost for weight, cost in zip(weights, costs, strict=True)]
 
 
 def _ridge_weight(objective: Objective, start: Point, index: int) -> float:

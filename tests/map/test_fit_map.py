@@ -16,6 +16,10 @@ SMALL = {"shape": (60, 50), "n_features": (8, 6), "rank": 2, "density": 0.3, "n_
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error:fit_map stopped")
 
 
+def slow(value):
+    return pytest.param(value, marks=pytest.mark.slow)
+
+
 def paper_model(prior="spike_slab", likelihood=GAUSSIAN):
     return ip.IMC(rank=2, likelihood=likelihood, prior=prior, effects="none")
 
@@ -85,7 +89,7 @@ def test_a_fixed_prior_scale_sets_the_automatic_penalty(toy):
 
 
 @pytest.mark.parametrize("rule", ["auto", "ebic", "cv"])
-@pytest.mark.parametrize("prior", [*FORMS, ("spike_slab", "laplace")])
+@pytest.mark.parametrize("prior", [*FORMS, slow(("spike_slab", "laplace"))])
 def test_every_rule_chooses_a_sensible_penalty(toy, prior, rule):
     _, a, b, x = toy
     fit = paper_model(prior).fit_map(as_data(*toy), penalty=rule, restarts=1)
@@ -129,7 +133,7 @@ def test_automatic_penalty_is_free_of_units(toy, prior, effects):
     np.testing.assert_allclose(scaled / 1024, plain, atol=0.02)
 
 
-@pytest.mark.parametrize("effects", ["none", "bias", "full"])
+@pytest.mark.parametrize("effects", [slow("none"), slow("bias"), "full"])
 @pytest.mark.parametrize(
     ("truth", "fitted"),
     [
