@@ -74,7 +74,7 @@ def draw_sparsity_and_bounds(sparsity: Study, rates: Study, folder: Path) -> Non
     ip.plots.error_scaling(
         lines[lines["likelihood"].str.startswith("Gauss")], last=LARGE_END, ax=right
     )
-    right.get_legend().set_loc("lower left")
+    right.get_legend().set_loc((0.55, 0.27))
     left.set_title("Gaussian noise: error against sparsity")
     right.set_title("Gaussian noise: error against the bounds")
     figure.savefig(folder / "study_sparsity.png", dpi=90)
@@ -94,7 +94,7 @@ def report(name: str, study: Study, x: str, last: int | None, folder: Path) -> N
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replicates", type=int, default=8)
+    parser.add_argument("--replicates", type=int, default=7)
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--path", type=Path, default=ROOT / "build" / "study")
     parser.add_argument("--figures", type=Path, default=ROOT / "docs" / "figures")

@@ -94,7 +94,7 @@ def error_bound(
     x_max : float
         The limit on the candidates' entries of X: at least twice the truth's largest.
     method : {"paper", "direct"}
-        The bound of Soni, Chevalier and Jain, or a sharper one that needs a far smaller penalty.
+        The bound of Soni, Chevalier and Jain, or one, usually sharper, at a far smaller penalty.
 
     Returns
     -------
