@@ -10,6 +10,7 @@ from imc_prob._comparison.study import run_study
 from imc_prob._data import Data, train_test_split
 from imc_prob._model import IMC
 from imc_prob._results.diagnostics import ConvergenceWarning
+from imc_prob._results.loading import load
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
 from imc_prob._theory.bound import error_bound
@@ -28,6 +29,7 @@ __all__ = [
     "datasets",
     "error_bound",
     "likelihoods",
+    "load",
     "priors",
     "run_study",
     "simulate",

@@ -1,13 +1,13 @@
 """The front door: a model, and the ways to fit it."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from imc_prob._checkpoint import open_checkpoint
 from imc_prob._checks import check_choice, check_count, check_positive
 from imc_prob._data import Data
 from imc_prob._display import Summarised
@@ -16,8 +16,10 @@ from imc_prob._gibbs.run import Plan, Run
 from imc_prob._memory import bytes_per_draw, require_memory
 from imc_prob._prior_draws import draw_state
 from imc_prob._problem import Problem, empty_draws
+from imc_prob._results.netcdf import FilePath
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
+from imc_prob._results.saving import save_run
 from imc_prob._sampling import Resources, budgeted, sample
 from imc_prob._seeds import as_entropy
 from imc_prob._spec import Prior, Spec, as_likelihood, as_prior_pair
@@ -83,7 +85,7 @@ class IMC(Summarised):
         progressbar: bool = True,
         memory_gb: float = 1.0,
         executor: Any = None,
-        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint: FilePath | None = None,
         compute_convergence_checks: bool = True,
     ) -> Posterior:
         """Sample the posterior.
@@ -147,8 +149,13 @@ class IMC(Summarised):
             )
         else:
             plan = Plan(seed, int(tune), int(draws), thin and int(thin), float(memory_gb), stride=1)
-            run = Run.new(problem, budgeted(problem, plan, chains, resources), chains)
-            sample(problem, run, resources)
+            plan = budgeted(problem, plan, chains, resources)
+            if checkpoint is None:
+                run, save = Run.new(problem, plan, chains), None
+            else:
+                run = open_checkpoint(checkpoint, data, problem, plan, chains)
+                save = partial(save_run, checkpoint, data, problem.spec, run)
+            sample(problem, run, resources, save)
             posterior = Posterior._from_run(data, problem, run)
         if compute_convergence_checks:
             posterior._warn_unless_converged()

@@ -39,7 +39,8 @@ class Resources:
 
 def budgeted(problem: Problem, plan: Plan, chains: int, resources: Resources) -> Plan:
     """Set the plan's stride from its memory budget, and check that the run fits in memory."""
-    plan = replace(plan, stride=storage_stride(problem, chains, plan.draws, plan.memory_gb))
+    stride = storage_stride(problem, chains, plan.draws, plan.memory_gb)
+    plan = replace(plan, stride=max(stride, plan.stride))  # draws once dropped cannot come back
     at_once = resources.threads(chains) if resources.executor is None else 0
     require_sampler_memory(problem, chains, at_once, plan.stored)
     if plan.stride > 1:

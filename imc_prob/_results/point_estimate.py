@@ -11,6 +11,8 @@ from imc_prob._design import Side
 from imc_prob._display import Summarised
 from imc_prob._problem import Problem, State
 from imc_prob._results.latent import Latent
+from imc_prob._results.netcdf import FilePath
+from imc_prob._results.saving import save_fit
 from imc_prob._types import Array, Matrix, Table
 
 _FORMS = {"spike_slab": "l0", "laplace": "l1", "normal": "ridge"}
@@ -108,6 +110,14 @@ class PointEstimate(Summarised):
 
     def _coefficients(self, side: Side) -> Array:
         return np.array(self._draws[f"{side.name}_coef"][0, 0, : side.n_features, : side.rank])
+
+    def save(self, path: FilePath) -> None:
+        """Write the model, data and estimate to one netCDF file, for `load`.
+
+        A failed save leaves an existing file as it was.
+        """
+        details = {"kind": "point_estimate", "report": self._report}
+        save_fit(path, self._data, self._problem.spec, self._draws, details)
 
     def _summary(self) -> tuple[str, Mapping[str, str], list[str]]:
         report, problem = self._report, self._problem

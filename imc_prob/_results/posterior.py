@@ -18,6 +18,8 @@ from imc_prob._results import coefficients, components, inference_data, loo, pre
 from imc_prob._results.arviz import native
 from imc_prob._results.diagnostics import ConvergenceWarning, Diagnosis, diagnose
 from imc_prob._results.latent import Latent
+from imc_prob._results.netcdf import FilePath
+from imc_prob._results.saving import save_fit, save_run
 from imc_prob._sampling import Resources, budgeted, sample
 from imc_prob._seeds import as_entropy
 from imc_prob._types import Array, Seed, Table
@@ -398,6 +400,18 @@ class Posterior(Summarised):
         posterior = self._from_run(self._data, self._problem, longer)
         posterior._warn_unless_converged()
         return posterior
+
+    def save(self, path: FilePath) -> None:
+        """Write the model, data, draws and sampler state to one netCDF file, for `load`.
+
+        A failed save leaves an existing file as it was.
+        """
+        data, spec = self._data, self._problem.spec
+        if self._run is not None:
+            save_run(path, data, spec, self._run)
+        else:
+            details = {"kind": "draws", "source": self._source, "seed": self._seed}
+            save_fit(path, data, spec, self._draws, details, {"sample_stats": self._sample_stats})
 
     def _summary(self) -> tuple[str, Mapping[str, str], list[str]]:
         chains, draws = self._draws["row_coef"].shape[:2]
