@@ -98,7 +98,7 @@ def test_objective_is_the_log_posterior_up_to_a_constant(name):
 def test_binding_limits_match_a_general_constrained_optimiser():
     rng = np.random.default_rng(0)
     a, b = rng.normal(size=(12, 3)), rng.normal(size=(10, 3))
-    a[-1] *= 3  # the largest row has no observations
+    a[-1] *= 3  # a row without observations
     y = np.outer(a @ [1, -0.5, 0.3], b @ [0.8, 0.6, -1]) + rng.normal(0, 0.5, (12, 10))
     y[-1] = np.nan
     data = ip.Data.from_matrix(y, row_features=a, col_features=b)
