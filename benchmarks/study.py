@@ -74,7 +74,7 @@ def draw_sparsity_and_bounds(sparsity: Study, rates: Study, folder: Path) -> Non
     ip.plots.error_scaling(
         lines[lines["likelihood"].str.startswith("Gauss")], last=LARGE_END, ax=right
     )
-    right.get_legend().set_loc((0.55, 0.27))
+    right.get_legend().set_loc((0.47, 0.27))
     left.set_title("Gaussian noise: error against sparsity")
     right.set_title("Gaussian noise: error against the bounds")
     figure.savefig(folder / "study_sparsity.png", dpi=90)
