@@ -142,7 +142,7 @@ def _prepared(name: str, method: Method, data: Data, parts: list[Split]) -> Meth
             if (cold := test[~np.isin(index[test], index[train])]).size:
                 raise ValueError(
                     f"{name!r} cannot predict the held-out cell {data._describe_cell(cold[0])}: "
-                    f'its {side.name} is left without observations, and the model has '
+                    f"its {side.name} is left without observations, and the model has "
                     f'effects="none" and no {side.name}_features. Use features, or effects="full".'
                 )
     return replace(method, model=replace(method.model, likelihood=problem.likelihood))

@@ -16,7 +16,7 @@ def standard_error(influence: Array, clusters: list[Array]) -> float:
     """
     variance = 0.0
     for labels in clusters:
-        count = np.count_nonzero(np.bincount(labels))
+        count = int(np.count_nonzero(np.bincount(labels)))
         variance += np.sum(np.bincount(labels, influence) ** 2) * count / max(count - 1, 1)
     return float(np.sqrt(variance)) / influence.size
 
@@ -76,7 +76,7 @@ def tabulate(
         for score in ("log_predictive", "rmse", "crps"):
             (value, influence), best = own[score], scores[names[0]][score]
             own[f"{score}_diff"] = value - best[0], influence - best[1]
-        line = {}
+        line: dict[str, float] = {}
         for score, (value, influence) in own.items():
             line |= {score: value, f"{score}_se": standard_error(influence, clusters)}
         lines.append(line)

@@ -1,6 +1,6 @@
 """The plot of a model comparison."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -44,7 +44,7 @@ def comparison(
     ax, lanes = axes_or_new(ax, (7.0, 1.6 + 0.45 * len(table))), np.arange(len(table))
     values = table[score].to_numpy()
     bars = ax.errorbar(values, lanes, xerr=table[f"{score}_se"], fmt="o", color="C0")
-    entries = [(bars, "score ± 1 s.e.")]
+    entries: list[tuple[Any, str]] = [(bars, "score ± 1 s.e.")]
     ax.axvline(values[0], color="0.6", ls="--", lw=1, zorder=0)
     if f"{score}_diff_se" in table and len(table) > 1:
         errors = table[f"{score}_diff_se"].iloc[1:]

@@ -159,7 +159,8 @@ def predictions(
         posterior, cells, prob, max_cells, (row_features, col_features), random_seed
     )
     ax, places = axes_or_new(ax, (9.0, 4.5)), np.arange(len(table))
-    cold, entries = (table["cold_row"] | table["cold_col"]).to_numpy(), []
+    cold = (table["cold_row"] | table["cold_col"]).to_numpy()
+    entries: list[tuple[Any, str]] = []
     width = min(4.0, max(0.8, 200 / len(table)))
     for chosen, colour, name in ((~cold, "C0", "warm"), (cold, "C1", "cold")):
         if chosen.any():

@@ -19,7 +19,7 @@ NOISES = [
 @pytest.mark.slow
 @pytest.mark.parametrize("noise", NOISES, ids=lambda noise: noise.name)
 def test_ninety_percent_intervals_cover_warm_and_cold_cells(noise, simulate, method):
-    """The default model, with all noise parameters learned. A group's standard error is 0.5%."""
+    """The default model, with all noise parameters learned. A group's standard error is 0.4%."""
     rng, inside = np.random.default_rng(0), {}
     for seed in range(3):
         sim = simulate(shape=(160, 160), n_observed=12_000, likelihood=noise, random_seed=seed)

@@ -107,9 +107,11 @@ def test_weights_without_a_tail_are_left_raw():
 
 
 @pytest.mark.slow
-def test_no_array_of_draws_by_observations(simulate, method):
-    data = simulate(shape=(300, 300), n_observed=25_000).data
+def test_no_array_of_draws_by_observations(simulate, method, monkeypatch):
+    monkeypatch.setattr(latent, "BLOCK_BUDGET", 100_000)
+    data = simulate(shape=(70, 70), n_observed=4000).data
     fit = method(effects="none", draws=1000)(data)
+    fit.diagnose()  # imports ArviZ
     tracemalloc.start()
     table = fit.loo()
     peak = tracemalloc.get_traced_memory()[1]
@@ -127,11 +129,16 @@ def test_no_array_of_draws_by_observations(simulate, method):
         (ip.likelihoods.NegativeBinomial(2.0), "poisson"),
     ],
 )
-def test_the_generating_likelihood_ranks_first(truth, rival, simulate, method):
+@pytest.mark.parametrize("effects", ["none", "full"])
+def test_the_generating_likelihood_ranks_first(truth, rival, effects, simulate, method, request):
+    if (rival, effects) == ("poisson", "full"):
+        reason = "8 of 10: the effects absorb overdispersion, and PSIS flatters the Poisson fit"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
     wins = 0
     for seed in range(10):
         data = simulate(shape=(60, 50), n_observed=1200, likelihood=truth, random_seed=seed).data
-        fits = {name: method(likelihood=name, draws=250)(data) for name in (rival, truth.name)}
+        names = rival, truth.name
+        fits = {name: method(likelihood=name, effects=effects, draws=250)(data) for name in names}
         wins += ip.compare(fits).index[0] == truth.name
-    print(f"{truth.name} against {rival}: {wins} of 10")
+    print(f"{truth.name} against {rival}, {effects}: {wins} of 10")
     assert wins >= 9
