@@ -19,6 +19,8 @@ from imc_prob._pymc.graph import SIGNATURE, Graph
 from imc_prob._pymc.term import Term
 from imc_prob._types import Array
 
+_JITTER = 0.1  # in prior sds: pm.sample moves each chain's start by up to one unit
+
 
 class Use(IntEnum):
     """How the problem entered a PyMC model."""
@@ -53,7 +55,7 @@ def add_latent(problem: Problem, data: Data, rng: Generator) -> Any:
     if model is None:
         raise TypeError("latent() adds to your own model: call it inside `with pm.Model():`.")
     require_gradients(problem, "latent()")
-    graph = Graph(model, problem, data, start=start_values(problem, rng), rescale=True)
+    graph = Graph(model, problem, data, start=start_values(problem, rng), unit=_JITTER)
     x = graph.add_latent(with_likelihood=False)
     _sign(model, problem, data, Use.LATENT)
     return x

@@ -19,7 +19,6 @@ from imc_prob._types import Array, Matrix
 from imc_prob._variables import coords, matrix_name, variables
 
 OBSERVED, OBSERVATION, SIGNATURE = "y", "observation", "imc_signature"
-_NUTS_UNIT = 0.1  # in prior sds: NUTS jitters its start by one unit
 _START_SIZE = 0.3  # in prior sds
 
 
@@ -30,8 +29,8 @@ class Graph:
     ----------
     start : mapping, optional
         Starting values of the free variables. By default the factors start small, but not at 0.
-    rescale : bool
-        Sample the coefficients in units of their priors, for the sake of NUTS.
+    unit : float, optional
+        Sample the coefficients in units of this many prior sds, for the sake of NUTS.
     """
 
     def __init__(
@@ -41,10 +40,10 @@ class Graph:
         data: Data,
         *,
         start: Mapping[str, Array] | None = None,
-        rescale: bool = False,
+        unit: float | None = None,
     ) -> None:
         self.model, self._problem, self._data = model, problem, data
-        self._start, self._rescale = dict(start or {}), rescale
+        self._start, self._unit = dict(start or {}), unit
         self._coords = coords(problem, data) | {OBSERVATION: np.arange(data.n_observed)}
         self._dims = {each.name: each.dims for each in variables(problem)}
         self._dims[OBSERVED] = (OBSERVATION,)
@@ -170,8 +169,8 @@ class Graph:
     def _add(self, name: str, dist: Any, start: Any = None, typical: Any = None) -> Any:
         start = self._start.get(name, start)
         options = {}
-        if self._rescale and typical is not None:
-            options["default_transform"] = Rescale(_NUTS_UNIT * typical)
+        if self._unit and typical is not None:
+            options["default_transform"] = Rescale(self._unit * typical)
         rv = dist if start is None else started(dist, start)
         self.free[name] = self.model.register_rv(rv, name, dims=self._model_dims(name), **options)
         return self.free[name]

@@ -41,7 +41,7 @@ def sample_nuts(
     require_gradients(problem, 'sampler="nuts"')
     *start_rngs, rng = np.random.default_rng(seed).spawn(chains + 1)
     model = pm.Model(model=None)
-    graph = Graph(model, problem, data, rescale=True)
+    graph = Graph(model, problem, data, unit=1.0)
     graph.add_likelihood(graph.add_latent(with_likelihood=True))
     names = [each.name for each in variables(problem)]
     with threadpool_limits(1):  # so that the draws do not depend on the number of cores

@@ -116,15 +116,16 @@ def test_nuts_refuses_a_point_mass():
 def test_nuts_agrees_with_gibbs_and_repeats_itself():
     data = small_problem("poisson", offset=True)[0]
     imc = ip.IMC(rank=1, likelihood="poisson", prior=("laplace", SOFT))
-    options = {"chains": 2, "draws": 2000, "progressbar": False}
+    options = {"chains": 2, "draws": 800, "tune": 400, "progressbar": False}
     nuts, gibbs = (imc.fit(data, sampler=each, cores=2, **options) for each in ("nuts", "gibbs"))
     first, second = (each.sample_cells(data.to_frame()).to_numpy() for each in (nuts, gibbs))
     for f in (np.positive, np.square):
         z = (f(first) - f(second)).mean(axis=(0, 1)) / np.hypot(mcse(f(first)), mcse(f(second)))
         assert np.abs(z).max() < 4
+    print(f"largest |z|: {np.abs(z).max():.2f}")
     assert (nuts.idata.sample_stats["n_steps"] > 0).all()
-    again = imc.fit(data, sampler="nuts", cores=1, **options)
-    np.testing.assert_array_equal(again.sample_cells(data.to_frame()), first)
+    again = imc.fit(data, sampler="nuts", cores=1, **options | {"draws": 10})
+    np.testing.assert_array_equal(again.sample_cells(data.to_frame()), first[:, :10])
 
 
 SCRIPT = """

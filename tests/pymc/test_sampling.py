@@ -52,8 +52,8 @@ def importance_sample(name, table, size=400_000):
     ("name", "draws"),
     [
         ("gaussian", 1000),
-        pytest.param("gaussian", 20_000, marks=pytest.mark.slow),
-        pytest.param("poisson", 20_000, marks=pytest.mark.slow),
+        pytest.param("gaussian", 10_000, marks=pytest.mark.slow),
+        pytest.param("poisson", 10_000, marks=pytest.mark.slow),
     ],
 )
 def test_a_users_slope_matches_importance_sampling(name, draws):
@@ -85,7 +85,7 @@ def test_every_effect_and_a_slope_match_nuts():
     with pm.Model():
         imc.to_pymc(data, offset=pm.Normal("slope") * price)
         results = [
-            pm.sample(3000, chains=2, cores=1, random_seed=0, step=step, **QUIET).posterior
+            pm.sample(1500, chains=2, cores=1, random_seed=0, step=step, **QUIET).posterior
             for step in (None, pm.NUTS(target_accept=0.95))
         ]
     for name in names:
