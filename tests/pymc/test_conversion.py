@@ -33,7 +33,8 @@ def run(name="gaussian", *, slope):
 def test_the_posterior_has_pymcs_log_likelihood(name):
     imc, data, idata = run(name, slope=False)
     ours = imc.from_pymc(idata, data).to_idata(log_likelihood=True).log_likelihood["y"]
-    np.testing.assert_allclose(ours, idata.log_likelihood["imc::y"], rtol=1e-5)
+    # PyMC takes the log of a probability, which near 1 is only good to rounding.
+    np.testing.assert_allclose(ours, idata.log_likelihood["imc::y"], rtol=1e-5, atol=1e-14)
 
 
 @pytest.mark.filterwarnings("ignore:.*Pareto k")
