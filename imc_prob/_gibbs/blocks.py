@@ -27,13 +27,16 @@ class Blocks(NamedTuple):
     tiles: Array
     value_start: Array  # (blocks + 1,) into values
     values: Array  # (., 8)
+    filled_start: Array  # (p + 1,) into filled, for each place in members
+    filled: Array  # the places in tiles where that member is not all zero
 
 
 def build_blocks(matrix: Matrix) -> Blocks:
     """Lay out a design matrix (n, p)."""
     n_tiles = -(-matrix.shape[0] // LANES)
-    labels = _block_labels(matrix)
-    members = np.argsort(labels, kind="stable")
+    counts = np.asarray((matrix != 0).sum(axis=0))
+    labels = _block_labels(matrix, counts)
+    members = np.lexsort((counts, labels))  # sparse ones first, and so the constant last
     sizes = np.bincount(labels)
     member_start = np.r_[0, np.cumsum(sizes)]
     place = np.empty_like(members)
@@ -44,16 +47,21 @@ def build_blocks(matrix: Matrix) -> Blocks:
     used, tile_of_entry = np.unique(block * n_tiles + entries.row // LANES, return_inverse=True)
     tile_start = np.searchsorted(used, np.arange(sizes.size + 1) * n_tiles)
     value_start = np.r_[0, np.cumsum(np.diff(tile_start) * sizes)]
-    values = aligned_zeros(int(value_start[-1]), LANES)
+    values = aligned_zeros(int(value_start[-1]) + LANES, LANES)
     line = value_start[block] + (tile_of_entry - tile_start[block]) * sizes[block]
     values[line + place[entries.col], entries.row % LANES] = entries.data
-    return Blocks(member_start, members, tile_start, used % n_tiles, value_start, values)
+    slot = member_start[block] + place[entries.col]
+    slots, filled = np.divmod(np.unique(slot * used.size + tile_of_entry), max(used.size, 1))
+    filled_start = np.searchsorted(slots, np.arange(members.size + 1))
+    tiles, filled = (used % n_tiles).astype(np.uint32), filled.astype(np.uint32)
+    return Blocks(
+        member_start, members, tile_start, tiles, value_start, values, filled_start, filled
+    )
 
 
-def _block_labels(matrix: Matrix) -> Array:
+def _block_labels(matrix: Matrix, filled: Array) -> Array:
     n, p = matrix.shape
     labels = np.arange(p)
-    filled = np.asarray((matrix != 0).sum(axis=0))
     compared = np.flatnonzero(filled)
     if compared.size > _MOST_COMPARED:
         compared = np.sort(np.argsort(-filled, kind="stable")[:_MOST_COMPARED])

@@ -1,5 +1,7 @@
 """The passes over the observations. Everything else in a sweep works on row statistics."""
 
+import numpy as np
+
 from imc_prob._compiled.jit import kernel
 from imc_prob._compiled.simd import LANES, load, splat, store, total
 from imc_prob._gibbs.workspace import BATCH, CellIndex, Factors, Rows
@@ -14,26 +16,24 @@ def accumulate(
 
     ``w`` and ``base`` may each hold one value for all cells.
     """
-    width, sums = rows.linear.shape[1], rows.scratch
-    vectors = other.regressors.shape[1] // LANES
-    linear_line = vectors * LANES
-    w_step, base_step = int(w.size > 1), int(base.size > 1)
+    width, sums, regressors = rows.linear.shape[1], rows.scratch, other.regressors
+    linear_line, strips = regressors.shape[1], rows.strips
+    w_step, base_step = np.uint32(w.size > 1), np.uint32(base.size > 1)
     for i in range(rows.n):
         begin, end = index.start[i], index.start[i + 1]
         for first in range(begin, end, BATCH):
             count = min(BATCH, end - first)
-            for c in range(count):
-                cell = index.cell[first + c]
-                batch[0, c] = w[cell * w_step]
-                batch[1, c] = (
-                    z[cell] - base[cell * base_step] - other.bias[index.partner[first + c]]
-                )
-            for a in range(vectors):
-                for b in range(a + 1):
-                    resume = first > begin
-                    _add_square(
-                        index.partner, first, count, other.regressors, batch, a, b, sums, resume
-                    )
+            cells, partners = (
+                index.cell[first : first + count],
+                index.partner[first : first + count],
+            )
+            for c in range(np.uint64(count)):
+                cell = cells[c]
+                batch[c, 0] = w[cell * w_step]
+                batch[c, 1] = z[cell] - base[cell * base_step] - other.bias[partners[c]]
+            for strip in range(0, len(strips), 2):
+                one, two = strips[strip], strips[strip + 1]
+                _add_strips(partners, regressors, batch, one, two, sums, first > begin)
         tile, lane = i // LANES, i % LANES
         for a in range(width):
             rows.linear[tile, a, lane] = sums[linear_line, a // LANES, a % LANES]
@@ -42,47 +42,46 @@ def accumulate(
 
 
 @kernel
-def _add_square(
-    partner: Array,
-    first: int,
-    count: int,
+def _add_strips(
+    partners: Array,
     regressors: Array,
     batch: Array,
-    a: int,
-    b: int,
+    one: Array,
+    two: Array,
     sums: Array,
     resume: bool,
 ) -> None:
-    """Accumulate the 8 x 8 square (a, b) of the Gram matrix, and part b of the linear term."""
-    k, last = a * LANES, regressors.shape[1]
+    """Accumulate two of `Rows.strips`."""
+    k, a, n, b, last = one[0], one[1], two[0], two[1], regressors.shape[1]
     s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = linear = splat(0.0)
     if resume:
-        s0, s1 = load(sums, (k, b)), load(sums, (k + 1, b))
-        s2, s3 = load(sums, (k + 2, b)), load(sums, (k + 3, b))
-        s4, s5 = load(sums, (k + 4, b)), load(sums, (k + 5, b))
-        s6, s7 = load(sums, (k + 6, b)), load(sums, (k + 7, b))
+        s0, s1 = load(sums, (k, a)), load(sums, (k + 1, a))
+        s2, s3 = load(sums, (k + 2, a)), load(sums, (k + 3, a))
+        s4, s5 = load(sums, (n, b)), load(sums, (n + 1, b))
+        s6, s7 = load(sums, (n + 2, b)), load(sums, (n + 3, b))
         linear = load(sums, (last, b))
-    for c in range(count):
-        j = partner[first + c]
-        weighted = batch[0, c] * load(regressors, (j, b * LANES))
-        linear += batch[1, c] * weighted
-        s0 += regressors[j, k] * weighted
-        s1 += regressors[j, k + 1] * weighted
-        s2 += regressors[j, k + 2] * weighted
-        s3 += regressors[j, k + 3] * weighted
-        s4 += regressors[j, k + 4] * weighted
-        s5 += regressors[j, k + 5] * weighted
-        s6 += regressors[j, k + 6] * weighted
-        s7 += regressors[j, k + 7] * weighted
-    store(sums, (k, b), s0)
-    store(sums, (k + 1, b), s1)
-    store(sums, (k + 2, b), s2)
-    store(sums, (k + 3, b), s3)
-    store(sums, (k + 4, b), s4)
-    store(sums, (k + 5, b), s5)
-    store(sums, (k + 6, b), s6)
-    store(sums, (k + 7, b), s7)
-    if a == b:
+    for c in range(np.uint64(partners.size)):
+        j = partners[c]
+        left = batch[c, 0] * load(regressors, (j, a * LANES))
+        right = batch[c, 0] * load(regressors, (j, b * LANES))
+        linear += batch[c, 1] * right
+        s0 += regressors[j, k] * left
+        s1 += regressors[j, k + 1] * left
+        s2 += regressors[j, k + 2] * left
+        s3 += regressors[j, k + 3] * left
+        s4 += regressors[j, n] * right
+        s5 += regressors[j, n + 1] * right
+        s6 += regressors[j, n + 2] * right
+        s7 += regressors[j, n + 3] * right
+    store(sums, (k, a), s0)
+    store(sums, (k + 1, a), s1)
+    store(sums, (k + 2, a), s2)
+    store(sums, (k + 3, a), s3)
+    store(sums, (n, b), s4)
+    store(sums, (n + 1, b), s5)
+    store(sums, (n + 2, b), s6)
+    store(sums, (n + 3, b), s7)
+    if two[2]:
         store(sums, (last, b), linear)
 
 

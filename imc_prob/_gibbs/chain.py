@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob._gibbs.cells import predict, publish
 from imc_prob._gibbs.corrected import CorrectedSweep
 from imc_prob._gibbs.start import randomise, to_sparse_basis
 from imc_prob._gibbs.surrogate import Surrogate
-from imc_prob._gibbs.sweep import DENSE, EXACT, SPARSE, gibbs_sweep
+from imc_prob._gibbs.sweep import DENSE, EXACT, SPARSE, gibbs_sweep, refresh
 from imc_prob._gibbs.workspace import Layout, build_layout, from_tiles, new_halves, to_tiles
 from imc_prob._problem import Problem, State
 from imc_prob._types import Array
@@ -110,7 +109,6 @@ class Chain:
             half.coefficients.inclusion[:] = state[f"{name}_inclusion"]
             half.rows.residual_sd[first:] = state[f"{name}_residual_sd"]
             to_tiles(state[f"{name}_residual"], half.rows.residual[:, first:])
-            to_tiles(side.features.matrix @ half.coefficients.coef, half.rows.mean)
         self._refresh()
 
     def snapshot(self) -> dict[str, Array]:
@@ -122,14 +120,12 @@ class Chain:
         self.load(snapshot)
         for name, array in self._carried().items():
             array[...] = snapshot[name]
-        self._refresh()
 
     def _carried(self) -> dict[str, Array]:
-        """Name the tuned arrays, and the means, whose rounding depends on the chain's past."""
+        """Name the arrays that warm-up tunes."""
         carried = {}
-        for side, half in zip(self.problem.sides, self._halves, strict=True):
-            carried[f"{side.name}_mean"], carried[f"{side.name}_keep"] = half.rows.mean, half.keep
         if self._corrected is not None:
+            carried["row_keep"], carried["col_keep"] = (half.keep for half in self._halves)
             surrogate = self._corrected.surrogate
             carried["surrogate_z"], carried["surrogate_w"] = surrogate.z, surrogate.w
             carried["surrogate_moments"] = surrogate.moments
@@ -137,7 +133,4 @@ class Chain:
         return carried
 
     def _refresh(self) -> None:
-        rows, cols = self._halves
-        for half in self._halves:
-            publish(half.rows, half.coefficients.rank, half.factors)
-        predict(rows.index, rows.factors, cols.factors, self._base, self.x)
+        refresh(self._halves, self._base, self.x)

@@ -9,7 +9,7 @@ import math
 from numpy.random import Generator
 
 from imc_prob._compiled.jit import kernel
-from imc_prob._compiled.simd import load, splat, store, total
+from imc_prob._compiled.simd import LANES, load, splat, store, total
 from imc_prob._gibbs.blocks import Blocks
 from imc_prob._gibbs.indicators import gain_of_adding, update_indicators
 from imc_prob._gibbs.workspace import SPIKE_SLAB, BlockScratch, Coefficients, Rows
@@ -33,41 +33,47 @@ def _load_component(rows: Rows, k: int, block: BlockScratch) -> None:
 @kernel
 def _regression(blocks: Blocks, which: int, size: int, block: BlockScratch) -> None:
     """Fill in the block's Gram matrix, and its score with its own coefficients taken out."""
-    tiles, values, gram = blocks.tiles, blocks.values, block.gram
-    begin, end = blocks.tile_start[which], blocks.tile_start[which + 1]
+    tiles, values, gram, cursor = blocks.tiles, blocks.values, block.gram, block.active
+    start, begin = blocks.member_start[which], blocks.tile_start[which]
     origin = blocks.value_start[which] - begin * size
     for a in range(size):
-        block.score[a] = 0.0
-        for b in range(size + 4):
+        block.score[a], cursor[a] = 0.0, blocks.filled_start[start + a]
+        for b in range(size + LANES):
             gram[a, b] = 0.0
-    for first in range(begin, end, _TILES_IN_CACHE):
-        last = min(first + _TILES_IN_CACHE, end)
+    for horizon in range(begin, blocks.tile_start[which + 1], _TILES_IN_CACHE):
         for a in range(size):
+            first = last = cursor[a]
             score = splat(0.0)
-            for t in range(first, last):
+            while last < blocks.filled_start[start + a + 1]:
+                t = blocks.filled[last]
+                if t >= horizon + _TILES_IN_CACHE:
+                    break
                 score += load(values, (origin + t * size + a,)) * load(block.gradient, (tiles[t],))
-            block.score[a] += total(score)
-        # Two by four entries at a time. Those past the edge land in the matrix's padding.
-        for a in range(0, size, 2):
-            a1 = min(a + 1, size - 1)
-            for b in range(0, a + 2, 4):
-                b1, b2, b3 = min(b + 1, size - 1), min(b + 2, size - 1), min(b + 3, size - 1)
+                last += 1
+            if last == first:
+                continue
+            block.score[a], cursor[a] = block.score[a] + total(score), last
+            # Eight entries at a time. Those past the edge read padding, and land in padding.
+            for b in range(a, size, 8):
                 s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = splat(0.0)
-                for t in range(first, last):
-                    line, weight = origin + t * size, load(block.weight, (tiles[t],))
-                    upper = weight * load(values, (line + a,))
-                    lower = weight * load(values, (line + a1,))
-                    v0, v1 = load(values, (line + b,)), load(values, (line + b1,))
-                    v2, v3 = load(values, (line + b2,)), load(values, (line + b3,))
-                    s0, s1 = s0 + upper * v0, s1 + upper * v1
-                    s2, s3 = s2 + upper * v2, s3 + upper * v3
-                    s4, s5 = s4 + lower * v0, s5 + lower * v1
-                    s6, s7 = s6 + lower * v2, s7 + lower * v3
-                for place, sums in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
-                    gram[a + place // 4, b + place % 4] += total(sums)
+                for place in range(first, last):
+                    t = blocks.filled[place]
+                    line = origin + t * size
+                    own = load(block.weight, (tiles[t],)) * load(values, (line + a,))
+                    line += b
+                    s0 += own * load(values, (line,))
+                    s1 += own * load(values, (line + 1,))
+                    s2 += own * load(values, (line + 2,))
+                    s3 += own * load(values, (line + 3,))
+                    s4 += own * load(values, (line + 4,))
+                    s5 += own * load(values, (line + 5,))
+                    s6 += own * load(values, (line + 6,))
+                    s7 += own * load(values, (line + 7,))
+                for step, sums in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
+                    gram[a, b + step] += total(sums)
     for a in range(size):
         for b in range(a):
-            gram[b, a] = gram[a, b]
+            gram[a, b] = gram[b, a]
     _add_to_score(block, size, block.coef, 1.0)
 
 
@@ -81,17 +87,20 @@ def _add_to_score(block: BlockScratch, size: int, coef: Array, sign: float) -> N
 
 
 @kernel
-def _draw_included(rng: Generator, block: BlockScratch, size: int) -> None:
-    """Add a joint normal draw of the included coefficients to ``block.coef``."""
+def _draw_included(rng: Generator, block: BlockScratch, size: int, keep: float) -> None:
+    """Add a joint normal draw of the included coefficients to ``block.coef``.
+
+    The draw is the new part of an autoregressive step with coefficient ``keep``.
+    """
     low, active, solution = block.swept, block.active, block.solution
-    count = 0
+    count, fresh = 0, math.sqrt(1.0 - keep * keep)
     for f in range(size):
         if block.included[f]:
             active[count] = f
             count += 1
     for a in range(count):
         prior = 1.0 / block.variance[active[a]]
-        value = block.score[active[a]]
+        value = (1.0 - keep) * block.score[active[a]]
         for b in range(a + 1):
             entry = block.gram[active[a], active[b]]
             for c in range(b):
@@ -103,7 +112,7 @@ def _draw_included(rng: Generator, block: BlockScratch, size: int) -> None:
                 low[a, a] = 1.0 / math.sqrt(max(entry, 0.0) + prior)
         solution[a] = value * low[a, a]
     for a in range(count - 1, -1, -1):
-        value = (solution[a] + rng.standard_normal()) * low[a, a]
+        value = (solution[a] + fresh * rng.standard_normal()) * low[a, a]
         for b in range(a):
             solution[b] -= low[a, b] * value
         block.coef[active[a]] += value
@@ -118,23 +127,29 @@ def _draw_block(
     log_odds: float,
     spike_ratio: float,
     backwards: bool,
+    keep: float,
 ) -> None:
     """Replace ``block.coef``, and the indicators of its first ``free`` entries."""
-    soft, share = spike_ratio > 0.0 and free > 0, spike_ratio * spike_ratio
-    for f in range(size):
-        if soft and f < free:
-            # A soft spike is a small normal part, held fixed here, plus a point-mass part.
+    if spike_ratio > 0.0 and free > 0:
+        # A soft spike is a small normal part, held fixed here, plus a point-mass part.
+        share = spike_ratio * spike_ratio
+        for f in range(size):
+            if f >= free:
+                block.coef[f] = 0.0
+                continue
             if block.included[f]:
                 sd = math.sqrt(block.variance[f] * share * (1.0 - share))
                 block.coef[f] = share * block.coef[f] + sd * rng.standard_normal()
             block.variance[f] *= 1.0 - share
-        else:
-            block.coef[f] = 0.0
-    if soft:
         _add_to_score(block, size, block.coef, -1.0)
-    if free > 0:
         update_indicators(rng, block, size, free, log_odds, backwards)
-    _draw_included(rng, block, size)
+        keep = 0.0
+    else:
+        if free > 0 and update_indicators(rng, block, size, free, log_odds, backwards):
+            keep = 0.0
+        for f in range(size):
+            block.coef[f] *= keep
+    _draw_included(rng, block, size, keep)
 
 
 @kernel
@@ -163,7 +178,7 @@ def _update_block(
             block.variance[f] *= state.spike_ratio**2
         free += selects and not joint and member < state.n_features
     _regression(blocks, which, size, block)
-    _draw_block(rng, block, size, free, log_odds, state.spike_ratio, backwards)
+    _draw_block(rng, block, size, free, log_odds, state.spike_ratio, backwards, state.keep)
 
     change, changed, count = block.solution, block.active, 0
     for f in range(size):
@@ -183,25 +198,6 @@ def _update_block(
         gradient = load(block.gradient, (tile,)) - load(block.weight, (tile,)) * step
         store(block.gradient, (tile,), gradient)
         line += size
-
-
-@kernel
-def recompute_mean(blocks: Blocks, state: Coefficients, rows: Rows) -> None:
-    """Clear the rounding error of ``rows.mean``, which each rescaling would multiply further."""
-    for t in range(rows.mean.shape[0]):
-        for k in range(rows.mean.shape[1]):
-            store(rows.mean, (t, k), splat(0.0))
-    for which in range(blocks.member_start.size - 1):
-        start, line = blocks.member_start[which], blocks.value_start[which]
-        size = blocks.member_start[which + 1] - start
-        for t in range(blocks.tile_start[which], blocks.tile_start[which + 1]):
-            for k in range(rows.mean.shape[1]):
-                mean = load(rows.mean, (blocks.tiles[t], k))
-                for f in range(size):
-                    coef = state.coef[blocks.members[start + f], k]
-                    mean += coef * load(blocks.values, (line + f,))
-                store(rows.mean, (blocks.tiles[t], k), mean)
-            line += size
 
 
 @kernel
@@ -251,16 +247,37 @@ def update_coefficients(
             total(slopes) + information * old,
             information + 1.0 / state.variance[k, f],
         )
+        keep = state.keep
         if selects and f < state.n_features:
             gain = log_odds + gain_of_adding(precision, score, state.variance[k, f])
             if (-gain if state.included[k, f] else gain) > -rng.standard_exponential():
-                state.included[k, f] = not state.included[k, f]
+                state.included[k, f], keep = not state.included[k, f], 0.0
         new = 0.0
         if state.included[k, f]:
-            new = (score + rng.standard_normal() * math.sqrt(precision)) / precision
+            noise = rng.standard_normal() * math.sqrt(precision * (1.0 - keep * keep))
+            new = keep * old + ((1.0 - keep) * score + noise) / precision
         if new != old:
             state.coef[f, k] = new
             for t in range(begin, end):
                 tile, step = tiles[t], (new - old) * load(values, (origin + t,))
                 store(rows.mean, (tile, k), load(rows.mean, (tile, k)) + step)
                 store(gradient, (tile,), load(gradient, (tile,)) - load(weight, (tile,)) * step)
+
+
+@kernel
+def recompute_mean(blocks: Blocks, coef: Array, mean: Array) -> None:
+    """Set ``mean`` to features times coef. Rescaling would magnify the rounding of its updates."""
+    for t in range(mean.shape[0]):
+        for k in range(mean.shape[1]):
+            store(mean, (t, k), 0.0)
+    for which in range(blocks.member_start.size - 1):
+        start = blocks.member_start[which]
+        size = blocks.member_start[which + 1] - start
+        origin = blocks.value_start[which] - blocks.tile_start[which] * size
+        for f in range(size):
+            member = blocks.members[start + f]
+            for place in range(blocks.filled_start[start + f], blocks.filled_start[start + f + 1]):
+                t = blocks.filled[place]
+                tile, value = blocks.tiles[t], load(blocks.values, (origin + t * size + f,))
+                for k in range(mean.shape[1]):
+                    store(mean, (tile, k), load(mean, (tile, k)) + coef[member, k] * value)

@@ -13,14 +13,13 @@ from numpy.random import Generator
 
 from imc_prob._compiled.jit import allocating_kernel, kernel
 from imc_prob._gibbs.cells import accumulate, predict, publish
-from imc_prob._gibbs.coefficients import recompute_mean, update_coefficients
+from imc_prob._gibbs.coefficients import update_coefficients
 from imc_prob._gibbs.hyper import update_prior
 from imc_prob._gibbs.residuals import (
     convert,
     draw_residual_sds,
     marginalise,
     refresh_white,
-    stretch_residuals,
 )
 from imc_prob._gibbs.surrogate import Surrogate
 from imc_prob._gibbs.sweep import move_gauge, pass_intercept
@@ -28,12 +27,12 @@ from imc_prob._gibbs.workspace import CellIndex, Half
 from imc_prob._types import Array
 
 _MOST_CHUNKS = 32
-_CHUNK_ACCEPTANCE = 0.6
+_CHUNK_ACCEPTANCE = 0.5
 _ROW_ACCEPTANCE = 0.35
-_ROW_ROUNDS = 3
+_ROW_ROUNDS = 2
 
 # The steps of `_step`. The first three propose, and the others keep x as it is.
-_STRETCH, _COEFFICIENTS, _RESIDUALS, _BEGIN, _WHITEN, _END = range(6)
+_SDS, _COEFFICIENTS, _RESIDUALS, _BEGIN, _WHITEN, _END = range(6)
 
 
 @allocating_kernel
@@ -55,7 +54,6 @@ def _step(
     if step == _BEGIN:
         accumulate(half.index, other.factors, z, w, base, rows, half.batch)
         update_prior(rng, state, True, True)
-        draw_residual_sds(rng, rows)
     elif step == _WHITEN:
         marginalise(rows)
         convert(rows, True)
@@ -63,20 +61,18 @@ def _step(
         pass_intercept(state, rows, other.coefficients, other.rows)
         if side == 1:
             move_gauge(rng, other.coefficients, other.rows, state, rows)
-            recompute_mean(other.blocks, other.coefficients, other.rows)
-            recompute_mean(half.blocks, state, rows)
         publish(other.rows, state.rank, other.factors)
         publish(rows, state.rank, half.factors)
     else:
-        if step == _STRETCH:
-            stretch_residuals(rng, rows)
+        if step == _SDS:
+            draw_residual_sds(rng, rows)
         elif step == _COEFFICIENTS:
             update_coefficients(
                 rng, half.blocks, rows, state, half.scratch, True, first_task, last_task
             )
         else:
             refresh_white(rng, rows, half.keep)
-        if step != _STRETCH:
+        if step != _SDS:
             convert(rows, False)
         publish(rows, state.rank, half.factors)
         predict(halves[0].index, halves[0].factors, halves[1].factors, base, x)
@@ -135,7 +131,7 @@ class CorrectedSweep:
             has_residual = rows.first_residual < state.scale.size
             self._step(side, _BEGIN, x)
             if has_residual:
-                self._try_together(side, _STRETCH, [rows.residual, rows.residual_sd])
+                self._try_together(side, _SDS, [rows.residual, rows.residual_sd])
                 self._step(side, _WHITEN, x)
             most = min(_MOST_CHUNKS, half.n_tasks)
             chunks = round(math.exp(self.log_chunks[side]))

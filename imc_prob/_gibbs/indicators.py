@@ -62,8 +62,9 @@ def _similar_feature(rng: Generator, gram: Array, free: int, f: int, weights: Ar
 @kernel
 def update_indicators(
     rng: Generator, block: BlockScratch, size: int, free: int, log_odds: float, backwards: bool
-) -> None:
-    """Flip and swap the first ``free`` of ``block.included``. Later features are always in."""
+) -> bool:
+    """Flip and swap the first ``free`` of ``block.included``, and say whether any move was made."""
+    moved = False
     swept, included, variance = block.swept, block.included, block.variance
     for a in range(size):
         for b in range(0, size + 1, LANES):
@@ -82,7 +83,7 @@ def update_indicators(
             gain = log_odds + _gain_of_having(swept, size, f, included[f], variance[f])
             if (-gain if included[f] else gain) > -rng.standard_exponential():
                 _toggle(swept, size, f, not included[f], 1.0 / variance[f])
-                included[f] = not included[f]
+                included[f], moved = not included[f], True
             continue
         g = _similar_feature(rng, block.gram, free, f, block.solution)
         if included[f] == included[g]:
@@ -95,4 +96,5 @@ def update_indicators(
         if gain > -rng.standard_exponential():
             _toggle(swept, size, old, False, 0.0)
             _toggle(swept, size, new, True, 1.0 / variance[new])
-            included[old], included[new] = False, True
+            included[old], included[new], moved = False, True, True
+    return moved

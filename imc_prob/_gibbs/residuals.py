@@ -9,10 +9,13 @@ import math
 from numpy.random import Generator
 
 from imc_prob._compiled.jit import kernel
-from imc_prob._compiled.scales import HALF_T, HALF_T_DF, draw_scale
+from imc_prob._compiled.scales import HALF_T, log_scale_prior
 from imc_prob._compiled.simd import LANES, load, root_at_least, splat, store, total
 from imc_prob._gibbs.workspace import Rows
 from imc_prob._types import Array
+
+_BRACKET = 3.0  # in log sd
+_FACTORS_PER_LOG = 16  # so a product overflows only where factors exceed 1e19
 
 
 @kernel
@@ -92,26 +95,26 @@ def refresh_white(rng: Generator, rows: Rows, keep: Array) -> None:
 
 
 @kernel
-def draw_residual_sds(rng: Generator, rows: Rows) -> None:
-    """Draw each sd given its residuals. This mixes well when the data pin them down."""
-    for k in range(rows.first_residual, rows.residual.shape[1]):
-        squares = splat(0.0)
-        for t in range(rows.residual.shape[0]):
-            squares += load(rows.residual, (t, k)) * load(rows.residual, (t, k))
-        rows.residual_sd[k] = draw_scale(
-            rng,
-            rows.residual_sd[k],
-            float(rows.n),
-            0.5 * total(squares),
-            2.0,
-            HALF_T,
-            rows.residual_scale[k],
-        )
+def _sd_log_density(rows: Rows, k: int, log_sd: float) -> float:
+    """Give the log density of component k's log sd, with its residuals integrated out."""
+    variance, tiles = math.exp(2.0 * log_sd), rows.component.shape[1]
+    fit, log_determinant = splat(0.0), 0.0
+    for first in range(0, tiles, _FACTORS_PER_LOG):
+        product = splat(1.0)
+        for t in range(first, min(first + _FACTORS_PER_LOG, tiles)):
+            factor = 1.0 + variance * load(rows.component, (0, t))
+            fit += load(rows.component, (1, t)) * load(rows.component, (1, t)) / factor
+            product *= factor
+        store(rows.scratch, (0, 0), product)
+        for lane in range(LANES):
+            log_determinant += math.log(rows.scratch[0, 0, lane])
+    prior = log_scale_prior(log_sd, HALF_T, rows.residual_scale[k])
+    return prior + 0.5 * (variance * total(fit) - log_determinant)
 
 
 @kernel
-def stretch_residuals(rng: Generator, rows: Rows) -> None:
-    """Draw each sd given its standardised residuals. This mixes well when they are small.
+def draw_residual_sds(rng: Generator, rows: Rows) -> None:
+    """Update each sd with its residuals integrated out, and carry those along in standard form.
 
     The order is reversed at random, which makes the whole step reversible.
     """
@@ -119,21 +122,31 @@ def stretch_residuals(rng: Generator, rows: Rows) -> None:
     backwards = rng.random() < 0.5
     for step in range(first, width):
         k = first + width - 1 - step if backwards else step
-        precision = score = splat(0.0)
         for t in range(rows.gram.shape[0]):
-            gradient = load(rows.linear, (t, k))
+            precision = load(rows.gram, (t, k, k))
+            score = load(rows.linear, (t, k)) + precision * load(rows.residual, (t, k))
             for b in range(width):
                 theta = load(rows.mean, (t, b)) + load(rows.residual, (t, b))
-                gradient -= load(rows.gram, (t, max(k, b), min(k, b))) * theta
-            residual = load(rows.residual, (t, k))
-            score += residual * gradient
-            precision += residual * residual * load(rows.gram, (t, k, k))
-        # A half-t variable is the size of a normal one whose precision is gamma distributed.
-        square = (rows.residual_sd[k] / rows.residual_scale[k]) ** 2
-        prior = 2.0 * rng.standard_gamma(0.5 * (HALF_T_DF + 1.0)) * square / (HALF_T_DF + square)
-        whole = total(precision) + prior
-        stretch = (total(score) + total(precision)) / whole
-        stretch += rng.standard_normal() / math.sqrt(whole)
-        rows.residual_sd[k] *= abs(stretch)
+                score -= load(rows.gram, (t, max(k, b), min(k, b))) * theta
+            store(rows.component, (0, t), precision)
+            store(rows.component, (1, t), score)
+
+        # Slice sampling, in a bracket that may span a spare component's wide posterior.
+        old = rows.residual_sd[k]
+        level = _sd_log_density(rows, k, math.log(old)) - rng.standard_exponential()
+        low = -_BRACKET * rng.random()
+        high, new = low + _BRACKET, old
+        while high - low > 1e-9:
+            shift = low + (high - low) * rng.random()
+            if _sd_log_density(rows, k, math.log(old) + shift) >= level:
+                new = old * math.exp(shift)
+                break
+            low, high = (shift, high) if shift < 0.0 else (low, shift)
+
+        rows.residual_sd[k] = new
         for t in range(rows.gram.shape[0]):
-            store(rows.residual, (t, k), stretch * load(rows.residual, (t, k)))
+            precision, score = load(rows.component, (0, t)), load(rows.component, (1, t))
+            before, after = 1.0 / (precision + old**-2), 1.0 / (precision + new**-2)
+            deviation = load(rows.residual, (t, k)) - before * score
+            deviation *= root_at_least(after / before, 0.0)
+            store(rows.residual, (t, k), after * score + deviation)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from imc_prob._gibbs.chain import Chain
-from imc_prob._gibbs.thinning import PILOT_CELLS, sweeps_per_draw
+from imc_prob._gibbs.thinning import Pilot
 from imc_prob._gibbs.workspace import Layout
 from imc_prob._problem import Problem, State, empty_draws, select_draws
 from imc_prob._types import Array
@@ -122,8 +122,6 @@ def advance(
 
     rng = np.random.default_rng(np.random.SeedSequence(plan.seed, spawn_key=(progress.chain,)))
     chain = Chain(problem, rng, layout)
-    watched = np.linspace(0, chain.x.size - 1, min(PILOT_CELLS, chain.x.size)).astype(int)
-    pilot = np.zeros((0 if plan.thin else plan.tune // 2, watched.size + 1))
     if progress.rng_state is None:
         try:
             chain.start(check)
@@ -132,17 +130,20 @@ def advance(
     else:
         chain.restore(progress.snapshot)
         rng.bit_generator.state = progress.rng_state
-        pilot = progress.snapshot.get("pilot", pilot).copy()
 
     tuned, sweeps, thin = progress.tuned, progress.sweeps, progress.thin
-    while tuned < plan.tune and not stop(True):
+    # A given thin needs no pilot, and one of length 0 records nothing.
+    pilot = Pilot(chain, 0 if thin or plan.thin else plan.tune, progress.snapshot.get("pilot"))
+    while not thin:
+        if tuned >= plan.tune and (thin := plan.thin or pilot.verdict(tuned)):
+            break
+        if stop(True):
+            break
         chain.warm_up(tuned, plan.tune)
-        if (line := tuned - plan.tune + len(pilot)) >= 0:
-            pilot[line, :-1], pilot[line, -1] = chain.x[watched], chain.log_likelihood()
+        pilot.record(tuned)
         tuned += 1
-        tick()
-    if tuned == plan.tune:
-        thin = thin or plan.thin or sweeps_per_draw(pilot, chain.x.size)
+        if tuned <= plan.tune:
+            tick()
     while sweeps < plan.draws * thin and not stop(True):
         chain.sweep()
         sweeps += 1
@@ -156,7 +157,7 @@ def advance(
         raise FloatingPointError(
             "The sampler overflowed. Check for extreme values, offsets or fixed scales."
         )
-    snapshot = chain.snapshot() | ({} if thin else {"pilot": pilot})
+    snapshot = chain.snapshot() | ({} if thin else {"pilot": pilot.traces})
     state = dict(rng.bit_generator.state)
     return replace(
         progress, tuned=tuned, sweeps=sweeps, thin=thin, rng_state=state, snapshot=snapshot

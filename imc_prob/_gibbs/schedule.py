@@ -32,13 +32,18 @@ def complete(
     After a KeyboardInterrupt the run holds all that was sampled.
     """
     total = len(run.chains) * (run.plan.tune + run.plan.draws)
-    done = sum(each.tuned + each.draws for each in run.chains)
+    done = sum(_steps(run.plan, each) for each in run.chains)
     with tqdm(total=total, initial=done, disable=not progressbar, desc="Sampling") as bar:
         if executor is not None:
             _on_executor(problem, run, executor, bar, save)
             return
         with single_threaded_blas():
             _on_threads(problem, run, cores, bar, save)
+
+
+def _steps(plan: Plan, progress: Progress) -> int:
+    """Count what the progress bar counts."""
+    return min(progress.tuned, plan.tune) + progress.draws
 
 
 def _on_threads(
@@ -109,7 +114,7 @@ def _on_executor(
                 for name, values in store.items():
                     run.draws[name][progress.chain, new] = values[new]
                 run.chains[progress.chain] = progress
-                bar.update(progress.tuned + progress.draws - old.tuned - old.draws)
+                bar.update(_steps(run.plan, progress) - _steps(run.plan, old))
                 if save:
                     save()
     finally:

@@ -12,7 +12,6 @@ from imc_prob._gibbs.residuals import (
     draw_residual_sds,
     marginalise,
     refresh_white,
-    stretch_residuals,
 )
 from imc_prob._gibbs.workspace import Coefficients, Half, Rows
 from imc_prob._types import Array
@@ -41,6 +40,15 @@ def move_gauge(rng: Generator, p: Coefficients, rows: Rows, q: Coefficients, col
     rescale(rng, p, rows, q, cols)
 
 
+@kernel
+def refresh(halves: tuple[Half, Half], base: Array, x: Array) -> None:
+    """Recompute all that follows from the coefficients and the residuals."""
+    for half in halves:
+        recompute_mean(half.blocks, half.coefficients.coef, half.rows.mean)
+        publish(half.rows, half.coefficients.rank, half.factors)
+    predict(halves[0].index, halves[0].factors, halves[1].factors, base, x)
+
+
 @allocating_kernel
 def gibbs_sweep(
     rng: Generator,
@@ -61,7 +69,6 @@ def gibbs_sweep(
         if has_residual:
             if stage == EXACT:
                 draw_residual_sds(rng, rows)
-                stretch_residuals(rng, rows)
             marginalise(rows)
             convert(rows, True)
         update_coefficients(
@@ -71,11 +78,10 @@ def gibbs_sweep(
             refresh_white(rng, rows, half.keep)
             convert(rows, False)
         pass_intercept(state, rows, other.coefficients, other.rows)
-        if side == 1:
-            if stage == EXACT:
-                move_gauge(rng, other.coefficients, other.rows, state, rows)
-                recompute_mean(other.blocks, other.coefficients, other.rows)
-                recompute_mean(half.blocks, state, rows)
-            publish(other.rows, state.rank, other.factors)
-        publish(rows, state.rank, half.factors)
-    predict(halves[0].index, halves[0].factors, halves[1].factors, base, x)
+        if side == 0:
+            publish(rows, state.rank, half.factors)
+    if stage == EXACT:
+        move_gauge(
+            rng, halves[0].coefficients, halves[0].rows, halves[1].coefficients, halves[1].rows
+        )
+    refresh(halves, base, x)

@@ -13,6 +13,9 @@ from imc_prob._problem import Problem
 from imc_prob._types import Array
 
 BATCH = 128  # cells whose partners stay in the fastest cache while they are reread
+# A normal draw keeps this multiple of its last deviation from the conditional mean (Adler, 1981).
+# Below zero it roughly doubles the pace of the slowest directions. Near -1, variances mix slowly.
+_OVERRELAXATION = -0.6
 NORMAL, LAPLACE, SPIKE_SLAB = range(3)
 _KINDS = {priors.Normal: NORMAL, priors.Laplace: LAPLACE, priors.SpikeSlab: SPIKE_SLAB}
 
@@ -52,6 +55,10 @@ class Rows(NamedTuple):
     white: Array  # the residual, standardised by its conditional distribution
     residual_sd: Array  # (width,)
     residual_scale: Array
+    # The Gram matrix is summed in pairs of 4 x 8 strips: (first line, vector, whether the linear
+    # term's part for that vector is summed with it).
+    strips: Array
+    component: Array  # (2, tiles, 8) one component's precision and score, given the others
     scratch: Array  # (padded width + 1, padded width, 8)
 
 
@@ -63,6 +70,7 @@ class Coefficients(NamedTuple):
     n_features: int
     spike_ratio: float
     learns_inclusion: bool
+    keep: float  # how much of its deviation a coefficient keeps in a step
     coef: Array  # (p, width)
     unit: Array  # (width, r1) multiplies scale
     scale: Array  # (width,)
@@ -98,7 +106,7 @@ class Half(NamedTuple):
     rows: Rows
     coefficients: Coefficients
     scratch: BlockScratch
-    batch: Array  # (2, BATCH)
+    batch: Array  # (BATCH, 2)
     keep: Array  # (n,) how much of its standardised residual each row keeps in a step
 
 
@@ -118,6 +126,7 @@ def build_layout(problem: Problem) -> Layout:
 def new_halves(problem: Problem, layout: Layout) -> tuple[Half, Half]:
     """Allocate one chain's arrays."""
     intercept_sd = problem.rows.constant_sd[problem.spec.rank :]
+    keep = _OVERRELAXATION if problem.likelihood.conjugate else 0.0  # proposals stay short
     rows, cols = (
         Half(
             index=index,
@@ -125,10 +134,10 @@ def new_halves(problem: Problem, layout: Layout) -> tuple[Half, Half]:
             n_tasks=side.width * (blocks.member_start.size - 1),
             factors=_new_factors(side),
             rows=_new_rows(side),
-            coefficients=_new_coefficients(side, intercept_sd),
+            coefficients=_new_coefficients(side, intercept_sd, keep),
             scratch=_new_block_scratch(side),
-            batch=np.zeros((2, BATCH)),
-            keep=np.zeros(side.size),
+            batch=np.zeros((BATCH, 2)),
+            keep=np.full(side.size, keep),
         )
         for side, (index, blocks) in zip(problem.sides, layout, strict=True)
     )
@@ -150,6 +159,13 @@ def _new_factors(side: Side) -> Factors:
     return factors
 
 
+def _strips(width: int) -> Array:
+    found = [(line, b, 0) for line in range(0, width, 4) for b in range(line // LANES + 1)]
+    strips = np.array(found + found[-1:] * (len(found) % 2), dtype=np.uint32)
+    strips[1::2][np.unique(strips[1::2, 1], return_index=True)[1], 2] = 1
+    return strips
+
+
 def _new_rows(side: Side) -> Rows:
     """Allocate a side's row statistics."""
     vector = (padded(side.size) // LANES, side.width, LANES)
@@ -169,11 +185,13 @@ def _new_rows(side: Side) -> Rows:
         white=aligned_zeros(*vector),
         residual_sd=side.residual_scale.copy(),
         residual_scale=side.residual_scale.copy(),
+        strips=_strips(side.width),
+        component=aligned_zeros(2, vector[0], LANES),
         scratch=aligned_zeros(padded(side.width) + 1, padded(side.width), LANES),
     )
 
 
-def _new_coefficients(side: Side, intercept_sd: Array) -> Coefficients:
+def _new_coefficients(side: Side, intercept_sd: Array, keep: float) -> Coefficients:
     """Allocate a side's coefficients, with its hyperparameters at typical values.
 
     Each side holds the intercept in turn, so both get its prior: ``intercept_sd``, (1,) or (0,).
@@ -189,6 +207,7 @@ def _new_coefficients(side: Side, intercept_sd: Array) -> Coefficients:
         n_features=side.n_features,
         spike_ratio=float(spike_slab.spike_ratio if spike_slab else 0),
         learns_inclusion=side.learns_inclusion,
+        keep=keep,
         coef=np.zeros((p, side.width)),
         unit=unit,
         scale=side.scale.copy(),

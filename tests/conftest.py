@@ -1,0 +1,38 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import imc_prob as ip
+
+
+@pytest.fixture(scope="session")
+def shop():
+    """Small tables of counts with a category and a number on each side, and two cold ids."""
+    rng = np.random.default_rng(0)
+    users = pd.DataFrame(
+        {"user": [f"u{k}" for k in range(21)], "age": rng.normal(40, 9, 21), "town": [*"abc"] * 7}
+    )
+    items = pd.DataFrame(
+        {"item": range(13), "price": rng.gamma(2, size=13), "new": [0, 1] * 6 + [1]}
+    )
+    i, j = np.divmod(rng.choice(20 * 12, 170, replace=False), 12)
+    x = 0.5 + (users["age"].to_numpy()[i] - 40) / 12 * (items["new"].to_numpy()[j] - 0.5)
+    table = pd.DataFrame({"user": users["user"].to_numpy()[i], "item": j})
+    table["value"] = rng.poisson(np.exp(x)).astype(float)
+    cells = pd.DataFrame({"user": ["u1", "u20", "u2", "u20"], "item": [3, 3, 12, 12]})
+
+    class Shop:
+        observations, row_features, col_features, warm_and_cold = table, users, items, cells
+
+        @staticmethod
+        def data(observations=table, **changes):
+            features = {"row_features": users, "col_features": items}
+            return ip.Data(observations, row="user", col="item", **features | changes)
+
+        @staticmethod
+        def fit(model=None, data=None, **options):
+            quick = {"draws": 40, "tune": 30, "chains": 2, "cores": 1, "progressbar": False}
+            quick["compute_convergence_checks"] = False
+            return (model or ip.IMC(2)).fit(data or Shop.data(), **quick | options)
+
+    return Shop

@@ -1,0 +1,85 @@
+"""Hold `fit` to importance sampling from the prior, written here with SciPy alone."""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import imc_prob as ip
+from imc_prob import likelihoods as lk
+from imc_prob._results.arviz import mcse
+
+A = np.array([[1.0, 0.8], [-0.5, -0.7], [1.2, 0.6]])  # correlated, so drawn as a block
+B = np.array([[1.0, 0.3], [-0.4, 1.1], [0.7, -0.6]])  # not, so drawn one at a time
+ROWS, COLS = np.array([0, 0, 1, 1, 2, 2, 0]), np.array([0, 1, 1, 2, 0, 2, 0])
+EVERY_CELL = pd.DataFrame({"row": np.repeat(range(3), 3), "col": np.tile(range(3), 3)})
+REAL = [1.1, -0.3, 0.4, 0.1, 1.8, 0.5, 0.7]
+COUNTS, BITS = [3, 0, 1, 0, 4, 2, 2], [1, 0, 1, 0, 1, 1, 1]
+EDGES = np.array([-np.inf, -0.5, 0.2, 0.6, 1.4, np.inf])
+SAMPLES = 300_000
+
+LIKELIHOODS = {
+    "gaussian": (lk.Gaussian(0.7), REAL, lambda y, x: stats.norm.pdf(y, x, 0.7)),
+    "laplace": (lk.Laplace(0.6), REAL, lambda y, x: stats.laplace.pdf(y, x, 0.6)),
+    "student_t": (lk.StudentT(0.6, nu=3), REAL, lambda y, x: stats.t.pdf(y, 3, x, 0.6)),
+    "poisson": (lk.Poisson(), COUNTS, lambda y, x: stats.poisson.pmf(y, np.exp(x))),
+    "poisson identity": (
+        lk.Poisson("identity", x_min=0.5),
+        COUNTS,
+        lambda y, x: stats.poisson.pmf(y, np.maximum(x, 0.5)),
+    ),
+    "negative_binomial": (
+        lk.NegativeBinomial(1.5),
+        COUNTS,
+        lambda y, x: stats.nbinom.pmf(y, 1.5, 1.5 / (1.5 + np.exp(x))),
+    ),
+    "logit": (lk.Bernoulli(), BITS, lambda y, x: special.expit((2 * y - 1) * x)),
+    "probit": (lk.Bernoulli("probit"), BITS, lambda y, x: special.ndtr((2 * y - 1) * x)),
+    "ordinal": (
+        lk.Ordinal(cutpoints=EDGES[1:-1]),
+        COUNTS,
+        lambda y, x: special.ndtr(EDGES[y + 1] - x) - special.ndtr(EDGES[y] - x),
+    ),
+}
+PRIORS = {
+    "point mass": (
+        ip.priors.SpikeSlab(0.4, 0.9),
+        lambda rng, size: rng.normal(0, 0.9, size) * (rng.random(size) < 0.4),
+    ),
+    "soft spike": (
+        ip.priors.SpikeSlab(0.4, 0.9, spike_ratio=0.2),
+        lambda rng, size: rng.normal(0, np.where(rng.random(size) < 0.4, 0.9, 0.18)),
+    ),
+    "laplace": (ip.priors.Laplace(0.5), lambda rng, size: rng.laplace(0, 0.5, size)),
+    "normal": (ip.priors.Normal(0.7), lambda rng, size: rng.normal(0, 0.7, size)),
+}
+
+
+@cache
+def prior_matrices(prior):
+    p, q = PRIORS[prior][1](np.random.default_rng(0), (2, SAMPLES, 2, 2))
+    return A @ p @ q @ B.T
+
+
+@pytest.mark.parametrize("prior", PRIORS)
+@pytest.mark.parametrize("name", LIKELIHOODS)
+def test_means_and_sds_of_every_cell(name, prior):
+    likelihood, values, density = LIKELIHOODS[name]
+    matrices = prior_matrices(prior)
+    weights = density(np.array(values), matrices[:, ROWS, COLS]).prod(axis=1)
+    weights /= weights.sum()
+
+    table = pd.DataFrame({"row": ROWS, "col": COLS, "value": values})
+    model = ip.IMC(2, likelihood=likelihood, prior=PRIORS[prior][0], effects="none")
+    data = ip.Data(table, row_features=A, col_features=B)
+    post = model.fit(data, draws=2500, tune=200, chains=2, thin=1, cores=1, progressbar=False)
+    draws, reference = post.sample_cells(EVERY_CELL).values, matrices.reshape(-1, 9)
+
+    mean = weights @ reference
+    for power in (1, 2):
+        ours, theirs = (draws - mean) ** power, (reference - mean) ** power
+        expected = weights @ theirs
+        error = np.hypot(mcse(ours), np.sqrt(weights**2 @ (theirs - expected) ** 2))
+        assert np.abs((ours.mean(axis=(0, 1)) - expected) / error).max() < 4.5

@@ -1,0 +1,62 @@
+"""Hold the compiled random variates to their distribution functions."""
+
+import numba
+import numpy as np
+import pytest
+from scipy import integrate, special, stats
+
+from imc_prob._compiled.variates import inverse_gaussian, normal_between, polya_gamma
+
+SIZE = 100_000
+
+
+@numba.njit
+def many(rng, kind, first, second):
+    out = np.empty(SIZE)
+    for k in range(SIZE):
+        if kind == 0:
+            out[k] = polya_gamma(rng, first)
+        elif kind == 1:
+            out[k] = inverse_gaussian(rng, first)
+        else:
+            out[k] = normal_between(rng, first, second)
+    return out
+
+
+def assert_follows(draws, cdf):
+    assert stats.kstest(draws, cdf).pvalue > 1e-4
+
+
+@pytest.mark.parametrize("x", [0.0, 0.24, -1.0, 3.2, 7.0, 31.0, 80.0])
+def test_polya_gamma(x):
+    draws = many(np.random.default_rng(0), 0, x, 0.0)
+    grid, odd = np.linspace(1e-4, 1.5 * draws.max(), 20_001), np.arange(1, 60, 2)[:, None]
+    terms = (-1) ** (odd // 2) * odd * np.exp(-(odd**2) / (8 * grid) - x * x * grid / 2)
+    density = np.cosh(x / 2) * terms.sum(axis=0) / np.sqrt(2 * np.pi * grid**3)
+    cdf = integrate.cumulative_trapezoid(density, grid, initial=0)
+    assert_follows(draws, lambda value: np.interp(value, grid, cdf))
+
+
+@pytest.mark.parametrize("inverse_mean", [0.0, 1e-12, 0.3, 20.0])
+def test_inverse_gaussian(inverse_mean):
+    draws = many(np.random.default_rng(0), 1, inverse_mean, 0.0)
+    assert_follows(draws, stats.invgauss(1 / inverse_mean).cdf if inverse_mean > 0.1 else "levy")
+
+
+@pytest.mark.parametrize(
+    ("low", "high"),
+    [
+        (-1, np.inf),
+        (0.3, np.inf),
+        (9, np.inf),
+        (-np.inf, -2),
+        (-0.5, 1),
+        (-3, 2),
+        (4, 4.1),
+        (-6, -3),
+    ],
+)
+def test_truncated_normal(low, high):
+    draws = many(np.random.default_rng(0), 2, float(low), float(high))
+    upper = special.ndtr(-float(low))
+    assert_follows(draws, lambda v: (upper - special.ndtr(-v)) / (upper - special.ndtr(-high)))
