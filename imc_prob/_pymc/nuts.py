@@ -6,6 +6,7 @@ import threading
 
 import numpy as np
 import pymc as pm
+import pytensor
 from threadpoolctl import threadpool_limits
 
 from imc_prob._data import Data
@@ -44,7 +45,8 @@ def sample_nuts(
     graph = Graph(model, problem, data, unit=1.0)
     graph.add_likelihood(graph.add_latent(with_likelihood=True))
     names = [each.name for each in variables(problem)]
-    with threadpool_limits(1):  # so that the draws do not depend on the number of cores
+    # Rounding, and so the draws, would otherwise depend on the cores and on the compile cache.
+    with threadpool_limits(1), pytensor.config.change_flags(numba__fastmath=False):
         idata = pm.sample(
             draws,
             tune=tune,
