@@ -1,0 +1,171 @@
+"""The methods of `Posterior` that read a fit: rankings, features, components and LOO."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from imc_prob._checks import check_choice, check_count
+from imc_prob._data import Data
+from imc_prob._problem import Problem
+from imc_prob._results import coefficients, components, loo, prediction, ranking
+from imc_prob._results.latent import Latent
+from imc_prob._types import Array, Seed
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+class Reading(ABC):
+    """What can be read from a fit's draws."""
+
+    _data: Data
+    _problem: Problem
+    _source: str
+
+    @abstractmethod
+    def _latent(self, random_seed: Seed = None) -> Latent: ...
+
+    @property
+    @abstractmethod
+    def _identified(self) -> dict[str, tuple[tuple[str, ...], Array]]: ...
+
+    def top_k(
+        self,
+        rows: Any = None,
+        *,
+        k: int = 10,
+        by: str = "mean",
+        prob: float = 0.9,
+        cols: Any = None,
+        exclude_seen: bool = True,
+        row_features: Any = None,
+        col_features: Any = None,
+        random_seed: Seed = None,
+    ) -> pd.DataFrame:
+        """Find each row's k columns with the highest expected value, at an offset of 0.
+
+        Parameters
+        ----------
+        rows, cols : list of ids, optional
+            The rows, and the columns to choose from. By default all that the data list.
+        k : int
+        by : {"mean", "upper", "thompson"}
+            Rank by `predict`'s ``mean``, by its ``mean_upper`` at ``prob``, or by one posterior
+            draw for each row. Change ``random_seed`` to get other draws.
+        exclude_seen : bool
+            Leave out the observed cells. A row may then have fewer than k columns.
+
+        Returns
+        -------
+        pandas.DataFrame
+            By row, best first: the two ids, ``rank`` (from 1), ``score`` and the cold marks.
+        """
+        data, latent = self._data, self._latent(random_seed)
+        wanted = ranking.find(data._rows, self._problem.rows, rows, row_features)
+        offered = ranking.find(data._cols, self._problem.cols, cols, col_features)
+        return ranking.top_k(
+            latent, data, wanted, offered, k=k, by=by, prob=prob, exclude_seen=exclude_seen
+        )
+
+    def coefficients(
+        self,
+        *,
+        prob: float = 0.9,
+        row_names: Any = None,
+        col_names: Any = None,
+        top: int | None = None,
+    ) -> pd.DataFrame:
+        """Summarise P Q: the change in x for each unit of a row feature times a column feature.
+
+        Parameters
+        ----------
+        prob : float
+            The probability of the central intervals.
+        row_names, col_names : str or list of str, optional
+            Only these features. The name of a text column stands for all its categories.
+        top : int, optional
+            Only this many features of each side: those with most importance in `inclusion`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            For each pair: ``row_feature``, ``col_feature``; ``mean``, ``sd``, ``lower`` and
+            ``upper`` in raw units; and ``inclusion``, the probability that the entry is not zero.
+            Under a soft spike that is the probability that some component has both features in
+            its slab. It is NaN if neither prior has a spike.
+        """
+        return coefficients.pair_table(self._latent(), (row_names, col_names), top, prob)
+
+    def inclusion(self) -> pd.DataFrame:
+        """Say what each feature does.
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``side`` and ``feature``; ``inclusion``, the probability that it interacts with some
+            feature of the other side (NaN under a prior without a spike); ``importance``, the
+            root mean square of its part of the interaction, in the units of x; and ``slope``, its
+            mean effect on x for each raw unit. The last two are means over up to 250 draws.
+        """
+        return coefficients.feature_table(self._latent())
+
+    @cached_property
+    def _interaction(self) -> components.Interaction:
+        return components.Interaction(self._latent())
+
+    @property
+    def effective_rank(self) -> int:
+        """The number of components that the data determine; a rule of thumb, not a test.
+
+        These are the leading singular components of the posterior mean of U V' (doubly centred, in
+        a model with biases) that are larger than the posterior's uncertainty about them.
+        """
+        return self._interaction.effective_rank
+
+    def aligned_factors(self, *, rank: int | None = None, basis: str = "sparse") -> "xr.Dataset":
+        """Give the factors in one basis for all chains, for display and not for prediction.
+
+        Parameters
+        ----------
+        rank : int, optional
+            The most components. By default `effective_rank`.
+        basis : {"sparse", "principal"}
+            The basis in which P and Q are sparsest, or that of the singular vectors.
+
+        Returns
+        -------
+        xarray.Dataset
+            Means over up to 250 draws of ``P`` (row_feature, component), ``Q`` (component,
+            col_feature), ``U`` (row, component) and ``V`` (col, component), largest component
+            first. ``P_sd`` and so on are their standard deviations, given the basis.
+        """
+        check_choice("basis", basis, ["sparse", "principal"])
+        check_count("rank", 1 if rank is None else rank)
+        count = self.effective_rank if rank is None else rank
+        return components.aligned_factors(self._interaction, self._data, count, basis == "sparse")
+
+    def loo(self) -> pd.DataFrame:
+        """Approximate each observation's leave-one-out density by PSIS, as `compare` does.
+
+        Returns
+        -------
+        pandas.DataFrame
+            In the order of `Data.to_frame`: the two ids, ``elpd``, ``p`` and ``pareto_k``. Above
+            0.7 (less with few draws) k marks an unreliable value. It is NaN where the importance
+            weights have no tail, which is harmless.
+        """
+        self._check_loo("This")
+        return self._loo.copy()
+
+    def _check_loo(self, title: str) -> None:
+        if self._source == "prior":
+            raise ValueError(f"{title} holds prior draws, but LOO needs a posterior: use fit.")
+        if (size := self._latent().size) < loo.FEWEST_DRAWS:
+            raise ValueError(f"{title} has {size} draws: LOO needs at least {loo.FEWEST_DRAWS}.")
+
+    @cached_property
+    def _loo(self) -> pd.DataFrame:
+        r_eff = loo.relative_efficiency([values for _, values in self._identified.values()])
+        return loo.pointwise(self._latent(), prediction.training_cells(self._data), r_eff)
