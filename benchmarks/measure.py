@@ -65,8 +65,7 @@ def describe_machine(*packages: str) -> None:
     lines = info.read_text().splitlines() if info.exists() else []
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
     memory = psutil.virtual_memory().total / 2**30
-    print(
-        f"{names[0] if names else platform.processor()}, {psutil.cpu_count()} CPUs, {memory:.0f} GiB"
-    )
+    processor = names[0] if names else platform.processor()
+    print(f"{processor}, {psutil.cpu_count()} CPUs, {memory:.0f} GiB")
     versions = [f"{name} {metadata.version(name)}" for name in ("numba", "numpy", *packages)]
     print(f"Python {platform.python_version()},", ", ".join(versions), flush=True)

@@ -73,7 +73,7 @@ def against_nutpie(name: str) -> list[dict[str, Any]]:
 
 
 def against_peers(folder: str, name: str) -> list[dict[str, Any]]:
-    """Sample a real data set at rank 10. The score is the RMSE, or for one-bit data the log-loss."""
+    """Sample a real data set at rank 10. The score is the RMSE, or the log-loss of bits."""
     train, splits = real_data.load(folder, name)
     test, one_bit = splits["test"], name == "fungi"
     y = test["value"].to_numpy()

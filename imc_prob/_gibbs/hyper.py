@@ -26,7 +26,7 @@ def draw_indicators(rng: Generator, state: Coefficients, k: int) -> None:
 
 @kernel
 def scale_statistics(state: Coefficients, k: int) -> tuple[float, float, float]:
-    """Give (count, cost, power): component k's prior is ``scale**-count exp(-cost / scale**power)``."""
+    """Give the terms of component k's prior, ``scale**-count exp(-cost / scale**power)``."""
     kind = state.kind if k < state.rank else NORMAL
     count = cost = 0.0
     for f in range(state.n_features):

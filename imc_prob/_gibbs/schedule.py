@@ -76,7 +76,8 @@ def _on_threads(
             pending = set(futures)
             while pending:
                 finished, pending = wait(pending, _POLL_SECONDS)
-                bar.update(initial + sum(ticks) - bar.n)
+                if news := initial + sum(ticks) - bar.n:
+                    bar.update(news)
                 for future in finished:
                     future.result()
         except BaseException:

@@ -49,7 +49,7 @@ def sweeps_needed(traces: Array) -> int:
 
 
 def autocorrelation_times(traces: Array) -> Array:
-    """Estimate each column's integrated autocorrelation time (Geyer's initial positive sequence)."""
+    """Estimate each column's autocorrelation time (by Geyer's initial positive sequence)."""
     n = len(traces)
     spectrum = np.abs(np.fft.rfft(traces - traces.mean(axis=0), 2 * n, axis=0)) ** 2
     covariance = np.fft.irfft(spectrum, axis=0)[: n - n % 2]

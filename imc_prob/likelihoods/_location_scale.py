@@ -8,17 +8,15 @@ import numpy as np
 from numpy.random import Generator
 
 from imc_prob._checks import check_choice, check_optional_positive
-from imc_prob._compiled.jit import allocating_kernel
-from imc_prob._compiled.scales import (
-    HALF_T,
-    HALF_T_DF,
-    INVERSE_EXPONENTIAL,
-    LOG_NORMAL,
-    draw_scale,
-    log_scale_prior,
-)
+from imc_prob._compiled.scales import HALF_T_DF
 from imc_prob._types import Array, Params
 from imc_prob.likelihoods._base import Describe, Likelihood, Response, refuse_values
+from imc_prob.likelihoods._noise_scales import (
+    LOG_SCALE_SD_PRIOR,
+    cell_factors,
+    draw_common_scale,
+    update_factors,
+)
 from imc_prob.likelihoods._parameters import Parameter
 
 _SIDES: dict[str | None, tuple[str, ...]] = {
@@ -30,46 +28,8 @@ _SIDES: dict[str | None, tuple[str, ...]] = {
 # The scale's prior is InverseGamma(1, this * spread). Its thin left tail keeps the scale off
 # zero when the data have no noise.
 _SCALE_PRIOR = 0.2
-_LOG_SCALE_SD_PRIOR = 0.5
 _LARGEST_VALUE = 1e100  # squares and their sums stay finite
 _NOISE_POINTS = 2000  # the fewest points behind a predictive quantile
-
-
-@allocating_kernel
-def _draw_common_scale(
-    rng: Generator, scale: float, count: float, cost: float, power: float, prior: float
-) -> float:
-    return draw_scale(rng, scale, count, cost, power, INVERSE_EXPONENTIAL, prior)
-
-
-@allocating_kernel
-def _draw_log_scales(
-    rng: Generator, log_scales: Array, sd: float, counts: Array, costs: Array, power: float
-) -> float:
-    """Update each group's log scale in place, and return their new sd."""
-    squares = 0.0
-    for group in range(log_scales.size):
-        scale = math.exp(log_scales[group])
-        scale = draw_scale(rng, scale, float(counts[group]), costs[group], power, LOG_NORMAL, sd)
-        log_scales[group] = math.log(scale)
-        squares += log_scales[group] ** 2
-    sd = draw_scale(
-        rng, sd, float(log_scales.size), 0.5 * squares, 2.0, HALF_T, _LOG_SCALE_SD_PRIOR
-    )
-    # Stretching the log scales with their sd mixes well where the draw above does not: near 0.
-    for step in (1.0, 0.3, 0.1):
-        stretch = math.exp(step * rng.standard_normal())
-        gain = log_scale_prior(math.log(sd * stretch), HALF_T, _LOG_SCALE_SD_PRIOR)
-        gain -= log_scale_prior(math.log(sd), HALF_T, _LOG_SCALE_SD_PRIOR)
-        for group in range(log_scales.size):
-            old, new = log_scales[group], stretch * log_scales[group]
-            gain -= counts[group] * (new - old)
-            gain -= costs[group] * (math.exp(-power * new) - math.exp(-power * old))
-        if gain > -rng.standard_exponential():
-            sd *= stretch
-            for group in range(log_scales.size):
-                log_scales[group] *= stretch
-    return sd
 
 
 class LocationScale(Likelihood):
@@ -97,7 +57,8 @@ class LocationScale(Likelihood):
         return params[self.scale_name] * exp(sum(log_scales[1:], log_scales[0]))
 
     def _observed_scale(self, response: Response, params: Params) -> Any:
-        return self._scale(self.at_cells(params, response.rows, response.cols))
+        common = params[self.scale_name]
+        return common if self.scale_by is None else common * cell_factors(response, params)
 
     def _bound_scale(self) -> float:
         if self._fixed_scale is None or self.scale_by is not None:
@@ -134,8 +95,8 @@ class LocationScale(Likelihood):
         for side in _SIDES[self.scale_by]:
             name = f"{side}_log_scale"
             start = np.zeros(response.n_rows if side == "row" else response.n_cols)
-            prior = {"nu": HALF_T_DF, "sigma": _LOG_SCALE_SD_PRIOR}
-            learned.append(Parameter(f"{name}_sd", "HalfStudentT", prior, _LOG_SCALE_SD_PRIOR))
+            prior = {"nu": HALF_T_DF, "sigma": LOG_SCALE_SD_PRIOR}
+            learned.append(Parameter(f"{name}_sd", "HalfStudentT", prior, LOG_SCALE_SD_PRIOR))
             learned.append(Parameter(name, "Normal", {"mu": 0, "sigma": f"{name}_sd"}, start, side))
         return learned
 
@@ -165,28 +126,14 @@ class LocationScale(Likelihood):
         self, rng: Generator, response: Response, cost: Array, power: float, params: dict[str, Any]
     ) -> None:
         """Update the scales, for a cell likelihood of ``exp(-cost / scale**power) / scale``."""
-        name, prior = self.scale_name, _SCALE_PRIOR * response.spread
-        index = {"row": response.rows, "col": response.cols}
+        scale = float(params[self.scale_name])
+        prior = None if self._fixed_scale else _SCALE_PRIOR * response.spread
+        total = float(cost.sum())
         for side in _SIDES[self.scale_by]:
-            key, groups = f"{side}_log_scale", index[side]
-            log_scales = params[key].copy()
-            relative = cost / self._observed_scale(response, params) ** power
-            costs = np.bincount(groups, relative, log_scales.size) * np.exp(power * log_scales)
-            counts = np.bincount(groups, minlength=log_scales.size)
-            sd = _draw_log_scales(rng, log_scales, float(params[f"{key}_sd"]), counts, costs, power)
-            if self._fixed_scale is None:
-                # The data cannot tell the common scale from the groups' mean log scale.
-                shift = rng.normal(log_scales.mean(), sd / math.sqrt(log_scales.size))
-                gain = prior / params[name] * -math.expm1(-shift) - shift
-                if gain > -rng.standard_exponential():
-                    params[name] = params[name] * math.exp(shift)
-                    log_scales -= shift
-            params[key], params[f"{key}_sd"] = log_scales, sd
-        if self._fixed_scale is None:
-            if self.scale_by is not None:
-                cost = cost * (params[name] / self._observed_scale(response, params)) ** power
-            count, total = float(response.y.size), float(cost.sum())
-            params[name] = _draw_common_scale(rng, float(params[name]), count, total, power, prior)
+            scale, total = update_factors(rng, response, side, cost, power, scale, prior, params)
+        if prior is not None:
+            count = float(response.y.size)
+            params[self.scale_name] = draw_common_scale(rng, scale, count, total, power, prior)
 
 
 def sorted_quantiles(ordered: Array, probs: Array) -> Array:

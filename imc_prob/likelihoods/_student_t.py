@@ -15,6 +15,8 @@ from imc_prob.likelihoods._location_scale import LocationScale
 from imc_prob.likelihoods._parameters import Parameter, slice_sample
 
 _LEAST_LEARNED_NU = 2.0  # so that the noise has a variance
+# Updating nu and the scales costs more than the rest of a sweep, and they mix faster.
+_UPDATE_SHARE = 0.5
 
 
 def _log_normaliser(nu: Any) -> Any:
@@ -85,6 +87,8 @@ class StudentT(LocationScale):
     def update_parameters(
         self, rng: Generator, response: Response, x: Array, params: dict[str, Any]
     ) -> None:
+        if rng.random() >= _UPDATE_SHARE:
+            return
         squares = (response.y - x) ** 2
         variance = self._observed_scale(response, params) ** 2
         if self.nu is None:

@@ -1,4 +1,4 @@
-"""Seeded random tables and models: a finite result or a clear error, and the promised invariances."""
+"""Seeded random tables and models: a finite result or a clear error, and invariances."""
 
 import numpy as np
 import pandas as pd
@@ -70,6 +70,11 @@ def test_any_small_problem_gives_a_finite_fit_or_a_clear_error(shop, seed):
         assert np.isfinite(model.fit_map(data, restarts=1).predict(table)["mean"]).all()
 
 
+def assert_same_means(first, second):
+    difference = first.mean(axis=(0, 1)) - second.mean(axis=(0, 1))
+    assert np.abs(difference / np.hypot(mcse(first), mcse(second))).max() < 4.5
+
+
 def test_shuffled_and_extra_lines_change_nothing(shop):
     extra = pd.DataFrame({"user": ["other"], "age": [900.0], "town": ["z"]})
     users = pd.concat([shop.row_features, extra]).sample(frac=1, random_state=0)
@@ -89,9 +94,12 @@ def test_units_change_no_prediction(shop, prior, effects):
         table.assign(value=table["value"] * 1e-5 + shift * 1e-5),
         row_features=users.assign(age=users["age"] * 1e6 + shift * 1e6),
     )
-    plain = shop.fit(model, draws=10, tune=0).sample_cells(shop.warm_and_cold)
-    changed = shop.fit(model, data, draws=10, tune=0).sample_cells(shop.warm_and_cold)
+    cells, both = shop.warm_and_cold, (shop.data(), data)
+    plain, changed = (model.sample_prior(each, draws=20).sample_cells(cells) for each in both)
     assert_allclose(changed * 1e5 - shift, plain, atol=1e-4)
+    # Chains magnify rounding, so fits agree only in distribution.
+    plain, changed = (shop.fit(model, each, draws=1500).sample_cells(cells).values for each in both)
+    assert_same_means(changed * 1e5 - shift, plain)
 
 
 def test_renamed_ids_and_swapped_sides_give_the_same_posterior(shop):
@@ -110,5 +118,4 @@ def test_renamed_ids_and_swapped_sides_give_the_same_posterior(shop):
     )
     first = shop.fit(model, shop.data(row_features=users), draws=3000).sample_cells(cells).values
     second = shop.fit(model, swapped, draws=3000).sample_cells(renamed(cells)).values
-    difference = first.mean(axis=(0, 1)) - second.mean(axis=(0, 1))
-    assert np.abs(difference / np.hypot(mcse(first), mcse(second))).max() < 4.5
+    assert_same_means(first, second)

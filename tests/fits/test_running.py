@@ -1,6 +1,7 @@
 import _thread
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tracemalloc
@@ -80,8 +81,16 @@ def test_an_impossible_fit_is_refused_with_its_size(shop):
         shop.fit(memory_gb=1e-9)
 
 
+@pytest.fixture
+def interruptible():
+    """Let Ctrl-C through even if the tests run as a background job, which ignores it."""
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, handler)
+
+
 @pytest.mark.parametrize("cores", [1, 2])
-def test_ctrl_c_returns_the_draws_so_far(shop, monkeypatch, cores):
+def test_ctrl_c_returns_the_draws_so_far(shop, interruptible, monkeypatch, cores):
     sweep, count = Chain.sweep, iter(range(10**9))
 
     def interrupting(self, *args, **kwargs):
@@ -100,12 +109,12 @@ def test_ctrl_c_returns_the_draws_so_far(shop, monkeypatch, cores):
     assert_same_draws(finished, shop.fit(draws=finished._run.plan.draws, chains=3))
 
 
-def test_ctrl_c_before_any_draw_is_raised(shop, monkeypatch):
+def test_ctrl_c_before_any_draw_is_raised(shop, interruptible, monkeypatch):
     monkeypatch.setattr(
         Chain, "warm_up", lambda _, step, total: step == 5 and _thread.interrupt_main()
     )
     with pytest.raises(KeyboardInterrupt):
-        shop.fit(tune=10**9, thin=1, chains=1)
+        shop.fit(tune=10**6, thin=1, chains=1)
 
 
 def test_blas_has_one_thread_while_sampling_and_is_then_restored(shop, monkeypatch):
