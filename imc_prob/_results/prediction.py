@@ -45,17 +45,24 @@ def summarise(latent: Latent, cells: Cells, prob: float) -> pd.DataFrame:
         quantiles = sorted_quantiles(np.sort(means, axis=1), probs[::2])
         out["mean_lower"][index], out["mean_upper"][index] = quantiles
         if ceiling is not None:
-            # exp(u v) has no finite moments for a cold cell, so a few draws would decide them.
-            cap = np.maximum(
-                ceiling + cells.offset[index], np.median(x, axis=1) + _CEILING_OVER_MEDIAN
-            )
-            x = np.minimum(x, cap[:, None])
+            cap_log_rates(x, ceiling + cells.offset[index])
             means = likelihood.mean(x, params)
         out["mean"][index] = means.mean(axis=1)
         out["sd"][index] = np.sqrt(likelihood.variance(x, params).mean(axis=1) + means.var(axis=1))
         for name, values in likelihood.level_probabilities(x, params).items():
             out[name][index] = values.mean(axis=1)
     return with_ids(cells, out)
+
+
+def cap_log_rates(x: Array, ceiling: Array | float) -> None:
+    """Cap draws (cells, draws) in place, at the ceiling or well above the cell's median.
+
+    exp(u v) has no finite moments for a cold cell, so a few draws would otherwise decide them.
+    """
+    ceiling = np.broadcast_to(ceiling, len(x))
+    high = x.max(axis=1) > ceiling
+    cap = np.maximum(ceiling[high], np.median(x[high], axis=1) + _CEILING_OVER_MEDIAN)
+    x[high] = np.minimum(x[high], cap[:, None])
 
 
 def _cell_seeds(cells: Cells, seed: int) -> Array:

@@ -11,7 +11,7 @@ from imc_prob._checks import check_choice, check_count, check_probability
 from imc_prob._data import Cells, Data, Entities, Lookup
 from imc_prob._design import Side
 from imc_prob._results.latent import BLOCK_BUDGET, Latent, combine
-from imc_prob._results.prediction import _CEILING_OVER_MEDIAN, with_ids
+from imc_prob._results.prediction import cap_log_rates, with_ids
 from imc_prob._types import Array, Matrix
 from imc_prob.likelihoods._location_scale import LocationScale, sorted_quantiles
 
@@ -128,9 +128,7 @@ def _summary(latent: Latent, u: Array, v: Array, by: str, prob: float) -> Array:
             means = np.sort(likelihood.mean(x, latent._params), axis=1)
             out[places] = sorted_quantiles(means, np.array([(1 + prob) / 2]))[0]
             continue
-        if ceiling is not None:  # as in `predict`
-            high = x.max(axis=1) > ceiling
-            cap = np.maximum(ceiling, np.median(x[high], axis=1) + _CEILING_OVER_MEDIAN)
-            x[high] = np.minimum(x[high], cap[:, None])
+        if ceiling is not None:
+            cap_log_rates(x, ceiling)
         out[places] = likelihood.mean(x, latent._params).mean(axis=1)
     return out.reshape(len(u), len(v))
