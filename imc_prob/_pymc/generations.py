@@ -11,17 +11,17 @@ from pymc.step_methods.compound import BlockedStep
 class ChainStep(BlockedStep):
     """A step that is told when a new chain begins."""
 
-    def begin_chain(self, tune: int | None) -> None:
+    def _begin_chain(self, tune: int | None) -> None:
         """Forget the last chain. ``tune`` is the length of the warm-up, if PyMC tells it."""
         raise NotImplementedError
 
     def set_rng(self, rng: Any) -> None:  # PyMC 5
         super().set_rng(rng)
-        self.begin_chain(None)
+        self._begin_chain(None)
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:  # PyMC 6
         super().setup_chain(rng, tune, draws)
-        self.begin_chain(tune)
+        self._begin_chain(tune)
 
 
 def register(step: type) -> None:
@@ -37,6 +37,7 @@ class Request(NamedTuple):
     assigned: set[Any]  # value variables that the user gave to a step
     external_nuts: bool
     tune: int | None
+    has_nuts_options: bool  # such as target_accept
 
 
 def current_request() -> Request:
@@ -59,4 +60,5 @@ def current_request() -> Request:
         assigned={var for step in steps for var in step.vars},
         external_nuts=arguments.get("nuts_sampler") not in (None, "pymc"),
         tune=arguments.get("tune"),
+        has_nuts_options="nuts" in arguments.get("kwargs", {}),
     )

@@ -14,6 +14,11 @@ from imc_prob._pymc.term import EditedModelError, Term, term_of, terms_of
 from imc_prob._warnings import warn
 
 _USUAL_TUNE = 500  # assumed when PyMC does not tell
+_NO_NUTS = (
+    "pm.sample was given options for NUTS, such as target_accept, but imc_prob.GibbsStep takes "
+    "every variable of this model, and has no step size to tune. Leave them out, or pass "
+    "step=pm.NUTS(target_accept=...) to use NUTS instead."
+)
 
 
 @dataclass_state
@@ -79,11 +84,14 @@ class GibbsStep(ChainStep):
             _check_given([model.values_to_rvs[each] for each in self.vars], given and rvs)
         except EditedModelError as reason:
             raise ValueError(f"GibbsStep cannot sample this model: {reason}.") from None
+        request = current_request()
+        if request.has_nuts_options and len(self.vars) == len(model.value_vars):
+            raise ValueError(_NO_NUTS)  # PyMC would refuse too, without saying why
         self.rng = get_random_generator(rng)
-        self._total = current_request().tune or _USUAL_TUNE
-        self.begin_chain(None)
+        self._total = request.tune or _USUAL_TUNE
+        self._begin_chain(None)
 
-    def begin_chain(self, tune: int | None) -> None:
+    def _begin_chain(self, tune: int | None) -> None:
         """Forget the last chain."""
         self.tune, self._iteration, self._total = True, 0, tune or self._total
         for block in self._blocks:
@@ -127,13 +135,13 @@ def _check_given(ours: list[Any], given: list[Any] | None) -> None:
 
 
 def _accepts(term: Term, var: Any) -> bool:
-    model, assigned, external_nuts, _ = current_request()
-    if external_nuts:
+    request = current_request()
+    if request.external_nuts:
         return False
-    if model is None or var not in model.free_RVs:
+    if (model := request.model) is None or var not in model.free_RVs:
         return True
     ours = [rv for rv in model.free_RVs if term_of(rv) is term]
-    taken = [rv for rv in ours if model.rvs_to_values[rv] in assigned]
+    taken = [rv for rv in ours if model.rvs_to_values[rv] in request.assigned]
     try:
         term.check(model)
         if taken:

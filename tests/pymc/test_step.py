@@ -155,6 +155,14 @@ def test_chains_in_sequence_and_in_processes_agree(method):
         assert not np.allclose(*serial.posterior[name].to_numpy())
 
 
+def test_options_for_nuts_reach_it_or_are_explained():
+    low, high = (sample(with_slope(), cores=1, target_accept=each) for each in (0.6, 0.99))
+    assert high.sample_stats["step_size"].mean() < low.sample_stats["step_size"].mean()
+    alone = ip.IMC(rank=2).to_pymc(small_problem()[0])
+    with pytest.raises(ValueError, match=r"target_accept.*takes every variable"):
+        sample(alone, cores=1, target_accept=0.9)
+
+
 def test_a_step_can_be_used_twice():
     model = ip.IMC(rank=2, likelihood="poisson", effects="none").to_pymc(
         small_problem("poisson")[0]
