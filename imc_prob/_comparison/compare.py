@@ -67,8 +67,17 @@ def compare(fits: Mapping[str, Posterior]) -> pd.DataFrame:
             "There the approximation is unreliable, and usually too hopeful. A fit's .loo() lists "
             "every k; cross_validate refits, and needs no such approximation."
         )
-        warn("\n".join([*lines, advice]))
+        warn("\n".join([*lines, advice, *_doubtful_leads(table)]))
     return table
+
+
+def _doubtful_leads(table: pd.DataFrame) -> list[str]:
+    """Name the fits that would be first if each of the leader's further high k cost it a nat."""
+    excess = table["n_high_k"].iloc[0] - table["n_high_k"]
+    return [
+        f"{table.index[0]!r} may owe its lead over {name!r} to this error alone."
+        for name in table.index[-table["elpd_diff"] < excess]
+    ]
 
 
 def warn_of_mixed_measures(discrete: Mapping[str, bool], advice: str = "") -> bool:

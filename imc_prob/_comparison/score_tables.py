@@ -80,4 +80,6 @@ def tabulate(
         for score, (value, influence) in own.items():
             line |= {score: value, f"{score}_se": standard_error(influence, clusters)}
         lines.append(line)
-    return pd.DataFrame(lines, index=pd.Index(names, name="model"))
+    table = pd.DataFrame(lines, index=pd.Index(names, name="model"))
+    table.attrs["ranked_by"] = rank_by
+    return table

@@ -28,7 +28,7 @@ def comparison(
     table : DataFrame
         From `compare` or `cross_validate`.
     score : str, optional
-        A column with a standard error. By default ``"elpd"`` or ``"log_predictive"``.
+        A column with a standard error. By default the one that ranks the table.
     ax : matplotlib Axes, optional
 
     Returns
@@ -39,7 +39,7 @@ def comparison(
         raise TypeError("Pass the table from compare or cross_validate.")
     table = table.rename(columns={"se": "elpd_se", "dse": "elpd_diff_se"})
     scores = [name for name in table.columns if f"{name}_se" in table]
-    score = scores[0] if score is None else score
+    score = table.attrs.get("ranked_by", scores[0]) if score is None else score
     check_choice("score", score, scores)
     ax, lanes = axes_or_new(ax, (7.0, 1.6 + 0.45 * len(table))), np.arange(len(table))
     values = table[score].to_numpy()

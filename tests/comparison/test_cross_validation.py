@@ -4,6 +4,7 @@ from multiprocessing import get_context
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy import stats
 
@@ -95,14 +96,35 @@ def test_an_ordinal_level_seen_once_is_known_to_every_fold(simulate, method):
         table, _ = run({"levels": method(likelihood="ordinal"), "real": method()}, ip.Data(frame))
     assert np.isfinite(table["log_predictive"]).all()
     assert table["crps"].is_monotonic_increasing
+    assert ip.plots.comparison(table, ax=Figure().subplots()).get_xlabel().startswith("crps")
 
 
-@pytest.mark.parametrize("pool", ["threads", pytest.param("processes", marks=pytest.mark.slow)])
+def threads():
+    return ThreadPoolExecutor(2)
+
+
+def processes():
+    return ProcessPoolExecutor(1, get_context("spawn"))
+
+
+def dask():
+    distributed = pytest.importorskip("distributed")
+    return distributed.Client(
+        n_workers=1,
+        threads_per_worker=2,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
+    )
+
+
+@pytest.mark.parametrize(
+    "pool", [threads, *(pytest.param(each, marks=pytest.mark.slow) for each in (processes, dask))]
+)
 def test_the_executor_and_the_order_of_methods_change_nothing(pool, sim, method):
     models = {"a": method(), "b": method(likelihood=L.StudentT(scale_by="row"), draws=30)}
     expected = run(models, sim.data, by="row")
-    spawned = pool == "processes"
-    with ProcessPoolExecutor(1, get_context("spawn")) if spawned else ThreadPoolExecutor(2) as each:
+    with pool() as each:
         found = run(dict(reversed(models.items())), sim.data, by="row", executor=each)
     for pair in zip(found, expected, strict=True):
         pd.testing.assert_frame_equal(*pair, check_exact=True)

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import imc_prob as ip
-from imc_prob._comparison.compare import stacking_weights
+from imc_prob._comparison.compare import _doubtful_leads, stacking_weights
 from imc_prob._results import latent, loo
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(Pareto k|shape parameter)")
@@ -83,6 +83,12 @@ def test_an_outlier_is_named_and_other_data_are_refused(sim, post, method):
         ip.compare({"a": post, "b": method()(rebuilt(sim, frame[1:]))})
 
 
+def test_a_lead_that_high_k_could_explain_is_doubted():
+    columns = {"elpd_diff": [0, -5, -13, -200], "n_high_k": [95, 99, 8, 0]}
+    (line,) = _doubtful_leads(pd.DataFrame(columns, index=["a", "b", "c", "d"]))
+    assert line.startswith("'a' may owe its lead over 'c'")
+
+
 def test_what_is_not_a_posterior_is_refused(sim, post, method):
     model = ip.IMC(2, likelihood=sim.truth.likelihood, effects="none")
     with pytest.raises(TypeError, match=r"'map' is a point estimate.*cross_validate"):
@@ -120,25 +126,34 @@ def test_no_array_of_draws_by_observations(simulate, method, monkeypatch):
     assert pd.notna(table["elpd"]).all()
 
 
+GAUSSIAN, LAPLACE = ip.likelihoods.Gaussian(0.5), ip.likelihoods.Laplace(0.5)
+OVERDISPERSED = ip.likelihoods.NegativeBinomial(2.0)
+FLATTERED = pytest.mark.xfail(
+    reason="8 of 10: with 20 cells a row, PSIS flatters a Poisson fit's own effects",
+    raises=AssertionError,
+    strict=False,
+)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("truth", "rival"),
+    ("truth", "rival", "effects", "cells"),
     [
-        (ip.likelihoods.Gaussian(0.5), "laplace"),
-        (ip.likelihoods.Laplace(0.5), "gaussian"),
-        (ip.likelihoods.NegativeBinomial(2.0), "poisson"),
+        (GAUSSIAN, "laplace", "none", 1200),
+        (GAUSSIAN, "laplace", "full", 1200),
+        (LAPLACE, "gaussian", "none", 1200),
+        (LAPLACE, "gaussian", "full", 1200),
+        (OVERDISPERSED, "poisson", "none", 1200),
+        pytest.param(OVERDISPERSED, "poisson", "full", 1200, marks=FLATTERED),
+        (OVERDISPERSED, "poisson", "full", 2400),
     ],
 )
-@pytest.mark.parametrize("effects", ["none", "full"])
-def test_the_generating_likelihood_ranks_first(truth, rival, effects, simulate, method, request):
-    if (rival, effects) == ("poisson", "full"):
-        reason = "8 of 10: the effects absorb overdispersion, and PSIS flatters the Poisson fit"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
+def test_the_generating_likelihood_ranks_first(truth, rival, effects, cells, simulate, method):
     wins = 0
     for seed in range(10):
-        data = simulate(shape=(60, 50), n_observed=1200, likelihood=truth, random_seed=seed).data
+        data = simulate(shape=(60, 50), n_observed=cells, likelihood=truth, random_seed=seed).data
         names = rival, truth.name
         fits = {name: method(likelihood=name, effects=effects, draws=250)(data) for name in names}
         wins += ip.compare(fits).index[0] == truth.name
-    print(f"{truth.name} against {rival}, {effects}: {wins} of 10")
+    print(f"{truth.name} against {rival}, {effects}, {cells} cells: {wins} of 10")
     assert wins >= 9
