@@ -49,7 +49,8 @@ class Reading(ABC):
         Parameters
         ----------
         rows, cols : list of ids, optional
-            The rows, and the columns to choose from. By default all that the data list.
+            The rows, and the columns to choose from. By default all that the data list, and the
+            new ones in ``row_features`` or ``col_features``.
         k : int
         by : {"mean", "upper", "thompson"}
             Rank by `predict`'s ``mean``, by its ``mean_upper`` at ``prob``, or by one posterior

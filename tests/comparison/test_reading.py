@@ -154,6 +154,16 @@ def test_top_k_agrees_with_predict(noise, simulate, method, monkeypatch):
     assert len(picks) > 20
 
 
+def test_new_ids_join_the_default_rows_and_candidates(sim, post):
+    rows = pd.DataFrame(sim.truth.A[:2], index=[0, 99], columns=sim.data.row_feature_names)
+    cols = pd.DataFrame(sim.truth.B.T[:1], index=["new"], columns=sim.data.col_feature_names)
+    found = post.top_k(k=50, exclude_seen=False, row_features=rows, col_features=cols)
+    assert found["row"].unique().tolist() == [*range(40), 99]
+    assert set(found["col"]) == {*range(30), "new"}
+    predicted = post.predict(found, row_features=rows, col_features=cols)
+    assert_allclose(found["score"], predicted["mean"])
+
+
 def test_top_k_takes_chosen_and_new_ids(sim, post):
     new = pd.DataFrame(sim.truth.A[:1], index=[99], columns=sim.data.row_feature_names)
     found = post.top_k([99, 2], k=5, cols=[4, 1], exclude_seen=False, row_features=new)
