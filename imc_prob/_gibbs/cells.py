@@ -17,7 +17,7 @@ def accumulate(
     ``w`` and ``base`` may each hold one value for all cells.
     """
     width, sums, regressors = rows.linear.shape[1], rows.scratch, other.regressors
-    linear_line, strips = regressors.shape[1], rows.strips
+    linear_line, strips = np.uint64(regressors.shape[1]), rows.strips
     w_step, base_step = np.uint32(w.size > 1), np.uint32(base.size > 1)
     for i in range(rows.n):
         begin, end = index.start[i], index.start[i + 1]
@@ -34,11 +34,12 @@ def accumulate(
             for strip in range(0, len(strips), 2):
                 one, two = strips[strip], strips[strip + 1]
                 _add_strips(partners, regressors, batch, one, two, sums, first > begin)
-        tile, lane = i // LANES, i % LANES
-        for a in range(width):
-            rows.linear[tile, a, lane] = sums[linear_line, a // LANES, a % LANES]
-            for b in range(a + 1):
-                rows.gram[tile, a, b, lane] = sums[a, b // LANES, b % LANES]
+        # Unsigned indices need no check for wrapping. A line of sums runs on past its vector 0.
+        tile, lane = np.uint64(i // LANES), np.uint64(i % LANES)
+        for a in range(np.uint64(width)):
+            rows.linear[tile, a, lane] = sums[linear_line, 0, a]
+            for b in range(a + np.uint64(1)):
+                rows.gram[tile, a, b, lane] = sums[a, 0, b]
 
 
 @kernel
@@ -103,12 +104,14 @@ def publish(rows: Rows, rank: int, factors: Factors) -> None:
 @kernel
 def predict(by_row: CellIndex, rows: Factors, cols: Factors, base: Array, x: Array) -> None:
     """Write every observation's latent value into x."""
-    base_step = int(base.size > 1)
+    base_step, size = np.uint64(base.size > 1), rows.theta.shape[1]
     for i in range(rows.bias.size):
         head = load(rows.theta, (i,))
-        for cell in range(by_row.start[i], by_row.start[i + 1]):
+        for cell in range(np.uint64(by_row.start[i]), np.uint64(by_row.start[i + 1])):
             j = by_row.partner[cell]
             product = head * load(cols.regressors, (j,))
-            for k in range(LANES, rows.theta.shape[1], LANES):
-                product += load(rows.theta, (i, k)) * load(cols.regressors, (j, k))
+            if size > LANES:
+                product += load(rows.theta, (i, LANES)) * load(cols.regressors, (j, LANES))
+                for k in range(2 * LANES, size, LANES):
+                    product += load(rows.theta, (i, k)) * load(cols.regressors, (j, k))
             x[cell] = base[cell * base_step] + cols.bias[j] + total(product)

@@ -6,6 +6,7 @@ too. The Metropolis-Hastings correction in `corrected` depends on that.
 
 import math
 
+import numpy as np
 from numpy.random import Generator
 
 from imc_prob._compiled.jit import kernel
@@ -238,8 +239,8 @@ def update_coefficients(
         begin, end = blocks.tile_start[which], blocks.tile_start[which + 1]
         origin = blocks.value_start[which] - begin
         squares = slopes = splat(0.0)
-        for t in range(begin, end):
-            value = load(values, (origin + t,))
+        for t in range(np.uint64(begin), np.uint64(end)):
+            value = load(values, (origin + np.intp(t),))
             squares += value * value * load(weight, (tiles[t],))
             slopes += value * load(gradient, (tiles[t],))
         old, information = state.coef[f, k], max(total(squares), 0.0)
@@ -258,8 +259,8 @@ def update_coefficients(
             new = keep * old + ((1.0 - keep) * score + noise) / precision
         if new != old:
             state.coef[f, k] = new
-            for t in range(begin, end):
-                tile, step = tiles[t], (new - old) * load(values, (origin + t,))
+            for t in range(np.uint64(begin), np.uint64(end)):
+                tile, step = tiles[t], (new - old) * load(values, (origin + np.intp(t),))
                 store(rows.mean, (tile, k), load(rows.mean, (tile, k)) + step)
                 store(gradient, (tile,), load(gradient, (tile,)) - load(weight, (tile,)) * step)
 
@@ -276,8 +277,15 @@ def recompute_mean(blocks: Blocks, coef: Array, mean: Array) -> None:
         origin = blocks.value_start[which] - blocks.tile_start[which] * size
         for f in range(size):
             member = blocks.members[start + f]
-            for place in range(blocks.filled_start[start + f], blocks.filled_start[start + f + 1]):
-                t = blocks.filled[place]
-                tile, value = blocks.tiles[t], load(blocks.values, (origin + t * size + f,))
-                for k in range(mean.shape[1]):
-                    store(mean, (tile, k), load(mean, (tile, k)) + coef[member, k] * value)
+            first, last = blocks.filled_start[start + f], blocks.filled_start[start + f + 1]
+            for k in range(mean.shape[1]):
+                value = coef[member, k]
+                if value == 0.0:
+                    continue
+                for place in range(np.uint64(first), np.uint64(last)):
+                    t = blocks.filled[place]
+                    tile, term = (
+                        blocks.tiles[t],
+                        value * load(blocks.values, (origin + t * size + f,)),
+                    )
+                    store(mean, (tile, k), load(mean, (tile, k)) + term)

@@ -52,7 +52,7 @@ def _step(
     half, other = halves[side], halves[1 - side]
     rows, state = half.rows, half.coefficients
     if step == _BEGIN:
-        accumulate(half.index, other.factors, z, w, base, rows, half.batch)
+        accumulate(half.cells, other.factors, z, w, base, rows, half.batch)
         update_prior(rng, state, True, True)
     elif step == _WHITEN:
         marginalise(rows)
@@ -75,7 +75,7 @@ def _step(
         if step != _SDS:
             convert(rows, False)
         publish(rows, state.rank, half.factors)
-        predict(halves[0].index, halves[0].factors, halves[1].factors, base, x)
+        predict(halves[0].cells, halves[0].factors, halves[1].factors, base, x)
 
 
 @kernel
@@ -156,7 +156,7 @@ class CorrectedSweep:
         x, gain = np.empty_like(self._current[0]), np.empty(judge.rows.n)
         self._step(side, step, x, tasks)
         proposed = (x, self._log_likelihood(x))
-        _gain_by_row(judge.index, self.surrogate.z, self.surrogate.w, self._current, proposed, gain)
+        _gain_by_row(judge.cells, self.surrogate.z, self.surrogate.w, self._current, proposed, gain)
         return proposed, gain
 
     def _try_together(
@@ -179,7 +179,7 @@ class CorrectedSweep:
         before = [array.copy() for array in moved]
         proposed, gain = self._propose(side, _RESIDUALS, half)
         accepted = gain > -self._rng.standard_exponential(gain.size)
-        _keep_rows(half.index, accepted, self._current, proposed)
+        _keep_rows(half.cells, accepted, self._current, proposed)
         rejected = np.zeros((len(before[0]), 1, before[0].shape[2]), dtype=bool)
         rejected.flat[: gain.size] = ~accepted
         for array, value in zip(moved, before, strict=True):

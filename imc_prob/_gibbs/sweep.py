@@ -46,7 +46,7 @@ def refresh(halves: tuple[Half, Half], base: Array, x: Array) -> None:
     for half in halves:
         recompute_mean(half.blocks, half.coefficients.coef, half.rows.mean)
         publish(half.rows, half.coefficients.rank, half.factors)
-    predict(halves[0].index, halves[0].factors, halves[1].factors, base, x)
+    predict(halves[0].cells, halves[0].factors, halves[1].factors, base, x)
 
 
 @allocating_kernel
@@ -64,7 +64,7 @@ def gibbs_sweep(
         half, other = halves[side], halves[1 - side]
         rows, state = half.rows, half.coefficients
         has_residual = rows.first_residual < state.scale.size
-        accumulate(half.index, other.factors, z, w, base, rows, half.batch)
+        accumulate(half.cells, other.factors, z, w, base, rows, half.batch)
         update_prior(rng, state, stage >= SPARSE, stage == EXACT)
         if has_residual:
             if stage == EXACT:

@@ -14,8 +14,8 @@ from imc_prob._types import Array
 
 BATCH = 128  # cells whose partners stay in the fastest cache while they are reread
 # A normal draw keeps this multiple of its last deviation from the conditional mean (Adler, 1981).
-# Below zero it roughly doubles the pace of the slowest directions. Near -1, variances mix slowly.
-_OVERRELAXATION = -0.6
+# Below zero it speeds up the slowest directions severalfold. Near -1, variances mix slowly.
+_OVERRELAXATION = -0.7
 NORMAL, LAPLACE, SPIKE_SLAB = range(3)
 _KINDS = {priors.Normal: NORMAL, priors.Laplace: LAPLACE, priors.SpikeSlab: SPIKE_SLAB}
 
@@ -99,7 +99,7 @@ class BlockScratch(NamedTuple):
 class Half(NamedTuple):
     """All the arrays of one side of one chain."""
 
-    index: CellIndex
+    cells: CellIndex
     blocks: Blocks
     n_tasks: int  # components times blocks
     factors: Factors
@@ -126,15 +126,15 @@ def build_layout(problem: Problem) -> Layout:
 def new_halves(problem: Problem, layout: Layout) -> tuple[Half, Half]:
     """Allocate one chain's arrays."""
     intercept_sd = problem.rows.constant_sd[problem.spec.rank :]
-    keep = _OVERRELAXATION if problem.likelihood.conjugate else 0.0  # proposals stay short
+    keep = _OVERRELAXATION if problem.likelihood.conjugate else 0.0  # else tuned for each row
     rows, cols = (
         Half(
-            index=index,
+            cells=index,
             blocks=blocks,
             n_tasks=side.width * (blocks.member_start.size - 1),
             factors=_new_factors(side),
             rows=_new_rows(side),
-            coefficients=_new_coefficients(side, intercept_sd, keep),
+            coefficients=_new_coefficients(side, intercept_sd),
             scratch=_new_block_scratch(side),
             batch=np.zeros((BATCH, 2)),
             keep=np.full(side.size, keep),
@@ -191,7 +191,7 @@ def _new_rows(side: Side) -> Rows:
     )
 
 
-def _new_coefficients(side: Side, intercept_sd: Array, keep: float) -> Coefficients:
+def _new_coefficients(side: Side, intercept_sd: Array) -> Coefficients:
     """Allocate a side's coefficients, with its hyperparameters at typical values.
 
     Each side holds the intercept in turn, so both get its prior: ``intercept_sd``, (1,) or (0,).
@@ -207,7 +207,7 @@ def _new_coefficients(side: Side, intercept_sd: Array, keep: float) -> Coefficie
         n_features=side.n_features,
         spike_ratio=float(spike_slab.spike_ratio if spike_slab else 0),
         learns_inclusion=side.learns_inclusion,
-        keep=keep,
+        keep=_OVERRELAXATION,
         coef=np.zeros((p, side.width)),
         unit=unit,
         scale=side.scale.copy(),

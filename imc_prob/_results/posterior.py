@@ -190,7 +190,7 @@ class Posterior(Reading, Summarised):
     @cached_property
     def _identified(self) -> dict[str, tuple[tuple[str, ...], Array]]:
         problem, latent = self._problem, self._latent()
-        found = {
+        found: dict[str, tuple[tuple[str, ...], Array]] = {
             each.name: ((each.dim,) if each.dim else (), self._draws[each.name])
             for each in problem.likelihood.learned_parameters(problem.response)
             if each.dim not in ("row", "col")

@@ -203,7 +203,7 @@ class Ordinal(Likelihood):
 
     def sample(self, rng: Generator, x: Array, params: Params) -> Array:
         edges, latent = _edges(params), rng.normal(x)
-        return sum(latent > edges[..., cut] for cut in range(1, self._values.size)) + np.int64(0)
+        return np.sum(latent[..., None] > edges[..., 1:-1], axis=-1)
 
     def predictive_quantiles(self, x: Array, params: Params, probs: Array, seeds: Array) -> Array:
         cuts = range(self._values.size - 1)
@@ -223,7 +223,7 @@ class Ordinal(Likelihood):
 
     def fisher_information(self, x: Array, params: Params) -> Array:
         information = np.zeros(x.shape)
-        for level in np.arange(self._values.size):
+        for level in map(np.array, range(self._values.size)):
             score, _ = self.derivatives(level, x, params)
             information += np.exp(self.log_density(level, x, params)) * score**2
         return information

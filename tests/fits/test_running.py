@@ -48,6 +48,7 @@ def test_chains_on_a_dask_cluster_equal_local_ones(shop):
     model = ip.IMC(2, likelihood="poisson")
     local = shop.fit(model, draws=50)
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0", "dashboard": False}
     with LocalCluster(host="127.0.0.1", **options) as cluster, Client(cluster) as client:
         remote = shop.fit(model, executor=client).extend(10, executor=client, progressbar=False)
     assert_same_draws(remote, local)
