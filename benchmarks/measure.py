@@ -13,6 +13,7 @@ import psutil
 from arviz_stats.base import array_stats
 
 import imc_prob as ip
+from imc_prob._results.arviz import rhat
 
 T = TypeVar("T")
 QUIET: dict[str, Any] = {"progressbar": False, "compute_convergence_checks": False}
@@ -40,7 +41,7 @@ def mixing(draws: np.ndarray, seconds: float) -> dict[str, float]:
     tail = array_stats.ess(draws, method="tail", prob=(0.05, 0.95), **axes)
     return {
         "CPU s": seconds,
-        "R-hat": array_stats.rhat(draws, **axes).max(),
+        "R-hat": rhat(draws).max(),
         "worst ESS": bulk.min(),
         "median ESS": np.median(bulk),
         "worst tail ESS": tail.min(),

@@ -1,7 +1,7 @@
 """Effective samples per CPU second against nutpie, myFM and Macau, and the gain from two cores.
 
-Every sampler runs four chains, one after another on one thread. Times include warm-up. Compilation
-is reported apart. ESS is the bulk ESS of the latent value at 100 cells.
+Every sampler runs its chains one after another on one thread, each for 500 + 1,000 iterations.
+Times include warm-up. Compilation is reported apart. ESS is the bulk ESS of x at 100 cells.
 """
 
 import argparse
@@ -27,7 +27,7 @@ from benchmarks.measure import (
 )
 
 L = ip.likelihoods
-CHAINS, TUNE, DRAWS = 4, 500, 1000
+CHAINS, TUNE, DRAWS = 2, 500, 1000
 # The file in models/, the likelihood that simulates, and the one that is fitted.
 NOISE = {
     "gaussian": (L.Gaussian(0.5), L.Gaussian()),
@@ -37,10 +37,10 @@ NOISE = {
 }
 
 
-def ours(model: ip.IMC, data: ip.Data, cells: Any, **options: Any) -> tuple[ip.Posterior, dict]:
-    """Fit at the default settings, after a tiny fit that loads or compiles the kernels."""
+def ours(model: ip.IMC, data: ip.Data, cells: Any, chains: int) -> tuple[ip.Posterior, dict]:
+    """Fit at the default lengths, after a tiny fit that loads or compiles the kernels."""
     _, compiling = cpu_seconds(lambda: model.fit(data, draws=1, tune=1, chains=1, **QUIET))
-    post, seconds = cpu_seconds(lambda: model.fit(data, cores=1, **QUIET, **options))
+    post, seconds = cpu_seconds(lambda: model.fit(data, chains=chains, cores=1, **QUIET))
     line = {
         "sampler": "imc_prob",
         "compile s": compiling,
@@ -56,14 +56,15 @@ def against_nutpie(name: str) -> list[dict[str, Any]]:
     sim = ip.simulate(likelihood=NOISE[name][0])
     cells, table, a, b = random_cells(sim.data.shape), sim.data.to_frame(), sim.truth.A, sim.truth.B
     model = ip.IMC(5, likelihood=NOISE[name][1], prior="laplace", effects="none")
-    own = ours(model, sim.data, cells)[1]
+    chains = 1 if name == "laplace" else CHAINS  # one takes nutpie several minutes
+    own = ours(model, sim.data, cells, chains)[1]
 
     columns = (table[column].to_numpy() for column in ("row", "col", "value"))
     reference = importlib.import_module(f"models.{name}").build(
         a, b, *columns, rank=5, prior="laplace"
     )
     compiled, compiling = cpu_seconds(lambda: nutpie.compile_pymc_model(reference))
-    options = {"draws": DRAWS, "tune": TUNE, "chains": CHAINS, "cores": 1, "seed": 0}
+    options = {"draws": DRAWS, "tune": TUNE, "chains": chains, "cores": 1, "seed": 0}
     trace, seconds = cpu_seconds(lambda: nutpie.sample(compiled, progress_bar=False, **options))
     u = a[cells["row"]] @ trace.posterior["P"].values
     v = trace.posterior["Q"].values @ b[:, cells["col"]]
@@ -85,7 +86,7 @@ def against_peers(folder: str, name: str) -> list[dict[str, Any]]:
         return np.sqrt(np.mean((mean - y) ** 2))
 
     model = ip.IMC(peers.RANK, likelihood=L.Bernoulli("probit") if one_bit else "gaussian")
-    post, own = ours(model, train, test.iloc[watched])
+    post, own = ours(model, train, test.iloc[watched], CHAINS)
     lines = [own | {"score": score(post.predict(test)["mean"].to_numpy())}]
     task = peers.Task.of(train, test, watched, one_bit)
     for label, chain in (("myFM", peers.myfm_chain), ("Macau", peers.macau_chain)):

@@ -36,7 +36,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def allocating_kernel(function: Callable[..., Any]) -> Any:
-    """Compile a function that releases the GIL, and may create arrays or get a Generator from Python."""
+    """Compile a function as `kernel` does, but it may create arrays and be passed a Generator."""
     return _compile(function, _nrt=True)
 
 

@@ -30,7 +30,7 @@ def _statistic(name: str, draws: Array) -> Array:
 
 
 def rhat(draws: Array) -> Array:
-    """Give the rank-normalised split R-hat of (chain, draw, ...). One chain's halves are compared."""
+    """Give the rank-normalised split R-hat of (chain, draw, ...). One chain is cut in two."""
     if len(draws) == 1:
         half = draws.shape[1] // 2
         draws = draws[0, : 2 * half].reshape(2, half, *draws.shape[2:])
