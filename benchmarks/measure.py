@@ -36,6 +36,8 @@ def random_cells(shape: tuple[int, int], count: int = 100) -> pd.DataFrame:
 
 def mixing(draws: np.ndarray, seconds: float) -> dict[str, float]:
     """Summarise draws (chain, draw, cell) that took this much CPU time."""
+    if not draws.std(axis=1).all():
+        raise RuntimeError("A chain never moved, and ArviZ would count all its draws as effective.")
     axes = {"chain_axis": 0, "draw_axis": 1}
     bulk = array_stats.ess(draws, **axes)
     tail = array_stats.ess(draws, method="tail", prob=(0.05, 0.95), **axes)

@@ -63,7 +63,12 @@ def against_nutpie(name: str) -> list[dict[str, Any]]:
     reference = importlib.import_module(f"models.{name}").build(
         a, b, *columns, rank=5, prior="laplace"
     )
-    compiled, compiling = cpu_seconds(lambda: nutpie.compile_pymc_model(reference))
+    # nutpie's own jitter makes x so large that a Poisson chain never moves, so it starts small.
+    rng = np.random.default_rng(0)
+    start = {"P": rng.normal(0, 0.03, (50, 5)), "Q": rng.normal(0, 0.03, (5, 50))}
+    compiled, compiling = cpu_seconds(
+        lambda: nutpie.compile_pymc_model(reference, initial_points=start, jitter_rvs=set())
+    )
     options = {"draws": DRAWS, "tune": TUNE, "chains": chains, "cores": 1, "seed": 0}
     trace, seconds = cpu_seconds(lambda: nutpie.sample(compiled, progress_bar=False, **options))
     u = a[cells["row"]] @ trace.posterior["P"].values

@@ -31,11 +31,14 @@ class Blocks(NamedTuple):
     filled: Array  # the places in tiles where that member is not all zero
 
 
-def build_blocks(matrix: Matrix) -> Blocks:
-    """Lay out a design matrix (n, p)."""
+def build_blocks(matrix: Matrix, uneven: bool) -> Blocks:
+    """Lay out a design matrix (n, p).
+
+    With ``uneven`` weights, a few rows can tie even uncorrelated features together.
+    """
     n_tiles = -(-matrix.shape[0] // LANES)
     counts = np.asarray((matrix != 0).sum(axis=0))
-    labels = _block_labels(matrix, counts)
+    labels = _block_labels(matrix, counts, uneven)
     members = np.lexsort((counts, labels))  # sparse ones first, and so the constant last
     sizes = np.bincount(labels)
     member_start = np.r_[0, np.cumsum(sizes)]
@@ -59,7 +62,7 @@ def build_blocks(matrix: Matrix) -> Blocks:
     )
 
 
-def _block_labels(matrix: Matrix, filled: Array) -> Array:
+def _block_labels(matrix: Matrix, filled: Array, uneven: bool) -> Array:
     n, p = matrix.shape
     labels = np.arange(p)
     compared = np.flatnonzero(filled)
@@ -71,7 +74,7 @@ def _block_labels(matrix: Matrix, filled: Array) -> Array:
         gram = gram.toarray() if sparse.issparse(gram) else gram
         norm = np.sqrt(np.diag(gram))
         cosines = gram / np.outer(norm, norm)
-        if np.linalg.eigvalsh(cosines)[0] < _WELL_CONDITIONED:
+        if uneven or np.linalg.eigvalsh(cosines)[0] < _WELL_CONDITIONED:
             for group in _similar_groups(np.abs(cosines)):
                 labels[compared[group]] = compared[group].min()
     return np.unique(labels, return_inverse=True)[1]

@@ -1,7 +1,7 @@
 """Draw a side's coefficients, one component and one block of features at a time.
 
-Each update is reversible, and a scan runs in a random direction, so a whole scan is reversible
-too. The Metropolis-Hastings correction in `corrected` depends on that.
+Each update is reversible, so a scan in a random direction is reversible too. The correction in
+`corrected` depends on that. Elsewhere scans keep one direction, which overrelaxation prefers.
 """
 
 import math
@@ -211,6 +211,7 @@ def update_coefficients(
     sparse: bool,
     first_task: int,
     last_task: int,
+    backwards: bool,
 ) -> None:
     """Run a range of the tasks ``component * n_blocks + block``, given the marginal statistics.
 
@@ -218,7 +219,6 @@ def update_coefficients(
     """
     n_blocks = blocks.member_start.size - 1
     tiles, values, weight, gradient = blocks.tiles, blocks.values, block.weight, block.gradient
-    backwards = rng.random() < 0.5
     current, selects, log_odds = -1, False, 0.0
     for turn in range(first_task, last_task):
         k, which = divmod(first_task + last_task - 1 - turn if backwards else turn, n_blocks)

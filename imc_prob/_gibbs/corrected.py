@@ -67,8 +67,9 @@ def _step(
         if step == _SDS:
             draw_residual_sds(rng, rows)
         elif step == _COEFFICIENTS:
+            backwards = rng.random() < 0.5
             update_coefficients(
-                rng, half.blocks, rows, state, half.scratch, True, first_task, last_task
+                rng, half.blocks, rows, state, half.scratch, True, first_task, last_task, backwards
             )
         else:
             refresh_white(rng, rows, half.keep)

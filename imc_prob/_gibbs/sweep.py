@@ -72,7 +72,7 @@ def gibbs_sweep(
             marginalise(rows)
             convert(rows, True)
         update_coefficients(
-            rng, half.blocks, rows, state, half.scratch, stage >= SPARSE, 0, half.n_tasks
+            rng, half.blocks, rows, state, half.scratch, stage >= SPARSE, 0, half.n_tasks, False
         )
         if has_residual:
             refresh_white(rng, rows, half.keep)

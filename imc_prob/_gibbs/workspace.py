@@ -117,8 +117,12 @@ Layout: TypeAlias = list[tuple[CellIndex, Blocks]]
 def build_layout(problem: Problem) -> Layout:
     """Index the observations and block the features of both sides."""
     cells = (problem.response.rows, problem.response.cols)
+    uneven = problem.likelihood.uneven_weights
     return [
-        (_index_cells(cells[k], cells[1 - k], side.size), build_blocks(side.features.matrix))
+        (
+            _index_cells(cells[k], cells[1 - k], side.size),
+            build_blocks(side.features.matrix, uneven),
+        )
         for k, side in enumerate(problem.sides)
     ]
 

@@ -62,6 +62,8 @@ class Likelihood(ABC):
     discrete: ClassVar[bool] = False
     # Whether `augment` is available. If not, the sampler corrects a Gaussian proposal instead.
     conjugate: ClassVar[bool] = True
+    # Whether a few cells can outweigh the rest, so that coefficients are best drawn jointly.
+    uneven_weights: ClassVar[bool] = False
     # What else to try when the chains disagree.
     mixing_hint: ClassVar[str] = ""
 

@@ -22,6 +22,7 @@ class Counts(Likelihood):
 
     discrete: ClassVar[bool] = True
     conjugate: ClassVar[bool] = False
+    uneven_weights: ClassVar[bool] = True
 
     def encode(self, values: Array, describe: Describe) -> Array:
         bad = (values < 0) | (values != np.floor(values)) | (values > LARGEST_COUNT)

@@ -42,6 +42,7 @@ class Laplace(LocationScale):
 
     name: ClassVar[str] = "laplace"
     scale_name: ClassVar[str] = "scale"
+    uneven_weights: ClassVar[bool] = True
 
     def log_density(self, y: Array, x: Array, params: Params) -> Array:
         scale = self._scale(params)
