@@ -57,7 +57,7 @@ def large_fit() -> None:
     """
     sim = ip.simulate(shape=LARGE, n_observed=10**7)
     began = time.perf_counter()
-    post = ip.IMC().fit(sim.data, draws=94, tune=50, progressbar=False)
+    post = ip.IMC().fit(sim.data, draws=46, tune=20, progressbar=False)
     fitting, cells = time.perf_counter() - began, random_cells(LARGE, 10**6)
     tracemalloc.start()
     found, seconds = cpu_seconds(lambda: post.predict(cells))

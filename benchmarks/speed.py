@@ -1,6 +1,6 @@
 """Effective samples per CPU second against nutpie, myFM and Macau, and the gain from two cores.
 
-Every sampler runs its chains one after another on one thread, each for 500 + 1,000 iterations.
+Every sampler runs its chains one after another on one thread, each for 300 + 700 iterations.
 Times include warm-up. Compilation is reported apart. ESS is the bulk ESS of x at 100 cells.
 """
 
@@ -27,7 +27,7 @@ from benchmarks.measure import (
 )
 
 L = ip.likelihoods
-CHAINS, TUNE, DRAWS = 2, 500, 1000
+CHAINS, TUNE, DRAWS = 2, 300, 700
 # The file in models/, the likelihood that simulates, and the one that is fitted.
 NOISE = {
     "gaussian": (L.Gaussian(0.5), L.Gaussian()),
@@ -38,9 +38,11 @@ NOISE = {
 
 
 def ours(model: ip.IMC, data: ip.Data, cells: Any, chains: int) -> tuple[ip.Posterior, dict]:
-    """Fit at the default lengths, after a tiny fit that loads or compiles the kernels."""
+    """Fit with one sweep for each draw, after a tiny fit that loads or compiles the kernels."""
     _, compiling = cpu_seconds(lambda: model.fit(data, draws=1, tune=1, chains=1, **QUIET))
-    post, seconds = cpu_seconds(lambda: model.fit(data, chains=chains, cores=1, **QUIET))
+    post, seconds = cpu_seconds(
+        lambda: model.fit(data, draws=DRAWS, tune=TUNE, thin=1, chains=chains, cores=1, **QUIET)
+    )
     line = {
         "sampler": "imc_prob",
         "compile s": compiling,
@@ -56,7 +58,7 @@ def against_nutpie(name: str) -> list[dict[str, Any]]:
     sim = ip.simulate(likelihood=NOISE[name][0])
     cells, table, a, b = random_cells(sim.data.shape), sim.data.to_frame(), sim.truth.A, sim.truth.B
     model = ip.IMC(5, likelihood=NOISE[name][1], prior="laplace", effects="none")
-    chains = 1 if name == "laplace" else CHAINS  # one takes nutpie several minutes
+    chains = CHAINS if name == "gaussian" else 1  # the others take nutpie minutes each
     own = ours(model, sim.data, cells, chains)[1]
 
     columns = (table[column].to_numpy() for column in ("row", "col", "value"))
