@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.special import kl_div, xlogy
 
 import imc_prob as ip
+from benchmarks.real_data import load
 
 L = ip.likelihoods
 # Changes to the standard problem, which is what `simulate` gives by default.
@@ -90,9 +92,6 @@ def wide() -> str:
 
 def real(folder: Path) -> pd.DataFrame:
     """Score the default model's point estimate on each real data set."""
-    from real_data import load
-    from scipy.special import kl_div, xlogy
-
     scores = {
         "RMSE": lambda y, mean: np.sqrt(np.mean((y - mean) ** 2)),
         "MAE": lambda y, mean: np.mean(np.abs(y - mean)),

@@ -31,6 +31,8 @@ class Method:
 
 def read_methods(models: Any) -> dict[str, Method]:
     """Read a dict of models, their bound ``fit`` or ``fit_map``, or partials of those."""
+    if isinstance(models, list | tuple):
+        raise TypeError('Give several models as a dict by name, such as {"gaussian": model}.')
     if not isinstance(models, Mapping):
         method = _read_method("models", models)
         return {"posterior" if method.call == "fit" else "estimate": method}
@@ -45,8 +47,8 @@ def read_methods(models: Any) -> dict[str, Method]:
 def _read_method(title: str, given: Any) -> Method:
     call = given.fit if isinstance(given, IMC) else given
     options: dict[str, Any] = {}
-    if isinstance(call, partial) and not call.args:
-        call, options = call.func, dict(call.keywords)
+    if isinstance(given, partial) and not given.args:
+        call, options = given.func, dict(given.keywords)
     model = getattr(call, "__self__", None)
     if not isinstance(model, IMC) or call.__name__ not in ("fit", "fit_map"):
         raise TypeError(

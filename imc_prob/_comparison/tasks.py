@@ -35,7 +35,7 @@ def run_tasks(
     processes. Closing the iterator (see `contextlib.closing`) cancels the tasks not yet started.
     The executor is left running.
     """
-    from tqdm.auto import tqdm
+    from tqdm import tqdm
 
     check_executor(executor)
     outcomes = _in_turn(tasks) if executor is None else _as_completed(tasks, executor)

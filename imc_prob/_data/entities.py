@@ -202,7 +202,7 @@ class Entities:
             levels = show_some(f"{name}={label}" for name, label in sorted(encoded.unseen))
             remarks.append(
                 f"{self._title} has categories unseen in training: {levels}. "
-                "Their effects are unknown, so they come from the prior."
+                "Their effects are unknown, so they come from the prior (0 in a point estimate)."
             )
         if encoded.filled:
             remarks.append(

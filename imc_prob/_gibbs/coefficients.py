@@ -39,8 +39,8 @@ def _regression(blocks: Blocks, which: int, size: int, block: BlockScratch) -> N
     origin = blocks.value_start[which] - begin * size
     for a in range(size):
         block.score[a], cursor[a] = 0.0, blocks.filled_start[start + a]
-        for b in range(size + LANES):
-            gram[a, b] = 0.0
+        for b in range(0, size + LANES, LANES):
+            store(gram, (a, b), 0.0)
     for horizon in range(begin, blocks.tile_start[which + 1], _TILES_IN_CACHE):
         for a in range(size):
             first = last = cursor[a]
@@ -57,7 +57,7 @@ def _regression(blocks: Blocks, which: int, size: int, block: BlockScratch) -> N
             # Eight entries at a time. Those past the edge read padding, and land in padding.
             for b in range(a, size, 8):
                 s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = splat(0.0)
-                for place in range(first, last):
+                for place in range(np.uint64(first), np.uint64(last)):
                     t = blocks.filled[place]
                     line = origin + t * size
                     own = load(block.weight, (tiles[t],)) * load(values, (line + a,))
@@ -82,7 +82,7 @@ def _regression(blocks: Blocks, which: int, size: int, block: BlockScratch) -> N
 def _add_to_score(block: BlockScratch, size: int, coef: Array, sign: float) -> None:
     for a in range(size):
         fitted = 0.0
-        for b in range(size):
+        for b in range(np.uint64(size)):
             fitted += block.gram[a, b] * coef[b]
         block.score[a] += sign * fitted
 
@@ -93,30 +93,37 @@ def _draw_included(rng: Generator, block: BlockScratch, size: int, keep: float) 
 
     The draw is the new part of an autoregressive step with coefficient ``keep``.
     """
-    low, active, solution = block.swept, block.active, block.solution
+    upper, active, solution = block.swept, block.active, block.solution
     count, fresh = 0, math.sqrt(1.0 - keep * keep)
     for f in range(size):
         if block.included[f]:
             active[count] = f
             count += 1
+    # Line a of the Cholesky factor, a vector at a time, with the solved score in column `count`.
     for a in range(count):
-        prior = 1.0 / block.variance[active[a]]
-        value = (1.0 - keep) * block.score[active[a]]
-        for b in range(a + 1):
-            entry = block.gram[active[a], active[b]]
-            for c in range(b):
-                entry -= low[a, c] * low[b, c]
-            if b < a:
-                low[a, b] = entry * low[b, b]
-                value -= low[a, b] * solution[b]
-            else:
-                low[a, a] = 1.0 / math.sqrt(max(entry, 0.0) + prior)
-        solution[a] = value * low[a, a]
+        start, line = a - a % LANES, block.gram[active[a]]
+        store(upper, (a, start), 0.0)
+        store(upper, (a, count), 0.0)
+        for b in range(np.uint64(a), np.uint64(count)):
+            upper[a, b] = line[np.uint64(active[b])]
+        upper[a, count] = (1.0 - keep) * block.score[active[a]]
+        for b in range(start, count + 1, LANES):
+            even, odd = load(upper, (a, b)), splat(0.0)
+            for c in range(np.uint64(a)):
+                even, odd = odd, even - upper[c, a] * load(upper, (c, b))
+            store(upper, (a, b), even + odd)
+        pivot = math.sqrt(max(upper[a, a], 0.0) + 1.0 / block.variance[active[a]])
+        for b in range(start, count + 1, LANES):
+            store(upper, (a, b), load(upper, (a, b)) * (1.0 / pivot))
+        for b in range(start, a):
+            upper[a, b] = 0.0
+        upper[a, a] = pivot
     for a in range(count - 1, -1, -1):
-        value = (solution[a] + fresh * rng.standard_normal()) * low[a, a]
-        for b in range(a):
-            solution[b] -= low[a, b] * value
-        block.coef[active[a]] += value
+        value = upper[a, count] + fresh * rng.standard_normal()
+        for b in range(np.uint64(a + 1), np.uint64(count)):
+            value -= upper[a, b] * solution[b]
+        solution[a] = value / upper[a, a]
+        block.coef[active[a]] += solution[a]
 
 
 @kernel

@@ -26,6 +26,8 @@ from imc_prob._gibbs.sweep import move_gauge, pass_intercept
 from imc_prob._gibbs.workspace import CellIndex, Half
 from imc_prob._types import Array
 
+Pair = tuple[Array, Array]  # each cell's x, and its log-likelihood
+
 _MOST_CHUNKS = 32
 _CHUNK_ACCEPTANCE = 0.5
 _ROW_ACCEPTANCE = 0.35
@@ -80,30 +82,20 @@ def _step(
 
 
 @kernel
-def _gain_by_row(
-    index: CellIndex,
-    z: Array,
-    w: Array,
-    old: tuple[Array, Array],
-    new: tuple[Array, Array],
-    out: Array,
-) -> None:
-    """Sum each row's change in ``ln(likelihood / surrogate)``, from pairs (x, log-likelihood)."""
-    for i in range(out.size):
-        gain = 0.0
-        for place in range(index.start[i], index.start[i + 1]):
-            c = index.cell[place]
-            gain += new[1][c] - old[1][c]
-            gain += w[c] * (new[0][c] - old[0][c]) * (0.5 * (new[0][c] + old[0][c]) - z[c])
-        out[i] = gain
+def _gains(z: Array, w: Array, old: Pair, new: Pair, out: Array) -> None:
+    """Give each cell's change in ``ln(likelihood / surrogate)``."""
+    for c in range(np.uint64(out.size)):
+        middle = 0.5 * (new[0][c] + old[0][c])
+        out[c] = new[1][c] - old[1][c] + w[c] * (new[0][c] - old[0][c]) * (middle - z[c])
 
 
 @kernel
-def _keep_rows(
-    index: CellIndex, accepted: Array, old: tuple[Array, Array], new: tuple[Array, Array]
-) -> None:
-    for i in range(accepted.size):
-        if accepted[i]:
+def _accept_rows(index: CellIndex, gains: Array, margin: Array, old: Pair, new: Pair) -> None:
+    """Add each row's gains to its margin, and take its new cells if that ends above zero."""
+    for i in range(margin.size):
+        for place in range(index.start[i], index.start[i + 1]):
+            margin[i] += gains[index.cell[place]]
+        if margin[i] > 0.0:
             for place in range(index.start[i], index.start[i + 1]):
                 c = index.cell[place]
                 old[0][c], old[1][c] = new[0][c], new[1][c]
@@ -151,21 +143,19 @@ class CorrectedSweep:
         z, w = self.surrogate.z, self.surrogate.w
         _step(self._rng, self.halves, side, step, *tasks, z, w, self._base, x)
 
-    def _propose(
-        self, side: int, step: int, judge: Half, tasks: tuple[int, int] = (0, 0)
-    ) -> tuple[tuple[Array, Array], Array]:
-        x, gain = np.empty_like(self._current[0]), np.empty(judge.rows.n)
+    def _propose(self, side: int, step: int, tasks: tuple[int, int] = (0, 0)) -> tuple[Pair, Array]:
+        x, gains = np.empty((2, self._current[0].size))
         self._step(side, step, x, tasks)
         proposed = (x, self._log_likelihood(x))
-        _gain_by_row(judge.cells, self.surrogate.z, self.surrogate.w, self._current, proposed, gain)
-        return proposed, gain
+        _gains(self.surrogate.z, self.surrogate.w, self._current, proposed, gains)
+        return proposed, gains
 
     def _try_together(
         self, side: int, step: int, moved: list[Array], tasks: tuple[int, int] = (0, 0)
     ) -> float:
         """Accept a proposal or undo it, and give the probability of accepting."""
         before = [array.copy() for array in moved]
-        proposed, gains = self._propose(side, step, self.halves[0], tasks)
+        proposed, gains = self._propose(side, step, tasks)
         gain = float(gains.sum())
         accepted = gain > -self._rng.standard_exponential()
         for array, value in zip(
@@ -178,11 +168,12 @@ class CorrectedSweep:
         half = self.halves[side]
         moved = (half.rows.white, half.rows.residual)
         before = [array.copy() for array in moved]
-        proposed, gain = self._propose(side, _RESIDUALS, half)
-        accepted = gain > -self._rng.standard_exponential(gain.size)
-        _keep_rows(half.cells, accepted, self._current, proposed)
+        proposed, gains = self._propose(side, _RESIDUALS)
+        margin = self._rng.standard_exponential(half.rows.n)
+        _accept_rows(half.cells, gains, margin, self._current, proposed)
+        accepted = margin > 0
         rejected = np.zeros((len(before[0]), 1, before[0].shape[2]), dtype=bool)
-        rejected.flat[: gain.size] = ~accepted
+        rejected.flat[: accepted.size] = ~accepted
         for array, value in zip(moved, before, strict=True):
             np.copyto(array, value, where=rejected)
         if tuning_rate:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from imc_prob._gibbs.run import Plan, Progress, Run, advance, new_store
 from imc_prob._gibbs.workspace import build_layout

@@ -46,8 +46,13 @@ class Diagnosis(Summarised):
         return "Converged" if self.ok else "Not converged", fields, [self.advice]
 
 
-def diagnose(traces: Mapping[str, Array], *, stride: int, divergences: int, hint: str) -> Diagnosis:
-    """Judge named traces (chain, draw, ...). ``hint`` is the model's own advice for bad mixing."""
+def diagnose(
+    traces: Mapping[str, Array], *, stride: int | None, divergences: int, hint: str
+) -> Diagnosis:
+    """Judge named traces (chain, draw, ...). ``hint`` is the model's own advice for bad mixing.
+
+    ``stride`` is that of the Gibbs run behind them, or None if there is none to extend.
+    """
     names = [
         name if values.ndim == 2 else f"{name}[{k}]"
         for name, values in traces.items()
@@ -62,7 +67,9 @@ def diagnose(traces: Mapping[str, Array], *, stride: int, divergences: int, hint
     ok = max_rhat <= _WORST_RHAT and min_ess >= _LEAST_ESS and not divergences
 
     more = "Draw more, with post.extend(draws) or a larger draws= or thin=."
-    if stride > 1:
+    if stride is None:
+        more = "Sample again, with more draws."
+    elif stride > 1:
         more += f" Only one draw in {stride} was stored: a larger memory_gb= keeps more."
     advice = []
     if np.isnan(max_rhat + min_ess):

@@ -168,7 +168,7 @@ class Posterior(Reading, Summarised):
     def _diagnosis(self) -> Diagnosis:
         return diagnose(
             {name: values for name, (_, values) in self._identified.items()},
-            stride=self._run.plan.stride if self._run else 1,
+            stride=self._run.plan.stride if self._run else None,
             divergences=int(np.sum(self._sample_stats.get("diverging", 0))),
             hint=self._problem.likelihood.mixing_hint,
         )

@@ -83,9 +83,13 @@ def statistics(chain):
     return found
 
 
-def z_scores(problem, replicates, sweeps):
+def z_scores(problem, replicates, sweeps, sampled=None):
     rng = np.random.default_rng(1)
-    chain, likelihood, response = Chain(problem, rng), problem.likelihood, problem.response
+    chain, likelihood, response = (
+        Chain(sampled or problem, rng),
+        problem.likelihood,
+        problem.response,
+    )
     if chain._corrected:
         chain._corrected.log_chunks[:] = np.log(2)
         for half in chain._halves:
@@ -118,3 +122,9 @@ def z_scores(problem, replicates, sweeps):
 def test_sweeps_keep_the_joint_distribution(case, replicates, sweeps):
     z = z_scores(small_problem(*CASES[case]), replicates, sweeps)
     assert z.abs().max() < 4.5, z[z.abs() > 3]
+
+
+def test_a_slightly_wrong_prior_is_caught():
+    problem = small_problem(*CASES["gaussian"])
+    rows = replace(problem.rows, residual_scale=1.5 * problem.rows.residual_scale)
+    assert z_scores(problem, 1200, 4, replace(problem, rows=rows)).abs().max() > 4.5
