@@ -1,6 +1,7 @@
 """Fit the stored draws into their budget, and refuse a fit that cannot fit in memory."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -9,6 +10,8 @@ from imc_prob._problem import Problem, state_layout
 
 GB = 1e9
 _FEWEST_STORED = 10  # for each chain
+# Where a container finds its own limit, under cgroups version 2 and version 1.
+_LIMIT_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 class NotEnoughMemoryError(MemoryError, ValueError):
@@ -52,9 +55,20 @@ def working_bytes(problem: Problem, chains: int, at_once: int) -> int:
     return shared + at_once * running + chains * paused
 
 
+def _available_bytes() -> int:
+    available = psutil.virtual_memory().available  # in a container, this is the host's
+    for path in _LIMIT_FILES:
+        try:
+            limit = int(Path(path).read_text())
+        except (OSError, ValueError):  # no such file, or "max"
+            continue
+        available = min(available, max(limit - psutil.Process().memory_info().rss, 0))
+    return available
+
+
 def require_memory(needed: int, what: str, advice: str) -> None:
     """Refuse to go on unless this many bytes are available."""
-    available = psutil.virtual_memory().available
+    available = _available_bytes()
     if needed > available:
         raise NotEnoughMemoryError(
             f"{what} would need about {needed / GB:.3g} GB of memory, but {available / GB:.3g} GB "

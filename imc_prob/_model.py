@@ -133,6 +133,8 @@ class IMC(Summarised):
         if sampler == "nuts":
             if any(each is not None for each in (thin, executor, checkpoint)):
                 raise ValueError('thin, executor and checkpoint need sampler="gibbs".')
+            needed = 2 * int(chains) * int(draws) * bytes_per_draw(problem)  # PyMC's copy and ours
+            require_memory(needed, "This fit", 'Lower draws or chains, or use sampler="gibbs".')
             from imc_prob._pymc.nuts import sample_nuts
 
             found, stats = sample_nuts(

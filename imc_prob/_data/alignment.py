@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from imc_prob._data.entities import Entities
 from imc_prob._data.features import Lines, has_columns, id_column, read_lines
 from imc_prob._data.id_storage import check_storable
 from imc_prob._data.ids import canonical_order, check_letter_case, keys_of, match
-from imc_prob._data.tables import show_some
+from imc_prob._data.tables import Columns, is_table, show_some
 from imc_prob._types import Array
 
 
@@ -40,8 +41,12 @@ def align_matrix(
     title = f"{side}_features"
     if features is None:
         return _build(side, side, _without_features(ids), codes, positional=positional)
-    lines = read_lines(features, side, title, notes)
-    if _goes_by_id(features, lines, ids, side, positional):
+    named = [str(n) for n in (side, ids.name) if n is not None and has_columns(features)]
+    id_name = next((n for n in named if id_column(features, n, title) is not None), None)
+    lines = read_lines(features, id_name or side, title, notes)
+    if id_name is None and is_table(features) and not positional:
+        _check_labels_are_not_a_column(Columns(features, title), lines, ids, side)
+    if id_name or (has_columns(features) and _index_holds_ids(lines, ids, positional)):
         places = _places(ids, np.arange(len(ids)), lines, side, title, "")
         return _build(side, side, lines, places[codes], positional=positional)
     if len(lines.ids) != len(ids):
@@ -53,12 +58,8 @@ def align_matrix(
     return _build(side, side, replace(lines, ids=ids), codes, positional=positional)
 
 
-def _goes_by_id(features: Any, lines: Lines, ids: pd.Index, side: str, positional: bool) -> bool:
-    """Tell whether a matrix's features are matched by id, rather than taken in order."""
-    if not has_columns(features):
-        return False
-    if id_column(features, side, f"{side}_features") is not None:
-        return True
+def _index_holds_ids(lines: Lines, ids: pd.Index, positional: bool) -> bool:
+    """Tell whether a table with no id column is matched by its index, or taken in order."""
     if lines.ids.equals(pd.RangeIndex(len(lines.ids))):
         return ids.dtype.kind in "iu" and not positional
     return not positional or lines.ids.dtype.kind in "iu"
@@ -70,17 +71,38 @@ def _without_features(ids: pd.Index) -> Lines:
 
 def _check_index_is_meant(lines: Lines, ids: pd.Index, name: str, title: str) -> None:
     """Raise if line numbers would be taken for ids while a column seems to hold the real ones."""
-    if lines.ids.name is not None or lines.ids.dtype.kind not in "iu":
+    if not _may_be_line_numbers(lines.ids) or sparse.issparse(lines.values):
         return
     wanted = pd.to_numeric(keys_of(ids), errors="coerce")
     for feature, column in zip(lines.features, lines.values.T, strict=True):
         if feature.has_labels or len(ids) < 3 or column[0] % 1 or (column == lines.ids).all():
             continue
         if pd.Index(column).is_unique and np.isin(wanted, column).all():
-            raise ValueError(
-                f"{title} has no column {name!r}, but its column {feature.name!r} seems to hold "
-                f"the ids. Rename it to {name!r}; or, if the index holds them, name the index so."
-            )
+            raise _misnamed_ids(title, name, feature.name)
+
+
+def _check_labels_are_not_a_column(table: Columns, lines: Lines, ids: pd.Index, side: str) -> None:
+    """Raise if lines would be taken in order while a column seems to hold the matrix's labels."""
+    _check_index_is_meant(lines, ids, side, table.title)
+    if not _may_be_line_numbers(lines.ids):
+        return
+    wanted = keys_of(ids)
+    for name in table.names:
+        if table[name].dtype.kind in "biuf":
+            continue
+        if wanted.isin(keys_of(table.factorize(name)[1])).mean() > 0.5:
+            raise _misnamed_ids(table.title, side, name)
+
+
+def _may_be_line_numbers(index: pd.Index) -> bool:
+    return index.name is None and index.dtype.kind in "iu"
+
+
+def _misnamed_ids(title: str, name: str, column: str) -> ValueError:
+    return ValueError(
+        f"{title} has no column {name!r}, but its column {column!r} seems to hold the ids. "
+        f"Rename it to {name!r}; or, if the index holds them, name the index so."
+    )
 
 
 def _places(ids: pd.Index, codes: Array, lines: Lines, name: str, title: str, advice: str) -> Array:

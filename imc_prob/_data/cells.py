@@ -9,7 +9,7 @@ import pandas as pd
 from imc_prob._data.entities import Entities, Lookup
 from imc_prob._data.observations import describe_cell, read_offset
 from imc_prob._data.parsing import to_numbers
-from imc_prob._data.tables import Columns
+from imc_prob._data.tables import Columns, is_table
 from imc_prob._types import Array, Table
 from imc_prob._warnings import warn
 
@@ -45,6 +45,12 @@ def read_cells(
     offset: str | None,
 ) -> Cells:
     """Read a table of cells; `value` and `offset` name the further columns that it must have."""
+    if not is_table(source):
+        example = ", ".join(f"{side.name!r}: [...]" for side in sides)
+        raise TypeError(
+            f"The cells must be a data frame or a dict of columns, as in {{{example}}}, "
+            f"not {type(source).__name__}."
+        )
     table = Columns(source, "The table of cells")
     names = {side.name: table.require(side.name, f"the {side.side} ids") for side in sides}
     columns = {name: table[found].array for name, found in names.items()}

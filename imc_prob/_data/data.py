@@ -99,6 +99,8 @@ class Data(Summarised):
             NaN, masked and unstored cells are unobserved; a stored zero is an observation.
             The ids are positions from 0, or the labels of a pandas frame.
         row_features : DataFrame, array or sparse matrix, shape (n1, r1), optional
+            A table is matched by its column named ``row`` or named as the matrix's index is, else
+            by its own index. Without ids, its lines are taken in order.
         col_features : DataFrame, array or sparse matrix, shape (n2, r2), optional
             One line for each column, so the transpose of B in ``X = A P Q B``.
         """

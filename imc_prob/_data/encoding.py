@@ -30,6 +30,7 @@ class _Rule:
     start: int
     has_indicator: bool
     fill: float = 0.0
+    all_zero: bool = False  # so a 1 is an unseen category that the user encoded
     levels: list[str] = field(default_factory=list)
 
     @property
@@ -80,7 +81,7 @@ class Encoder:
                     continue
                 self._add([f"{feature.name}={level}" for level in rule.levels], False)
             else:
-                rule.fill = float(np.median(present))
+                rule.fill, rule.all_zero = float(np.median(present)), not present.any()
                 self._add([feature.name], True)
             self._add([f"{feature.name} (missing)"] * rule.has_indicator, True)
             self._rules.append(rule)
@@ -139,6 +140,8 @@ class Encoder:
             else:
                 out[everyone, rule.start] = np.where(gaps, rule.fill, column)
                 filled += [feature.name] * bool(gaps.any() and not rule.has_indicator)
+                if rule.all_zero and (ones := everyone[column == 1]).size:
+                    unseen[feature.name, "1"] = ones
             if rule.has_indicator:
                 out[everyone[gaps], rule.indicator] = 1.0
         return Encoded(out.to_csr() if isinstance(out, _Entries) else out, unseen, filled)

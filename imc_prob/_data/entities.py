@@ -15,6 +15,8 @@ from imc_prob._data.tables import factorize, show, show_some
 from imc_prob._types import Array, Matrix
 from imc_prob._warnings import warn
 
+_BY_POSITION = " An array's lines are indexed by position, so stack new lines under the old ones."
+
 
 @dataclass(frozen=True, eq=False)
 class Lookup:
@@ -149,14 +151,11 @@ class Entities:
         # The tolerance forgives a trip through float32 or a text file.
         lines, columns = (abs(given - fitted) > 1e-6 * abs(fitted)).nonzero()
         if len(lines):
-            by_position = (
-                " An array's lines are indexed by position, so stack new lines under the old ones."
-            )
             raise ValueError(
                 f"{self._title} changes feature {self.feature_names[columns[0]]!r} of id "
                 f"{show(new.ids[lines[0]])}, which has observations in the fit. Leave its line "
                 "out, or give the line a new id to predict for it as a new one."
-                + by_position
+                + _BY_POSITION
                 * self.positional
             )
 
@@ -167,6 +166,7 @@ class Entities:
         if not outside.any() or (self.features is None and not self.positional):
             return
         fix = f" Give features for new ids in {self._title}=, with the ids in {self.name!r}."
+        fix += _BY_POSITION * self.positional
         problem = (
             f"positions outside the matrix (0 to {len(self.listed_ids) - 1})"
             if self.positional

@@ -54,6 +54,8 @@ def read_lines(source: Any, id_name: str, title: str, notes: list[str]) -> Lines
         return _read_matrix(source, title)
     table = _as_columns(source, title)
     ids, keep, names = _read_ids(table, id_name)
+    if (wide := _read_sparse_columns(source, table, names, keep)) is not None:
+        return Lines(ids, tuple(map(Feature, names)), wide)
     columns = []
     for name in names:
         column = table[name][keep]
@@ -70,10 +72,16 @@ def read_lines_like(source: Any, id_name: str, title: str, fitted: Lines, used: 
         return _reorder(source, title, fitted, used)
     if not has_columns(source):
         return _in_order(_read_matrix(source, title), title, fitted)
+    if isinstance(source, pd.Series) and id_name in source.index:
+        source = source.to_dict()  # one line of a table
     table = _as_columns(source, title)
     if fitted.from_array and table.find(fitted.features[0].name) is None:
         return _in_order(read_lines(source, id_name, title, []), title, fitted)
     ids, keep, _ = _read_ids(table, id_name)
+    if sparse.issparse(fitted.values):
+        names = [table.require(feature.name, "a feature of the fit") for feature in fitted.features]
+        if (wide := _read_sparse_columns(source, table, names, keep)) is not None:
+            return Lines(ids, fitted.features, wide)
     columns = []
     for feature, needed in zip(fitted.features, used, strict=True):
         if needed:
@@ -90,13 +98,36 @@ def has_columns(source: Any) -> bool:
 
 
 def _as_columns(source: Any, title: str) -> Columns:
-    is_large = isinstance(source, pd.DataFrame) and source.size > _MAX_SPARSE_FRAME_SIZE
-    if is_large and np.mean([isinstance(dtype, pd.SparseDtype) for dtype in source.dtypes]) > 0.5:
-        raise TypeError(
-            f"{title} is a frame of sparse columns, too large to make dense. Pass a SciPy sparse "
-            "matrix, such as .sparse.to_coo(), and use its line positions as the ids."
-        )
     return Columns(source.to_frame() if isinstance(source, pd.Series) else source, title)
+
+
+def _read_sparse_columns(source: Any, table: Columns, names: list[str], keep: Array) -> Matrix:
+    """Return a wide pandas frame of sparse columns as CSR, and any other table as None."""
+    if not isinstance(source, pd.DataFrame) or len(names) <= MAX_DENSE_WIDTH:
+        return None
+    if np.mean([_stores_nonzeros(dtype) for dtype in source.dtypes]) <= 0.5:
+        return None
+    columns = [table[name].array for name in names]
+    dense = [n for n, c in zip(names, columns, strict=True) if not _stores_nonzeros(c.dtype)]
+    if dense and source.size > _MAX_SPARSE_FRAME_SIZE:
+        raise TypeError(
+            f"{table.title} is too large to make dense, but {show_some(dense)} are not sparse "
+            "columns of numbers. Convert them, as in .astype(pd.SparseDtype(float, 0))."
+        )
+    if dense:
+        return None
+    entries = np.concatenate([column.sp_values for column in columns], dtype=np.float64)
+    lines = np.concatenate([column.sp_index.to_int_index().indices for column in columns])
+    starts = np.cumsum([0] + [column.npoints for column in columns])
+    values = _tidy(sparse.csc_array((entries, lines, starts), shape=(len(keep), len(names))))
+    _check_finite(values, table.title)
+    return values[np.flatnonzero(keep)]
+
+
+def _stores_nonzeros(dtype: Any) -> bool:
+    # In pandas 3, from_spmatrix marks the unstored entries of a float matrix NaN, not 0.
+    is_sparse = isinstance(dtype, pd.SparseDtype) and dtype.subtype.kind in "biuf"
+    return is_sparse and bool(pd.isna(dtype.fill_value) or dtype.fill_value == 0)
 
 
 def id_column(source: Any, id_name: str, title: str) -> str | None:
@@ -210,11 +241,15 @@ def _read_matrix(source: Any, title: str) -> Lines:
         raise ValueError(f"{title} must have shape (lines, features), not {values.shape}.")
     if sparse.issparse(values):
         values = values.toarray() if values.shape[1] <= MAX_DENSE_WIDTH else _tidy(values)
+    _check_finite(values, title)
+    features = tuple(Feature(f"x{place}") for place in range(values.shape[1]))
+    return Lines(pd.Index(np.arange(values.shape[0])), features, values, from_array=True)
+
+
+def _check_finite(values: Matrix, title: str) -> None:
     if np.isinf(values.data if sparse.issparse(values) else values).any():
         lines, columns = (abs(values) == np.inf).nonzero()
         raise ValueError(f"{title} is infinite in line {lines[0]}, column {columns[0]}.")
-    features = tuple(Feature(f"x{place}") for place in range(values.shape[1]))
-    return Lines(pd.Index(np.arange(values.shape[0])), features, values, from_array=True)
 
 
 def _tidy(values: Matrix) -> Matrix:

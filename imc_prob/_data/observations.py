@@ -134,4 +134,4 @@ def _read_labels(labels: pd.Index, where: str) -> pd.Index:
     if len(ids) < len(labels):
         bad = labels[(codes < 0) | pd.Index(codes).duplicated()]
         raise ValueError(f"{where} has missing or repeated labels: {show_some(bad)}.")
-    return ids
+    return ids.rename(labels.name)

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any
@@ -63,6 +64,8 @@ class Columns:
         self.title = title
         self.index = pd.RangeIndex(len(self._table)) if self._polars else table.index
         self._headers = [str(name).strip() for name in self._table.columns]
+        self._places = {name: place for place, name in enumerate(self._headers)}
+        self._counts = Counter(self._headers)
         self._levels = [str(name).strip() for name in self.index.names if name is not None]
 
     @property
@@ -72,9 +75,10 @@ class Columns:
 
     def find(self, name: str) -> str | None:
         """Return the column or index level so named, if need be up to case and spaces."""
-        name, known = name.strip(), self._headers + self._levels
-        if name in known:
+        name = name.strip()
+        if name in self._places or name in self._levels:
             return name
+        known = self._headers + self._levels
         close = sorted({header for header in known if _fold_header(header) == _fold_header(name)})
         if len(close) > 1:
             raise ValueError(
@@ -119,7 +123,7 @@ class Columns:
         return zip(self.index, head.rows() if self._polars else head.to_numpy(object), strict=False)
 
     def __getitem__(self, name: str) -> pd.Series:
-        if name not in self._headers:
+        if name not in self._places:
             level = [str(level).strip() for level in self.index.names].index(name)
             return pd.Series(self.index.get_level_values(level))
         column = self._native(name)
@@ -136,9 +140,9 @@ class Columns:
         return factorize(self[name], f"Column {name!r} of {self.title}")
 
     def _native(self, name: str) -> Any:
-        if self._headers.count(name) > 1:
+        if self._counts[name] > 1:
             raise ValueError(f"{self.title} has more than one column named {name!r}.")
-        place = self._headers.index(name)
+        place = self._places[name]
         return self._table.to_series(place) if self._polars else self._table.iloc[:, place]
 
 

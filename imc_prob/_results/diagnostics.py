@@ -12,6 +12,7 @@ from imc_prob._types import Array
 
 _WORST_RHAT, _GOOD_RHAT = 1.05, 1.01
 _LEAST_ESS, _GOOD_ESS = 100, 400
+_FEWEST_JUDGED = 250  # draws in all; with fewer, even independent ones often fail by chance
 
 
 class ConvergenceWarning(UserWarning):
@@ -74,6 +75,11 @@ def diagnose(
     advice = []
     if np.isnan(max_rhat + min_ess):
         advice.append(f"{draws} draws for each chain are too few to judge. {more}")
+    elif not ok and (stride or 1) > 1 and chains * draws < _FEWEST_JUDGED:
+        advice.append(
+            f"Only one draw in {stride} was stored, and {draws} for each chain are too few to "
+            "judge: even independent ones would often fail. Fit again with a larger memory_gb=."
+        )
     elif max_rhat > _WORST_RHAT:
         advice.append(
             f"The chains disagree: R-hat is {max_rhat:.3g} for {table['rhat'].idxmax()}. Do not "

@@ -132,7 +132,20 @@ def test_a_table_of_ids_alone_gives_no_features(build, users):
     assert (data._rows.features, data.row_feature_names, data.shape) == (None, [], (6, 3))
 
 
-def test_a_huge_frame_of_sparse_columns_is_refused():
+@pytest.mark.parametrize("fill", [0, np.nan])
+def test_a_wide_frame_of_sparse_columns_stays_sparse_and_keeps_its_names(fill):
+    given = sparse.random_array((4, 300), density=0.1, rng=0).toarray()
+    frame = pd.DataFrame(np.where(given == 0, fill, given)).add_prefix("tag")
+    frame = frame.astype(pd.SparseDtype(float, fill)).assign(row=list("cabz"))
+    data = Data({"row": list("abc"), "col": 0, "value": 1}, row_features=frame[:3])
+    assert data.row_feature_names[:2] == ["tag0", "tag1"]
+    assert_array_equal(data._rows.features.toarray(), given[[1, 2, 0]])
+    found = data._rows.lookup(["z", "a"], frame[frame.columns[::-1]])
+    assert_array_equal(found.features.toarray()[found.index], given[[3, 1]])
+
+
+def test_a_huge_frame_of_sparse_and_dense_columns_is_refused():
     frame = pd.DataFrame.sparse.from_spmatrix(sparse.csc_array((200_000, 501), dtype=int))
-    with pytest.raises(TypeError, match="SciPy sparse"):
+    frame["age"] = 1.0
+    with pytest.raises(TypeError, match=r"'age'.*SparseDtype"):
         rows_with(frame)

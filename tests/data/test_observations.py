@@ -154,6 +154,18 @@ def test_a_labelled_matrix_aligns_tables_by_id_and_arrays_by_position():
     assert_array_equal(data._cols.features[data._col_index, 0], [5, 6, 5, 6])
 
 
+@pytest.mark.parametrize("ids", [["b", "c", "a"], [1, 2, 0], pd.to_datetime([9, 7, 8], unit="D")])
+def test_a_pivoted_matrix_finds_its_features_by_the_name_of_its_index(ids):
+    table = pd.DataFrame({"user": ids, "size": [0.5, 1.5, 2.5]})
+    wide = table.assign(item="x").pivot(index="user", columns="item", values="size")
+    data = Data.from_matrix(wide, row_features=table)
+    assert data.row_feature_names == ["size"]
+    assert_array_equal(data._rows.features[data._row_index, 0], data._values)
+    unnamed = wide.set_axis(pd.Index(wide.index.to_numpy()))
+    with pytest.raises(ValueError, match="'user' seems to hold the ids"):
+        Data.from_matrix(unnamed, row_features=table)
+
+
 def test_bad_matrices():
     with pytest.raises(ValueError, match=r"col_features has 2 lines.*3 columns.*transposed"):
         Data.from_matrix(MATRIX, col_features=np.ones((2, 3)))

@@ -7,6 +7,7 @@ from pandas.testing import assert_frame_equal
 from scipy import special, stats
 
 import imc_prob as ip
+from imc_prob import _memory
 from imc_prob import likelihoods as lk
 from imc_prob._results import latent
 from imc_prob._results.diagnostics import diagnose
@@ -115,6 +116,23 @@ def test_an_unseen_category_gets_the_prior_s_uncertainty(shop):
     assert stats.kstest(x / (3 * np.linalg.norm(v, axis=-1).ravel()), "norm").pvalue > 1e-3
 
 
+def test_a_dummy_that_was_never_true_is_an_unseen_category(shop):
+    users = shop.row_features.assign(vip=False)
+    post = shop.fit(ip.IMC(2, prior="normal", effects="none"), shop.data(row_features=users))
+    new = pd.concat([users[1:2].assign(user="plain"), users[1:2].assign(user="vip", vip=True)])
+    with pytest.warns(UserWarning, match="unseen in training: 'vip=1'"):
+        x = post.sample_cells({"user": ["u1", "plain", "vip"], "item": 3}, row_features=new)
+    assert_allclose(x[..., 1], x[..., 0])
+    assert x[..., 2].std() > x[..., 0].std()
+
+
+def test_one_line_of_a_feature_table_serves_as_new_features(shop):
+    post, cell = shop.fit(), {"user": "new", "item": 3}
+    new = shop.row_features[:1].assign(user="new")
+    expected = post.predict(cell, row_features=new)
+    assert_frame_equal(post.predict(cell, row_features=new.iloc[0]), expected)
+
+
 def test_sides_without_features(shop):
     data, new = shop.data(row_features=None), {"user": ["new"], "item": [3]}
     assert shop.fit(data=data).predict(new)["cold_row"].item()
@@ -169,6 +187,8 @@ def test_a_bad_value_is_named(shop, likelihood, value):
         (lambda shop: shop.fit(draws=0), "draws"),
         (lambda shop: shop.fit(random_seed=-1), "random_seed"),
         (lambda shop: shop.fit().predict(shop.warm_and_cold, prob=90), "prob"),
+        (lambda shop: shop.fit().predict([("u1", 3)]), r"as in \{'user': \[...\], 'item'"),
+        (lambda shop: shop.fit(sampler="nuts", draws=10**12), "GB of memory"),
     ],
 )
 def test_bad_arguments_are_named(shop, call, message):
@@ -194,6 +214,24 @@ def test_constant_draws_are_fine_but_chains_stuck_apart_are_not():
     assert not report(noise, divergences=1).ok
     assert not report(noise[:, :3]).ok
     assert not report(np.arange(4.0)[:, None] + 0 * noise).ok
+
+
+def test_too_few_stored_draws_are_blamed_on_the_budget_and_not_on_the_chains():
+    independent = np.random.default_rng(0).normal(size=(4, 31, 200))
+    report = diagnose({"x": independent}, stride=32, divergences=0, hint="")
+    assert not report.ok
+    assert "memory_gb" in report.advice
+    assert "disagree" not in report.advice
+
+
+def test_a_container_s_memory_limit_counts(shop, tmp_path, monkeypatch):
+    limit = tmp_path / "memory.max"
+    monkeypatch.setattr(_memory, "_LIMIT_FILES", [tmp_path / "absent", limit])
+    limit.write_text("max\n")
+    shop.fit()
+    limit.write_text("1000\n")
+    with pytest.raises(MemoryError, match="0 GB are available"):
+        shop.fit()
 
 
 def test_prior_draws_have_the_prior_s_spread(shop):
