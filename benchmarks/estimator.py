@@ -1,18 +1,21 @@
 """Measure `IMC.fit_map`: error over the oracle floor, the bound, large problems and real data."""
 
 import argparse
+import itertools
 import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.special import kl_div, xlogy
+from scipy.special import kl_div, logit, xlogy
 
 import imc_prob as ip
 from benchmarks.real_data import load
+from imc_prob._map import assembly
 
 L = ip.likelihoods
 # Changes to the standard problem, which is what `simulate` gives by default.
@@ -35,6 +38,16 @@ REAL = {
     "flights": ("laplace", "MAE"),
     "fungi": ("bernoulli", "log-loss"),
     "ants": ("negative_binomial", "Poisson deviance"),
+}
+INFLATIONS = (1.0, 1.5, 2.0, 3.0, 4.0)
+# The likelihood that is fitted, the one that draws the data, and a multiple of x.
+NOISES = {
+    "gaussian, sd 0.5": ("gaussian", L.Gaussian(0.5), 1.0),
+    "gaussian, sd 1.5": ("gaussian", L.Gaussian(1.5), 1.0),
+    "laplace": ("laplace", L.Laplace(0.7), 1.0),
+    "poisson": ("poisson", L.Poisson(), 0.7),
+    "negative binomial": ("negative_binomial", L.NegativeBinomial(2.0), 0.7),
+    "one-bit": ("bernoulli", L.Bernoulli(), 1.5),
 }
 
 
@@ -90,6 +103,43 @@ def wide() -> str:
     )
 
 
+def beyond_the_features(noise: str, density: float, free: float, seed: int) -> tuple[Any, Any]:
+    """Give data, and x at every cell. A share ``free`` of each factor's variance has no feature."""
+    rng, (_, likelihood, size), sides = np.random.default_rng(seed), NOISES[noise], []
+    for n in (150, 100):
+        features, coef = rng.normal(size=(n, 10)), np.zeros((10, 4))
+        for k in range(4):  # three components and a bias
+            coef[rng.choice(10, 3, replace=False), k] = rng.normal(size=3)
+        coef *= np.sqrt(1 - free) / np.linalg.norm(coef, axis=0)
+        sides.append((features, features @ coef + rng.normal(0, np.sqrt(free), (n, 4))))
+    (a, u), (b, v) = sides
+    x = size * (u[:, :3] * [0.7, 0.5, 0.3] @ v[:, :3].T + 0.4 * np.add.outer(u[:, 3], v[:, 3]))
+    y = likelihood.sample(rng, x, likelihood.fixed_parameters()).astype(float)
+    rates = np.outer(*(rng.lognormal(0, 0.5, n) for n in x.shape))  # some ids are seen more often
+    y[rng.random(x.shape) > density * rates / rates.mean()] = np.nan
+    return ip.Data.from_matrix(y, row_features=a, col_features=b), x
+
+
+def error_at(inflation: float, noise: str, data: ip.Data, x: Any) -> float:
+    """Give the default model's error in x, under this multiple of the free factors' ridge."""
+    likelihood = NOISES[noise][0]
+    with mock.patch.object(assembly, "_INFLATION", inflation):
+        fit = ip.IMC(likelihood=likelihood).fit_map(data)
+    rows, cols = np.indices(x.shape).reshape(2, -1)
+    mean = fit.predict({"row": rows, "col": cols})["mean"].to_numpy()
+    links = {"bernoulli": logit, "poisson": np.log, "negative_binomial": np.log}
+    return float(np.mean((links.get(likelihood, np.array)(mean) - x.ravel()) ** 2))
+
+
+def inflations() -> pd.DataFrame:
+    """Try every multiple on two draws of each problem."""
+    lines, grid = {}, itertools.product(range(2), NOISES, (0.05, 0.15, 0.4), (0.2, 0.7))
+    for seed, (_, noise, density, free) in enumerate(grid):
+        data, x = beyond_the_features(noise, density, free, seed)
+        lines[noise, density, free, seed] = {c: error_at(c, noise, data, x) for c in INFLATIONS}
+    return pd.DataFrame(lines).T.rename_axis(["noise", "density", "free", "seed"])
+
+
 def real(folder: Path) -> pd.DataFrame:
     """Score the default model's point estimate on each real data set."""
     scores = {
@@ -114,7 +164,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--data", type=Path, help="the folder of real data sets")
+    parser.add_argument("--inflation", action="store_true", help="compare free factors' ridges")
     arguments = parser.parse_args()
+    if arguments.inflation:
+        errors = inflations()
+        ratios = errors.div(errors.min(axis=1), axis=0)
+        print("Error over each problem's least:", ratios.round(2).to_string(), sep="\n")
+        print("Geometric mean:", np.exp(np.log(ratios).mean()).round(4).to_string(), sep="\n")
+        return
     seeds = range(arguments.seeds)
     measure(CASES["gaussian"], [0])  # compiles
     print(f"{'':28}{'m':>8}  error / floor  seconds")

@@ -13,8 +13,8 @@ from imc_prob._problem import Problem, State
 from imc_prob._types import Array
 
 # The variance that a side's own curvature gives leaves the shrinkage just at the level where noise
-# starts to be fitted, so it is inflated.
-_INFLATION = 2.5
+# starts to be fitted, so it is inflated. Chosen on simulations: `benchmarks.estimator --inflation`.
+_INFLATION = 1.5
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import imc_prob as ip
-from benchmarks.estimator import CASES, measure, under_the_bound
+from benchmarks.estimator import CASES, beyond_the_features, error_at, measure, under_the_bound
+from imc_prob._map.assembly import _INFLATION
 
 GAUSSIAN = ip.likelihoods.Gaussian(0.5)
 
@@ -48,3 +49,10 @@ def test_sparser_penalties_do_better_on_a_sparse_truth():
     assert 1.5 * errors[0] < errors[1] < errors[2] / 1.5
     dense_floor = 0.25 * 5 * (50 + 50 - 5) / sim.data.n_observed
     assert errors[2] < 1.3 * dense_floor
+
+
+def test_the_free_factors_ridge_beats_none_and_a_heavy_one():
+    noise = "gaussian, sd 1.5"
+    data, x = beyond_the_features(noise, density=0.15, free=0.2, seed=8)
+    none, ours, heavy = (error_at(each, noise, data, x) for each in (0, _INFLATION, 4))
+    assert ours < min(none, heavy)

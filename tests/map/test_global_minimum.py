@@ -69,7 +69,8 @@ def finds_the_minimum(name, seed):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NOISE)
 def test_restarts_find_the_minimum_over_the_whole_grid(name):
-    assert sum(finds_the_minimum(name, seed) for seed in range(20)) >= 18
+    # The solver was developed on seeds 0 to 19. Keep these for measuring it.
+    assert sum(finds_the_minimum(name, seed) for seed in range(1000, 1020)) >= 18
 
 
 def test_one_grid_minimum():
