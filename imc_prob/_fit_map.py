@@ -15,6 +15,7 @@ from imc_prob._map.scales import needs_pilot
 from imc_prob._map.solve import Options, solve
 from imc_prob._map.tuning import FOLDS
 from imc_prob._problem import Problem
+from imc_prob._results.diagnostics import ConvergenceWarning
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._seeds import as_entropy
 from imc_prob._spec import Spec
@@ -62,7 +63,8 @@ def fit_map(
 
     solution = solve(problem, Options(choice, q_max, limits, bits, restarts), rng)
     if not solution.converged:
-        warn("fit_map stopped before its objective had settled: see the estimate's .history.")
+        message = "fit_map stopped before its objective had settled: see the estimate's .history."
+        warn(message, ConvergenceWarning)
     is_l0 = all(side.spike_slab for side in problem.sides)
     report = {
         "penalty": [float(weight) for weight in solution.penalty.weights],

@@ -69,7 +69,7 @@ class Study:
             With ``slope`` and ``slope_se``, its Monte Carlo standard error.
         """
         lines = []
-        for keys, points in study_tables.curves(self.table, x, y):
+        for keys, points in study_tables.required_curves(self.table, x, y):
             slope, slope_se = study_tables.fit_slope(points, x, y, last)
             lines.append(keys | {"slope": slope, "slope_se": slope_se})
         return pd.DataFrame(lines)
@@ -217,7 +217,7 @@ def _measure(run: _Run, *, shares_cores: bool) -> dict[str, float]:
     options: dict[str, Any] = {"random_seed": run.seed + 1}
     if method.call == "fit":
         options |= {"progressbar": False} | ({"cores": 1} if shares_cores else {})
-    elif method.options.get("penalty") in METHODS:
+    elif isinstance(penalty := method.options.get("penalty"), str) and penalty in METHODS:
         options |= {"x_max": truth.x_max, "q_max": truth.q_max}
     start = time.perf_counter()
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

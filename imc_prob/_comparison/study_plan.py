@@ -15,6 +15,8 @@ import numpy as np
 from imc_prob._model import IMC
 from imc_prob._theory.simulation import complete_setting
 
+_PAIRS = ("shape", "n_features", "coefficient_range")
+
 
 @dataclass(frozen=True)
 class Method:
@@ -88,6 +90,11 @@ def _axis(name: str, given: Any) -> list[Any]:
     values = given.tolist() if isinstance(given, np.ndarray) else given
     if len(values) == 0:
         raise ValueError(f"settings[{name!r}] is empty.")
+    if name in _PAIRS and all(isinstance(each, Real) for each in values):
+        raise TypeError(
+            f"settings[{name!r}] is a list, so it is read as an axis of the grid, but each {name} "
+            "is a pair. Write one pair as a tuple, and several as a list of tuples."
+        )
     return [tuple(each) if isinstance(each, list) else each for each in values]
 
 

@@ -50,6 +50,18 @@ def curves(table: pd.DataFrame, x: str, y: str) -> Iterator[tuple[dict[str, Any]
         yield dict(zip(keys, values, strict=True)), points.sort_values(x)
 
 
+def required_curves(
+    table: pd.DataFrame, x: str, y: str
+) -> list[tuple[dict[str, Any], pd.DataFrame]]:
+    """Give the `curves`, of which there must be one."""
+    if not (found := list(curves(table, x, y))):
+        raise ValueError(
+            f"No line of this study has a positive, finite {y!r}: its runs failed, or that "
+            "figure does not apply to its methods."
+        )
+    return found
+
+
 def fit_slope(points: pd.DataFrame, x: str, y: str, last: int | None) -> tuple[float, float]:
     """Give the least-squares slope of ln y on ln x, and its Monte Carlo standard error."""
     if last is not None:

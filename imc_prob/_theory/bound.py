@@ -117,6 +117,11 @@ def error_bound(
         check_positive(name, value)
 
     k_up, k_lo, c_d = _grid.constants(as_likelihood(likelihood), x_max)
+    if x_max < 2 * (x_min := getattr(likelihood, "x_min", None) or 0.0):
+        raise ValueError(
+            f"x_max ({x_max:g}) must be at least twice x_min ({x_min:g}): the bound is for true "
+            "rates from x_min to x_max / 2."
+        )
     xi = _grid.price_of_a_bit(c_d, method)
     level_bits = _grid.grid_bits(shape=shape, n_features=n_features, rank=rank, **amplitudes)
     bits_p, bits_q = _grid.code_lengths(level_bits, n_features=n_features, rank=rank)

@@ -206,7 +206,7 @@ def _yardsticks(fit: Any, factors: Factors, truth: Truth | None, own_data: bool)
             each: error_bound(given.likelihood, **given.sizes, method=each) for each in METHODS
         }
     except ValueError as error:
-        reason = f"no bound applies ({error})"
+        reason = f"no bound applies ({str(error).rstrip('.')})"
     else:
         paper, direct = bounds["paper"].mse, bounds["direct"].mse
         if truth is None:

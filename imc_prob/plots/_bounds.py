@@ -56,7 +56,8 @@ def error_distribution(comparison: BoundComparison, *, ax: "Axes | None" = None)
     entries: dict[str, Any] = {}
     for lane, (name, line) in enumerate(table.iterrows()):
         if name in comparison._errors:
-            entries["error of each draw"] = _violin(ax, comparison._errors[name].draws, lane)
+            label = "each draw's distance from the mean" if line.plug_in else "error of each draw"
+            entries[label] = _violin(ax, comparison._errors[name].draws, lane)
         marks = [("error", "error of the estimate", "o", "C3")]
         marks.append(("own_error", "posterior's own estimate", "x", "C0"))
         for column, label, marker, colour in marks:
@@ -121,7 +122,7 @@ def error_scaling(
     table = study.table if isinstance(study, Study) else study
     if not isinstance(table, pd.DataFrame) or "n_runs" not in table:
         raise TypeError("Pass the result of run_study, or some lines of its table.")
-    curves = list(study_tables.curves(table, x, y))
+    curves = study_tables.required_curves(table, x, y)
     ax = axes_or_new(ax)
     entries: list[tuple[Any, str]] = []
     for number, (keys, points) in enumerate(curves):

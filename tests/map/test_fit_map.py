@@ -9,6 +9,7 @@ import pytest
 from scipy import sparse, stats
 
 import imc_prob as ip
+from imc_prob._map import descent
 
 L = ip.likelihoods
 GAUSSIAN = L.Gaussian(0.5)
@@ -294,3 +295,12 @@ def test_the_theorems_options_need_the_theorems_model(toy):
         paper_model(likelihood="gaussian").fit_map(data, penalty="paper", **limits)
     with pytest.raises(ValueError, match="effects='none'"):
         ip.IMC(rank=2).fit_map(data, round_to_grid=True, **limits)
+
+
+def test_an_unsettled_fit_warns_and_a_study_warns_once_for_all(toy, monkeypatch):
+    monkeypatch.setattr(descent, "_MOST_FINE_SWEEPS", 0)
+    with pytest.warns(ip.ConvergenceWarning, match="settled"):
+        assert not paper_model().fit_map(as_data(*toy), restarts=1).converged
+    with pytest.warns(ip.ConvergenceWarning) as caught:
+        ip.run_study(paper_model().fit_map, SMALL, replicates=2, progressbar=False)
+    assert [str(each.message)[:28] for each in caught] == ["2 of 2 runs did not converge"]

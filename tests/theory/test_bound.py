@@ -114,6 +114,7 @@ def test_constants_beyond_floating_point_give_an_infinite_bound(likelihood):
         ({"nonzeros": (6, 41)}, "Q 41"),
         ({"nonzeros": 6}, "nonzeros"),
         ({"q_max": 0}, "q_max"),
+        ({"likelihood": Poisson("identity", x_min=3)}, "twice x_min"),
         ({"method": "best"}, "method"),
     ],
 )

@@ -34,6 +34,8 @@ def test_error_distribution_marks_each_figure_in_its_lane(ax, has_truth):
     lanes = result.table[columns].reset_index(drop=True).stack().dropna()
     assert drawn == {(lane, value) for (lane, _), value in lanes.items()}
     assert ("plugged in" in ax.get_xlabel()) != has_truth
+    labels = [text.get_text() for text in ax.get_legend().get_texts()]
+    assert ("error of each draw" in labels) == has_truth
 
 
 def test_error_scaling_draws_the_means_and_names_the_slopes(ax):
@@ -47,3 +49,5 @@ def test_error_scaling_draws_the_means_and_names_the_slopes(ax):
     assert f"slope {study.slopes('nonzeros')['slope'][0]:.2f}" in label
     with pytest.raises(ValueError, match="numeric column"):
         ip.plots.error_scaling(study, "method", ax=ax)
+    with pytest.raises(ValueError, match="finite 'own_error'"):
+        ip.plots.error_scaling(study, y="own_error", ax=ax)

@@ -164,6 +164,7 @@ def test_plug_in_counts_the_added_effects_and_names_what_has_no_bound(sim):
     assert table.loc["none", "bound"] < table.loc["bias", "bound"] < table.loc["full", "bound"]
     for name in ("t", "zero"):
         assert np.isnan(table.loc[name, "bound"]) and "no bound" in table.loc[name, "reason"]
+        assert not table.loc[name, "reason"].endswith(".)")
 
 
 def test_bad_input(sim, fits):

@@ -72,6 +72,13 @@ def test_match_and_the_truths_limits():
     assert list(study.slopes("noise")["likelihood"]) == ["Gaussian"]
 
 
+def test_a_pair_of_penalties_may_be_an_array():
+    pairs = {"array": np.array([3.0, 4.0]), "tuple": (3.0, 4.0)}
+    methods = {name: partial(MODEL.fit_map, penalty=pair) for name, pair in pairs.items()}
+    first, second = run(methods, dict(BASE, n_observed=200), replicates=1).table["error"]
+    assert first == second
+
+
 def test_slopes_and_their_standard_errors(serial):
     m = np.array([100, 400, 1600, 6400])
     error = np.array([9, 1 / 4, 1 / 16, 1 / 64])
@@ -80,6 +87,9 @@ def test_slopes_and_their_standard_errors(serial):
     assert [found.slope, found.slope_se] == pytest.approx([-1, 0.1 * np.sqrt(2) / np.log(16)])
     with pytest.raises(ValueError, match="does not vary"):
         serial.slopes("noise")
+    points = serial.table.query("method == 'map'")
+    with pytest.raises(ValueError, match="finite 'own_error'"):
+        study_module.Study(points, points).slopes(y="own_error")
 
 
 def test_resuming_after_an_interruption_in_mid_write(serial, tmp_path, measured, monkeypatch):
@@ -142,6 +152,7 @@ def test_a_failure_loses_no_other_run_and_is_retried(serial, tmp_path, measured)
         ({"settings": {"n_obs": [100]}}, "n_obs"),
         ({"settings": dict(BASE, n_observed=[100, 10**6])}, "n_observed"),
         ({"settings": {"rank": []}}, "rank"),
+        ({"settings": {"shape": [400, 300]}}, "one pair as a tuple"),
         ({"executor": ThreadPoolExecutor}, "executor"),
         ({"match": "prior"}, "match"),
     ],
