@@ -44,9 +44,10 @@ def _compile(function: Callable[..., Any], **options: bool) -> Any:
     # Numba watches only the function's own file, so an edited callee would go unnoticed. The
     # cache's file name comes from this name.
     function.__qualname__ += "_" + _source_digest(function.__module__)
-    compiled = numba.njit(
-        nogil=True, fastmath=_FASTMATH, error_model="numpy", no_cfunc_wrapper=True, **options
-    )(function)
+    # Unless callees are inlined, a process that compiles them runs other machine code than one
+    # that loads their caller from the cache, and the two round differently.
+    options |= {"nogil": True, "forceinline": True, "no_cfunc_wrapper": True}
+    compiled = numba.njit(fastmath=_FASTMATH, error_model="numpy", **options)(function)
     try:
         compiled.enable_caching()
     except RuntimeError:

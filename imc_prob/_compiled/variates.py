@@ -11,13 +11,18 @@ from imc_prob._compiled.jit import kernel
 @kernel
 def inverse_gaussian(rng: Generator, inverse_mean: float) -> float:
     """Draw from the inverse Gaussian law of shape 1; stable as the mean grows without limit."""
-    half_square = 0.5 * rng.standard_normal() ** 2 + 1e-300
-    root = 1.0 / (
+    return inverse_gaussian_from(rng.standard_normal(), rng.random(), inverse_mean)
+
+
+@kernel
+def inverse_gaussian_from(normal: float, uniform: float, inverse_mean: float) -> float:
+    """Do the same from given variates, without a branch, so that a loop over it vectorises."""
+    half_square = 0.5 * normal * normal + 1e-300
+    inverse_root = (
         inverse_mean + half_square + math.sqrt(half_square * (half_square + 2.0 * inverse_mean))
     )
-    if rng.random() * (1.0 + inverse_mean * root) <= 1.0:
-        return root
-    return 1.0 / (inverse_mean * inverse_mean * root)
+    smaller = uniform * (inverse_root + inverse_mean) <= inverse_root
+    return (1.0 if smaller else inverse_root) / (inverse_root if smaller else inverse_mean**2)
 
 
 @kernel

@@ -7,21 +7,27 @@ import numpy as np
 from numpy.random import Generator
 
 from imc_prob._compiled.jit import allocating_kernel
-from imc_prob._compiled.variates import inverse_gaussian
+from imc_prob._compiled.variates import inverse_gaussian_from
 from imc_prob._types import Array, Params
 from imc_prob.likelihoods._base import BoundConstants, Response
 from imc_prob.likelihoods._location_scale import LocationScale
 
 # Reweighting treats residuals below this many scales alike, so that no weight is infinite.
 _SMALLEST_RESIDUAL = 1e-3
+_BATCH = 512  # variates drawn ahead, so that the arithmetic on them vectorises
 
 
 @allocating_kernel
 def _draw_weights(rng: Generator, y: Array, x: Array, scale_then_weight: Array) -> None:
-    for cell in range(y.size):
-        rate = 1.0 / scale_then_weight[cell]
-        weight = inverse_gaussian(rng, abs(y[cell] - x[cell]) * rate)
-        scale_then_weight[cell] = weight * rate * rate
+    normals, uniforms = np.empty(_BATCH), np.empty(_BATCH)
+    for first in range(0, y.size, _BATCH):
+        values, latent, out = y[first:], x[first:], scale_then_weight[first : first + _BATCH]
+        for c in range(out.size):
+            normals[c], uniforms[c] = rng.standard_normal(), rng.random()
+        for c in range(out.size):
+            rate = 1.0 / out[c]
+            distance = abs(values[c] - latent[c]) * rate
+            out[c] = inverse_gaussian_from(normals[c], uniforms[c], distance) * rate * rate
 
 
 @dataclass(frozen=True)
