@@ -258,7 +258,7 @@ def update_coefficients(
         keep = state.keep
         if selects and f < state.n_features:
             gain = log_odds + gain_of_adding(precision, score, state.variance[k, f])
-            if (-gain if state.included[k, f] else gain) > -rng.standard_exponential():
+            if (-gain if state.included[k, f] else gain) > rng.logistic():
                 state.included[k, f], keep = not state.included[k, f], 0.0
         new = 0.0
         if state.included[k, f]:

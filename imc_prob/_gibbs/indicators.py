@@ -3,6 +3,9 @@
 The block's regression, ``[[gram + prior precision, score], [score', 0]]``, is kept swept (in the
 sense of Gauss-Jordan pivots) on the included features. The gain from adding, dropping or swapping
 a feature can then be read off, and only an accepted change costs anything.
+
+A change is accepted with its Gibbs probability. Metropolis would take every change of no gain, so
+an uninformed indicator would alternate, and look frozen in every second sweep.
 """
 
 import math
@@ -81,7 +84,7 @@ def update_indicators(
         f = step // 2
         if step % 2 == 0:
             gain = log_odds + _gain_of_having(swept, size, f, included[f], variance[f])
-            if (-gain if included[f] else gain) > -rng.standard_exponential():
+            if (-gain if included[f] else gain) > rng.logistic():
                 _toggle(swept, size, f, not included[f], 1.0 / variance[f])
                 included[f], moved = not included[f], True
             continue
@@ -93,7 +96,7 @@ def update_indicators(
         precision = swept[new, new] - ratio * swept[new, old]
         gain = gain_of_adding(precision, swept[new, size] - ratio * swept[old, size], variance[new])
         gain -= _gain_of_having(swept, size, old, True, variance[old])
-        if gain > -rng.standard_exponential():
+        if gain > rng.logistic():
             _toggle(swept, size, old, False, 0.0)
             _toggle(swept, size, new, True, 1.0 / variance[new])
             included[old], included[new], moved = False, True, True

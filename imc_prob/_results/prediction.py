@@ -10,6 +10,7 @@ from imc_prob._data import Cells, Data
 from imc_prob._problem import factors, select_draws
 from imc_prob._results.latent import Latent, combine
 from imc_prob._types import Array
+from imc_prob._warnings import warn
 from imc_prob.likelihoods._location_scale import sorted_quantiles
 
 _SUMMARIES = ("mean", "mean_lower", "mean_upper", "median", "sd", "lower", "upper")
@@ -31,6 +32,8 @@ def summarise(latent: Latent, cells: Cells, prob: float) -> pd.DataFrame:
     """Give the table of `Posterior.predict`."""
     problem, likelihood = latent.problem, latent.problem.likelihood
     probs = np.array([(1 - prob) / 2, 0.5, (1 + prob) / 2])
+    if latent.size * probs[0] < 0.5:
+        warn(f"{latent.size} draws are too few for prob={prob}: the intervals are too narrow.")
     ceiling = likelihood.moment_ceiling(problem.response.y, problem.offset)
     seeds = _cell_seeds(cells, latent.seed)
     start = likelihood.initial_parameters(problem.response)

@@ -242,3 +242,8 @@ def test_prior_draws_have_the_prior_s_spread(shop):
     )
     squares = prior.sample_cells({"row": [0], "col": [0]}).values.ravel() ** 2
     assert abs(squares.mean() - 3 * 5 * 9 * 0.5**4) < 4.5 * stats.sem(squares)
+
+
+def test_an_interval_beyond_the_draws_is_warned_of(shop):
+    with pytest.warns(UserWarning, match="80 draws are too few for prob=0.999"):
+        shop.fit().predict(shop.warm_and_cold, prob=0.999)

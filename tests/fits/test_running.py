@@ -208,3 +208,19 @@ def test_an_edited_callee_is_recompiled_and_an_unwritable_cache_is_no_error(tmp_
     (package / "__pycache__").touch()
     env["XDG_CACHE_HOME"] = env["HOME"] = str(package / "__pycache__")
     assert run() == "2 0"
+
+
+DRAWS = """
+import imc_prob as ip
+counts = ip.likelihoods.Poisson()
+data = ip.simulate(shape=(40, 30), n_observed=500, correlation=0.9, likelihood=counts).data
+for likelihood in ("gaussian", "poisson"):
+    post = ip.IMC(3, likelihood=likelihood).fit(data, draws=50, tune=20, chains=1)
+    print(post.idata.posterior["total_log_likelihood"].values.tolist())
+"""
+
+
+@pytest.mark.slow
+def test_fresh_and_cached_kernels_give_the_same_draws(tmp_path):
+    env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    assert python(DRAWS, env=env) == python(DRAWS, env=env)
