@@ -1,6 +1,6 @@
 """Effective samples per CPU second against nutpie, myFM and Macau, and the gain from two cores.
 
-Every sampler runs its chains one after another on one thread, each for 300 + 700 iterations.
+Every sampler runs its chains one after another on one thread, each for 500 + 1,000 iterations.
 Times include warm-up. Compilation is reported apart. ESS is the bulk ESS of x at 100 cells.
 """
 
@@ -27,7 +27,7 @@ from benchmarks.measure import (
 )
 
 L = ip.likelihoods
-CHAINS, TUNE, DRAWS = 2, 300, 700
+CHAINS, TUNE, DRAWS = 2, 500, 1000
 # The file in models/, the likelihood that simulates, and the one that is fitted.
 NOISE = {
     "gaussian": (L.Gaussian(0.5), L.Gaussian()),
@@ -37,11 +37,11 @@ NOISE = {
 }
 
 
-def ours(model: ip.IMC, data: ip.Data, cells: Any, chains: int) -> tuple[ip.Posterior, dict]:
+def ours(model: ip.IMC, data: ip.Data, cells: Any) -> tuple[ip.Posterior, dict]:
     """Fit with one sweep for each draw, after a tiny fit that loads or compiles the kernels."""
     _, compiling = cpu_seconds(lambda: model.fit(data, draws=1, tune=1, chains=1, **QUIET))
     post, seconds = cpu_seconds(
-        lambda: model.fit(data, draws=DRAWS, tune=TUNE, thin=1, chains=chains, cores=1, **QUIET)
+        lambda: model.fit(data, draws=DRAWS, tune=TUNE, thin=1, chains=CHAINS, cores=1, **QUIET)
     )
     line = {
         "sampler": "imc_prob",
@@ -58,8 +58,7 @@ def against_nutpie(name: str) -> list[dict[str, Any]]:
     sim = ip.simulate(likelihood=NOISE[name][0])
     cells, table, a, b = random_cells(sim.data.shape), sim.data.to_frame(), sim.truth.A, sim.truth.B
     model = ip.IMC(5, likelihood=NOISE[name][1], prior="laplace", effects="none")
-    chains = CHAINS if name == "gaussian" else 1  # the others take nutpie minutes each
-    own = ours(model, sim.data, cells, chains)[1]
+    own = ours(model, sim.data, cells)[1]
 
     columns = (table[column].to_numpy() for column in ("row", "col", "value"))
     reference = importlib.import_module(f"models.{name}").build(
@@ -71,7 +70,7 @@ def against_nutpie(name: str) -> list[dict[str, Any]]:
     compiled, compiling = cpu_seconds(
         lambda: nutpie.compile_pymc_model(reference, initial_points=start, jitter_rvs=set())
     )
-    options = {"draws": DRAWS, "tune": TUNE, "chains": chains, "cores": 1, "seed": 0}
+    options = {"draws": DRAWS, "tune": TUNE, "chains": CHAINS, "cores": 1, "seed": 0}
     trace, seconds = cpu_seconds(lambda: nutpie.sample(compiled, progress_bar=False, **options))
     u = a[cells["row"]] @ trace.posterior["P"].values
     v = trace.posterior["Q"].values @ b[:, cells["col"]]
@@ -93,7 +92,7 @@ def against_peers(folder: str, name: str) -> list[dict[str, Any]]:
         return np.sqrt(np.mean((mean - y) ** 2))
 
     model = ip.IMC(peers.RANK, likelihood=L.Bernoulli("probit") if one_bit else "gaussian")
-    post, own = ours(model, train, test.iloc[watched], CHAINS)
+    post, own = ours(model, train, test.iloc[watched])
     lines = [own | {"score": score(post.predict(test)["mean"].to_numpy())}]
     task = peers.Task.of(train, test, watched, one_bit)
     for label, chain in (("myFM", peers.myfm_chain), ("Macau", peers.macau_chain)):

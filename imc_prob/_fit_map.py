@@ -14,6 +14,7 @@ from imc_prob._map.limits import Limits
 from imc_prob._map.scales import needs_pilot
 from imc_prob._map.solve import Options, solve
 from imc_prob._map.tuning import FOLDS
+from imc_prob._memory import require_memory, working_bytes
 from imc_prob._problem import Problem
 from imc_prob._results.diagnostics import ConvergenceWarning
 from imc_prob._results.point_estimate import PointEstimate
@@ -61,6 +62,11 @@ def fit_map(
             raise ValueError("round_to_grid needs effects='none': the grid covers only P and Q.")
         bits = grid_bits(**_theorem_sizes("round_to_grid", problem, limits, q_max))
 
+    require_memory(
+        working_bytes(problem, chains=1, at_once=1),
+        "This fit",
+        "That grows with the square of the rank: lower it.",
+    )
     solution = solve(problem, Options(choice, q_max, limits, bits, restarts), rng)
     if not solution.converged:
         message = "fit_map stopped before its objective had settled: see the estimate's .history."

@@ -158,8 +158,12 @@ def _clusters(data: Data, by: str, tested: Array) -> list[Array]:
 
 @contextmanager
 def _quiet_folds() -> Iterator[None]:
-    """Hide the notes on rare categories and gaps, which holding out rows is bound to cause."""
+    """Hide the notes on rare categories and gaps, which holding out rows is bound to cause.
+
+    Folds that did not converge are counted, and reported once.
+    """
     with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "(row|col)_features has ", UserWarning)
         yield
 

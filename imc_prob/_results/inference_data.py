@@ -3,13 +3,14 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from imc_prob._data import Cells, Data
 from imc_prob._memory import require_memory
 from imc_prob._results.latent import Latent
 from imc_prob._results.prediction import cell_draws, encoded_values
 from imc_prob._types import Array
-from imc_prob._variables import coords, to_named
+from imc_prob._variables import coords, labels, to_named
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -17,13 +18,26 @@ if TYPE_CHECKING:
 _SAMPLE = ("chain", "draw")
 
 
-def dataset(variables: dict[str, tuple[tuple[str, ...], Array]], **labels: Any) -> "xr.Dataset":
+def dataset(variables: dict[str, tuple[tuple[str, ...], Array]], **given: Any) -> "xr.Dataset":
     """Label arrays (chain, draw, *dims)."""
     import xarray as xr
 
     built = xr.Dataset({name: (_SAMPLE + dims, a) for name, (dims, a) in variables.items()})
     numbered = {dim: np.arange(size) for dim, size in built.sizes.items()}
-    return built.assign_coords(numbered | labels).assign_attrs(inference_library="imc_prob")
+    return built.assign_coords(numbered | given).assign_attrs(inference_library="imc_prob")
+
+
+def id_labels(cells: Cells) -> dict[str, tuple[str, Array]]:
+    """Give the cells' row and column ids, along the dimension ``cell``."""
+    rows, cols = (labels(pd.Index(cells.frame.iloc[:, k])) for k in (0, 1))
+    return {"cell_row": ("cell", rows), "cell_col": ("cell", cols)}
+
+
+def constant_group(cells: Cells) -> "xr.Dataset":
+    """Say which cells the posterior group holds."""
+    import xarray as xr
+
+    return xr.Dataset(id_labels(cells), {"cell": np.arange(len(cells))})
 
 
 def factor_group(latent: Latent, data: Data, draws: dict[str, Array]) -> "xr.Dataset":

@@ -24,7 +24,6 @@ from imc_prob._results.saving import save_fit, save_run
 from imc_prob._sampling import Resources, budgeted, sample
 from imc_prob._seeds import as_entropy
 from imc_prob._types import Array, Seed, Table
-from imc_prob._variables import labels
 from imc_prob._warnings import warn
 
 if TYPE_CHECKING:
@@ -143,7 +142,8 @@ class Posterior(Reading, Summarised):
             8 * latent.size * len(found), "These draws", "Ask for fewer cells at a time."
         )
         draws = prediction.cell_draws(latent, found, kind)
-        return inference_data.dataset({kind: (("cell",), draws)}, **_id_labels(found))[kind]
+        ids = inference_data.id_labels(found)
+        return inference_data.dataset({kind: (("cell",), draws)}, **ids)[kind]
 
     def log_predictive(
         self,
@@ -207,8 +207,9 @@ class Posterior(Reading, Summarised):
         """The draws, as the ``InferenceData`` or ``DataTree`` that the installed ArviZ takes.
 
         ``posterior`` holds what the data identify: the learned noise parameters,
-        ``total_log_likelihood``, and ``x`` at 200 random cells. ``factors`` holds every variable
-        of the PyMC model; these differ between chains by sign, order and scale.
+        ``total_log_likelihood``, and ``x`` at 200 random cells, whose ids are in
+        ``constant_data``. ``factors`` holds every variable of the PyMC model; these differ
+        between chains by sign, order and scale.
         """
         return self.to_idata()
 
@@ -221,8 +222,10 @@ class Posterior(Reading, Summarised):
     ) -> Any:
         """Give `idata`, with the groups asked for. Each holds ``y`` (chain, draw, observation)."""
         latent = self._latent(random_seed)
+        # ArviZ 1 cannot summarise beside a coordinate that is no index, so the ids go apart.
         groups = {
-            "posterior": inference_data.dataset(self._identified, **_id_labels(self._watched)),
+            "posterior": inference_data.dataset(self._identified),
+            "constant_data": inference_data.constant_group(self._watched),
             "factors": inference_data.factor_group(latent, self._data, self._draws),
             "observed_data": inference_data.observed_group(self._data, latent),
         }
@@ -294,8 +297,3 @@ class Posterior(Reading, Summarised):
         verdict = "yes" if found.ok else "NO: see diagnose()"
         fields["converged"] = f"{verdict} (R-hat {found.max_rhat:.3f}, ESS {found.min_ess:.0f})"
         return "Posterior", fields, notes
-
-
-def _id_labels(cells: Cells) -> dict[str, tuple[str, Array]]:
-    rows, cols = (labels(pd.Index(cells.frame.iloc[:, k])) for k in (0, 1))
-    return {"cell_row": ("cell", rows), "cell_col": ("cell", cols)}

@@ -75,6 +75,12 @@ def test_draws_are_thinned_to_the_budget_and_still_extend(shop):
     assert "One draw in 4" in repr(longer)
 
 
+def test_an_impossible_point_estimate_is_refused(shop, monkeypatch):
+    monkeypatch.setattr(_memory, "_available_bytes", lambda: 1000)
+    with pytest.raises(MemoryError, match="square of the rank"):
+        ip.IMC(2).fit_map(shop.data())
+
+
 def test_an_impossible_fit_is_refused_with_its_size(shop):
     with pytest.raises(MemoryError, match=r"would need about .* GB .*lower memory_gb"):
         shop.fit(draws=10**11, memory_gb=1e9)
