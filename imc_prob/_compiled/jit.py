@@ -1,4 +1,4 @@
-"""The decorator that compiles kernels, with a cache that cannot go stale."""
+"""The decorators that compile kernels, with a cache that cannot go stale."""
 
 import hashlib
 import re
@@ -9,10 +9,18 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.extending import register_jitable
 
 _PACKAGE_IMPORT = re.compile(rb"^from (imc_prob\.[\w.]+) import", re.MULTILINE)
-# Sums may be reordered so that they vectorise; infinities and NaN keep their meaning.
-_FASTMATH = {"reassoc", "contract", "arcp", "nsz"}
+_OPTIONS = {
+    # Sums may be reordered so that they vectorise; infinities and NaN keep their meaning.
+    "fastmath": {"reassoc", "contract", "arcp", "nsz"},
+    "error_model": "numpy",
+    # Unless callees are inlined, a process that compiles them runs other machine code than one
+    # that loads their caller from the cache, and the two round differently.
+    "forceinline": True,
+    "no_cfunc_wrapper": True,
+}
 
 
 @cache
@@ -27,29 +35,21 @@ def _source_digest(module: str) -> str:
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compile a function that releases the GIL and allocates nothing.
-
-    The caller passes in every output and scratch array, which lets Numba drop reference counts.
-    Python must therefore not pass it a Generator, whose reference would never be returned.
-    """
-    return _compile(function, _nrt=False)
-
-
-def allocating_kernel(function: Callable[..., Any]) -> Any:
-    """Compile a function as `kernel` does, but it may create arrays and be passed a Generator."""
-    return _compile(function, _nrt=True)
-
-
-def _compile(function: Callable[..., Any], **options: bool) -> Any:
+    """Compile a function for Python to call, with the GIL released, and cache it on disk."""
     # Numba watches only the function's own file, so an edited callee would go unnoticed. The
     # cache's file name comes from this name.
     function.__qualname__ += "_" + _source_digest(function.__module__)
-    # Unless callees are inlined, a process that compiles them runs other machine code than one
-    # that loads their caller from the cache, and the two round differently.
-    options |= {"nogil": True, "forceinline": True, "no_cfunc_wrapper": True}
-    compiled = numba.njit(fastmath=_FASTMATH, error_model="numpy", **options)(function)
+    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
     try:
         compiled.enable_caching()
     except RuntimeError:
         return compiled  # no writable cache folder anywhere: compile in each process
     return compiled
+
+
+def subroutine(function: Callable[..., Any]) -> Any:
+    """Compile a function into the kernels that call it. It may not allocate.
+
+    It gets no entry from Python, which is slow to compile, and no reference counts.
+    """
+    return register_jitable(_nrt=False, **_OPTIONS)(function)

@@ -4,7 +4,7 @@ import math
 
 from numpy.random import Generator
 
-from imc_prob._compiled.jit import kernel
+from imc_prob._compiled.jit import subroutine
 
 # Priors on a scale s, each with one parameter c.
 HALF_T = 0  # s / c is half-t with HALF_T_DF degrees of freedom
@@ -14,7 +14,7 @@ LOG_NORMAL = 2  # log(s) is normal with mean 0 and sd c
 HALF_T_DF = 4.0
 
 
-@kernel
+@subroutine
 def log_scale_prior(log_scale: float, prior: int, parameter: float) -> float:
     """Give the prior log density of ``log(s)``, up to a constant."""
     if prior == HALF_T:
@@ -25,7 +25,7 @@ def log_scale_prior(log_scale: float, prior: int, parameter: float) -> float:
     return -0.5 * (log_scale / parameter) ** 2
 
 
-@kernel
+@subroutine
 def _log_density(
     log_scale: float, count: float, cost: float, power: float, prior: int, parameter: float
 ) -> float:
@@ -33,7 +33,7 @@ def _log_density(
     return log_scale_prior(log_scale, prior, parameter) - count * log_scale - fit
 
 
-@kernel
+@subroutine
 def draw_scale(
     rng: Generator,
     scale: float,

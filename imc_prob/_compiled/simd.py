@@ -95,6 +95,22 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Start to bring the vector at ``array[index]`` into the cache."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, signature.args, args)
+        reading, near, data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
+        values = [builder.bitcast(address, cgutils.voidptr_t), reading, near, data]
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, values)
+        return context.get_dummy_value()
+
+    return (types.none(array, index), build) if _holds_doubles(array) else None
+
+
+@intrinsic
 def splat(typing: Any, number: Any) -> Any:
     """Repeat a number in every lane."""
 

@@ -5,16 +5,16 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob._compiled.jit import kernel
+from imc_prob._compiled.jit import subroutine
 
 
-@kernel
+@subroutine
 def inverse_gaussian(rng: Generator, inverse_mean: float) -> float:
     """Draw from the inverse Gaussian law of shape 1; stable as the mean grows without limit."""
     return inverse_gaussian_from(rng.standard_normal(), rng.random(), inverse_mean)
 
 
-@kernel
+@subroutine
 def inverse_gaussian_from(normal: float, uniform: float, inverse_mean: float) -> float:
     """Do the same from given variates, without a branch, so that a loop over it vectorises."""
     half_square = 0.5 * normal * normal + 1e-300
@@ -25,7 +25,7 @@ def inverse_gaussian_from(normal: float, uniform: float, inverse_mean: float) ->
     return (1.0 if smaller else inverse_root) / (inverse_root if smaller else inverse_mean**2)
 
 
-@kernel
+@subroutine
 def normal_above(rng: Generator, low: float) -> float:
     """Draw a standard normal given that it exceeds ``low``."""
     if not low > 0.6:
@@ -42,7 +42,7 @@ def normal_above(rng: Generator, low: float) -> float:
             return value
 
 
-@kernel
+@subroutine
 def normal_between(rng: Generator, low: float, high: float) -> float:
     """Draw a standard normal given that it lies in ``[low, high]``; one end may be infinite."""
     sign = 1.0
@@ -80,7 +80,7 @@ def _exponential_share(tilt: float) -> float:
 _EXPONENTIAL_SHARE = np.array([_exponential_share(_TILT_STEP * step) for step in range(128)])
 
 
-@kernel
+@subroutine
 def _left_envelope(rng: Generator, tilt: float) -> float:
     while True:
         if tilt * _JOIN > 1.0:
@@ -94,7 +94,7 @@ def _left_envelope(rng: Generator, tilt: float) -> float:
                 return value
 
 
-@kernel
+@subroutine
 def polya_gamma(rng: Generator, x: float) -> float:
     """Draw from PG(1, x) by Devroye's alternating series (Polson, Scott and Windle, 2013).
 

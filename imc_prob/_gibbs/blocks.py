@@ -28,7 +28,7 @@ class Blocks(NamedTuple):
     value_start: Array  # (blocks + 1,) into values
     values: Array  # (., 8)
     filled_start: Array  # (p + 1,) into filled, for each place in members
-    filled: Array  # the places in tiles where that member is not all zero
+    filled: Array  # at a block's even places: those in tiles where it or the next is not all zero
 
 
 def build_blocks(matrix: Matrix, uneven: bool) -> Blocks:
@@ -53,7 +53,7 @@ def build_blocks(matrix: Matrix, uneven: bool) -> Blocks:
     values = aligned_zeros(int(value_start[-1]) + LANES, LANES)
     line = value_start[block] + (tile_of_entry - tile_start[block]) * sizes[block]
     values[line + place[entries.col], entries.row % LANES] = entries.data
-    slot = member_start[block] + place[entries.col]
+    slot = member_start[block] + place[entries.col] // 2 * 2
     slots, filled = np.divmod(np.unique(slot * used.size + tile_of_entry), max(used.size, 1))
     filled_start = np.searchsorted(slots, np.arange(members.size + 1))
     tiles, filled = (used % n_tiles).astype(np.uint32), filled.astype(np.uint32)

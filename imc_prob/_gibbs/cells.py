@@ -2,13 +2,17 @@
 
 import numpy as np
 
-from imc_prob._compiled.jit import kernel
-from imc_prob._compiled.simd import LANES, load, splat, store, total
+from imc_prob._compiled.jit import subroutine
+from imc_prob._compiled.simd import LANES, load, prefetch, splat, store, total
 from imc_prob._gibbs.workspace import BATCH, CellIndex, Factors, Rows
 from imc_prob._types import Array
 
+_STRIP = 6  # vectors of sums that fit in the registers, even in AVX2's
+_CACHED = 500_000  # numbers; beyond this many, reading them in any order waits for memory
+_AHEAD = np.uint64(16)  # cells
 
-@kernel
+
+@subroutine
 def accumulate(
     index: CellIndex, other: Factors, z: Array, w: Array, base: Array, rows: Rows, batch: Array
 ) -> None:
@@ -16,77 +20,62 @@ def accumulate(
 
     ``w`` and ``base`` may each hold one value for all cells.
     """
-    width, sums, regressors = rows.linear.shape[1], rows.scratch, other.regressors
-    linear_line, strips = np.uint64(regressors.shape[1]), rows.strips
+    # Unsigned indices need no check for wrapping.
+    width, sums, regressors = np.uint64(rows.linear.shape[1]), rows.scratch, other.regressors
     w_step, base_step = np.uint32(w.size > 1), np.uint32(base.size > 1)
+    far = z.size + regressors.size > _CACHED
     for i in range(rows.n):
         begin, end = index.start[i], index.start[i + 1]
         for first in range(begin, end, BATCH):
-            count = min(BATCH, end - first)
-            cells, partners = (
-                index.cell[first : first + count],
-                index.partner[first : first + count],
-            )
-            for c in range(np.uint64(count)):
-                cell = cells[c]
-                batch[c, 0] = w[cell * w_step]
-                batch[c, 1] = z[cell] - base[cell * base_step] - other.bias[partners[c]]
-            for strip in range(0, len(strips), 2):
-                one, two = strips[strip], strips[strip + 1]
-                _add_strips(partners, regressors, batch, one, two, sums, first > begin)
-        # Unsigned indices need no check for wrapping. A line of sums runs on past its vector 0.
+            count = np.uint64(min(BATCH, end - first))
+            cells, partners = index.cell[first:], index.partner[first:]
+            for c in range(count):
+                if far and c + _AHEAD < cells.size:
+                    later = partners[c + _AHEAD]
+                    prefetch(z, (cells[c + _AHEAD],))
+                    prefetch(other.bias, (later,))
+                    prefetch(regressors, (later,))
+                    prefetch(regressors, (later, width - np.uint64(1)))
+                cell, j = cells[c], partners[c]
+                store(batch, (c,), load(regressors, (j,)))
+                if width > LANES:
+                    store(batch, (c, LANES), load(regressors, (j, LANES)))
+                    for k in range(2 * LANES, regressors.shape[1], LANES):
+                        store(batch, (c, k), load(regressors, (j, k)))
+                batch[c, width] = z[cell] - base[cell * base_step] - other.bias[j]
+                batch[c, -1] = w[cell * w_step]
+            for vector in range(0, regressors.shape[1], LANES):
+                for line in range(vector, rows.linear.shape[1] + 1, _STRIP):
+                    _add_strip(batch, count, line, vector, sums, first > begin)
+        # A line of sums runs on past its vector 0.
         tile, lane = np.uint64(i // LANES), np.uint64(i % LANES)
-        for a in range(np.uint64(width)):
-            rows.linear[tile, a, lane] = sums[linear_line, 0, a]
+        for a in range(width):
+            rows.linear[tile, a, lane] = sums[width, 0, a]
             for b in range(a + np.uint64(1)):
                 rows.gram[tile, a, b, lane] = sums[a, 0, b]
 
 
-@kernel
-def _add_strips(
-    partners: Array,
-    regressors: Array,
-    batch: Array,
-    one: Array,
-    two: Array,
-    sums: Array,
-    resume: bool,
-) -> None:
-    """Accumulate two of `Rows.strips`."""
-    k, a, n, b, last = one[0], one[1], two[0], two[1], regressors.shape[1]
-    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = linear = splat(0.0)
+@subroutine
+def _add_strip(batch: Array, count: int, k: int, vector: int, sums: Array, resume: bool) -> None:
+    """Sum the batch's weighted outer products in six lines from k, and in one vector of each."""
+    s0 = s1 = s2 = s3 = s4 = s5 = splat(0.0)
+    b, line = vector // LANES, np.uint64(k)
     if resume:
-        s0, s1 = load(sums, (k, a)), load(sums, (k + 1, a))
-        s2, s3 = load(sums, (k + 2, a)), load(sums, (k + 3, a))
-        s4, s5 = load(sums, (n, b)), load(sums, (n + 1, b))
-        s6, s7 = load(sums, (n + 2, b)), load(sums, (n + 3, b))
-        linear = load(sums, (last, b))
-    for c in range(np.uint64(partners.size)):
-        j = partners[c]
-        left = batch[c, 0] * load(regressors, (j, a * LANES))
-        right = batch[c, 0] * load(regressors, (j, b * LANES))
-        linear += batch[c, 1] * right
-        s0 += regressors[j, k] * left
-        s1 += regressors[j, k + 1] * left
-        s2 += regressors[j, k + 2] * left
-        s3 += regressors[j, k + 3] * left
-        s4 += regressors[j, n] * right
-        s5 += regressors[j, n + 1] * right
-        s6 += regressors[j, n + 2] * right
-        s7 += regressors[j, n + 3] * right
-    store(sums, (k, a), s0)
-    store(sums, (k + 1, a), s1)
-    store(sums, (k + 2, a), s2)
-    store(sums, (k + 3, a), s3)
-    store(sums, (n, b), s4)
-    store(sums, (n + 1, b), s5)
-    store(sums, (n + 2, b), s6)
-    store(sums, (n + 3, b), s7)
-    if two[2]:
-        store(sums, (last, b), linear)
+        s0, s1, s2 = load(sums, (k, b)), load(sums, (k + 1, b)), load(sums, (k + 2, b))
+        s3, s4, s5 = load(sums, (k + 3, b)), load(sums, (k + 4, b)), load(sums, (k + 5, b))
+    for c in range(count):
+        weighted, left = batch[c, -1] * load(batch, (c, vector)), batch[c, line:]
+        s0 += left[0] * weighted
+        s1 += left[1] * weighted
+        s2 += left[2] * weighted
+        s3 += left[3] * weighted
+        s4 += left[4] * weighted
+        s5 += left[5] * weighted
+    for step, value in enumerate((s0, s1, s2, s3, s4, s5)):
+        store(sums, (k + step, b), value)
 
 
-@kernel
+@subroutine
 def publish(rows: Rows, rank: int, factors: Factors) -> None:
     """Write ``mean + residual`` into a side's factors."""
     width = rows.mean.shape[1]
@@ -101,7 +90,7 @@ def publish(rows: Rows, rank: int, factors: Factors) -> None:
                 factors.bias[i] = value
 
 
-@kernel
+@subroutine
 def predict(by_row: CellIndex, rows: Factors, cols: Factors, base: Array, x: Array) -> None:
     """Write every observation's latent value into x."""
     base_step, size = np.uint64(base.size > 1), rows.theta.shape[1]

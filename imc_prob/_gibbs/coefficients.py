@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob._compiled.jit import kernel
+from imc_prob._compiled.jit import subroutine
 from imc_prob._compiled.simd import LANES, load, splat, store, total
 from imc_prob._gibbs.blocks import Blocks
 from imc_prob._gibbs.indicators import gain_of_adding, update_indicators
@@ -19,7 +19,7 @@ from imc_prob._types import Array
 _TILES_IN_CACHE = 64
 
 
-@kernel
+@subroutine
 def _load_component(rows: Rows, k: int, block: BlockScratch) -> None:
     """Reduce each row's statistics to those of component k, given the other components."""
     gram = rows.marginal_gram
@@ -31,54 +31,59 @@ def _load_component(rows: Rows, k: int, block: BlockScratch) -> None:
         store(block.weight, (t,), load(gram, (t, k, k)))
 
 
-@kernel
+@subroutine
 def _regression(blocks: Blocks, which: int, size: int, block: BlockScratch) -> None:
     """Fill in the block's Gram matrix, and its score with its own coefficients taken out."""
     tiles, values, gram, cursor = blocks.tiles, blocks.values, block.gram, block.active
     start, begin = blocks.member_start[which], blocks.tile_start[which]
     origin = blocks.value_start[which] - begin * size
-    for a in range(size):
+    for a in range(size + 1):
         block.score[a], cursor[a] = 0.0, blocks.filled_start[start + a]
         for b in range(0, size + LANES, LANES):
             store(gram, (a, b), 0.0)
+    # Two lines by three entries at a time, which fill the registers. Those past the edge read
+    # what follows, and land in padding.
     for horizon in range(begin, blocks.tile_start[which + 1], _TILES_IN_CACHE):
-        for a in range(size):
+        for a in range(0, size, 2):
             first = last = cursor[a]
-            score = splat(0.0)
+            s0 = s1 = splat(0.0)
             while last < blocks.filled_start[start + a + 1]:
                 t = blocks.filled[last]
                 if t >= horizon + _TILES_IN_CACHE:
                     break
-                score += load(values, (origin + t * size + a,)) * load(block.gradient, (tiles[t],))
+                gradient, line = load(block.gradient, (tiles[t],)), origin + t * size
+                s0 += load(values, (line + a,)) * gradient
+                s1 += load(values, (line + a + 1,)) * gradient
                 last += 1
             if last == first:
                 continue
-            block.score[a], cursor[a] = block.score[a] + total(score), last
-            # Eight entries at a time. Those past the edge read padding, and land in padding.
-            for b in range(a, size, 8):
-                s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = splat(0.0)
+            cursor[a] = last
+            block.score[a] += total(s0)
+            block.score[a + 1] += total(s1)
+            for b in range(a, size, 3):
+                s0 = s1 = s2 = s3 = s4 = s5 = splat(0.0)
                 for place in range(np.uint64(first), np.uint64(last)):
                     t = blocks.filled[place]
-                    line = origin + t * size
-                    own = load(block.weight, (tiles[t],)) * load(values, (line + a,))
+                    weight, line = load(block.weight, (tiles[t],)), origin + t * size
+                    one = weight * load(values, (line + a,))
+                    two = weight * load(values, (line + a + 1,))
                     line += b
-                    s0 += own * load(values, (line,))
-                    s1 += own * load(values, (line + 1,))
-                    s2 += own * load(values, (line + 2,))
-                    s3 += own * load(values, (line + 3,))
-                    s4 += own * load(values, (line + 4,))
-                    s5 += own * load(values, (line + 5,))
-                    s6 += own * load(values, (line + 6,))
-                    s7 += own * load(values, (line + 7,))
-                for step, sums in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
-                    gram[a, b + step] += total(sums)
+                    s0 += one * load(values, (line,))
+                    s3 += two * load(values, (line,))
+                    s1 += one * load(values, (line + 1,))
+                    s4 += two * load(values, (line + 1,))
+                    s2 += one * load(values, (line + 2,))
+                    s5 += two * load(values, (line + 2,))
+                for step, (upper, lower) in enumerate(((s0, s3), (s1, s4), (s2, s5))):
+                    gram[a, b + step] += total(upper)
+                    gram[a + 1, b + step] += total(lower)
     for a in range(size):
         for b in range(a):
             gram[a, b] = gram[b, a]
     _add_to_score(block, size, block.coef, 1.0)
 
 
-@kernel
+@subroutine
 def _add_to_score(block: BlockScratch, size: int, coef: Array, sign: float) -> None:
     for a in range(size):
         fitted = 0.0
@@ -87,7 +92,7 @@ def _add_to_score(block: BlockScratch, size: int, coef: Array, sign: float) -> N
         block.score[a] += sign * fitted
 
 
-@kernel
+@subroutine
 def _draw_included(rng: Generator, block: BlockScratch, size: int, keep: float) -> None:
     """Add a joint normal draw of the included coefficients to ``block.coef``.
 
@@ -126,7 +131,7 @@ def _draw_included(rng: Generator, block: BlockScratch, size: int, keep: float) 
         block.coef[active[a]] += solution[a]
 
 
-@kernel
+@subroutine
 def _draw_block(
     rng: Generator,
     block: BlockScratch,
@@ -160,7 +165,7 @@ def _draw_block(
     _draw_included(rng, block, size, keep)
 
 
-@kernel
+@subroutine
 def _update_block(
     rng: Generator,
     blocks: Blocks,
@@ -208,7 +213,7 @@ def _update_block(
         line += size
 
 
-@kernel
+@subroutine
 def update_coefficients(
     rng: Generator,
     blocks: Blocks,
@@ -272,7 +277,7 @@ def update_coefficients(
                 store(gradient, (tile,), load(gradient, (tile,)) - load(weight, (tile,)) * step)
 
 
-@kernel
+@subroutine
 def recompute_mean(blocks: Blocks, coef: Array, mean: Array) -> None:
     """Set ``mean`` to features times coef. Rescaling would magnify the rounding of its updates."""
     for t in range(mean.shape[0]):
@@ -284,7 +289,8 @@ def recompute_mean(blocks: Blocks, coef: Array, mean: Array) -> None:
         origin = blocks.value_start[which] - blocks.tile_start[which] * size
         for f in range(size):
             member = blocks.members[start + f]
-            first, last = blocks.filled_start[start + f], blocks.filled_start[start + f + 1]
+            pair = start + f - f % 2
+            first, last = blocks.filled_start[pair], blocks.filled_start[pair + 1]
             for k in range(mean.shape[1]):
                 value = coef[member, k]
                 if value == 0.0:

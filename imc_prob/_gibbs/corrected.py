@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob._compiled.jit import allocating_kernel, kernel
+from imc_prob._compiled.jit import kernel
 from imc_prob._gibbs.cells import accumulate, predict, publish
 from imc_prob._gibbs.coefficients import update_coefficients
 from imc_prob._gibbs.hyper import update_prior
@@ -37,7 +37,7 @@ _ROW_ROUNDS = 2
 _SDS, _COEFFICIENTS, _RESIDUALS, _BEGIN, _WHITEN, _END = range(6)
 
 
-@allocating_kernel
+@kernel
 def _step(
     rng: Generator,
     halves: tuple[Half, Half],

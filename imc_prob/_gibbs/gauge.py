@@ -4,7 +4,7 @@ import math
 
 from numpy.random import Generator
 
-from imc_prob._compiled.jit import kernel
+from imc_prob._compiled.jit import subroutine
 from imc_prob._compiled.scales import HALF_T, log_scale_prior
 from imc_prob._compiled.simd import load, splat, store, total
 from imc_prob._gibbs.hyper import draw_indicators, scale_statistics
@@ -16,12 +16,12 @@ from imc_prob._gibbs.workspace import SPIKE_SLAB, Coefficients, Rows
 Terms = tuple[float, float, float, float, float, float]
 
 
-@kernel
+@subroutine
 def _carries_scale(state: Coefficients, k: int) -> bool:
     return state.scale_prior[k] > 0.0 and state.kind != SPIKE_SLAB
 
 
-@kernel
+@subroutine
 def _terms(rng: Generator, state: Coefficients, rows: Rows, k: int) -> Terms:
     count, cost, power, constant, own, residual = 0.0, 0.0, 2.0, 0.0, math.nan, math.nan
     if _carries_scale(state, k):
@@ -39,7 +39,7 @@ def _terms(rng: Generator, state: Coefficients, rows: Rows, k: int) -> Terms:
     return count, cost, power, constant, own, residual
 
 
-@kernel
+@subroutine
 def _log_density(terms: Terms, t: float) -> float:
     count, cost, power, constant, own, residual = terms
     value = count * t - cost * math.exp(power * t) - constant * math.exp(2.0 * t)
@@ -49,7 +49,7 @@ def _log_density(terms: Terms, t: float) -> float:
     return value
 
 
-@kernel
+@subroutine
 def _multiply(state: Coefficients, rows: Rows, k: int, factor: float) -> None:
     for f in range(state.coef.shape[0]):
         state.coef[f, k] *= factor
@@ -61,7 +61,7 @@ def _multiply(state: Coefficients, rows: Rows, k: int, factor: float) -> None:
         store(rows.residual, (t, k), factor * load(rows.residual, (t, k)))
 
 
-@kernel
+@subroutine
 def rescale(rng: Generator, p: Coefficients, rows: Rows, q: Coefficients, cols: Rows) -> None:
     """Multiply each component of u by a factor and divide that of v by it (Metropolis)."""
     for k in range(p.rank):
@@ -77,7 +77,7 @@ def rescale(rng: Generator, p: Coefficients, rows: Rows, q: Coefficients, cols: 
         _multiply(q, cols, k, math.exp(-t))
 
 
-@kernel
+@subroutine
 def shift_constant(state: Coefficients, rows: Rows, k: int, shift: float) -> None:
     """Add to the constant feature's coefficient in component k."""
     state.coef[state.n_features, k] += shift
@@ -85,7 +85,7 @@ def shift_constant(state: Coefficients, rows: Rows, k: int, shift: float) -> Non
         store(rows.mean, (t, k), load(rows.mean, (t, k)) + shift)
 
 
-@kernel
+@subroutine
 def translate(rng: Generator, p: Coefficients, rows: Rows, q: Coefficients, cols: Rows) -> None:
     """Add t to each component of u, through the constant feature, and take t v from beta (Gibbs).
 

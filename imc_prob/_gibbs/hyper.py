@@ -4,14 +4,14 @@ import math
 
 from numpy.random import Generator
 
-from imc_prob._compiled.jit import kernel
+from imc_prob._compiled.jit import subroutine
 from imc_prob._compiled.scales import HALF_T, draw_scale
 from imc_prob._compiled.variates import inverse_gaussian
 from imc_prob._design import INCLUSION_PRIOR
 from imc_prob._gibbs.workspace import LAPLACE, NORMAL, SPIKE_SLAB, Coefficients
 
 
-@kernel
+@subroutine
 def draw_indicators(rng: Generator, state: Coefficients, k: int) -> None:
     """Draw component k's indicators given its coefficients."""
     ratio, odds = state.spike_ratio, state.inclusion[k] / (1.0 - state.inclusion[k])
@@ -24,7 +24,7 @@ def draw_indicators(rng: Generator, state: Coefficients, k: int) -> None:
             state.included[k, f] = rng.random() * (odds + spike) < odds
 
 
-@kernel
+@subroutine
 def scale_statistics(state: Coefficients, k: int) -> tuple[float, float, float]:
     """Give the terms of component k's prior, ``scale**-count exp(-cost / scale**power)``."""
     kind = state.kind if k < state.rank else NORMAL
@@ -40,7 +40,7 @@ def scale_statistics(state: Coefficients, k: int) -> tuple[float, float, float]:
     return count, cost, 1.0 if kind == LAPLACE else 2.0
 
 
-@kernel
+@subroutine
 def _draw_inclusion(rng: Generator, state: Coefficients, k: int) -> None:
     count = 0
     for f in range(state.n_features):
@@ -50,7 +50,7 @@ def _draw_inclusion(rng: Generator, state: Coefficients, k: int) -> None:
     state.inclusion[k] = min(max(inside / (inside + outside), 1e-300), 1.0 - 1e-16)
 
 
-@kernel
+@subroutine
 def update_prior(rng: Generator, state: Coefficients, sparse: bool, learn: bool) -> None:
     """Draw the hyperparameters (if ``learn``), then fill in ``variance`` and ``included``."""
     width, spiked = state.scale.size, state.kind == SPIKE_SLAB and sparse

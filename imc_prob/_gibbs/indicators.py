@@ -12,13 +12,13 @@ import math
 
 from numpy.random import Generator
 
-from imc_prob._compiled.jit import kernel
+from imc_prob._compiled.jit import subroutine
 from imc_prob._compiled.simd import LANES, load, store
 from imc_prob._gibbs.workspace import BlockScratch
 from imc_prob._types import Array
 
 
-@kernel
+@subroutine
 def _toggle(swept: Array, size: int, f: int, adding: bool, least_pivot: float) -> None:
     inverse = 1.0 / (max(swept[f, f], least_pivot) if adding else swept[f, f])
     sign = 1.0 if adding else -1.0
@@ -33,21 +33,21 @@ def _toggle(swept: Array, size: int, f: int, adding: bool, least_pivot: float) -
     swept[f, f] = -inverse
 
 
-@kernel
+@subroutine
 def gain_of_adding(precision: float, score: float, variance: float) -> float:
     """Give the log Bayes factor of a feature, from its conditional posterior precision."""
     precision = max(precision, 1.0 / variance)
     return 0.5 * (score * score / precision - math.log(precision * variance))
 
 
-@kernel
+@subroutine
 def _gain_of_having(swept: Array, size: int, f: int, included: bool, variance: float) -> float:
     if included:
         return gain_of_adding(-1.0 / swept[f, f], swept[f, size] / swept[f, f], variance)
     return gain_of_adding(swept[f, f], swept[f, size], variance)
 
 
-@kernel
+@subroutine
 def _similar_feature(rng: Generator, gram: Array, free: int, f: int, weights: Array) -> int:
     """Choose a partner for f, with odds that do not depend on the indicators."""
     whole = 0.0
@@ -62,7 +62,7 @@ def _similar_feature(rng: Generator, gram: Array, free: int, f: int, weights: Ar
     return f
 
 
-@kernel
+@subroutine
 def update_indicators(
     rng: Generator, block: BlockScratch, size: int, free: int, log_odds: float, backwards: bool
 ) -> bool:

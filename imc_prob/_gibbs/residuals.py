@@ -8,7 +8,7 @@ import math
 
 from numpy.random import Generator
 
-from imc_prob._compiled.jit import kernel
+from imc_prob._compiled.jit import subroutine
 from imc_prob._compiled.scales import HALF_T, log_scale_prior
 from imc_prob._compiled.simd import LANES, load, root_at_least, splat, store, total
 from imc_prob._gibbs.workspace import Rows
@@ -18,7 +18,7 @@ _BRACKET = 3.0  # in log sd
 _FACTORS_PER_LOG = 16  # so a product overflows only where factors exceed 1e19
 
 
-@kernel
+@subroutine
 def marginalise(rows: Rows) -> None:
     """Fill in ``cholesky``, ``marginal_gram`` and ``marginal_linear``."""
     first, width = rows.first_residual, rows.linear.shape[1]
@@ -56,7 +56,7 @@ def marginalise(rows: Rows) -> None:
                 store(rows.marginal_gram, (t, a, b), value)
 
 
-@kernel
+@subroutine
 def convert(rows: Rows, to_white: bool) -> None:
     """Compute ``white`` from ``residual``, or the reverse."""
     first, width = rows.first_residual, rows.linear.shape[1]
@@ -83,7 +83,7 @@ def convert(rows: Rows, to_white: bool) -> None:
             store(work, (1, a), standard)
 
 
-@kernel
+@subroutine
 def refresh_white(rng: Generator, rows: Rows, keep: Array) -> None:
     """Take an autoregressive step of ``white``, with coefficient ``keep[i]`` for row i."""
     for i in range(rows.n):
@@ -94,7 +94,7 @@ def refresh_white(rng: Generator, rows: Rows, keep: Array) -> None:
             rows.white[tile, k, lane] = kept + fresh * rng.standard_normal()
 
 
-@kernel
+@subroutine
 def _sd_log_density(rows: Rows, k: int, log_sd: float) -> float:
     """Give the log density of component k's log sd, with its residuals integrated out."""
     variance, tiles = math.exp(2.0 * log_sd), rows.component.shape[1]
@@ -112,7 +112,7 @@ def _sd_log_density(rows: Rows, k: int, log_sd: float) -> float:
     return prior + 0.5 * (variance * total(fit) - log_determinant)
 
 
-@kernel
+@subroutine
 def draw_residual_sds(rng: Generator, rows: Rows) -> None:
     """Update each sd with its residuals integrated out, and carry those along in standard form.
 

@@ -2,7 +2,7 @@
 
 from numpy.random import Generator
 
-from imc_prob._compiled.jit import allocating_kernel, kernel
+from imc_prob._compiled.jit import kernel, subroutine
 from imc_prob._gibbs.cells import accumulate, predict, publish
 from imc_prob._gibbs.coefficients import recompute_mean, update_coefficients
 from imc_prob._gibbs.gauge import rescale, shift_constant, translate
@@ -20,7 +20,7 @@ from imc_prob._types import Array
 DENSE, SPARSE, EXACT = range(3)
 
 
-@kernel
+@subroutine
 def pass_intercept(giver: Coefficients, rows: Rows, taker: Coefficients, taker_rows: Rows) -> None:
     """Hand the intercept to the other side, so that it is drawn with that side's biases too."""
     if giver.scale.size > giver.rank:
@@ -29,7 +29,7 @@ def pass_intercept(giver: Coefficients, rows: Rows, taker: Coefficients, taker_r
         shift_constant(taker, taker_rows, taker.rank, intercept)
 
 
-@kernel
+@subroutine
 def move_gauge(rng: Generator, p: Coefficients, rows: Rows, q: Coefficients, cols: Rows) -> None:
     """Make the moves that change no cell. The rows hold the intercept, before and after."""
     if p.scale.size > p.rank:
@@ -49,7 +49,7 @@ def refresh(halves: tuple[Half, Half], base: Array, x: Array) -> None:
     predict(halves[0].cells, halves[0].factors, halves[1].factors, base, x)
 
 
-@allocating_kernel
+@kernel
 def gibbs_sweep(
     rng: Generator,
     halves: tuple[Half, Half],

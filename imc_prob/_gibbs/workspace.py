@@ -55,11 +55,8 @@ class Rows(NamedTuple):
     white: Array  # the residual, standardised by its conditional distribution
     residual_sd: Array  # (width,)
     residual_scale: Array
-    # The Gram matrix is summed in pairs of 4 x 8 strips: (first line, vector, whether the linear
-    # term's part for that vector is summed with it).
-    strips: Array
     component: Array  # (2, tiles, 8) one component's precision and score, given the others
-    scratch: Array  # (padded width + 1, padded width, 8)
+    scratch: Array  # (padded width + 8, padded width, 8)
 
 
 class Coefficients(NamedTuple):
@@ -106,7 +103,7 @@ class Half(NamedTuple):
     rows: Rows
     coefficients: Coefficients
     scratch: BlockScratch
-    batch: Array  # (BATCH, 2)
+    batch: Array  # (BATCH, padded width + 8): each cell's regressors and value, then its weight
     keep: Array  # (n,) how much of its standardised residual each row keeps in a step
 
 
@@ -140,7 +137,7 @@ def new_halves(problem: Problem, layout: Layout) -> tuple[Half, Half]:
             rows=_new_rows(side),
             coefficients=_new_coefficients(side, intercept_sd),
             scratch=_new_block_scratch(side),
-            batch=np.zeros((BATCH, 2)),
+            batch=aligned_zeros(BATCH, padded(side.width) + LANES),
             keep=np.full(side.size, keep),
         )
         for side, (index, blocks) in zip(problem.sides, layout, strict=True)
@@ -163,13 +160,6 @@ def _new_factors(side: Side) -> Factors:
     return factors
 
 
-def _strips(width: int) -> Array:
-    found = [(line, b, 0) for line in range(0, width, 4) for b in range(line // LANES + 1)]
-    strips = np.array(found + found[-1:] * (len(found) % 2), dtype=np.uint32)
-    strips[1::2][np.unique(strips[1::2, 1], return_index=True)[1], 2] = 1
-    return strips
-
-
 def _new_rows(side: Side) -> Rows:
     """Allocate a side's row statistics."""
     vector = (padded(side.size) // LANES, side.width, LANES)
@@ -189,9 +179,8 @@ def _new_rows(side: Side) -> Rows:
         white=aligned_zeros(*vector),
         residual_sd=side.residual_scale.copy(),
         residual_scale=side.residual_scale.copy(),
-        strips=_strips(side.width),
         component=aligned_zeros(2, vector[0], LANES),
-        scratch=aligned_zeros(padded(side.width) + 1, padded(side.width), LANES),
+        scratch=aligned_zeros(padded(side.width) + LANES, padded(side.width), LANES),
     )
 
 

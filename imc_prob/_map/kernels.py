@@ -2,7 +2,7 @@
 
 import math
 
-from imc_prob._compiled.jit import kernel
+from imc_prob._compiled.jit import kernel, subroutine
 from imc_prob._types import Array
 
 _COLLINEAR = 1e-9  # the share of a coefficient's curvature that the others must leave
@@ -53,7 +53,7 @@ def eliminate(gram: Array, slope: Array, precision: Array, steps: Array) -> None
                     gram[i, a, b] -= entry * steps[i, e, b]
 
 
-@kernel
+@subroutine
 def _best_value(pull: float, curvature: float, price: float, l1: float, bound: float) -> float:
     """Minimise curvature t^2 / 2 - pull t + l1 |t| + price [t != 0] over |t| <= bound."""
     excess = abs(pull) - l1
@@ -110,7 +110,7 @@ def gram_descent(hessian: Array, slope: Array, terms: Array, coef: Array, passes
             break
 
 
-@kernel
+@subroutine
 def _pivot(table: Array, active: Array, j: int) -> None:
     """Move coefficient j into or out of the fit, by the sweep operator."""
     inverse, sign = 1.0 / table[j, j], -1.0 if active[j] else 1.0

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from scipy import special
 
 from imc_prob._checks import check_choice
-from imc_prob._compiled.jit import allocating_kernel
+from imc_prob._compiled.jit import kernel
 from imc_prob._compiled.variates import normal_above, polya_gamma
 from imc_prob._types import Array, Params
 from imc_prob.likelihoods._base import (
@@ -21,14 +21,14 @@ from imc_prob.likelihoods._base import (
 )
 
 
-@allocating_kernel
+@kernel
 def _augment_logit(rng: Generator, y: Array, x: Array, z: Array, weights: Array) -> None:
     for cell in range(y.size):
         weights[cell] = polya_gamma(rng, x[cell])
         z[cell] = (y[cell] - 0.5) / weights[cell]
 
 
-@allocating_kernel
+@kernel
 def _augment_probit(rng: Generator, y: Array, x: Array, z: Array) -> None:
     for cell in range(y.size):
         sign = 2.0 * y[cell] - 1.0

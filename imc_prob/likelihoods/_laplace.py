@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob._compiled.jit import allocating_kernel
+from imc_prob._compiled.jit import kernel
 from imc_prob._compiled.variates import inverse_gaussian_from
 from imc_prob._types import Array, Params
 from imc_prob.likelihoods._base import BoundConstants, Response
@@ -17,7 +17,7 @@ _SMALLEST_RESIDUAL = 1e-3
 _BATCH = 512  # variates drawn ahead, so that the arithmetic on them vectorises
 
 
-@allocating_kernel
+@kernel
 def _draw_weights(rng: Generator, y: Array, x: Array, scale_then_weight: Array) -> None:
     normals, uniforms = np.empty(_BATCH), np.empty(_BATCH)
     for first in range(0, y.size, _BATCH):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob._compiled.jit import allocating_kernel
+from imc_prob._compiled.jit import kernel
 from imc_prob._compiled.scales import (
     HALF_T,
     INVERSE_EXPONENTIAL,
@@ -20,14 +20,14 @@ from imc_prob.likelihoods._base import Response
 LOG_SCALE_SD_PRIOR = 0.5
 
 
-@allocating_kernel
+@kernel
 def draw_common_scale(
     rng: Generator, scale: float, count: float, cost: float, power: float, prior: float
 ) -> float:
     return draw_scale(rng, scale, count, cost, power, INVERSE_EXPONENTIAL, prior)
 
 
-@allocating_kernel
+@kernel
 def _draw_log_scales(
     rng: Generator, log_scales: Array, sd: float, counts: Array, costs: Array, power: float
 ) -> float:
@@ -55,7 +55,7 @@ def _draw_log_scales(
     return sd
 
 
-@allocating_kernel
+@kernel
 def _sum_by_group(
     cost: Array, own: Array, size: int, other: Array, factors: Array
 ) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy import special
 
-from imc_prob._compiled.jit import allocating_kernel, kernel
+from imc_prob._compiled.jit import kernel
 from imc_prob._compiled.variates import normal_between
 from imc_prob._types import Array, Params
 from imc_prob.likelihoods._base import Describe, Likelihood, Response, refuse_values
@@ -50,7 +50,7 @@ def _level_log_likelihood(y: Array, x: Array, edges: Array, out: Array) -> None:
             out[level] += math.log(series / (2.0 * near * math.sqrt(math.pi))) - near**2
 
 
-@allocating_kernel
+@kernel
 def _draw_latent(rng: Generator, y: Array, x: Array, edges: Array, z: Array) -> None:
     for cell in range(y.size):
         level = int(y[cell])

@@ -194,7 +194,7 @@ def test_an_edited_callee_is_recompiled_and_an_unwritable_cache_is_no_error(tmp_
     ignored = shutil.ignore_patterns("__pycache__")
     shutil.copytree(Path(ip.__file__).parent / "_compiled", package / "_compiled", ignore=ignored)
     (package / "__init__.py").touch()
-    header = "from imc_prob._compiled.jit import kernel\n"
+    header = "from imc_prob._compiled.jit import kernel, subroutine\n"
     (package / "caller.py").write_text(
         header + "from imc_prob.callee import inner\n@kernel\ndef outer(): return inner()\n"
     )
@@ -206,7 +206,7 @@ def test_an_edited_callee_is_recompiled_and_an_unwritable_cache_is_no_error(tmp_
         return python(code, cwd=tmp_path, env=env).strip()
 
     for value in (1, 2):
-        (package / "callee.py").write_text(f"{header}@kernel\ndef inner(): return {value}\n")
+        (package / "callee.py").write_text(f"{header}@subroutine\ndef inner(): return {value}\n")
         assert [run(), run()] == [f"{value} 0", f"{value} 1"]
 
     # A file in the folder's place stops even root from writing there.
