@@ -44,7 +44,7 @@ print(ranking[["elpd", "elpd_diff", "dse", "n_high_k"]].round(1), end="\n\n")
 print(f"2. Fit the best, {ranking.index[0]!r}, to all the training cells.")
 data = as_data(train)
 print(data)
-post = ip.IMC(likelihood=noise_models[ranking.index[0]]).fit(data, thin=6)
+post = ip.IMC(likelihood=noise_models[ranking.index[0]]).fit(data, draws=500, tune=300, thin=5)
 print(post.diagnose(), end="\n\n")
 
 print("3. Predict held-out delays, in minutes, with 90% intervals.")

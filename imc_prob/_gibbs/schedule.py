@@ -33,7 +33,8 @@ def complete(
     """
     total = len(run.chains) * (run.plan.tune + run.plan.draws)
     done = sum(_steps(run.plan, each) for each in run.chains)
-    with tqdm(total=total, initial=done, disable=not progressbar, desc="Sampling") as bar:
+    look = {"desc": "Sampling", "mininterval": 0.5, "disable": not progressbar}
+    with tqdm(total=total, initial=done, **look) as bar:
         if executor is not None:
             _on_executor(problem, run, executor, bar, save)
             return
