@@ -44,3 +44,7 @@ def __getattr__(name: str) -> _Any:
     if name == "plots":
         return _import_module("imc_prob.plots")
     raise AttributeError(f"module 'imc_prob' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "GibbsStep", "plots"]

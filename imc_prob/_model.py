@@ -114,7 +114,8 @@ class IMC(Summarised):
         executor : concurrent.futures.Executor or dask.distributed.Client, optional
             Runs the chains in place of local threads.
         checkpoint : path, optional
-            A file that is rewritten as sampling goes on. If it exists, sampling resumes from it.
+            A file that is rewritten as sampling goes on. If it exists, sampling resumes from it,
+            given the same whole-number ``random_seed``.
         compute_convergence_checks : bool
             Run `Posterior.diagnose`, and give a `ConvergenceWarning` if it fails.
 
@@ -143,7 +144,7 @@ class IMC(Summarised):
                 draws=draws,
                 tune=tune,
                 chains=chains,
-                cores=cores,
+                cores=resources.threads(chains),
                 seed=seed,
                 progressbar=progressbar,
             )

@@ -10,7 +10,7 @@ from scipy import sparse
 from imc_prob._data.entities import Entities
 from imc_prob._data.features import Lines, has_columns, id_column, read_lines
 from imc_prob._data.id_storage import check_storable
-from imc_prob._data.ids import canonical_order, check_letter_case, keys_of, match
+from imc_prob._data.ids import canonical_order, check_letter_case, keys_of, match, merge_dates
 from imc_prob._data.tables import Columns, is_table, show_some
 from imc_prob._types import Array
 
@@ -21,6 +21,7 @@ def align_table(
     """Build a side from a long table. Observation k has the id ``ids[codes[k]]``."""
     title = f"{side}_features"
     if features is None:
+        codes, ids = merge_dates(codes, ids)
         check_letter_case(ids, f"Column {name!r}", title)
         return _build(name, side, _without_features(ids), codes, positional=False)
     lines = read_lines(features, name, title, notes)

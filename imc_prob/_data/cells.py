@@ -53,6 +53,8 @@ def read_cells(
         )
     table = Columns(source, "The table of cells")
     names = {side.name: table.require(side.name, f"the {side.side} ids") for side in sides}
+    if all(table[found].hasnans for found in names.values()):
+        table = table.without_empty_lines()
     columns = {name: table[found].array for name, found in names.items()}
     frame = pd.DataFrame(columns, index=table.index, copy=True)
 

@@ -97,10 +97,7 @@ class Entities:
         where = f"Column {self.name!r}"
         codes, ids = merge_spellings(codes, ids, where)
         if (codes < 0).any():
-            raise ValueError(
-                f"{where} has no id on line {np.argmax(codes < 0)} (counting from 0). "
-                "Empty lines can be dropped with .dropna(how='all')."
-            )
+            raise ValueError(f"{where} has no id on line {np.argmax(codes < 0)} (counting from 0).")
         new, new_places = self._read_new(new_features)
         known, keys = self.listed_ids, self._listed_keys
         if new is not None and (extra := new_places >= len(known)).any():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -218,6 +219,8 @@ def _stack(ids: pd.Index, columns: list[tuple[Feature, Array]]) -> Lines:
 
 def to_float_matrix(source: Any, title: str) -> Array:
     """Return a float64 copy of an array or nested list, with NaN where it is masked."""
+    if isinstance(source, str | PathLike):
+        raise TypeError(f"{title} must be a table or an array, not a file's name: read it first.")
     try:
         if np.iscomplexobj(source) or np.asarray(source).dtype.kind in "Mm":
             raise TypeError(f"it holds {np.asarray(source).dtype}")

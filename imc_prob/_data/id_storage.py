@@ -89,5 +89,5 @@ def check_storable(ids: pd.Index, where: str) -> None:
     except (TypeError, ValueError, KeyError) as error:
         raise TypeError(
             f"{where} has ids that cannot be saved ({error}). Use numbers, text or dates, "
-            "for example through .astype(str)."
+            "for example through .astype(str) or, for an unnamed time zone, .dt.tz_convert('UTC')."
         ) from error

@@ -100,6 +100,20 @@ def check_letter_case(ids: pd.Index, where: str, features_argument: str) -> None
         )
 
 
+def merge_dates(codes: Array, ids: pd.Index) -> tuple[Array, pd.Index]:
+    """Make the spellings of one date one id, when no feature table says which are meant."""
+    if ids.dtype.kind != "O" or not all(map(resembles_date, ids)):
+        return codes, ids
+    try:
+        dates = parse_dates(list(ids), "")
+    except ValueError:  # day and month cannot be told apart, but as labels they need not be
+        return codes, ids
+    keys = keys_of(pd.Index([date or id_ for date, id_ in zip(dates, ids, strict=True)], object))
+    order = np.argsort(keys_of(ids))  # so that the order of the lines does not pick the spelling
+    kept = order[~keys[order].duplicated()]
+    return keys[kept].get_indexer(keys)[codes], ids[kept]
+
+
 def match(wanted: pd.Index, known: pd.Index, known_keys: pd.Index, where: str) -> Array:
     """Return the place in `known` of each wanted id, or -1. Both hold distinct keys."""
     places = known_keys.get_indexer(keys_of(wanted))

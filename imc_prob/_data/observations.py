@@ -12,6 +12,9 @@ from imc_prob._data.ids import merge_spellings
 from imc_prob._data.parsing import to_numbers
 from imc_prob._data.tables import Columns, factorize, is_table, show, show_some
 from imc_prob._types import Array, Table
+from imc_prob._warnings import warn
+
+_FEWEST_IDS = 8  # fewer whole numbers may well rise by chance
 
 
 class Observations(NamedTuple):
@@ -107,8 +110,10 @@ def has_labels(source: Any, axis: int) -> bool:
 
 
 def _read_wide(source: Table) -> tuple[Array, tuple[pd.Index, pd.Index]]:
-    table = Columns(source, "The matrix")
     is_pandas = isinstance(source, pd.DataFrame)
+    if is_pandas and source.index.nlevels == 1 and source.index.hasnans:
+        source = source[source.index.notna() | source.notna().any(axis=1)]  # drop empty lines
+    table = Columns(source, "The matrix")
     row_ids = _read_labels(table.index, "The matrix's index")
     col_ids = _read_labels(
         source.columns if is_pandas else pd.RangeIndex(len(table.names)), "The matrix's header"
@@ -126,7 +131,17 @@ def _read_wide(source: Table) -> tuple[Array, tuple[pd.Index, pd.Index]]:
             lambda line: f"row {show(row_ids[line])}",
             " Row names belong in the index.",
         )
+    if table.names and not has_labels(source, 0) and _counts_up(values[:, 0]):
+        warn(
+            f"The matrix's first column, {table.names[0]!r}, is read as observations, but looks "
+            "like ids. If it is, read the file with read_csv(path, index_col=0)."
+        )
     return values, (row_ids, col_ids)
+
+
+def _counts_up(column: Array) -> bool:
+    column = column[~np.isnan(column)]
+    return len(column) >= _FEWEST_IDS and not (column % 1).any() and all(np.diff(column) > 0)
 
 
 def _read_labels(labels: pd.Index, where: str) -> pd.Index:

@@ -109,14 +109,23 @@ class Columns:
                         f"{problem}: its columns are fused into one, {header!r}. Read the file "
                         f"with the right separator, as in read_csv(path, sep={separator!r})."
                     )
-        for label, line in self._first_lines():
+        for skipped, (label, line) in enumerate(self._first_lines(), 1):
             labels = label if isinstance(label, tuple) else (label,)
             cells = re.split(f"[{_SEPARATORS}]", ",".join(map(str, (*labels, *line))))
             if _fold_header(name) in map(_fold_header, cells):
                 raise ValueError(
                     f"{problem}, but that name is in one of its first lines: the file has a title "
-                    "or other lines above the header. Skip them, as in read_csv(path, skiprows=1)."
+                    "or other lines above the header. Skip them, as in read_csv(path, "
+                    f"skiprows={skipped}), with one more for each blank line among them."
                 )
+
+    def without_empty_lines(self) -> "Columns":
+        """Leave out the lines that have nothing in any column."""
+        if self._polars:
+            polars = sys.modules["polars"]
+            filled = self._table.filter(polars.any_horizontal(polars.all().is_not_null()))
+            return Columns(filled, self.title)
+        return Columns(self._table.dropna(how="all"), self.title)
 
     def _first_lines(self) -> Iterable[tuple[Any, Any]]:
         head = self._table.head(10)

@@ -3,6 +3,9 @@
 import multiprocessing
 import sys
 import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -27,6 +30,34 @@ def _can_fork() -> bool:
     return sys.platform == "linux" and is_main and not multiprocessing.current_process().daemon
 
 
+class _CutShortError(Exception):
+    """Stands for a KeyboardInterrupt, which PyMC would swallow."""
+
+
+@contextmanager
+def _stopping_at_ctrl_c(steps: int, cores: int) -> Iterator[Callable[..., None]]:
+    """Give a callback for ``pm.sample``, which on one core would go on to the next chain."""
+    taken = 0
+
+    def count(trace: Any, draw: Any) -> None:
+        nonlocal taken
+        if cores == 1 and taken < draw.chain * steps:
+            raise _CutShortError
+        taken += 1
+
+    try:
+        yield count
+    except _CutShortError:
+        raise KeyboardInterrupt from None
+    except SystemError as error:  # how Numba reports an interrupt inside a compiled call
+        cause = error.__cause__
+        while isinstance(cause, SystemError):
+            cause = cause.__cause__
+        if isinstance(cause, KeyboardInterrupt):
+            raise cause from None
+        raise
+
+
 def sample_nuts(
     problem: Problem,
     data: Data,
@@ -34,7 +65,7 @@ def sample_nuts(
     draws: int,
     tune: int,
     chains: int,
-    cores: int | None,
+    cores: int,
     seed: int,
     progressbar: bool,
 ) -> tuple[State, dict[str, Array]]:
@@ -45,13 +76,19 @@ def sample_nuts(
     graph = Graph(model, problem, data, unit=1.0)
     graph.add_likelihood(graph.add_latent(with_likelihood=True))
     names = [each.name for each in variables(problem)]
+    cores = cores if _can_fork() else 1
     # Rounding, and so the draws, would otherwise depend on the cores and on the compile cache.
-    with threadpool_limits(1), pytensor.config.change_flags(numba__fastmath=False):
+    with (
+        threadpool_limits(1),
+        pytensor.config.change_flags(numba__fastmath=False),
+        _stopping_at_ctrl_c(tune + draws, cores) as callback,
+    ):
         idata = pm.sample(
             draws,
             tune=tune,
             chains=chains,
-            cores=cores if _can_fork() else 1,
+            cores=cores,
+            callback=callback,
             mp_ctx="fork" if _can_fork() else None,
             blas_cores=None,
             model=model,

@@ -87,7 +87,7 @@ def diagnose(
             f"different modes: try a longer tune= or a lower rank. {hint}".rstrip()
         )
     elif min_ess < _LEAST_ESS:
-        advice.append(f"{table['ess'].idxmin()} has only {min_ess:.0f} effective draws. {more}")
+        advice.append(f"{table['ess'].idxmin()} has only {int(min_ess)} effective draws. {more}")
     elif max_rhat > _GOOD_RHAT or min_ess < _GOOD_ESS:
         advice.append(
             "Good enough for means and 90% intervals. For finer work, aim at an R-hat under "

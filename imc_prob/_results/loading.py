@@ -1,11 +1,13 @@
 """Open a saved fit."""
 
+from typing import Any
+
 from imc_prob._problem import Problem
 from imc_prob._results import netcdf
-from imc_prob._results.netcdf import FilePath
+from imc_prob._results.netcdf import FilePath, Groups
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
-from imc_prob._results.saving import read_model, read_run
+from imc_prob._results.saving import interpreting, read_model, read_run
 
 
 def load(path: FilePath) -> Posterior | PointEstimate:
@@ -19,6 +21,11 @@ def load(path: FilePath) -> Posterior | PointEstimate:
         If it is truncated, damaged, not a saved fit, or from a newer release.
     """
     metadata, groups = netcdf.read(path)
+    with interpreting(path):
+        return _rebuild(path, metadata, groups)
+
+
+def _rebuild(path: FilePath, metadata: dict[str, Any], groups: Groups) -> Posterior | PointEstimate:
     data, spec = read_model(metadata, groups)
     problem, kind = Problem.build(spec, data), metadata["kind"]
     if kind == "point_estimate":

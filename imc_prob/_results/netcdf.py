@@ -1,8 +1,10 @@
 """The container of a saved fit: JSON and groups of numeric arrays in one netCDF-4 file."""
 
 import glob
+import io
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from imc_prob._memory import require_memory
 from imc_prob._types import Array
 
 FORMAT_VERSION = 1
@@ -21,26 +24,36 @@ Groups: TypeAlias = dict[str, dict[str, Array]]
 
 def write(path: FilePath, metadata: Mapping[str, Any], groups: Groups) -> None:
     """Replace the file in one step, so that a failure at any point leaves the old one whole."""
-    import h5netcdf
-
     target = Path(path).expanduser().resolve()
     if target.is_dir() or not target.parent.is_dir():
         raise ValueError(f"Cannot save to {str(path)!r}: name a file in a folder that exists.")
-    text = json.dumps(metadata, default=lambda number: number.item())
+    content = _encode(metadata, groups)
     draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}.draft")
     try:
-        # Through a Python file, a full disk is an ordinary OSError.
-        with draft.open("w+b") as stream:
-            with h5netcdf.File(stream, "w") as file:
-                file.attrs[_VERSION] = FORMAT_VERSION
-                _write_arrays(file, {"metadata": np.frombuffer(text.encode(), np.uint8)})
-                for name, arrays in groups.items():
-                    _write_arrays(file.create_group(name), arrays)
+        with draft.open("wb") as stream:
+            if target.exists():
+                shutil.copymode(target, draft)
+            stream.write(content)
             stream.flush()
             os.fsync(stream.fileno())
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _encode(metadata: Mapping[str, Any], groups: Groups) -> memoryview:
+    """Build the file in memory: HDF5 crashes the process if a write fails or is interrupted."""
+    import h5netcdf
+
+    size = sum(values.nbytes for arrays in groups.values() for values in arrays.values())
+    require_memory(size, "Saving this fit", "Free some, and save again.")
+    text, buffer = json.dumps(metadata, default=lambda number: number.item()), io.BytesIO()
+    with h5netcdf.File(buffer, "w") as file:
+        file.attrs[_VERSION] = FORMAT_VERSION
+        _write_arrays(file, {"metadata": np.frombuffer(text.encode(), np.uint8)})
+        for name, arrays in groups.items():
+            _write_arrays(file.create_group(name), arrays)
+    return buffer.getbuffer()
 
 
 def _write_arrays(group: Any, arrays: Mapping[str, Array]) -> None:

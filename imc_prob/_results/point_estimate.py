@@ -30,6 +30,11 @@ class PointEstimate(Summarised):
         self._data, self._problem, self._draws, self._report = data, problem, draws, dict(report)
 
     @property
+    def data(self) -> Data:
+        """The data that were fitted."""
+        return self._data
+
+    @property
     def P(self) -> Array:
         """The rows' coefficients (r1, rank), in the raw units of ``data.row_feature_names``."""
         return self._coefficients(self._problem.rows)

@@ -48,6 +48,8 @@ class Posterior(Reading, Summarised):
     ``random_seed``
         Seeds the cold effects and simulated noise. The default is the fit's own seed, so
         repeated calls agree.
+    ``offset``
+        Only after `IMC.from_pymc`, if the model had an offset: its draws (chain, draw, cell).
     """
 
     _data: Data
@@ -86,6 +88,11 @@ class Posterior(Reading, Summarised):
     def _latent(self, random_seed: Seed = None) -> Latent:
         seed = self._seed if random_seed is None else as_entropy(random_seed)
         return Latent(self._problem, self._draws, seed)
+
+    @property
+    def data(self) -> Data:
+        """The data that were fitted."""
+        return self._data
 
     @property
     def partial(self) -> bool:
@@ -241,7 +248,7 @@ class Posterior(Reading, Summarised):
 
     def extend(
         self,
-        draws: int,
+        draws: int | None = None,
         *,
         cores: int | None = None,
         executor: Any = None,
@@ -249,16 +256,20 @@ class Posterior(Reading, Summarised):
     ) -> "Posterior":
         """Give a new posterior with ``draws`` more for each chain, as if drawn in one go.
 
-        After an interruption, every chain is brought to the length of the longest, plus ``draws``.
-        The other arguments are those of `IMC.fit`.
+        After an interruption, every chain is brought to the length of the longest, plus ``draws``;
+        or, without ``draws``, to the length first asked for. The other arguments are those of
+        `IMC.fit`.
         """
-        check_count("draws", draws)
+        if draws is not None or not self.partial:
+            check_count("draws", draws)
         resources, run = Resources(cores, executor, progressbar), self._run
         if run is None:
             raise ValueError(
                 f'Only a fit with sampler="gibbs" can go on, not {self._source} draws.'
             )
-        plan = replace(run.plan, draws=max(each.draws for each in run.chains) + int(draws))
+        plan = run.plan
+        if draws is not None:
+            plan = replace(plan, draws=max(each.draws for each in run.chains) + int(draws))
         plan = budgeted(self._problem, plan, len(run.chains), resources)
         longer = run.replanned(self._problem, plan)
         sample(self._problem, longer, resources)

@@ -1,5 +1,7 @@
 """Lay out fits and runs as the metadata and groups of a file. docs/saving.md has the format."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
 
@@ -33,6 +35,17 @@ def save_run(path: FilePath, data: Data, spec: Spec, run: Run) -> None:
     snapshots = {f"chain_{each.chain}": each.snapshot for each in run.chains}
     draws = select_draws(run.draws, slice(None), slice(longest))
     save_fit(path, data, spec, draws, details, snapshots)
+
+
+@contextmanager
+def interpreting(path: FilePath) -> Iterator[None]:
+    """Report a missing part, or a name that this release lacks, as the file's fault."""
+    try:
+        yield
+    except (KeyError, TypeError) as error:
+        raise ValueError(
+            f"{str(path)!r} is damaged, or from a newer imc_prob, in which case upgrade ({error})."
+        ) from error
 
 
 def read_model(metadata: dict[str, Any], groups: Groups) -> tuple[Data, Spec]:

@@ -1,5 +1,5 @@
 """Real data that comes with the package."""
 
-from imc_prob.datasets._flights import Flights, load_flights
+from imc_prob.datasets._flights import load_flights
 
-__all__ = ["Flights", "load_flights"]
+__all__ = ["load_flights"]

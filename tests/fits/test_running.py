@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -111,6 +112,8 @@ def test_ctrl_c_returns_the_draws_so_far(shop, interruptible, monkeypatch, cores
     assert post.partial
     assert "Partial" in repr(post)
     assert np.isfinite(post.predict(shop.warm_and_cold)["mean"]).all()
+    post._run.plan = replace(post._run.plan, draws=max(c.draws for c in post._run.chains) + 5)
+    assert_same_draws(post.extend(progressbar=False), post.extend(5, progressbar=False))
     finished = post.extend(1, progressbar=False)
     assert not finished.partial
     assert_same_draws(finished, shop.fit(draws=finished._run.plan.draws, chains=3))

@@ -64,7 +64,7 @@ def test_prior_draws_and_point_estimates_round_trip(shop, tmp_path):
 def test_ids_come_back_as_they_were(shop, ids, tmp_path):
     data = ip.Data(pd.DataFrame({"row": ids.repeat(2), "col": [0, 1] * 3, "value": range(6)}))
     shop.fit(data=data).save(tmp_path / "fit.nc")
-    assert_frame_equal(ip.load(tmp_path / "fit.nc")._data.to_frame(), data.to_frame())
+    assert_frame_equal(ip.load(tmp_path / "fit.nc").data.to_frame(), data.to_frame())
 
 
 def test_the_file_is_plain_netcdf(shop, tmp_path):
@@ -105,19 +105,41 @@ def test_bad_files_get_clear_errors(shop, tmp_path):
         ip.load(tmp_path / "absent.nc")
 
 
-def test_a_failed_save_leaves_the_old_file(shop, tmp_path, monkeypatch):
-    post = shop.fit()
-    post.save(tmp_path / "fit.nc")
-    before = (tmp_path / "fit.nc").read_bytes()
+def test_unknown_or_missing_parts_get_a_clear_error(tmp_path):
+    metadata, groups = netcdf.read(SAVED / "posterior_v1.nc")
+    newer = metadata | {"model": metadata["model"] | {"likelihood": {"name": "tweedie"}}}
+    for parts in ((newer, groups), (metadata, {n: groups[n] for n in ("data", "draws")})):
+        netcdf.write(tmp_path / "fit.nc", *parts)
+        with pytest.raises(ValueError, match=r"damaged, or from a newer.*(tweedie|chain_0)"):
+            ip.load(tmp_path / "fit.nc")
 
-    def fail(*_):
-        raise OSError("disk full")
 
-    monkeypatch.setattr(netcdf, "_write_arrays", fail)
-    with pytest.raises(OSError, match="disk full"):
-        post.save(tmp_path / "fit.nc")
+FULL_DISK = """
+import gc, resource, sys
+import imc_prob as ip
+post = ip.load(sys.argv[1])
+resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, resource.RLIM_INFINITY))
+try:
+    post.save(sys.argv[1])
+except OSError:
+    print("failed")
+gc.collect()
+"""
+
+
+def test_a_failed_save_leaves_the_old_file_and_the_process(tmp_path):
+    path, before = tmp_path / "fit.nc", (SAVED / "posterior_v1.nc").read_bytes()
+    path.write_bytes(before)
+    assert subprocess.check_output([sys.executable, "-c", FULL_DISK, path]) == b"failed\n"
     assert os.listdir(tmp_path) == ["fit.nc"]
-    assert (tmp_path / "fit.nc").read_bytes() == before
+    assert path.read_bytes() == before
+
+
+def test_a_private_file_stays_private(shop, tmp_path):
+    path = tmp_path / "fit.nc"
+    path.touch(0o600)
+    shop.fit().save(path)
+    assert path.stat().st_mode & 0o777 == 0o600
 
 
 def test_another_run_s_checkpoint_is_refused_and_kept(shop, tmp_path):
@@ -143,7 +165,7 @@ import sys
 import imc_prob as ip
 from imc_prob._gibbs import schedule
 schedule._FIRST_SAVE_SECONDS, schedule._WORK_PER_SAVE = 0.05, 1
-data = ip.load(sys.argv[1])._data
+data = ip.load(sys.argv[1]).data
 ip.IMC(2, likelihood="poisson").fit(
     data, draws=600, tune=300, chains=3, thin=None, cores=2, checkpoint=sys.argv[2]
 )

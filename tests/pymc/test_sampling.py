@@ -129,3 +129,18 @@ def test_the_standard_problem_with_a_slope():
     assert worst <= 1.02
     assert error <= 1.1 * fit_error
     assert abs(slope.mean() - 2) < 4 * slope.std()
+
+
+def test_ctrl_c_under_nuts_starts_no_further_chain(monkeypatch):
+    step, calls = pm.NUTS.step, itertools.count()
+
+    def interrupted(self, point):
+        if next(calls) == 5:
+            raise KeyboardInterrupt
+        return step(self, point)
+
+    monkeypatch.setattr(pm.NUTS, "step", interrupted)
+    model, data = ip.IMC(1, prior="normal", effects="none"), small_problem()[0]
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(data, sampler="nuts", draws=20, tune=3, chains=2, cores=1, progressbar=False)
+    assert next(calls) < 10
