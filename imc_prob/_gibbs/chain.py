@@ -16,6 +16,8 @@ from imc_prob._types import Array
 
 _DENSE_SWEEPS = 50
 _SPARSE_SWEEPS = 10
+# Dense coefficients of correlated features are too noisy to show the sparse basis at once.
+_JUMPS = 3
 _PLAIN_SWEEPS = 15  # before a surrogate starts to follow the chain
 
 
@@ -44,9 +46,9 @@ class Chain:
         ``check`` is called before each, and may raise to stop them.
         """
         self.load(randomise(self.rng, self.problem, self.state()))
-        for iteration in range(_DENSE_SWEEPS + _SPARSE_SWEEPS):
+        for iteration in range(_DENSE_SWEEPS + _JUMPS * _SPARSE_SWEEPS):
             check()
-            if iteration == _DENSE_SWEEPS:
+            if iteration >= _DENSE_SWEEPS and (iteration - _DENSE_SWEEPS) % _SPARSE_SWEEPS == 0:
                 self.load(to_sparse_basis(self.problem, self.state()))
             if iteration > 0:
                 self._likelihood.update_parameters(self.rng, self._response, self.x, self._params)

@@ -9,7 +9,8 @@ _WATCHED_CELLS = 200
 _SHORTEST_TUNE = 200  # less says too little about mixing
 _MOST_SWEEPS = 20
 _MOST_WORK = 1_000_000  # observations times sweeps in a draw
-_WANTED_TIME = 8.0  # the slowest autocorrelation time, in draws
+# The slowest autocorrelation time, in draws. A pilot underestimates long ones severalfold.
+_WANTED_TIME = 4.0
 
 
 class Pilot:
