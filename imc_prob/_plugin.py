@@ -43,10 +43,9 @@ def from_pymc(
     stats = {}
     if "diverging" in (group := getattr(idata, "sample_stats", {})):
         diverging = group["diverging"].to_numpy()  # with a last axis if there were several NUTS
-        stats["diverging"] = np.atleast_3d(diverging).any(axis=2)
-    kind = {Use.WHOLE: Posterior, Use.WITH_OFFSET: OffsetPosterior, Use.LATENT: LatentPosterior}[
-        use
-    ]
+        stats["diverging"] = np.asarray(np.atleast_3d(diverging).any(axis=2))
+    kinds = {Use.WHOLE: Posterior, Use.WITH_OFFSET: OffsetPosterior, Use.LATENT: LatentPosterior}
+    kind = kinds[use]
     posterior = kind._from_draws(data, problem, draws, source="pymc", seed=seed, sample_stats=stats)
     if isinstance(posterior, OffsetPosterior) and offset is not None:
         shape = draws["row_coef"].shape[:2]

@@ -19,7 +19,7 @@ def principal_basis(left: Array, right: Array) -> tuple[Array, Array]:
     numerical rank come last and are zero.
     """
     rank = left.shape[1]
-    left_root, right_root = (np.linalg.qr(factor, mode="r") for factor in (left, right))
+    left_root, right_root = (np.asarray(np.linalg.qr(each, mode="r")) for each in (left, right))
     u, singular, vt = np.linalg.svd(left_root @ right_root.T, full_matrices=False)
     kept = np.flatnonzero(singular > _NEGLIGIBLE * singular.max(initial=0))
     to_left, to_right = np.zeros((2, rank, rank))

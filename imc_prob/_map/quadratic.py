@@ -23,8 +23,8 @@ def row_statistics(
     """Give the losses' curvature (n, width, width) and downhill slope (n, width) in one theta."""
     design = point.theta[1 - index].copy()
     design[:, objective.rank :] = 1.0
-    slope = np.zeros(point.theta[index].shape)
-    gram = np.zeros((*slope.shape, slope.shape[1]))
+    n, width = point.theta[index].shape
+    slope, gram = np.zeros((n, width)), np.zeros((n, width, width))
     for loss, x in zip(objective.losses, point.x, strict=True):
         score, weight = (
             np.require(each, float, ["C", "W"]) for each in loss.derivatives(x, scoring)
@@ -112,7 +112,7 @@ class Quadratic:
     def _residuals(self, change: Array) -> Array:
         residual, first = np.empty(self.steps.shape[:2]), self.half.side.first_residual
         moved = self.half.design.matrix @ change
-        for e in reversed(range(residual.shape[1])):
+        for e in reversed(range(self.steps.shape[1])):
             step = self.steps[:, e]
             residual[:, e] = step[:, -1] - np.einsum("ik,ik->i", step[:, :-1], moved)
             moved[:, first + e] += residual[:, e]

@@ -61,7 +61,7 @@ def _without_prices(objective: Objective, start: Point) -> Run:
 
 def _live(objective: Objective, point: Point) -> Array:
     u, v = (theta[:, : objective.rank].any(axis=0) for theta in point.theta)
-    return u & v
+    return np.asarray(u & v)
 
 
 def _shears(objective: Objective, point: Point, rng: Generator) -> Iterator[Point]:

@@ -10,7 +10,8 @@ BLOCK_ENTRIES = 2**20
 def mean_square(u: Array, v: Array) -> float:
     """Give the mean of ``(u v')**2``, for u (n1, k) and v (n2, k)."""
     # Through triangular factors, since Gram matrices lose a small difference of large terms.
-    core = np.linalg.qr(u, mode="r") @ np.linalg.qr(v, mode="r").T
+    left, right = (np.asarray(np.linalg.qr(each, mode="r")) for each in (u, v))
+    core = left @ right.T
     return float(np.sum(core**2) / len(u) / len(v))
 
 
