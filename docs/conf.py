@@ -1,5 +1,10 @@
 """Sphinx settings for the manual."""
 
+import logging
+
+# Under Sphinx, importing PyTensor would otherwise print notes on its own settings.
+logging.getLogger("pytensor.configparser").setLevel(logging.WARNING)
+
 project = "imc_prob"
 copyright = "The imc_prob developers"
 extensions = ["myst_parser", "numpydoc", "sphinx.ext.autodoc"]
