@@ -28,6 +28,9 @@ _SIDES: dict[str | None, tuple[str, ...]] = {
 # The scale's prior is InverseGamma(1, this * spread). Its thin left tail keeps the scale off
 # zero when the data have no noise.
 _SCALE_PRIOR = 0.2
+# Under scale_by, smaller residuals than this * spread count as that large. A row or column that
+# can be fitted exactly would otherwise have a scale of 0, and an improper posterior.
+_LEAST_RESIDUAL = 1e-4
 _LARGEST_VALUE = 1e100  # squares and their sums stay finite
 _NOISE_POINTS = 2000  # the fewest points behind a predictive quantile
 
@@ -128,6 +131,9 @@ class LocationScale(Likelihood):
         """Update the scales, for a cell likelihood of ``exp(-cost / scale**power) / scale``."""
         scale = float(params[self.scale_name])
         prior = None if self._fixed_scale else _SCALE_PRIOR * response.spread
+        if self.scale_by is not None:
+            least = _LEAST_RESIDUAL * min(response.spread, self._fixed_scale or math.inf)
+            cost = np.maximum(cost, least**power / power)
         total = float(cost.sum())
         for side in _SIDES[self.scale_by]:
             scale, total = update_factors(rng, response, side, cost, power, scale, prior, params)

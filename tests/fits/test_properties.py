@@ -119,3 +119,17 @@ def test_renamed_ids_and_swapped_sides_give_the_same_posterior(shop):
     first = shop.fit(model, shop.data(row_features=users), draws=3000).sample_cells(cells).values
     second = shop.fit(model, swapped, draws=3000).sample_cells(renamed(cells)).values
     assert_same_means(first, second)
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("noise", ["Gaussian", "Laplace", "StudentT"])
+def test_a_constant_column_does_not_collapse_its_noise_scale(shop, noise, seed):
+    rng = np.random.default_rng(seed)
+    values = rng.normal(size=(30, 4))
+    values[:, 0] = 0
+    data = ip.Data.from_matrix(values)
+    model = ip.IMC(2, likelihood=getattr(ip.likelihoods, noise)(scale_by="col"))
+    found = shop.fit(model, data, chains=1, tune=400).predict(data.to_frame())
+    width = (found["upper"] - found["lower"]).groupby(found["col"]).mean()
+    assert 1e-5 < width[0] < 0.1
+    assert width[1:].between(1.5, 6).all()
