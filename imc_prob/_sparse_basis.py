@@ -4,12 +4,16 @@ P T and inv(T) Q fit alike, but local updates move between such bases very slowl
 warm-up and the point estimate's start both jump to the sparse one.
 """
 
+import math
+
 import numpy as np
 
 from imc_prob._types import Array
 
-_NEGLIGIBLE = 1e-9  # a singular value, relative to the largest
+_NEGLIGIBLE = 1e-9  # a singular value or a column's norm, relative to the largest
 _MOST_ENTRIES = 2000  # of each factor; the largest decide the basis
+# Where a factor lacks full rank, the l1 norm falls without end as the basis collapses.
+_MOST_OBLIQUE = 100.0  # the product of a component's lengths in S and T; 1 for a rotation
 
 
 def principal_basis(left: Array, right: Array) -> tuple[Array, Array]:
@@ -68,9 +72,11 @@ def _shear(left: Array, right: Array, rotation: Array) -> tuple[Array, Array]:
         return to_left, to_right
     norm = np.inf
     for _ in range(20):
-        live = np.flatnonzero(left.any(axis=0) & right.any(axis=0))  # a shear can empty a column
+        norms = np.array([np.abs(factor).sum(axis=0) for factor in (left, right)])
+        # A shear can empty a column, but for rounding.
+        live = np.flatnonzero((norms > _NEGLIGIBLE * norms.max(axis=1, keepdims=True)).all(axis=0))
         balance = np.ones(left.shape[1])
-        balance[live] = np.sqrt(np.abs(right[:, live]).sum(0) / np.abs(left[:, live]).sum(0))
+        balance[live] = np.sqrt(norms[1, live] / norms[0, live])
         left, to_left = left * balance, to_left * balance
         right, to_right = right / balance, to_right / balance
         previous, norm = norm, np.abs(left).sum()
@@ -81,6 +87,12 @@ def _shear(left: Array, right: Array, rotation: Array) -> tuple[Array, Array]:
                 np.concatenate([left[:, a], right[:, b]]),
                 np.concatenate([left[:, b], -right[:, a]]),
             )
+            lengths = (
+                math.hypot(*(to_left[:, a] + step * to_left[:, b])) * math.hypot(*to_right[:, a]),
+                math.hypot(*(to_right[:, b] - step * to_right[:, a])) * math.hypot(*to_left[:, b]),
+            )
+            if not max(lengths) < _MOST_OBLIQUE:
+                continue
             for factor in (left, to_left):
                 factor[:, a] += step * factor[:, b]
             for factor in (right, to_right):

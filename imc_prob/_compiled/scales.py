@@ -12,6 +12,7 @@ INVERSE_EXPONENTIAL = 1  # c / s is a standard exponential
 LOG_NORMAL = 2  # log(s) is normal with mean 0 and sd c
 
 HALF_T_DF = 4.0
+_FARTHEST = 300.0  # in log(s); from a start far out in a tail, the slice has almost no end
 
 
 @subroutine
@@ -55,9 +56,9 @@ def draw_scale(
     width = 3.0 / math.sqrt(power * count + 1.0)
     low = current - width * rng.random()
     high = low + width
-    while _log_density(low, count, cost, power, prior, parameter) > level and low > -300.0:
+    while _log_density(low, count, cost, power, prior, parameter) > level and low > -_FARTHEST:
         low -= width
-    while _log_density(high, count, cost, power, prior, parameter) > level:
+    while _log_density(high, count, cost, power, prior, parameter) > level and high < _FARTHEST:
         high += width
     while high - low > 1e-13:
         proposal = low + (high - low) * rng.random()
