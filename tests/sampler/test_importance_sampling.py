@@ -74,7 +74,9 @@ def test_means_and_sds_of_every_cell(name, prior):
     table = pd.DataFrame({"row": ROWS, "col": COLS, "value": values})
     model = ip.IMC(2, likelihood=likelihood, prior=PRIORS[prior][0], effects="none")
     data = ip.Data(table, row_features=A, col_features=B)
-    post = model.fit(data, draws=2500, tune=200, chains=2, thin=1, cores=1, progressbar=False)
+    # Augmented chains reach a tail seldom, and a run that misses it understates its own error.
+    thin = 4 if likelihood.conjugate and name != "gaussian" else 1
+    post = model.fit(data, draws=2500, tune=200, chains=2, thin=thin, cores=1, progressbar=False)
     draws, reference = post.sample_cells(EVERY_CELL).values, matrices.reshape(-1, 9)
 
     mean = weights @ reference
