@@ -100,7 +100,9 @@ def update_factors(
     if common_prior is not None:
         # The data cannot tell the common scale from the groups' mean log factor.
         shift = rng.normal(log_scales.mean(), sd / math.sqrt(log_scales.size))
-        if common_prior / common * -math.expm1(-shift) - shift > -rng.standard_exponential():
+        with np.errstate(over="ignore"):  # early on, sd can be huge; such a shift is rejected
+            gain = common_prior / common * -np.expm1(-shift) - shift
+        if gain > -rng.standard_exponential():
             common, log_scales = common * math.exp(shift), log_scales - shift
     params[key], params[f"{key}_sd"] = log_scales, sd
     return common, float(costs @ np.exp(-power * log_scales))
