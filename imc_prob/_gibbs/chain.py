@@ -46,21 +46,30 @@ class Chain:
         ``check`` is called before each, and may raise to stop them.
         """
         self.load(randomise(self.rng, self.problem, self.state()))
+        best = -np.inf
         for iteration in range(_DENSE_SWEEPS + _JUMPS * _SPARSE_SWEEPS):
             check()
             if iteration >= _DENSE_SWEEPS and (iteration - _DENSE_SWEEPS) % _SPARSE_SWEEPS == 0:
                 self.load(to_sparse_basis(self.problem, self.state()))
             if iteration > 0:
                 self._likelihood.update_parameters(self.rng, self._response, self.x, self._params)
+            stage = DENSE if iteration < _DENSE_SWEEPS else SPARSE
             if self._corrected is None:
                 z, w = self._likelihood.augment(self.rng, self._response, self.x, self._params)
-            else:
-                surrogate = self._corrected.surrogate
-                if iteration >= _PLAIN_SWEEPS:
-                    surrogate.follow(self.x, self._params)
-                z, w = surrogate.z, surrogate.w
-            stage = DENSE if iteration < _DENSE_SWEEPS else SPARSE
-            gibbs_sweep(self.rng, self._halves, z, w, self._base, stage, self.x)
+                gibbs_sweep(self.rng, self._halves, z, w, self._base, stage, self.x)
+                continue
+            surrogate, before = self._corrected.surrogate, self.state()
+            gibbs_sweep(self.rng, self._halves, surrogate.z, surrogate.w, self._base, stage, self.x)
+            fit = self.log_likelihood()
+            if iteration + 1 >= _PLAIN_SWEEPS:
+                surrogate.follow(self.x, self._params)
+                # Undo a plunge: a surrogate can let a rate overshoot by many powers of ten, and
+                # corrected sweeps would not bring it back.
+                if not fit > 2 * best - self.x.size:
+                    self.load(before)
+                best = max(best, fit)
+        if self._corrected is not None:
+            self._corrected.surrogate.reset(self.x, self._params)
 
     def warm_up(self, iteration: int, total: int) -> None:
         """Take sweep number ``iteration`` of ``total`` that also tune the proposals."""

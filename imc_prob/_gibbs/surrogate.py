@@ -26,7 +26,10 @@ class Surrogate:
         point += np.clip(x - point, -reach, reach) / 2
         score, curvature = self._derivatives(point, params)
         self._set(point, score, np.maximum(curvature, np.abs(score) / reach))
-        self.moments[1], self.moments[2] = score, curvature
+
+    def reset(self, x: Array, params: Params) -> None:
+        """Start the running means at x. A trailing point would tilt the line that `learn` fits."""
+        self.moments[:3] = x, *self._derivatives(x, params)
 
     def learn(self, x: Array, params: Params, rate: float) -> None:
         """Move towards the line that best fits the score over the chain's recent values of x."""

@@ -36,10 +36,20 @@ def test_features_of_pure_noise_cost_about_one_percent(shop):
     assert np.mean(costs) < 0.01 + 3 * stats.sem(costs) < 0.05
 
 
-def test_wild_counts_under_poisson_noise_stay_finite_and_are_reported(shop):
+def wild_counts():
     rng = np.random.default_rng(0)
     y = np.where(rng.random((40, 30)) < 0.03, rng.integers(1000, 4000, (40, 30)), 0)
-    data, model = ip.Data.from_matrix(y), ip.IMC(3, likelihood="poisson")
+    return ip.Data.from_matrix(y), ip.IMC(3, likelihood="poisson")
+
+
+def test_no_chain_is_left_with_a_huge_rate_at_a_count_of_zero(shop):
+    data, model = wild_counts()
+    post = shop.fit(model, data, chains=12, tune=200, draws=10, thin=1)
+    assert post.sample_cells(data.to_frame().query("value == 0")).max() < np.log(100)
+
+
+def test_wild_counts_under_poisson_noise_stay_finite_and_are_reported(shop):
+    data, model = wild_counts()
     with pytest.warns(ip.ConvergenceWarning, match="negative_binomial"):
         post = shop.fit(model, data, draws=200, tune=100, compute_convergence_checks=True)
     assert np.isfinite(post.predict(data.to_frame())[["mean", "sd", "upper"]]).all(axis=None)
