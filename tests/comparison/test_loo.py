@@ -128,11 +128,6 @@ def test_no_array_of_draws_by_observations(simulate, method, monkeypatch):
 
 GAUSSIAN, LAPLACE = ip.likelihoods.Gaussian(0.5), ip.likelihoods.Laplace(0.5)
 OVERDISPERSED = ip.likelihoods.NegativeBinomial(2.0)
-FLATTERED = pytest.mark.xfail(
-    reason="8 of 10: with 20 cells a row, PSIS flatters a Poisson fit's own effects",
-    raises=AssertionError,
-    strict=False,
-)
 
 
 @pytest.mark.slow
@@ -144,7 +139,7 @@ FLATTERED = pytest.mark.xfail(
         (LAPLACE, "gaussian", "none", 1200),
         (LAPLACE, "gaussian", "full", 1200),
         (OVERDISPERSED, "poisson", "none", 1200),
-        pytest.param(OVERDISPERSED, "poisson", "full", 1200, marks=FLATTERED),
+        (OVERDISPERSED, "poisson", "full", 1200),
         (OVERDISPERSED, "poisson", "full", 2400),
     ],
 )
