@@ -18,7 +18,7 @@ _DENSE_SWEEPS = 50
 _SPARSE_SWEEPS = 10
 # Dense coefficients of correlated features are too noisy to show the sparse basis at once.
 _JUMPS = 3
-_PLAIN_SWEEPS = 15  # before a surrogate starts to follow the chain
+_PLAIN_SWEEPS = 14  # before a surrogate starts to follow the chain
 
 
 class Chain:
@@ -46,6 +46,7 @@ class Chain:
         ``check`` is called before each, and may raise to stop them.
         """
         self.load(randomise(self.rng, self.problem, self.state()))
+        surrogate = None if self._corrected is None else self._corrected.surrogate
         best = -np.inf
         for iteration in range(_DENSE_SWEEPS + _JUMPS * _SPARSE_SWEEPS):
             check()
@@ -54,22 +55,20 @@ class Chain:
             if iteration > 0:
                 self._likelihood.update_parameters(self.rng, self._response, self.x, self._params)
             stage = DENSE if iteration < _DENSE_SWEEPS else SPARSE
-            if self._corrected is None:
-                z, w = self._likelihood.augment(self.rng, self._response, self.x, self._params)
-                gibbs_sweep(self.rng, self._halves, z, w, self._base, stage, self.x)
+            if surrogate is None or iteration < _PLAIN_SWEEPS:
+                self._gibbs_sweep(stage)
                 continue
-            surrogate, before = self._corrected.surrogate, self.state()
-            gibbs_sweep(self.rng, self._halves, surrogate.z, surrogate.w, self._base, stage, self.x)
+            before = self.state()
+            self._gibbs_sweep(stage)
+            surrogate.follow(self.x, self._params)
+            # Undo a plunge: a surrogate can let a rate overshoot by many powers of ten, and
+            # corrected sweeps would not bring it back.
             fit = self.log_likelihood()
-            if iteration + 1 >= _PLAIN_SWEEPS:
-                surrogate.follow(self.x, self._params)
-                # Undo a plunge: a surrogate can let a rate overshoot by many powers of ten, and
-                # corrected sweeps would not bring it back.
-                if not fit > 2 * best - self.x.size:
-                    self.load(before)
-                best = max(best, fit)
-        if self._corrected is not None:
-            self._corrected.surrogate.reset(self.x, self._params)
+            if not fit > 2 * best - self.x.size:
+                self.load(before)
+            best = max(best, fit)
+        if surrogate is not None:
+            surrogate.reset(self.x, self._params)
 
     def warm_up(self, iteration: int, total: int) -> None:
         """Take sweep number ``iteration`` of ``total`` that also tune the proposals."""
@@ -83,8 +82,7 @@ class Chain:
         likelihood, response = self._likelihood, self._response
         likelihood.update_parameters(self.rng, response, self.x, self._params)
         if self._corrected is None:
-            z, w = likelihood.augment(self.rng, response, self.x, self._params)
-            gibbs_sweep(self.rng, self._halves, z, w, self._base, EXACT, self.x)
+            self._gibbs_sweep(EXACT)
             return
         params = likelihood.at_cells(self._params, response.rows, response.cols)
 
@@ -131,6 +129,14 @@ class Chain:
         self.load(snapshot)
         for name, array in self._carried().items():
             array[...] = snapshot[name]
+
+    def _gibbs_sweep(self, stage: int) -> None:
+        """Update both sides from the augmented data or, with no correction, from the surrogate."""
+        if self._corrected is None:
+            z, w = self._likelihood.augment(self.rng, self._response, self.x, self._params)
+        else:
+            z, w = self._corrected.surrogate.z, self._corrected.surrogate.w
+        gibbs_sweep(self.rng, self._halves, z, w, self._base, stage, self.x)
 
     def _carried(self) -> dict[str, Array]:
         """Name the arrays that warm-up tunes."""
