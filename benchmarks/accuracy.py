@@ -12,6 +12,7 @@ from scipy import special
 import imc_prob as ip
 from benchmarks import real_data
 from benchmarks.measure import QUIET, cpu_seconds, describe_machine, mixing, random_cells, show
+from imc_prob._results.fit import fit_of
 
 L = ip.likelihoods
 # Each set's first likelihood is the plain one. Where there are more, LOO on train chooses.
@@ -71,7 +72,11 @@ def real_set(folder: str, name: str) -> None:
         post, seconds = cpu_seconds(lambda model=model: model.fit(train, **QUIET))
         fits[likelihood.name], found = post, post.diagnose()
         reports.append(
-            {"model": likelihood, "CPU s": seconds, "thin": [c.thin for c in post._run.chains]}
+            {
+                "model": likelihood,
+                "CPU s": seconds,
+                "thin": [c.thin for c in fit_of(post).run.chains],
+            }
             | {"ok": found.ok, "R-hat": found.max_rhat, "ESS": found.min_ess}
         )
         for split in ("test", "cold_row", "cold_col"):

@@ -14,6 +14,7 @@ from arviz_stats.base import array_stats
 
 import imc_prob as ip
 from imc_prob._results.arviz import rhat
+from imc_prob._results.fit import fit_of
 
 T = TypeVar("T")
 QUIET: dict[str, Any] = {"progressbar": False, "compute_convergence_checks": False}
@@ -53,7 +54,7 @@ def mixing(draws: np.ndarray, seconds: float) -> dict[str, float]:
 
 def sweeps_taken(post: ip.Posterior) -> int:
     """Count all chains' sweeps, warm-up included."""
-    return sum(chain.tuned + chain.sweeps for chain in post._run.chains)
+    return sum(chain.tuned + chain.sweeps for chain in fit_of(post).run.chains)
 
 
 def show(title: str, lines: list[dict[str, Any]]) -> None:

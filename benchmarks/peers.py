@@ -14,6 +14,7 @@ from scipy import sparse, special
 
 import imc_prob as ip
 from benchmarks.measure import cpu_seconds
+from imc_prob._data import records_of
 
 RANK = 10
 _SCORE_EVERY = 5  # draws
@@ -33,8 +34,11 @@ class Task:
     def of(cls, data: ip.Data, test: pd.DataFrame, watched: np.ndarray, one_bit: bool) -> "Task":
         """Give the peers the same encoded features that we use."""
         both = pd.concat([data.to_frame(), test], ignore_index=True)
-        cells, features = data._cells(both), []
-        for lookup, side in ((cells.rows, data._rows), (cells.cols, data._cols)):
+        cells, features = records_of(data).cells(both), []
+        for lookup, side in (
+            (cells.rows, records_of(data).rows),
+            (cells.cols, records_of(data).cols),
+        ):
             raw = lookup.features
             standard = (raw - raw.mean(axis=0)) / raw.std(axis=0)
             features.append(np.where(side.is_numeric, standard, raw))

@@ -18,7 +18,9 @@ from threadpoolctl import threadpool_limits
 import imc_prob as ip
 from benchmarks.measure import QUIET, cpu_seconds, describe_machine, random_cells, show
 from imc_prob._gibbs.chain import Chain
-from imc_prob._problem import Problem
+from imc_prob._imc import spec_of
+from imc_prob._model.problem import Problem
+from imc_prob._results.fit import fit_of
 
 LARGE = (100_000, 20_000)
 
@@ -32,7 +34,7 @@ def peak_gb() -> float:
 def sweep_seconds(data: ip.Data) -> float:
     """Give the median time of a sweep of the default model."""
     with threadpool_limits(1):
-        chain = Chain(Problem.build(ip.IMC()._spec, data), np.random.default_rng(0))
+        chain = Chain(Problem.build(spec_of(ip.IMC()), data), np.random.default_rng(0))
         chain.start()
         return float(np.median([cpu_seconds(chain.sweep)[1] for _ in range(9)]))
 
@@ -66,7 +68,7 @@ def large_fit() -> None:
     truth = sim.truth.latent(cells)
     line = {
         "fit wall s": fitting,
-        "stored draws": post._latent().size,
+        "stored draws": fit_of(post).latent().size,
         "peak GB": peak_gb(),
         "predict GB": extra,
         "cells/s": len(cells) / seconds,

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 
 import imc_prob as ip
 from imc_prob import likelihoods
-from imc_prob._comparison.study import Study
+from imc_prob._studies.study import Study
 
 ROOT = Path(__file__).resolve().parents[1]
 RANK = 3

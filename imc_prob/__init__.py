@@ -4,15 +4,15 @@ from importlib import import_module as _import_module
 from typing import Any as _Any
 
 from imc_prob import datasets, likelihoods, priors
-from imc_prob._comparison.compare import compare
-from imc_prob._comparison.cross_validation import cross_validate
-from imc_prob._comparison.study import run_study
 from imc_prob._data import Data, train_test_split
-from imc_prob._model import IMC
+from imc_prob._imc import IMC
 from imc_prob._results.diagnostics import ConvergenceWarning
-from imc_prob._results.loading import load
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
+from imc_prob._storage.loading import load
+from imc_prob._studies.compare import compare
+from imc_prob._studies.cross_validation import cross_validate
+from imc_prob._studies.study import run_study
 from imc_prob._theory.bound import error_bound
 from imc_prob._theory.comparison import compare_to_bound
 from imc_prob._theory.simulation import simulate

@@ -15,7 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from imc_prob._types import Array
+from imc_prob._support.types import Array
 
 LANES = 8
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)

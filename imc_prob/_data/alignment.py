@@ -12,7 +12,7 @@ from imc_prob._data.features import Lines, has_columns, id_column, read_lines
 from imc_prob._data.id_storage import check_storable
 from imc_prob._data.ids import canonical_order, check_letter_case, keys_of, match, merge_dates
 from imc_prob._data.tables import Columns, is_table, show_some
-from imc_prob._types import Array
+from imc_prob._support.types import Array
 
 
 def align_table(

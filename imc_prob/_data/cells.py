@@ -1,17 +1,19 @@
 """The cells that a user asks about after fitting."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
+from imc_prob._data.at import At
 from imc_prob._data.entities import Entities, Lookup
-from imc_prob._data.observations import describe_cell, read_offset
+from imc_prob._data.observations import describe_cell, read_columns
 from imc_prob._data.parsing import to_numbers
 from imc_prob._data.tables import Columns, is_table
-from imc_prob._types import Array, Table
-from imc_prob._warnings import warn
+from imc_prob._support.types import Array, Table
+from imc_prob._support.warnings import warn
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,12 +22,23 @@ class Cells:
 
     rows: Lookup
     cols: Lookup
-    offset: Array  # (cells,), zeros when the data has none
+    columns: Mapping[str, Array]  # as `At.columns`
     values: Array | None  # (cells,), NaN where there is none
     frame: pd.DataFrame  # the two id columns, as given
 
     def __len__(self) -> int:
         return len(self.frame)
+
+    @cached_property
+    def at(self) -> At:
+        """The cells, as places in the two lookups."""
+        return At(self.rows.index, self.cols.index, self.columns)
+
+    def take(self, index: Array) -> "Cells":
+        """Keep some of the cells."""
+        at, values = self.at.take(index), None if self.values is None else self.values[index]
+        rows, cols = replace(self.rows, index=at.rows), replace(self.cols, index=at.cols)
+        return Cells(rows, cols, at.columns, values, self.frame.iloc[index])
 
     def describe(self, k: int) -> str:
         """Name cell k for a message."""
@@ -42,9 +55,9 @@ def read_cells(
     new_features: tuple[Any, Any],
     *,
     value: str | None,
-    offset: str | None,
+    column_names: Mapping[str, str],
 ) -> Cells:
-    """Read a table of cells; `value` and `offset` name the further columns that it must have."""
+    """Read a table of cells; `value` and `column_names` name its further columns."""
     if not is_table(source):
         example = ", ".join(f"{side.name!r}: [...]" for side in sides)
         raise TypeError(
@@ -55,15 +68,13 @@ def read_cells(
     names = {side.name: table.require(side.name, f"the {side.side} ids") for side in sides}
     if all(table[found].hasnans for found in names.values()):
         table = table.without_empty_lines()
-    columns = {name: table[found].array for name, found in names.items()}
-    frame = pd.DataFrame(columns, index=table.index, copy=True)
+    ids = {name: table[found].array for name, found in names.items()}
+    frame = pd.DataFrame(ids, index=table.index, copy=True)
 
     def describe(k: int) -> str:
         return f"the cell {_describe(frame, k)}"
 
-    offsets, values = np.zeros(len(frame)), None
-    if offset is not None:
-        offsets = read_offset(table[table.require(offset, "the offset")], offset, describe)
+    columns, values = read_columns(table, column_names, slice(None), describe), None
     if value is not None:
         values = to_numbers(
             table[table.require(value, "the values")], f"Column {value!r}", describe
@@ -75,4 +86,4 @@ def read_cells(
     )
     if notes:
         warn(" ".join(notes))
-    return Cells(rows, cols, offsets, values, frame)
+    return Cells(rows, cols, columns, values, frame)

@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from imc_prob._data.encoding import Encoded, Encoder
+from imc_prob._data.encoder import Encoder
+from imc_prob._data.encoding import Encoded, Encoding
 from imc_prob._data.features import Lines, read_lines_like
 from imc_prob._data.ids import hash_texts, keys_of, match, merge_spellings
 from imc_prob._data.tables import factorize, show, show_some
-from imc_prob._types import Array, Matrix
-from imc_prob._warnings import warn
+from imc_prob._support.types import Array, Matrix
+from imc_prob._support.warnings import warn
 
 _BY_POSITION = " An array's lines are indexed by position, so stack new lines under the old ones."
 
@@ -52,18 +53,31 @@ class Entities:
     """
 
     def __init__(
-        self, name: str, side: str, lines: Lines, observed: Array, *, positional: bool
+        self,
+        name: str,
+        side: str,
+        lines: Lines,
+        observed: Array,
+        *,
+        positional: bool,
+        encoding: Encoding | None = None,
     ) -> None:
-        """Take raw lines in canonical order, a mask of the observed ones, and "row" or "col"."""
+        """Take raw lines in canonical order, a mask of the observed ones, and "row" or "col".
+
+        Without an ``encoding``, it is learned from the observed lines.
+        """
         self.name, self.side, self.positional = name, side, positional
         self.lines, self.observed = lines, observed
         self.listed_ids, self.ids = lines.ids, lines.ids[observed]
         self._title = f"{side}_features"
+        self.notes: list[str] = []
         fitted = lines if observed.all() else lines.take(np.flatnonzero(observed))
-        self._encoder = Encoder(fitted, self._title)
-        self.feature_names, self.is_numeric = self._encoder.names, self._encoder.is_numeric
-        self.features = self._encoder.encode(fitted).values if self.feature_names else None
-        self.notes = self._encoder.notes
+        if encoding is None:
+            encoder = Encoder(fitted, self._title)
+            encoding, self.notes = encoder.encoding, encoder.notes
+        self.encoding = encoding
+        self.feature_names, self.is_numeric = encoding.names, encoding.is_numeric
+        self.features = encoding.encode(fitted).values if encoding.names else None
 
     @cached_property
     def _listed_keys(self) -> pd.Index:
@@ -98,7 +112,7 @@ class Entities:
         codes, ids = merge_spellings(codes, ids, where)
         if (codes < 0).any():
             raise ValueError(f"{where} has no id on line {np.argmax(codes < 0)} (counting from 0).")
-        new, new_places = self._read_new(new_features)
+        new, new_places = self.read_new(new_features)
         known, keys = self.listed_ids, self._listed_keys
         if new is not None and (extra := new_places >= len(known)).any():
             known = known.astype(object).append(new.ids[extra].astype(object))
@@ -124,13 +138,13 @@ class Entities:
             unseen_keys=hash_texts(f"{name}\0{label.casefold()}" for name, label in labels),
         )
 
-    def _read_new(self, source: Any) -> tuple[Lines | None, Array]:
+    def read_new(self, source: Any) -> tuple[Lines | None, Array]:
         """Return the lines of cold ids and their places, with unlisted ids after the listed."""
         if source is not None and not self.lines.features:
             raise ValueError(f"{self._title} was given, but the fit had no {self._title}.")
         if source is None or self.features is None:
             return None, np.empty(0, dtype=np.intp)
-        new = read_lines_like(source, self.name, self._title, self.lines, self._encoder.used)
+        new = read_lines_like(source, self.name, self._title, self.lines, self.encoding.used)
         places = match(new.ids, self.listed_ids, self._listed_keys, self._title)
         shared = pd.Index(places).duplicated(keep=False) & (places >= 0)
         if shared.any():
@@ -143,8 +157,8 @@ class Entities:
         return new.take(np.flatnonzero(~warm)), places[~warm]
 
     def _check_unchanged(self, new: Lines, places: Array) -> None:
-        given = self._encoder.encode(new).values
-        fitted = self._encoder.encode(self.lines.take(places)).values
+        given = self.encoding.encode(new).values
+        fitted = self.encoding.encode(self.lines.take(places)).values
         # The tolerance forgives a trip through float32 or a text file.
         lines, columns = (abs(given - fitted) > 1e-6 * abs(fitted)).nonzero()
         if len(lines):
@@ -178,11 +192,11 @@ class Entities:
         if self.features is None:
             return Encoded(None, {}, [])
         if new is None:
-            return self._encoder.encode(self.lines.take(places))
+            return self.encoding.encode(self.lines.take(places))
         source = pd.Index(new_places).get_indexer(places)
         old, fresh = np.flatnonzero(source < 0), np.flatnonzero(source >= 0)
-        first = self._encoder.encode(self.lines.take(places[old]))
-        second = self._encoder.encode(new.take(source[fresh]))
+        first = self.encoding.encode(self.lines.take(places[old]))
+        second = self.encoding.encode(new.take(source[fresh]))
         stack = sparse.vstack if sparse.issparse(first.values) else np.vstack
         values = stack([first.values, second.values])[np.argsort(np.concatenate([old, fresh]))]
         unseen: dict[tuple[str, str], Array] = {}

@@ -12,7 +12,7 @@ from scipy import sparse
 from imc_prob._data import parsing
 from imc_prob._data.ids import key_of, keys_of, merge_spellings
 from imc_prob._data.tables import Columns, factorize, is_table, is_unnamed, show, show_some
-from imc_prob._types import Array, Matrix
+from imc_prob._support.types import Array, Matrix
 
 MAX_DENSE_WIDTH = 256
 _MAX_SPARSE_FRAME_SIZE = 10**8

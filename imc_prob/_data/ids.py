@@ -19,7 +19,7 @@ import pandas as pd
 
 from imc_prob._data.parsing import parse_dates, resembles_date
 from imc_prob._data.tables import show, show_some
-from imc_prob._types import Array
+from imc_prob._support.types import Array
 
 _PLAIN_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 

@@ -1,6 +1,6 @@
 """The observed cells of a long table or a matrix."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +11,8 @@ from imc_prob._data.features import to_float_matrix
 from imc_prob._data.ids import merge_spellings
 from imc_prob._data.parsing import to_numbers
 from imc_prob._data.tables import Columns, factorize, is_table, show, show_some
-from imc_prob._types import Array, Table
-from imc_prob._warnings import warn
+from imc_prob._support.types import Array, Table
+from imc_prob._support.warnings import warn
 
 _FEWEST_IDS = 8  # fewer whole numbers may well rise by chance
 
@@ -25,7 +25,7 @@ class Observations(NamedTuple):
     cols: Array
     col_ids: pd.Index
     values: Array
-    offset: Array | None
+    columns: dict[str, Array]  # as `At.columns`
     n_missing: int
 
 
@@ -34,14 +34,14 @@ def describe_cell(row: str, row_id: Any, col: str, col_id: Any) -> str:
     return f"{row}={show(row_id)}, {col}={show(col_id)}"
 
 
-def read_long(source: Table, row: str, col: str, value: str, offset: str | None) -> Observations:
+def read_long(
+    source: Table, row: str, col: str, value: str, column_names: Mapping[str, str]
+) -> Observations:
     """Read a table with one line for each observation, dropping lines that have no value."""
     if isinstance(source, np.ndarray) or sparse.issparse(source):
         raise TypeError("observations must be a data frame. For a matrix, use Data.from_matrix.")
     table = Columns(source, "observations")
-    given = {"row": row, "col": col, "value": value} | (
-        {} if offset is None else {"offset": offset}
-    )
+    given = {"row": row, "col": col, "value": value} | dict(column_names)
     names = [table.require(name, f"named by {role}=") for role, name in given.items()]
     if len(set(names)) < len(names):
         raise ValueError(f"{', '.join(given)} must name different columns: {show_some(names)}.")
@@ -60,21 +60,32 @@ def read_long(source: Table, row: str, col: str, value: str, offset: str | None)
             line = show(table.index[nameless.argmax()])
             raise ValueError(f"Column {name!r} has no id on line {line}, which has a value.")
         sides += [codes[keep].astype(np.int32), ids]
-    offsets = None
-    if offset is not None:
-        column, lines = table[names[3]][keep], np.flatnonzero(seen)
-        offsets = read_offset(column, offset, lambda k: describe(int(lines[k])))
+    lines = np.flatnonzero(seen) if column_names else np.empty(0)
+    columns = read_columns(table, column_names, keep, lambda k: describe(int(lines[k])))
     n_missing = int((~seen).sum())
-    return Observations(sides[0], sides[1], sides[2], sides[3], values[keep], offsets, n_missing)
+    return Observations(sides[0], sides[1], sides[2], sides[3], values[keep], columns, n_missing)
 
 
-def read_offset(column: pd.Series, name: str, describe: Callable[[int], str]) -> Array:
+def read_columns(
+    table: Columns, names: Mapping[str, str], keep: Array | slice, describe: Callable[[int], str]
+) -> dict[str, Array]:
+    """Read the cells' own columns on the kept lines, by role."""
+    return {
+        role: _READERS[role](table[table.require(name, f"the {role}")][keep], name, describe)
+        for role, name in names.items()
+    }
+
+
+def _read_offset(column: pd.Series, name: str, describe: Callable[[int], str]) -> Array:
     """Read offsets, which unlike values cannot be missing."""
     offsets = to_numbers(column, f"Column {name!r}", describe)
     if np.isnan(offsets).any():
         line = int(np.isnan(offsets).argmax())
         raise ValueError(f"The offset {name!r} is missing for {describe(line)}.")
     return offsets
+
+
+_READERS = {"offset": _read_offset}
 
 
 def read_matrix(source: Any) -> Observations:
@@ -101,7 +112,7 @@ def read_matrix(source: Any) -> Observations:
     for k in np.flatnonzero(np.isinf(values))[:1]:
         cell = describe_cell("row", row_ids[rows[k]], "col", col_ids[cols[k]])
         raise ValueError(f"The matrix is infinite ({values[k]}) for the cell {cell}.")
-    return Observations(rows, row_ids, cols, col_ids, values, None, n_rows * n_cols - n_cells)
+    return Observations(rows, row_ids, cols, col_ids, values, {}, n_rows * n_cols - n_cells)
 
 
 def has_labels(source: Any, axis: int) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from imc_prob._data.tables import factorize, show
-from imc_prob._types import Array
+from imc_prob._support.types import Array
 
 _NO_VALUE = {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "missing"}
 _NO_VALUE |= {"-", "--", "\u2013", "\u2014", "?", ".", "\\n"}

@@ -6,8 +6,9 @@ from numbers import Integral, Real
 import numpy as np
 import pandas as pd
 
-from imc_prob._data.data import Data
-from imc_prob._types import Array, Seed
+from imc_prob._data.data import Data, as_data
+from imc_prob._data.records import records_of
+from imc_prob._support.types import Array, Seed
 
 
 def train_test_split(
@@ -41,7 +42,7 @@ def train_test_split(
         for ranks, count in _shuffled_units(data, by, 2, np.random.default_rng(random_seed))
     ]
     train, test = _divide(held_out, "Try a test_size nearer 0.5, or another seed.")
-    return data._subset(train), data._frame(test)
+    return as_data(records_of(data).subset(train)), records_of(data).frame(test)
 
 
 def folds(data: Data, by: str, n_folds: int, rng: Seed) -> Iterator[tuple[Array, Array]]:
@@ -67,14 +68,13 @@ def _shuffled_units(
     data: Data, by: str, at_least: int, rng: np.random.Generator
 ) -> list[tuple[Array, int]]:
     """For each kind of unit held out, give each observation's unit a random rank; count them."""
-    if not isinstance(data, Data):
-        raise TypeError(f"data must be a Data, not {type(data).__name__}.")
+    records = records_of(data)
     if by == "cell":
-        cells = data._row_index.astype(np.int64) * len(data._cols.ids) + data._col_index
+        cells = records.at.rows.astype(np.int64) * len(records.cols.ids) + records.at.cols
         kinds = {"cells": np.unique(cells, return_inverse=True)[1]}
     elif by in ("row", "col", "both"):
-        kinds = {"rows": data._row_index} if by != "col" else {}
-        kinds |= {"columns": data._col_index} if by != "row" else {}
+        kinds = {"rows": records.at.rows} if by != "col" else {}
+        kinds |= {"columns": records.at.cols} if by != "row" else {}
     else:
         raise ValueError(f"by must be 'cell', 'row', 'col' or 'both', not {by!r}.")
     shuffled = []

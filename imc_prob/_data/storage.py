@@ -1,13 +1,17 @@
-"""One side of a data set as JSON and numeric arrays (file format version 1).
+"""Records as JSON and numeric arrays.
+
+The JSON has ``value_name``, ``column_names``, ``n_missing``, and a ``row`` and a ``col`` entry.
+The arrays are ``row_index`` and ``col_index`` (int32 places among the observed ids), ``values``,
+one for each role in ``column_names``, and each side's own.
 
 The JSON of a side has ``name``, ``positional``, ``from_array`` (its features had no column
-names), ``ids`` (every listed id in canonical order, as `id_storage` describes) and ``features``,
-a list of ``[name, kind, labels]`` for the raw columns (see `Feature`).
+names), ``ids`` (every listed id in canonical order, as `id_storage` describes), ``features``,
+a list of ``[name, kind, labels]`` for the raw columns (see `Feature`), and their ``encoding``.
 
 Its arrays, prefixed with ``row_`` or ``col_``, are the raw lines of the listed ids: ``lines``
 (float64, ids by raw columns, NaN for gaps), or for wide sparse features the CSR parts
 ``lines_data``, ``lines_indices`` and ``lines_indptr``; and ``observed`` (uint8, one for each
-listed id). The encoding is not stored: it follows from the observed lines.
+listed id).
 """
 
 from collections.abc import Mapping
@@ -16,16 +20,43 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from imc_prob._data.at import At
+from imc_prob._data.encoding import Encoding
 from imc_prob._data.entities import Entities
 from imc_prob._data.features import Feature, Lines
 from imc_prob._data.id_storage import ids_from_json, ids_to_json
-from imc_prob._types import Array
+from imc_prob._data.records import Records
+from imc_prob._support.types import Array
 
 _CSR_PARTS = ("data", "indices", "indptr")
 
 
-def side_to_arrays(entities: Entities) -> tuple[dict[str, Any], dict[str, Array]]:
-    """Return the JSON and the arrays of a side."""
+def records_to_arrays(records: Records) -> tuple[dict[str, Any], dict[str, Array]]:
+    """Give the JSON and the arrays, which are not copies and may have a dimension of length 0."""
+    meta: dict[str, Any] = {
+        "value_name": records.value_name,
+        "column_names": dict(records.column_names),
+        "n_missing": records.n_missing,
+    }
+    at = records.at
+    arrays = {"row_index": at.rows, "col_index": at.cols, "values": records.values, **at.columns}
+    for entities in records.sides:
+        meta[entities.side], own = _side_to_arrays(entities)
+        arrays |= own
+    return meta, arrays
+
+
+def records_from_arrays(meta: Mapping[str, Any], arrays: Mapping[str, Array]) -> Records:
+    """Undo `records_to_arrays`."""
+    rows, cols = (_side_from_arrays(side, meta[side], arrays) for side in ("row", "col"))
+    i, j = (np.array(arrays[f"{side}_index"], dtype=np.int32) for side in ("row", "col"))
+    names = meta["column_names"]
+    at = At(i, j, {role: np.array(arrays[role]) for role in names})
+    values = np.array(arrays["values"], dtype=np.float64)
+    return Records(rows, cols, at, values, meta["value_name"], names, meta["n_missing"])
+
+
+def _side_to_arrays(entities: Entities) -> tuple[dict[str, Any], dict[str, Array]]:
     lines = entities.lines
     meta = {
         "name": entities.name,
@@ -33,6 +64,7 @@ def side_to_arrays(entities: Entities) -> tuple[dict[str, Any], dict[str, Array]
         "from_array": lines.from_array,
         "ids": ids_to_json(lines.ids),
         "features": [[f.name, f.kind, list(f.labels)] for f in lines.features],
+        "encoding": entities.encoding.to_json(),
     }
     arrays = {"observed": entities.observed.astype(np.uint8)}
     if sparse.issparse(lines.values):
@@ -42,8 +74,8 @@ def side_to_arrays(entities: Entities) -> tuple[dict[str, Any], dict[str, Array]
     return meta, {f"{entities.side}_{name}": array for name, array in arrays.items()}
 
 
-def side_from_arrays(side: str, meta: Mapping[str, Any], arrays: Mapping[str, Array]) -> Entities:
-    """Undo `side_to_arrays`."""
+def stored_lines(side: str, meta: Mapping[str, Any], arrays: Mapping[str, Array]) -> Lines:
+    """Give the raw lines of a side's listed ids."""
     ids = ids_from_json(meta["ids"]).rename(meta["name"])
     features = tuple(Feature(name, kind, tuple(labels)) for name, kind, labels in meta["features"])
     shape = (len(ids), len(features))
@@ -52,6 +84,15 @@ def side_from_arrays(side: str, meta: Mapping[str, Any], arrays: Mapping[str, Ar
     else:
         parts = tuple(np.array(arrays[f"{side}_lines_{part}"]) for part in _CSR_PARTS)
         values = sparse.csr_array(parts, shape=shape)
-    lines = Lines(ids, features, values, meta["from_array"])
-    observed = np.array(arrays[f"{side}_observed"], dtype=bool)
-    return Entities(meta["name"], side, lines, observed, positional=meta["positional"])
+    return Lines(ids, features, values, meta["from_array"])
+
+
+def _side_from_arrays(side: str, meta: Mapping[str, Any], arrays: Mapping[str, Array]) -> Entities:
+    return Entities(
+        meta["name"],
+        side,
+        stored_lines(side, meta, arrays),
+        np.array(arrays[f"{side}_observed"], dtype=bool),
+        positional=meta["positional"],
+        encoding=Encoding.from_json(meta["encoding"]),
+    )

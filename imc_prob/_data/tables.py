@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from imc_prob._types import Array, Table
+from imc_prob._support.types import Array, Table
 
 _SEPARATORS = ";\t|,"
 _UNNAMED = re.compile(r"(Unnamed: \d+|_duplicated_\d+)?")

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from imc_prob._compiled.simd import LANES, aligned_zeros
-from imc_prob._types import Array, Matrix
+from imc_prob._support.types import Array, Matrix
 
 LARGEST_BLOCK = 96
 _MOST_COMPARED = 512  # features; beyond this only the most often non-zero are compared

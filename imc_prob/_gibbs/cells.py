@@ -5,7 +5,7 @@ import numpy as np
 from imc_prob._compiled.jit import subroutine
 from imc_prob._compiled.simd import LANES, load, prefetch, splat, store, total
 from imc_prob._gibbs.workspace import BATCH, CellIndex, Factors, Rows
-from imc_prob._types import Array
+from imc_prob._support.types import Array
 
 _STRIP = 6  # vectors of sums that fit in the registers, even in AVX2's
 _CACHED = 500_000  # numbers; beyond this many, reading them in any order waits for memory

@@ -10,15 +10,26 @@ from imc_prob._gibbs.corrected import CorrectedSweep
 from imc_prob._gibbs.start import randomise, to_sparse_basis
 from imc_prob._gibbs.surrogate import Surrogate
 from imc_prob._gibbs.sweep import DENSE, EXACT, SPARSE, gibbs_sweep, refresh
-from imc_prob._gibbs.workspace import Layout, build_layout, from_tiles, new_halves, to_tiles
-from imc_prob._problem import Problem, State
-from imc_prob._types import Array
+from imc_prob._gibbs.workspace import Half, Layout, build_layout, from_tiles, new_halves, to_tiles
+from imc_prob._model.parameters import State
+from imc_prob._model.problem import Problem
+from imc_prob._model.sides import Side
+from imc_prob._support.types import Array
 
 _DENSE_SWEEPS = 50
 _SPARSE_SWEEPS = 10
 # Dense coefficients of correlated features are too noisy to show the sparse basis at once.
 _JUMPS = 3
 _PLAIN_SWEEPS = 14  # before a surrogate starts to follow the chain
+
+
+def acceptance_names(problem: Problem) -> list[str]:
+    """Name what `Chain.sweep` reports: a rate for each kind of Metropolis move that it makes."""
+    moves = ["rescale"]
+    if not problem.likelihood.conjugate:
+        has_residual = any(side.first_residual < side.width for side in problem.sides)
+        moves += ["coefficients", *["sds", "residuals"] * has_residual]
+    return [f"acceptance_{move}" for move in moves]
 
 
 class Chain:
@@ -29,6 +40,14 @@ class Chain:
         self._likelihood, self._response = problem.likelihood, problem.response
         self._halves = new_halves(problem, layout or build_layout(problem))
         self._params = self._likelihood.initial_parameters(self._response)
+        self._hyper = [
+            _hyperparameters(*each) for each in zip(problem.sides, self._halves, strict=True)
+        ]
+        self._mixtures = [
+            (side, half.coefficients, hyper)
+            for side, half, hyper in zip(problem.sides, self._halves, self._hyper, strict=True)
+            if side.prior.multipliers(hyper) is not None
+        ]
         self._corrected = None
         if not self._likelihood.conjugate:
             self._corrected = CorrectedSweep(self._halves, Surrogate(problem))
@@ -46,6 +65,8 @@ class Chain:
         ``check`` is called before each, and may raise to stop them.
         """
         self.load(randomise(self.rng, self.problem, self.state()))
+        for half in self._halves:
+            half.coefficients.included[:] = True  # dense sweeps never look at the zeros
         surrogate = None if self._corrected is None else self._corrected.surrogate
         best = -np.inf
         for iteration in range(_DENSE_SWEEPS + _JUMPS * _SPARSE_SWEEPS):
@@ -55,6 +76,7 @@ class Chain:
             if iteration > 0:
                 self._likelihood.update_parameters(self.rng, self._response, self.x, self._params)
             stage = DENSE if iteration < _DENSE_SWEEPS else SPARSE
+            self._update_multipliers(dense=stage == DENSE)
             if surrogate is None or iteration < _PLAIN_SWEEPS:
                 self._gibbs_sweep(stage)
                 continue
@@ -77,20 +99,21 @@ class Chain:
             self._corrected.surrogate.learn(self.x, self._params, 1 / (5 + iteration / 3))
         self.sweep(tuning_rate=2 / (4 + iteration) ** 0.6)
 
-    def sweep(self, tuning_rate: float = 0.0) -> None:
-        """Update everything once."""
+    def sweep(self, tuning_rate: float = 0.0) -> dict[str, float]:
+        """Update everything once, and give the rates of `acceptance_names`."""
         likelihood, response = self._likelihood, self._response
         likelihood.update_parameters(self.rng, response, self.x, self._params)
+        self._update_multipliers()
         if self._corrected is None:
-            self._gibbs_sweep(EXACT)
-            return
-        params = likelihood.at_cells(self._params, response.rows, response.cols)
+            return {"acceptance_rescale": self._gibbs_sweep(EXACT)}
+        params = likelihood.at_cells(self._params, response.at)
 
         def log_likelihood(x: Array) -> Array:
             return likelihood.log_kernel(response.y, x, params)
 
-        self._corrected.run(self.rng, self._base, self.x, log_likelihood, tuning_rate)
+        rates = self._corrected.run(self.rng, self._base, self.x, log_likelihood, tuning_rate)
         self._refresh()
+        return {f"acceptance_{move}": rate for move, rate in rates.items()}
 
     def log_likelihood(self) -> float:
         """Give the log-likelihood of all observations at the current state."""
@@ -99,11 +122,11 @@ class Chain:
     def state(self) -> State:
         """Copy the current state."""
         state: dict[str, Any] = {name: np.array(value) for name, value in self._params.items()}
-        for side, half in zip(self.problem.sides, self._halves, strict=True):
+        for side, half, hyper in zip(self.problem.sides, self._halves, self._hyper, strict=True):
             first, name = side.first_residual, side.name
             state[f"{name}_coef"] = half.coefficients.coef.copy()
             state[f"{name}_scale"] = half.coefficients.scale.copy()
-            state[f"{name}_inclusion"] = half.coefficients.inclusion.copy()
+            state |= {f"{name}_{key}": values.copy() for key, values in hyper.items()}
             state[f"{name}_residual"] = from_tiles(half.rows.residual[:, first:], side.size)
             state[f"{name}_residual_sd"] = half.rows.residual_sd[first:].copy()
         return state
@@ -111,11 +134,12 @@ class Chain:
     def load(self, state: State) -> None:
         """Jump to a state."""
         self._params = {name: np.array(state[name], dtype=float)[()] for name in self._params}
-        for side, half in zip(self.problem.sides, self._halves, strict=True):
+        for side, half, hyper in zip(self.problem.sides, self._halves, self._hyper, strict=True):
             first, name = side.first_residual, side.name
             half.coefficients.coef[:] = state[f"{name}_coef"]
             half.coefficients.scale[:] = state[f"{name}_scale"]
-            half.coefficients.inclusion[:] = state[f"{name}_inclusion"]
+            for key, values in hyper.items():
+                values[:] = state[f"{name}_{key}"]
             half.rows.residual_sd[first:] = state[f"{name}_residual_sd"]
             to_tiles(state[f"{name}_residual"], half.rows.residual[:, first:])
         self._refresh()
@@ -130,13 +154,23 @@ class Chain:
         for name, array in self._carried().items():
             array[...] = snapshot[name]
 
-    def _gibbs_sweep(self, stage: int) -> None:
+    def _update_multipliers(self, dense: bool = False) -> None:
+        """Let a prior that is a mixture update its multipliers, and hand them to the kernels."""
+        for side, state, hyper in self._mixtures:
+            state.unit[: side.rank] = side.unit
+            if not dense:
+                sd = np.outer(side.unit, state.scale[: side.rank])
+                standard = state.coef[: side.n_features, : side.rank] / sd
+                side.prior.update_multipliers(self.rng, side.entries, standard, hyper)
+                state.unit[: side.rank] *= np.asarray(side.prior.multipliers(hyper)).T
+
+    def _gibbs_sweep(self, stage: int) -> float:
         """Update both sides from the augmented data or, with no correction, from the surrogate."""
         if self._corrected is None:
             z, w = self._likelihood.augment(self.rng, self._response, self.x, self._params)
         else:
             z, w = self._corrected.surrogate.z, self._corrected.surrogate.w
-        gibbs_sweep(self.rng, self._halves, z, w, self._base, stage, self.x)
+        return gibbs_sweep(self.rng, self._halves, z, w, self._base, stage, self.x)
 
     def _carried(self) -> dict[str, Array]:
         """Name the arrays that warm-up tunes."""
@@ -151,3 +185,9 @@ class Chain:
 
     def _refresh(self) -> None:
         refresh(self._halves, self._base, self.x)
+
+
+def _hyperparameters(side: Side, half: Half) -> dict[str, Array]:
+    """Allocate the prior's hyperparameters. A spike's is the array that the kernels update."""
+    hyper = {each.name: np.array(each.start) for each in side.hyperparameters}
+    return hyper | ({"inclusion": half.coefficients.inclusion} if "inclusion" in hyper else {})

@@ -13,8 +13,8 @@ from imc_prob._compiled.jit import subroutine
 from imc_prob._compiled.simd import LANES, load, splat, store, total
 from imc_prob._gibbs.blocks import Blocks
 from imc_prob._gibbs.indicators import gain_of_adding, update_indicators
-from imc_prob._gibbs.workspace import SPIKE_SLAB, BlockScratch, Coefficients, Rows
-from imc_prob._types import Array
+from imc_prob._gibbs.workspace import BlockScratch, Coefficients, Rows
+from imc_prob._support.types import Array
 
 _TILES_IN_CACHE = 64
 
@@ -181,17 +181,17 @@ def _update_block(
     start = blocks.member_start[which]
     size = blocks.member_start[which + 1] - start
     # A soft spike's small parts move only in a joint draw, so the two updates take turns.
-    joint = selects and state.spike_ratio > 0.0 and rng.random() < 0.5
+    joint = selects and state.prior.spike_ratio > 0.0 and rng.random() < 0.5
     free = 0
     for f in range(size):
         member = blocks.members[start + f]
         block.coef[f], block.variance[f] = state.coef[member, k], state.variance[k, member]
         block.included[f] = joint or state.included[k, member]
         if joint and not state.included[k, member]:
-            block.variance[f] *= state.spike_ratio**2
+            block.variance[f] *= state.prior.spike_ratio**2
         free += selects and not joint and member < state.n_features
     _regression(blocks, which, size, block)
-    _draw_block(rng, block, size, free, log_odds, state.spike_ratio, backwards, state.keep)
+    _draw_block(rng, block, size, free, log_odds, state.prior.spike_ratio, backwards, state.keep)
 
     change, changed, count = block.solution, block.active, 0
     for f in range(size):
@@ -236,11 +236,13 @@ def update_coefficients(
         k, which = divmod(first_task + last_task - 1 - turn if backwards else turn, n_blocks)
         if k != current:
             _load_component(rows, k, block)
-            current, selects = k, sparse and state.kind == SPIKE_SLAB and k < state.rank
+            current, selects = k, sparse and state.prior.has_spike and k < state.rank
             if selects:
                 log_odds = math.log(state.inclusion[k]) - math.log1p(-state.inclusion[k])
         start = blocks.member_start[which]
-        if blocks.member_start[which + 1] - start > 1 or (selects and state.spike_ratio > 0.0):
+        if blocks.member_start[which + 1] - start > 1 or (
+            selects and state.prior.spike_ratio > 0.0
+        ):
             _update_block(
                 rng, blocks, which, k, state, selects, log_odds, backwards, rows.mean, block
             )

@@ -6,6 +6,7 @@ standardised residuals held still so that x changes in few directions. Residuals
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
@@ -24,7 +25,7 @@ from imc_prob._gibbs.residuals import (
 from imc_prob._gibbs.surrogate import Surrogate
 from imc_prob._gibbs.sweep import move_gauge, pass_intercept
 from imc_prob._gibbs.workspace import CellIndex, Half
-from imc_prob._types import Array
+from imc_prob._support.types import Array
 
 Pair = tuple[Array, Array]  # each cell's x, and its log-likelihood
 
@@ -49,8 +50,12 @@ def _step(
     w: Array,
     base: Array,
     x: Array,
-) -> None:
-    """Take one step on one side. One entry point keeps compilation short."""
+) -> float:
+    """Take one step on one side. One entry point keeps compilation short.
+
+    Gives the acceptance rate of `rescale`, if the step holds it.
+    """
+    rate = 0.0
     half, other = halves[side], halves[1 - side]
     rows, state = half.rows, half.coefficients
     if step == _BEGIN:
@@ -62,7 +67,7 @@ def _step(
     elif step == _END:
         pass_intercept(state, rows, other.coefficients, other.rows)
         if side == 1:
-            move_gauge(rng, other.coefficients, other.rows, state, rows)
+            rate = move_gauge(rng, other.coefficients, other.rows, state, rows)
         publish(other.rows, state.rank, other.factors)
         publish(rows, state.rank, half.factors)
     else:
@@ -79,6 +84,7 @@ def _step(
             convert(rows, False)
         publish(rows, state.rank, half.factors)
         predict(halves[0].cells, halves[0].factors, halves[1].factors, base, x)
+    return rate
 
 
 @kernel
@@ -115,8 +121,9 @@ class CorrectedSweep:
         x: Array,
         log_likelihood: Callable[[Array], Array],
         tuning_rate: float,
-    ) -> None:
-        """Update both sides and x in place."""
+    ) -> dict[str, float]:
+        """Update both sides and x in place, and give each kind of move's acceptance rate."""
+        rates: dict[str, list[float]] = defaultdict(list)
         self._rng, self._base, self._log_likelihood = rng, base, log_likelihood
         self._current = (x, log_likelihood(x))
         for side, half in enumerate(self.halves):
@@ -124,7 +131,9 @@ class CorrectedSweep:
             has_residual = rows.first_residual < state.scale.size
             self._step(side, _BEGIN, x)
             if has_residual:
-                self._try_together(side, _SDS, [rows.residual, rows.residual_sd])
+                rates["sds"].append(
+                    self._try_together(side, _SDS, [rows.residual, rows.residual_sd])
+                )
                 self._step(side, _WHITEN, x)
             most = min(_MOST_CHUNKS, half.n_tasks)
             chunks = round(math.exp(self.log_chunks[side]))
@@ -133,15 +142,17 @@ class CorrectedSweep:
             for chunk in range(chunks):
                 tasks = (half.n_tasks * chunk // chunks, half.n_tasks * (chunk + 1) // chunks)
                 acceptance += self._try_together(side, _COEFFICIENTS, moved, tasks) / chunks
+            rates["coefficients"].append(acceptance)
             tuned = self.log_chunks[side] + tuning_rate * (_CHUNK_ACCEPTANCE - acceptance)
             self.log_chunks[side] = min(max(tuned, 0.0), math.log(most))
             for _ in range(_ROW_ROUNDS * has_residual):
-                self._try_by_row(side, tuning_rate)
-            self._step(side, _END, x)
+                rates["residuals"].append(self._try_by_row(side, tuning_rate))
+            rates["rescale"] = [self._step(side, _END, x)]
+        return {move: sum(each) / len(each) for move, each in rates.items()}
 
-    def _step(self, side: int, step: int, x: Array, tasks: tuple[int, int] = (0, 0)) -> None:
+    def _step(self, side: int, step: int, x: Array, tasks: tuple[int, int] = (0, 0)) -> float:
         z, w = self.surrogate.z, self.surrogate.w
-        _step(self._rng, self.halves, side, step, *tasks, z, w, self._base, x)
+        return _step(self._rng, self.halves, side, step, *tasks, z, w, self._base, x)
 
     def _propose(self, side: int, step: int, tasks: tuple[int, int] = (0, 0)) -> tuple[Pair, Array]:
         x, gains = np.empty((2, self._current[0].size))
@@ -164,7 +175,7 @@ class CorrectedSweep:
             array[...] = value
         return 0.0 if math.isnan(gain) else math.exp(min(gain, 0.0))
 
-    def _try_by_row(self, side: int, tuning_rate: float) -> None:
+    def _try_by_row(self, side: int, tuning_rate: float) -> float:
         half = self.halves[side]
         moved = (half.rows.white, half.rows.residual)
         before = [array.copy() for array in moved]
@@ -179,3 +190,4 @@ class CorrectedSweep:
         if tuning_rate:
             step = (1 - half.keep) * np.exp(tuning_rate * (accepted - _ROW_ACCEPTANCE))
             half.keep[:] = 1 - np.clip(step, 1e-4, 1)
+        return np.count_nonzero(accepted) / accepted.size

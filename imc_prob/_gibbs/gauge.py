@@ -8,17 +8,18 @@ from imc_prob._compiled.jit import subroutine
 from imc_prob._compiled.scales import HALF_T, log_scale_prior
 from imc_prob._compiled.simd import load, splat, store, total
 from imc_prob._gibbs.hyper import draw_indicators, scale_statistics
-from imc_prob._gibbs.workspace import SPIKE_SLAB, Coefficients, Rows
+from imc_prob._gibbs.workspace import Coefficients, Rows
 
 # In t, the log of a factor applied to one side's component: count t - cost exp(power t) for
 # coefficients under a fixed scale, and the constant's square. Then the scales that move along,
 # each as its log less that of its prior's scale, or NaN.
 Terms = tuple[float, float, float, float, float, float]
+_TRIES = 2
 
 
 @subroutine
 def _carries_scale(state: Coefficients, k: int) -> bool:
-    return state.scale_prior[k] > 0.0 and state.kind != SPIKE_SLAB
+    return state.scale_prior[k] > 0.0 and not state.shares_scale
 
 
 @subroutine
@@ -27,7 +28,7 @@ def _terms(rng: Generator, state: Coefficients, rows: Rows, k: int) -> Terms:
     if _carries_scale(state, k):
         own = math.log(state.scale[k] / state.scale_prior[k])
     else:
-        if state.kind == SPIKE_SLAB:
+        if state.prior.has_spike:
             draw_indicators(rng, state, k)
         count, cost, power = scale_statistics(state, k)
         cost /= state.scale[k] ** power
@@ -62,19 +63,24 @@ def _multiply(state: Coefficients, rows: Rows, k: int, factor: float) -> None:
 
 
 @subroutine
-def rescale(rng: Generator, p: Coefficients, rows: Rows, q: Coefficients, cols: Rows) -> None:
-    """Multiply each component of u by a factor and divide that of v by it (Metropolis)."""
+def rescale(rng: Generator, p: Coefficients, rows: Rows, q: Coefficients, cols: Rows) -> float:
+    """Multiply each component of u by a factor and divide that of v by it (Metropolis).
+
+    Gives the share of the proposals that were accepted.
+    """
+    accepted = 0
     for k in range(p.rank):
         left, right = _terms(rng, p, rows, k), _terms(rng, q, cols, k)
         step = 2.0 / math.sqrt(left[0] * left[2] + right[0] * right[2] + 2.0)
         t, density = 0.0, _log_density(left, 0.0) + _log_density(right, 0.0)
-        for _ in range(2):
+        for _ in range(_TRIES):
             proposal = t + step * rng.standard_normal()
             proposed = _log_density(left, proposal) + _log_density(right, -proposal)
             if proposed - density > -rng.standard_exponential():
-                t, density = proposal, proposed
+                t, density, accepted = proposal, proposed, accepted + 1
         _multiply(p, rows, k, math.exp(t))
         _multiply(q, cols, k, math.exp(-t))
+    return accepted / (_TRIES * p.rank)
 
 
 @subroutine

@@ -7,14 +7,13 @@ from numpy.random import Generator
 from imc_prob._compiled.jit import subroutine
 from imc_prob._compiled.scales import HALF_T, draw_scale
 from imc_prob._compiled.variates import inverse_gaussian
-from imc_prob._design import INCLUSION_PRIOR
-from imc_prob._gibbs.workspace import LAPLACE, NORMAL, SPIKE_SLAB, Coefficients
+from imc_prob._gibbs.workspace import Coefficients
 
 
 @subroutine
 def draw_indicators(rng: Generator, state: Coefficients, k: int) -> None:
     """Draw component k's indicators given its coefficients."""
-    ratio, odds = state.spike_ratio, state.inclusion[k] / (1.0 - state.inclusion[k])
+    ratio, odds = state.prior.spike_ratio, state.inclusion[k] / (1.0 - state.inclusion[k])
     for f in range(state.n_features):
         if ratio == 0.0:
             state.included[k, f] = state.coef[f, k] != 0.0
@@ -27,17 +26,17 @@ def draw_indicators(rng: Generator, state: Coefficients, k: int) -> None:
 @subroutine
 def scale_statistics(state: Coefficients, k: int) -> tuple[float, float, float]:
     """Give the terms of component k's prior, ``scale**-count exp(-cost / scale**power)``."""
-    kind = state.kind if k < state.rank else NORMAL
+    power = state.prior.power if k < state.rank else 2.0
     count = cost = 0.0
     for f in range(state.n_features):
         size = abs(state.coef[f, k] / state.unit[k, f])
-        if kind == SPIKE_SLAB and not state.included[k, f]:
-            if state.spike_ratio == 0.0:
+        if state.prior.has_spike and k < state.rank and not state.included[k, f]:
+            if state.prior.spike_ratio == 0.0:
                 continue
-            size /= state.spike_ratio
+            size /= state.prior.spike_ratio
         count += 1.0
-        cost += size if kind == LAPLACE else 0.5 * size * size
-    return count, cost, 1.0 if kind == LAPLACE else 2.0
+        cost += size if power == 1.0 else 0.5 * size * size
+    return count, cost, power
 
 
 @subroutine
@@ -45,21 +44,21 @@ def _draw_inclusion(rng: Generator, state: Coefficients, k: int) -> None:
     count = 0
     for f in range(state.n_features):
         count += state.included[k, f]
-    inside = rng.standard_gamma(INCLUSION_PRIOR[0] + count)
-    outside = rng.standard_gamma(INCLUSION_PRIOR[1] + state.n_features - count)
+    inside = rng.standard_gamma(state.prior.inclusion_prior[0] + count)
+    outside = rng.standard_gamma(state.prior.inclusion_prior[1] + state.n_features - count)
     state.inclusion[k] = min(max(inside / (inside + outside), 1e-300), 1.0 - 1e-16)
 
 
 @subroutine
 def update_prior(rng: Generator, state: Coefficients, sparse: bool, learn: bool) -> None:
     """Draw the hyperparameters (if ``learn``), then fill in ``variance`` and ``included``."""
-    width, spiked = state.scale.size, state.kind == SPIKE_SLAB and sparse
+    width, spiked = state.scale.size, state.prior.has_spike and sparse
     count = cost = 0.0
     for k in range(width):
-        shares = spiked and k < state.rank
-        if shares:
+        shares = state.shares_scale and k < state.rank
+        if spiked and k < state.rank:
             draw_indicators(rng, state, k)
-            if learn and state.learns_inclusion:
+            if learn and state.prior.inclusion_prior[0] > 0.0:
                 _draw_inclusion(rng, state, k)
         if learn and state.scale_prior[k] > 0.0:
             own_count, own_cost, power = scale_statistics(state, k)
@@ -74,7 +73,7 @@ def update_prior(rng: Generator, state: Coefficients, sparse: bool, learn: bool)
         for f in range(state.n_features):
             scale = state.scale[k] * state.unit[k, f]
             state.variance[k, f] = scale * scale
-            if state.kind == LAPLACE and k < state.rank:
+            if state.prior.power == 1.0 and k < state.rank:
                 state.variance[k, f] /= inverse_gaussian(rng, abs(state.coef[f, k]) / scale)
         for f in range(state.n_features, state.coef.shape[0]):
             state.variance[k, f] = state.constant_sd[k] ** 2

@@ -15,7 +15,7 @@ from numpy.random import Generator
 from imc_prob._compiled.jit import subroutine
 from imc_prob._compiled.simd import LANES, load, store
 from imc_prob._gibbs.workspace import BlockScratch
-from imc_prob._types import Array
+from imc_prob._support.types import Array
 
 
 @subroutine

@@ -12,7 +12,7 @@ from imc_prob._compiled.jit import subroutine
 from imc_prob._compiled.scales import HALF_T, log_scale_prior
 from imc_prob._compiled.simd import LANES, load, root_at_least, splat, store, total
 from imc_prob._gibbs.workspace import Rows
-from imc_prob._types import Array
+from imc_prob._support.types import Array
 
 _BRACKET = 3.0  # in log sd
 _FACTORS_PER_LOG = 16  # so a product overflows only where factors exceed 1e19

@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob import priors
-from imc_prob._design import Side
-from imc_prob._problem import Problem, State, factors
-from imc_prob._sparse_basis import principal_basis, sparse_basis
-from imc_prob._types import Array
+from imc_prob._model.parameters import State
+from imc_prob._model.problem import Problem
+from imc_prob._model.sides import Side
+from imc_prob._model.sparse_basis import principal_basis, sparse_basis
+from imc_prob._support.types import Array
 
 _RESIDUAL_ROWS = 64  # enough to show the residuals' size in each direction
 
@@ -30,7 +30,7 @@ def randomise(rng: Generator, problem: Problem, state: State) -> State:
 def to_sparse_basis(problem: Problem, state: State) -> State:
     """Give a state of the same fit whose components are ordered by size and, if wanted, sparse."""
     rank, sides = problem.spec.rank, problem.sides
-    u, v = (factors(side, state)[:, :rank] / np.sqrt(side.size) for side in sides)
+    u, v = (side.theta(state)[:, :rank] / np.sqrt(side.size) for side in sides)
     bases = principal_basis(u, v)
     loadings = [_loadings(side, state) @ basis for side, basis in zip(sides, bases, strict=True)]
     if any(each.any() for each in loadings):
@@ -52,7 +52,7 @@ def to_sparse_basis(problem: Problem, state: State) -> State:
 def _loadings(side: Side, state: State) -> Array:
     """Give the coefficients that should be sparse, in the units of u."""
     coef = state[f"{side.name}_coef"][: side.n_features, : side.rank]
-    if isinstance(side.prior, priors.Normal) or not side.n_features:
+    if not side.prior.is_sparse or not side.n_features:
         return coef[:0]
     loadings = coef * np.sqrt(side.features.mean_squares)[:, None]
     if side.first_residual > 0:

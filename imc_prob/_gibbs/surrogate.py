@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from imc_prob._problem import Problem
-from imc_prob._types import Array, Params
+from imc_prob._model.problem import Problem
+from imc_prob._support.types import Array, Params
 
 _LEAST_WEIGHT = 1e-6  # in units of 1 / spread^2
 
@@ -47,7 +47,7 @@ class Surrogate:
 
     def _derivatives(self, x: Array, params: Params) -> tuple[Array, Array]:
         response = self._response
-        params = self._likelihood.at_cells(params, response.rows, response.cols)
+        params = self._likelihood.at_cells(params, response.at)
         return self._likelihood.derivatives(response.y, x, params)
 
     def _set(self, point: Array, score: Array, weight: Array) -> None:

@@ -14,7 +14,7 @@ from imc_prob._gibbs.residuals import (
     refresh_white,
 )
 from imc_prob._gibbs.workspace import Coefficients, Half, Rows
-from imc_prob._types import Array
+from imc_prob._support.types import Array
 
 # A chain starts with dense priors, then turns sparsity on, then learns its hyperparameters.
 DENSE, SPARSE, EXACT = range(3)
@@ -30,14 +30,17 @@ def pass_intercept(giver: Coefficients, rows: Rows, taker: Coefficients, taker_r
 
 
 @subroutine
-def move_gauge(rng: Generator, p: Coefficients, rows: Rows, q: Coefficients, cols: Rows) -> None:
-    """Make the moves that change no cell. The rows hold the intercept, before and after."""
+def move_gauge(rng: Generator, p: Coefficients, rows: Rows, q: Coefficients, cols: Rows) -> float:
+    """Make the moves that change no cell. The rows hold the intercept, before and after.
+
+    Gives the acceptance rate of `rescale`.
+    """
     if p.scale.size > p.rank:
         pass_intercept(p, rows, q, cols)
         translate(rng, p, rows, q, cols)
         pass_intercept(q, cols, p, rows)
         translate(rng, q, cols, p, rows)
-    rescale(rng, p, rows, q, cols)
+    return rescale(rng, p, rows, q, cols)
 
 
 @kernel
@@ -58,8 +61,12 @@ def gibbs_sweep(
     base: Array,
     stage: int,
     x: Array,
-) -> None:
-    """Update both sides for Gaussian observations z of precision w, and write the new x."""
+) -> float:
+    """Update both sides for Gaussian observations z of precision w, and write the new x.
+
+    Gives the acceptance rate of `rescale`.
+    """
+    rate = 0.0
     for side in range(2):
         half, other = halves[side], halves[1 - side]
         rows, state = half.rows, half.coefficients
@@ -81,7 +88,8 @@ def gibbs_sweep(
         if side == 0:
             publish(rows, state.rank, half.factors)
     if stage == EXACT:
-        move_gauge(
+        rate = move_gauge(
             rng, halves[0].coefficients, halves[0].rows, halves[1].coefficients, halves[1].rows
         )
     refresh(halves, base, x)
+    return rate

@@ -1,23 +1,20 @@
 """The arrays that the kernels work in. `Side` defines the names of the model's parts."""
 
-import math
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from imc_prob import priors
 from imc_prob._compiled.simd import LANES, aligned_zeros, padded
-from imc_prob._design import Side
 from imc_prob._gibbs.blocks import LARGEST_BLOCK, Blocks, build_blocks
-from imc_prob._problem import Problem
-from imc_prob._types import Array
+from imc_prob._model.problem import Problem
+from imc_prob._model.sides import Side
+from imc_prob._support.types import Array
+from imc_prob.priors._base import Conditional
 
 BATCH = 128  # cells whose partners stay in the fastest cache while they are reread
 # A normal draw keeps this multiple of its last deviation from the conditional mean (Adler, 1981).
 # Below zero it speeds up the slowest directions severalfold. Near -1, variances mix slowly.
 _OVERRELAXATION = -0.7
-NORMAL, LAPLACE, SPIKE_SLAB = range(3)
-_KINDS = {priors.Normal: NORMAL, priors.Laplace: LAPLACE, priors.SpikeSlab: SPIKE_SLAB}
 
 
 class CellIndex(NamedTuple):
@@ -62,14 +59,13 @@ class Rows(NamedTuple):
 class Coefficients(NamedTuple):
     """A side's coefficients and their prior."""
 
-    kind: int
+    prior: Conditional
+    shares_scale: bool
     rank: int
     n_features: int
-    spike_ratio: float
-    learns_inclusion: bool
     keep: float  # how much of its deviation a coefficient keeps in a step
     coef: Array  # (p, width)
-    unit: Array  # (width, r1) multiplies scale
+    unit: Array  # (width, r1) multiplies scale; it holds any multipliers of the prior
     scale: Array  # (width,)
     scale_prior: Array  # (width,) the half-t's scale, or 0 if fixed
     constant_sd: Array  # (width,)
@@ -118,7 +114,7 @@ def build_layout(problem: Problem) -> Layout:
     return [
         (
             _index_cells(cells[k], cells[1 - k], side.size),
-            build_blocks(side.features.matrix, uneven),
+            build_blocks(side.matrix, uneven),
         )
         for k, side in enumerate(problem.sides)
     ]
@@ -189,24 +185,20 @@ def _new_coefficients(side: Side, intercept_sd: Array) -> Coefficients:
 
     Each side holds the intercept in turn, so both get its prior: ``intercept_sd``, (1,) or (0,).
     """
-    p, spike_slab = side.features.matrix.shape[1], side.spike_slab
+    p, starts = side.matrix.shape[1], {each.name: each.start for each in side.hyperparameters}
     unit = np.array([side.unit] * side.rank + [1 / side.features.size] * (side.width - side.rank))
-    inclusion = spike_slab.inclusion if spike_slab else 1.0
-    if inclusion is None:  # among very many features, few are likely to matter
-        inclusion = min(0.25, 2 / math.sqrt(max(p, 1)))
     return Coefficients(
-        kind=_KINDS[type(side.prior)],
+        prior=side.prior.conditional(side.entries),
+        shares_scale=side.prior.shares_scale,
         rank=int(side.rank),
         n_features=side.n_features,
-        spike_ratio=float(spike_slab.spike_ratio if spike_slab else 0),
-        learns_inclusion=side.learns_inclusion,
         keep=_OVERRELAXATION,
         coef=np.zeros((p, side.width)),
         unit=unit,
         scale=side.scale.copy(),
         scale_prior=side.scale * side.learns_scale,
         constant_sd=np.r_[side.constant_sd[: side.rank], intercept_sd],
-        inclusion=np.full(side.rank, float(inclusion)),
+        inclusion=np.array(starts.get("inclusion", np.ones(side.rank))),
         variance=np.zeros((side.width, p)),
         included=np.ones((side.width, p), dtype=np.bool_),
     )

@@ -1,16 +1,14 @@
 """Build the objective of a problem, and turn a point into a state."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from imc_prob import priors
-from imc_prob._design import Side
 from imc_prob._map.losses import Observed
-from imc_prob._map.objective import BOUND, L1, PRICE, RIDGE, Design, Half, Objective, Point
-from imc_prob._problem import Problem, State
-from imc_prob._types import Array
+from imc_prob._map.objective import BOUND, L1, PRICE, RIDGE, Design, Objective, Penalties, Point
+from imc_prob._model.parameters import State
+from imc_prob._model.problem import Problem
+from imc_prob._model.sides import Side
 
 # The variance that a side's own curvature gives leaves the shrinkage just at the level where noise
 # starts to be fitted, so it is inflated. Chosen on simulations: `benchmarks.estimator --inflation`.
@@ -41,21 +39,21 @@ def unpenalised(problem: Problem, scales: State, q_max: float | None) -> Objecti
     return _with_uncertainty(objective, scales) if objective.has_free_factors else objective
 
 
-def _half(side: Side, other: Side, scales: State, bound: float) -> Half:
+def _half(side: Side, other: Side, scales: State, bound: float) -> Penalties:
     r1, rank, scale = side.n_features, side.rank, scales[f"{side.name}_scale"]
-    terms = np.zeros((4, side.features.matrix.shape[1], side.width))
+    terms = np.zeros((4, side.matrix.shape[1], side.width))
     terms[BOUND] = np.inf
     terms[BOUND, :r1, :rank] = bound
-    if side.features.has_constant:
+    if side.has_constant:
         pinned = side.constant_sd == 0
         terms[RIDGE, :r1, rank] = (side.features.size / scale[rank]) ** 2
         terms[RIDGE, r1] = np.where(pinned, 1.0, side.constant_sd) ** -2.0
         terms[BOUND, r1, pinned] = 0
-    if side.spike_slab and other.first_residual < rank:
+    if side.prior.penalty_degree() == PRICE and other.first_residual < rank:
         # Under a flat slab this side could grow until the other's residuals cost nothing.
         terms[RIDGE, :r1, :rank] = np.outer(side.unit, scale[:rank]) ** -2.0
     precision = np.tile(scales[f"{side.name}_residual_sd"] ** -2.0, (side.size, 1))
-    return Half(Design(side, side.features.matrix), terms, precision)
+    return Penalties(Design(side, side.matrix), terms, precision)
 
 
 def _with_uncertainty(objective: Objective, scales: State) -> Objective:
@@ -87,13 +85,13 @@ def penalised(objective: Objective, penalty: Penalty) -> Objective:
         side, other = half.side, objective.halves[1 - index].side
         weight, block = penalty.weights[index], own[:, *half.block]
         size = side.features.size[:, None] if penalty.standardised[index] else 1.0
-        if isinstance(side.prior, priors.Laplace):
+        if side.prior.penalty_degree() == L1:
             block[L1] = weight * size
-        elif isinstance(side.prior, priors.Normal):
+        elif side.prior.penalty_degree() == RIDGE:
             block[RIDGE] = 2 * weight * size**2
         else:
             block[PRICE] = weight
-            shrunk = other.n_features and not other.spike_slab
+            shrunk = other.n_features and other.prior.penalty_degree() != PRICE
             if shrunk and np.isinf(block[BOUND]).all() and not block[RIDGE].any():
                 # Unbounded, this side could grow until the other's penalty vanished.
                 block[BOUND] = side.magnitude / size if penalty.standardised[index] else 1.0
@@ -109,12 +107,10 @@ def pilot_point(objective: Objective, scales: State) -> Point:
     )
 
 
-def as_state(sides: Sequence[Side], scales: State, point: Point) -> State:
+def as_state(problem: Problem, scales: State, point: Point) -> State:
     """Join a point to the scales that it was found under."""
-    state = dict(scales)
-    for side, coef, residual in zip(sides, point.coef, point.residual, strict=True):
-        used: Array = coef[: side.n_features, : side.rank] != 0
+    state = {each.key: each.start for each in problem.parameters} | scales
+    for side, coef, residual in zip(problem.sides, point.coef, point.residual, strict=True):
         state[f"{side.name}_coef"] = coef + 0.0  # no negative zeros
         state[f"{side.name}_residual"] = residual
-        state[f"{side.name}_inclusion"] = used.sum(axis=0) / max(side.n_features, 1)
     return state

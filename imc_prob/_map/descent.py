@@ -7,7 +7,7 @@ import numpy as np
 
 from imc_prob._map.objective import BOUND, L1, RIDGE, Objective, Point
 from imc_prob._map.quadratic import Quadratic, row_statistics
-from imc_prob._types import Array
+from imc_prob._support.types import Array
 
 # A descent ends when a sweep gains less than this many nats for each non-zero unknown.
 ROUGH, FINE = 3e-4, 1e-6
@@ -17,17 +17,17 @@ _MOST_FINE_SWEEPS = 500
 
 
 @dataclass(frozen=True)
-class Run:
+class Descent:
     """Where a descent ended, and the objective's values on the way."""
 
     point: Point
     history: list[float]
     converged: bool
 
-    def then(self, later: "Run") -> "Run":
+    def then(self, later: "Descent") -> "Descent":
         """Continue with the part of another run that is lower than this one's end."""
         lower = [value for value in later.history if value < self.point.value]
-        return Run(later.point, self.history + lower, later.converged)
+        return Descent(later.point, self.history + lower, later.converged)
 
 
 def descend(
@@ -37,7 +37,7 @@ def descend(
     sweeps: int = 40,
     tolerance: float = ROUGH,
     scoring: bool = True,
-) -> Run:
+) -> Descent:
     """Descend from a point of this objective. No step raises the value."""
     history = [point.value]
     for _ in range(sweeps):
@@ -48,11 +48,11 @@ def descend(
             point = balanced
         history.append(point.value)
         if history[-2] - history[-1] <= tolerance * max(point.n_free, 1):
-            return Run(point, history, True)
-    return Run(point, history, False)
+            return Descent(point, history, True)
+    return Descent(point, history, False)
 
 
-def finish(objective: Objective, point: Point) -> Run:
+def finish(objective: Objective, point: Point) -> Descent:
     """Descend to full precision, ending with the likelihood's own curvature."""
     tolerance = _FINE_WITH_RESIDUALS if objective.has_free_factors else FINE
     run = descend(objective, point, sweeps=_MOST_FINE_SWEEPS // 10, tolerance=tolerance)

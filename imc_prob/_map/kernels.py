@@ -3,7 +3,7 @@
 import math
 
 from imc_prob._compiled.jit import kernel, subroutine
-from imc_prob._types import Array
+from imc_prob._support.types import Array
 
 _COLLINEAR = 1e-9  # the share of a coefficient's curvature that the others must leave
 _LEAST_GAIN = 1e-7

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from imc_prob._map.descent import FINE, Run, descend
+from imc_prob._map.descent import FINE, Descent, descend
 from imc_prob._map.losses import Walls
-from imc_prob._map.objective import Design, Half, Objective, Point
-from imc_prob._types import Array, Matrix
+from imc_prob._map.objective import Design, Objective, Penalties, Point
+from imc_prob._support.types import Array, Matrix
 
 _BLOCK = 1 << 20  # cells held at once
 _MARGIN = 1e-5  # the walls stand this share of the range inside it
@@ -61,7 +61,7 @@ class Limits:
         return float(worst.max()), np.concatenate(places)
 
 
-def confine(objective: Objective, run: Run, limits: Limits) -> Run | None:
+def confine(objective: Objective, run: Descent, limits: Limits) -> Descent | None:
     """Move a fit inside the limits, where its history starts again. None if that fails."""
     if limits.excess(objective, run.point) == 0:
         return run
@@ -77,12 +77,12 @@ def confine(objective: Objective, run: Run, limits: Limits) -> Run | None:
     ]
     point = objective.at(inside.coef, residual)
     if limits.excess(objective, point) == 0:
-        return Run(point, [point.value], converged)
+        return Descent(point, [point.value], converged)
     shrunk = _shrunk(objective, point, limits)
-    return None if shrunk is None else Run(shrunk, [shrunk.value], False)
+    return None if shrunk is None else Descent(shrunk, [shrunk.value], False)
 
 
-def _extended(half: Half, lines: Matrix) -> Half:
+def _extended(half: Penalties, lines: Matrix) -> Penalties:
     matrix = half.design.matrix
     if sparse.issparse(matrix):
         matrix = sparse.vstack([matrix, sparse.csr_array(lines)], format="csr")
@@ -93,7 +93,7 @@ def _extended(half: Half, lines: Matrix) -> Half:
     if shrinkage is not None:
         shrinkage = np.pad(shrinkage, ((0, lines.shape[0]), (0, 0)))
     precision = np.vstack([half.precision, pinned])
-    return Half(Design(half.side, matrix), half.terms, precision, shrinkage)
+    return Penalties(Design(half.side, matrix), half.terms, precision, shrinkage)
 
 
 def _push_inside(objective: Objective, point: Point, limits: Limits) -> tuple[Point, bool]:
@@ -128,7 +128,7 @@ def _is_tight(
 
 def _shrunk(objective: Objective, point: Point, limits: Limits) -> Point | None:
     """Scale the fit towards a constant matrix inside the range, if the model has one."""
-    has_intercept = objective.halves[0].side.features.has_constant
+    has_intercept = objective.halves[0].side.has_constant
     target = (limits.low + limits.high) / 2 if has_intercept else 0.0
     room = min(limits.high - target, target - limits.low)
     if room <= 0:

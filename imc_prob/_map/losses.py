@@ -6,8 +6,9 @@ from typing import Protocol
 
 import numpy as np
 
-from imc_prob._problem import Problem
-from imc_prob._types import Array, Params
+from imc_prob._data import At
+from imc_prob._model.problem import Problem
+from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._base import Likelihood
 
 _SAMPLE = 500  # cells enough to compare two averages of curvature
@@ -31,7 +32,7 @@ class Loss(Protocol):
 class Observed:
     """The negative log-likelihood, with all constants."""
 
-    cells: tuple[Array, Array]
+    at: At  # with places of one integer type, so that the kernels compile once
     y: Array
     shift: Array  # offset plus centre
     likelihood: Likelihood
@@ -41,17 +42,21 @@ class Observed:
     def of(cls, problem: Problem, params: Params) -> "Observed":
         """Take all of a problem's observations."""
         response = problem.response
-        cells = response.rows.astype(np.intp), response.cols.astype(np.intp)
-        return cls(cells, response.y, problem.offset + response.centre, problem.likelihood, params)
+        at = At(response.rows.astype(np.intp), response.cols.astype(np.intp), response.at.columns)
+        return cls(at, response.y, problem.offset + response.centre, problem.likelihood, params)
+
+    @property
+    def cells(self) -> tuple[Array, Array]:
+        """The row and the column of each observation."""
+        return self.at.rows, self.at.cols
 
     def take(self, keep: Array | slice) -> "Observed":
         """Keep some of the observations."""
-        cells = self.cells[0][keep], self.cells[1][keep]
-        return replace(self, cells=cells, y=self.y[keep], shift=self.shift[keep])
+        return replace(self, at=self.at.take(keep), y=self.y[keep], shift=self.shift[keep])
 
     @cached_property
     def _at_cells(self) -> Params:
-        return self.likelihood.at_cells(self.params, *self.cells)
+        return self.likelihood.at_cells(self.params, self.at)
 
     @cached_property
     def _sample(self) -> tuple[slice, "Observed"]:
@@ -83,7 +88,7 @@ class Observed:
 
 @dataclass(frozen=True)
 class Squares:
-    """Half a weighted sum of squares."""
+    """Penalties a weighted sum of squares."""
 
     cells: tuple[Array, Array]
     target: Array

@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from imc_prob._design import Side
 from imc_prob._map import kernels
 from imc_prob._map.losses import Loss, Observed
-from imc_prob._types import Array, Matrix
+from imc_prob._model.sides import Side
+from imc_prob._support.types import Array, Matrix
 
-PRICE, L1, RIDGE, BOUND = range(4)  # the layers of `Half.terms`
+PRICE, L1, RIDGE, BOUND = range(4)  # the layers of `Penalties.terms`; a penalty's is its degree
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Design:
 
 
 @dataclass(frozen=True)
-class Half:
+class Penalties:
     """One side's penalties.
 
     A coefficient t costs ``price [t != 0] + l1 |t| + ridge t^2 / 2`` within ``|t| <= bound``, and
@@ -97,7 +97,7 @@ class Point:
 class Objective:
     """Some losses plus both sides' penalties."""
 
-    halves: Sequence[Half]
+    halves: Sequence[Penalties]
     losses: Sequence[Loss]
 
     @property
@@ -150,7 +150,7 @@ class Objective:
         return self.at(coef, [np.zeros(half.precision.shape) for half in self.halves])
 
     def with_terms(self, terms: Sequence[Array]) -> "Objective":
-        """Replace each side's `Half.terms`."""
+        """Replace each side's `Penalties.terms`."""
         pairs = zip(self.halves, terms, strict=True)
         return replace(self, halves=[replace(half, terms=own) for half, own in pairs])
 

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import linalg, sparse
 
 from imc_prob._map import kernels
-from imc_prob._map.objective import BOUND, L1, PRICE, RIDGE, Design, Half, Objective, Point
-from imc_prob._types import Array
+from imc_prob._map.objective import BOUND, L1, PRICE, RIDGE, Design, Objective, Penalties, Point
+from imc_prob._support.types import Array
 
 _LARGEST_SET = 800  # coefficients that are solved for jointly
 _CANDIDATES = (30, 100)  # the fewest and most zeros that join them
@@ -41,13 +41,13 @@ def row_statistics(
 class Quadratic:
     """A side's quadratic model in its coefficients, with the residuals at their best."""
 
-    half: Half
+    half: Penalties
     gram: Array
     slope: Array  # kept up to date as `minimise` moves the coefficients
     steps: Array  # (n, residuals, width + 1), from `kernels.eliminate`
 
     @classmethod
-    def of(cls, half: Half, gram: Array, slope: Array, residual: Array) -> "Quadratic":
+    def of(cls, half: Penalties, gram: Array, slope: Array, residual: Array) -> "Quadratic":
         """Build the model from `row_statistics`. It takes over ``gram``."""
         slope = slope + np.einsum("ike,ie->ik", gram[:, :, half.side.first_residual :], residual)
         steps = np.empty((*residual.shape, slope.shape[1] + 1))

@@ -6,10 +6,10 @@ from itertools import chain, combinations
 
 import numpy as np
 
-from imc_prob._map.descent import Run
+from imc_prob._map.descent import Descent
 from imc_prob._map.limits import Limits, confine
 from imc_prob._map.objective import BOUND, Objective, Point
-from imc_prob._types import Array
+from imc_prob._support.types import Array
 
 _NEGLIGIBLE = 1e-3  # nats: a rounding that costs less needs no search
 _SCALINGS = 64
@@ -18,7 +18,7 @@ _MOST_CELLS = 5e7  # in all the evaluations of one search
 _OVERHEAD = 10_000  # of one evaluation, in cells
 
 
-def to_grid(objective: Objective, run: Run, limits: Limits, bits: int) -> Run | None:
+def to_grid(objective: Objective, run: Descent, limits: Limits, bits: int) -> Descent | None:
     """Round a fit to 2**bits levels, within the limits. None if that fails."""
     grid, inner, narrowing = _Grid(objective, 2.0**bits - 1), run, 0.0
     for _ in range(8):
@@ -27,7 +27,7 @@ def to_grid(objective: Objective, run: Run, limits: Limits, bits: int) -> Run | 
         if excess == 0:
             is_coarse = nearest.value > run.point.value + _NEGLIGIBLE
             records = grid.improve(nearest, run.point, limits) if is_coarse else [nearest]
-            return Run(records[-1], [point.value for point in records], inner.converged)
+            return Descent(records[-1], [point.value for point in records], inner.converged)
         narrowing = 2 * (narrowing + excess)
         if (narrower := confine(objective, inner, limits.narrowed(narrowing))) is None:
             return None

@@ -6,26 +6,26 @@ Minimising over a variance too would drive it, and the objective, down without l
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob._problem import Problem, State
+from imc_prob._model.parameters import State
+from imc_prob._model.problem import Problem
 
 _WARM_UP, _DRAWS = 100, 50
 
 
 def needs_pilot(problem: Problem) -> bool:
     """Whether the objective has a noise parameter or an added effect's sd that is not given."""
-    learned = problem.likelihood.learned_parameters(problem.response)
-    return bool(learned) or problem.spec.effects != "none"
+    return bool(problem.response.noise) or problem.spec.effects != "none"
 
 
 def pilot(problem: Problem, rng: Generator) -> State:
-    """Run one short Gibbs chain, and give its last coefficients with its mean scales."""
+    """Descent one short Gibbs chain, and give its last coefficients with its mean scales."""
     from imc_prob._gibbs.chain import Chain
 
     chain = Chain(problem, rng)
     chain.start()
     for iteration in range(_WARM_UP):
         chain.warm_up(iteration, _WARM_UP)
-    names = [each.name for each in problem.likelihood.learned_parameters(problem.response)]
+    names = [each.name for each in problem.response.noise]
     names += [f"{side.name}_{part}" for side in problem.sides for part in ("scale", "residual_sd")]
     draws = []
     for _ in range(_DRAWS):

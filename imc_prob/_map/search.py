@@ -6,12 +6,12 @@ from itertools import permutations
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob._map.descent import ROUGH, Run, descend, enter
+from imc_prob._map.descent import ROUGH, Descent, descend, enter
 from imc_prob._map.objective import PRICE, RIDGE, Objective, Point
 from imc_prob._map.quadratic import Quadratic
 from imc_prob._map.starts import in_sparse_basis, relaxed, seeded
-from imc_prob._sparse_basis import principal_basis
-from imc_prob._types import Array
+from imc_prob._model.sparse_basis import principal_basis
+from imc_prob._support.types import Array
 
 Move = Callable[[Objective, Point, Generator], Iterator[Point]]
 
@@ -21,7 +21,7 @@ _SHEAR_STEPS = 20  # scored for each pair of components
 _TRIAL_SWEEPS = 6
 
 
-def search(objective: Objective, start: Point, rng: Generator) -> Run:
+def search(objective: Objective, start: Point, rng: Generator) -> Descent:
     """Descend, then keep every move that leads lower, until none does."""
     if not objective.has_prices:
         return _without_prices(objective, start)
@@ -45,7 +45,7 @@ def search(objective: Objective, start: Point, rng: Generator) -> Run:
     return run
 
 
-def _without_prices(objective: Objective, start: Point) -> Run:
+def _without_prices(objective: Objective, start: Point) -> Descent:
     """Descend, with jumps to the basis that is cheapest under a ridge, which descent creeps to."""
     run = descend(objective, start, sweeps=_TRIAL_SWEEPS)
     for _ in range(0 if objective.has_free_factors else 2):

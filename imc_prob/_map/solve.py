@@ -7,14 +7,15 @@ from numpy.random import Generator
 
 from imc_prob._map import tuning
 from imc_prob._map.assembly import Penalty, as_state, penalised, pilot_point, unpenalised
-from imc_prob._map.descent import Run, enter, finish
+from imc_prob._map.descent import Descent, enter, finish
 from imc_prob._map.limits import Limits, confine
 from imc_prob._map.objective import L1, RIDGE, Objective, Point
 from imc_prob._map.rounding import to_grid
 from imc_prob._map.scales import known_scales, needs_pilot, pilot
 from imc_prob._map.search import search
 from imc_prob._map.starts import dense_start, in_sparse_basis, sparse_start
-from imc_prob._problem import Problem, State
+from imc_prob._model.parameters import State
+from imc_prob._model.problem import Problem
 
 _RESTART_BUDGET = 60_000  # observations, over all the default restarts
 _SAME_MINIMUM = 1e-2  # nats
@@ -69,7 +70,7 @@ def solve(problem: Problem, options: Options, rng: Generator) -> Solution:
         starts.append(in_sparse_basis(objective, pilot_point(objective, scales)))
     runs = [search(objective, enter(objective, s.coef, s.residual), rng) for s in starts]
     run = _best(objective, runs, options)
-    state = as_state(problem.sides, scales, run.point)
+    state = as_state(problem, scales, run.point)
     return Solution(state, penalty, run.history, run.converged, restarts)
 
 
@@ -88,7 +89,7 @@ def _restart(objective: Objective, number: int, rng: Generator) -> Point:
     return dense_start(objective, rng, least_squares=number % 2 == 0)
 
 
-def _best(objective: Objective, runs: list[Run], options: Options) -> Run:
+def _best(objective: Objective, runs: list[Descent], options: Options) -> Descent:
     """Finish the runs from the lowest up, while one could still win under the limits."""
     best, last = None, -np.inf
     for rough in sorted(runs, key=lambda run: run.point.value):
@@ -107,15 +108,15 @@ def _best(objective: Objective, runs: list[Run], options: Options) -> Run:
     return best
 
 
-def _finished(objective: Objective, rough: Run, options: Options) -> Run | None:
-    run: Run | None = rough.then(finish(objective, rough.point))
+def _finished(objective: Objective, rough: Descent, options: Options) -> Descent | None:
+    run: Descent | None = rough.then(finish(objective, rough.point))
     if run and options.limits:
         run = confine(objective, run, options.limits)
     if run:
-        run = Run(_tidy(objective, run.point), run.history, run.converged)
+        run = Descent(_tidy(objective, run.point), run.history, run.converged)
     if run and options.limits and options.grid_bits:
         run = to_grid(objective, run, options.limits, options.grid_bits)
-    return run and Run(run.point, [*run.history[:-1], run.point.value], run.converged)
+    return run and Descent(run.point, [*run.history[:-1], run.point.value], run.converged)
 
 
 def _tidy(objective: Objective, point: Point) -> Point:

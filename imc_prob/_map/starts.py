@@ -6,14 +6,14 @@ import numpy as np
 from numpy.random import Generator
 
 from imc_prob._map.descent import descend, enter
-from imc_prob._map.objective import BOUND, RIDGE, Half, Objective, Point
-from imc_prob._sparse_basis import principal_basis, sparse_basis
-from imc_prob._types import Array
+from imc_prob._map.objective import BOUND, RIDGE, Objective, Penalties, Point
+from imc_prob._model.sparse_basis import principal_basis, sparse_basis
+from imc_prob._support.types import Array
 
 _DENSE_SWEEPS = 12
 
 
-def _dense_sd(half: Half) -> Array:
+def _dense_sd(half: Penalties) -> Array:
     """Give sds (r1, 1) at which all the features together make a factor of the usual size."""
     features = half.side.features
     total = float(features.mean_squares @ features.size**-2.0) or 1.0

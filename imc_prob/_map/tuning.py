@@ -7,10 +7,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob import priors
 from imc_prob._map.assembly import Penalty, penalised
 from imc_prob._map.descent import descend, enter
-from imc_prob._map.objective import PRICE, RIDGE, Objective, Point
+from imc_prob._map.objective import L1, PRICE, RIDGE, Objective, Point
 from imc_prob._map.quadratic import Quadratic
 from imc_prob._map.search import search
 
@@ -31,11 +30,11 @@ def automatic(objective: Objective, start: Point) -> Penalty:
     weights, standardised = [], []
     for index, half in enumerate(objective.halves):
         prior = half.side.prior
-        is_laplace = isinstance(prior, priors.Laplace)
-        if half.side.spike_slab:
+        is_laplace = prior.penalty_degree() == L1
+        if half.side.prior.penalty_degree() == PRICE:
             weight = max(_log_sizes(objective))
-        elif prior._scale is not None:
-            weight = 1 / prior._scale if is_laplace else 0.5 / prior._scale**2
+        elif prior.fixed_scale is not None:
+            weight = 1 / prior.fixed_scale if is_laplace else 0.5 / prior.fixed_scale**2
         elif not half.side.n_features:
             weight = 0.0
         elif is_laplace:
@@ -43,7 +42,7 @@ def automatic(objective: Objective, start: Point) -> Penalty:
         else:
             weight = _ridge_weight(objective, start, index)
         weights.append(weight)
-        standardised.append(prior._scale is None or bool(half.side.spike_slab))
+        standardised.append(prior.fixed_scale is None or half.side.prior.penalty_degree() == PRICE)
     return Penalty((weights[0], weights[1]), (standardised[0], standardised[1]))
 
 
@@ -62,7 +61,7 @@ def _l1_weights(objective: Objective, start: Point) -> list[float]:
             curvature = Quadratic.at(objective, start, index).curvature[half.block]
             weights[index] = threshold * math.sqrt(np.mean(curvature / size**2))
             norm = np.abs(selected.coef[index][half.block] * size).sum()
-            is_l1 = isinstance(half.side.prior, priors.Laplace)
+            is_l1 = half.side.prior.penalty_degree() == L1
             costs[index] = weights[index] * norm * is_l1
     if min(costs) == 0 or objective.has_free_factors:
         return weights
@@ -80,7 +79,7 @@ def _ridge_weight(objective: Objective, start: Point, index: int) -> float:
 def by_ebic(objective: Objective, start: Point, rng: Generator) -> Penalty:
     """Minimise the extended BIC, in which a non-zero costs ln(m) / 2 + ln(p)."""
     base, price = automatic(objective, start), sum(_log_sizes(objective))
-    is_l0 = [bool(half.side.spike_slab) for half in objective.halves]
+    is_l0 = [half.side.prior.penalty_degree() == PRICE for half in objective.halves]
     if all(is_l0):  # the objective at this price is the criterion itself
         return replace(base, weights=(price, price))
     penalties = [
@@ -97,7 +96,7 @@ def _ebic(objective: Objective, point: Point) -> float:
     for index, half in enumerate(objective.halves):
         coef = point.coef[index][half.block]
         total += 0.5 * float(np.sum(half.precision * point.residual[index] ** 2))
-        if isinstance(half.side.prior, priors.Normal):  # effective parameters, one by one
+        if half.side.prior.penalty_degree() == RIDGE:  # effective parameters, one by one
             curvature = Quadratic.at(objective, point, index).curvature[half.block]
             total += per_parameter * np.sum(curvature / (curvature + half.terms[RIDGE][half.block]))
         else:
@@ -123,10 +122,10 @@ def by_cross_validation(
 
 
 def _candidates(objective: Objective, base: Penalty) -> list[Penalty]:
-    kinds = {type(half.side.prior) for half in objective.halves}
-    if kinds == {priors.SpikeSlab}:
+    kinds = {half.side.prior.penalty_degree() for half in objective.halves}
+    if kinds == {PRICE}:
         return [base.times(factor) for factor in _L0_FACTORS]
-    return [base.times(f) for f in (_RIDGE_FACTORS if kinds == {priors.Normal} else _L1_FACTORS)]
+    return [base.times(f) for f in (_RIDGE_FACTORS if kinds == {RIDGE} else _L1_FACTORS)]
 
 
 def _path(

@@ -1,4 +1,4 @@
-"""One term's Gibbs chain, reading and writing PyMC's points."""
+"""One matrix model's Gibbs chain, reading and writing PyMC's points."""
 
 from typing import Any
 
@@ -9,9 +9,9 @@ from pytensor.graph.traversal import ancestors
 from scipy import special
 
 from imc_prob._gibbs.chain import Chain
+from imc_prob._pymc.built import Built
 from imc_prob._pymc.free import FreeVariables
-from imc_prob._pymc.term import Term
-from imc_prob._types import Array
+from imc_prob._support.types import Array
 
 Point = dict[str, Array]
 
@@ -42,17 +42,17 @@ class _Value:
 
 
 class Block:
-    """Updates a term's variables given all others, which reach it only through its offset."""
+    """Updates a matrix model's variables given all others, which reach it by its offset."""
 
-    def __init__(self, model: pm.Model, term: Term, compile_kwargs: dict[str, Any]) -> None:
-        offset = term.check(model)
-        self._problem, self._free = term.problem, FreeVariables(term.problem)
-        noise = term.problem.likelihood.learned_parameters(term.problem.response)
+    def __init__(self, model: pm.Model, built: Built, compile_kwargs: dict[str, Any]) -> None:
+        offset = built.check(model)
+        self._problem, self._free = built.problem, FreeVariables(built.problem)
+        noise = built.problem.response.noise
         lower = {each.name: float(each.arguments["m"]) for each in noise if each.family == "Pareto"}
-        self.vars = [model.rvs_to_values[model.named_vars[rv.name]] for rv in term.free.values()]
+        self.vars = [model.rvs_to_values[model.named_vars[rv.name]] for rv in built.free.values()]
         self._values = {
-            name: _Value(variable, term.transforms[name], lower.get(name, 0.0))
-            for name, variable in zip(term.free, self.vars, strict=True)
+            name: _Value(variable, built.transforms[name], lower.get(name, 0.0))
+            for name, variable in zip(built.free, self.vars, strict=True)
         }
         self._offset_function, self._offset_inputs = None, []
         if offset is not None:

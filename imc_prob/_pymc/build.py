@@ -11,13 +11,12 @@ import pytensor.tensor as pt
 from numpy.random import Generator
 from pytensor.graph.basic import Constant
 
-from imc_prob._data import Data
 from imc_prob._gibbs.chain import Chain
-from imc_prob._problem import Problem
+from imc_prob._model.problem import Problem
+from imc_prob._pymc.built import Built
 from imc_prob._pymc.free import FreeVariables, require_gradients
 from imc_prob._pymc.graph import SIGNATURE, Graph
-from imc_prob._pymc.term import Term
-from imc_prob._types import Array
+from imc_prob._support.types import Array
 
 _JITTER = 0.1  # in prior sds: pm.sample moves each chain's start by up to one unit
 
@@ -30,34 +29,34 @@ class Use(IntEnum):
     LATENT = 2
 
 
-def checksum(problem: Problem, data: Data) -> int:
+def checksum(problem: Problem) -> int:
     """Sum up the model and the data, so that their draws can be recognised later."""
-    text = json.dumps(problem.spec.to_json(), default=float) + data._fingerprint()
+    text = json.dumps(problem.spec.to_json(), default=float) + problem.records.fingerprint()
     return zlib.crc32(text.encode()) >> 1  # so that it fits an int32
 
 
-def add_model(problem: Problem, data: Data, offset: Any) -> pm.Model:
+def add_model(problem: Problem, offset: Any) -> pm.Model:
     """Add the whole model to the enclosing one, or to a new one, marked for `GibbsStep`."""
     model = pm.Model.get_context(error_if_none=False) or pm.Model()
-    offset = None if offset is None else _as_offset(offset, data.n_observed)
-    graph = Graph(model, problem, data)
+    offset = None if offset is None else _as_offset(offset, problem.order.size)
+    graph = Graph(model, problem)
     x = graph.add_latent(with_likelihood=True)
     observed = graph.add_likelihood(x if offset is None else x + offset)
-    _sign(model, problem, data, Use.WHOLE if offset is None else Use.WITH_OFFSET)
+    _sign(model, problem, Use.WHOLE if offset is None else Use.WITH_OFFSET)
     transforms = {name: model.rvs_to_transforms[rv] for name, rv in graph.free.items()}
-    Term(problem, graph.free, transforms, observed, model.rvs_to_values[observed], offset).mark()
+    Built(problem, graph.free, transforms, observed, model.rvs_to_values[observed], offset).mark()
     return model
 
 
-def add_latent(problem: Problem, data: Data, rng: Generator) -> Any:
+def add_latent(problem: Problem, rng: Generator) -> Any:
     """Add the latent term alone to the enclosing model, and give x (m,)."""
     model = pm.Model.get_context(error_if_none=False)
     if model is None:
         raise TypeError("latent() adds to your own model: call it inside `with pm.Model():`.")
     require_gradients(problem, "latent()")
-    graph = Graph(model, problem, data, start=start_values(problem, rng), unit=_JITTER)
+    graph = Graph(model, problem, start=start_values(problem, rng), unit=_JITTER)
     x = graph.add_latent(with_likelihood=False)
-    _sign(model, problem, data, Use.LATENT)
+    _sign(model, problem, Use.LATENT)
     return x
 
 
@@ -68,8 +67,8 @@ def start_values(problem: Problem, rng: Generator) -> dict[str, Array]:
     return FreeVariables(problem).from_state(chain.state(), rng)
 
 
-def _sign(model: pm.Model, problem: Problem, data: Data, use: Use) -> None:
-    pm.Data(SIGNATURE, np.array([checksum(problem, data), use], dtype=np.int32), model=model)
+def _sign(model: pm.Model, problem: Problem, use: Use) -> None:
+    pm.Data(SIGNATURE, np.array([checksum(problem), use], dtype=np.int32), model=model)
 
 
 def _as_offset(offset: Any, n_observed: int) -> Any:

@@ -15,7 +15,7 @@ from pymc.logprob.abstract import _logprob
 from pymc.logprob.transforms import Transform
 from pytensor.tensor.random.basic import BernoulliRV
 
-from imc_prob._types import Array
+from imc_prob._support.types import Array
 
 
 class StartedRV(SymbolicRandomVariable):
@@ -78,10 +78,3 @@ class Rescale(Transform):
 
     def log_jac_det(self, value: Any, *inputs: Any) -> Any:
         return pt.zeros_like(value) + np.log(self.unit)
-
-
-def soft_spike(inclusion: Any, sd: Any, spike_ratio: float, shape: tuple[int, ...]) -> Any:
-    """Give an unnamed spike and slab, with its indicator summed out."""
-    weights = pt.stack([1 - inclusion, inclusion], axis=-1)
-    parts = [pm.Normal.dist(0, each, shape=shape) for each in (spike_ratio * sd, sd)]
-    return pm.Mixture.dist(weights, parts, shape=shape)

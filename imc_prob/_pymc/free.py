@@ -1,66 +1,58 @@
 """Between a `State` and the free variables of the PyMC model.
 
-Most named variables are free themselves. A point-mass P is ``P_slab * P_included``, and a
+Most named variables are free themselves. A prior may build P from helpers, and a
 residual or bias is its sd times a standard normal ``_z``.
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob._design import Side
-from imc_prob._problem import Problem, State
-from imc_prob._types import Array
-from imc_prob._variables import from_named, matrix_name, variables
+from imc_prob._model.parameters import State, from_named, to_named
+from imc_prob._model.problem import Problem
+from imc_prob._model.sides import Side
+from imc_prob._support.types import Array
 
 _NON_CENTRED = ("row_bias", "col_bias", "row_residual", "col_residual")
 
 
-def has_point_mass(side: Side) -> bool:
-    """Whether the side's matrix has entries that are exactly zero."""
-    return bool(side.n_features and side.spike_slab and side.spike_slab.spike_ratio == 0)
-
-
 def require_gradients(problem: Problem, user: str) -> None:
     """Refuse a prior that NUTS cannot sample."""
-    if any(has_point_mass(side) for side in problem.sides):
-        raise ValueError(
-            f"{user} needs a prior that NUTS can sample, and this spike and slab has a point mass "
-            "at zero. Give the spike a width, with prior=ip.priors.SpikeSlab(spike_ratio=0.05), "
-            'or use prior="laplace" or "normal".'
-        )
+    for side in problem.sides:
+        if side.n_features:
+            side.prior.require_gradients(user)
 
 
-def oriented(side: Side, matrix: Array) -> Array:
-    """Turn (feature, component) into the layout of P or Q, or back."""
-    return matrix if side.name == "row" else matrix.T
+def oriented(side: Side, matrix: Any) -> Any:
+    """Turn (..., feature, component) into the layout of P or Q, or back."""
+    return matrix if side.name == "row" else matrix.mT
 
 
 class FreeVariables:
-    """The mapping for one problem, on the variables' own scales."""
+    """The mapping for one problem, on the variables' own scales. Draws may have leading axes."""
 
     def __init__(self, problem: Problem) -> None:
-        self._problem, self._variables = problem, variables(problem)
-        self._point_masses = {matrix_name(s): s for s in problem.sides if has_point_mass(s)}
+        self._parameters = problem.parameters
+        self._helped = {s.matrix_name: s for s in problem.sides if s.n_features and s.prior.helpers}
 
     def sources(self, name: str) -> list[str]:
         """Name the free variables behind a named variable, apart from its sd."""
-        if name in self._point_masses:
-            return [f"{name}_slab", f"{name}_included"]
+        if name in self._helped:
+            return [f"{name}_{helper}" for helper in self._helped[name].prior.helpers]
         return [f"{name}_z" if name in _NON_CENTRED else name]
 
     def from_state(self, state: State, rng: Generator) -> dict[str, Array]:
-        """Give their values, drawing the slab of each zero from its conditional, the prior."""
-        free = {each.name: each.read(state) for each in self._variables}
+        """Give their values, drawing whatever the state leaves open from its conditional."""
+        free = {name: value for name, (_, value) in to_named(self._parameters, state).items()}
         for name in _NON_CENTRED:
             if name in free:
-                free[f"{name}_z"] = free.pop(name) / free[f"{name}_sd"]
-        for name, side in self._point_masses.items():
-            matrix = free.pop(name)
-            sd = oriented(side, np.outer(side.unit, state[f"{side.name}_scale"][: side.rank]))
-            free[f"{name}_slab"] = np.where(matrix != 0, matrix, rng.normal(0, sd))
-            free[f"{name}_included"] = matrix != 0
+                free[f"{name}_z"] = free.pop(name) / _by_id(name, free[f"{name}_sd"])
+        for name, side in self._helped.items():
+            matrix = oriented(side, free.pop(name))
+            helpers = side.prior.to_helpers(rng, matrix, side.entry_sd(state), side.hyper(state))
+            free |= {n: oriented(side, h) for n, h in zip(self.sources(name), helpers, strict=True)}
         return free
 
     def to_state(self, free: Mapping[str, Array]) -> State:
@@ -68,7 +60,18 @@ class FreeVariables:
         named = dict(free)
         for name in _NON_CENTRED:
             if f"{name}_z" in free:
-                named[name] = free[f"{name}_z"] * free[f"{name}_sd"]
-        for name in self._point_masses:
-            named[name] = free[f"{name}_slab"] * free[f"{name}_included"]
-        return from_named(self._problem, named)
+                named[name] = free[f"{name}_z"] * _by_id(name, free[f"{name}_sd"])
+        # A matrix may need the scales in the state, so a helper holds its place at first.
+        state = from_named(
+            self._parameters, named | {n: free[self.sources(n)[0]] for n in self._helped}
+        )
+        for name, side in self._helped.items():
+            helpers = [oriented(side, free[source]) for source in self.sources(name)]
+            matrix = side.prior.from_helpers(helpers, side.entry_sd(state), side.hyper(state))
+            state[f"{side.name}_coef"][..., : side.n_features, : side.rank] = matrix
+        return state
+
+
+def _by_id(name: str, sd: Array) -> Array:
+    """Give an sd an axis for the ids."""
+    return np.expand_dims(sd, -1 if name.endswith("bias") else -2)

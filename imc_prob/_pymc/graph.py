@@ -8,15 +8,13 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import sparse
 
-from imc_prob import priors
 from imc_prob._compiled.scales import HALF_T_DF
-from imc_prob._data import Data
-from imc_prob._design import INCLUSION_PRIOR, Side
-from imc_prob._problem import Problem
-from imc_prob._pymc.distributions import Indicator, Rescale, soft_spike, started
-from imc_prob._pymc.free import FreeVariables, has_point_mass, oriented
-from imc_prob._types import Array, Matrix
-from imc_prob._variables import coords, matrix_name, variables
+from imc_prob._model.labels import coords
+from imc_prob._model.problem import Problem
+from imc_prob._model.sides import Side
+from imc_prob._pymc.distributions import Indicator, Rescale, started
+from imc_prob._pymc.free import FreeVariables, oriented
+from imc_prob._support.types import Array, Matrix
 
 OBSERVED, OBSERVATION, SIGNATURE = "y", "observation", "imc_signature"
 _START_SIZE = 0.3  # in prior sds
@@ -37,15 +35,14 @@ class Graph:
         self,
         model: pm.Model,
         problem: Problem,
-        data: Data,
         *,
         start: Mapping[str, Array] | None = None,
         unit: float | None = None,
     ) -> None:
-        self.model, self._problem, self._data = model, problem, data
+        self.model, self._problem = model, problem
         self._start, self._unit = dict(start or {}), unit
-        self._coords = coords(problem, data) | {OBSERVATION: np.arange(data.n_observed)}
-        self._dims = {each.name: each.dims for each in variables(problem)}
+        self._coords = coords(problem) | {OBSERVATION: np.arange(problem.order.size)}
+        self._dims = {each.name: each.dims for each in problem.variables}
         self._dims[OBSERVED] = (OBSERVATION,)
         mapping = FreeVariables(problem)
         for name, dims in list(self._dims.items()):
@@ -56,26 +53,29 @@ class Graph:
     def add_latent(self, *, with_likelihood: bool) -> Any:
         """Add everything that x depends on, and give x (m,) in the order of the data's lines."""
         self._claim_names(with_likelihood)
-        data = self._data
-        (u, alpha), (v, beta) = (self._add_side(side) for side in self._problem.sides)
-        x = (u[data._row_index] * v[data._col_index]).sum(axis=1)
-        if alpha is not None:
-            centre, sd = self._problem.response.centre, self._problem.rows.constant_sd[-1]
-            intercept = self._normal("intercept", sd, self._problem.response.spread, centre)
-            x = x + (intercept + alpha)[data._row_index] + beta[data._col_index]
-        return x if data._offset is None else x + data._offset
+        (self.u, self.alpha), (self.v, self.beta) = map(self._add_side, self._problem.sides)
+        first, *others = (
+            term.graph(self, self._problem.records.at) for term in self._problem.terms
+        )
+        return sum(others, first)
+
+    def intercept(self) -> Any:
+        """Add mu."""
+        response, sd = self._problem.response, self._problem.rows.constant_sd[-1]
+        return self._normal("intercept", sd, response.spread, response.centre)
 
     def add_likelihood(self, x: Any) -> Any:
         """Add the noise parameters, and give the observed variable."""
-        likelihood, response, data = self._problem.likelihood, self._problem.response, self._data
+        problem = self._problem
+        likelihood, response = problem.likelihood, problem.response
         params = likelihood.fixed_parameters(response)
-        for each in likelihood.learned_parameters(response):
+        for each in response.noise:
             arguments = each.prior_arguments(params)
-            dist = getattr(pm, each.family).dist(**arguments, shape=self._shape(each.name))
-            params[each.name] = self._add(each.name, dist)
-        at_cells = likelihood.at_cells(params, data._row_index, data._col_index)
+            dist = getattr(pm, each.family).dist(**arguments, shape=self.shape(each.name))
+            params[each.name] = self.add(each.name, dist)
+        at_cells = likelihood.at_cells(params, problem.records.at)
         family, arguments = likelihood.pymc_distribution(x, at_cells)
-        y = np.empty(data.n_observed, dtype=np.int64 if likelihood.discrete else float)
+        y = np.empty(problem.order.size, dtype=np.int64 if likelihood.discrete else float)
         y[self._problem.order] = response.y
         with self.model:
             dims = self._model_dims(OBSERVED)
@@ -86,7 +86,7 @@ class Graph:
         model, problem = self.model, self._problem
         names = [*self._dims, SIGNATURE]
         if not with_likelihood:
-            noise = [each.name for each in problem.likelihood.learned_parameters(problem.response)]
+            noise = [each.name for each in problem.response.noise]
             names = [name for name in names if name not in (OBSERVED, *noise)]
         labels = {model.name_for(dim): values for dim, values in self._coords.items()}
         taken = [
@@ -106,8 +106,8 @@ class Graph:
 
     def _add_side(self, side: Side) -> tuple[Any, Any]:
         """Give u (n, rank), and alpha (n,) if there are biases."""
-        own, rank, has_bias = side.name, side.rank, side.features.has_constant
-        features = side.features.matrix[:, : side.n_features]
+        own, rank, has_bias = side.name, side.rank, side.has_constant
+        features = side.matrix[:, : side.n_features]
         u = alpha = 0
         if side.n_features:
             matrix = self._add_matrix(side)
@@ -115,7 +115,7 @@ class Graph:
         if not has_bias:
             return u, None
         sd = side.constant_sd[:rank]
-        u = u + self._normal(f"{matrix_name(side)}_constant", sd, sd)
+        u = u + self._normal(f"{side.matrix_name}_constant", sd, sd)
         if side.first_residual == 0:
             u = u + self._add_residual(f"{own}_residual", side.residual_scale[:rank])
         if side.n_features:
@@ -126,47 +126,28 @@ class Graph:
 
     def _add_matrix(self, side: Side) -> Any:
         """Add P or Q, and give it as (feature, component)."""
-        name, slab = matrix_name(side), side.spike_slab
-        shape, unit = self._shape(name), oriented(side, side.unit[:, None])
-
-        def by_component(values: Any) -> Any:
-            values = pt.as_tensor(values)
-            return oriented(side, values[None, :]) if values.ndim else values
-
         scale = pt.constant(side.scale[0], dtype="float64")
         if side.learns_scale[0]:
-            scale = self._half_t(f"{name}_scale", side.scale[0])
-        sd, typical = by_component(scale) * unit, side.scale[0] * unit
-        start = self._rng.normal(0, _START_SIZE * typical, shape)
-        if slab is None:
-            family = pm.Laplace if isinstance(side.prior, priors.Laplace) else pm.Normal
-            return oriented(side, self._add(name, family.dist(0, sd, shape=shape), start, typical))
-        if slab.inclusion is None:
-            beta = pm.Beta.dist(*INCLUSION_PRIOR, shape=(side.rank,))
-            inclusion = by_component(self._add(f"{name}_inclusion", beta))
-        else:
-            inclusion = pt.constant(slab.inclusion, dtype="float64")
-        if not has_point_mass(side):
-            dist = soft_spike(inclusion, sd, slab.spike_ratio, shape)
-            return oriented(side, self._add(name, dist, start, typical))
-        values = self._add(f"{name}_slab", pm.Normal.dist(0, sd, shape=shape), start)
-        included = self._add(f"{name}_included", Indicator.dist(inclusion, shape=shape))
-        return oriented(side, self._deterministic(name, values * included))
+            scale = self._half_t(f"{side.matrix_name}_scale", side.scale[0])
+        builder = _MatrixBuilder(self, side)
+        sd = builder.by_component(scale) * oriented(side, side.unit[:, None])
+        return oriented(side, side.prior.pymc_matrix(builder, side.entries, sd))
 
     def _add_residual(self, name: str, scale: Any) -> Any:
-        sd, shape = self._half_t(f"{name}_sd", scale), self._shape(name)
-        start = self._rng.normal(0, _START_SIZE, shape) if len(shape) == 2 else None
-        z = self._add(f"{name}_z", pm.Normal.dist(shape=shape), start)
-        return self._deterministic(name, sd * z)
+        sd, shape = self._half_t(f"{name}_sd", scale), self.shape(name)
+        start = self.near_zero(name) if len(shape) == 2 else None
+        z = self.add(f"{name}_z", pm.Normal.dist(shape=shape), start)
+        return self.deterministic(name, sd * z)
 
     def _half_t(self, name: str, scale: Any) -> Any:
-        dist = pm.HalfStudentT.dist(nu=HALF_T_DF, sigma=scale, shape=self._shape(name))
-        return self._add(name, dist)
+        dist = pm.HalfStudentT.dist(nu=HALF_T_DF, sigma=scale, shape=self.shape(name))
+        return self.add(name, dist)
 
     def _normal(self, name: str, sd: Any, typical: Any, mean: float = 0.0) -> Any:
-        return self._add(name, pm.Normal.dist(mean, sd, shape=self._shape(name)), None, typical)
+        return self.add(name, pm.Normal.dist(mean, sd, shape=self.shape(name)), None, typical)
 
-    def _add(self, name: str, dist: Any, start: Any = None, typical: Any = None) -> Any:
+    def add(self, name: str, dist: Any, start: Any = None, typical: Any = None) -> Any:
+        """Add a free variable, with its default start and the size of a typical value."""
         start = self._start.get(name, start)
         options = {}
         if self._unit and typical is not None:
@@ -175,15 +156,50 @@ class Graph:
         self.free[name] = self.model.register_rv(rv, name, dims=self._model_dims(name), **options)
         return self.free[name]
 
-    def _deterministic(self, name: str, value: Any) -> Any:
+    def deterministic(self, name: str, value: Any) -> Any:
+        """Add a function of the free variables."""
         return pm.Deterministic(name, value, model=self.model, dims=self._model_dims(name))
 
-    def _shape(self, name: str) -> tuple[int, ...]:
+    def near_zero(self, name: str, typical: Any = 1.0) -> Array:
+        """Give a start that is small, but off the saddle at zero."""
+        return self._rng.normal(0, _START_SIZE * typical, self.shape(name))
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        """Give a variable's shape."""
         return tuple(len(self._coords[dim]) for dim in self._dims[name])
 
     def _model_dims(self, name: str) -> tuple[str, ...] | None:
         # Nested models share their coordinates, so ours take the prefix as variables do.
         return tuple(map(self.model.name_for, self._dims[name])) or None
+
+
+class _MatrixBuilder:
+    """The `Builder` that a prior is given for P or Q."""
+
+    def __init__(self, graph: Graph, side: Side) -> None:
+        self._graph, self._side, self._name = graph, side, side.matrix_name
+        self.shape = graph.shape(self._name)
+
+    def by_component(self, values: Any) -> Any:
+        return oriented(self._side, values[None, :]) if values.ndim == 1 else values
+
+    def hyperparameter(self, name: str, dist: Any) -> Any:
+        name = f"{self._name}_{name}"
+        return self.by_component(self._graph.add(name, dist(shape=self._graph.shape(name))))
+
+    def entries(self, dist: Any, helper: str = "", *, standard: bool = False) -> Any:
+        name, side = f"{self._name}_{helper}" if helper else self._name, self._side
+        typical = 1.0 if standard else side.scale[0] * oriented(side, side.unit[:, None])
+        start = self._graph.near_zero(name, typical)
+        return self._graph.add(name, dist, start, None if helper else typical)
+
+    def indicators(self, helper: str, probability: Any) -> Any:
+        return self._graph.add(
+            f"{self._name}_{helper}", Indicator.dist(probability, shape=self.shape)
+        )
+
+    def define(self, value: Any) -> Any:
+        return self._graph.deterministic(self._name, value)
 
 
 def _product(features: Matrix, matrix: Any) -> Any:

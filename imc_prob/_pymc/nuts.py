@@ -12,13 +12,12 @@ import pymc as pm
 import pytensor
 from threadpoolctl import threadpool_limits
 
-from imc_prob._data import Data
-from imc_prob._problem import Problem, State
+from imc_prob._model.parameters import State, from_named
+from imc_prob._model.problem import Problem
 from imc_prob._pymc.build import start_values
 from imc_prob._pymc.free import require_gradients
 from imc_prob._pymc.graph import Graph
-from imc_prob._types import Array
-from imc_prob._variables import from_named, variables
+from imc_prob._support.types import Array
 
 _STATS = ("diverging", "energy", "tree_depth", "n_steps", "step_size", "acceptance_rate")
 _TARGET_ACCEPT = 0.9  # learned scales make funnels
@@ -60,7 +59,6 @@ def _stopping_at_ctrl_c(steps: int, cores: int) -> Iterator[Callable[..., None]]
 
 def sample_nuts(
     problem: Problem,
-    data: Data,
     *,
     draws: int,
     tune: int,
@@ -73,9 +71,9 @@ def sample_nuts(
     require_gradients(problem, 'sampler="nuts"')
     *start_rngs, rng = np.random.default_rng(seed).spawn(chains + 1)
     model = pm.Model(model=None)
-    graph = Graph(model, problem, data, unit=1.0)
+    graph = Graph(model, problem, unit=1.0)
     graph.add_likelihood(graph.add_latent(with_likelihood=True))
-    names = [each.name for each in variables(problem)]
+    names = [each.name for each in problem.variables]
     cores = cores if _can_fork() else 1
     # Rounding, and so the draws, would otherwise depend on the cores and on the compile cache.
     with (
@@ -106,4 +104,4 @@ def sample_nuts(
         raise KeyboardInterrupt  # which PyMC swallows, to return what it has
     named = {name: idata.posterior[name].to_numpy() for name in names}
     stats = {name: idata.sample_stats[name].to_numpy() for name in _STATS}
-    return from_named(problem, named), stats
+    return from_named(problem.parameters, named), stats

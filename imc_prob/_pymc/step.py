@@ -9,9 +9,9 @@ from pymc.step_methods.state import dataclass_state
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
 
 from imc_prob._pymc.block import Block, Point
+from imc_prob._pymc.built import Built, EditedModelError, all_built, built_of
 from imc_prob._pymc.generations import ChainStep, current_request
-from imc_prob._pymc.term import EditedModelError, Term, term_of, terms_of
-from imc_prob._warnings import warn
+from imc_prob._support.warnings import warn
 
 _USUAL_TUNE = 500  # assumed when PyMC does not tell
 _NO_NUTS = (
@@ -79,7 +79,7 @@ class GibbsStep(ChainStep):
         given = None if vars is None else get_value_vars_from_user_vars(vars, model)
         rvs = model.free_RVs if given is None else [model.values_to_rvs[each] for each in given]
         try:
-            self._blocks = [Block(model, term, compile_kwargs or {}) for term in terms_of(rvs)]
+            self._blocks = [Block(model, built, compile_kwargs or {}) for built in all_built(rvs)]
             self.vars = [each for block in self._blocks for each in block.vars]
             _check_given([model.values_to_rvs[each] for each in self.vars], given and rvs)
         except EditedModelError as reason:
@@ -117,8 +117,8 @@ class GibbsStep(ChainStep):
     @staticmethod
     def competence(var: Any, has_grad: bool) -> Competence:
         """Claim the variables of `to_pymc`, unless the model around them rules that out."""
-        term = term_of(var)
-        return Competence.IDEAL if term and _accepts(term, var) else Competence.INCOMPATIBLE
+        built = built_of(var)
+        return Competence.IDEAL if built and _accepts(built, var) else Competence.INCOMPATIBLE
 
 
 def _names(variables: Sequence[Any]) -> str:
@@ -134,16 +134,16 @@ def _check_given(ours: list[Any], given: list[Any] | None) -> None:
         raise EditedModelError(f"it updates its variables together, but lacks {_names(missing)}")
 
 
-def _accepts(term: Term, var: Any) -> bool:
+def _accepts(built: Built, var: Any) -> bool:
     request = current_request()
     if request.external_nuts:
         return False
     if (model := request.model) is None or var not in model.free_RVs:
         return True
-    ours = [rv for rv in model.free_RVs if term_of(rv) is term]
+    ours = [rv for rv in model.free_RVs if built_of(rv) is built]
     taken = [rv for rv in ours if model.rvs_to_values[rv] in request.assigned]
     try:
-        term.check(model)
+        built.check(model)
         if taken:
             raise EditedModelError(f"another step was given {_names(taken)}")
     except EditedModelError as reason:

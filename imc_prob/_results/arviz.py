@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from imc_prob._types import Array
+from imc_prob._support.types import Array
 
 if TYPE_CHECKING:
     import xarray as xr

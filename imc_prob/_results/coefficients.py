@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
-from imc_prob._checks import check_count, check_probability
 from imc_prob._data.tables import show_some
-from imc_prob._design import Side
+from imc_prob._model.sides import Side
 from imc_prob._results.components import Interaction
 from imc_prob._results.latent import BLOCK_BUDGET, Latent
-from imc_prob._types import Array
+from imc_prob._support.checks import check_count, check_probability
+from imc_prob._support.types import Array
 from imc_prob.likelihoods._location_scale import sorted_quantiles
 
 _MOST_PAIRS = 250_000
@@ -27,14 +26,11 @@ def _entries(latent: Latent, side: Side, features: Array) -> Array:
 
 def _in_slab(latent: Latent, side: Side, features: Array) -> Array:
     """Give the probability (features, rank, draws) that an entry is in the slab, given a draw."""
-    entries, prior = _entries(latent, side, features), side.spike_slab
+    scale = latent.flat[f"{side.name}_scale"][:, : side.rank].T * side.unit[features, None, None]
+    hyper = {name: values.T for name, values in side.hyper(latent.flat).items()}
     # The coefficient of a constant feature is a draw from the prior that multiplies nothing.
     used = (side.features.mean_squares[features] > 0)[:, None, None]
-    if prior is None or prior.spike_ratio == 0:
-        return ((entries != 0) & used).astype(float)
-    scale = latent.flat[f"{side.name}_scale"][:, : side.rank].T * side.unit[features, None, None]
-    odds = special.logit(latent.flat[f"{side.name}_inclusion"].T) + np.log(prior.spike_ratio)
-    return used * special.expit(odds + 0.5 * (entries / scale) ** 2 * (prior.spike_ratio**-2 - 1))
+    return used * side.prior.in_slab(_entries(latent, side, features) / scale, hyper)
 
 
 def _chunks(size: int, step: int) -> list[Array]:
@@ -49,7 +45,7 @@ def _all_features(latent: Latent, side: Side) -> list[Array]:
 def _inclusion(latent: Latent, side: Side, other: Side) -> Array:
     """Give the probability that each feature shares a component with one of the other side."""
     found = np.full(side.n_features, np.nan)
-    if side.spike_slab is None:
+    if not side.prior.selects:
         return found
     # A component that the other side leaves empty is free to hold anything, so it does not count.
     empty = np.full((side.rank, latent.size), float(other.n_features > 0))
@@ -148,7 +144,7 @@ def pair_table(
             draws.sort(axis=1)
             out[:2, line, block] = draws.mean(axis=1), draws.std(axis=1)
             out[2:4, line, block] = sorted_quantiles(draws, probs)
-            if rows.spike_slab or cols.spike_slab:
+            if rows.prior.selects or cols.prior.selects:
                 absent = (1 - _in_slab(latent, rows, feature) * q_slab).prod(axis=1)
                 out[4, line, block] = 1 - absent.mean(axis=1)
     labels = {

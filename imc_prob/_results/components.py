@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from imc_prob._data import Data
-from imc_prob._problem import State, factors, select_draws
+from imc_prob._model.labels import labels
+from imc_prob._model.parameters import State, select_draws
+from imc_prob._model.sparse_basis import sparse_basis
 from imc_prob._results.latent import Latent
 from imc_prob._results.scores import thinned
-from imc_prob._sparse_basis import sparse_basis
-from imc_prob._types import Array
-from imc_prob._variables import labels
+from imc_prob._support.types import Array
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -42,7 +41,7 @@ class Interaction:
         """Yield each state, with its U and V."""
         for draw in range(self.latent.size):
             state = select_draws(self.latent.flat, draw)
-            yield state, [factors(side, state)[:, : side.rank] for side in self.problem.sides]
+            yield state, [side.theta(state)[:, : side.rank] for side in self.problem.sides]
 
     def centred(self, side_index: int, factor: Array) -> Array:
         """Take off the part of a factor that the biases could stand in for."""
@@ -137,7 +136,7 @@ def _deflated_grams(factor: Array, directions: Array) -> Array:
     return factor.T @ factor - (np.cumsum(outer, axis=0) - outer)
 
 
-def aligned_factors(interaction: Interaction, data: Data, count: int, sparse: bool) -> "xr.Dataset":
+def aligned_factors(interaction: Interaction, count: int, sparse: bool) -> "xr.Dataset":
     """Give the dataset of `Posterior.aligned_factors`."""
     import xarray as xr
 
@@ -149,8 +148,8 @@ def aligned_factors(interaction: Interaction, data: Data, count: int, sparse: bo
         for suffix, values in (("", means), ("_sd", sds))
     }
     coords = {"component": np.arange(means[0].shape[1])}
-    for side, entities in zip(interaction.problem.sides, (data._rows, data._cols), strict=True):
-        coords[side.name] = labels(entities.ids)
+    for side in interaction.problem.sides:
+        coords[side.name] = labels(side.entities.ids)
         coords[f"{side.name}_feature"] = labels(side.features.names)
     found = xr.Dataset(variables, coords)
     return found.assign(Q=found["Q"].T, Q_sd=found["Q_sd"].T)

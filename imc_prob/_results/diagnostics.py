@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from imc_prob._display import Summarised
 from imc_prob._results.arviz import ess, rhat
-from imc_prob._types import Array
+from imc_prob._support.display import Summarised
+from imc_prob._support.types import Array
 
 _WORST_RHAT, _GOOD_RHAT = 1.05, 1.01
 _LEAST_ESS, _GOOD_ESS = 100, 400

@@ -4,20 +4,18 @@ The factors are all there, but the user's own offset or likelihood is not. Whate
 missing part asks for it or refuses, and never goes on without it.
 """
 
-import copy
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NoReturn, Self
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 
-from imc_prob._data import Cells, Data
-from imc_prob._gibbs.run import LOG_LIKELIHOOD
-from imc_prob._results.latent import Latent
+from imc_prob._data import Cells, Records
+from imc_prob._results.fit import Fit
 from imc_prob._results.posterior import Posterior
-from imc_prob._types import Array, Params, Seed, Table
+from imc_prob._support.types import Array, Table
 from imc_prob.likelihoods import Gaussian
 
 _OFFSET_NEEDED = (
@@ -50,48 +48,36 @@ def offset_draws(offset: Any, shape: tuple[int, ...], n_cells: int) -> Array:
     return np.broadcast_to(by_cell, (n_cells, size))
 
 
-class _ShiftedLatent(Latent):
-    offset_at: Callable[[Cells], Array]
+def with_user_offset(fit: Fit, offset: Any) -> "OffsetPosterior":
+    """Wrap draws of ``to_pymc(offset=...)``, given the offset at the data's lines or None."""
+    known = None if offset is None else offset_draws(offset, fit.shape, len(fit.records))
+    return OffsetPosterior(replace(fit, user_offset=partial(_training_offset, fit.records, known)))
 
-    def blocks(
-        self, cells: Cells, *, cold_noise: bool = True
-    ) -> Iterator[tuple[Array, Array, Params]]:
-        offset = self.offset_at(cells)
-        for index, x, params in super().blocks(cells, cold_noise=cold_noise):
-            yield index, x + offset[index], params
 
-    def every(self, step: int) -> Self:
-        kept = super().every(step)
-        kept.offset_at = lambda cells: self.offset_at(cells)[:, ::step]
-        return kept
+def without_likelihood(fit: Fit) -> "LatentPosterior":
+    """Wrap draws of `IMC.latent`."""
+    return LatentPosterior(replace(fit, user_offset=_refuse_observations))
+
+
+def _training_offset(records: Records, known: Array | None, cells: Cells) -> Array:
+    if known is None or not _are_observations(cells, records):
+        raise ValueError(_OFFSET_NEEDED)
+    return known
+
+
+def _refuse_observations(cells: Cells) -> NoReturn:
+    raise ValueError(_LIKELIHOOD_NEEDED)
 
 
 class _Embedded(Posterior):
-    _offset: Any = None  # for the one call that was given it
-
-    def _offset_at(self, cells: Cells) -> Array:
-        raise NotImplementedError
-
-    def _latent(self, random_seed: Seed = None) -> Latent:
-        latent = _ShiftedLatent(self._problem, self._draws, super()._latent(random_seed).seed)
-        latent.offset_at = self._offset_at
-        if self._offset is not None:
-            latent.offset_at = lambda cells: offset_draws(self._offset, latent.shape, len(cells))
-        return latent
-
-    def _given(self, offset: Any) -> Self:
+    def _given(self, offset: Any) -> Posterior:
+        """Give a whole posterior, for the one call that has this offset."""
         if offset is None:
             raise ValueError(_OFFSET_NEEDED)
-        view = copy.copy(self)
-        view._offset = offset
-        return view
-
-    @cached_property
-    def _identified(self) -> dict[str, tuple[tuple[str, ...], Array]]:
-        # The log-likelihood needs the missing part, so it is neither computed nor shown.
-        draws = self._draws | {LOG_LIKELIHOOD: np.zeros(self._draws["row_coef"].shape[:2])}
-        bare = Posterior._from_draws(self._data, self._problem, draws, source="pymc", seed=0)
-        return {name: each for name, each in bare._identified.items() if name != LOG_LIKELIHOOD}
+        fit = self._fit
+        return Posterior(
+            replace(fit, user_offset=lambda at: offset_draws(offset, fit.shape, len(at)))
+        )
 
     def _summary(self) -> tuple[str, Mapping[str, str], list[str]]:
         title, fields, notes = super()._summary()
@@ -111,24 +97,17 @@ class OffsetPosterior(_Embedded):
     That is a number, an array (cell,) or draws (chain, draw, cell) of the user's own term.
     """
 
-    _training_offset: Array | None = None
-
-    def _offset_at(self, cells: Cells) -> Array:
-        if self._training_offset is None or not _are_observations(cells, self._data):
-            raise ValueError(_OFFSET_NEEDED)
-        return self._training_offset
-
     def predict(self, cells: Table, *, offset: Any = None, **options: Any) -> pd.DataFrame:
         """As `Posterior.predict`, with ``offset`` added to x."""
-        return Posterior.predict(self._given(offset), cells, **options)
+        return self._given(offset).predict(cells, **options)
 
     def sample_cells(self, cells: Table, *, offset: Any = None, **options: Any) -> Any:
         """As `Posterior.sample_cells`, with ``offset`` added to x."""
-        return Posterior.sample_cells(self._given(offset), cells, **options)
+        return self._given(offset).sample_cells(cells, **options)
 
     def log_predictive(self, observations: Table, *, offset: Any = None, **options: Any) -> Array:
         """As `Posterior.log_predictive`, with ``offset`` added to x."""
-        return Posterior.log_predictive(self._given(offset), observations, **options)
+        return self._given(offset).log_predictive(observations, **options)
 
 
 @dataclass(frozen=True, repr=False)
@@ -147,20 +126,17 @@ class UnknownLikelihood(Gaussian):
 class LatentPosterior(_Embedded):
     """A `Posterior` of `IMC.latent`: it has x, but no law of the observations."""
 
-    def _offset_at(self, cells: Cells) -> Array:
-        raise ValueError(_LIKELIHOOD_NEEDED)
-
     def sample_cells(self, cells: Table, *, kind: str = "latent", **options: Any) -> Any:
         """As `Posterior.sample_cells`, for ``kind="latent"`` only."""
         if kind != "latent":
             raise ValueError(_LIKELIHOOD_NEEDED)
-        return Posterior.sample_cells(self._given(0.0), cells, **options)
+        return self._given(0.0).sample_cells(cells, **options)
 
 
-def _are_observations(cells: Cells, data: Data) -> bool:
+def _are_observations(cells: Cells, records: Records) -> bool:
     pairs = [
-        (cells.values, data._values),
-        (cells.rows.position[cells.rows.index], data._row_index),
-        (cells.cols.position[cells.cols.index], data._col_index),
+        (cells.values, records.values),
+        (cells.rows.position[cells.rows.index], records.at.rows),
+        (cells.cols.position[cells.cols.index], records.at.cols),
     ]
     return all(own is not None and np.array_equal(own, wanted) for own, wanted in pairs)

@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from imc_prob._data import Cells, Data
-from imc_prob._memory import require_memory
+from imc_prob._data import Cells
+from imc_prob._model.labels import coords, labels
+from imc_prob._model.parameters import to_named
+from imc_prob._model.problem import Problem
 from imc_prob._results.latent import Latent
 from imc_prob._results.prediction import cell_draws, encoded_values
-from imc_prob._types import Array
-from imc_prob._variables import coords, labels, to_named
+from imc_prob._support.memory import require_memory
+from imc_prob._support.types import Array
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -40,17 +42,16 @@ def constant_group(cells: Cells) -> "xr.Dataset":
     return xr.Dataset(id_labels(cells), {"cell": np.arange(len(cells))})
 
 
-def factor_group(latent: Latent, data: Data, draws: dict[str, Array]) -> "xr.Dataset":
+def factor_group(problem: Problem, draws: dict[str, Array]) -> "xr.Dataset":
     """Give every learned variable, under its name in the PyMC model."""
-    return dataset(to_named(latent.problem, draws), **coords(latent.problem, data))
+    return dataset(to_named(problem.parameters, draws), **coords(problem))
 
 
-def observed_group(data: Data, latent: Latent) -> "xr.Dataset":
+def observed_group(problem: Problem) -> "xr.Dataset":
     """Give the observed values, in the order of `Data.to_frame`."""
     import xarray as xr
 
-    problem = latent.problem
-    y = np.empty(data.n_observed)
+    y = np.empty(problem.order.size)
     y[problem.order] = problem.likelihood.decode(problem.response.y)
     return xr.Dataset({"y": ("observation", y)}, {"observation": np.arange(y.size)})
 

@@ -1,39 +1,27 @@
 """Draws of cells' latent values, computed from the stored factors in blocks."""
 
-from collections.abc import Iterator
-from typing import Self
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy import sparse
 
-from imc_prob._compiled.jit import kernel
-from imc_prob._data import Cells, Lookup
-from imc_prob._design import Side
-from imc_prob._prior_draws import draw_coefficients
-from imc_prob._problem import Problem, State
-from imc_prob._types import Array, Matrix, Params
+from imc_prob._data import At, Cells, Lookup
+from imc_prob._model.parameters import State
+from imc_prob._model.prior_draws import draw_coefficients
+from imc_prob._model.problem import Problem
+from imc_prob._model.sides import Side
+from imc_prob._model.terms import latent_values, low_rank
+from imc_prob._support.types import Array, Matrix, Params
 
 # Numbers held at once: of one side's factors, and of latent draws.
 _FACTOR_BUDGET = 12_000_000
 BLOCK_BUDGET = 1_500_000
 
 # Each kind of keyed randomness has its own stream.
-_RESIDUAL, _CATEGORY, _NOISE_SCALE = range(3)
+_RESIDUAL, _CATEGORY, _NOISE_SCALE, THOMPSON = range(4)
 
-
-@kernel
-def combine(u: Array, v: Array, rows: Array, cols: Array, rank: int, base: Array, x: Array) -> None:
-    for cell in range(rows.size):
-        i, j = rows[cell], cols[cell]
-        for draw in range(x.shape[1]):
-            x[cell, draw] = base[cell]
-        for k in range(u.shape[1]):
-            if k < rank:
-                for draw in range(x.shape[1]):
-                    x[cell, draw] += u[i, k, draw] * v[j, k, draw]
-            else:
-                for draw in range(x.shape[1]):
-                    x[cell, draw] += u[i, k, draw] + v[j, k, draw]
+# The draws (cells, draws) of a term that a user added in PyMC.
+UserOffset = Callable[[Cells], Array]
 
 
 class Latent:
@@ -43,55 +31,63 @@ class Latent:
     depends only on the seed and the row's id.
     """
 
-    def __init__(self, problem: Problem, draws: State, seed: int) -> None:
-        self.problem, self.seed = problem, seed
+    def __init__(
+        self, problem: Problem, draws: State, seed: int, user_offset: UserOffset | None = None
+    ) -> None:
+        self.problem, self.seed, self._user_offset = problem, seed, user_offset
         self.shape = draws["row_coef"].shape[:2]
         self.size = self.shape[0] * self.shape[1]
         self.flat = {name: a.reshape(self.size, *a.shape[2:]) for name, a in draws.items()}
         likelihood, response = problem.likelihood, problem.response
-        self._grouped = [
-            p for p in likelihood.learned_parameters(response) if p.dim in ("row", "col")
-        ]
+        self._grouped = [each for each in response.noise if each.dim in ("row", "col")]
         names = set(likelihood.initial_parameters(response)) - {p.name for p in self._grouped}
-        self._params = {name: self.flat[name] for name in names}
+        self.noise = {name: self.flat[name] for name in names}  # those that all cells share
 
-    def every(self, step: int) -> Self:
+    def every(self, step: int) -> "Latent":
         """Keep every ``step``-th draw, as one chain."""
         draws = {name: values[None, ::step] for name, values in self.flat.items()}
-        return type(self)(self.problem, draws, self.seed)
-
-    def factors(
-        self, side_index: int, lookup: Lookup, which: Array, cold_noise: bool = True
-    ) -> Array:
-        """Give theta (len(which), draws, width) for some of a lookup's entities."""
-        return self._factors(side_index, lookup, which, cold_noise).transpose(0, 2, 1)
+        whole = self._user_offset
+        offset = None if whole is None else lambda cells: whole(cells)[:, ::step]
+        return Latent(self.problem, draws, self.seed, offset)
 
     def blocks(
         self, cells: Cells, *, cold_noise: bool = True
     ) -> Iterator[tuple[Array, Array, Params]]:
         """Yield places in ``cells``, their x (places, draws) and the likelihood's parameters."""
-        lookups, rank = (cells.rows, cells.cols), int(self.problem.spec.rank)
-        chunk = max(1, _FACTOR_BUDGET // (self.size * self.problem.rows.width))
+        lookups, terms = (cells.rows, cells.cols), self.problem.terms
+        user_offset = None if self._user_offset is None else self._user_offset(cells)
+        chunk = max(1, _FACTOR_BUDGET // (self.size * (self.problem.rows.width + 1)))
         block = max(1, BLOCK_BUDGET // self.size)
         for by_row in _groups(np.arange(len(cells)), cells.rows.index // chunk):
             rows = np.unique(cells.rows.index[by_row])
-            u = self._factors(0, cells.rows, rows, cold_noise)
+            u = self.factors(0, cells.rows, rows, cold_noise)
             for group in _groups(by_row, cells.cols.index[by_row] // chunk):
                 cols = np.unique(cells.cols.index[group])
-                v = self._factors(1, cells.cols, cols, cold_noise)
+                v = self.factors(1, cells.cols, cols, cold_noise)
                 grouped = self._group_parameters(lookups, (rows, cols), cold_noise)
                 for first in range(0, group.size, block):
                     index = group[first : first + block]
-                    i = np.searchsorted(rows, cells.rows.index[index])
-                    j = np.searchsorted(cols, cells.cols.index[index])
-                    x = np.empty((index.size, self.size))
-                    combine(u, v, i, j, rank, cells.offset[index] + self.problem.response.centre, x)
-                    yield index, x, self.problem.likelihood.at_cells(self._params | grouped, i, j)
+                    at = cells.at.take(index)
+                    at = At(
+                        np.searchsorted(rows, at.rows), np.searchsorted(cols, at.cols), at.columns
+                    )
+                    x = latent_values(terms, (u, v), self.flat, at)
+                    if user_offset is not None:
+                        x += user_offset[index]
+                    yield index, x, self.problem.likelihood.at_cells(self.noise | grouped, at)
 
-    def _rng(self, stream: int, side_index: int, key: int) -> np.random.Generator:
+    def factors(
+        self, side_index: int, lookup: Lookup, which: Array, cold_noise: bool = True
+    ) -> Array:
+        """Give a side's `low_rank` factor (len(which), k, draws) for some of a lookup's ids."""
+        theta = self._theta(side_index, lookup, which, cold_noise)
+        return low_rank(self.problem.terms, side_index, theta)
+
+    def rng(self, stream: int, side_index: int, key: int) -> np.random.Generator:
+        """Give the generator that belongs to one id."""
         return np.random.default_rng([stream, side_index, int(key), self.seed])
 
-    def _factors(self, side_index: int, lookup: Lookup, which: Array, cold_noise: bool) -> Array:
+    def _theta(self, side_index: int, lookup: Lookup, which: Array, cold_noise: bool) -> Array:
         side = self.problem.sides[side_index]
         theta = self._explained(side, _design(side, lookup, which))
         first, sd = side.first_residual, self.flat[f"{side.name}_residual_sd"].T
@@ -101,15 +97,16 @@ class Latent:
                 if (position := lookup.position[entity]) >= 0:
                     theta[line, first:] += stored[:, position].T
                 elif cold_noise:
-                    rng = self._rng(_RESIDUAL, side_index, lookup.keys[entity])
+                    rng = self.rng(_RESIDUAL, side_index, lookup.keys[entity])
                     theta[line, first:] += sd * rng.standard_normal(sd.shape)
         if cold_noise and lookup.unseen.nnz:
-            scale, inclusion = (self.flat[f"{side.name}_{n}"] for n in ("scale", "inclusion"))
+            scale = self.flat[f"{side.name}_scale"]
+            hyper = {name: a for name, a in side.hyper(self.flat).items() if a.ndim == scale.ndim}
             marks = sparse.csc_array(lookup.unseen[which])
             for level in np.flatnonzero(np.diff(marks.indptr)):
-                rng = self._rng(_CATEGORY, side_index, lookup.unseen_keys[level])
+                rng = self.rng(_CATEGORY, side_index, lookup.unseen_keys[level])
                 lines = marks.indices[marks.indptr[level] : marks.indptr[level + 1]]
-                theta[lines] += draw_coefficients(rng, side, scale, inclusion).T
+                theta[lines] += draw_coefficients(rng, side, scale, hyper).T
         return theta
 
     def _explained(self, side: Side, design: Matrix) -> Array:
@@ -134,10 +131,8 @@ class Latent:
             lookup, which = lookups[side_index], chosen[side_index]
             values = np.ascontiguousarray(self.flat[parameter.name].T[lookup.position[which]])
             for line in np.flatnonzero(lookup.position[which] < 0):
-                rng = self._rng(_NOISE_SCALE, side_index, lookup.keys[which[line]])
-                values[line] = (
-                    parameter.draw_prior(rng, self._params, self.size) if cold_noise else 0
-                )
+                rng = self.rng(_NOISE_SCALE, side_index, lookup.keys[which[line]])
+                values[line] = parameter.draw_prior(rng, self.noise, self.size) if cold_noise else 0
             found[parameter.name] = values
         return found
 
@@ -151,9 +146,9 @@ def _design(side: Side, lookup: Lookup, which: Array) -> Matrix:
                 f'with effects="none" and no {side.name}_features nothing else can predict it. '
                 'Use features, or effects="full".'
             )
-        return side.features.matrix[lookup.position[which]]
+        return side.matrix[lookup.position[which]]
     raw = np.empty((which.size, 0)) if lookup.features is None else lookup.features[which]
-    return side.features.transform(raw)
+    return side.design(raw)
 
 
 def _groups(members: Array, labels: Array) -> list[Array]:

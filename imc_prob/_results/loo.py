@@ -8,7 +8,7 @@ import pandas as pd
 from imc_prob._data import Cells
 from imc_prob._results.latent import Latent
 from imc_prob._results.prediction import encoded_values, with_ids
-from imc_prob._types import Array
+from imc_prob._support.types import Array
 
 FEWEST_DRAWS = 25  # PSIS fits a fifth of the draws, and needs five
 _DOMINANT_WEIGHT = 0.1

@@ -1,53 +1,41 @@
 """The result of `IMC.fit_map`."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from imc_prob._data import Data
-from imc_prob._design import Side
-from imc_prob._display import Summarised
-from imc_prob._problem import Problem, State
-from imc_prob._results.latent import Latent
-from imc_prob._results.netcdf import FilePath
-from imc_prob._results.saving import save_fit
-from imc_prob._types import Array, Matrix, Table
+from imc_prob._model.sides import Side
+from imc_prob._results.fit import HoldsFit
+from imc_prob._results.prediction import with_ids
+from imc_prob._storage.netcdf import FilePath
+from imc_prob._storage.saving import save_fit
+from imc_prob._support.display import Summarised
+from imc_prob._support.types import Array, Matrix, Table
 
-_FORMS = {"spike_slab": "l0", "laplace": "l1", "normal": "ridge"}
+_FORMS = ("l0", "l1", "ridge")
 
 
-class PointEstimate(Summarised):
+class PointEstimate(HoldsFit, Summarised):
     """A minimum of the negative log-likelihood plus penalties, from `IMC.fit_map`.
 
     The problem is not convex, so this is the lowest local minimum that the solver found.
     """
 
-    def __init__(
-        self, data: Data, problem: Problem, draws: State, report: Mapping[str, Any]
-    ) -> None:
-        self._data, self._problem, self._draws, self._report = data, problem, draws, dict(report)
-
-    @property
-    def data(self) -> Data:
-        """The data that were fitted."""
-        return self._data
-
     @property
     def P(self) -> Array:
         """The rows' coefficients (r1, rank), in the raw units of ``data.row_feature_names``."""
-        return self._coefficients(self._problem.rows)
+        return self._coefficients(self._fit.problem.rows)
 
     @property
     def Q(self) -> Array:
         """The columns' coefficients (rank, r2), in the raw units of ``data.col_feature_names``."""
-        return self._coefficients(self._problem.cols).T
+        return self._coefficients(self._fit.problem.cols).T
 
     @property
     def objective(self) -> float:
         """The negative log-likelihood, with all its constants, plus the penalties."""
-        return float(self._report["history"][-1])
+        return float(self._fit.report["history"][-1])
 
     @property
     def history(self) -> Array:
@@ -55,12 +43,12 @@ class PointEstimate(Summarised):
 
         It starts again where ``x_max`` or rounding moved the fit.
         """
-        return np.array(self._report["history"])
+        return np.array(self._fit.report["history"])
 
     @property
     def converged(self) -> bool:
         """Whether the objective had stopped falling. That does not make the minimum global."""
-        return bool(self._report["converged"])
+        return bool(self._fit.report["converged"])
 
     @property
     def penalty(self) -> tuple[float, float]:
@@ -69,7 +57,7 @@ class PointEstimate(Summarised):
         An l1 or ridge weight that was chosen from the data applies to the coefficients of features
         scaled to size 1.
         """
-        first, second = self._report["penalty"]
+        first, second = self._fit.report["penalty"]
         return first, second
 
     @property
@@ -78,7 +66,7 @@ class PointEstimate(Summarised):
 
         It is for ``effects="none"``, spike-and-slab priors and a likelihood with nothing to learn.
         """
-        return bool(self._report["is_estimator_4"])
+        return bool(self._fit.report["is_estimator_4"])
 
     def predict(
         self,
@@ -102,44 +90,39 @@ class PointEstimate(Summarised):
             In the order of ``cells``: the two ids, ``mean``, and ``cold_row`` and ``cold_col``,
             which mark ids without observations. Those are predicted from their features alone.
         """
-        found = self._data._cells(cells, row_features, col_features)
+        found = self._fit.records.cells(cells, row_features, col_features)
         mean = np.empty(len(found))
-        for index, x, params in self._latent().blocks(found, cold_noise=False):
-            mean[index] = self._problem.likelihood.mean(x, params)[:, 0]
-        cold_row, cold_col = (side.position[side.index] < 0 for side in (found.rows, found.cols))
-        added = {"mean": mean, "cold_row": cold_row, "cold_col": cold_col}
-        return pd.concat([found.frame, pd.DataFrame(added, index=found.frame.index)], axis=1)
-
-    def _latent(self) -> Latent:
-        return Latent(self._problem, self._draws, 0)
+        for index, x, params in self._fit.latent().blocks(found, cold_noise=False):
+            mean[index] = self._fit.problem.likelihood.mean(x, params)[:, 0]
+        return with_ids(found, {"mean": mean})
 
     def _coefficients(self, side: Side) -> Array:
-        return np.array(self._draws[f"{side.name}_coef"][0, 0, : side.n_features, : side.rank])
+        return np.array(self._fit.draws[f"{side.name}_coef"][0, 0, : side.n_features, : side.rank])
 
     def save(self, path: FilePath) -> None:
         """Write the model, data and estimate to one netCDF file, for `load`.
 
         A failed save leaves an existing file as it was.
         """
-        details = {"kind": "point_estimate", "report": self._report}
-        save_fit(path, self._data, self._problem.spec, self._draws, details)
+        save_fit(path, self._fit)
 
     def _summary(self) -> tuple[str, Mapping[str, str], list[str]]:
-        report, problem = self._report, self._problem
+        report, problem = self._fit.report, self._fit.problem
         fields = problem.spec.fields()
-        fields["observed"] = f"{self._data.n_observed:,}"
+        fields["observed"] = f"{self.data.n_observed:,}"
         weights = zip("PQ", problem.sides, self.penalty, strict=True)
         forms = [
-            f"{name}: {weight:.4g} ({_FORMS[side.prior.name]})" for name, side, weight in weights
+            f"{name}: {weight:.4g} ({_FORMS[side.prior.penalty_degree()]})"
+            for name, side, weight in weights
         ]
         fields["penalty"] = f"{', '.join(forms)}; {report['penalty_rule']}"
         fields["non-zeros"] = ", ".join(
             f"{name}: {np.count_nonzero(each):,} of {each.size:,}"
             for name, each in (("P", self.P), ("Q", self.Q))
         )
-        for parameter in problem.likelihood.learned_parameters(problem.response):
+        for parameter in problem.response.noise:
             if parameter.dim is None:
-                value = float(self._draws[parameter.name][0, 0])
+                value = float(self._fit.draws[parameter.name][0, 0])
                 fields[parameter.name] = f"{value:.4g} (estimated first, then held fixed)"
         limits = [f"{name}={report[name]:g}" for name in ("x_max", "q_max") if report[name]]
         if limits:

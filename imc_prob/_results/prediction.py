@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from imc_prob._data import Cells, Data
-from imc_prob._problem import factors, select_draws
-from imc_prob._results.latent import Latent, combine
-from imc_prob._types import Array
-from imc_prob._warnings import warn
+from imc_prob._data import Cells
+from imc_prob._model.parameters import select_draws
+from imc_prob._model.terms import latent_values, low_rank
+from imc_prob._results.latent import Latent
+from imc_prob._support.types import Array
+from imc_prob._support.warnings import warn
 from imc_prob.likelihoods._location_scale import sorted_quantiles
 
 _SUMMARIES = ("mean", "mean_lower", "mean_upper", "median", "sd", "lower", "upper")
@@ -35,7 +36,7 @@ def summarise(latent: Latent, cells: Cells, prob: float) -> pd.DataFrame:
     if latent.size * probs[0] < 0.5:
         warn(f"{latent.size} draws are too few for prob={prob}: the intervals are too narrow.")
     ceiling = likelihood.moment_ceiling(problem.response.y, problem.offset)
-    seeds = _cell_seeds(cells, latent.seed)
+    seeds = cell_seeds(cells, latent.seed)
     start = likelihood.initial_parameters(problem.response)
     names = (*_SUMMARIES, *likelihood.level_probabilities(np.empty(0), start))
     out = {name: np.empty(len(cells)) for name in names}
@@ -48,7 +49,7 @@ def summarise(latent: Latent, cells: Cells, prob: float) -> pd.DataFrame:
         quantiles = sorted_quantiles(np.sort(means, axis=1), probs[::2])
         out["mean_lower"][index], out["mean_upper"][index] = quantiles
         if ceiling is not None:
-            cap_log_rates(x, ceiling + cells.offset[index])
+            cap_log_rates(x, ceiling + cells.at.offset[index])
             means = likelihood.mean(x, params)
         out["mean"][index] = means.mean(axis=1)
         out["sd"][index] = np.sqrt(likelihood.variance(x, params).mean(axis=1) + means.var(axis=1))
@@ -68,7 +69,8 @@ def cap_log_rates(x: Array, ceiling: Array | float) -> None:
     x[high] = np.minimum(x[high], cap[:, None])
 
 
-def _cell_seeds(cells: Cells, seed: int) -> Array:
+def cell_seeds(cells: Cells, seed: int) -> Array:
+    """Give each cell a seed that does not depend on the other cells."""
     rows, cols = (lookup.keys[lookup.index] for lookup in (cells.rows, cells.cols))
     return rows * np.uint64(3) + cols + np.uint64(seed % 2**64)
 
@@ -77,7 +79,7 @@ def cell_draws(latent: Latent, cells: Cells, kind: str) -> Array:
     """Give draws (chain, draw, cell) of the latent value, the mean or an observation."""
     likelihood, out = latent.problem.likelihood, np.empty((latent.size, len(cells)))
     # Keyed by the cells, so that separate calls for different cells get independent noise.
-    rng = np.random.default_rng([latent.seed, int(_cell_seeds(cells, 0).sum())])
+    rng = np.random.default_rng([latent.seed, int(cell_seeds(cells, 0).sum())])
     for index, x, params in latent.blocks(cells):
         if kind == "mean":
             x = likelihood.mean(x, params)
@@ -107,20 +109,15 @@ def log_predictive(latent: Latent, cells: Cells) -> Array:
     return np.where(present, out, np.nan)
 
 
-def training_cells(data: Data) -> Cells:
-    """Give the data's own observations as cells, in the order of `Data.to_frame`."""
-    return data._cells(data.to_frame(), with_values=True)
-
-
 def total_log_likelihood(latent: Latent) -> Array:
     """Give the log-likelihood (chain, draw) of the training data."""
     problem, totals = latent.problem, np.empty(latent.size)
-    response, rank = problem.response, problem.spec.rank
+    terms, response = problem.terms, problem.response
     for draw in range(latent.size):
         state = select_draws(latent.flat, draw)
-        u, v = (factors(side, state)[:, :, None] for side in problem.sides)
-        x = np.empty((response.y.size, 1))
-        rows, cols = response.rows.astype(np.intp), response.cols.astype(np.intp)
-        combine(u, v, rows, cols, int(rank), problem.offset + response.centre, x)
+        u, v = (
+            low_rank(terms, k, side.theta(state)[..., None]) for k, side in enumerate(problem.sides)
+        )
+        x = latent_values(terms, (u, v), select_draws(latent.flat, [draw]), response.at)
         totals[draw] = problem.likelihood.total_log_density(response, x[:, 0], state)
     return totals.reshape(latent.shape)

@@ -7,24 +7,25 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from imc_prob._checks import check_choice, check_count, check_probability
-from imc_prob._data import Cells, Data, Entities, Lookup
-from imc_prob._design import Side
-from imc_prob._results.latent import BLOCK_BUDGET, Latent, combine
+from imc_prob._data import At, Cells, Lookup, Records
+from imc_prob._model.sides import Side
+from imc_prob._model.terms import latent_values
+from imc_prob._results.latent import BLOCK_BUDGET, THOMPSON, Latent
 from imc_prob._results.prediction import cap_log_rates, with_ids
-from imc_prob._types import Array, Matrix
+from imc_prob._support.checks import check_choice, check_count, check_probability
+from imc_prob._support.types import Array, Matrix
 from imc_prob.likelihoods._location_scale import LocationScale, sorted_quantiles
 
 _FACTOR_BUDGET = 8_000_000  # numbers in one side of a tile
 _LONGEST_SIDE = 1000
-_THOMPSON_STREAM = 3  # follows those of `Latent`
 
 
-def find(entities: Entities, side: Side, ids: Any, features: Any) -> Lookup:
+def find(side: Side, ids: Any, features: Any) -> Lookup:
     """Look up some ids, by default all that the model can predict, those of ``features`` last."""
+    entities = side.entities
     if ids is None:
         ids = entities.ids if side.features.is_identity else entities.listed_ids
-        new, places = entities._read_new(features)
+        new, places = entities.read_new(features)
         if new is not None and (unlisted := places >= len(ids)).any():
             ids = ids.append(new.ids[unlisted])
     elif np.ndim(ids) > 1:
@@ -36,7 +37,6 @@ def find(entities: Entities, side: Side, ids: Any, features: Any) -> Lookup:
 
 def top_k(
     latent: Latent,
-    data: Data,
     rows: Lookup,
     cols: Lookup,
     *,
@@ -49,18 +49,19 @@ def top_k(
     check_count("k", k)
     check_choice("by", by, ["mean", "upper", "thompson"])
     check_probability("prob", prob)
+    records = latent.problem.records
     wanted, n_cols = pd.unique(rows.index), len(cols.ids)
-    seen = _seen(data, rows, cols) if exclude_seen else sparse.csr_array((len(rows.ids), n_cols))
+    seen = _seen(records, rows, cols) if exclude_seen else sparse.csr_array((len(rows.ids), n_cols))
     step = max(1, min(_LONGEST_SIDE, _FACTOR_BUDGET // (latent.size * latent.problem.rows.width)))
     scores = np.full((wanted.size, min(k, n_cols)), -np.inf)
     best = np.zeros(scores.shape, dtype=np.intp)
     for start in range(0, wanted.size, step):
         lines = slice(start, start + step)
-        u, own_seen = _factors(latent, 0, rows, wanted[lines]), seen[wanted[lines]]
+        u, own_seen = latent.factors(0, rows, wanted[lines]), seen[wanted[lines]]
         picks = _thompson_picks(latent, rows.keys[wanted[lines]]) if by == "thompson" else None
         for first in range(0, n_cols, step):
             block = np.arange(first, min(first + step, n_cols))
-            v = _factors(latent, 1, cols, block)
+            v = latent.factors(1, cols, block)
             tile = (
                 _summary(latent, u, v, by, prob) if picks is None else _drawn(latent, u, v, picks)
             )
@@ -68,20 +69,15 @@ def top_k(
             scores[lines], best[lines] = _merge(scores[lines], best[lines], tile, block)
     line, place = np.nonzero(scores > -np.inf)
     i, j = wanted[line], best[line, place]
-    frame = pd.DataFrame({data._rows.name: rows.ids[i], data._cols.name: cols.ids[j]})
-    cells = Cells(replace(rows, index=i), replace(cols, index=j), np.zeros(i.size), None, frame)
+    frame = pd.DataFrame({records.rows.name: rows.ids[i], records.cols.name: cols.ids[j]})
+    cells = Cells(replace(rows, index=i), replace(cols, index=j), {}, None, frame)
     return with_ids(cells, {"rank": place + 1, "score": scores[line, place]})
 
 
-def _factors(latent: Latent, side_index: int, lookup: Lookup, which: Array) -> Array:
-    """Give theta as (entities, width, draws)."""
-    return np.ascontiguousarray(latent.factors(side_index, lookup, which).transpose(0, 2, 1))
-
-
-def _seen(data: Data, rows: Lookup, cols: Lookup) -> Matrix:
+def _seen(records: Records, rows: Lookup, cols: Lookup) -> Matrix:
     """Mark the observed cells among the two lookups' entities."""
-    i = pd.Index(rows.position[rows.position >= 0]).get_indexer(data._row_index)
-    j = pd.Index(cols.position[cols.position >= 0]).get_indexer(data._col_index)
+    i = pd.Index(rows.position[rows.position >= 0]).get_indexer(records.at.rows)
+    j = pd.Index(cols.position[cols.position >= 0]).get_indexer(records.at.cols)
     both = (i >= 0) & (j >= 0)
     places = (
         np.flatnonzero(rows.position >= 0)[i[both]],
@@ -100,38 +96,31 @@ def _merge(scores: Array, best: Array, tile: Array, block: Array) -> tuple[Array
 
 def _thompson_picks(latent: Latent, keys: Array) -> Array:
     """Choose a draw for each row, whatever other rows are asked for."""
-    return np.array([latent._rng(_THOMPSON_STREAM, 0, key).integers(latent.size) for key in keys])
+    return np.array([latent.rng(THOMPSON, 0, key).integers(latent.size) for key in keys])
 
 
 def _drawn(latent: Latent, u: Array, v: Array, picks: Array) -> Array:
     """Give the expected values (rows, cols) under each row's own draw."""
-    problem, rank = latent.problem, latent.problem.spec.rank
-    x = np.empty((len(v), len(u)))
-    for line, draw in enumerate(picks):
-        own, others = u[line, :, draw], v[:, :, draw]
-        x[:, line] = others[:, :rank] @ own[:rank] + others[:, rank:].sum(axis=1) + own[rank:].sum()
-    params = {name: values[picks] for name, values in latent._params.items()}
-    return problem.likelihood.mean(x + problem.response.centre, params).T
+    x = np.column_stack([v[:, :, draw] @ u[line, :, draw] for line, draw in enumerate(picks)])
+    params = {name: values[picks] for name, values in latent.noise.items()}
+    return latent.problem.likelihood.mean(x, params).T
 
 
 def _summary(latent: Latent, u: Array, v: Array, by: str, prob: float) -> Array:
     """Give `predict`'s ``mean`` or ``mean_upper`` (rows, cols)."""
-    problem, likelihood, rank = latent.problem, latent.problem.likelihood, latent.problem.spec.rank
+    problem, likelihood = latent.problem, latent.problem.likelihood
     if by == "mean" and isinstance(likelihood, LocationScale):  # linear, so one matrix product
-        total = u[:, :rank].reshape(len(u), -1) @ v[:, :rank].reshape(len(v), -1).T
-        total += u[:, rank:].sum(axis=(1, 2))[:, None] + v[:, rank:].sum(axis=(1, 2))
-        return total / latent.size + problem.response.centre
+        return u.reshape(len(u), -1) @ v.reshape(len(v), -1).T / latent.size
     ceiling = likelihood.moment_ceiling(problem.response.y, problem.offset)
     out, step = np.empty(len(u) * len(v)), max(1, BLOCK_BUDGET // (8 * latent.size))
     for first in range(0, out.size, step):
         places = np.arange(first, min(first + step, out.size))
-        x, (i, j) = np.empty((places.size, latent.size)), np.divmod(places, len(v))
-        combine(u, v, i, j, int(rank), np.full(places.size, problem.response.centre), x)
+        x = latent_values([], (u, v), latent.flat, At(*np.divmod(places, len(v))))
         if by == "upper":
-            means = np.sort(likelihood.mean(x, latent._params), axis=1)
+            means = np.sort(likelihood.mean(x, latent.noise), axis=1)
             out[places] = sorted_quantiles(means, np.array([(1 + prob) / 2]))[0]
             continue
         if ceiling is not None:
             cap_log_rates(x, ceiling)
-        out[places] = likelihood.mean(x, latent._params).mean(axis=1)
+        out[places] = likelihood.mean(x, latent.noise).mean(axis=1)
     return out.reshape(len(u), len(v))

@@ -1,35 +1,20 @@
 """The methods of `Posterior` that read a fit: rankings, features, components and LOO."""
 
-from abc import ABC, abstractmethod
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from imc_prob._checks import check_choice, check_count
-from imc_prob._data import Data
-from imc_prob._problem import Problem
-from imc_prob._results import coefficients, components, loo, prediction, ranking
-from imc_prob._results.latent import Latent
-from imc_prob._types import Array, Seed
+from imc_prob._results import coefficients, components, ranking
+from imc_prob._results.fit import HoldsFit
+from imc_prob._support.checks import check_choice, check_count
+from imc_prob._support.types import Seed
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
-class Reading(ABC):
+class Reading(HoldsFit):
     """What can be read from a fit's draws."""
-
-    _data: Data
-    _problem: Problem
-    _source: str
-
-    @abstractmethod
-    def _latent(self, random_seed: Seed = None) -> Latent: ...
-
-    @property
-    @abstractmethod
-    def _identified(self) -> dict[str, tuple[tuple[str, ...], Array]]: ...
 
     def top_k(
         self,
@@ -63,11 +48,11 @@ class Reading(ABC):
         pandas.DataFrame
             By row, best first: the two ids, ``rank`` (from 1), ``score`` and the cold marks.
         """
-        data, latent = self._data, self._latent(random_seed)
-        wanted = ranking.find(data._rows, self._problem.rows, rows, row_features)
-        offered = ranking.find(data._cols, self._problem.cols, cols, col_features)
+        problem, latent = self._fit.problem, self._fit.latent(random_seed)
+        wanted = ranking.find(problem.rows, rows, row_features)
+        offered = ranking.find(problem.cols, cols, col_features)
         return ranking.top_k(
-            latent, data, wanted, offered, k=k, by=by, prob=prob, exclude_seen=exclude_seen
+            latent, wanted, offered, k=k, by=by, prob=prob, exclude_seen=exclude_seen
         )
 
     def coefficients(
@@ -97,7 +82,7 @@ class Reading(ABC):
             Under a soft spike that is the probability that some component has both features in
             its slab. It is NaN if neither prior has a spike.
         """
-        return coefficients.pair_table(self._latent(), (row_names, col_names), top, prob)
+        return coefficients.pair_table(self._fit.latent(), (row_names, col_names), top, prob)
 
     def inclusion(self) -> pd.DataFrame:
         """Say what each feature does.
@@ -110,11 +95,7 @@ class Reading(ABC):
             root mean square of its part of the interaction, in the units of x; and ``slope``, its
             mean effect on x for each raw unit. The last two are means over up to 250 draws.
         """
-        return coefficients.feature_table(self._latent())
-
-    @cached_property
-    def _interaction(self) -> components.Interaction:
-        return components.Interaction(self._latent())
+        return coefficients.feature_table(self._fit.latent())
 
     @property
     def effective_rank(self) -> int:
@@ -123,7 +104,7 @@ class Reading(ABC):
         These are the leading singular components of the posterior mean of U V' (doubly centred, in
         a model with biases) that are larger than the posterior's uncertainty about them.
         """
-        return self._interaction.effective_rank
+        return self._fit.interaction.effective_rank
 
     def aligned_factors(self, *, rank: int | None = None, basis: str = "sparse") -> "xr.Dataset":
         """Give the factors in one basis for all chains, for display and not for prediction.
@@ -145,7 +126,7 @@ class Reading(ABC):
         check_choice("basis", basis, ["sparse", "principal"])
         check_count("rank", 1 if rank is None else rank)
         count = self.effective_rank if rank is None else rank
-        return components.aligned_factors(self._interaction, self._data, count, basis == "sparse")
+        return components.aligned_factors(self._fit.interaction, count, basis == "sparse")
 
     def loo(self) -> pd.DataFrame:
         """Approximate each observation's leave-one-out density by PSIS, as `compare` does.
@@ -157,16 +138,5 @@ class Reading(ABC):
             0.7 (less with few draws) k marks an unreliable value. It is NaN where the importance
             weights have no tail, which is harmless.
         """
-        self._check_loo("This")
-        return self._loo.copy()
-
-    def _check_loo(self, title: str) -> None:
-        if self._source == "prior":
-            raise ValueError(f"{title} holds prior draws, but LOO needs a posterior: use fit.")
-        if (size := self._latent().size) < loo.FEWEST_DRAWS:
-            raise ValueError(f"{title} has {size} draws: LOO needs at least {loo.FEWEST_DRAWS}.")
-
-    @cached_property
-    def _loo(self) -> pd.DataFrame:
-        r_eff = loo.relative_efficiency([values for _, values in self._identified.values()])
-        return loo.pointwise(self._latent(), prediction.training_cells(self._data), r_eff)
+        self._fit.check_loo("This")
+        return self._fit.loo.copy()

@@ -7,8 +7,8 @@ from scipy import special
 
 from imc_prob._data import Cells
 from imc_prob._results.latent import BLOCK_BUDGET, Latent
-from imc_prob._results.prediction import _cell_seeds, encoded_values
-from imc_prob._types import Array, Params
+from imc_prob._results.prediction import cell_seeds, encoded_values
+from imc_prob._support.types import Array, Params
 
 _QUANTILES = 1000  # the points of the CRPS's integral
 _PIT_DRAWS = 1000
@@ -25,7 +25,7 @@ def _small_blocks(
     latent: Latent, cells: Cells, cold_noise: bool
 ) -> Iterator[tuple[Array, Array, Params]]:
     """Cut `Latent.blocks` so that each cell has room for its quantiles, however few the draws."""
-    learned = latent.problem.likelihood.learned_parameters(latent.problem.response)
+    learned = latent.problem.response.noise
     by_cell = {each.name for each in learned if each.dim in ("row", "col")}
     step = BLOCK_BUDGET // (2 * _QUANTILES)
     for index, x, params in latent.blocks(cells, cold_noise=cold_noise):
@@ -60,7 +60,7 @@ def distribution_scores(
     """Give each cell's median, central interval, log density and CRPS."""
     likelihood, y = latent.problem.likelihood, encoded_values(latent, cells)[0]
     grid = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
-    probs, seeds = np.r_[0.5, (1 - prob) / 2, (1 + prob) / 2, grid], _cell_seeds(cells, latent.seed)
+    probs, seeds = np.r_[0.5, (1 - prob) / 2, (1 + prob) / 2, grid], cell_seeds(cells, latent.seed)
     out = np.empty((5, len(cells)))
     for index, x, params in _small_blocks(latent, cells, cold_noise):
         density = likelihood.log_density(y[index, None], x, params)

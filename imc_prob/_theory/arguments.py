@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from imc_prob._checks import check_count, check_positive
+from imc_prob._support.checks import check_count, check_positive
 
 
 def as_pair(name: str, value: Any) -> tuple[Any, Any]:

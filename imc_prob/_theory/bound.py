@@ -4,10 +4,10 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from imc_prob import _grid
-from imc_prob._checks import check_count, check_positive
-from imc_prob._display import Summarised
-from imc_prob._spec import as_likelihood
+from imc_prob._model import grid
+from imc_prob._model.spec import as_likelihood
+from imc_prob._support.checks import check_count, check_positive
+from imc_prob._support.display import Summarised
 from imc_prob._theory.arguments import as_counts, check_observed
 from imc_prob.likelihoods._base import Likelihood
 
@@ -116,15 +116,15 @@ def error_bound(
     for name, value in amplitudes.items():
         check_positive(name, value)
 
-    k_up, k_lo, c_d = _grid.constants(as_likelihood(likelihood), x_max)
+    k_up, k_lo, c_d = grid.constants(as_likelihood(likelihood), x_max)
     if x_max < 2 * (x_min := getattr(likelihood, "x_min", None) or 0.0):
         raise ValueError(
             f"x_max ({x_max:g}) must be at least twice x_min ({x_min:g}): the bound is for true "
             "rates from x_min to x_max / 2."
         )
-    xi = _grid.price_of_a_bit(c_d, method)
-    level_bits = _grid.grid_bits(shape=shape, n_features=n_features, rank=rank, **amplitudes)
-    bits_p, bits_q = _grid.code_lengths(level_bits, n_features=n_features, rank=rank)
+    xi = grid.price_of_a_bit(c_d, method)
+    level_bits = grid.grid_bits(shape=shape, n_features=n_features, rank=rank, **amplitudes)
+    bits_p, bits_q = grid.code_lengths(level_bits, n_features=n_features, rank=rank)
     reach = rank * n_features[0] * n_features[1] * a_max * b_max * q_max
     delta = 2 * reach / (2**level_bits - 1)
     bits_per_cell = (_KRAFT_BITS + bits_p * nonzeros[0] + bits_q * nonzeros[1]) / n_observed

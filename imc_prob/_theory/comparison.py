@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from imc_prob._checks import check_probability
-from imc_prob._display import html_summary, text_summary
-from imc_prob._grid import METHODS
+from imc_prob._model.grid import METHODS
 from imc_prob._results import arviz
+from imc_prob._results.fit import Fit, fit_of
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
-from imc_prob._seeds import as_entropy
+from imc_prob._support.checks import check_probability
+from imc_prob._support.display import html_summary, text_summary
+from imc_prob._support.seeds import as_entropy
+from imc_prob._support.types import Seed
 from imc_prob._theory import low_rank, premises
 from imc_prob._theory.bound import error_bound
-from imc_prob._theory.errors import Errors, Factors, measure_errors
-from imc_prob._theory.truth import Truth
-from imc_prob._types import Seed
+from imc_prob._theory.errors import Errors, MatrixDraws, measure_errors
+from imc_prob._theory.truth import Truth, floor_of, true_factors
 
 _COLUMNS = [
     *["kind", "error", "floor", "bound", "direct_bound", "zero_error"],
@@ -120,6 +121,11 @@ class BoundComparison:
         return table + html_summary(title, {}, self._notes())
 
 
+def errors_of(comparison: BoundComparison) -> dict[Hashable, Errors]:
+    """Give each posterior's draws of its error."""
+    return comparison._errors  # noqa: SLF001  (this module's own class)
+
+
 def compare_to_bound(
     fits: Posterior | PointEstimate | Mapping[Any, Posterior | PointEstimate],
     truth: Truth | None = None,
@@ -154,19 +160,19 @@ def compare_to_bound(
     --------
     error_bound, plots.error_distribution
     """
-    named = _by_name(fits)
+    named = {name: fit_of(each) for name, each in _by_name(fits).items()}
     if not isinstance(truth, Truth | None):
         raise TypeError(f"truth must be simulate(...).truth or None, not {type(truth).__name__}.")
     check_probability("prob", prob)
     own_data = {
-        name: truth is not None and premises.is_own_data(fit._data, truth)
+        name: truth is not None and premises.is_own_data(fit.records, truth)
         for name, fit in named.items()
     }
     seed, lines, errors = as_entropy(random_seed), [], {}
     for name, fit in named.items():
-        factors = Factors(fit, truth, is_posterior=isinstance(fit, Posterior), seed=seed)
+        factors = MatrixDraws(fit, truth, seed=seed)
         line = _yardsticks(fit, factors, truth, own_data[name])
-        if isinstance(fit, Posterior):
+        if not fit.is_point:
             rng = np.random.default_rng(seed)
             errors[name] = measure_errors(factors, truth, prob=prob, rng=rng)
             line |= _posterior_figures(errors[name], line, prob)
@@ -190,13 +196,14 @@ def _by_name(fits: Any) -> dict[Hashable, Any]:
     return dict(fits)
 
 
-def _yardsticks(fit: Any, factors: Factors, truth: Truth | None, own_data: bool) -> dict[str, Any]:
-    is_posterior = isinstance(fit, Posterior)
+def _yardsticks(
+    fit: Fit, factors: MatrixDraws, truth: Truth | None, own_data: bool
+) -> dict[str, Any]:
     if truth is None:
         given, floor = premises.plugged_in(fit, factors), math.nan
     else:
-        given = premises.from_truth(fit, truth, own_data, is_posterior=is_posterior)
-        floor = truth.floor if own_data else truth._floor_of(fit._data)
+        given = premises.from_truth(fit, truth, own_data)
+        floor = truth.floor if own_data else floor_of(truth, fit.records)
     paper = direct = math.nan
     covered = False
     try:
@@ -211,7 +218,7 @@ def _yardsticks(fit: Any, factors: Factors, truth: Truth | None, own_data: bool)
         paper, direct = bounds["paper"].mse, bounds["direct"].mse
         if truth is None:
             reason = "with no truth, the fit's own sparsity and amplitudes are plugged in"
-        elif is_posterior:
+        elif not fit.is_point:
             reason = "the bounds are about estimator (4), so for a posterior they are a yardstick"
         else:
             covered, reason = premises.theorem_covers(fit, truth, own_data, bounds)
@@ -228,11 +235,11 @@ def _yardsticks(fit: Any, factors: Factors, truth: Truth | None, own_data: bool)
     }
 
 
-def _point_error(factors: Factors, truth: Truth | None) -> float:
+def _point_error(factors: MatrixDraws, truth: Truth | None) -> float:
     if truth is None:
         return math.nan
     u, v = factors.between(0, 1)
-    return low_rank.mean_square_difference((u[:, 0], v[:, 0]), truth._factors)
+    return low_rank.mean_square_difference((u[:, 0], v[:, 0]), true_factors(truth))
 
 
 def _posterior_figures(errors: Errors, line: dict[str, Any], prob: float) -> dict[str, Any]:

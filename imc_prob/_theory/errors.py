@@ -2,37 +2,34 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from imc_prob._data import Lookup
-from imc_prob._design import Side
+from imc_prob._model.parameters import select_draws
+from imc_prob._model.sides import Side
+from imc_prob._results.fit import Fit
 from imc_prob._results.latent import Latent
+from imc_prob._support.types import Array, Matrix
 from imc_prob._theory import low_rank
-from imc_prob._theory.truth import Truth
-from imc_prob._types import Array, Matrix
+from imc_prob._theory.truth import Truth, true_factors
 
 LONGEST_SIDE = 1024  # of the posterior mean as it is held
 _COVERAGE_CELLS = 1000
 _CHUNK_ENTRIES = 2**22
 
 
-class Factors:
+class MatrixDraws:
     """Draws of a fit as ``X = u v'``, over the truth's rows and columns or else the observed."""
 
-    def __init__(self, fit: Any, truth: Truth | None, *, is_posterior: bool, seed: int) -> None:
-        self.problem, self._is_posterior, self._seed = fit._problem, is_posterior, seed
-        self._draws = {
-            name: value.reshape(1, value.shape[0] * value.shape[1], *value.shape[2:])
-            for name, value in fit._draws.items()
-        }
-        self.sample_shape = fit._draws["row_coef"].shape[:2]
-        self.count = self._draws["row_coef"].shape[1]
+    def __init__(self, fit: Fit, truth: Truth | None, *, seed: int) -> None:
+        self.problem, self._cold_noise, self._seed = fit.problem, not fit.is_point, seed
+        self._draws = select_draws(fit.latent().flat, None)
+        self.sample_shape, self.count = fit.shape, fit.shape[0] * fit.shape[1]
         self.lookups: list[Lookup] = [
             side.lookup(side.ids if truth is None else np.arange(truth.shape[axis]))
-            for axis, side in enumerate((fit._data._rows, fit._data._cols))
+            for axis, side in enumerate(fit.records.sides)
         ]
         self.shape = len(self.lookups[0].index), len(self.lookups[1].index)
 
@@ -47,16 +44,10 @@ class Factors:
         draws = {name: value[:, start:stop] for name, value in self._draws.items()}
         latent = Latent(self.problem, draws, self._seed + start)
         u, v = (
-            np.asarray(
-                latent.factors(axis, lookup, lookup.index, cold_noise=self._is_posterior), float
-            )
+            latent.factors(axis, lookup, lookup.index, self._cold_noise).transpose(0, 2, 1)
             for axis, lookup in enumerate(self.lookups)
         )
-        rank = self.problem.spec.rank
-        if u.shape[2] == rank:
-            return u, v
-        u[..., rank] += self.problem.response.centre
-        return np.insert(u, rank + 1, 1.0, axis=2), np.insert(v, rank, 1.0, axis=2)
+        return u, v
 
 
 @dataclass(frozen=True)
@@ -76,10 +67,10 @@ class Errors:
 
 
 def measure_errors(
-    factors: Factors, truth: Truth | None, *, prob: float, rng: np.random.Generator
+    factors: MatrixDraws, truth: Truth | None, *, prob: float, rng: np.random.Generator
 ) -> Errors:
     """Measure the draws of a posterior against their mean and the truth."""
-    true = (None, None) if truth is None else truth._factors
+    true = (None, None) if truth is None else true_factors(truth)
     (left, left_random), (right, right_random) = (
         _shortener(*each, rng)
         for each in zip(factors.problem.sides, factors.lookups, true, strict=True)
@@ -90,14 +81,14 @@ def measure_errors(
     for u, v in factors.chunks():
         mean += (left @ _flat(u)) @ (right @ _flat(v)).T / factors.count
         if truth is not None:
-            of_draws.append(_squared_distances(u, v, *truth._factors) / cells)
+            of_draws.append(_squared_distances(u, v, *true_factors(truth)) / cells)
             at_cells.append(np.einsum("cdk,cdk->cd", u[rows], v[cols]))
     spreads = [_from_mean(u, v, left, right, mean) / cells for u, v in factors.chunks()]
     spread = np.concatenate(spreads).reshape(factors.sample_shape)
     sketched = left_random or right_random
     if truth is None:
         return Errors(np.nan, None, spread, np.nan, sketched)
-    true_u, true_v = truth._factors
+    true_u, true_v = true_factors(truth)
     of_mean = float(np.sum((mean - (left @ true_u) @ (right @ true_v).T) ** 2) / cells)
     lower, upper = np.quantile(np.hstack(at_cells), [(1 - prob) / 2, (1 + prob) / 2], axis=1)
     x = low_rank.entries(true_u, true_v, rows, cols)
@@ -120,7 +111,7 @@ def _shortener(
     n, features = len(lookup.index), lookup.features
     only_features = side.first_residual == side.width and features is not None
     if only_features and side.n_features < min(n, LONGEST_SIDE):
-        span = sparse.csr_array(side.features.transform(features))[lookup.index].toarray()
+        span = sparse.csr_array(side.design(features))[lookup.index].toarray()
         return np.linalg.qr(span if true is None else np.hstack([span, true]))[0].T, False
     if n <= LONGEST_SIDE:
         return sparse.eye_array(n, format="csr"), False

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from imc_prob._types import Array
+from imc_prob._support.types import Array
 
 BLOCK_ENTRIES = 2**20
 

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from imc_prob._data import Data
-from imc_prob._design import Side
+from imc_prob._data import Records
+from imc_prob._model.sides import Side
+from imc_prob._results.fit import Fit
+from imc_prob._support.types import Array
 from imc_prob._theory import low_rank
 from imc_prob._theory.bound import ErrorBound
-from imc_prob._theory.errors import Factors
-from imc_prob._theory.truth import Truth, positions
-from imc_prob._types import Array
+from imc_prob._theory.errors import MatrixDraws
+from imc_prob._theory.truth import Truth, positions, sample_of, true_factors
 from imc_prob.likelihoods._base import Likelihood
 
 _PLUGGED_DRAWS = 9
@@ -27,11 +28,14 @@ class Premises:
     zero_error: float
 
 
-def is_own_data(data: Data, truth: Truth) -> bool:
+def is_own_data(records: Records, truth: Truth) -> bool:
     """Tell whether these are the truth's data, and refuse those of another problem."""
-    if data is truth._data or data._fingerprint() == truth._data._fingerprint():
+    if (
+        records is sample_of(truth).records
+        or records.fingerprint() == sample_of(truth).records.fingerprint()
+    ):
         return True
-    if _related(data, truth):
+    if _related(records, truth):
         return False
     raise ValueError(
         "The fit was not made on this truth's matrix: pass the truth of the simulation whose "
@@ -39,12 +43,12 @@ def is_own_data(data: Data, truth: Truth) -> bool:
     )
 
 
-def _related(data: Data, truth: Truth) -> bool:
+def _related(records: Records, truth: Truth) -> bool:
     """Allow some of the truth's observations, or other values with the truth's features."""
-    if np.isin(data._observation_keys(), truth._data._observation_keys()).all():
+    if np.isin(records.observation_keys(), sample_of(truth).records.observation_keys()).all():
         return True
-    sides = ((data._rows, truth.A), (data._cols, truth.B.T))
-    return data.shape == truth.shape and all(
+    sides = ((records.rows, truth.A), (records.cols, truth.B.T))
+    return tuple(len(side.listed_ids) for side in records.sides) == truth.shape and all(
         side.ids.dtype.kind in "iu"
         and side.ids.max() < len(true)
         and np.array_equal(np.asarray(side.features), true[positions(side.ids)])
@@ -52,15 +56,15 @@ def _related(data: Data, truth: Truth) -> bool:
     )
 
 
-def from_truth(fit: Any, truth: Truth, own_data: bool, *, is_posterior: bool) -> Premises:
+def from_truth(fit: Fit, truth: Truth, own_data: bool) -> Premises:
     """Take the truth's sparsity and amplitudes, and the fit's rank and limits where larger."""
-    limits = {} if is_posterior else fit._report
+    limits = fit.report
     sizes = {
         "shape": truth.shape,
         "n_features": (truth.P.shape[0], truth.Q.shape[1]),
-        "rank": max(fit._problem.spec.rank, truth.P.shape[1]),
+        "rank": max(fit.problem.spec.rank, truth.P.shape[1]),
         "nonzeros": truth.nonzeros,
-        "n_observed": truth._expected_observed if own_data else fit._data.n_observed,
+        "n_observed": sample_of(truth).expected_size if own_data else len(fit.records),
         "a_max": truth.a_max,
         "b_max": truth.b_max,
         "q_max": max(truth.q_max, limits.get("q_max") or 0.0),
@@ -69,9 +73,9 @@ def from_truth(fit: Any, truth: Truth, own_data: bool, *, is_posterior: bool) ->
     return Premises(truth.likelihood, sizes, truth.zero_error)
 
 
-def plugged_in(fit: Any, factors: Factors) -> Premises:
+def plugged_in(fit: Fit, factors: MatrixDraws) -> Premises:
     """Treat the fit as the truth, taking the median of each figure over a few draws."""
-    problem = fit._problem
+    problem = fit.problem
     chosen = np.unique(np.linspace(0, factors.count - 1, _PLUGGED_DRAWS).astype(int))
     figures = np.median([_figures(fit, factors, int(draw)) for draw in chosen], axis=0)
     nonzeros_p, nonzeros_q, q_max, largest, zero_error = figures.tolist()
@@ -81,55 +85,53 @@ def plugged_in(fit: Any, factors: Factors) -> Premises:
         "n_features": (r1, r2),
         "rank": problem.spec.rank + 2 * problem.response.has_intercept,
         "nonzeros": (round(nonzeros_p), round(nonzeros_q)),
-        "n_observed": min(fit._data.n_observed, factors.shape[0] * factors.shape[1]),
+        "n_observed": min(len(fit.records), factors.shape[0] * factors.shape[1]),
         "a_max": a_max,
         "b_max": b_max,
         "q_max": q_max,
         "x_max": 2 * (largest + float(np.abs(problem.offset).max())),
     }
-    likelihood = problem.likelihood
+    likelihood: Any = problem.likelihood
     if scale := getattr(likelihood, "scale_name", None):
-        likelihood = replace(likelihood, **{scale: float(np.median(fit._draws[scale]))})
+        likelihood = replace(likelihood, **{scale: float(np.median(fit.draws[scale]))})
     return Premises(likelihood, sizes, zero_error)
 
 
 def _widened_features(side: Side) -> tuple[int, float]:
     """Give the width and amplitude of A, with an indicator for each row that has a residual."""
-    matrix, has_residual = side.features.matrix, side.first_residual < side.width
+    matrix, has_residual = side.matrix, side.first_residual < side.width
     return matrix.shape[1] + side.size * has_residual, max(abs(matrix).max(), float(has_residual))
 
 
-def _figures(fit: Any, factors: Factors, draw: int) -> tuple[float, ...]:
+def _figures(fit: Fit, factors: MatrixDraws, draw: int) -> tuple[float, ...]:
     """Give one draw's non-zeros of P and Q, q_max, largest |X| and mean square of X."""
     place = np.unravel_index(draw, factors.sample_shape)
-    p, q = (_widened_factor(fit, side, place) for side in fit._problem.sides)
+    p, q = (_widened_factor(fit, side, place) for side in fit.problem.sides)
     reach = np.abs(p).max(axis=0) * np.abs(q).max(axis=0)
     u, v = (each[:, 0] for each in factors.between(draw, draw + 1))
     counts = (int(np.count_nonzero(each[:, reach > 0])) for each in (p, q))
     return *counts, reach.max(), low_rank.largest_size(u, v), low_rank.mean_square(u, v)
 
 
-def _widened_factor(fit: Any, side: Side, place: tuple[Any, ...]) -> Array:
+def _widened_factor(fit: Fit, side: Side, place: tuple[Any, ...]) -> Array:
     """Give P or Q' of the widened model, in which each bias is one more component."""
-    residual = np.pad(
-        fit._draws[f"{side.name}_residual"][place], ((0, 0), (side.first_residual, 0))
-    )
-    factor = np.vstack([fit._draws[f"{side.name}_coef"][place], residual])
-    if not side.features.has_constant:
+    residual = np.pad(fit.draws[f"{side.name}_residual"][place], ((0, 0), (side.first_residual, 0)))
+    factor = np.vstack([fit.draws[f"{side.name}_coef"][place], residual])
+    if not side.has_constant:
         return factor
     constant = np.arange(len(factor)) == side.n_features
     if side.name == "col":
         return np.insert(factor, side.rank, constant, axis=1)
-    factor[constant, side.rank] += fit._problem.response.centre
+    factor[constant, side.rank] += fit.problem.response.centre
     return np.insert(factor, side.rank + 1, constant, axis=1)
 
 
 def theorem_covers(
-    estimate: Any, truth: Truth, own_data: bool, bounds: dict[str, ErrorBound]
+    estimate: Fit, truth: Truth, own_data: bool, bounds: dict[str, ErrorBound]
 ) -> tuple[bool, str]:
     """Say whether a point estimate meets the premises of either bound, and why."""
-    spec, limits = estimate._problem.spec, estimate._report
-    if not estimate.is_estimator_4:
+    spec, limits = estimate.problem.spec, estimate.report
+    if not limits["is_estimator_4"]:
         return False, (
             'it is not estimator (4), which has effects="none", the spike-and-slab prior and a '
             "known noise scale"
@@ -144,11 +146,11 @@ def theorem_covers(
         if (limits[name] or 0.0) < least * (1 - _ROUNDING):
             return False, f"it was not held to an {name} of at least the truth's {least:.4g}"
     if x_min := getattr(truth.likelihood, "x_min", None):
-        u, v = truth._factors
+        u, v = true_factors(truth)
         if -low_rank.largest_entry(-u, v) < x_min + bounds["paper"].delta:
             return False, "the truth comes within a grid step of x_min"
     for method, bound in bounds.items():
-        if np.allclose(estimate.penalty, bound.penalty, rtol=_ROUNDING, atol=0):
+        if np.allclose(limits["penalty"], bound.penalty, rtol=_ROUNDING, atol=0):
             grid = "" if limits["rounded"] else " (it was not rounded to the grid)"
             return True, (
                 f"the {method} bound holds on average over data sets, if the solver finds the "

@@ -11,15 +11,20 @@ import numpy as np
 from numpy.random import Generator
 from scipy import sparse
 
-from imc_prob._checks import check_choice, check_count, check_optional_positive, check_positive
-from imc_prob._data import Data
-from imc_prob._display import Summarised
-from imc_prob._seeds import as_entropy
-from imc_prob._spec import as_likelihood
+from imc_prob._data import At, Data, records_of
+from imc_prob._model.spec import as_likelihood
+from imc_prob._support.checks import (
+    check_choice,
+    check_count,
+    check_optional_positive,
+    check_positive,
+)
+from imc_prob._support.display import Summarised
+from imc_prob._support.seeds import as_entropy
+from imc_prob._support.types import Array, Seed
 from imc_prob._theory import low_rank
 from imc_prob._theory.arguments import as_counts, as_pair, check_observed
-from imc_prob._theory.truth import Truth
-from imc_prob._types import Array, Seed
+from imc_prob._theory.truth import Sample, Truth, truth_fields
 from imc_prob.likelihoods import Gaussian, Ordinal, Poisson
 from imc_prob.likelihoods._base import Likelihood, Response
 
@@ -42,7 +47,7 @@ class Simulation(Summarised):
     truth: Truth
 
     def _summary(self) -> tuple[str, Mapping[str, str], list[str]]:
-        fields = {"observed": f"{self.data.n_observed:,} cells", **self.truth._summary()[1]}
+        fields = {"observed": f"{self.data.n_observed:,} cells", **truth_fields(self.truth)}
         return "Simulation: {:,} x {:,}".format(*self.truth.shape), fields, []
 
 
@@ -132,7 +137,7 @@ def simulate(
     data = Data.from_matrix(observed, row_features=a, col_features=b)
     for array in (a, p, q, b):
         array.flags.writeable = False  # the truth caches what follows from them
-    return Simulation(data, Truth(a, p, q.T, b.T, likelihood, data, n_observed))
+    return Simulation(data, Truth(a, p, q.T, b.T, likelihood, Sample(records_of(data), n_observed)))
 
 
 def complete_setting(setting: Mapping[str, Any]) -> dict[str, Any]:
@@ -175,8 +180,8 @@ def _fully_fixed(value: str | Likelihood) -> Likelihood:
         raise ValueError(f"simulate needs one noise scale, but {likelihood!r} has scale_by.")
     else:
         cell = np.zeros(1, dtype=int)
-        response = Response(np.ones(1), cell, cell, 1, 1, 0.0, 1.0, has_intercept=False)
-        unknown = [each.name for each in likelihood.learned_parameters(response)]
+        response = Response(np.ones(1), At(cell, cell), 1, 1, 0.0, 1.0, has_intercept=False)
+        unknown = [each.name for each in likelihood.default_parameters(response)]
     if unknown:
         example = ", ".join(f"{name}=..." for name in unknown)
         raise ValueError(

@@ -4,17 +4,24 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from imc_prob._data import Data
-from imc_prob._display import Summarised
+from imc_prob._data import Records
+from imc_prob._support.display import Summarised
+from imc_prob._support.types import Array, Table
 from imc_prob._theory import low_rank
-from imc_prob._types import Array, Table
 from imc_prob.likelihoods._base import Likelihood
 
 _NEGLIGIBLE = 1e-11  # of the largest eigenvalue
+
+
+class Sample(NamedTuple):
+    """The data that were drawn from a truth."""
+
+    records: Records
+    expected_size: float
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -37,12 +44,7 @@ class Truth(Summarised):
     Q: Array
     B: Array
     likelihood: Likelihood
-    _data: Data
-    _expected_observed: float
-
-    @cached_property
-    def _factors(self) -> tuple[Array, Array]:
-        return self.A @ self.P, (self.Q @ self.B).T
+    _sample: Sample
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -72,12 +74,12 @@ class Truth(Summarised):
     @cached_property
     def x_max(self) -> float:
         """The least ``x_max`` that the theorem allows: twice the largest entry of X in size."""
-        return 2 * low_rank.largest_size(*self._factors)
+        return 2 * low_rank.largest_size(*true_factors(self))
 
     @cached_property
     def zero_error(self) -> float:
         """The error of predicting zero everywhere: the mean of ``X**2``."""
-        return low_rank.mean_square(*self._factors)
+        return low_rank.mean_square(*true_factors(self))
 
     @cached_property
     def floor(self) -> float:
@@ -88,7 +90,7 @@ class Truth(Summarised):
         infinite if the observed cells do not determine X. Being asymptotic, it can be beaten
         by a biased estimator or on one data set.
         """
-        return self._floor_of(self._data)
+        return floor_of(self, self._sample.records)
 
     def error(self, P: Array, Q: Array) -> float:
         """Give the mean squared error of ``A P Q B`` over all cells.
@@ -105,7 +107,7 @@ class Truth(Summarised):
             raise ValueError(
                 f"P and Q must have shapes ({r1}, k) and (k, {r2}), not {P.shape} and {Q.shape}."
             )
-        return low_rank.mean_square_difference((self.A @ P, (Q @ self.B).T), self._factors)
+        return low_rank.mean_square_difference((self.A @ P, (Q @ self.B).T), true_factors(self))
 
     def latent(self, cells: Table) -> Array:
         """Give the true X at some cells, in their order.
@@ -115,31 +117,47 @@ class Truth(Summarised):
         cells : DataFrame, dict of columns or Data
             With the positions in columns ``row`` and ``col``.
         """
-        found = self._data._cells(cells)
+        found = self._sample.records.cells(cells)
         rows, cols = (positions(each.ids)[each.index] for each in (found.rows, found.cols))
-        return low_rank.entries(*self._factors, rows, cols)
-
-    def _floor_of(self, data: Data) -> float:
-        rows = positions(data._rows.ids)[data._row_index]
-        cols = positions(data._cols.ids)[data._col_index]
-        u, v = self._factors
-        x = low_rank.entries(u, v, rows, cols)
-        weights = self.likelihood.fisher_information(x, self.likelihood.fixed_parameters())
-        # The gradient of X[i, j] in the non-zeros is left[i] * right[j].
-        (p_feature, p_component), (q_component, q_feature) = self.P.nonzero(), self.Q.nonzero()
-        left = np.hstack([self.A[:, p_feature], u[:, q_component]])
-        right = np.hstack([v[:, p_component], self.B.T[:, q_feature]])
-        return _cramer_rao(left, right, rows, cols, weights)
+        return low_rank.entries(*true_factors(self), rows, cols)
 
     def _summary(self) -> tuple[str, Mapping[str, str], list[str]]:
-        limits = {name: getattr(self, name) for name in ("a_max", "b_max", "q_max", "x_max")}
-        fields = {
-            "P": "{} x {}, {} non-zeros".format(*self.P.shape, self.nonzeros[0]),
-            "Q": "{} x {}, {} non-zeros".format(*self.Q.shape, self.nonzeros[1]),
-            "likelihood": repr(self.likelihood),
-            "amplitudes": ", ".join(f"{name} = {value:.4g}" for name, value in limits.items()),
-        }
-        return "Truth: X = A P Q B, {:,} x {:,}".format(*self.shape), fields, []
+        return "Truth: X = A P Q B, {:,} x {:,}".format(*self.shape), truth_fields(self), []
+
+
+def truth_fields(truth: Truth) -> dict[str, str]:
+    """Describe a truth, for printing."""
+    limits = {name: getattr(truth, name) for name in ("a_max", "b_max", "q_max", "x_max")}
+    return {
+        "P": "{} x {}, {} non-zeros".format(*truth.P.shape, truth.nonzeros[0]),
+        "Q": "{} x {}, {} non-zeros".format(*truth.Q.shape, truth.nonzeros[1]),
+        "likelihood": repr(truth.likelihood),
+        "amplitudes": ", ".join(f"{name} = {value:.4g}" for name, value in limits.items()),
+    }
+
+
+def true_factors(truth: Truth) -> tuple[Array, Array]:
+    """Give u (n1, r) and v (n2, r), for ``X = u v'``."""
+    return truth.A @ truth.P, (truth.Q @ truth.B).T
+
+
+def sample_of(truth: Truth) -> Sample:
+    """Give the data that were simulated with a truth."""
+    return truth._sample  # noqa: SLF001  (this module's own class)
+
+
+def floor_of(truth: Truth, records: Records) -> float:
+    """Give `Truth.floor` for the cells of some records."""
+    rows = positions(records.rows.ids)[records.at.rows]
+    cols = positions(records.cols.ids)[records.at.cols]
+    u, v = true_factors(truth)
+    x = low_rank.entries(u, v, rows, cols)
+    weights = truth.likelihood.fisher_information(x, truth.likelihood.fixed_parameters())
+    # The gradient of X[i, j] in the non-zeros is left[i] * right[j].
+    (p_feature, p_component), (q_component, q_feature) = truth.P.nonzero(), truth.Q.nonzero()
+    left = np.hstack([truth.A[:, p_feature], u[:, q_component]])
+    right = np.hstack([v[:, p_component], truth.B.T[:, q_feature]])
+    return _cramer_rao(left, right, rows, cols, weights)
 
 
 def positions(ids: Any) -> Array:

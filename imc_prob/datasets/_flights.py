@@ -6,7 +6,7 @@ from importlib import resources
 
 import pandas as pd
 
-from imc_prob._display import Summarised
+from imc_prob._support.display import Summarised
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,8 +9,9 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob._types import Array, Params
-from imc_prob.likelihoods._parameters import Parameter
+from imc_prob._data import At
+from imc_prob._support.types import Array, Params
+from imc_prob.likelihoods._parameters import NoiseParameter
 
 Describe = Callable[[int], str]
 
@@ -20,13 +21,27 @@ class Response:
     """The observed values, as a likelihood needs them."""
 
     y: Array  # (m,) encoded values
-    rows: Array  # (m,) positions
-    cols: Array
+    at: At
     n_rows: int
     n_cols: int
     centre: float  # a typical x - offset; 0 without an intercept
     spread: float  # the typical size of x - offset - centre
     has_intercept: bool
+    noise: tuple[NoiseParameter, ...] = ()  # the learned parameters, with their resolved priors
+
+    @property
+    def rows(self) -> Array:
+        """Each observation's row."""
+        return self.at.rows
+
+    @property
+    def cols(self) -> Array:
+        """Each observation's column."""
+        return self.at.cols
+
+    def prior(self, name: str) -> dict[str, Any]:
+        """Give the arguments of a learned parameter's prior."""
+        return next(each.arguments for each in self.noise if each.name == name)
 
     @cached_property
     def distinct(self) -> tuple[Array, Array]:
@@ -96,16 +111,16 @@ class Likelihood(ABC):
         """Give the parameters that are not learned."""
         return {}
 
-    def learned_parameters(self, response: Response) -> list[Parameter]:
-        """Give the others, each after any that its prior refers to."""
+    def default_parameters(self, response: Response) -> list[NoiseParameter]:
+        """Give the others, with default priors, each after any that its prior refers to."""
         return []
 
     def initial_parameters(self, response: Response) -> dict[str, Any]:
         """Give a starting value of every parameter."""
-        learned = {each.name: each.start for each in self.learned_parameters(response)}
+        learned = {each.name: each.start for each in response.noise}
         return self.fixed_parameters(response) | learned
 
-    def at_cells(self, params: Params, rows: Array, cols: Array) -> Params:
+    def at_cells(self, params: Params, at: At) -> Params:
         """Index the parameters of rows and columns (arrays or tensors) by cell."""
         return params
 
@@ -121,7 +136,7 @@ class Likelihood(ABC):
 
     def total_log_density(self, response: Response, x: Array, params: Params) -> float:
         """Give the log-likelihood of all observations."""
-        params = self.at_cells(params, response.rows, response.cols)
+        params = self.at_cells(params, response.at)
         return float(self.log_density(response.y, x, params).sum())
 
     @abstractmethod

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.random import Generator
 from scipy import special
 
-from imc_prob._checks import check_choice
 from imc_prob._compiled.jit import kernel
 from imc_prob._compiled.variates import normal_above, polya_gamma
-from imc_prob._types import Array, Params
+from imc_prob._support.checks import check_choice
+from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._base import (
     BoundConstants,
     Describe,

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from imc_prob._types import Array, Params
+from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._base import Describe, Likelihood, refuse_values
 
 # Whole numbers are exact in floating point, and NumPy draws Poisson counts, up to about here.

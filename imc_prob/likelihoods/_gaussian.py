@@ -9,7 +9,7 @@ from numpy.random import Generator
 from scipy import special
 
 from imc_prob._compiled.jit import kernel
-from imc_prob._types import Array, Params
+from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._base import BoundConstants, Response
 from imc_prob.likelihoods._location_scale import LocationScale
 

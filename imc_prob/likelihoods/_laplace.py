@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from imc_prob._compiled.jit import kernel
 from imc_prob._compiled.variates import inverse_gaussian_from
-from imc_prob._types import Array, Params
+from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._base import BoundConstants, Response
 from imc_prob.likelihoods._location_scale import LocationScale
 

@@ -7,17 +7,17 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob._checks import check_choice, check_optional_positive
 from imc_prob._compiled.scales import HALF_T_DF
-from imc_prob._types import Array, Params
+from imc_prob._data import At
+from imc_prob._support.checks import check_choice, check_optional_positive
+from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._base import Describe, Likelihood, Response, refuse_values
 from imc_prob.likelihoods._noise_scales import (
-    LOG_SCALE_SD_PRIOR,
     cell_factors,
     draw_common_scale,
     update_factors,
 )
-from imc_prob.likelihoods._parameters import Parameter
+from imc_prob.likelihoods._parameters import NoiseParameter
 
 _SIDES: dict[str | None, tuple[str, ...]] = {
     None: (),
@@ -28,6 +28,7 @@ _SIDES: dict[str | None, tuple[str, ...]] = {
 # The scale's prior is InverseGamma(1, this * spread). Its thin left tail keeps the scale off
 # zero when the data have no noise.
 _SCALE_PRIOR = 0.2
+_LOG_SCALE_SD_PRIOR = 0.5
 # Under scale_by, smaller residuals than this * spread count as that large. A row or column that
 # can be fitted exactly would otherwise have a scale of 0, and an improper posterior.
 _LEAST_RESIDUAL = 1e-4
@@ -90,24 +91,26 @@ class LocationScale(Likelihood):
     def fixed_parameters(self, response: Response | None = None) -> dict[str, Any]:
         return {} if self._fixed_scale is None else {self.scale_name: float(self._fixed_scale)}
 
-    def learned_parameters(self, response: Response) -> list[Parameter]:
+    def default_parameters(self, response: Response) -> list[NoiseParameter]:
         learned = []
         if self._fixed_scale is None:
             prior: dict[str, float | str] = {"alpha": 1.0, "beta": _SCALE_PRIOR * response.spread}
-            learned.append(Parameter(self.scale_name, "InverseGamma", prior, response.spread))
+            learned.append(NoiseParameter(self.scale_name, "InverseGamma", prior, response.spread))
         for side in _SIDES[self.scale_by]:
             name = f"{side}_log_scale"
             start = np.zeros(response.n_rows if side == "row" else response.n_cols)
-            prior = {"nu": HALF_T_DF, "sigma": LOG_SCALE_SD_PRIOR}
-            learned.append(Parameter(f"{name}_sd", "HalfStudentT", prior, LOG_SCALE_SD_PRIOR))
-            learned.append(Parameter(name, "Normal", {"mu": 0, "sigma": f"{name}_sd"}, start, side))
+            prior = {"nu": HALF_T_DF, "sigma": _LOG_SCALE_SD_PRIOR}
+            learned.append(NoiseParameter(f"{name}_sd", "HalfStudentT", prior, _LOG_SCALE_SD_PRIOR))
+            learned.append(
+                NoiseParameter(name, "Normal", {"mu": 0, "sigma": f"{name}_sd"}, start, side)
+            )
         return learned
 
-    def at_cells(self, params: Params, rows: Array, cols: Array) -> Params:
+    def at_cells(self, params: Params, at: At) -> Params:
         indexed = dict(params)
         for side in _SIDES[self.scale_by]:
             name = f"{side}_log_scale"
-            indexed[name] = params[name][rows if side == "row" else cols]
+            indexed[name] = params[name][at.rows if side == "row" else at.cols]
         return indexed
 
     def mean(self, x: Array, params: Params) -> Array:
@@ -130,7 +133,7 @@ class LocationScale(Likelihood):
     ) -> None:
         """Update the scales, for a cell likelihood of ``exp(-cost / scale**power) / scale``."""
         scale = float(params[self.scale_name])
-        prior = None if self._fixed_scale else _SCALE_PRIOR * response.spread
+        prior = None if self._fixed_scale else response.prior(self.scale_name)["beta"]
         if self.scale_by is not None:
             least = _LEAST_RESIDUAL * min(response.spread, self._fixed_scale or math.inf)
             cost = np.maximum(cost, least**power / power)

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.random import Generator
 from scipy import special
 
-from imc_prob._checks import check_optional_positive
-from imc_prob._types import Array, Params
+from imc_prob._support.checks import check_optional_positive
+from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._base import Response
 from imc_prob.likelihoods._counts import LARGEST_COUNT, Counts, exp_rate
-from imc_prob.likelihoods._parameters import Parameter, slice_sample
+from imc_prob.likelihoods._parameters import NoiseParameter, slice_sample
 
 _LOG_DISPERSION_MEAN = 1.0
 _LOG_DISPERSION_SD = 2.0
@@ -47,11 +47,11 @@ class NegativeBinomial(Counts):
     def fixed_parameters(self, response: Response | None = None) -> dict[str, Any]:
         return {} if self.dispersion is None else {"dispersion": float(self.dispersion)}
 
-    def learned_parameters(self, response: Response) -> list[Parameter]:
+    def default_parameters(self, response: Response) -> list[NoiseParameter]:
         if self.dispersion is not None:
             return []
         prior: dict[str, float | str] = {"mu": _LOG_DISPERSION_MEAN, "sigma": _LOG_DISPERSION_SD}
-        return [Parameter("dispersion", "LogNormal", prior, math.exp(_LOG_DISPERSION_MEAN))]
+        return [NoiseParameter("dispersion", "LogNormal", prior, math.exp(_LOG_DISPERSION_MEAN))]
 
     def log_kernel(self, y: Array, x: Array, params: Params) -> Array:
         dispersion = params["dispersion"]
@@ -92,9 +92,10 @@ class NegativeBinomial(Counts):
     ) -> None:
         if self.dispersion is not None:
             return
+        mean, sd = (response.prior("dispersion")[name] for name in ("mu", "sigma"))
 
         def log_density(log_dispersion: float) -> float:
-            prior = -0.5 * ((log_dispersion - _LOG_DISPERSION_MEAN) / _LOG_DISPERSION_SD) ** 2
+            prior = -0.5 * ((log_dispersion - mean) / sd) ** 2
             fit = self.total_log_density(response, x, {"dispersion": math.exp(log_dispersion)})
             return prior + fit
 

@@ -14,10 +14,8 @@ from imc_prob._compiled.scales import (
     draw_scale,
     log_scale_prior,
 )
-from imc_prob._types import Array, Params
+from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._base import Response
-
-LOG_SCALE_SD_PRIOR = 0.5
 
 
 @kernel
@@ -29,7 +27,13 @@ def draw_common_scale(
 
 @kernel
 def _draw_log_scales(
-    rng: Generator, log_scales: Array, sd: float, counts: Array, costs: Array, power: float
+    rng: Generator,
+    log_scales: Array,
+    sd: float,
+    sd_prior: float,
+    counts: Array,
+    costs: Array,
+    power: float,
 ) -> float:
     """Update each group's log scale in place, and return their new sd."""
     squares = 0.0
@@ -38,12 +42,12 @@ def _draw_log_scales(
         scale = draw_scale(rng, scale, float(counts[group]), costs[group], power, LOG_NORMAL, sd)
         log_scales[group] = math.log(scale)
         squares += log_scales[group] ** 2
-    sd = draw_scale(rng, sd, float(log_scales.size), 0.5 * squares, 2.0, HALF_T, LOG_SCALE_SD_PRIOR)
+    sd = draw_scale(rng, sd, float(log_scales.size), 0.5 * squares, 2.0, HALF_T, sd_prior)
     # Stretching the log scales with their sd mixes well where the draw above does not: near 0.
     for step in (1.0, 0.3, 0.1):
         stretch = math.exp(step * rng.standard_normal())
-        gain = log_scale_prior(math.log(sd * stretch), HALF_T, LOG_SCALE_SD_PRIOR)
-        gain -= log_scale_prior(math.log(sd), HALF_T, LOG_SCALE_SD_PRIOR)
+        gain = log_scale_prior(math.log(sd * stretch), HALF_T, sd_prior)
+        gain -= log_scale_prior(math.log(sd), HALF_T, sd_prior)
         for group in range(log_scales.size):
             old, new = log_scales[group], stretch * log_scales[group]
             gain -= counts[group] * (new - old)
@@ -95,8 +99,8 @@ def update_factors(
     index, log_scales = {"row": response.rows, "col": response.cols}, params[key].copy()
     factors = _factors(response, params, other, -power)
     counts, costs = _sum_by_group(cost, index[side], log_scales.size, index[other], factors)
-    sd = float(params[f"{key}_sd"])
-    sd = _draw_log_scales(rng, log_scales, sd, counts, costs / common**power, power)
+    sd, sd_prior = float(params[f"{key}_sd"]), response.prior(f"{key}_sd")["sigma"]
+    sd = _draw_log_scales(rng, log_scales, sd, sd_prior, counts, costs / common**power, power)
     if common_prior is not None:
         # The data cannot tell the common scale from the groups' mean log factor.
         shift = rng.normal(log_scales.mean(), sd / math.sqrt(log_scales.size))

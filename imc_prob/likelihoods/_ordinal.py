@@ -11,9 +11,9 @@ from scipy import special
 
 from imc_prob._compiled.jit import kernel
 from imc_prob._compiled.variates import normal_between
-from imc_prob._types import Array, Params
+from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._base import Describe, Likelihood, Response, refuse_values
-from imc_prob.likelihoods._parameters import Parameter
+from imc_prob.likelihoods._parameters import NoiseParameter
 
 _MOST_LEVELS = 50
 _FIRST_CUT_SD = 2.5
@@ -159,12 +159,12 @@ class Ordinal(Likelihood):
         fixed: dict[str, Any] = {"cut_gaps": np.empty(0)} if self._values.size == 2 else {}
         return fixed | ({"first_cut": 0.0} if response and response.has_intercept else {})
 
-    def learned_parameters(self, response: Response) -> list[Parameter]:
+    def default_parameters(self, response: Response) -> list[NoiseParameter]:
         cuts = self._marginal_cuts(response.y)
         gap_prior: dict[str, float | str] = {"mu": _LOG_GAP_MEAN, "sigma": _LOG_GAP_SD}
         possible = [
-            Parameter("first_cut", "Normal", {"mu": 0.0, "sigma": _FIRST_CUT_SD}, cuts[0]),
-            Parameter("cut_gaps", "LogNormal", gap_prior, np.diff(cuts), "cut_gap"),
+            NoiseParameter("first_cut", "Normal", {"mu": 0.0, "sigma": _FIRST_CUT_SD}, cuts[0]),
+            NoiseParameter("cut_gaps", "LogNormal", gap_prior, np.diff(cuts), "cut_gap"),
         ]
         fixed = self.fixed_parameters(response)
         return [each for each in possible if each.name not in fixed]
@@ -249,7 +249,11 @@ class Ordinal(Likelihood):
             for cut in cuts:
                 trial, levels = edges.copy(), slice(cut - 1, cut + 1)
                 trial[cut] = proposal[cut]
-                gain = (proposed_fit - fit)[levels].sum() + _log_prior(trial) - _log_prior(edges)
+                gain = (
+                    (proposed_fit - fit)[levels].sum()
+                    + _log_prior(response, trial)
+                    - _log_prior(response, edges)
+                )
                 if gain > -rng.standard_exponential():
                     edges, fit[levels] = trial, proposed_fit[levels]
         params.update(self._as_parameters(edges[1:-1]))
@@ -269,7 +273,10 @@ class Ordinal(Likelihood):
         return pm.OrderedProbit, {"eta": x, "cutpoints": cuts, "compute_p": False}
 
 
-def _log_prior(edges: Array) -> float:
-    log_gaps = np.log(np.diff(edges[1:-1]))
-    gaps = -log_gaps - 0.5 * ((log_gaps - _LOG_GAP_MEAN) / _LOG_GAP_SD) ** 2
-    return float(gaps.sum() - 0.5 * (edges[1] / _FIRST_CUT_SD) ** 2)
+def _log_prior(response: Response, edges: Array) -> float:
+    total, log_gaps = 0.0, np.log(np.diff(edges[1:-1]))
+    for each in response.noise:
+        values = log_gaps if each.name == "cut_gaps" else edges[1]
+        standard = (values - float(each.arguments["mu"])) / float(each.arguments["sigma"])
+        total -= 0.5 * float(np.sum(standard**2))
+    return total - float(log_gaps.sum())

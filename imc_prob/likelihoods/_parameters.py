@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob._types import Array, Params
+from imc_prob._support.types import Array, Params
 
 # Keyed by the name of the PyMC distribution, and taking its arguments.
 _PRIOR_DRAWS: dict[str, Callable[..., Array]] = {
@@ -20,7 +20,7 @@ _PRIOR_DRAWS: dict[str, Callable[..., Array]] = {
 
 
 @dataclass(frozen=True)
-class Parameter:
+class NoiseParameter:
     """A learned parameter of a likelihood."""
 
     name: str

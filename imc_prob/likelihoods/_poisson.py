@@ -8,8 +8,8 @@ import numpy as np
 from numpy.random import Generator
 from scipy import special
 
-from imc_prob._checks import check_choice, check_positive
-from imc_prob._types import Array, Params
+from imc_prob._support.checks import check_choice, check_positive
+from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._base import BoundConstants, Response
 from imc_prob.likelihoods._counts import LARGEST_COUNT, Counts, exp_rate
 

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.random import Generator
 from scipy import special
 
-from imc_prob._checks import check_optional_positive
-from imc_prob._types import Array, Params
+from imc_prob._support.checks import check_optional_positive
+from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._base import Response
 from imc_prob.likelihoods._location_scale import LocationScale
-from imc_prob.likelihoods._parameters import Parameter, slice_sample
+from imc_prob.likelihoods._parameters import NoiseParameter, slice_sample
 
 _LEAST_LEARNED_NU = 2.0  # so that the noise has a variance
 # Updating nu and the scales costs more than the rest of a sweep, and they mix faster.
@@ -52,9 +52,9 @@ class StudentT(LocationScale):
     def fixed_parameters(self, response: Response | None = None) -> dict[str, Any]:
         return super().fixed_parameters() | ({} if self.nu is None else {"nu": float(self.nu)})
 
-    def learned_parameters(self, response: Response) -> list[Parameter]:
-        nu = Parameter("nu", "Pareto", {"alpha": 1.0, "m": _LEAST_LEARNED_NU}, 5.0)
-        return super().learned_parameters(response) + ([nu] if self.nu is None else [])
+    def default_parameters(self, response: Response) -> list[NoiseParameter]:
+        nu = NoiseParameter("nu", "Pareto", {"alpha": 1.0, "m": _LEAST_LEARNED_NU}, 5.0)
+        return super().default_parameters(response) + ([nu] if self.nu is None else [])
 
     def log_density(self, y: Array, x: Array, params: Params) -> Array:
         scale, nu = self._scale(params), params["nu"]
@@ -92,7 +92,9 @@ class StudentT(LocationScale):
         squares = (response.y - x) ** 2
         variance = self._observed_scale(response, params) ** 2
         if self.nu is None:
-            params["nu"] = _draw_nu(rng, squares / variance, params["nu"])
+            params["nu"] = _draw_nu(
+                rng, squares / variance, params["nu"], response.prior("nu")["m"]
+            )
         if self.scale is None or self.scale_by is not None:
             mixing = _draw_mixing(rng, squares / variance, params["nu"])
             self._update_scales(rng, response, 0.5 * mixing * squares, 2.0, params)
@@ -115,9 +117,9 @@ def _draw_mixing(rng: Generator, squares: Array, nu: float) -> Array:
     return 2 * rng.standard_gamma((nu + 1) / 2, squares.shape) / (nu + squares)
 
 
-def _draw_nu(rng: Generator, squares: Array, nu: float) -> float:
+def _draw_nu(rng: Generator, squares: Array, nu: float, least: float) -> float:
     def log_density(inverse: float) -> float:
-        if not 0 < inverse < 1 / _LEAST_LEARNED_NU:
+        if not 0 < inverse < 1 / least:
             return -math.inf
         tail = np.log1p(squares * inverse).sum()
         return squares.size * _log_normaliser(1 / inverse) - (1 / inverse + 1) / 2 * tail

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from imc_prob._comparison import study_tables
-from imc_prob._comparison.study import Study
-from imc_prob._theory.comparison import BoundComparison
-from imc_prob._types import Array
+from imc_prob._studies import study_tables
+from imc_prob._studies.study import Study
+from imc_prob._support.types import Array
+from imc_prob._theory.comparison import BoundComparison, errors_of
 from imc_prob.plots._axes import add_legend, axes_or_new, plain
 
 if TYPE_CHECKING:
@@ -55,9 +55,9 @@ def error_distribution(comparison: BoundComparison, *, ax: "Axes | None" = None)
     ax.set_xscale("log")
     entries: dict[str, Any] = {}
     for lane, (name, line) in enumerate(table.iterrows()):
-        if name in comparison._errors:
+        if name in errors_of(comparison):
             label = "each draw's distance from the mean" if line.plug_in else "error of each draw"
-            entries[label] = _violin(ax, comparison._errors[name].draws, lane)
+            entries[label] = _violin(ax, errors_of(comparison)[name].draws, lane)
         marks = [("error", "error of the estimate", "o", "C3")]
         marks.append(("own_error", "posterior's own estimate", "x", "C0"))
         for column, label, marker, colour in marks:

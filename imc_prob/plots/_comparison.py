@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from imc_prob._checks import check_choice
+from imc_prob._support.checks import check_choice
 from imc_prob.plots._axes import add_legend, axes_or_new
 from imc_prob.plots._labels import label_ticks
 

@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from imc_prob._checks import check_choice, check_count
+from imc_prob._results.fit import fit_of
 from imc_prob._results.posterior import Posterior
+from imc_prob._support.checks import check_choice, check_count
 from imc_prob.plots._axes import add_legend, axes_or_new
 from imc_prob.plots._labels import check_posterior, label_ticks
 
@@ -44,8 +45,8 @@ def interactions(
     """
     check_posterior(posterior)
     check_choice("value", value, ["standardised", "mean", "inclusion"])
-    sides = posterior._problem.sides
-    if value == "inclusion" and not any(side.spike_slab for side in sides):
+    sides = fit_of(posterior).problem.sides
+    if value == "inclusion" and not any(side.prior.selects for side in sides):
         raise ValueError('value="inclusion" needs a spike-and-slab prior.')
     table = posterior.coefficients(row_names=row_names, col_names=col_names, top=top)
     rows, cols = (table[f"{side.name}_feature"].unique() for side in sides)

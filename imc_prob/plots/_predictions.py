@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from imc_prob._checks import check_choice, check_count, check_probability
-from imc_prob._data import Cells, Data
+from imc_prob._data import Data, Records
 from imc_prob._data.tables import Columns, show
+from imc_prob._results.fit import fit_of
 from imc_prob._results.posterior import Posterior
 from imc_prob._results.prediction import encoded_values, summarise
 from imc_prob._results.scores import randomised_pit
-from imc_prob._types import Array, Seed, Table
+from imc_prob._support.checks import check_choice, check_count, check_probability
+from imc_prob._support.types import Array, Seed, Table
 from imc_prob.plots._axes import add_legend, axes_or_new, plain
 from imc_prob.plots._labels import check_posterior, label_ticks
 
@@ -95,7 +96,10 @@ def _pit_table(fit: Posterior, observations: Table, rows: Any, cols: Any, seed: 
     check_posterior(fit)
     if observations is None:
         raise TypeError("calibration needs held-out observations: see train_test_split.")
-    cells, latent = fit._data._cells(observations, rows, cols, with_values=True), fit._latent(seed)
+    cells, latent = (
+        fit_of(fit).records.cells(observations, rows, cols, with_values=True),
+        fit_of(fit).latent(seed),
+    )
     cold_row, cold_col = (side.position[side.index] < 0 for side in (cells.rows, cells.cols))
     pit = randomised_pit(latent, cells, np.random.default_rng([2, latent.seed]))
     return pd.DataFrame({"pit": pit, "cold_row": cold_row, "cold_col": cold_col})
@@ -179,7 +183,7 @@ def predictions(
         label_ticks(ax, "x", [", ".join(show(each).strip("'") for each in pair) for pair in ids])
     count = f"{len(table):,} of {total:,} cells" if total > len(table) else "cells"
     ax.set_xlabel(f"{count}, by predicted mean; {100 * prob:g}% intervals")
-    ax.set_ylabel(plain(posterior._data._value_name))
+    ax.set_ylabel(plain(fit_of(posterior).records.value_name))
     options = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "frameon": False}
     add_legend(ax, entries, ncols=4, fontsize="small", **options)
     return ax
@@ -194,15 +198,14 @@ def _shown_predictions(
     seed: Seed,
 ) -> tuple[pd.DataFrame, Array, int]:
     """Give the chosen cells' predictions and values in order of the mean, and the number given."""
-    data, latent = posterior._data, posterior._latent(seed)
+    records, latent = fit_of(posterior).records, fit_of(posterior).latent(seed)
     check_probability("prob", prob)
-    found = data._cells(cells, *features, with_values=_has_values(data, cells))
+    found = records.cells(cells, *features, with_values=_has_values(records, cells))
     if not len(found):
         raise ValueError("There are no cells to plot.")
     chosen = np.linspace(0, len(found) - 1, min(most, len(found))).round().astype(int)
-    rows, cols = (replace(side, index=side.index[chosen]) for side in (found.rows, found.cols))
-    values = np.full(chosen.size, np.nan) if found.values is None else found.values[chosen]
-    few = Cells(rows, cols, found.offset[chosen], values, found.frame.iloc[chosen])
+    few = found.take(chosen)
+    few = few if few.values is not None else replace(few, values=np.full(chosen.size, np.nan))
     y, present = encoded_values(latent, few)
     values = np.where(present, latent.problem.likelihood.decode(y), np.nan)
     table = summarise(latent, few, prob)
@@ -210,5 +213,5 @@ def _shown_predictions(
     return table.iloc[order], values[order], len(found)
 
 
-def _has_values(data: Data, cells: Table) -> bool:
-    return isinstance(cells, Data) or data._value_name in Columns(cells, "cells").names
+def _has_values(records: Records, cells: Table) -> bool:
+    return isinstance(cells, Data) or records.value_name in Columns(cells, "cells").names

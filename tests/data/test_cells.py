@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from imc_prob._data import Data
+from imc_prob._data import Data, records_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -15,7 +15,7 @@ def test_warm_listed_and_new_ids_in_one_call(data):
     table = pd.DataFrame({"film": [7, 99, "10", 7], "user": ["gus", "bo", "eve", "BO"]})
     table.index = [5, 3, 3, 1]
     new = pd.DataFrame({"city": ["bern"], "extra": [0], "age": [33], "user": ["gus"]})
-    cells = data._cells(table, row_features=new)
+    cells = records_of(data).cells(table, row_features=new)
     rows, cols = cells.rows, cells.cols
     assert list(rows.position[rows.index]) == [-1, 1, -1, 1]
     assert list(cols.position[cols.index]) == [0, -1, 2, 0]
@@ -27,9 +27,9 @@ def test_warm_listed_and_new_ids_in_one_call(data):
 
 
 def test_one_cell_and_none(data, users):
-    assert list(data._cells({"user": "cy", "film": 7}).rows.position) == [2]
+    assert list(records_of(data).cells({"user": "cy", "film": 7}).rows.position) == [2]
     for features in (None, users, users[:0]):
-        cells = data._cells({"user": [], "film": []}, row_features=features)
+        cells = records_of(data).cells({"user": [], "film": []}, row_features=features)
         assert (len(cells), cells.rows.features.shape, cells.rows.unseen.shape) == (
             (0, (0, 3), (0, 0))
         )
@@ -37,19 +37,19 @@ def test_one_cell_and_none(data, users):
 
 def test_unknown_and_missing_ids_are_errors(data):
     with pytest.raises(ValueError, match=r"'zed'.*row_features="):
-        data._rows.lookup(["ann", "zed"])
+        records_of(data).rows.lookup(["ann", "zed"])
     with pytest.raises(ValueError, match="no id on line 1"):
-        data._cols.lookup([7, None])
+        records_of(data).cols.lookup([7, None])
     with pytest.raises(ValueError, match="no column 'city'"):
-        data._rows.lookup(["zed"], {"user": ["zed"], "age": [1]})
+        records_of(data).rows.lookup(["zed"], {"user": ["zed"], "age": [1]})
     with pytest.raises(ValueError, match="fit had no col_features"):
-        data._cols.lookup([7], np.ones((1, 1)))
+        records_of(data).cols.lookup([7], np.ones((1, 1)))
 
 
 @pytest.mark.parametrize("features", [None, np.eye(3)])
 @pytest.mark.parametrize("position", [-1, 3, 0.5, "a"])
 def test_positions_outside_the_matrix(features, position):
-    rows = Data.from_matrix(np.ones((3, 2)), row_features=features)._rows
+    rows = records_of(Data.from_matrix(np.ones((3, 2)), row_features=features)).rows
     with pytest.raises(ValueError, match=rf"outside the matrix \(0 to 2\): '?{position}"):
         rows.lookup([position])
 
@@ -57,35 +57,37 @@ def test_positions_outside_the_matrix(features, position):
 def test_unseen_categories_are_marked_with_one_warning(data):
     new = {"user": ["gus", "hal", "ida"], "age": [1, 2, None], "city": ["LIMA", "Rome", None]}
     with pytest.warns(UserWarning, match="city=Lima.*city=Rome.*missing values in 'age'") as caught:
-        rows = data._cells({"user": ["ann", "flo", *new["user"]], "film": 7}, new).rows
+        rows = records_of(data).cells({"user": ["ann", "flo", *new["user"]], "film": 7}, new).rows
     assert [warning.filename for warning in caught] == [__file__]
     marks = [[0, 0, 0], [0, 1, 0], [0, 1, 0], [0, 0, 1], [1, 0, 0]]
     assert_array_equal(rows.unseen.toarray()[rows.index], marks)
     assert_array_equal(rows.features[rows.index[1:]], np.c_[[60, 1, 2, 35], np.zeros((4, 2))])
     with pytest.warns(UserWarning, match="unseen"):
-        assert list(data._rows.lookup(["flo"]).unseen_keys) == [rows.unseen_keys[1]]
+        assert list(records_of(data).rows.lookup(["flo"]).unseen_keys) == [rows.unseen_keys[1]]
 
 
 def test_keys_depend_on_the_id_alone(data):
     expected = int.from_bytes(hashlib.blake2b(b"99", digest_size=8).digest(), "little")
     for ids in ([99], ["99", 7], [99.0, 5]):
-        found = data._cols.lookup(ids)
+        found = records_of(data).cols.lookup(ids)
         assert found.keys[found.index[0]] == expected
 
 
 def test_new_lines_override_only_ids_without_observations(data, users):
     users.loc[4, "age"] = 51
-    assert list(data._rows.lookup(["ann", "eve"], users).features[:, 0]) == [20, 51]
+    assert list(records_of(data).rows.lookup(["ann", "eve"], users).features[:, 0]) == [20, 51]
     users.loc[1, "city"] = "Oslo"
     with pytest.raises(ValueError, match=r"'city=Bern' of id 'bo'.*new id"):
-        data._rows.lookup(["ann"], users)
+        records_of(data).rows.lookup(["ann"], users)
 
 
 @pytest.mark.parametrize("width", [3, 300])
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, pd.DataFrame])
 def test_new_arrays_are_indexed_by_position(width, form):
     features = np.random.default_rng(0).normal(size=(5, width))
-    rows = Data.from_matrix(np.ones((3, 2)), row_features=sparse.csr_array(features[:3]))._rows
+    rows = records_of(
+        Data.from_matrix(np.ones((3, 2)), row_features=sparse.csr_array(features[:3]))
+    ).rows
     found = rows.lookup([4, 0], form(features))
     assert_array_equal(sparse.csr_array(found.features).toarray()[found.index], features[[4, 0]])
     assert sparse.issparse(found.features) == sparse.issparse(rows.features)
@@ -98,17 +100,17 @@ def test_new_arrays_are_indexed_by_position(width, form):
 def test_offsets_and_values(build, ratings):
     data = build(ratings.assign(base=1.0), offset="base")
     with pytest.raises(ValueError, match="no column 'base'"):
-        data._cells(ratings)
+        records_of(data).cells(ratings)
     table = {"user": ["bo", "cy"], "film": 7, "base": [2, 3]}
     with pytest.raises(ValueError, match="no column 'stars'"):
-        data._cells(table, with_values=True)
-    cells = data._cells(table | {"stars": [None, True]}, with_values=True)
+        records_of(data).cells(table, with_values=True)
+    cells = records_of(data).cells(table | {"stars": [None, True]}, with_values=True)
     assert_array_equal([cells.offset, cells.values], [[2, 3], [np.nan, 1]])
 
 
 def test_another_data_set_brings_its_features(data):
     features = {"row": ["gus"], "city": ["Oslo"], "age": [33]}
     other = Data({"row": ["gus"], "col": [9], "value": [4]}, row_features=features)
-    cells = data._cells(other, with_values=True)
+    cells = records_of(data).cells(other, with_values=True)
     assert_array_equal(cells.rows.features, [[33, 0, 1]])
     assert (list(cells.values), list(cells.frame)) == ([4], ["user", "film"])

@@ -4,14 +4,14 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from imc_prob._data import Data
+from imc_prob._data import Data, records_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 
 def rows_with(features):
     features = pd.DataFrame(features) if isinstance(features, dict) else features
-    return Data.from_matrix(np.ones((features.shape[0], 2)), row_features=features)._rows
+    return records_of(Data.from_matrix(np.ones((features.shape[0], 2)), row_features=features)).rows
 
 
 def test_every_type_encodes_with_a_readable_name():
@@ -45,7 +45,7 @@ def test_every_type_encodes_with_a_readable_name():
 def test_gaps_are_filled_from_observed_lines_and_said_once(build, users):
     users.loc[0, ["age", "city"]] = None
     with pytest.warns(UserWarning, match="missing values in 'age', 'city'") as caught:
-        rows = build(row_features=users)._rows
+        rows = records_of(build(row_features=users)).rows
     assert [warning.filename for warning in caught] == [build.__code__.co_filename]
     assert rows.feature_names == [
         "age",
@@ -129,7 +129,11 @@ def test_gaps_in_wide_sparse_features():
 
 def test_a_table_of_ids_alone_gives_no_features(build, users):
     data = build(row_features=users[["user"]])
-    assert (data._rows.features, data.row_feature_names, data.shape) == (None, [], (6, 3))
+    assert (records_of(data).rows.features, data.row_feature_names, data.shape) == (
+        None,
+        [],
+        (6, 3),
+    )
 
 
 @pytest.mark.parametrize("fill", [0, np.nan])
@@ -139,8 +143,8 @@ def test_a_wide_frame_of_sparse_columns_stays_sparse_and_keeps_its_names(fill):
     frame = frame.astype(pd.SparseDtype(float, fill)).assign(row=list("cabz"))
     data = Data({"row": list("abc"), "col": 0, "value": 1}, row_features=frame[:3])
     assert data.row_feature_names[:2] == ["tag0", "tag1"]
-    assert_array_equal(data._rows.features.toarray(), given[[1, 2, 0]])
-    found = data._rows.lookup(["z", "a"], frame[frame.columns[::-1]])
+    assert_array_equal(records_of(data).rows.features.toarray(), given[[1, 2, 0]])
+    found = records_of(data).rows.lookup(["z", "a"], frame[frame.columns[::-1]])
     assert_array_equal(found.features.toarray()[found.index], given[[3, 1]])
 
 

@@ -4,14 +4,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from imc_prob._data import Data
+from imc_prob._data import Data, records_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 DAYS = pd.to_datetime(["2013-01-25", "2013-02-01"])
 
 
 def test_shuffled_and_extra_lines_change_nothing(build, users, data):
-    assert build(row_features=users.iloc[[3, 1, 0, 2]])._fingerprint() == data._fingerprint()
+    assert (
+        records_of(build(row_features=users.iloc[[3, 1, 0, 2]])).fingerprint()
+        == records_of(data).fingerprint()
+    )
 
 
 def test_absent_and_repeated_ids_are_named(build, users):
@@ -43,8 +46,8 @@ def test_absent_and_repeated_ids_are_named(build, users):
 )
 def test_ids_match_where_there_is_no_doubt(with_ids, observed, listed):
     data = with_ids(observed[::-1], listed)
-    assert list(data._rows.features[data._row_index, 0]) == [1, 0]
-    assert list(data._rows.lookup(observed).position) == [0, 1]
+    assert list(records_of(data).rows.features[records_of(data).at.rows, 0]) == [1, 0]
+    assert list(records_of(data).rows.lookup(observed).position) == [0, 1]
 
 
 @pytest.mark.parametrize(
@@ -68,7 +71,7 @@ def test_doubt_is_an_error_that_names_the_cause(with_ids, observed, listed, mess
 
 def test_the_type_of_the_ids_changes_no_fit(with_ids):
     spellings = [[10, 9, 10], ["10", "9", "10 "], [10.0, 9.0, 10.0], [10, "9", "10"]]
-    assert len({with_ids(ids)._fingerprint() for ids in spellings}) == 1
+    assert len({records_of(with_ids(ids)).fingerprint() for ids in spellings}) == 1
 
 
 def test_line_numbers_are_not_mistaken_for_ids():
@@ -76,7 +79,11 @@ def test_line_numbers_are_not_mistaken_for_ids():
     features = pd.DataFrame({"row_id": [2, 0, 1], "x": [0.5, 1.5, 2.5]})
     with pytest.raises(ValueError, match="'row_id' seems to hold the ids"):
         Data(table, row_features=features)
-    assert list(Data(table, row_features=features[["x"]])._rows.features[:, 0]) == [0.5, 1.5, 2.5]
+    assert list(records_of(Data(table, row_features=features[["x"]])).rows.features[:, 0]) == [
+        0.5,
+        1.5,
+        2.5,
+    ]
 
 
 @pytest.mark.parametrize("ids", [[(1, 2)], [b"a"], pd.cut([1], [0, 2]), [[1]], [datetime]])
@@ -86,11 +93,13 @@ def test_ids_that_cannot_be_saved_are_refused(with_ids, ids):
 
 
 def test_observation_keys_follow_the_observations(build, ratings, data):
-    keys = data._observation_keys()
+    keys = records_of(data).observation_keys()
     assert keys.dtype == np.uint64
-    assert list(build(ratings[::-1].astype({"film": str}))._observation_keys()) == list(keys[::-1])
+    assert list(records_of(build(ratings[::-1].astype({"film": str}))).observation_keys()) == list(
+        keys[::-1]
+    )
     square = Data({"row": [0, 1, 0, 1, 0], "col": [0, 1, 1, 0, 0], "value": [1, 1, 1, 1, 2]})
-    assert len(set(square._observation_keys())) == 5
+    assert len(set(records_of(square).observation_keys())) == 5
 
 
 def test_the_fingerprint_sees_every_change(build, ratings, users, data):
@@ -101,4 +110,4 @@ def test_the_fingerprint_sees_every_change(build, ratings, users, data):
         build(ratings.assign(film=ratings["film"] + 1), row_features=users),
         build(ratings.assign(base=1), row_features=users, offset="base"),
     ]
-    assert len({each._fingerprint() for each in [data, *others]}) == 6
+    assert len({records_of(each).fingerprint() for each in [data, *others]}) == 6

@@ -8,40 +8,40 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from imc_prob._data import Data
+from imc_prob._data import Data, records_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 
 def test_observations_keep_their_order(data, ratings):
-    assert list(data._rows.ids) == ["ann", "bo", "cy", "dee"]
-    assert list(data._cols.ids) == [7, 9, 10]
-    assert_array_equal(data._row_index, np.int32([1, 0, 2, 0, 3, 1]), strict=True)
-    assert_array_equal(data._col_index, np.int32([2, 0, 0, 2, 1, 1]), strict=True)
+    assert list(records_of(data).rows.ids) == ["ann", "bo", "cy", "dee"]
+    assert list(records_of(data).cols.ids) == [7, 9, 10]
+    assert_array_equal(records_of(data).at.rows, np.int32([1, 0, 2, 0, 3, 1]), strict=True)
+    assert_array_equal(records_of(data).at.cols, np.int32([2, 0, 0, 2, 1, 1]), strict=True)
     assert data.shape == (6, 3)
-    assert data._describe_cell(2) == "user='cy', film=7"
+    assert records_of(data).describe(2) == "user='cy', film=7"
     pd.testing.assert_frame_equal(data.to_frame(), ratings)
 
 
 def test_a_repeated_cell_is_two_observations(build, ratings):
-    assert list(build(ratings.iloc[[0, 0]])._values) == [1.0, 1.0]
+    assert list(records_of(build(ratings.iloc[[0, 0]])).values) == [1.0, 1.0]
     twice = sparse.coo_array(([1.0, 2.0], ([0, 0], [1, 1])), shape=(2, 2))
-    assert list(Data.from_matrix(twice)._values) == [1.0, 2.0]
+    assert list(records_of(Data.from_matrix(twice)).values) == [1.0, 2.0]
 
 
 def test_missing_values_and_empty_lines_are_counted(build, ratings):
     gappy = pd.concat([ratings, pd.DataFrame({"user": ["zed", None], "film": [7, None]})])
     data = build(gappy)
     assert (data.n_observed, data.n_missing, data.shape) == (6, 2, (5, 3))
-    assert data._fingerprint() == build()._fingerprint()
-    assert data._cols.ids.dtype == np.int64
+    assert records_of(data).fingerprint() == records_of(build()).fingerprint()
+    assert records_of(data).cols.ids.dtype == np.int64
     assert "missing          2" in repr(data)
 
 
 @pytest.mark.parametrize("dtype", [bool, "boolean", "Int64", "float32", object, str, "category"])
 def test_values_of_any_numeric_type(build, ratings, dtype):
     ones = ratings["stars"] > 2
-    assert_array_equal(build(ratings.assign(stars=ones.astype(dtype)))._values, ones)
+    assert_array_equal(records_of(build(ratings.assign(stars=ones.astype(dtype)))).values, ones)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_offsets_are_needed_only_where_there_is_a_value(build, ratings):
 
 def test_ids_in_the_index(build, ratings, users, data):
     indexed = build(ratings.set_index(["user", "film"]), row_features=users.set_index("user"))
-    assert indexed._fingerprint() == data._fingerprint()
+    assert records_of(indexed).fingerprint() == records_of(data).fingerprint()
 
 
 def test_polars_needs_no_pyarrow(build, ratings, users, monkeypatch):
@@ -103,21 +103,21 @@ def test_polars_needs_no_pyarrow(build, ratings, users, monkeypatch):
         monkeypatch.delattr(kind, "to_pandas")
     with pytest.warns(UserWarning, match="missing values"):
         data = build(table, row_features=features.lazy())
-    assert data._fingerprint() == expected._fingerprint()
-    assert list(data._cells(table[:2]).rows.index) == [1, 0]
-    assert len(data._cells(table[:0])) == 0
+    assert records_of(data).fingerprint() == records_of(expected).fingerprint()
+    assert list(records_of(data).cells(table[:2]).rows.index) == [1, 0]
+    assert len(records_of(data).cells(table[:0])) == 0
 
 
 def test_inputs_and_outputs_are_copies(build, ratings, users):
     matrix, features = np.ones((2, 2)), np.eye(2)
     both = build(row_features=users), Data.from_matrix(matrix, row_features=features)
-    before = [data._fingerprint() for data in both]
+    before = [records_of(data).fingerprint() for data in both]
     ratings.loc[0, "stars"] = users.loc[0, "age"] = matrix[0, 0] = features[0, 0] = 9
     for data in both:
         frame = data.to_frame()
         frame.iloc[0, 2] = 9
         data.row_feature_names.clear()
-    assert [data._fingerprint() for data in both] == before
+    assert [records_of(data).fingerprint() for data in both] == before
     with pytest.raises(AttributeError):
         both[0].shape = (1, 1)
 
@@ -142,16 +142,16 @@ def test_matrices_agree_and_keep_zeros(matrix):
     data = Data.from_matrix(matrix)
     expected = {"row": [0, 0, 2], "col": [0, 2, 0], "value": [0.0, 2.0, 3.0]}
     assert data.to_frame().to_dict("list") == expected
-    assert (data.shape, data.n_missing, list(data._rows.ids)) == ((3, 3), 6, [0, 2])
-    assert data._rows.positional
+    assert (data.shape, data.n_missing, list(records_of(data).rows.ids)) == ((3, 3), 6, [0, 2])
+    assert records_of(data).rows.positional
 
 
 def test_a_labelled_matrix_aligns_tables_by_id_and_arrays_by_position():
     wide = pd.DataFrame([[1, 2], [3, 4]], index=["b", "a"], columns=["y", "x"])
     table = pd.DataFrame({"size": [1.0, 2.0]}, index=["a", "b"])
     data = Data.from_matrix(wide, row_features=table, col_features=np.array([[5.0], [6.0]]))
-    assert_array_equal(data._rows.features[data._row_index, 0], [2, 2, 1, 1])
-    assert_array_equal(data._cols.features[data._col_index, 0], [5, 6, 5, 6])
+    assert_array_equal(records_of(data).rows.features[records_of(data).at.rows, 0], [2, 2, 1, 1])
+    assert_array_equal(records_of(data).cols.features[records_of(data).at.cols, 0], [5, 6, 5, 6])
 
 
 @pytest.mark.parametrize("ids", [["b", "c", "a"], [1, 2, 0], pd.to_datetime([9, 7, 8], unit="D")])
@@ -160,7 +160,9 @@ def test_a_pivoted_matrix_finds_its_features_by_the_name_of_its_index(ids):
     wide = table.assign(item="x").pivot(index="user", columns="item", values="size")
     data = Data.from_matrix(wide, row_features=table)
     assert data.row_feature_names == ["size"]
-    assert_array_equal(data._rows.features[data._row_index, 0], data._values)
+    assert_array_equal(
+        records_of(data).rows.features[records_of(data).at.rows, 0], records_of(data).values
+    )
     unnamed = wide.set_axis(pd.Index(wide.index.to_numpy()))
     with pytest.raises(ValueError, match="'user' seems to hold the ids"):
         Data.from_matrix(unnamed, row_features=table)
@@ -184,7 +186,7 @@ def test_a_large_sparse_problem_is_never_made_dense():
     tracemalloc.start()
     try:
         data = Data.from_matrix(matrix, row_features=features)
-        cells = data._cells({"row": np.arange(20_000), "col": 0}, row_features=features)
+        cells = records_of(data).cells({"row": np.arange(20_000), "col": 0}, row_features=features)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from imc_prob._data import Data, folds, train_test_split
+from imc_prob._data import Data, as_data, folds, records_of, train_test_split
 
 
 @pytest.fixture
@@ -24,10 +24,13 @@ def test_a_subset_is_as_if_built_from_those_lines(build, ratings, users):
     with pytest.warns(UserWarning, match="missing"):
         data, expected = build(row_features=users), build(ratings[keep], row_features=users)
     with warnings.catch_warnings(action="error"):
-        subset = data._subset(keep)
+        subset = as_data(records_of(data).subset(keep))
     assert subset.row_feature_names == ["age", "age (missing)", "city=Oslo"]
-    assert subset._fingerprint() == expected._fingerprint()
-    assert subset._fingerprint() == data._subset(np.flatnonzero(keep))._fingerprint()
+    assert records_of(subset).fingerprint() == records_of(expected).fingerprint()
+    assert (
+        records_of(subset).fingerprint()
+        == records_of(data).subset(np.flatnonzero(keep)).fingerprint()
+    )
     assert subset.shape == data.shape
 
 
@@ -49,7 +52,7 @@ def test_held_out_units_never_train(grid, by, apart, sizes):
         assert (len(one), len(other)) == sizes
         assert all(units(one, *names).isdisjoint(units(other, *names)) for names in apart)
     assert pd.concat([other for _, other in parts])["value"].nunique() == 5 * sizes[1]
-    assert (train._cells(test).rows.position < 0).all() == (by in ("row", "both"))
+    assert (records_of(train).cells(test).rows.position < 0).all() == (by in ("row", "both"))
     assert test.equals(train_test_split(grid, by=by, random_seed=np.random.default_rng(0))[1])
     assert not test.equals(train_test_split(grid, by=by, random_seed=1)[1])
 

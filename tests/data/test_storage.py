@@ -8,15 +8,16 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from imc_prob._data import Data
+from imc_prob._data import as_data, records_of
+from imc_prob._data.storage import records_from_arrays, records_to_arrays
 
 MOMENTS = pd.to_datetime(["2020-10-25 00:30", "2020-10-25 01:30"], utc=True)
 
 
 def round_trip(data):
-    meta, arrays = data._to_arrays()
+    meta, arrays = records_to_arrays(records_of(data))
     assert all(array.dtype.kind in "iuf" for array in arrays.values())
-    return Data._from_arrays(json.loads(json.dumps(meta, allow_nan=False)), arrays)
+    return as_data(records_from_arrays(json.loads(json.dumps(meta, allow_nan=False)), arrays))
 
 
 @pytest.mark.parametrize(
@@ -45,7 +46,7 @@ def test_ids_come_back_as_they_were(with_ids, ids):
     data = with_ids(ids)
     loaded = round_trip(data)
     pd.testing.assert_series_equal(loaded.to_frame()["row"], pd.Series(ids, name="row"))
-    assert loaded._fingerprint() == data._fingerprint()
+    assert records_of(loaded).fingerprint() == records_of(data).fingerprint()
 
 
 @pytest.mark.parametrize("copy", [round_trip, lambda data: pickle.loads(pickle.dumps(data))])
@@ -54,7 +55,13 @@ def test_a_copy_behaves_alike(build, ratings, users, copy):
     wide = sparse.random_array((11, 300), density=0.1, rng=0)
     data = build(ratings.assign(base=2), row_features=users, col_features=wide, offset="base")
     loaded = copy(data)
-    assert (repr(loaded), loaded._fingerprint()) == (repr(data), data._fingerprint())
-    assert loaded._subset([0, 1])._fingerprint() == data._subset([0, 1])._fingerprint()
-    assert loaded._rows.lookup(["eve"]).features.tolist() == [[50, 0, 1]]
-    assert (loaded._rows.positional, loaded._cols.positional) == (False, True)
+    assert (repr(loaded), records_of(loaded).fingerprint()) == (
+        repr(data),
+        records_of(data).fingerprint(),
+    )
+    assert (
+        records_of(loaded).subset([0, 1]).fingerprint()
+        == records_of(data).subset([0, 1]).fingerprint()
+    )
+    assert records_of(loaded).rows.lookup(["eve"]).features.tolist() == [[50, 0, 1]]
+    assert (records_of(loaded).rows.positional, records_of(loaded).cols.positional) == (False, True)

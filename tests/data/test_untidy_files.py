@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from imc_prob import Data
+from imc_prob._data import records_of
 
 RATINGS = "user,film,stars\n0,7,1.5\n1,7,2\n2,9,3\n1,9,\n"
 USERS = "user,age,city,joined\n2,1.5,Oslo,2020-01-25\n0,,Bern,2020-02-01\n1,40,Oslo,2021-03-04\n"
@@ -55,7 +56,8 @@ def respell_dates(first, second, third):
 )
 def test_the_result_is_that_of_the_clean_files(read, change):
     assert (
-        read(change(RATINGS), change(USERS))._fingerprint() == read(RATINGS, USERS)._fingerprint()
+        records_of(read(change(RATINGS), change(USERS))).fingerprint()
+        == records_of(read(RATINGS, USERS)).fingerprint()
     )
 
 
@@ -83,7 +85,10 @@ def test_a_bare_title_that_pandas_turns_into_an_index(build):
 
 def test_ids_saved_as_an_unnamed_index(read):
     saved = USERS.removeprefix("user")
-    assert read(RATINGS, saved)._fingerprint() == read(RATINGS, USERS)._fingerprint()
+    assert (
+        records_of(read(RATINGS, saved)).fingerprint()
+        == records_of(read(RATINGS, USERS)).fingerprint()
+    )
 
 
 def test_a_longer_title_is_counted(read):
@@ -94,7 +99,9 @@ def test_a_longer_title_is_counted(read):
 @pytest.mark.parametrize("reader", [pd.read_csv, pl.read_csv])
 def test_empty_lines_among_cells_are_skipped(read, reader):
     data = read(RATINGS, USERS)
-    cells = data._cells(reader(io.BytesIO(add_empty_lines(RATINGS).encode())), with_values=True)
+    cells = records_of(data).cells(
+        reader(io.BytesIO(add_empty_lines(RATINGS).encode())), with_values=True
+    )
     assert list(cells.rows.position[cells.rows.index]) == [0, 1, 2, 1]
     assert list(cells.cols.position[cells.cols.index]) == [0, 0, 1, 1]
 
@@ -103,8 +110,8 @@ def test_a_date_s_spellings_are_one_id_without_features_too(with_ids):
     days = ["2024-01-14", "14 Jan 2024", "15/01/2024", "2024-01-15", "2024-01-16"]
     data = with_ids(days)
     assert data.shape[0] == 3
-    assert list(data._row_index) == [0, 0, 1, 1, 2]
-    found = data._rows.lookup(days)
+    assert list(records_of(data).at.rows) == [0, 0, 1, 1, 2]
+    found = records_of(data).rows.lookup(days)
     assert list(found.position[found.index]) == [0, 0, 1, 1, 2]
     assert with_ids(["01/02/2024", "02/01/2024"]).shape[0] == 2
 
@@ -115,6 +122,6 @@ def test_a_wide_file_s_empty_lines_and_ids():
         Data.from_matrix(pd.read_csv(io.StringIO(each), index_col=0))
         for each in (text, add_empty_lines(text))
     )
-    assert gapped._fingerprint() == clean._fingerprint()
+    assert records_of(gapped).fingerprint() == records_of(clean).fingerprint()
     with pytest.warns(UserWarning, match="'site'.*looks like ids"):
         Data.from_matrix(pd.read_csv(io.StringIO(text)))

@@ -2,6 +2,7 @@
 
 import json
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,9 @@ import pytest
 from scipy import sparse, stats
 
 import imc_prob as ip
+from imc_prob._data import records_of
 from imc_prob._map import descent
+from imc_prob._results.fit import fit_of
 
 L = ip.likelihoods
 GAUSSIAN = L.Gaussian(0.5)
@@ -160,7 +163,7 @@ def test_every_likelihood_recovers_the_mean(truth, fitted, effects):
 
 def test_unknown_noise_scale_is_estimated_and_held(toy):
     fit = paper_model(likelihood="gaussian").fit_map(as_data(*toy))
-    sigma = fit._draws["sigma"].item()
+    sigma = fit_of(fit).draws["sigma"].item()
     assert sigma == pytest.approx(0.5, abs=4 * 0.5 / np.sqrt(2 * 720))
     known = paper_model(likelihood=L.Gaussian(sigma)).fit_map(as_data(*toy))
     assert fit.objective == pytest.approx(known.objective, abs=1e-2)
@@ -212,7 +215,7 @@ def test_identity_link_keeps_every_cell_above_x_min():
     sim = ip.simulate(**SMALL, likelihood=L.Poisson("identity", x_min=0.1), random_seed=0)
     model = paper_model(likelihood=L.Poisson("identity", x_min=2.0))
     fit = model.fit_map(sim.data, x_max=100, restarts=1)
-    a, b = sim.data._rows.features, sim.data._cols.features
+    a, b = records_of(sim.data).rows.features, records_of(sim.data).cols.features
     assert 2 <= (a @ fit.P @ fit.Q @ b.T).min() < 2.01
 
 
@@ -259,9 +262,8 @@ def test_degenerate_data(prior, effects):
 def test_seeds_repeat_and_the_result_prints(toy):
     first, second = (ip.IMC(rank=2).fit_map(as_data(*toy), random_seed=3) for _ in range(2))
     np.testing.assert_array_equal(first.history, second.history)
-    copy = type(first)(
-        first._data, first._problem, first._draws, json.loads(json.dumps(first._report))
-    )
+    report = json.loads(json.dumps(fit_of(first).report))
+    copy = ip.PointEstimate(replace(fit_of(first), report=report))
     assert repr(copy) == repr(first) and "held fixed" in copy._repr_html_()
     first.P[:] = 9
     np.testing.assert_array_equal(first.P, second.P)

@@ -6,7 +6,8 @@ from scipy import stats
 
 import imc_prob as ip
 from imc_prob import likelihoods as lk
-from imc_prob._problem import Problem
+from imc_prob._imc import spec_of
+from imc_prob._model.problem import Problem
 from models import gaussian, laplace, negative_binomial, one_bit, ordinal, poisson, student_t
 from tests.pymc.cases import log_density, named_values, random_point, small_problem
 
@@ -120,7 +121,7 @@ def test_effects_match_scipy(effects, features, prior):
     data, a, b = small_problem(features=features, offset=True)
     imc = ip.IMC(rank=2, likelihood=lk.Gaussian(scale_by="col"), prior=prior, effects=effects)
     own_offset = np.linspace(-1, 1, data.n_observed)
-    model, problem = imc.to_pymc(data, offset=own_offset), Problem.build(imc._spec, data)
+    model, problem = imc.to_pymc(data, offset=own_offset), Problem.build(spec_of(imc), data)
     point = random_point(model)
     v = named_values(model, point)
     rows, cols, y, exposure = (column.to_numpy() for _, column in data.to_frame().items())

@@ -8,9 +8,10 @@ import xarray as xr
 from scipy import sparse, stats
 
 import imc_prob as ip
-from imc_prob._problem import Problem
+from imc_prob._imc import spec_of
+from imc_prob._model.parameters import from_named, to_named
+from imc_prob._model.problem import Problem
 from imc_prob._pymc.free import FreeVariables
-from imc_prob._variables import from_named, to_named
 from tests.pymc.cases import evaluate, named_values, random_point, small_problem
 
 SOFT = ip.priors.SpikeSlab(spike_ratio=0.1)
@@ -31,13 +32,15 @@ def test_names_and_dims():
 def test_a_state_has_the_values_of_the_graph(effects):
     data = small_problem(features="rows only")[0]
     imc = ip.IMC(rank=2, likelihood="student_t", effects=effects)
-    model, problem = imc.to_pymc(data), Problem.build(imc._spec, data)
+    model, problem = imc.to_pymc(data), Problem.build(spec_of(imc), data)
     values = named_values(model, random_point(model))
     state = FreeVariables(problem).to_state({rv.name: values[rv.name] for rv in model.free_RVs})
-    named = {name: value for name, (_, value) in to_named(problem, state).items()}
+    named = {name: value for name, (_, value) in to_named(problem.parameters, state).items()}
     for name, value in named.items():
         np.testing.assert_allclose(value, values[name])
-    stacked = from_named(problem, {name: np.stack([v, v])[None] for name, v in named.items()})
+    stacked = from_named(
+        problem.parameters, {name: np.stack([v, v])[None] for name, v in named.items()}
+    )
     for key, value in state.items():
         np.testing.assert_allclose(stacked[key][0, 1], value)
 

@@ -126,7 +126,8 @@ def surface():
         if dataclasses.is_dataclass(each):
             found |= {f"{name}.{field.name}": None for field in dataclasses.fields(each)}
         if name in made_by_us or name in ("Data", "IMC"):
-            found |= {f"{name}.{key}": _parameters(getattr(each, key)) for key in dir(each)}
+            keys = [key for key in dir(each) if not key.startswith("_")]
+            found |= {f"{name}.{key}": _parameters(getattr(each, key)) for key in keys}
     return {name: value for name, value in sorted(found.items()) if "._" not in name}
 
 

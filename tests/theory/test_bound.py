@@ -5,7 +5,7 @@ import pytest
 from scipy import integrate, special, stats
 
 import imc_prob as ip
-from imc_prob import _grid
+from imc_prob._model import grid
 from imc_prob.likelihoods import Bernoulli, Gaussian, Laplace, Poisson, StudentT
 
 GRID = dict(shape=(1000, 1000), n_features=(20, 20), rank=2, a_max=1, b_max=1, q_max=1, x_max=4)
@@ -29,7 +29,7 @@ def test_worked_values(likelihood, c_d, penalty, paper, direct):
     assert found == pytest.approx([c_d, penalty, penalty, paper, 37.4299, 37.4299, direct], 5e-6)
     assert bound.grid_bits == 21
     for each in (bound, sharper):
-        assert _grid.prescribed_penalties(likelihood, **GRID, method=each.method) == each.penalty
+        assert grid.prescribed_penalties(likelihood, **GRID, method=each.method) == each.penalty
 
 
 def test_gaussian_terms_match_the_closed_form_on_unequal_sides():
@@ -51,7 +51,7 @@ def test_gaussian_terms_match_the_closed_form_on_unequal_sides():
 
 @pytest.mark.parametrize(("n", "bits"), [(2**10, 10), (2**29, 29), (2**10 + 1, 11)])
 def test_grid_bits_at_powers_of_two(n, bits):
-    assert _grid.grid_bits(**GRID | {"shape": (n, 4), "x_max": 1e9}) == bits
+    assert grid.grid_bits(**GRID | {"shape": (n, 4), "x_max": 1e9}) == bits
 
 
 def divergences(first, second):

@@ -1,0 +1,35 @@
+"""Cells with their own columns: what fitting, prediction, LOO and splits pass along."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from imc_prob._support.types import Array
+
+
+@dataclass(frozen=True, eq=False)
+class At:
+    """Some cells, as places among rows and columns that the holder names.
+
+    ``columns`` has what the data say of each cell beside its value, by role: ``"offset"``. A role
+    that the data lack is absent.
+    """
+
+    rows: Array  # (cells,)
+    cols: Array
+    columns: Mapping[str, Array] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return self.rows.size
+
+    @cached_property
+    def offset(self) -> Array:
+        """The known part (cells,) of x."""
+        return self.columns["offset"] if "offset" in self.columns else np.zeros(len(self))
+
+    def take(self, index: Array | slice) -> "At":
+        """Keep some of the cells."""
+        columns = {role: values[index] for role, values in self.columns.items()}
+        return At(self.rows[index], self.cols[index], columns)

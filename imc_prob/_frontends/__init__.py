@@ -1,0 +1,1 @@
+"""The front ends: each checks arguments, calls an engine and wraps its answer."""

@@ -1,0 +1,59 @@
+"""The ways to draw from a resolved model."""
+
+from functools import partial
+
+import numpy as np
+
+from imc_prob._model.parameters import empty_draws
+from imc_prob._model.prior_draws import draw_state
+from imc_prob._model.problem import Problem
+from imc_prob._results.fit import Fit
+from imc_prob._runs.budget import bytes_per_draw
+from imc_prob._runs.run import Plan, Run
+from imc_prob._runs.sampling import Resources, budgeted, sample
+from imc_prob._storage.checkpoint import open_checkpoint
+from imc_prob._storage.netcdf import FilePath
+from imc_prob._storage.saving import save_run
+from imc_prob._support.memory import require_memory
+
+
+def by_gibbs(
+    problem: Problem, plan: Plan, chains: int, resources: Resources, checkpoint: FilePath | None
+) -> Fit:
+    """Run the compiled sampler, from the checkpoint if there is one."""
+    plan, seed = budgeted(problem, plan, chains, resources), plan.seed
+    if checkpoint is None:
+        run, save = Run.new(problem, plan, chains), None
+    else:
+        problem, run, seed = open_checkpoint(checkpoint, problem, plan, chains, seed)
+        save = partial(save_run, checkpoint, problem, run, seed)
+    sample(problem, run, resources, save)
+    return Fit.of_run(problem, run, seed)
+
+
+def by_nuts(problem: Problem, plan: Plan, chains: int, resources: Resources) -> Fit:
+    """Run PyMC's NUTS."""
+    needed = 2 * chains * plan.draws * bytes_per_draw(problem)  # PyMC's copy and ours
+    require_memory(needed, "This fit", 'Lower draws or chains, or use sampler="gibbs".')
+    from imc_prob._pymc.nuts import sample_nuts
+
+    draws, stats = sample_nuts(
+        problem,
+        draws=plan.draws,
+        tune=plan.tune,
+        chains=chains,
+        cores=resources.threads(chains),
+        seed=plan.seed,
+        progressbar=resources.progressbar,
+    )
+    return Fit(problem, draws, "nuts", plan.seed, stats)
+
+
+def from_prior(problem: Problem, draws: int, seed: int) -> Fit:
+    """Draw one chain from the prior."""
+    require_memory(draws * bytes_per_draw(problem), "These draws", "Ask for fewer.")
+    rng, found = np.random.default_rng(seed), empty_draws(problem.parameters, 1, draws)
+    for draw in range(draws):
+        for name, value in draw_state(rng, problem).items():
+            found[name][0, draw] = value
+    return Fit(problem, found, "prior", seed)

@@ -1,0 +1,273 @@
+"""The front door: a model, and the ways to fit it."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from imc_prob._data import Data
+from imc_prob._frontends import sampling
+from imc_prob._frontends.fit_map import fit_map
+from imc_prob._model.problem import Problem
+from imc_prob._model.spec import Spec, as_likelihood, as_prior_pair
+from imc_prob._results.point_estimate import PointEstimate
+from imc_prob._results.posterior import Posterior
+from imc_prob._runs.run import Plan
+from imc_prob._runs.sampling import Resources
+from imc_prob._storage.netcdf import FilePath
+from imc_prob._support.checks import check_choice, check_count, check_positive
+from imc_prob._support.display import Summarised
+from imc_prob._support.seeds import as_entropy
+from imc_prob._support.types import Seed
+from imc_prob.likelihoods._base import Likelihood
+from imc_prob.priors._base import Prior
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+
+@dataclass(frozen=True, repr=False)
+class IMC(Summarised):
+    """Inductive matrix completion: noisy cells of ``X = A P Q B``, with A and B known features.
+
+    In full, with a_i and b_j the features of row i and column j::
+
+        x_ij = offset_ij + mu + alpha_i + beta_j + u_i . v_j
+        u_i = P' a_i + e_i        alpha_i = a_i . w + noise_i        (v_j and beta_j alike, with Q)
+
+    Parameters
+    ----------
+    rank : int
+        The most components, up to 200. Those that the data do not need shrink away.
+    likelihood : str or object of `imc_prob.likelihoods`
+        The law of an observation given x.
+    prior : str, object of `imc_prob.priors`, or a pair
+        The prior on the entries of P (r1 x rank) and Q (rank x r2).
+    effects : {"full", "bias", "none"}
+        ``"none"`` is ``a_i' P Q b_j`` alone. ``"bias"`` centres the features and adds mu, alpha,
+        beta and a constant feature. ``"full"`` also adds e_i and its twin for columns.
+    """
+
+    rank: int = 10
+    _: KW_ONLY
+    likelihood: str | Likelihood = "gaussian"
+    prior: str | Prior | tuple[str | Prior, str | Prior] = "spike_slab"
+    effects: str = "full"
+
+    def __post_init__(self) -> None:
+        if isinstance(self.prior, list):
+            object.__setattr__(self, "prior", tuple(self.prior))
+        spec_of(self)  # checks the arguments
+
+    def _summary(self) -> tuple[str, Mapping[str, str], list[str]]:
+        return "IMC", spec_of(self).fields(), []
+
+    def fit(
+        self,
+        data: Data,
+        *,
+        draws: int = 1000,
+        tune: int = 500,
+        chains: int = 4,
+        thin: int | None = None,
+        cores: int | None = None,
+        sampler: str = "gibbs",
+        random_seed: Seed = 0,
+        progressbar: bool = True,
+        memory_gb: float = 1.0,
+        executor: Any = None,
+        checkpoint: FilePath | None = None,
+        compute_convergence_checks: bool = True,
+    ) -> Posterior:
+        """Sample the posterior.
+
+        Ctrl-C stops the Gibbs sampler and returns the draws so far, marked `Posterior.partial`.
+
+        Parameters
+        ----------
+        data : Data
+        draws, tune, chains : int
+            The draws kept and the warm-up sweeps dropped, for each of the chains.
+        thin : int, optional
+            Sweeps for each draw. By default each chain chooses from 1 to 20, by how slowly its
+            warm-up mixes; if that is slowly, the warm-up is tripled. With ``tune`` under 200 or
+            over 500,000 observations the default is 1.
+        cores : int, optional
+            Chains run at once, on threads. By default as many as there are processors.
+        sampler : {"gibbs", "nuts"}
+            The compiled sampler, or PyMC's NUTS on `to_pymc`. Both are exact. ``thin``,
+            ``memory_gb``, ``executor`` and ``checkpoint`` belong to the first.
+        random_seed : int, numpy.random.Generator or None
+            The same seed gives the same draws, whatever ``cores`` and ``executor`` are.
+        progressbar : bool
+        memory_gb : float
+            The budget for stored draws. Beyond it only some are stored, with a warning.
+        executor : concurrent.futures.Executor or dask.distributed.Client, optional
+            Runs the chains in place of local threads.
+        checkpoint : path, optional
+            A file that is rewritten as sampling goes on. If it exists, sampling resumes from it,
+            given the same whole-number ``random_seed``.
+        compute_convergence_checks : bool
+            Run `Posterior.diagnose`, and give a `ConvergenceWarning` if it fails.
+
+        Returns
+        -------
+        Posterior
+        """
+        check_count("draws", draws)
+        check_count("tune", tune, 0)
+        check_count("chains", chains)
+        check_count("thin", 1 if thin is None else thin)
+        check_positive("memory_gb", memory_gb)
+        check_choice("sampler", sampler, ["gibbs", "nuts"])
+        resources, seed = Resources(cores, executor, progressbar), as_entropy(random_seed)
+        problem = Problem.build(spec_of(self), data)
+        plan = Plan(seed, int(tune), int(draws), thin and int(thin), float(memory_gb), stride=1)
+        if sampler == "gibbs":
+            fit = sampling.by_gibbs(problem, plan, int(chains), resources, checkpoint)
+        elif any(each is not None for each in (thin, executor, checkpoint)):
+            raise ValueError('thin, executor and checkpoint need sampler="gibbs".')
+        else:
+            fit = sampling.by_nuts(problem, plan, int(chains), resources)
+        if compute_convergence_checks:
+            fit.warn_unless_converged()
+        return Posterior(fit)
+
+    def fit_map(
+        self,
+        data: Data,
+        *,
+        penalty: str | float | tuple[float, float] = "auto",
+        x_max: float | None = None,
+        q_max: float | None = None,
+        round_to_grid: bool = False,
+        restarts: int | None = None,
+        random_seed: Seed = 0,
+    ) -> PointEstimate:
+        """Minimise ``-ln p(Y | X) + lambda_P pen(P) + lambda_Q pen(Q)``.
+
+        pen counts the non-zeros under a spike-and-slab prior, sums their sizes under a Laplace
+        prior and sums their squares under a normal one. With ``effects="none"``, spike-and-slab
+        priors and a known noise scale this is the paper's estimator (4). Otherwise a short Gibbs
+        chain first estimates the unknown scales, which are then held fixed, and the added effects'
+        ridge terms join the objective. The minimum found may be a local one.
+
+        Parameters
+        ----------
+        data : Data
+        penalty : {"auto", "ebic", "cv", "paper", "direct"}, float or (float, float)
+            A number is lambda: the price of a non-zero, 1 / b or 1 / (2 sd^2). ``"auto"`` is a
+            unit-free rule, ``"ebic"`` the extended BIC and ``"cv"`` five-fold cross-validation.
+            ``"paper"`` and ``"direct"`` are those of `error_bound`, and need both limits below.
+        x_max : float, optional
+            Keep ``|x - offset| <= x_max`` in every cell of the listed matrix, observed or not.
+            Under Poisson's identity link the lower limit is ``x_min``.
+        q_max : float, optional
+            Keep ``|P| <= 1`` and ``|Q| <= q_max`` in every entry.
+        round_to_grid : bool
+            Round the non-zeros to the paper's grid. Needs both limits and ``effects="none"``.
+        restarts : int, optional
+            The number of starting points. By default 1 to 10, and more for less data.
+        random_seed : int, numpy.random.Generator or None
+
+        Returns
+        -------
+        PointEstimate
+        """
+        return fit_map(
+            spec_of(self),
+            data,
+            penalty=penalty,
+            x_max=x_max,
+            q_max=q_max,
+            round_to_grid=round_to_grid,
+            restarts=restarts,
+            random_seed=random_seed,
+        )
+
+    def sample_prior(self, data: Data, *, draws: int = 500, random_seed: Seed = 0) -> Posterior:
+        """Draw from the prior, as one chain that predicts and plots as a fit does.
+
+        The data give the ids, the features and the units of the default priors.
+        """
+        check_count("draws", draws)
+        problem, seed = Problem.build(spec_of(self), data), as_entropy(random_seed)
+        return Posterior(sampling.from_prior(problem, draws, seed))
+
+    def to_pymc(self, data: Data, *, offset: Any = None) -> "pm.Model":
+        """Add this model to the enclosing PyMC model, or build a new one.
+
+        ``pm.sample()`` gives its variables to `GibbsStep`, and any of yours to NUTS. The observed
+        variable is ``y``, in the order of `Data.to_frame`.
+
+        Parameters
+        ----------
+        data : Data
+        offset : PyMC expression or array, shape (n_observed,), optional
+            Added to x, on top of the data's own offset. It may involve your random variables.
+        """
+        problem = Problem.build(spec_of(self), data)
+        from imc_prob._pymc.build import add_model
+
+        return add_model(problem, offset)
+
+    def latent(self, data: Data, *, random_seed: Seed = 0) -> Any:
+        """Add x alone to the enclosing PyMC model, for a likelihood of your own and for NUTS.
+
+        `likelihood` only sizes the priors and finds the initial values, so choose the one nearest
+        to yours. A spike-and-slab prior needs a ``spike_ratio`` above 0.
+
+        Parameters
+        ----------
+        data : Data
+        random_seed : int, numpy.random.Generator or None
+            Seeds the short Gibbs run that finds the initial values.
+
+        Returns
+        -------
+        tensor, shape (n_observed,)
+            In the order of `Data.to_frame`, with the data's offset.
+        """
+        problem, seed = Problem.build(spec_of(self), data), as_entropy(random_seed)
+        from imc_prob._pymc.build import add_latent
+
+        return add_latent(problem, np.random.default_rng(seed))
+
+    def from_pymc(
+        self,
+        idata: Any,
+        data: Data,
+        *,
+        offset: Any = None,
+        name: str | None = None,
+        random_seed: Seed = 0,
+    ) -> Posterior:
+        """Turn PyMC's draws of `to_pymc` or `latent` into a `Posterior`.
+
+        If `to_pymc` had an offset, ``predict``, ``sample_cells`` and ``log_predictive`` require
+        its draws at their cells, as ``offset=``. After `latent`, only x can be predicted.
+
+        Parameters
+        ----------
+        idata : InferenceData or DataTree
+            What ``pm.sample`` returned.
+        data : Data
+            The same as before.
+        offset : array or DataArray, shape (chain, draw, n_observed), optional
+            Draws of the offset that `to_pymc` was given. LOO needs them.
+        name : str, optional
+            The nested PyMC model's name, if this model is in several.
+        random_seed : int, numpy.random.Generator or None
+            The default seed of the posterior's methods.
+        """
+        problem, seed = Problem.build(spec_of(self), data), as_entropy(random_seed)
+        from imc_prob._frontends.plugin import from_pymc
+
+        return from_pymc(problem, idata, offset=offset, name=name, seed=seed)
+
+
+def spec_of(model: IMC) -> Spec:
+    """Give what the layers below know of a model."""
+    likelihood, pair = as_likelihood(model.likelihood), as_prior_pair(model.prior)
+    return Spec(model.rank, likelihood, pair, model.effects)

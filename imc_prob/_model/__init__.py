@@ -1,0 +1,1 @@
+"""The model, said once: what every engine reads and what a file stores."""

@@ -1,0 +1,70 @@
+"""The grid of candidates behind the error bound, and the penalties that its code prescribes."""
+
+import math
+
+from imc_prob._support.checks import check_choice
+from imc_prob.likelihoods._base import BoundConstants, Likelihood
+
+METHODS = ("paper", "direct")
+
+
+def grid_bits(
+    *,
+    shape: tuple[int, int],
+    n_features: tuple[int, int],
+    rank: int,
+    a_max: float,
+    b_max: float,
+    q_max: float,
+    x_max: float,
+) -> int:
+    """Give l: a non-zero of P takes one of 2**l evenly spaced levels in [-1, 1], and Q likewise."""
+    reach = rank * n_features[0] * n_features[1] * a_max * b_max * q_max
+    return max(1, math.ceil(math.log2(max(shape) * max(1.0, 8 * reach / x_max))))
+
+
+def code_lengths(level_bits: int, *, n_features: tuple[int, int], rank: int) -> tuple[int, int]:
+    """Give the bits that name the place and the level of one non-zero of P, and of Q."""
+    first, second = (math.ceil(math.log2(count * rank)) + level_bits for count in n_features)
+    return first, second
+
+
+def constants(likelihood: Likelihood, x_max: float) -> BoundConstants:
+    """Give the likelihood's constants, infinite where they are beyond floating point."""
+    try:
+        return likelihood.bound_constants(x_max)
+    except OverflowError:
+        return BoundConstants(math.inf, 0.0, math.inf)
+
+
+def price_of_a_bit(c_d: float, method: str) -> float:
+    """Give xi, the least penalty for each bit of code at which a method's bound holds."""
+    check_choice("method", method, METHODS)
+    return 2 * math.log(2) * (1 + 2 * c_d / 3 if method == "paper" else 1)
+
+
+def prescribed_penalties(
+    likelihood: Likelihood,
+    *,
+    shape: tuple[int, int],
+    n_features: tuple[int, int],
+    rank: int,
+    a_max: float,
+    b_max: float,
+    q_max: float,
+    x_max: float,
+    method: str,
+) -> tuple[float, float]:
+    """Give (lambda_P, lambda_Q), the prices of a non-zero under "paper" or "direct"."""
+    xi = price_of_a_bit(constants(likelihood, x_max).c_d, method)
+    level_bits = grid_bits(
+        shape=shape,
+        n_features=n_features,
+        rank=rank,
+        a_max=a_max,
+        b_max=b_max,
+        q_max=q_max,
+        x_max=x_max,
+    )
+    bits_p, bits_q = code_lengths(level_bits, n_features=n_features, rank=rank)
+    return xi * bits_p, xi * bits_q

@@ -1,0 +1,88 @@
+"""Today's default centres and prior sizes. Only new fits use them: a saved one has its numbers."""
+
+import numpy as np
+
+from imc_prob._data import Entities
+from imc_prob._model.groups import Group, masked, shifted
+from imc_prob._model.sides import Side, raw_features
+from imc_prob._model.spec import Spec
+from imc_prob.priors._base import Prior
+
+_INTERCEPT_SD = 5.0  # in spreads of the response
+_CONSTANT_SD = 0.25  # in magnitudes of a factor
+
+
+def default_sides(spec: Spec, rows: Entities, cols: Entities, spread: float) -> tuple[Side, Side]:
+    """Size both sides' priors, so that a component's u v is about half the response's spread."""
+    entities, has_constant = (rows, cols), spec.effects != "none"
+    groups = [_group(spec, spec.priors[k], entities[k], entities[1 - k]) for k in (0, 1)]
+    fixed = [each.prior.fixed_scale if each.names else None for each in groups]
+    reach = [_reach(each) for each in groups]
+    row_size, col_size = (scale and scale * r for scale, r in zip(fixed, reach, strict=True))
+    col_size = col_size or (spread / 2 / row_size if row_size else 1.0)
+    magnitudes = (row_size or spread / 2 / col_size, col_size)
+    # P c and Q / c fit alike, so Q's scale is learned only when P's is fixed.
+    learns = (fixed[0] is None, fixed[1] is None and fixed[0] is not None)
+
+    def columns(components: float, bias: float) -> np.ndarray:
+        return np.array([components] * spec.rank + [bias] * has_constant)
+
+    def build(index: int) -> Side:
+        group, magnitude = groups[index], magnitudes[index]
+        has_residual = spec.effects == "full" or not group.names
+        linear_reach = float(np.sqrt(group.mean_squares @ (1 / group.size) ** 2)) or 1.0
+        return Side(
+            entities=entities[index],
+            features=group,
+            rank=spec.rank,
+            scale=columns(float(fixed[index] or magnitude / reach[index]), spread / linear_reach),
+            learns_scale=columns(learns[index], True) & bool(group.names),
+            constant_sd=columns(_CONSTANT_SD * magnitude, _INTERCEPT_SD * spread * (index == 0)),
+            residual_scale=columns(magnitude / 2 * has_residual, spread / 2),
+            magnitude=magnitude,
+        )
+
+    return build(0), build(1)
+
+
+def _names(spec: Spec, entities: Entities) -> list[str]:
+    is_identity = entities.features is None and spec.effects == "none"
+    return [str(each) for each in entities.ids] if is_identity else list(entities.feature_names)
+
+
+def _group(spec: Spec, prior: Prior, entities: Entities, other: Entities) -> Group:
+    """Centre and measure the features of the observed rows or columns."""
+    n, names, has_constant = len(entities.ids), _names(spec, entities), spec.effects != "none"
+    is_identity = entities.features is None and not has_constant
+    raw = raw_features(entities, is_identity)
+    numeric = np.zeros(n, dtype=bool) if is_identity else entities.is_numeric
+    centre = np.where(numeric & has_constant, np.asarray(raw.mean(axis=0)).ravel(), 0.0)
+    values = shifted(raw, centre)
+    entries = np.where(numeric, n, np.maximum((values != 0).sum(axis=0), 1))
+    with np.errstate(over="ignore"):
+        size = np.sqrt((values * values).sum(axis=0) / entries)
+    flat = size <= 1e-13 * np.abs(centre)  # constant, but for rounding
+    extreme = ~flat & ~((size > 1e-100) & (size < 1e100))
+    if extreme.any():
+        name = names[int(np.argmax(extreme))]
+        raise ValueError(f"The feature {name!r} is beyond 1e-100 to 1e100 in size: rescale it.")
+    size, varies = np.where(flat, 1.0, size), ~(flat & numeric)
+    values = masked(values, varies)
+    return Group(
+        names=names,
+        is_identity=is_identity,
+        centre=centre,
+        size=size,
+        mean_squares=(values * values).sum(axis=0) / n,
+        varies=varies,
+        prior=prior,
+        constants=prior.default_constants(len(names), len(_names(spec, other)), spec.rank),
+        unit=1 / size if prior.fixed_scale is None else np.ones(size.size),
+    )
+
+
+def _reach(group: Group) -> float:
+    """Give the size of a'p when the entries of p have the group's prior with scale 1."""
+    everything = float(group.mean_squares @ group.size**-2.0) or 1.0
+    square = float(group.mean_squares @ group.unit**2) * group.prior.mean_square(everything)
+    return float(np.sqrt(square)) or 1.0

@@ -1,0 +1,92 @@
+"""The choices that define a model, checked and stored as plain JSON."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from imc_prob import likelihoods, priors
+from imc_prob._support.checks import check_choice, check_count
+from imc_prob.likelihoods._base import Likelihood
+from imc_prob.priors._base import Prior
+
+LARGEST_RANK = 200
+
+
+def _by_name(module: Any) -> dict[str, Any]:
+    classes = [getattr(module, name) for name in module.__all__]
+    return {each.name: each for each in classes}
+
+
+def _resolve(argument: str, value: Any, module: Any, base: Any) -> Any:
+    classes = _by_name(module)
+    if isinstance(value, str):
+        check_choice(argument, value, list(classes))
+        return classes[value]()
+    if not isinstance(value, base):
+        raise TypeError(
+            f"{argument} must be a name ({', '.join(map(repr, classes))}) or an object of "
+            f"{module.__name__}, not {value!r}."
+        )
+    return value
+
+
+def as_likelihood(value: str | Likelihood) -> Likelihood:
+    """Turn a likelihood's name into its default object."""
+    return _resolve("likelihood", value, likelihoods, Likelihood)
+
+
+def as_prior_pair(value: Any) -> tuple[Prior, Prior]:
+    """Turn a prior, its name or a pair of either into the priors of P and Q."""
+    pair = value if isinstance(value, tuple | list) else (value, value)
+    if len(pair) != 2:
+        raise ValueError(f"prior must be one prior or a pair, for P and Q, not {value!r}.")
+    first, second = (_resolve("prior", each, priors, Prior) for each in pair)
+    return first, second
+
+
+@dataclass(frozen=True)
+class Spec:
+    """What the layers below `IMC` know of it."""
+
+    rank: int
+    likelihood: Likelihood
+    priors: tuple[Prior, Prior]
+    effects: str
+
+    def __post_init__(self) -> None:
+        check_count("rank", self.rank)
+        if self.rank > LARGEST_RANK:
+            raise ValueError(f"rank must be at most {LARGEST_RANK}, not {self.rank}.")
+        check_choice("effects", self.effects, ["none", "bias", "full"])
+
+    def fields(self) -> dict[str, str]:
+        """Describe the model, for printing."""
+        first, second = self.priors
+        return {
+            "rank": str(self.rank),
+            "likelihood": repr(self.likelihood),
+            "prior": repr(first) if first == second else f"P: {first!r}, Q: {second!r}",
+            "effects": self.effects,
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        """Give the model as plain values."""
+        parts: list[Any] = [self.likelihood, *self.priors]
+        likelihood, *pair = ({"name": part.name, **asdict(part)} for part in parts)
+        return {
+            "rank": self.rank,
+            "likelihood": likelihood,
+            "priors": pair,
+            "effects": self.effects,
+        }
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Spec":
+        """Undo `to_json`."""
+
+        def build(module: Any, fields: dict[str, Any]) -> Any:
+            arguments = {key: value for key, value in fields.items() if key != "name"}
+            return _by_name(module)[fields["name"]](**arguments)
+
+        first, second = (build(priors, fields) for fields in stored["priors"])
+        likelihood = build(likelihoods, stored["likelihood"])
+        return cls(stored["rank"], likelihood, (first, second), stored["effects"])

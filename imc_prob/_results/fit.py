@@ -1,0 +1,146 @@
+"""What a `Posterior` or a `PointEstimate` holds, for the rest of the package to read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from imc_prob._data import Cells, Data, Records
+from imc_prob._gibbs.chain import acceptance_names
+from imc_prob._model.parameters import Dims, State
+from imc_prob._model.problem import Problem
+from imc_prob._results import loo, prediction
+from imc_prob._results.components import Interaction
+from imc_prob._results.diagnostics import ConvergenceWarning, Diagnosis, diagnose
+from imc_prob._results.latent import Latent, UserOffset
+from imc_prob._runs.run import LOG_LIKELIHOOD, Run
+from imc_prob._support.seeds import as_entropy
+from imc_prob._support.types import Array, Seed
+from imc_prob._support.warnings import warn
+
+_WATCHED_CELLS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """Draws of a resolved model. A point estimate is a single one."""
+
+    problem: Problem
+    draws: State  # (chain, draw, ...)
+    source: str  # "gibbs", "nuts", "pymc", "prior" or "map"
+    seed: int  # the default one of predictions
+    sample_stats: Mapping[str, Array] = field(default_factory=dict)
+    run: Run | None = None  # what `Posterior.extend` goes on from
+    report: Mapping[str, Any] = field(default_factory=dict)  # of a point estimate
+    user_offset: UserOffset | None = None  # if the model was only part of the user's
+
+    @classmethod
+    def of_run(cls, problem: Problem, run: Run, seed: int) -> "Fit":
+        """Take the usable draws of a run."""
+        draws = {name: np.ascontiguousarray(each) for name, each in run.usable_draws().items()}
+        stats = {name: draws.pop(name) for name in acceptance_names(problem)}
+        return cls(problem, draws, "gibbs", seed, stats, run)
+
+    @property
+    def records(self) -> Records:
+        """What the fitted data hold."""
+        return self.problem.records
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of chains, and of draws in each."""
+        return self.draws["row_coef"].shape[:2]
+
+    @property
+    def is_point(self) -> bool:
+        """Whether this is a point estimate."""
+        return self.source == "map"
+
+    @property
+    def partial(self) -> bool:
+        """Whether sampling was interrupted before it had all its draws."""
+        return self.run is not None and bool(self.run.unfinished)
+
+    def latent(self, random_seed: Seed = None) -> Latent:
+        """Give the draws, ready to be evaluated at any cells."""
+        seed = self.seed if random_seed is None else as_entropy(random_seed)
+        return Latent(self.problem, self.draws, seed, self.user_offset)
+
+    @cached_property
+    def watched(self) -> Cells:
+        """Random cells, without columns of their own, and the same for all fits of the data."""
+        rows, cols = self.records.sides
+        size = len(rows.ids) * len(cols.ids)
+        chosen = np.random.default_rng(0).choice(size, min(size, _WATCHED_CELLS), replace=False)
+        i, j = np.divmod(chosen, len(cols.ids))
+        frame = pd.DataFrame({rows.name: rows.ids[i], cols.name: cols.ids[j]})
+        return Cells(rows.lookup(rows.ids[i]), cols.lookup(cols.ids[j]), {}, None, frame)
+
+    @cached_property
+    def identified(self) -> dict[str, tuple[Dims, Array]]:
+        """The dims and draws of what the data identify, and so all chains should agree on."""
+        latent = Latent(self.problem, self.draws, self.seed)
+        found: dict[str, tuple[Dims, Array]] = {
+            each.name: ((each.dim,) if each.dim else (), self.draws[each.name])
+            for each in self.problem.response.noise
+            if each.dim not in ("row", "col")
+        }
+        if self.user_offset is None:  # else it would need the user's part of the model
+            total = self.draws.get(LOG_LIKELIHOOD)
+            total = prediction.total_log_likelihood(latent) if total is None else total
+            found[LOG_LIKELIHOOD] = (), total
+        found["x"] = ("cell",), prediction.cell_draws(latent, self.watched, "latent")
+        return found
+
+    @cached_property
+    def diagnosis(self) -> Diagnosis:
+        """Whether the chains have converged."""
+        return diagnose(
+            {name: values for name, (_, values) in self.identified.items()},
+            stride=self.run.plan.stride if self.run else None,
+            divergences=int(np.sum(self.sample_stats.get("diverging", 0))),
+            hint=self.problem.likelihood.mixing_hint,
+        )
+
+    def warn_unless_converged(self) -> None:
+        """Give a `ConvergenceWarning` if a finished fit fails its diagnosis."""
+        if not self.partial and not self.diagnosis.ok:
+            warn(f"The fit has not converged. {self.diagnosis.advice}", ConvergenceWarning)
+
+    @cached_property
+    def interaction(self) -> Interaction:
+        """The draws of U V'."""
+        return Interaction(self.latent())
+
+    def check_loo(self, title: str) -> None:
+        """Refuse LOO unless these are enough draws of a posterior."""
+        if self.source == "prior":
+            raise ValueError(f"{title} holds prior draws, but LOO needs a posterior: use fit.")
+        if (size := self.latent().size) < loo.FEWEST_DRAWS:
+            raise ValueError(f"{title} has {size} draws: LOO needs at least {loo.FEWEST_DRAWS}.")
+
+    @cached_property
+    def loo(self) -> pd.DataFrame:
+        """The table of `Posterior.loo`."""
+        r_eff = loo.relative_efficiency([values for _, values in self.identified.values()])
+        return loo.pointwise(self.latent(), self.records.own_cells(), r_eff)
+
+
+class HoldsFit:
+    """The base of the public results, which keep their `Fit` out of the public interface."""
+
+    def __init__(self, fit: Fit) -> None:
+        self._fit = fit
+
+    @property
+    def data(self) -> Data:
+        """The data that were fitted."""
+        return self._fit.problem.data
+
+
+def fit_of(result: HoldsFit) -> Fit:
+    """Give what a `Posterior` or a `PointEstimate` holds."""
+    return result._fit  # noqa: SLF001  (this module's own class)

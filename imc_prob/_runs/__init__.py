@@ -1,0 +1,1 @@
+"""Runs of several Gibbs chains: their plans, budgets, thinning and scheduling."""

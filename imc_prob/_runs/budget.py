@@ -1,0 +1,56 @@
+"""Fit the stored draws into their budget, and refuse a fit that cannot fit in memory."""
+
+import numpy as np
+
+from imc_prob._model.problem import Problem
+from imc_prob._support.memory import GB, NotEnoughMemoryError, require_memory
+
+_FEWEST_STORED = 10  # for each chain
+
+
+def bytes_per_draw(problem: Problem) -> int:
+    """Give the size of one stored draw."""
+    return sum(each.start.size * np.dtype(each.stored_as).itemsize for each in problem.parameters)
+
+
+def storage_stride(problem: Problem, chains: int, draws: int, memory_gb: float) -> int:
+    """Give the least power of two such that storing every stride-th draw keeps to the budget.
+
+    A power of two lets a longer run keep a subset of what a shorter one kept.
+    """
+    size, stride = chains * bytes_per_draw(problem), 1
+    while draws // stride * size > memory_gb * GB:
+        stride *= 2
+    fewest = min(draws, _FEWEST_STORED)
+    if draws // stride < fewest:
+        needed = min(draws, 2 * _FEWEST_STORED) * size / GB
+        raise NotEnoughMemoryError(
+            f"memory_gb={memory_gb:g} cannot hold {fewest} draws of each chain. Raise it to about "
+            f'{needed:.2g}, or use fewer chains, a lower rank or effects="bias".'
+        )
+    return stride
+
+
+def working_bytes(problem: Problem, chains: int, at_once: int) -> int:
+    """Estimate what the sampler needs beside the data and the stored draws."""
+    m, conjugate = problem.response.y.size, problem.likelihood.conjugate
+    shared, running, paused = 24 * m, 8 * m * (4 if conjugate else 16), 0 if conjugate else 56 * m
+    for side in problem.sides:
+        matrix = side.matrix
+        shared += 64 * getattr(matrix, "nnz", matrix.size)
+        matrices = 3 if side.first_residual < side.width else 1
+        running += 8 * side.width * (side.size * (matrices * side.width + 10) + 4 * matrix.shape[1])
+        paused += 16 * side.size * side.width
+    return shared + at_once * running + chains * paused
+
+
+def require_sampler_memory(problem: Problem, chains: int, at_once: int, stored: int) -> None:
+    """Refuse a run of which ``at_once`` chains work here at a time, each storing some draws."""
+    draws = chains * stored * bytes_per_draw(problem)
+    working = working_bytes(problem, chains, at_once)
+    require_memory(
+        draws + working,
+        "This fit",
+        f"Stored draws take {draws / GB:.3g} GB: lower memory_gb or draws. The sampler works in "
+        f"{working / GB:.3g} GB, which grows with the square of the rank: lower rank or cores.",
+    )

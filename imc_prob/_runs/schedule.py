@@ -1,0 +1,125 @@
+"""Run a `Run`'s chains on threads or on an executor, with progress, pauses and Ctrl-C."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any
+
+from tqdm import tqdm
+
+from imc_prob._gibbs.workspace import build_layout
+from imc_prob._model.parameters import State, select_draws
+from imc_prob._model.problem import Problem
+from imc_prob._runs.run import Plan, Progress, Run, advance, new_store
+from imc_prob._support.threads import single_threaded_blas
+
+_POLL_SECONDS = 0.05
+_FIRST_SAVE_SECONDS = 2.0
+_WORK_PER_SAVE = 10.0  # sampling runs this many times as long as the last save took
+
+
+def complete(
+    problem: Problem,
+    run: Run,
+    *,
+    cores: int,
+    executor: Any,
+    progressbar: bool,
+    save: Callable[[], None] | None,
+) -> None:
+    """Finish the run in place, calling ``save`` now and then.
+
+    After a KeyboardInterrupt the run holds all that was sampled.
+    """
+    total = len(run.chains) * (run.plan.tune + run.plan.draws)
+    done = sum(_steps(run.plan, each) for each in run.chains)
+    look = {"desc": "Sampling", "mininterval": 0.5, "disable": not progressbar}
+    with tqdm(total=total, initial=done, **look) as bar:
+        if executor is not None:
+            _on_executor(problem, run, executor, bar, save)
+            return
+        with single_threaded_blas():
+            _on_threads(problem, run, cores, bar, save)
+
+
+def _steps(plan: Plan, progress: Progress) -> int:
+    """Count what the progress bar counts."""
+    return min(progress.tuned, plan.tune) + progress.draws
+
+
+def _on_threads(
+    problem: Problem, run: Run, cores: int, bar: Any, save: Callable[[], None] | None
+) -> None:
+    layout, interrupted = build_layout(problem), threading.Event()
+    ticks = [0] * len(run.chains)  # one counter for each chain, so that they need no lock
+    initial, interval, deadline = bar.n, _FIRST_SAVE_SECONDS, float("inf")
+
+    def stop(resumable: bool) -> bool:
+        return interrupted.is_set() or (resumable and time.monotonic() > deadline)
+
+    def work(progress: Progress) -> None:
+        def tick() -> None:
+            ticks[progress.chain] += 1
+
+        if not stop(True):
+            store = select_draws(run.draws, progress.chain)
+            run.chains[progress.chain] = advance(
+                problem, layout, run.plan, progress, store, stop, tick
+            )
+
+    while run.unfinished:
+        before = sum(ticks)
+        if save:
+            deadline = time.monotonic() + interval
+        pool, futures = ThreadPoolExecutor(cores, thread_name_prefix="imc_prob"), []
+        try:
+            futures += [pool.submit(work, each) for each in run.unfinished]
+            pending = set(futures)
+            while pending:
+                finished, pending = wait(pending, _POLL_SECONDS)
+                if news := initial + sum(ticks) - bar.n:
+                    bar.update(news)
+                for future in finished:
+                    future.result()
+        except BaseException:
+            interrupted.set()
+            if sum(ticks):  # otherwise there is nothing to keep, and a compilation to wait for
+                wait(futures)
+            raise
+        finally:
+            pool.shutdown(wait=False)
+        if save:
+            began = time.monotonic()
+            save()
+            shortest = _FIRST_SAVE_SECONDS if sum(ticks) > before else 2 * interval
+            interval = max(shortest, _WORK_PER_SAVE * (time.monotonic() - began))
+
+
+def _remote_chain(problem: Problem, plan: Plan, progress: Progress) -> tuple[Progress, State]:
+    store = new_store(problem, plan.stored)
+    with single_threaded_blas():
+        return advance(problem, None, plan, progress, store), store
+
+
+def _on_executor(
+    problem: Problem, run: Run, executor: Any, bar: Any, save: Callable[[], None] | None
+) -> None:
+    pending = [executor.submit(_remote_chain, problem, run.plan, each) for each in run.unfinished]
+    try:
+        while pending:
+            time.sleep(_POLL_SECONDS)
+            for future in [each for each in pending if each.done()]:
+                progress, store = future.result()
+                pending.remove(future)
+                old = run.chains[progress.chain]
+                new = slice(run.stored(old), run.stored(progress))
+                for name, values in store.items():
+                    run.draws[name][progress.chain, new] = values[new]
+                run.chains[progress.chain] = progress
+                bar.update(_steps(run.plan, progress) - _steps(run.plan, old))
+                if save:
+                    save()
+    finally:
+        for future in pending:
+            future.cancel()

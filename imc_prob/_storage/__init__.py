@@ -1,0 +1,1 @@
+"""Saved fits and checkpoints, with one module for each old format."""

@@ -1,0 +1,85 @@
+"""Open a saved fit."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from imc_prob._data import as_data
+from imc_prob._data.storage import records_from_arrays
+from imc_prob._model.parameters import State
+from imc_prob._model.problem import Problem
+from imc_prob._model.spec import Spec
+from imc_prob._results.fit import Fit
+from imc_prob._results.point_estimate import PointEstimate
+from imc_prob._results.posterior import Posterior
+from imc_prob._runs.run import Plan, Progress, Run, new_store
+from imc_prob._storage import format_1, netcdf
+from imc_prob._storage.netcdf import FilePath, Groups
+from imc_prob._storage.resolved import model_from_arrays
+
+
+def load(path: FilePath) -> Posterior | PointEstimate:
+    """Open a file written by `Posterior.save`, `PointEstimate.save` or a checkpoint.
+
+    The file holds no code, and needs neither the original data nor the same PyMC.
+
+    Raises
+    ------
+    ValueError
+        If it is truncated, damaged, not a saved fit, or from a newer release.
+    """
+    problem, metadata, groups = read_problem(path)
+    with interpreting(path):
+        if metadata["kind"] == "run":
+            run = read_run(problem, metadata, groups)
+            if not run.has_draws:
+                raise ValueError(
+                    f"The checkpoint {str(path)!r} has no draws yet: go on with "
+                    "fit(checkpoint=...)."
+                )
+            return Posterior(Fit.of_run(problem, run, metadata["seed"]))
+        draws: State = {each.key: groups["draws"][each.key] for each in problem.parameters}
+        if metadata["kind"] == "point_estimate":
+            return PointEstimate(Fit(problem, draws, "map", seed=0, report=metadata["report"]))
+        stats = groups["sample_stats"]
+        return Posterior(Fit(problem, draws, metadata["source"], metadata["seed"], stats))
+
+
+@contextmanager
+def interpreting(path: FilePath) -> Iterator[None]:
+    """Report a missing part, or a name that this release lacks, as the file's fault."""
+    try:
+        yield
+    except (KeyError, TypeError) as error:
+        raise ValueError(
+            f"{str(path)!r} is damaged, or from a newer imc_prob, in which case upgrade ({error})."
+        ) from error
+
+
+def read_problem(path: FilePath) -> tuple[Problem, dict[str, Any], Groups]:
+    """Give a file's resolved model, with its metadata and groups in today's format."""
+    version, metadata, groups = netcdf.read(path)
+    with interpreting(path):
+        if version == 1:
+            metadata, groups = format_1.migrate(metadata, groups)
+        data = as_data(records_from_arrays(metadata["data"], groups["data"]))
+        spec = Spec.from_json(metadata["model"])
+        return (
+            model_from_arrays(spec, data, metadata["resolved"], groups["resolved"]),
+            metadata,
+            groups,
+        )
+
+
+def read_run(problem: Problem, metadata: dict[str, Any], groups: Groups) -> Run:
+    """Give the run in a file, with room for all its planned draws."""
+    plan, stored = Plan(**metadata["plan"]), groups["draws"]
+    chains = [Progress(**c, snapshot=groups[f"chain_{c['chain']}"]) for c in metadata["chains"]]
+    draws, length = new_store(problem, len(chains), plan.stored), stored["row_coef"].shape[1]
+    for name, values in draws.items():
+        # A move that the run's release lacked has no acceptance rate.
+        is_new = name.startswith("acceptance_") and name not in stored
+        values[:, :length] = np.nan if is_new else stored.pop(name)
+    return Run(plan, chains, draws)

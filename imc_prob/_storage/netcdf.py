@@ -1,0 +1,146 @@
+"""The container of a saved fit: JSON and groups of numeric arrays in one netCDF-4 file."""
+
+import glob
+import io
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from imc_prob._support.memory import require_memory
+from imc_prob._support.types import Array
+
+FORMAT_VERSION = 2
+_VERSION = "imc_prob_format_version"
+_OWN = "imc_prob"  # the group that holds all but ArviZ's groups; the root, in version 1
+
+FilePath: TypeAlias = str | os.PathLike[str]
+Groups: TypeAlias = dict[str, dict[str, Array]]
+Labelled: TypeAlias = Mapping[str, Mapping[str, tuple[tuple[str, ...], Array]]]  # dims, values
+
+
+class Contents(NamedTuple):
+    """What `read` gives: all but ArviZ's groups, which follow from the rest."""
+
+    version: int
+    metadata: dict[str, Any]
+    groups: Groups
+
+
+def write(path: FilePath, metadata: Mapping[str, Any], groups: Groups, arviz: Labelled) -> None:
+    """Replace the file in one step, so that a failure at any point leaves the old one whole."""
+    target = Path(path).expanduser().resolve()
+    if target.is_dir() or not target.parent.is_dir():
+        raise ValueError(f"Cannot save to {str(path)!r}: name a file in a folder that exists.")
+    content = _encode(metadata, groups, arviz)
+    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}.draft")
+    try:
+        with draft.open("wb") as stream:
+            if target.exists():
+                shutil.copymode(target, draft)
+            stream.write(content)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _encode(metadata: Mapping[str, Any], groups: Groups, arviz: Labelled) -> memoryview:
+    """Build the file in memory: HDF5 crashes the process if a write fails or is interrupted."""
+    import h5netcdf
+
+    size = sum(values.nbytes for arrays in groups.values() for values in arrays.values())
+    require_memory(size, "Saving this fit", "Free some, and save again.")
+    text, buffer = json.dumps(metadata, default=lambda number: number.item()), io.BytesIO()
+    with h5netcdf.File(buffer, "w") as file:
+        file.attrs[_VERSION] = FORMAT_VERSION
+        own = file.create_group(_OWN)
+        _write_arrays(own, {"metadata": np.frombuffer(text.encode(), np.uint8)})
+        for name, arrays in groups.items():
+            _write_arrays(own.create_group(name), arrays)
+        for name, variables in arviz.items():
+            _write_labelled(file.create_group(name), variables)
+    return buffer.getbuffer()
+
+
+def _write_arrays(group: Any, arrays: Mapping[str, Array]) -> None:
+    for name, values in arrays.items():
+        dims = {f"{name}_dim_{axis}": size for axis, size in enumerate(values.shape)}
+        group.dimensions.update(dims)
+        is_bool = values.dtype == bool  # which netCDF lacks
+        variable = group.create_variable(
+            name,
+            tuple(dims),
+            np.int8 if is_bool else values.dtype,
+            fletcher32=bool(values.ndim and values.size),
+        )
+        if is_bool:
+            variable.attrs["dtype"] = "bool"
+        if values.size:
+            variable[...] = values
+
+
+def _write_labelled(group: Any, variables: Mapping[str, tuple[tuple[str, ...], Array]]) -> None:
+    import h5py
+
+    group.attrs["inference_library"] = "imc_prob"
+    for name, (dims, values) in variables.items():
+        for dim, size in zip(dims, values.shape, strict=True):
+            if dim not in group.dimensions:
+                group.dimensions[dim] = size
+                group.create_variable(dim, (dim,), data=np.arange(size))
+        if values.dtype.kind in "OM":
+            # Escaped, since HDF5 refuses some characters that Python's text may hold.
+            texts = [
+                str(each).encode(errors="backslashreplace").replace(b"\0", b"") for each in values
+            ]
+            group.create_variable(name, dims, h5py.string_dtype())[:] = texts
+        else:
+            group.create_variable(
+                name, dims, data=values.astype(np.int8) if values.dtype == bool else values
+            )
+
+
+def remove_drafts(path: FilePath) -> None:
+    """Delete what writers of this file left behind when they were killed."""
+    target = Path(path).expanduser().resolve()
+    for draft in target.parent.glob(f".{glob.escape(target.name)}.{'[0-9a-f]' * 32}.draft"):
+        draft.unlink()
+
+
+def read(path: FilePath) -> Contents:
+    """Read a whole file, or say why it cannot be read."""
+    import h5netcdf
+
+    with Path(path).expanduser().open("rb") as stream:
+        try:
+            with h5netcdf.File(stream, "r") as file:
+                version = int(file.attrs.get(_VERSION, 0))
+                if 1 <= version <= FORMAT_VERSION:
+                    own = file if version == 1 else file[_OWN]
+                    metadata = json.loads(_read_arrays(own)["metadata"].tobytes())
+                    groups = {name: _read_arrays(group) for name, group in own.groups.items()}
+                    return Contents(version, metadata, groups)
+        except (OSError, KeyError, ValueError, RuntimeError) as error:
+            raise ValueError(
+                f"{str(path)!r} is truncated, damaged or not a saved fit of imc_prob ({error})."
+            ) from error
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"{str(path)!r} has format version {version}, from a newer imc_prob. This one reads "
+            f"up to version {FORMAT_VERSION}: upgrade it."
+        )
+    raise ValueError(f"{str(path)!r} is a netCDF or HDF5 file, but not a saved fit of imc_prob.")
+
+
+def _read_arrays(group: Any) -> dict[str, Array]:
+    return {
+        name: np.asarray(variable[...], dtype=variable.attrs.get("dtype"))
+        for name, variable in group.variables.items()
+    }

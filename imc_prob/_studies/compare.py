@@ -1,0 +1,200 @@
+"""Rank fits of the same observations by approximate leave-one-out cross-validation."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from imc_prob._results.fit import Fit, fit_of
+from imc_prob._results.loo import good_k
+from imc_prob._results.point_estimate import PointEstimate
+from imc_prob._results.posterior import Posterior
+from imc_prob._support.types import Array
+from imc_prob._support.warnings import warn
+
+_NAMED_CELLS = 3
+
+
+def compare(fits: Mapping[str, Posterior]) -> pd.DataFrame:
+    """Rank posteriors by PSIS-LOO, an approximation of leave-one-out cross-validation.
+
+    It scores new observations of rows and columns that have others. For cold start, and for point
+    estimates, use `cross_validate`.
+
+    Parameters
+    ----------
+    fits : dict of Posterior by name
+        Fits of the same observations, in any order of lines. Features and offsets may differ.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Indexed by name, best first, with these columns under every version of ArviZ:
+
+        - ``rank``: 0 for the best;
+        - ``elpd``, ``se``: ``sum_i ln p(y_i | the other y)``, and its standard error;
+        - ``p``: the effective number of parameters;
+        - ``elpd_diff``, ``dse``: ``elpd`` less the best (so at most 0), and its standard error;
+        - ``weight``: the fit's share in the mixture with the best elpd (stacking);
+        - ``n_high_k``, ``warning``: the number of observations whose Pareto k is too high for
+          the approximation, and whether there are any.
+
+    See Also
+    --------
+    Posterior.loo, cross_validate, plots.comparison
+    """
+    _check_fits(fits)
+    return _compare({name: fit_of(each) for name, each in fits.items()})
+
+
+def _compare(fits: Mapping[str, Fit]) -> pd.DataFrame:
+    orders = _common_orders(fits)
+    warn_of_mixed_measures({name: fit.problem.likelihood.discrete for name, fit in fits.items()})
+    elpd = np.array([fit.loo["elpd"].to_numpy()[orders[name]] for name, fit in fits.items()])
+    differences, root_size = elpd - elpd[elpd.sum(axis=1).argmax()], np.sqrt(elpd.shape[1])
+    high = {name: _high_k(fit) for name, fit in fits.items()}
+    columns = {
+        "elpd": elpd.sum(axis=1),
+        "se": root_size * elpd.std(axis=1),
+        "p": [fit.loo["p"].sum() for fit in fits.values()],
+        "elpd_diff": differences.sum(axis=1),
+        "dse": root_size * differences.std(axis=1),
+        "weight": stacking_weights(elpd),
+        "n_high_k": [places.size for places in high.values()],
+        "warning": [places.size > 0 for places in high.values()],
+    }
+    table = pd.DataFrame(columns, index=pd.Index(list(fits), name="model"))
+    table = table.sort_values("elpd", ascending=False, kind="stable")
+    table.insert(0, "rank", np.arange(len(table)))
+    if lines := [_describe_high(name, fits[name], at) for name, at in high.items() if at.size]:
+        advice = (
+            "There the approximation is unreliable, and usually too hopeful. A fit's .loo() lists "
+            "every k; cross_validate refits, and needs no such approximation."
+        )
+        warn("\n".join([*lines, advice, *_doubtful_leads(table)]))
+    return table
+
+
+def _doubtful_leads(table: pd.DataFrame) -> list[str]:
+    """Name the fits that would be first if each of the leader's further high k cost it a nat."""
+    excess = table["n_high_k"].iloc[0] - table["n_high_k"]
+    return [
+        f"{table.index[0]!r} may owe its lead over {name!r} to this error alone."
+        for name in table.index[-table["elpd_diff"] < excess]
+    ]
+
+
+def warn_of_mixed_measures(discrete: Mapping[str, bool], advice: str = "") -> bool:
+    """Warn if some of the named likelihoods are discrete and some are not, and say whether so."""
+    masses, densities = ([n for n in discrete if discrete[n] == kind] for kind in (True, False))
+    if masses and densities:
+        warn(
+            f"{densities[0]!r} gives a density and {masses[0]!r} a mass function, so their log "
+            "scores are not comparable: a density depends on the values' unit. "
+            + (advice or "Compare them by the CRPS of cross_validate.")
+        )
+    return bool(masses and densities)
+
+
+def stacking_weights(elpd: Array) -> Array:
+    """Maximise ``sum_i ln sum_k w_k exp(elpd[k, i])`` over the simplex."""
+    from scipy import optimize
+
+    # The floor keeps the logarithm finite where the search tries a weight of 0.
+    density, count = np.exp(np.maximum(elpd - elpd.max(axis=0), -40)), len(elpd)
+
+    def loss(weights: Array) -> tuple[float, Array]:
+        # With the sum as a penalty, the optimum lies on the simplex without a constraint.
+        mixture = weights @ density
+        return weights.sum() - np.log(mixture).mean(), 1 - density @ (1 / mixture) / mixture.size
+
+    found = optimize.minimize(
+        loss,
+        np.full(count, 1 / count),
+        jac=True,
+        method="L-BFGS-B",
+        bounds=[(1e-10, None)] * count,
+        options={"ftol": 1e-15, "gtol": 1e-10},
+    )
+    weights = np.where(found.x > 2e-10, found.x, 0)
+    return weights / weights.sum()
+
+
+def _check_fits(fits: Any) -> None:
+    if not isinstance(fits, Mapping):
+        raise TypeError(
+            'compare takes a dict of posteriors by name, such as {"gaussian": post}, not '
+            f"{type(fits).__name__}."
+        )
+    if not fits:
+        raise ValueError("compare needs at least one posterior.")
+    for name, fit in fits.items():
+        if isinstance(fit, PointEstimate):
+            raise TypeError(
+                f"{name!r} is a point estimate, and PSIS-LOO needs posterior draws. Use model.fit, "
+                "or give model.fit_map to cross_validate."
+            )
+        if not isinstance(fit, Posterior):
+            raise TypeError(f"{name!r} must be the result of model.fit, not {type(fit).__name__}.")
+        fit_of(fit).check_loo(repr(name))
+
+
+def _observations(fit: Fit) -> tuple[Array, Array]:
+    """Give an order of the lines that ignores the user's, and the lines (m, 3) in it as keys."""
+    records = fit.records
+    values = records.values + 0.0  # turns -0.0 into 0.0
+    if (np.abs(values) == 1).all():
+        values = (values + 1) / 2
+    rows, cols = records.rows.keys[records.at.rows], records.cols.keys[records.at.cols]
+    order = np.lexsort((values, cols, rows))
+    return order, np.column_stack([rows, cols, values.view(np.uint64)])[order]
+
+
+def _common_orders(fits: Mapping[str, Fit]) -> dict[str, Array]:
+    """Line up the fits' observations, or say how they differ."""
+    lines = {name: _observations(fit) for name, fit in fits.items()}
+    first, *others = fits
+    for name in others:
+        sizes = [len(fits[each].records) for each in (first, name)]
+        if sizes[0] != sizes[1]:
+            raise _different(first, name, f"they have {sizes[0]:,} and {sizes[1]:,}")
+        differs = (lines[first][1] != lines[name][1]).any(axis=1)
+        if differs.any():
+            shown = [_show(fits[each], lines[each][0][differs.argmax()]) for each in (first, name)]
+            raise _different(first, name, f"one has {shown[0]} where the other has {shown[1]}")
+    # Recoding one-bit values leaves a mass function alone, but it stretches a density.
+    real = [name for name, fit in fits.items() if not fit.problem.likelihood.discrete]
+    for name in real[1:]:
+        if fits[name].records.values.min() != fits[real[0]].records.values.min():
+            raise _different(real[0], name, "one has a density for 0/1 and the other for -1/+1")
+    return {name: order for name, (order, _) in lines.items()}
+
+
+def _different(first: str, second: str, how: str) -> ValueError:
+    return ValueError(
+        f"{first!r} and {second!r} were fitted to different observations: {how}. "
+        "Their scores are not comparable, so fit both to the same data."
+    )
+
+
+def _show(fit: Fit, line: int) -> str:
+    return f"{fit.records.values[line]:.15g} at ({fit.records.describe(line)})"
+
+
+def _high_k(fit: Fit) -> Array:
+    """Give the lines whose Pareto k is too high, worst first."""
+    pareto_k = fit.loo["pareto_k"].to_numpy()
+    lines = np.flatnonzero(pareto_k > good_k(fit.latent().size))
+    return lines[np.argsort(-pareto_k[lines], kind="stable")]
+
+
+def _describe_high(name: str, fit: Fit, lines: Array) -> str:
+    worst = "; ".join(
+        f"{fit.records.describe(line)} (k = {fit.loo['pareto_k'].iloc[line]:.2f})"
+        for line in lines[:_NAMED_CELLS]
+    )
+    return (
+        f"{name!r} has a Pareto k above {good_k(fit.latent().size):.2f} for {lines.size:,} of "
+        f"{len(fit.records):,} observations. The worst: {worst}."
+    )

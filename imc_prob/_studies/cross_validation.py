@@ -1,0 +1,228 @@
+"""K-fold cross-validation by cell, row, column or both."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from imc_prob._data import Data, as_data, records_of, splits
+from imc_prob._imc import spec_of
+from imc_prob._model.problem import Problem
+from imc_prob._results.diagnostics import ConvergenceWarning
+from imc_prob._results.fit import fit_of
+from imc_prob._results.scores import distribution_scores, randomised_pit
+from imc_prob._studies import score_tables
+from imc_prob._studies.compare import warn_of_mixed_measures
+from imc_prob._studies.study_plan import Method, read_methods
+from imc_prob._studies.tasks import check_executor, run_tasks
+from imc_prob._support.checks import check_probability
+from imc_prob._support.seeds import as_entropy
+from imc_prob._support.threads import single_threaded_blas
+from imc_prob._support.types import Array, Seed
+from imc_prob._support.warnings import warn
+from imc_prob.likelihoods import Bernoulli
+
+Split = tuple[Array, Array]
+_ADDED = "model fold mean median lower upper log_predictive crps pit cold_row cold_col".split()  # noqa: SIM905
+
+
+def cross_validate(
+    models: Any,
+    data: Data,
+    *,
+    by: str = "cell",
+    folds: int = 5,
+    prob: float = 0.9,
+    executor: Any = None,
+    return_predictions: bool = False,
+    random_seed: Seed = 0,
+    progressbar: bool = True,
+) -> Any:
+    """Refit every method without each fold of the data, and score its predictions of that fold.
+
+    Parameters
+    ----------
+    models : dict of methods by name, or one method
+        A method is an `IMC` (for its posterior), its bound ``fit`` or ``fit_map``, or a
+        `functools.partial` of either with options. All get the same folds.
+    data : Data
+    by : {"cell", "row", "col", "both"}
+        What is held out, as in `train_test_split`. The last three measure cold start. With
+        ``"both"`` only about one observation in ``folds`` is ever scored.
+    folds : int
+    prob : float
+        The probability of the central intervals.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Where the fits go; each then uses one core. It does not change the result.
+    return_predictions : bool
+        Also return every held-out prediction.
+    random_seed : int, numpy.random.Generator or None
+    progressbar : bool
+
+    Returns
+    -------
+    table : pandas.DataFrame
+        Indexed by name, best first. Each score has its standard error (``rmse_se`` and so on):
+
+        - ``log_predictive``: the mean log predictive density;
+        - ``rmse`` of the predictive mean, ``mae`` of the predictive median, and ``crps``;
+        - ``coverage`` and mean ``width`` of the interval for a new observation;
+        - ``pit_coverage``: coverage by the randomised PIT, which unlike ``coverage`` should equal
+          ``prob`` for discrete values too;
+        - ``log_loss`` and ``auc``, for one-bit data;
+        - ``log_predictive_diff``, ``rmse_diff``, ``crps_diff``: the score less the first line's.
+
+        Then ``n_scored``, the share of fits that ``converged``, and ``plug_in``, which marks a
+        point estimate: its predictive distribution is the noise alone, an approximation.
+    predictions : pandas.DataFrame
+        Only with ``return_predictions``. For each ``model`` and held-out observation: its
+        ``fold``, ids and value; ``mean``, ``median``, ``lower``, ``upper``, ``log_predictive``,
+        ``crps`` and ``pit``; and the cold marks. Its index is the line in ``data.to_frame()``.
+
+    See Also
+    --------
+    compare, plots.comparison, plots.calibration
+    """
+    methods = read_methods(models)
+    check_probability("prob", prob)
+    check_executor(executor)
+    entropy = as_entropy(random_seed)
+    parts = list(splits.folds(data, by, folds, entropy))
+    if return_predictions and (
+        clash := set(records_of(data).frame(slice(0)).columns) & set(_ADDED)
+    ):
+        raise ValueError(f"The column {min(clash)!r} has the name of a result: rename it.")
+    data = _one_coding(data, methods)
+    methods = {name: _prepared(name, each, data, parts) for name, each in methods.items()}
+    discrete = {name: spec_of(each.model).likelihood.discrete for name, each in methods.items()}
+    mixed = warn_of_mixed_measures(discrete, "The table is ranked by CRPS instead.")
+
+    seeds = np.random.default_rng([1, entropy]).integers(2**62, size=folds).tolist()
+    lines, converged = _run(methods, data, parts, seeds, prob, executor, progressbar)
+    tested = np.sort(np.concatenate([test for _, test in parts]))
+    y, one_bit = (
+        records_of(data).values[tested],
+        set(np.unique(records_of(data).values)) in ({0, 1}, {-1, 1}),
+    )
+    scores = {
+        name: score_tables.estimates(lines[name], y, prob, discrete=discrete[name], one_bit=one_bit)
+        for name in methods
+    }
+    rank_by = "crps" if mixed else "log_predictive"
+    table = score_tables.tabulate(scores, _clusters(data, by, tested), rank_by=rank_by).assign(
+        n_scored=tested.size,
+        converged=pd.Series(converged),
+        plug_in=pd.Series({name: each.call == "fit_map" for name, each in methods.items()}),
+    )
+    if names := [repr(name) for name, share in converged.items() if share < 1]:
+        message = f"Some fits of {', '.join(names)} did not converge, and are in the scores"
+        advice = "Ask for more draws with functools.partial(model.fit, draws=...)."
+        warn(f'{message}; see the column "converged". {advice}', ConvergenceWarning)
+    if not return_predictions:
+        return table
+    observed = records_of(data).frame(tested).set_axis(tested)
+    joined = pd.concat([observed.join(lines[name]).assign(model=name) for name in table.index])
+    return table, joined[[*_ADDED[:2], *observed.columns, *_ADDED[2:]]]
+
+
+def _one_coding(data: Data, methods: dict[str, Method]) -> Data:
+    """Put one-bit values on the 0/1 scale of a Bernoulli model, so that all errors are alike."""
+    if not any(isinstance(spec_of(each.model).likelihood, Bernoulli) for each in methods.values()):
+        return data
+    records = records_of(data)
+    return as_data(replace(records, values=Bernoulli().encode(records.values, records.describe)))
+
+
+def _prepared(name: str, method: Method, data: Data, parts: list[Split]) -> Method:
+    """Check a method before any fit, and give it what the whole data say, such as the levels."""
+    if method.options.get("checkpoint") is not None:
+        raise ValueError(f"{name!r} sets checkpoint, but its folds cannot share one file.")
+    problem = Problem.build(spec_of(method.model), data)
+    describe = problem.records.describe
+    for side, index in zip(
+        problem.sides, (problem.records.at.rows, problem.records.at.cols), strict=True
+    ):
+        for train, test in parts if side.features.is_identity else []:
+            if (cold := test[~np.isin(index[test], index[train])]).size:
+                raise ValueError(
+                    f"{name!r} cannot predict the held-out cell {describe(cold[0])}: "
+                    f"its {side.name} is left without observations, and the model has "
+                    f'effects="none" and no {side.name}_features. Use features, or effects="full".'
+                )
+    return replace(method, model=replace(method.model, likelihood=problem.likelihood))
+
+
+def _clusters(data: Data, by: str, tested: Array) -> list[Array]:
+    records = records_of(data)
+    rows, cols = records.at.rows[tested], records.at.cols[tested]
+    if by == "cell":
+        cells = rows.astype(np.int64) * len(records.cols.ids) + cols
+        return [np.unique(cells, return_inverse=True)[1]]
+    return {"row": [rows], "col": [cols], "both": [rows, cols]}[by]
+
+
+@contextmanager
+def _quiet_folds() -> Iterator[None]:
+    """Hide the notes on rare categories and gaps, which holding out rows is bound to cause.
+
+    Folds that did not converge are counted, and reported once.
+    """
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.filterwarnings("ignore", "(row|col)_features has ", UserWarning)
+        yield
+
+
+def _run(
+    methods: dict[str, Method],
+    data: Data,
+    parts: list[Split],
+    seeds: list[int],
+    prob: float,
+    executor: Any,
+    progressbar: bool,
+) -> tuple[dict[str, pd.DataFrame], dict[str, float]]:
+    """Give each method's held-out lines in the data's order, and its share of converged fits."""
+    jobs = [(name, fold) for fold in range(len(parts)) for name in methods]
+    shared = executor is not None
+    tasks = [partial(_score, methods[n], data, parts[k], seeds[k], prob, shared) for n, k in jobs]
+    frames: dict[str, list[pd.DataFrame]] = {name: [] for name in methods}
+    converged = dict.fromkeys(methods, 0)
+    outcomes = run_tasks(tasks, executor=executor, progressbar=progressbar, description="Folds")
+    # Tasks in threads restore the warning filters out of order, so they are restored here again.
+    with closing(outcomes), _quiet_folds():
+        for position, value, error in outcomes:
+            name, fold = jobs[position]
+            if error is not None:
+                error.add_note(f"This happened in fold {fold} of {name!r}.")
+                raise error
+            frames[name].append(value[0].assign(fold=fold))
+            converged[name] += value[1]
+    lines = {name: pd.concat(each).sort_index() for name, each in frames.items()}
+    return lines, {name: count / len(parts) for name, count in converged.items()}
+
+
+def _score(
+    method: Method, data: Data, split: Split, seed: int, prob: float, shares_cores: bool
+) -> tuple[pd.DataFrame, bool]:
+    """Fit one fold, and give its held-out lines and whether the fit converged."""
+    sampled = method.call == "fit"
+    options: dict[str, Any] = {"random_seed": seed}
+    if sampled:
+        options |= {"progressbar": False, "compute_convergence_checks": False}
+        options |= {"cores": 1} if shares_cores else {}
+    with _quiet_folds(), single_threaded_blas():
+        train, test = as_data(records_of(data).subset(split[0])), records_of(data).frame(split[1])
+        fit = getattr(method.model, method.call)(train, **options | method.options)
+        if getattr(fit, "partial", False):  # the sampler caught a Ctrl-C that was meant for us
+            raise KeyboardInterrupt
+        lines = fit.predict(test)[["mean", "cold_row", "cold_col"]].set_axis(split[1])
+        latent, cells = fit_of(fit).latent(), records_of(train).cells(test, with_values=True)
+        scores = distribution_scores(latent, cells, prob, cold_noise=sampled)
+        pit = randomised_pit(latent, cells, np.random.default_rng([2, seed]), cold_noise=sampled)
+        return lines.assign(**scores, pit=pit), fit.diagnose().ok if sampled else fit.converged

@@ -1,0 +1,75 @@
+"""A study's runs as means with standard errors, and the slopes through them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from imc_prob._support.checks import check_count
+from imc_prob._theory.simulation import complete_setting
+
+MEANS = ["error", "own_error", "draw_error", "coverage", "floor", "bound", "direct_bound"]
+MEANS += ["zero_error"]
+SHARES = ["vacuous", "covered", "converged"]
+# The settings that a derived column stands for, in order of preference.
+_DERIVED = {"noise": ["likelihood"], "nonzeros": ["density", "rank", "n_features"]}
+
+
+def summarise(runs: pd.DataFrame, labels: list[str], replicates: int) -> pd.DataFrame:
+    """Reduce runs, whose replicates are on consecutive lines, to one line for each group."""
+    groups = runs.groupby(np.arange(len(runs)) // replicates)
+    table = runs[labels].iloc[::replicates].reset_index(drop=True)
+    table["nonzeros"] = groups["nonzeros"].mean()
+    table["n_failed"] = groups["failure"].count()
+    table["n_runs"] = replicates - table["n_failed"]
+    for name in MEANS:
+        table[name], table[f"{name}_se"] = groups[name].mean(), groups[name].sem()
+    return table.assign(**{name: groups[name].mean() for name in SHARES})
+
+
+def curves(table: pd.DataFrame, x: str, y: str) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
+    """Yield what tells each curve of y against x from the rest, and its points in order of x."""
+    for title, name in (("x", x), ("y", y)):
+        if name not in table or table[name].dtype.kind not in "iuf":
+            choices = ", ".join(
+                each for each in table.select_dtypes("number") if each[-3:] != "_se"
+            )
+            raise ValueError(f"{title} must be a numeric column ({choices}), not {name!r}.")
+    if table[x].nunique() < 2:
+        raise ValueError(f"x={x!r} does not vary in this study.")
+    varied = [name for name in complete_setting({}) if name in table]
+    varied = [name for name in varied if table[name].nunique(dropna=False) > 1]
+    source = next((name for name in _DERIVED.get(x, [x]) if name in varied), None)
+    if source == "likelihood":
+        table = table.assign(likelihood=table["likelihood"].str.partition("(")[0])
+        source = None if table["likelihood"].nunique() > 1 else source
+    keys = ["method", *(name for name in varied if name != source)]
+    usable = table[(table[x] > 0) & (table[y] > 0) & np.isfinite(table[y])]
+    for values, points in usable.groupby(keys, sort=False, dropna=False):
+        yield dict(zip(keys, values, strict=True)), points.sort_values(x)
+
+
+def required_curves(
+    table: pd.DataFrame, x: str, y: str
+) -> list[tuple[dict[str, Any], pd.DataFrame]]:
+    """Give the `curves`, of which there must be one."""
+    if not (found := list(curves(table, x, y))):
+        raise ValueError(
+            f"No line of this study has a positive, finite {y!r}: its runs failed, or that "
+            "figure does not apply to its methods."
+        )
+    return found
+
+
+def fit_slope(points: pd.DataFrame, x: str, y: str, last: int | None) -> tuple[float, float]:
+    """Give the least-squares slope of ln y on ln x, and its Monte Carlo standard error."""
+    if last is not None:
+        check_count("last", last, 2)
+        points = points.tail(last)
+    if points[x].nunique() < 2:
+        return np.nan, np.nan
+    log_x = np.log(points[x].to_numpy(float))
+    weights = (log_x - log_x.mean()) / np.sum((log_x - log_x.mean()) ** 2)
+    relative_se = (points.get(f"{y}_se", np.nan) / points[y]).to_numpy()
+    return float(weights @ np.log(points[y])), float(np.linalg.norm(weights * relative_se))

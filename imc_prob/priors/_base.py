@@ -1,0 +1,157 @@
+"""What every prior tells the engines."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+from numpy.random import Generator
+
+from imc_prob._support.types import Array, Params
+
+ACTIVE_FEATURES = 4.0  # a sparse prior is sized so that about this many features make up a factor
+
+
+class Entries(NamedTuple):
+    """The matrix that a prior is put on."""
+
+    n_features: int
+    rank: int
+    constants: Mapping[str, float]  # what `Prior.default_constants` gave when it was resolved
+    has_constant: bool  # whether a constant feature stands beside it
+
+
+class Hyperparameter(NamedTuple):
+    """An unknown of a prior beside its scale."""
+
+    name: str
+    start: Array  # (rank,) or (features, rank); the value itself if it is not learned
+    learned: bool = True
+
+
+class Conditional(NamedTuple):
+    """The prior as the compiled sweep sees it.
+
+    An entry is in the spike, if there is one, or else has a density proportional to
+    ``exp(-|entry / sd|**power / power)``.
+    """
+
+    power: float = 2.0  # 1 or 2
+    has_spike: bool = False  # whose probability is the hyperparameter "inclusion"
+    spike_ratio: float = 0.0
+    inclusion_prior: tuple[float, float] = (0.0, 0.0)  # Beta's parameters; zeros if it is fixed
+
+
+class Builder(Protocol):
+    """Adds the variables of one matrix to a PyMC model, named as ``P`` plus a suffix."""
+
+    shape: tuple[int, ...]  # of the matrix
+
+    def hyperparameter(self, name: str, dist: Any) -> Any:
+        """Add one, given ``dist(shape=...)``, and give it ready to broadcast with the matrix."""
+
+    def entries(self, dist: Any, helper: str = "", *, standard: bool = False) -> Any:
+        """Add the matrix, or a helper shaped like it, with a start near but not at zero."""
+
+    def indicators(self, helper: str, probability: Any) -> Any:
+        """Add a helper of zeros and ones."""
+
+    def define(self, value: Any) -> Any:
+        """Add the matrix as a function of helpers."""
+
+
+class Prior(ABC):
+    """The law of the entries of P, or of Q'.
+
+    Entry (f, k) is ``scale[k] * unit[f]`` times a *standard entry*, whose law the prior gives. The
+    model layer sizes and learns the scale. Matrices are (features, rank), and ``hyper`` holds the
+    hyperparameters by name. Draws may have leading axes.
+    """
+
+    name: ClassVar[str]
+    shares_scale: ClassVar[bool] = False  # one scale for all components
+    is_sparse: ClassVar[bool] = True  # whether it favours a basis in which the matrix is sparse
+
+    # Sizes
+
+    @property
+    @abstractmethod
+    def fixed_scale(self) -> float | None:
+        """The scale, if the user gave it."""
+
+    @abstractmethod
+    def mean_square(self, n_features: float) -> float:
+        """Give the mean square of a standard entry, for sizing, among this many features."""
+
+    def default_constants(self, n_features: int, n_other: int, rank: int) -> dict[str, float]:
+        """Give the numbers in its hyperpriors. A fit stores them, and the methods read those."""
+        return {}
+
+    def hyperparameters(self, entries: Entries) -> list[Hyperparameter]:
+        """List its unknowns beside the scale."""
+        return []
+
+    # Prior draws
+
+    def draw_hyperparameters(self, rng: Generator, entries: Entries) -> dict[str, Array]:
+        """Draw each of `hyperparameters` from its prior."""
+        return {}
+
+    @abstractmethod
+    def draw(self, rng: Generator, normals: Array, hyper: Params) -> Array:
+        """Draw standard entries (lines, rank), with the help of as many standard normals.
+
+        ``hyper`` has a value for each line. A new feature's lines are draws of the posterior, and
+        then it lacks the hyperparameters that belong to single features.
+        """
+
+    # The Gibbs sampler
+
+    @abstractmethod
+    def conditional(self, entries: Entries) -> Conditional:
+        """Describe a standard entry over its multiplier, given the hyperparameters."""
+
+    def multipliers(self, hyper: Params) -> Array | None:
+        """Give a factor on each entry's sd, if the prior is such a mixture."""
+        return None
+
+    def update_multipliers(  # noqa: B027  (nothing to do without any)
+        self, rng: Generator, entries: Entries, standard: Array, hyper: Params
+    ) -> None:
+        """Change what `multipliers` reads, in place, by an exact MCMC step given the entries."""
+
+    # PyMC
+
+    @abstractmethod
+    def pymc_matrix(self, build: Builder, entries: Entries, sd: Any) -> Any:
+        """Add the hyperparameters and the matrix, whose ``scale * unit`` is ``sd``."""
+
+    @property
+    def helpers(self) -> tuple[str, ...]:
+        """The free variables behind the matrix, unless it is free itself."""
+        return ()
+
+    def to_helpers(self, rng: Generator, matrix: Array, sd: Array, hyper: Params) -> list[Array]:
+        """Draw the `helpers` given the matrix."""
+        raise NotImplementedError
+
+    def from_helpers(self, helpers: list[Array], sd: Array, hyper: Params) -> Array:
+        """Undo `to_helpers`."""
+        raise NotImplementedError
+
+    def require_gradients(self, user: str) -> None:  # noqa: B027  (most priors have them)
+        """Raise an error if NUTS cannot sample it."""
+
+    # Point estimates and summaries
+
+    @abstractmethod
+    def penalty_degree(self) -> int:
+        """Give d, for a penalty of ``sum |entry|**d`` in `IMC.fit_map`; or refuse by name."""
+
+    @property
+    def selects(self) -> bool:
+        """Whether an entry is either in a slab or not, so that `in_slab` has a meaning."""
+        return False
+
+    def in_slab(self, standard: Array, hyper: Params) -> Array:
+        """Give the probability that each standard entry is in the slab: 1 without a spike."""
+        return (standard != 0).astype(float)

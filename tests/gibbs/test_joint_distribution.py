@@ -1,0 +1,131 @@
+"""Geweke's test: if (state, y) comes from the joint prior, so does (state after some sweeps, y).
+
+Replicates are independent, so each statistic's change has mean zero and a known standard error.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+import imc_prob as ip
+from imc_prob import likelihoods as lk
+from imc_prob._gibbs.chain import Chain
+from imc_prob._gibbs.surrogate import Surrogate
+from imc_prob._imc import spec_of
+from imc_prob._model.parameters import to_named
+from imc_prob._model.prior_draws import draw_state
+from imc_prob._model.problem import Problem
+
+SOFT = ip.priors.SpikeSlab(spike_ratio=0.3)
+FIXED = ip.priors.Laplace(scale=0.4)
+CASES = {
+    "gaussian": ("gaussian", "spike_slab", "full", "correlated"),
+    "gaussian, one at a time": ("gaussian", "spike_slab", "none", "orthogonal"),
+    "gaussian, soft spike": (lk.Gaussian(scale_by="both"), SOFT, "full", "correlated"),
+    "gaussian, no features": ("gaussian", ("normal", "laplace"), "bias", "missing"),
+    "gaussian, identity": ("gaussian", ("laplace", "spike_slab"), "none", "missing"),
+    "gaussian, wide": ("gaussian", "spike_slab", "full", "wide"),
+    "laplace": (lk.Laplace(scale_by="row"), "laplace", "full", "correlated"),
+    "student_t": (lk.StudentT(scale_by="col"), "normal", "full", "orthogonal"),
+    "logit": ("bernoulli", (FIXED, "spike_slab"), "full", "correlated"),
+    "probit": (lk.Bernoulli("probit"), "laplace", "bias", "orthogonal"),
+    "ordinal": ("ordinal", "spike_slab", "full", "correlated"),
+    "ordinal, no intercept": ("ordinal", SOFT, "none", "orthogonal"),
+    "poisson": ("poisson", "spike_slab", "full", "correlated"),
+    "poisson, identity": (lk.Poisson("identity", x_min=0.3), "laplace", "bias", "orthogonal"),
+    "poisson, none": ("poisson", SOFT, "none", "correlated"),
+    "negative_binomial": ("negative_binomial", "normal", "full", "correlated"),
+}
+
+
+def small_problem(likelihood, prior, effects, kind):
+    rng = np.random.default_rng(0)
+
+    def features(n):
+        if kind == "wide":
+            return sparse.random_array((n, 600), density=0.005, rng=rng, format="csr")
+        values = rng.normal(size=(n, 3))
+        if kind == "orthogonal":
+            return np.linalg.qr(values - values.mean(axis=0))[0] * [1, 2, 3]
+        return values @ [[1, 0.9, 0.5], [0, 0.3, 0.2], [0, 0, 1]]
+
+    size = 24
+    table = pd.DataFrame({"row": np.arange(size) % 9, "col": rng.permutation(size) % 4})
+    binary = getattr(likelihood, "name", likelihood) == "bernoulli"
+    table["value"], table["offset"] = (
+        np.arange(size) % (2 if binary else 4),
+        rng.normal(0, 0.2, size),
+    )
+    data = ip.Data(
+        table,
+        row_features=None if kind == "missing" else features(9),
+        col_features=features(4),
+        offset="offset",
+    )
+    model = ip.IMC(2, likelihood=likelihood, prior=prior, effects=effects)
+    return Problem.build(spec_of(model), data)
+
+
+def statistics(chain):
+    """Give bounded functions of the state and y, since the priors have heavy tails."""
+    values = {name: a for name, (_, a) in to_named(chain.problem.parameters, chain.state()).items()}
+    values |= {"x": chain.x, "fit": np.array(chain.log_likelihood() / chain.x.size)}
+    values["error"] = chain.x - chain._response.y
+    found = {}
+    for name, value in values.items():
+        squashed = value / (1 + np.abs(value))
+        found[name], found[f"|{name}|"] = squashed.mean(), np.abs(squashed).mean()
+        if name in "PQ":
+            found[f"{name} is 0"] = (value == 0).mean()
+            found[f"first of {name}"] = abs(squashed.flat[0])
+    return found
+
+
+def z_scores(problem, replicates, sweeps, sampled=None):
+    rng = np.random.default_rng(1)
+    chain, likelihood, response = (
+        Chain(sampled or problem, rng),
+        problem.likelihood,
+        problem.response,
+    )
+    if chain._corrected:
+        chain._corrected.log_chunks[:] = np.log(2)
+        for half in chain._halves:
+            half.keep[:] = np.linspace(0, 0.9, half.keep.size)
+    before, after = [], []
+    while len(after) < replicates:
+        state = draw_state(rng, problem)
+        chain.load(state)
+        params = likelihood.at_cells(state, response.at)
+        y = likelihood.sample(rng, chain.x, params).astype(float)
+        if np.abs(y).max() > 1e6:  # choosing by y alone leaves the test valid
+            continue
+        chain._response = replace(response, y=y)
+        if chain._corrected:
+            chain._corrected.surrogate = Surrogate(replace(problem, response=chain._response))
+        before.append(statistics(chain))
+        for _ in range(sweeps):
+            chain.sweep()
+        after.append(statistics(chain))
+    change = pd.DataFrame(after) - pd.DataFrame(before)
+    stuck = change.columns[(change != 0).mean() < 0.3]
+    assert all("is 0" in name or "first of" in name for name in stuck), stuck
+    return (change.mean() / change.sem()).dropna()
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    ("replicates", "sweeps"), [(1200, 4), pytest.param(12_000, 8, marks=pytest.mark.slow)]
+)
+def test_sweeps_keep_the_joint_distribution(case, replicates, sweeps):
+    z = z_scores(small_problem(*CASES[case]), replicates, sweeps)
+    assert z.abs().max() < 4.5, z[z.abs() > 3]
+
+
+def test_a_slightly_wrong_prior_is_caught():
+    problem = small_problem(*CASES["gaussian"])
+    rows = replace(problem.rows, residual_scale=1.5 * problem.rows.residual_scale)
+    assert z_scores(problem, 1200, 4, replace(problem, rows=rows)).abs().max() > 4.5

@@ -1,0 +1,42 @@
+"""The jump to the sparse basis, and recovery from a start far out in a tail."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.testing import assert_allclose
+
+from imc_prob._data import At
+from imc_prob._model.sparse_basis import sparse_basis
+from imc_prob.likelihoods import Gaussian
+from imc_prob.likelihoods._base import Response
+from imc_prob.likelihoods._noise_scales import draw_common_scale, update_factors
+
+
+def test_factors_without_full_rank_do_not_collapse_the_basis():
+    rng = np.random.default_rng(0)
+    for _ in range(50):
+        left, right = rng.normal(size=(rng.integers(1, 6), 3)), rng.normal(size=(2, 3))
+        to_left, to_right = sparse_basis(left, right)
+        assert_allclose(to_left @ to_right.T, np.eye(3), atol=1e-8)
+        assert (np.linalg.norm(to_left, axis=0) * np.linalg.norm(to_right, axis=0)).max() < 101
+
+
+def test_a_scale_far_below_its_residuals_catches_up():
+    rng, scale = np.random.default_rng(0), 1.0
+    for _ in range(100):
+        scale = draw_common_scale(rng, scale, 100.0, 1e42, 1.0, 0.2)
+    assert 0.5e40 < scale < 2e40
+
+
+def test_a_huge_spread_of_noise_factors_does_not_overflow():
+    rng, rows = np.random.default_rng(0), np.arange(80) % 2
+    response = Response(np.zeros(80), At(rows, 0 * rows), 2, 1, 0.0, 1.0, has_intercept=False)
+    noise = Gaussian(scale_by="row").default_parameters(response)
+    response = replace(response, noise=noise)
+    spreads = []
+    for _ in range(200):
+        params = {"row_log_scale": np.zeros(2), "row_log_scale_sd": 0.4}
+        result = update_factors(rng, response, "row", np.full(80, 1e-4), 2.0, 1.0, 0.2, params)
+        assert np.isfinite(result).all()
+        spreads.append(params["row_log_scale_sd"])
+    assert max(spreads) > 1e4

@@ -1,0 +1,201 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import h5netcdf
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from pandas.testing import assert_frame_equal
+
+import imc_prob as ip
+from imc_prob._imc import spec_of
+from imc_prob._results.fit import fit_of
+from imc_prob._storage import netcdf
+
+pytestmark = pytest.mark.filterwarnings("ignore::imc_prob.ConvergenceWarning")
+SAVED = Path(__file__).parent / "saved"
+
+
+def assert_same_draws(first, second):
+    assert fit_of(first).draws.keys() == fit_of(second).draws.keys()
+    for name, values in fit_of(first).draws.items():
+        np.testing.assert_array_equal(values, fit_of(second).draws[name], err_msg=name)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ip.IMC(2),
+        ip.IMC(np.int64(2), likelihood="negative_binomial", prior=("laplace", "normal")),
+        ip.IMC(2, likelihood="ordinal", effects="none"),
+        ip.IMC(1, likelihood=ip.likelihoods.StudentT(scale_by="both"), effects="bias"),
+    ],
+    ids=lambda model: spec_of(model).likelihood.name,
+)
+def test_a_loaded_posterior_predicts_and_goes_on_alike(shop, model, tmp_path):
+    post = shop.fit(model, random_seed=2**70)
+    post.save(tmp_path / "fit.nc")
+    loaded = ip.load(tmp_path / "fit.nc")
+    assert_frame_equal(loaded.predict(shop.warm_and_cold), post.predict(shop.warm_and_cold))
+    longer = shop.fit(model, random_seed=2**70, draws=60)
+    assert_same_draws(loaded.extend(20, progressbar=False), longer)
+
+
+def test_prior_draws_and_point_estimates_round_trip(shop, tmp_path):
+    for fit in (ip.IMC(2).sample_prior(shop.data(), draws=20), ip.IMC(2).fit_map(shop.data())):
+        fit.save(tmp_path / "fit.nc")
+        loaded = ip.load(tmp_path / "fit.nc")
+        assert repr(loaded) == repr(fit)
+        assert_frame_equal(loaded.predict(shop.warm_and_cold), fit.predict(shop.warm_and_cold))
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        pd.Index(["a/b", "é", " x"]),
+        pd.date_range("2020-01-01", periods=3, tz="Europe/Paris"),
+        pd.CategoricalIndex(["low", "mid", "high"]),
+        pd.Index([2**62, -1, 0]),
+    ],
+)
+def test_ids_come_back_as_they_were(shop, ids, tmp_path):
+    data = ip.Data(pd.DataFrame({"row": ids.repeat(2), "col": [0, 1] * 3, "value": range(6)}))
+    shop.fit(data=data).save(tmp_path / "fit.nc")
+    assert_frame_equal(ip.load(tmp_path / "fit.nc").data.to_frame(), data.to_frame())
+
+
+def test_the_file_is_plain_netcdf(shop, tmp_path):
+    post = shop.fit()
+    post.save(tmp_path / "fit.nc")
+    with xr.open_datatree(tmp_path / "fit.nc", engine="h5netcdf") as tree:
+        np.testing.assert_array_equal(
+            tree["imc_prob/draws"]["sigma"], post.idata.posterior["sigma"]
+        )
+
+
+@pytest.mark.parametrize("name", ["posterior", "point_estimate", "counts"])
+def test_version_1_files_still_open(name):
+    expected = pd.read_csv(SAVED / f"{name}_v1.csv")
+    fit = ip.load(SAVED / f"{name}_v1.nc")
+    found = fit.predict(expected[["user", "item"]])
+    assert_frame_equal(found[expected.columns], expected, rtol=1e-9, check_dtype=False)
+    if name != "point_estimate":
+        assert fit.extend(5, progressbar=False).idata.posterior.sizes["draw"] == 15
+
+
+def test_bad_files_get_clear_errors(shop, tmp_path):
+    path, post = tmp_path / "fit.nc", shop.fit()
+    post.save(path)
+    whole = path.read_bytes()
+    flipped = bytearray(whole)
+    flipped[whole.index(fit_of(post).draws["sigma"].tobytes()[:64])] ^= 1
+    for content in (whole[: len(whole) // 2], whole[:-1], b"", b"row,col\n", flipped):
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match="truncated, damaged"):
+            ip.load(path)
+    xr.Dataset({"a": 1}).to_netcdf(path, engine="h5netcdf")
+    with pytest.raises(ValueError, match="not a saved fit"):
+        ip.load(path)
+    with h5netcdf.File(path, "w") as file:
+        file.attrs["imc_prob_format_version"] = 3
+    with pytest.raises(ValueError, match="newer imc_prob"):
+        ip.load(path)
+    with pytest.raises(FileNotFoundError):
+        ip.load(tmp_path / "absent.nc")
+
+
+def test_unknown_or_missing_parts_get_a_clear_error(tmp_path):
+    ip.load(SAVED / "posterior_v1.nc").save(tmp_path / "fit.nc")
+    _, metadata, groups = netcdf.read(tmp_path / "fit.nc")
+    newer = metadata | {"model": metadata["model"] | {"likelihood": {"name": "tweedie"}}}
+    for parts in (
+        (newer, groups),
+        (metadata, {n: groups[n] for n in ("data", "resolved", "draws")}),
+    ):
+        netcdf.write(tmp_path / "fit.nc", *parts, {})
+        with pytest.raises(ValueError, match=r"damaged, or from a newer.*(tweedie|chain_0)"):
+            ip.load(tmp_path / "fit.nc")
+
+
+FULL_DISK = """
+import gc, resource, sys
+import imc_prob as ip
+post = ip.load(sys.argv[1])
+resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, resource.RLIM_INFINITY))
+try:
+    post.save(sys.argv[1])
+except OSError:
+    print("failed")
+gc.collect()
+"""
+
+
+def test_a_failed_save_leaves_the_old_file_and_the_process(tmp_path):
+    path, before = tmp_path / "fit.nc", (SAVED / "posterior_v1.nc").read_bytes()
+    path.write_bytes(before)
+    assert subprocess.check_output([sys.executable, "-c", FULL_DISK, path]) == b"failed\n"
+    assert os.listdir(tmp_path) == ["fit.nc"]
+    assert path.read_bytes() == before
+
+
+def test_a_private_file_stays_private(shop, tmp_path):
+    path = tmp_path / "fit.nc"
+    path.touch(0o600)
+    shop.fit().save(path)
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_another_run_s_checkpoint_is_refused_and_kept(shop, tmp_path):
+    path = tmp_path / "run.nc"
+    shop.fit(checkpoint=path)
+    before = path.read_bytes()
+    for options, message in [
+        ({"data": shop.data(shop.observations[1:])}, "other data"),
+        ({"model": ip.IMC(3)}, "another model"),
+        ({"random_seed": 1}, "random_seed=0, not 1"),
+        ({"draws": 10}, "draws=40, not 10"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            shop.fit(checkpoint=path, **options)
+    assert path.read_bytes() == before
+    assert_same_draws(shop.fit(checkpoint=path, draws=50), shop.fit(draws=50))
+    with pytest.raises(ValueError, match="folder that exists"):
+        shop.fit(checkpoint=tmp_path / "absent" / "run.nc")
+
+
+KILLED = """
+import sys
+import imc_prob as ip
+from imc_prob._runs import schedule
+schedule._FIRST_SAVE_SECONDS, schedule._WORK_PER_SAVE = 0.05, 1
+data = ip.load(sys.argv[1]).data
+ip.IMC(2, likelihood="poisson").fit(
+    data, draws=600, tune=300, chains=3, thin=None, cores=2, checkpoint=sys.argv[2]
+)
+"""
+
+
+def test_a_killed_process_resumes_to_the_same_draws(shop, tmp_path):
+    options = {"draws": 600, "tune": 300, "chains": 3}
+    model, path = ip.IMC(2, likelihood="poisson"), tmp_path / "run.nc"
+    whole = shop.fit(model, **options)
+    whole.save(tmp_path / "whole.nc")
+
+    def steps_taken():
+        chains = netcdf.read(path).metadata["chains"] if path.exists() else []
+        return sum(chain["tuned"] + chain["sweeps"] for chain in chains)
+
+    for steps in (50, 900):  # once in warm-up, and once after it
+        command = [sys.executable, "-c", KILLED, tmp_path / "whole.nc", path]
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+            while steps_taken() < steps and process.poll() is None:
+                time.sleep(0.02)
+            process.kill()
+        assert process.returncode == -signal.SIGKILL
+    assert_same_draws(shop.fit(model, checkpoint=path, **options), whole)
+    assert sorted(os.listdir(tmp_path)) == ["run.nc", "whole.nc"]
