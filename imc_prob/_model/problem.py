@@ -12,6 +12,7 @@ from imc_prob._model.sizing import default_sides
 from imc_prob._model.spec import Spec
 from imc_prob._model.terms import Biases, Interaction, Offset, Term
 from imc_prob._support.types import Array
+from imc_prob._support.warnings import warn
 from imc_prob.likelihoods._base import Likelihood, Response
 
 
@@ -35,6 +36,8 @@ class Problem:
             spec.effects != "none",
         )
         y, at, order = sorted_observations(likelihood, records)
+        for remark in likelihood.remarks(y):
+            warn(remark)
         centre, spread = likelihood.latent_scale(y, at.offset, has_intercept)
         n_rows, n_cols = (len(side.ids) for side in records.sides)
         response = Response(y, at, n_rows, n_cols, centre, spread, has_intercept)

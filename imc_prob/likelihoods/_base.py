@@ -96,6 +96,10 @@ class Likelihood(ABC):
         """Turn ``y`` back into the user's values."""
         return y
 
+    def remarks(self, y: Array) -> list[str]:
+        """Give the warnings that these training values call for."""
+        return []
+
     def latent_scale(self, y: Array, offset: Array, has_intercept: bool) -> tuple[float, float]:
         """Give `Response.centre` and `Response.spread`, which set the default priors."""
         z, _ = self.working_response(y)

@@ -70,6 +70,16 @@ class Bernoulli(Likelihood):
         refuse_values((values != 1) & (values != low), values, describe, rule)
         return (values == 1).astype(float)
 
+    def remarks(self, y: Array) -> list[str]:
+        if y.min() < y.max():
+            return []
+        held, lacking = ("1", "0") if y[0] else ("0 (or -1)", "1")
+        return [
+            f"Every one-bit value is {held}, so the fit can only predict that everywhere. Both "
+            "kinds are needed, because a cell that is not listed is unobserved: add the cells "
+            f"that are known to be {lacking}."
+        ]
+
     def latent_scale(self, y: Array, offset: Array, has_intercept: bool) -> tuple[float, float]:
         share = (y.sum() + 0.5) / (y.size + 1)
         link = special.logit if self.link == "logit" else special.ndtri

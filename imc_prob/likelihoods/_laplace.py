@@ -48,6 +48,7 @@ class Laplace(LocationScale):
 
     name: ClassVar[str] = "laplace"
     scale_name: ClassVar[str] = "scale"
+    heavy_tailed: ClassVar[bool] = True
     uneven_weights: ClassVar[bool] = True
 
     def log_density(self, y: Array, x: Array, params: Params) -> Array:

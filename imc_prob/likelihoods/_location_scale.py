@@ -40,6 +40,8 @@ class LocationScale(Likelihood):
     """A real-valued likelihood whose scale may vary by row, by column or by both."""
 
     scale_name: ClassVar[str]
+    # Whether the noise can treat a minority of the values as outliers from the rest.
+    heavy_tailed: ClassVar[bool] = False
     scale_by: str | None
 
     def __post_init__(self) -> None:
@@ -76,6 +78,19 @@ class LocationScale(Likelihood):
         rule = f"Values must be smaller than {_LARGEST_VALUE:g} in size"
         refuse_values(np.abs(values) > _LARGEST_VALUE, values, describe, rule)
         return values
+
+    def remarks(self, y: Array) -> list[str]:
+        if not self.heavy_tailed:
+            return []
+        middle = np.partition(y, y.size // 2)[y.size // 2]  # any majority holds this place
+        if np.count_nonzero(y == middle) <= max(y.size / 2, 1):
+            return []
+        return [
+            f"Most values are tied at {middle:g}. The {self.name} likelihood fits those and takes "
+            "the rest for outliers, so a learned scale collapses and intervals are too narrow. "
+            f"If {middle:g} is a detection limit, mark those lines with Data(..., censored=). "
+            "For counts or ratings, use the negative_binomial or ordinal likelihood."
+        ]
 
     def latent_scale(self, y: Array, offset: Array, has_intercept: bool) -> tuple[float, float]:
         values = y - offset
