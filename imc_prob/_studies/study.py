@@ -4,7 +4,7 @@ import os
 import time
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
@@ -14,7 +14,7 @@ import pandas as pd
 from imc_prob._model.grid import METHODS
 from imc_prob._results.diagnostics import ConvergenceWarning
 from imc_prob._studies import study_tables
-from imc_prob._studies.study_folder import StudyFolder
+from imc_prob._studies.study_folder import StudyFolder, open_folder
 from imc_prob._studies.study_plan import Method, as_plain, digest, read_methods, read_settings
 from imc_prob._studies.tasks import check_executor, run_tasks
 from imc_prob._support.checks import check_choice, check_count
@@ -135,7 +135,7 @@ def run_study(
         Where the runs go; each then uses one core. By default they run here, in turn.
     path : str or Path, optional
         A folder that receives each run as it ends. Calling again resumes from it, and retries
-        the runs that failed. Only ``replicates`` may differ.
+        the runs that failed. Only ``replicates`` may differ. A folder in use is refused.
     random_seed : int or Generator, optional
         A run's seed depends on this, its setting and its replicate, and on nothing else.
     progressbar : bool
@@ -165,8 +165,8 @@ def run_study(
     ]
     identity = {"models": methods, "settings": sorted(grid, key=digest), "match": matched}
     identity = as_plain(identity) | {"random_seed": entropy}
-    folder = None if path is None else StudyFolder(path, identity)
-    records = _complete(runs, folder, executor, progressbar)
+    with nullcontext() if path is None else open_folder(path, identity) as folder:
+        records = _complete(runs, folder, executor, progressbar)
 
     labels = pd.DataFrame([_labels(run, given) for run in runs])
     results = pd.DataFrame(records).reindex(columns=[*_FIGURES, "failure"])
@@ -207,7 +207,7 @@ def _complete(
             failure = None if error is None else f"{type(error).__name__}: {error}"
             records[index] = (value or {}) | {"failure": failure}
             if folder:
-                folder.write(runs[index].key, records[index])
+                folder.keep(runs[index].key, records[index])
     return records
 
 
@@ -222,6 +222,8 @@ def _measure(run: _Run, *, shares_cores: bool) -> dict[str, float]:
     start = time.perf_counter()
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         fit = getattr(method.model, method.call)(simulation.data, **options | method.options)
+    if getattr(fit, "partial", False):  # the sampler caught a Ctrl-C that was meant for the study
+        raise KeyboardInterrupt
     seconds = time.perf_counter() - start
     line = compare_to_bound(fit, truth, random_seed=run.seed + 2).table.iloc[0]
     return {name: float(line[name]) for name in _COMPARED} | {

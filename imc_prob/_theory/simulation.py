@@ -20,6 +20,7 @@ from imc_prob._support.checks import (
     check_positive,
 )
 from imc_prob._support.display import Summarised
+from imc_prob._support.memory import require_memory
 from imc_prob._support.seeds import as_entropy
 from imc_prob._support.types import Array, Seed
 from imc_prob._theory import low_rank
@@ -29,6 +30,7 @@ from imc_prob.likelihoods import Gaussian, Ordinal, Poisson
 from imc_prob.likelihoods._base import Likelihood, Response
 
 _STANDARD_NOISE = Gaussian(sigma=0.5)
+_BYTES_PER_OBSERVATION, _BYTES_PER_ENTRY = 75, 25  # at the peak, as measured
 _INSIDE = 1 - 1e-12  # keeps rounding from carrying X past its limit
 
 
@@ -155,6 +157,7 @@ def _check(given: Mapping[str, Any]) -> Likelihood:
     check_observed(given["n_observed"], as_counts("shape", given["shape"]))
     n_features = as_counts("n_features", given["n_features"])
     check_count("rank", given["rank"])
+    _check_size(as_counts("shape", given["shape"]), n_features, given["rank"], given["n_observed"])
     _densities(given["density"])
     check_choice("features", given["features"], ["normal", "sign"])
     correlation = given["correlation"]
@@ -170,6 +173,13 @@ def _check(given: Mapping[str, Any]) -> Likelihood:
     if getattr(likelihood, "x_min", None) and min(n_features) < 2:
         raise ValueError("The identity link needs n_features of at least 2: one is a constant.")
     return likelihood
+
+
+def _check_size(shape: tuple[int, int], widths: tuple[int, int], rank: int, m: float) -> None:
+    needed = _BYTES_PER_OBSERVATION * int(m)
+    for n, width in zip(shape, widths, strict=True):
+        needed += _BYTES_PER_ENTRY * (n * width + int(rank) * (n + width))
+    require_memory(needed, "This simulation", "Lower shape, n_features, rank or n_observed.")
 
 
 def _fully_fixed(value: str | Likelihood) -> Likelihood:

@@ -10,7 +10,6 @@ import pytest
 import imc_prob as ip
 from imc_prob import likelihoods as lk
 from imc_prob._studies import study as study_module
-from imc_prob._studies.study_folder import StudyFolder
 from imc_prob._studies.tasks import run_tasks
 
 pytestmark = pytest.mark.filterwarnings("ignore::imc_prob.ConvergenceWarning")
@@ -130,7 +129,7 @@ def test_another_studys_folder_is_refused(tmp_path):
         with pytest.raises(ValueError, match=f"differs in {name}"):
             run(**study | {name: value})
     with pytest.raises(ValueError, match="other files"):
-        StudyFolder(tmp_path, {})
+        run(**study | {"path": tmp_path})
 
 
 def test_a_failure_loses_no_other_run_and_is_retried(serial, tmp_path, measured):
