@@ -6,6 +6,8 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+PRIORS = ("spike_slab", "horseshoe", "laplace", "normal")
+
 
 def latent(
     A: np.ndarray,
@@ -29,7 +31,7 @@ def latent(
     rank : int
     spread : float
         The typical size of an entry of X, which sizes a learned prior.
-    prior : {"spike_slab", "laplace", "normal"}
+    prior : {"spike_slab", "horseshoe", "laplace", "normal"}
     prior_scale : float, optional
         The slab's sd, the Laplace scale or the normal sd. If None, it is relative to the size of
         each feature. P's is then learned and Q's is fixed, since P c and Q / c fit alike.
@@ -38,12 +40,12 @@ def latent(
     spike_ratio : float
         The spike's sd over the slab's. 0 is a point mass, which NUTS cannot sample.
     """
-    if prior not in ("spike_slab", "laplace", "normal"):
-        raise ValueError(f"prior must be 'spike_slab', 'laplace' or 'normal', not {prior!r}.")
+    if prior not in PRIORS:
+        raise ValueError(f"prior must be one of {PRIORS}, not {prior!r}.")
     (_, r1), (r2, _) = A.shape, B.shape
     scale_p = scale_q = prior_scale
     if prior_scale is None:
-        shape = () if prior == "spike_slab" else (rank,)
+        shape = () if prior in ("spike_slab", "horseshoe") else (rank,)
         learned = pm.HalfStudentT("P_scale", nu=4, sigma=spread / 2 / reach(prior, r1), shape=shape)
         scale_p = learned / np.sqrt(np.mean(A**2, axis=0))[:, None]
         scale_q = 1 / reach(prior, r2) / np.sqrt(np.mean(B**2, axis=1))
@@ -59,6 +61,7 @@ def latent(
 def reach(prior: str, n_features: int) -> float:
     """Give the size of a'p for features of size 1 and a prior of scale 1."""
     terms = {"spike_slab": min(n_features, 4), "laplace": 2 * n_features, "normal": n_features}
+    terms["horseshoe"] = n_features * 4 / (max(n_features, 4) + 4)
     return np.sqrt(terms[prior])
 
 
@@ -70,6 +73,13 @@ def factor(
         return pm.Normal(name, 0, scale, shape=shape)
     if prior == "laplace":
         return pm.Laplace(name, 0, scale, shape=shape)
+    if prior == "horseshoe":
+        n_features, rank = shape if name == "P" else shape[::-1]
+        tau = pm.HalfCauchy(f"{name}_global", min(1, 4 / n_features), shape=rank)
+        tau = scale * (tau if name == "P" else tau[:, None])
+        local = pm.HalfCauchy(f"{name}_local", 1, shape=shape)
+        regularised = pt.sqrt(scale**2 * local**2 / (scale**2 + tau**2 * local**2))
+        return pm.Deterministic(name, pm.Normal(f"{name}_z", shape=shape) * tau * regularised)
     if spike_ratio > 0:
         weights = pt.stack([1 - inclusion, inclusion], axis=-1)
         parts = [pm.Normal.dist(0, sd, shape=shape) for sd in (spike_ratio * scale, scale)]

@@ -43,6 +43,14 @@ LIKELIHOODS = {
         lambda y, x: special.ndtr(EDGES[y + 1] - x) - special.ndtr(EDGES[y] - x),
     ),
 }
+
+
+def horseshoe(rng, size):
+    tau = 1.1 * 0.6 * np.abs(rng.standard_cauchy(size[:3]))
+    by_component = np.stack(np.broadcast_arrays(tau[0][:, None, :], tau[1][:, :, None]))
+    return rng.normal(0, (1.1**-2 + (by_component * rng.standard_cauchy(size)) ** -2) ** -0.5)
+
+
 PRIORS = {
     "point mass": (
         ip.priors.SpikeSlab(0.4, 0.9),
@@ -52,6 +60,7 @@ PRIORS = {
         ip.priors.SpikeSlab(0.4, 0.9, spike_ratio=0.2),
         lambda rng, size: rng.normal(0, np.where(rng.random(size) < 0.4, 0.9, 0.18)),
     ),
+    "horseshoe": (ip.priors.Horseshoe(1.1, 0.6), horseshoe),
     "laplace": (ip.priors.Laplace(0.5), lambda rng, size: rng.laplace(0, 0.5, size)),
     "normal": (ip.priors.Normal(0.7), lambda rng, size: rng.normal(0, 0.7, size)),
 }

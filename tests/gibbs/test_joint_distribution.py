@@ -28,6 +28,8 @@ CASES = {
     "gaussian, no features": ("gaussian", ("normal", "laplace"), "bias", "missing"),
     "gaussian, identity": ("gaussian", ("laplace", "spike_slab"), "none", "missing"),
     "gaussian, wide": ("gaussian", "spike_slab", "full", "wide"),
+    "gaussian, horseshoe": ("gaussian", "horseshoe", "full", "correlated"),
+    "poisson, horseshoe": ("poisson", ("horseshoe", FIXED), "none", "orthogonal"),
     "laplace": (lk.Laplace(scale_by="row"), "laplace", "full", "correlated"),
     "student_t": (lk.StudentT(scale_by="col"), "normal", "full", "orthogonal"),
     "logit": ("bernoulli", (FIXED, "spike_slab"), "full", "correlated"),

@@ -33,6 +33,7 @@ PRIORS = {
         ip.priors.SpikeSlab(0.3, 0.8, spike_ratio=0.1),
         {"inclusion": 0.3, "prior_scale": 0.8, "spike_ratio": 0.1},
     ),
+    "horseshoe": ("horseshoe", {"prior": "horseshoe"}),
     "laplace fixed": (ip.priors.Laplace(0.6), {"prior": "laplace", "prior_scale": 0.6}),
     "normal fixed": (ip.priors.Normal(0.6), {"prior": "normal", "prior_scale": 0.6}),
 }

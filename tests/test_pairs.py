@@ -1,0 +1,89 @@
+"""Each feature works with each of the others, or refuses it by name."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytensor
+import pytest
+from pandas.testing import assert_frame_equal
+
+import imc_prob as ip
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+SHORT = {"draws": 20, "tune": 10, "chains": 2, "cores": 1, "progressbar": False}
+SHORT["compute_convergence_checks"] = False
+
+
+def horseshoe(shop):
+    return ip.IMC(2, prior="horseshoe"), shop.data(), shop.warm_and_cold
+
+
+def horseshoe_for_counts(shop):
+    model = ip.IMC(2, likelihood="poisson", prior=("spike_slab", "horseshoe"), effects="none")
+    return model, shop.data(), shop.warm_and_cold
+
+
+def cold_ids(model, data, cells, tmp_path):
+    new = pd.DataFrame({"user": ["u20"], "age": [33.0], "town": ["unseen"]})
+    return model.fit(data, **SHORT).predict(cells, row_features=new)[["mean", "sd", "upper"]]
+
+
+def prior_draws(model, data, cells, tmp_path):
+    return model.sample_prior(data, draws=20).sample_cells(cells)
+
+
+def point_estimate(model, data, cells, tmp_path):
+    return model.fit_map(data).predict(cells)["mean"]
+
+
+def saving(model, data, cells, tmp_path):
+    model.fit(data, **SHORT).save(tmp_path / "fit.nc")
+    found = ip.load(tmp_path / "fit.nc").extend(5, progressbar=False).predict(cells)
+    assert_frame_equal(found, model.fit(data, **SHORT | {"draws": 25}).predict(cells))
+    return found["mean"]
+
+
+def loo(model, data, cells, tmp_path):
+    return model.fit(data, **SHORT).loo()["elpd"]
+
+
+def reading(model, data, cells, tmp_path):
+    post = model.fit(data, **SHORT)
+    tables = post.inclusion()["importance"], post.coefficients()["mean"], post.top_k(k=1)["score"]
+    return np.concatenate([*tables, post.aligned_factors(rank=1)["U"][:, 0]])
+
+
+def cross_validation(model, data, cells, tmp_path):
+    table = ip.cross_validate(
+        partial(model.fit, **SHORT), data, by="row", folds=2, progressbar=False
+    )
+    return table[["log_predictive", "pit_coverage"]]
+
+
+def pymc(model, data, cells, tmp_path):
+    import pymc as pm
+
+    with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""), model.to_pymc(data):
+        idata = pm.sample(**SHORT, step=ip.GibbsStep(), random_seed=0, quiet=True)
+    post = model.from_pymc(idata, data)
+    np.testing.assert_allclose(post.idata.factors["P"], idata.posterior["P"])
+    return post.predict(cells)["mean"]
+
+
+FEATURES = [horseshoe, horseshoe_for_counts]
+USES = [cold_ids, prior_draws, point_estimate, saving, loo, reading, cross_validation, pymc]
+REFUSED = {
+    (horseshoe, point_estimate): "horseshoe",
+    (horseshoe_for_counts, point_estimate): "horseshoe",
+}
+
+
+@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("feature", FEATURES)
+def test_a_pair_works_or_is_refused(feature, use, shop, tmp_path):
+    if (feature, use) in REFUSED:
+        with pytest.raises(ValueError, match=REFUSED[feature, use]):
+            use(*feature(shop), tmp_path)
+    else:
+        assert np.isfinite(np.asarray(use(*feature(shop), tmp_path), dtype=float)).all()
