@@ -151,6 +151,10 @@ class Likelihood(ABC):
     def mean(self, x: Array, params: Params) -> Array:
         """Give E(value | x), in the user's values."""
 
+    def latent_with_mean(self, mean: Array) -> Array:
+        """Undo `mean`. NaN where no x has that mean, or if the link has no closed inverse."""
+        return np.full(mean.shape, np.nan)
+
     @abstractmethod
     def variance(self, x: Array, params: Params) -> Array:
         """Give Var(value | x), in the user's values."""
@@ -204,7 +208,18 @@ class Likelihood(ABC):
 
     def bound_constants(self, x_max: float) -> BoundConstants:
         """Give the error bound's constants for |x| <= x_max."""
-        raise ValueError(
+        raise self._no_bound()
+
+    def kl_divergence(self, true: Array, x: Array) -> Array:
+        """Give KL(p(. | true) || p(. | x)). Every parameter must be fixed."""
+        raise self._no_bound()
+
+    def hellinger_divergence(self, true: Array, x: Array) -> Array:
+        """Give -2 ln of the integral of sqrt(p(y | true) p(y | x)), which is at most the KL."""
+        raise self._no_bound()
+
+    def _no_bound(self) -> ValueError:
+        return ValueError(
             f"There is no error bound for the {self.name} likelihood: it covers the gaussian, "
             "laplace, poisson and bernoulli likelihoods."
         )

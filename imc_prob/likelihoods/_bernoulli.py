@@ -101,6 +101,9 @@ class Bernoulli(Likelihood):
     def mean(self, x: Array, params: Params) -> Array:
         return special.expit(x) if self.link == "logit" else special.ndtr(x)
 
+    def latent_with_mean(self, mean: Array) -> Array:
+        return special.logit(mean) if self.link == "logit" else special.ndtri(mean)
+
     def variance(self, x: Array, params: Params) -> Array:
         probability = self.mean(x, params)
         return probability * (1 - probability)
@@ -146,3 +149,14 @@ class Bernoulli(Likelihood):
         if self.link == "logit":
             return BoundConstants(1 / 8, k_lo, x_max**2 / 2)
         return BoundConstants(1 / 2, k_lo, 2 * x_max**2)
+
+    def _log_masses(self, x: Array) -> tuple[Array, Array]:
+        return self.log_density(np.array(0.0), x, {}), self.log_density(np.array(1.0), x, {})
+
+    def kl_divergence(self, true: Array, x: Array) -> Array:
+        (zero, one), (other_zero, other_one) = self._log_masses(true), self._log_masses(x)
+        return np.exp(zero) * (zero - other_zero) + np.exp(one) * (one - other_one)
+
+    def hellinger_divergence(self, true: Array, x: Array) -> Array:
+        (zero, one), (other_zero, other_one) = self._log_masses(true), self._log_masses(x)
+        return -2 * np.logaddexp((zero + other_zero) / 2, (one + other_one) / 2)

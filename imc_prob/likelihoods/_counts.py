@@ -36,6 +36,10 @@ class Counts(Likelihood):
     def mean(self, x: Array, params: Params) -> Array:
         return exp_rate(x)
 
+    def latent_with_mean(self, mean: Array) -> Array:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.log(mean)
+
     def moment_ceiling(self, y: Array, offset: Array) -> float | None:
         return float(np.max(np.log(y + 1) - offset)) + math.log(2)
 

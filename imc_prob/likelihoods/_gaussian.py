@@ -96,3 +96,9 @@ class Gaussian(LocationScale):
     def bound_constants(self, x_max: float) -> BoundConstants:
         variance = self._bound_scale() ** 2
         return BoundConstants(1 / (2 * variance), 1 / (4 * variance), 2 * x_max**2 / variance)
+
+    def kl_divergence(self, true: Array, x: Array) -> Array:
+        return ((x - true) / self._bound_scale()) ** 2 / 2
+
+    def hellinger_divergence(self, true: Array, x: Array) -> Array:
+        return self.kl_divergence(true, x) / 2

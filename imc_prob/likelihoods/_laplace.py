@@ -96,3 +96,11 @@ class Laplace(LocationScale):
     def bound_constants(self, x_max: float) -> BoundConstants:
         b = self._bound_scale()
         return BoundConstants(1 / (2 * b**2), 1 / (4 * (b + x_max) ** 2), 2 * x_max / b)
+
+    def kl_divergence(self, true: Array, x: Array) -> Array:
+        gap = np.abs(x - true) / self._bound_scale()
+        return gap + np.expm1(-gap)
+
+    def hellinger_divergence(self, true: Array, x: Array) -> Array:
+        gap = np.abs(x - true) / self._bound_scale()
+        return gap - 2 * np.log1p(gap / 2)

@@ -131,6 +131,9 @@ class LocationScale(Likelihood):
     def mean(self, x: Array, params: Params) -> Array:
         return x
 
+    def latent_with_mean(self, mean: Array) -> Array:
+        return mean
+
     def predictive_quantiles(self, x: Array, params: Params, probs: Array, seeds: Array) -> Array:
         # Evenly spaced noise quantiles, dealt out to the draws in golden-ratio order, leave far
         # less Monte Carlo error than random noise would.

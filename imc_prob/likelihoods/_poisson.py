@@ -57,6 +57,9 @@ class Poisson(Counts):
     def mean(self, x: Array, params: Params) -> Array:
         return exp_rate(x) if self.x_min is None else np.maximum(x, self.x_min)
 
+    def latent_with_mean(self, mean: Array) -> Array:
+        return super().latent_with_mean(mean) if self.x_min is None else mean
+
     def variance(self, x: Array, params: Params) -> Array:
         return self.mean(x, params)
 
@@ -105,3 +108,11 @@ class Poisson(Counts):
             raise ValueError(f"x_max ({x_max:g}) must exceed x_min ({self.x_min:g}).")
         k_up = 1 / (2 * self.x_min)
         return BoundConstants(k_up, 1 / (4 * x_max), k_up * (x_max - self.x_min) ** 2)
+
+    def kl_divergence(self, true: Array, x: Array) -> Array:
+        rate, other = self.mean(true, {}), self.mean(x, {})
+        log_ratio = x - true if self.x_min is None else np.log(other / rate)
+        return other - rate - rate * log_ratio
+
+    def hellinger_divergence(self, true: Array, x: Array) -> Array:
+        return (np.sqrt(self.mean(x, {})) - np.sqrt(self.mean(true, {}))) ** 2

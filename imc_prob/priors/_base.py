@@ -141,6 +141,29 @@ class Prior(ABC):
     def require_gradients(self, user: str) -> None:  # noqa: B027  (most priors have them)
         """Raise an error if NUTS cannot sample it."""
 
+    # Densities and divergences
+
+    def log_density(self, standard: Array, hyper: Params) -> Array:
+        """Give the log density of each standard entry (..., features, rank), or a zero's log mass.
+
+        ``hyper`` broadcasts with the entries.
+        """
+        raise ValueError(f"There is no log density for the {self.name} prior.")
+
+    def log_hyperpriors(self, entries: Entries, hyper: Params) -> dict[str, Array]:
+        """Give the log prior density of each learned hyperparameter, shaped like its draws."""
+        if self.hyperparameters(entries):
+            raise ValueError(f"There is no log density for the {self.name} prior.")
+        return {}
+
+    def divergence_of(self, entries: Entries, mean: Array, variance: Array, used: Array) -> Array:
+        """Give KL(rho || prior), or an upper bound on it, for each component (k,).
+
+        Under rho the standard entries (features, k) are independent normals. Those that are not
+        ``used`` belong to the spike, if there is one; for a point mass their variance is 0.
+        """
+        raise ValueError(f"There is no error bound for the {self.name} prior.")
+
     # Point estimates and summaries
 
     @abstractmethod

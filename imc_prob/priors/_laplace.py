@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 from numpy.random import Generator
+from scipy import special
 
 from imc_prob._support.checks import check_optional_positive
 from imc_prob._support.types import Array, Params
@@ -44,6 +46,14 @@ class Laplace(Prior):
         import pymc as pm
 
         return build.entries(pm.Laplace.dist(0, sd, shape=build.shape))
+
+    def log_density(self, standard: Array, hyper: Params) -> Array:
+        return -np.abs(standard) - np.log(2)
+
+    def divergence_of(self, entries: Entries, mean: Array, variance: Array, used: Array) -> Array:
+        z = mean / np.sqrt(2 * variance)
+        size = np.sqrt(2 * variance / np.pi) * np.exp(-(z**2)) + mean * special.erf(z)
+        return np.sum(size + np.log(2) - np.log(2 * np.pi * np.e * variance) / 2, axis=0)
 
     def penalty_degree(self) -> int:
         return 1

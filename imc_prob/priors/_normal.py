@@ -3,11 +3,22 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 from numpy.random import Generator
 
 from imc_prob._support.checks import check_optional_positive
 from imc_prob._support.types import Array, Params
 from imc_prob.priors._base import Builder, Conditional, Entries, Prior
+
+
+def log_normal_density(standard: Array) -> Array:
+    """Give the log density of the standard normal."""
+    return -(standard**2 + np.log(2 * np.pi)) / 2
+
+
+def from_standard_normal(mean: Array, variance: Array) -> Array:
+    """Give KL(Normal(mean, variance) || Normal(0, 1))."""
+    return (mean**2 + variance - 1 - np.log(variance)) / 2
 
 
 @dataclass(frozen=True)
@@ -45,6 +56,12 @@ class Normal(Prior):
         import pymc as pm
 
         return build.entries(pm.Normal.dist(0, sd, shape=build.shape))
+
+    def log_density(self, standard: Array, hyper: Params) -> Array:
+        return log_normal_density(standard)
+
+    def divergence_of(self, entries: Entries, mean: Array, variance: Array, used: Array) -> Array:
+        return from_standard_normal(mean, variance).sum(axis=0)
 
     def penalty_degree(self) -> int:
         return 2

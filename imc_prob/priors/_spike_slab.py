@@ -19,6 +19,7 @@ from imc_prob.priors._base import (
     Hyperparameter,
     Prior,
 )
+from imc_prob.priors._normal import from_standard_normal, log_normal_density
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,34 @@ class SpikeSlab(Prior):
                 "mass at zero. Give the spike a width, with "
                 'prior=ip.priors.SpikeSlab(spike_ratio=0.05), or use prior="laplace" or "normal".'
             )
+
+    def log_density(self, standard: Array, hyper: Params) -> Array:
+        slab = np.log(hyper["inclusion"]) + log_normal_density(standard)
+        spike = np.log1p(-hyper["inclusion"])
+        if self.spike_ratio == 0:
+            return np.where(standard == 0, spike, slab)
+        narrow = log_normal_density(standard / self.spike_ratio) - np.log(self.spike_ratio)
+        return np.logaddexp(slab, spike + narrow)
+
+    def log_hyperpriors(self, entries: Entries, hyper: Params) -> dict[str, Array]:
+        if not self.hyperparameters(entries)[0].learned:
+            return {}
+        (alpha, beta), share = _beta(entries), hyper["inclusion"]
+        kernel = special.xlogy(alpha - 1, share) + special.xlog1py(beta - 1, -share)
+        return {"inclusion": kernel - special.betaln(alpha, beta)}
+
+    def divergence_of(self, entries: Entries, mean: Array, variance: Array, used: Array) -> Array:
+        # With a wide spike this is the divergence of the entries and their indicators together.
+        sd = np.where(used, 1.0, self.spike_ratio)
+        free, sizes = sd > 0, np.zeros(mean.shape)
+        sizes[free] = from_standard_normal(mean[free] / sd[free], variance[free] / sd[free] ** 2)
+        inside, outside = used.sum(axis=0), (~used).sum(axis=0)
+        if self.inclusion is None:  # integrated out
+            alpha, beta = _beta(entries)
+            support = special.betaln(alpha + inside, beta + outside) - special.betaln(alpha, beta)
+        else:
+            support = inside * math.log(self.inclusion) + outside * math.log1p(-self.inclusion)
+        return sizes.sum(axis=0) - support
 
     def penalty_degree(self) -> int:
         return 0
