@@ -4,12 +4,15 @@ import hashlib
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
 from numba.extending import register_jitable
+
+from imc_prob._compiled.cache import ForgivingCache
 
 _PACKAGE_IMPORT = re.compile(rb"^from (imc_prob\.[\w.]+) import", re.MULTILINE)
 _OPTIONS = {
@@ -34,16 +37,23 @@ def _source_digest(module: str) -> str:
     return digest.hexdigest()[:12]
 
 
+def _needs_compiler(*arguments: Any, **options: Any) -> None:
+    raise RuntimeError(
+        "imc_prob's samplers and solvers run only when compiled, but NUMBA_DISABLE_JIT is set. "
+        "Unset it, or set it to 0, and start Python again."
+    )
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function for Python to call, with the GIL released, and cache it on disk."""
+    if numba.config.DISABLE_JIT:
+        return _needs_compiler
     # Numba watches only the function's own file, so an edited callee would go unnoticed. The
     # cache's file name comes from this name.
     function.__qualname__ += "_" + _source_digest(function.__module__)
     compiled = numba.njit(nogil=True, **_OPTIONS)(function)
-    try:
-        compiled.enable_caching()
-    except RuntimeError:
-        return compiled  # no writable cache folder anywhere: compile in each process
+    with suppress(RuntimeError):  # no writable cache folder anywhere: compile in each process
+        compiled._cache = ForgivingCache(function)  # noqa: SLF001  (Numba has no hook for this)
     return compiled
 
 
