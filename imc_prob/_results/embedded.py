@@ -15,13 +15,14 @@ import pandas as pd
 from imc_prob._data import Cells, Records
 from imc_prob._results.fit import Fit
 from imc_prob._results.posterior import Posterior
-from imc_prob._support.types import Array, Table
+from imc_prob._support.types import Array, Seed, Table
 from imc_prob.likelihoods import Gaussian
 
 _OFFSET_NEEDED = (
     "This model had an offset of your own, which only you can evaluate. predict, sample_cells and "
-    "log_predictive take its draws at their cells as offset= (0 leaves it out). LOO and the "
-    "pointwise groups of to_idata need its draws at the data's lines: from_pymc(..., offset=)."
+    "log_predictive take its draws at their cells as offset= (0 leaves it out). check(), LOO "
+    "and the pointwise groups of to_idata need its draws at the data's lines: "
+    "from_pymc(..., offset=)."
 )
 _LIKELIHOOD_NEEDED = (
     "These draws come from latent(), so the likelihood is yours and unknown here. Apply it to "
@@ -131,6 +132,10 @@ class LatentPosterior(_Embedded):
         if kind != "latent":
             raise ValueError(_LIKELIHOOD_NEEDED)
         return self._given(0.0).sample_cells(cells, **options)
+
+    def check(self, *, random_seed: Seed = None) -> NoReturn:
+        """Refuse, since residuals need the likelihood."""
+        raise ValueError(f"check() needs the likelihood. {_LIKELIHOOD_NEEDED}")
 
 
 def _are_observations(cells: Cells, records: Records) -> bool:

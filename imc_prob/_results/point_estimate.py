@@ -1,6 +1,7 @@
 """The result of `IMC.fit_map`."""
 
 from collections.abc import Mapping
+from typing import NoReturn
 
 import numpy as np
 import pandas as pd
@@ -95,6 +96,10 @@ class PointEstimate(HoldsFit, Summarised):
         for index, x, params in self._fit.latent().blocks(found, cold_noise=False):
             mean[index] = self._fit.problem.likelihood.mean(x, params)[:, 0]
         return with_ids(found, {"mean": mean})
+
+    def check(self) -> NoReturn:
+        """Refuse, since the residuals of a minimum are smaller than the noise."""
+        raise ValueError("This is a point estimate, but check() needs a posterior: use fit.")
 
     def _coefficients(self, side: Side) -> Array:
         return np.array(self._fit.draws[f"{side.name}_coef"][0, 0, : side.n_features, : side.rank])

@@ -9,6 +9,7 @@ import pandas as pd
 
 from imc_prob._results import inference_data, prediction
 from imc_prob._results.arviz import native
+from imc_prob._results.check import Check, check
 from imc_prob._results.diagnostics import Diagnosis
 from imc_prob._results.fit import Fit
 from imc_prob._results.reading import Reading
@@ -118,8 +119,19 @@ class Posterior(Reading, Summarised):
         return prediction.log_predictive(self._fit.latent(random_seed), found)
 
     def diagnose(self) -> Diagnosis:
-        """Report whether the chains have converged, and what to try if not."""
+        """Report whether the chains have converged, and what to try if not.
+
+        Chains converge on a wrong model too: `check` says whether it suits the data.
+        """
         return self._fit.diagnosis
+
+    def check(self, *, random_seed: Seed = None) -> Check:
+        """Report whether the model suits the data, and which argument to change if not.
+
+        The residuals of 20 draws are held against replicates, for patterns left over, effects
+        left out, piles at a limit, excess zeros, dispersion, uneven noise, tails and skew.
+        """
+        return check(self._fit, random_seed)
 
     @cached_property
     def idata(self) -> Any:

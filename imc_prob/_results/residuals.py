@@ -1,0 +1,96 @@
+"""Residuals that are independent standard normals if the model is right, whatever the likelihood.
+
+Data and a posterior draw are together a draw from the model. So at each draw the values' places in
+their own distributions are independent and uniform, however closely the fit follows the data.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+from scipy import special
+
+from imc_prob._data import Cells
+from imc_prob._model.parameters import State
+from imc_prob._results.fit import Fit
+from imc_prob._results.latent import Latent
+from imc_prob._support.types import Array, Params
+from imc_prob.likelihoods._base import Likelihood
+
+_BATCH = 500_000  # observations times draws held at once, if one draw is no more
+_LEAST_TAIL = 1e-15  # what a cdf near 1 can still resolve
+_NEIGHBOURS = 3
+_PILE_RATIO = 2.0  # of the values at a limit to those at its most common neighbour
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The least or the greatest observed value, and the interval of values that round to it."""
+
+    value: float
+    below: float
+    above: float
+    most: float  # how many observations its neighbours allow there
+
+    @classmethod
+    def pair(cls, y: Array, discrete: bool) -> "tuple[Limit, Limit]":
+        """Give the lower and the upper limit of encoded values."""
+        values, counts = np.unique(y, return_counts=True)
+
+        def first(values: Array, counts: Array) -> "Limit":
+            value = float(values[0])
+            if discrete:
+                return cls(value, value - 1, value, np.inf)
+            half = abs(values[:2][-1] - value) / 2
+            most = _PILE_RATIO * counts[1 : 1 + _NEIGHBOURS].max(initial=0)
+            return cls(value, value - half, value + half, float(most))
+
+        return first(values, counts), first(values[::-1], counts[::-1])
+
+
+@dataclass(frozen=True, eq=False)
+class Residuals:
+    """The observations, as some draws see them."""
+
+    draws: State  # (draws, ...)
+    z: Array  # (m, draws) the normal quantile of each value's place, at random within an atom
+    exact: Array  # (m,) whether a value is known exactly, and not only to lie beyond a bound
+    chances: tuple[Array, Array]  # (m, draws) of a value at the lower and at the upper limit
+
+
+def places(likelihood: Likelihood, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+    """Give Pr(Y < y) and Pr(Y <= y)."""
+    high = likelihood.cdf(y, x, params)
+    return (likelihood.cdf(y - 1, x, params) if likelihood.discrete else high), high
+
+
+def residuals(
+    fit: Fit, cells: Cells, y: Array, limits: tuple[Limit, Limit], count: int, rng: Generator
+) -> Iterator[Residuals]:
+    """Yield the residuals of the fit's own cells at ``count`` evenly spaced draws, in batches."""
+    whole, likelihood = fit.latent(), fit.problem.likelihood
+    chosen = ((np.arange(count) + 0.5) * whole.size / count).astype(int)
+    for batch in np.array_split(chosen, min(count, -(-count * y.size // _BATCH))):
+        latent = _some_draws(fit, whole, batch)
+        z, lower, upper = np.empty((3, y.size, batch.size), np.float32)
+        exact = np.ones(y.size, bool)
+        for index, x, params in latent.blocks(cells):
+            low, high = places(likelihood, y[index, None], x, params)
+            place = low + rng.random(x.shape) * (high - low)
+            z[index] = special.ndtri(np.clip(place, _LEAST_TAIL, 1 - _LEAST_TAIL))
+            exact[index] = likelihood.discrete | (low == high).all(axis=1)
+            for chance, limit in zip((lower, upper), limits, strict=True):
+                below, above = (
+                    likelihood.cdf(np.full((index.size, 1), edge), x, params)
+                    for edge in (limit.below, limit.above)
+                )
+                chance[index] = np.clip(above - below, 0, 1)
+        yield Residuals(latent.flat, z, exact, (lower, upper))
+
+
+def _some_draws(fit: Fit, whole: Latent, chosen: Array) -> Latent:
+    draws = {name: values[None, chosen] for name, values in whole.flat.items()}
+    own = fit.user_offset
+    offset = None if own is None else lambda cells: own(cells)[:, chosen]
+    return Latent(fit.problem, draws, whole.seed, offset)
