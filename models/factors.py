@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from scipy import optimize
 
 PRIORS = ("spike_slab", "horseshoe", "laplace", "normal")
 
@@ -51,11 +52,22 @@ def latent(
         scale_q = 1 / reach(prior, r2) / np.sqrt(np.mean(B**2, axis=1))
     weight_p = weight_q = inclusion
     if prior == "spike_slab" and inclusion is None:
-        weight_p = pm.Beta("P_inclusion", 0.5, 1.5, shape=rank)
-        weight_q = pm.Beta("Q_inclusion", 0.5, 1.5, shape=rank)[:, None]
+        alpha = inclusion_alpha(max(r1, r2), rank)
+        weight_p = pm.Beta("P_inclusion", alpha, 1.5, shape=rank)
+        weight_q = pm.Beta("Q_inclusion", alpha, 1.5, shape=rank)[:, None]
     P = factor("P", (r1, rank), prior, scale_p, weight_p, spike_ratio)
     Q = factor("Q", (rank, r2), prior, scale_q, weight_q, spike_ratio)
     return (pt.dot(A, P)[rows] * pt.dot(B.T, Q.T)[cols]).sum(axis=1)
+
+
+def inclusion_alpha(n_features: int, rank: int) -> float:
+    """Give alpha, at which a feature meets one of the other side with probability 1/4."""
+
+    def chance(alpha: float) -> float:
+        other_is_empty = np.prod(1 - alpha / (alpha + 1.5 + np.arange(n_features)))
+        return 1 - (1 - alpha / (alpha + 1.5) * (1 - other_is_empty)) ** rank
+
+    return optimize.brentq(lambda alpha: chance(alpha) - 0.25, 1e-6, 1e3)
 
 
 def reach(prior: str, n_features: int) -> float:

@@ -89,7 +89,7 @@ class Side:
     @cached_property
     def entries(self) -> Entries:
         """P or Q', as its prior sees it."""
-        return Entries(self.n_features, self.rank, self.features.constants, self.has_constant)
+        return Entries(self.n_features, self.rank, self.features.constants)
 
     @cached_property
     def hyperparameters(self) -> list[Hyperparameter]:

@@ -6,7 +6,6 @@ from imc_prob._data import Entities
 from imc_prob._model.groups import Group, masked, shifted
 from imc_prob._model.sides import Side, raw_features
 from imc_prob._model.spec import Spec
-from imc_prob.priors._base import Prior
 
 _INTERCEPT_SD = 5.0  # in spreads of the response
 _CONSTANT_SD = 0.25  # in magnitudes of a factor
@@ -15,7 +14,7 @@ _CONSTANT_SD = 0.25  # in magnitudes of a factor
 def default_sides(spec: Spec, rows: Entities, cols: Entities, spread: float) -> tuple[Side, Side]:
     """Size both sides' priors, so that a component's u v is about half the response's spread."""
     entities, has_constant = (rows, cols), spec.effects != "none"
-    groups = [_group(spec, spec.priors[k], entities[k], entities[1 - k]) for k in (0, 1)]
+    groups = [_group(spec, k, entities) for k in (0, 1)]
     fixed = [each.prior.fixed_scale if each.names else None for each in groups]
     reach = [_reach(each) for each in groups]
     row_size, col_size = (scale and scale * r for scale, r in zip(fixed, reach, strict=True))
@@ -50,8 +49,10 @@ def _names(spec: Spec, entities: Entities) -> list[str]:
     return [str(each) for each in entities.ids] if is_identity else list(entities.feature_names)
 
 
-def _group(spec: Spec, prior: Prior, entities: Entities, other: Entities) -> Group:
+def _group(spec: Spec, index: int, both: tuple[Entities, Entities]) -> Group:
     """Centre and measure the features of the observed rows or columns."""
+    entities, prior = both[index], spec.priors[index]
+    n_other = len(_names(spec, both[1 - index])) * spec.priors[1 - index].selects
     n, names, has_constant = len(entities.ids), _names(spec, entities), spec.effects != "none"
     is_identity = entities.features is None and not has_constant
     raw = raw_features(entities, is_identity)
@@ -76,7 +77,7 @@ def _group(spec: Spec, prior: Prior, entities: Entities, other: Entities) -> Gro
         mean_squares=(values * values).sum(axis=0) / n,
         varies=varies,
         prior=prior,
-        constants=prior.default_constants(len(names), len(_names(spec, other)), spec.rank),
+        constants=prior.default_constants(len(names), n_other, spec.rank),
         unit=1 / size if prior.fixed_scale is None else np.ones(size.size),
     )
 

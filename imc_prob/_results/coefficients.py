@@ -8,53 +8,16 @@ import pandas as pd
 
 from imc_prob._data.tables import show_some
 from imc_prob._model.sides import Side
+from imc_prob._results import selection
 from imc_prob._results.components import Interaction
 from imc_prob._results.latent import BLOCK_BUDGET, Latent
+from imc_prob._results.selection import chunks, entries_of, in_slab
 from imc_prob._support.checks import check_count, check_probability
 from imc_prob._support.types import Array
 from imc_prob.likelihoods._location_scale import sorted_quantiles
 
 _MOST_PAIRS = 250_000
 _MOST_NUMBERS = 500_000_000  # pairs times draws: some tens of seconds
-
-
-def _entries(latent: Latent, side: Side, features: Array) -> Array:
-    """Give the draws (features, rank, draws) of some lines of P, or of Q'."""
-    coef = latent.flat[f"{side.name}_coef"][:, features, : side.rank]
-    return np.ascontiguousarray(coef.transpose(1, 2, 0))
-
-
-def _in_slab(latent: Latent, side: Side, features: Array) -> Array:
-    """Give the probability (features, rank, draws) that an entry is in the slab, given a draw."""
-    scale = latent.flat[f"{side.name}_scale"][:, : side.rank].T * side.unit[features, None, None]
-    hyper = {name: values.T for name, values in side.hyper(latent.flat).items()}
-    # The coefficient of a constant feature is a draw from the prior that multiplies nothing.
-    used = (side.features.mean_squares[features] > 0)[:, None, None]
-    return used * side.prior.in_slab(_entries(latent, side, features) / scale, hyper)
-
-
-def _chunks(size: int, step: int) -> list[Array]:
-    step = max(step, 1)
-    return [np.arange(first, min(first + step, size)) for first in range(0, size, step)]
-
-
-def _all_features(latent: Latent, side: Side) -> list[Array]:
-    return _chunks(side.n_features, BLOCK_BUDGET // (latent.size * side.rank))
-
-
-def _inclusion(latent: Latent, side: Side, other: Side) -> Array:
-    """Give the probability that each feature shares a component with one of the other side."""
-    found = np.full(side.n_features, np.nan)
-    if not side.prior.selects:
-        return found
-    # A component that the other side leaves empty is free to hold anything, so it does not count.
-    empty = np.full((side.rank, latent.size), float(other.n_features > 0))
-    for features in _all_features(latent, other):
-        empty *= (1 - _in_slab(latent, other, features)).prod(axis=0)
-    for features in _all_features(latent, side):
-        absent = (1 - _in_slab(latent, side, features) * (1 - empty)).prod(axis=1)
-        found[features] = 1 - absent.mean(axis=1)
-    return found
 
 
 def _sizes(latent: Latent) -> list[tuple[Array, Array]]:
@@ -78,16 +41,21 @@ def _sizes(latent: Latent) -> list[tuple[Array, Array]]:
     ]
 
 
-def feature_table(latent: Latent) -> pd.DataFrame:
-    """Give the table of `Posterior.inclusion`."""
+def feature_table(latent: Latent, live: Array) -> pd.DataFrame:
+    """Give the table of `Posterior.inclusion`, counting the components marked ``live``."""
     sides = latent.problem.sides
     importance, slope = (np.concatenate(each) for each in zip(*_sizes(latent), strict=True))
+    pairs = (sides, sides[::-1])
+    inclusion = np.concatenate([selection.inclusion(latent, *pair, live) for pair in pairs])
+    prior = np.concatenate([selection.prior_inclusion(*pair) for pair in pairs])
     columns = {
         "side": [side.name for side in sides for _ in side.features.names],
         "feature": [name for side in sides for name in side.features.names],
-        "inclusion": np.concatenate([_inclusion(latent, *sides), _inclusion(latent, *sides[::-1])]),
+        "inclusion": inclusion,
         "importance": importance,
         "slope": slope,
+        "prior_inclusion": prior,
+        "bayes_factor": selection.bayes_factor(inclusion, prior, latent.size),
     }
     return pd.DataFrame(columns)
 
@@ -129,23 +97,23 @@ def _select(latent: Latent, names: tuple[Any, Any], top: int | None) -> list[Arr
 
 
 def pair_table(
-    latent: Latent, names: tuple[Any, Any], top: int | None, prob: float
+    latent: Latent, live: Array, names: tuple[Any, Any], top: int | None, prob: float
 ) -> pd.DataFrame:
     """Give the table of `Posterior.coefficients`."""
     check_probability("prob", prob)
     (rows, cols), (first, second) = latent.problem.sides, _select(latent, names, top)
     probs = np.array([1 - prob, 1 + prob]) / 2
     out = np.full((5, first.size, second.size), np.nan)
-    for block in _chunks(second.size, BLOCK_BUDGET // (latent.size * cols.rank)):
-        q, q_slab = _entries(latent, cols, second[block]), _in_slab(latent, cols, second[block])
+    for block in chunks(second.size, BLOCK_BUDGET // (latent.size * cols.rank)):
+        q, q_slab = entries_of(latent, cols, second[block]), in_slab(latent, cols, second[block])
         for line in range(first.size):
             feature = first[line : line + 1]
-            draws = np.einsum("kd,gkd->gd", _entries(latent, rows, feature)[0], q)
+            draws = np.einsum("kd,gkd->gd", entries_of(latent, rows, feature)[0], q)
             draws.sort(axis=1)
             out[:2, line, block] = draws.mean(axis=1), draws.std(axis=1)
             out[2:4, line, block] = sorted_quantiles(draws, probs)
             if rows.prior.selects or cols.prior.selects:
-                absent = (1 - _in_slab(latent, rows, feature) * q_slab).prod(axis=1)
+                absent = (1 - in_slab(latent, rows, feature) * live * q_slab).prod(axis=1)
                 out[4, line, block] = 1 - absent.mean(axis=1)
     labels = {
         "row_feature": np.repeat(np.array(rows.features.names, dtype=object)[first], second.size),

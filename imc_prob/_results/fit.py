@@ -12,7 +12,7 @@ from imc_prob._data import Cells, Data, Records
 from imc_prob._gibbs.chain import acceptance_names
 from imc_prob._model.parameters import Dims, State
 from imc_prob._model.problem import Problem
-from imc_prob._results import loo, prediction
+from imc_prob._results import loo, prediction, selection
 from imc_prob._results.components import Interaction
 from imc_prob._results.diagnostics import ConvergenceWarning, Diagnosis, diagnose
 from imc_prob._results.latent import Latent, UserOffset
@@ -114,6 +114,13 @@ class Fit:
     def interaction(self) -> Interaction:
         """The draws of U V'."""
         return Interaction(self.latent())
+
+    @cached_property
+    def live(self) -> Array:
+        """Marks (rank, draws) of the components that count in selection. A prior's all do."""
+        if self.source == "prior" or not any(side.prior.selects for side in self.problem.sides):
+            return np.ones((self.problem.spec.rank, 1), dtype=bool)
+        return selection.live_components(Latent(self.problem, self.draws, self.seed))
 
     def check_loo(self, title: str) -> None:
         """Refuse LOO unless these are enough draws of a posterior."""

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from imc_prob._results import coefficients, components, ranking
+from imc_prob._results import coefficients, components, ranking, selection
 from imc_prob._results.fit import HoldsFit
 from imc_prob._support.checks import check_choice, check_count
 from imc_prob._support.types import Seed
@@ -78,11 +78,13 @@ class Reading(HoldsFit):
         -------
         pandas.DataFrame
             For each pair: ``row_feature``, ``col_feature``; ``mean``, ``sd``, ``lower`` and
-            ``upper`` in raw units; and ``inclusion``, the probability that the entry is not zero.
-            Under a soft spike that is the probability that some component has both features in
-            its slab. It is NaN if neither prior has a spike.
+            ``upper`` in raw units; and ``inclusion``, the probability that some live component
+            has both features in its slab, and so under a point mass that the entry is not zero.
+            It is NaN if neither prior has a spike.
         """
-        return coefficients.pair_table(self._fit.latent(), (row_names, col_names), top, prob)
+        return coefficients.pair_table(
+            self._fit.latent(), self._fit.live, (row_names, col_names), top, prob
+        )
 
     def inclusion(self) -> pd.DataFrame:
         """Say what each feature does.
@@ -93,9 +95,32 @@ class Reading(HoldsFit):
             ``side`` and ``feature``; ``inclusion``, the probability that it interacts with some
             feature of the other side (NaN under a prior without a spike); ``importance``, the
             root mean square of its part of the interaction, in the units of x; and ``slope``, its
-            mean effect on x for each raw unit. The last two are means over up to 250 draws.
+            mean effect on x for each raw unit. Those two are means over up to 250 draws.
+            ``prior_inclusion`` is the probability before seeing the values, and ``bayes_factor``
+            the posterior odds over the prior odds, as far as the number of draws resolves them.
+
+        Notes
+        -----
+        A dead component, which has shrunk too far for the data to see, does not count as using a
+        feature. The prior probability counts every component, so ``bayes_factor`` errs low.
         """
-        return coefficients.feature_table(self._fit.latent())
+        return coefficients.feature_table(self._fit.latent(), self._fit.live)
+
+    def select(self, *, fdr: float = 0.1) -> pd.DataFrame:
+        """Give the features that are discoveries at a Bayesian false discovery rate.
+
+        Parameters
+        ----------
+        fdr : float
+            The largest expected share of false ones among them: the mean of ``1 - inclusion``.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The most lines of `inclusion` that keep to that rate, most probable first. A feature
+            that is less likely than not is never among them.
+        """
+        return selection.discoveries(self.inclusion(), fdr)
 
     @property
     def effective_rank(self) -> int:

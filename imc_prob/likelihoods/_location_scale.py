@@ -18,6 +18,7 @@ from imc_prob.likelihoods._noise_scales import (
     update_factors,
 )
 from imc_prob.likelihoods._parameters import NoiseParameter
+from imc_prob.likelihoods._robust import centre_and_spread, tame
 
 _SIDES: dict[str | None, tuple[str, ...]] = {
     None: (),
@@ -33,6 +34,7 @@ _LOG_SCALE_SD_PRIOR = 0.5
 # can be fitted exactly would otherwise have a scale of 0, and an improper posterior.
 _LEAST_RESIDUAL = 1e-4
 _LARGEST_VALUE = 1e100  # squares and their sums stay finite
+_FEWEST_JUDGED = 20  # values, before any is called wild
 _NOISE_POINTS = 2000  # the fewest points behind a predictive quantile
 
 
@@ -42,6 +44,8 @@ class LocationScale(Likelihood):
     scale_name: ClassVar[str]
     # Whether the noise can treat a minority of the values as outliers from the rest.
     heavy_tailed: ClassVar[bool] = False
+    # Whether one wild value leaves the learned scale as it was.
+    ignores_outliers: ClassVar[bool] = False
     scale_by: str | None
 
     def __post_init__(self) -> None:
@@ -80,6 +84,20 @@ class LocationScale(Likelihood):
         return values
 
     def remarks(self, y: Array) -> list[str]:
+        return self._remarks_on_ties(y) + self._remarks_on_wild_values(y)
+
+    def _remarks_on_wild_values(self, y: Array) -> list[str]:
+        usual = tame(y)
+        if self.ignores_outliers or y.size < _FEWEST_JUDGED or y.std() <= 2 * y[usual].std():
+            return []
+        worst = y[np.argmax(np.abs(y - y[usual].mean()))]
+        return [
+            f"Some values ({np.sum(~usual):,}, such as {worst:g}) lie far from the rest, and under "
+            f"the {self.name} likelihood they widen every interval. If they stand for missing "
+            'values, replace them with NaN. If they are real, use likelihood="student_t".'
+        ]
+
+    def _remarks_on_ties(self, y: Array) -> list[str]:
         if not self.heavy_tailed:
             return []
         middle = np.partition(y, y.size // 2)[y.size // 2]  # any majority holds this place
@@ -93,15 +111,15 @@ class LocationScale(Likelihood):
         ]
 
     def latent_scale(self, y: Array, offset: Array, has_intercept: bool) -> tuple[float, float]:
-        values = y - offset
-        centre = float(values.mean()) if has_intercept else 0.0
-        spread = float(np.sqrt(np.mean((values - centre) ** 2)))
+        centre, spread = centre_and_spread(y - offset, has_intercept)
         if spread <= 1e-12 * abs(centre):  # a constant, but for rounding
             spread = abs(centre) or 1.0
         return centre, spread
 
     def working_response(self, y: Array) -> tuple[Array, Array]:
-        return y, np.full(y.shape, 1 / (self._fixed_scale or y.std() or 1.0) ** 2)
+        usual = y[tame(y)]
+        sd = self._fixed_scale or usual.std() or 1.0
+        return np.clip(y, usual.min(), usual.max()), np.full(y.shape, 1 / sd**2)
 
     def fixed_parameters(self, response: Response | None = None) -> dict[str, Any]:
         return {} if self._fixed_scale is None else {self.scale_name: float(self._fixed_scale)}

@@ -12,6 +12,7 @@ from imc_prob._support.checks import check_choice, check_positive
 from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._base import BoundConstants, Response
 from imc_prob.likelihoods._counts import LARGEST_COUNT, Counts, exp_rate
+from imc_prob.likelihoods._robust import centre_and_spread
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,10 @@ class Poisson(Counts):
             check_positive("x_min", self.x_min)
 
     def latent_scale(self, y: Array, offset: Array, has_intercept: bool) -> tuple[float, float]:
-        centre, spread = super().latent_scale(y, offset, has_intercept)
-        if self.x_min is not None:
-            spread = max(float(np.sqrt(np.mean((y - offset - centre) ** 2))), self.x_min)
-        return centre, spread
+        if self.x_min is None:
+            return super().latent_scale(y, offset, has_intercept)
+        centre, spread = centre_and_spread(y - offset, has_intercept)
+        return centre, max(spread, self.x_min)
 
     def working_response(self, y: Array) -> tuple[Array, Array]:
         if self.x_min is None:

@@ -45,6 +45,7 @@ class StudentT(LocationScale):
     name: ClassVar[str] = "student_t"
     scale_name: ClassVar[str] = "scale"
     heavy_tailed: ClassVar[bool] = True
+    ignores_outliers: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -75,7 +75,7 @@ def interactions(
 def inclusion(
     posterior: Posterior, *, side: str | None = None, top: int = 50, ax: "Axes | None" = None
 ) -> "Axes":
-    """Plot each feature's probability of interacting, highest first.
+    """Plot each feature's probability of interacting, highest first, with a mark at its prior.
 
     Under a prior without a spike there is none, and the features' importance is shown instead.
 
@@ -106,9 +106,12 @@ def inclusion(
     for name, label, colour in (("row", "row feature", "C0"), ("col", "column feature", "C1")):
         if (places := np.flatnonzero(shown["side"] == name)).size:
             entries.append((ax.barh(places, shown[column].iloc[places], color=colour), label))
+    if column == "inclusion":
+        (marks,) = ax.plot(shown["prior_inclusion"], np.arange(len(shown)), "|", color="black")
+        entries.append((marks, "prior"))
     label_ticks(ax, "y", shown["feature"])
     note = f" (top {top} of {len(table):,})" * (len(table) > top)
     ax.set(ylim=(len(shown) - 0.4, -0.6), xlim=(0, 1 if column == "inclusion" else None))
     ax.set_xlabel(("inclusion probability" if column == "inclusion" else "importance") + note)
-    add_legend(ax, entries, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
+    add_legend(ax, entries, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
     return ax

@@ -17,7 +17,6 @@ class Entries(NamedTuple):
     n_features: int
     rank: int
     constants: Mapping[str, float]  # what `Prior.default_constants` gave when it was resolved
-    has_constant: bool  # whether a constant feature stands beside it
 
 
 class Hyperparameter(NamedTuple):
@@ -83,7 +82,10 @@ class Prior(ABC):
         """Give the mean square of a standard entry, for sizing, among this many features."""
 
     def default_constants(self, n_features: int, n_other: int, rank: int) -> dict[str, float]:
-        """Give the numbers in its hyperpriors. A fit stores them, and the methods read those."""
+        """Give the numbers in its hyperpriors. A fit stores them, and the methods read those.
+
+        ``n_other`` counts the other side's features, if that side's prior `selects`.
+        """
         return {}
 
     def hyperparameters(self, entries: Entries) -> list[Hyperparameter]:
@@ -174,6 +176,10 @@ class Prior(ABC):
     def selects(self) -> bool:
         """Whether an entry is either in a slab or not, so that `in_slab` has a meaning."""
         return False
+
+    def chance_of_slab(self, entries: Entries, among: int = 1) -> float:
+        """Give the prior probability that any of so many entries of a component is in the slab."""
+        return 1.0
 
     def in_slab(self, standard: Array, hyper: Params) -> Array:
         """Give the probability that each standard entry is in the slab: 1 without a spike."""

@@ -21,6 +21,11 @@ from imc_prob.priors._base import (
 )
 from imc_prob.priors._normal import from_standard_normal, log_normal_density
 
+# A learned inclusion probability is Beta(alpha, _BETA). alpha falls with the rank, so that a
+# feature's chance of sharing a component with one of the other side stays at this.
+_PRIOR_INCLUSION = 0.25
+_BETA = 1.5
+
 
 @dataclass(frozen=True)
 class SpikeSlab(Prior):
@@ -29,7 +34,8 @@ class SpikeSlab(Prior):
     Parameters
     ----------
     inclusion : float, optional
-        In (0, 1). If None, each component learns its own.
+        In (0, 1). If None, each component learns its own, under a prior that gives a feature a
+        chance of 1 in 4 to be used at all, whatever the rank.
     slab_sd : float, optional
         Learned if None, and shared by the components.
     spike_ratio : float
@@ -60,13 +66,17 @@ class SpikeSlab(Prior):
         return min(1.0, ACTIVE_FEATURES / n_features)
 
     def default_constants(self, n_features: int, n_other: int, rank: int) -> dict[str, float]:
-        return {"alpha": 0.5, "beta": 1.5}
+        from scipy.optimize import brentq
+
+        def excess(alpha: float) -> float:
+            partnered = _any_in_slab(alpha, _BETA, max(n_features, n_other)) if n_other else 1.0
+            return 1 - (1 - _any_in_slab(alpha, _BETA, 1) * partnered) ** rank - _PRIOR_INCLUSION
+
+        return {"alpha": float(brentq(excess, 1e-6, 1e3)), "beta": _BETA}
 
     def hyperparameters(self, entries: Entries) -> list[Hyperparameter]:
         # Among very many features, few are likely to matter.
-        start = self.inclusion or min(
-            0.25, 2 / math.sqrt(max(entries.n_features + entries.has_constant, 1))
-        )
+        start = self.inclusion or min(0.25, 2 / math.sqrt(entries.n_features + 1))
         learned = self.inclusion is None and entries.n_features > 0
         return [Hyperparameter("inclusion", np.full(entries.rank, float(start)), learned)]
 
@@ -153,6 +163,11 @@ class SpikeSlab(Prior):
     def selects(self) -> bool:
         return True
 
+    def chance_of_slab(self, entries: Entries, among: int = 1) -> float:
+        if self.inclusion is None:
+            return _any_in_slab(*_beta(entries), among)
+        return 1 - (1 - self.inclusion) ** among
+
     def in_slab(self, standard: Array, hyper: Params) -> Array:
         if self.spike_ratio == 0:
             return super().in_slab(standard, hyper)
@@ -162,3 +177,7 @@ class SpikeSlab(Prior):
 
 def _beta(entries: Entries) -> tuple[float, float]:
     return entries.constants["alpha"], entries.constants["beta"]
+
+
+def _any_in_slab(alpha: float, beta: float, among: int) -> float:
+    return -math.expm1(special.betaln(alpha, beta + among) - special.betaln(alpha, beta))

@@ -81,7 +81,7 @@ def matrix_density(side, name, v):
         family = stats.laplace if side.prior.name == "laplace" else stats.norm
         return total + family.logpdf(get(name), scale=sd).sum(), get(name)
     inclusion = v[f"{name}_inclusion"]
-    total += stats.beta.logpdf(inclusion, 0.5, 1.5).sum()
+    total += stats.beta.logpdf(inclusion, side.features.constants["alpha"], 1.5).sum()
     if side.prior.spike_ratio:
         slab, spike = (stats.norm.pdf(get(name), 0, sd * k) for k in (1, side.prior.spike_ratio))
         return total + np.log(inclusion * slab + (1 - inclusion) * spike).sum(), get(name)

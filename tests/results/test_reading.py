@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import imc_prob as ip
-from imc_prob._results import coefficients, ranking
+from imc_prob._results import coefficients, ranking, selection
 from imc_prob._results.fit import Fit, fit_of
 
 L = ip.likelihoods
@@ -17,7 +17,8 @@ def draws_of(fit, name):
 
 
 def test_coefficients_summarise_the_product(post, monkeypatch):
-    monkeypatch.setattr(coefficients, "BLOCK_BUDGET", 1500)
+    for module in (coefficients, selection):
+        monkeypatch.setattr(module, "BLOCK_BUDGET", 1500)
     product, table = draws_of(post, "P") @ draws_of(post, "Q"), post.coefficients(prob=0.8)
     flat = product.reshape(len(product), -1)
     assert_allclose(table["mean"], flat.mean(axis=0), atol=1e-12)

@@ -1,0 +1,56 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import imc_prob as ip
+from imc_prob.likelihoods._robust import centre_and_spread
+
+RNG = np.random.default_rng(0)
+USUAL = {
+    "normal": RNG.normal(5, 2, 1000),
+    "skewed": RNG.lognormal(0, 1, 1000),
+    "mostly tied": np.where(RNG.random(1000) < 0.9, 5, RNG.normal(7, 1, 1000)),
+    "bits": (RNG.random(1000) < 0.01) * 1.0,
+}
+
+
+@pytest.mark.parametrize("wild", [[], [999_999], [-9999] * 5, [1e4, -1e9, 1e50]])
+@pytest.mark.parametrize("name", USUAL)
+def test_wild_values_do_not_set_the_sizes(name, wild):
+    values = USUAL[name]
+    assert_allclose(centre_and_spread(np.r_[values, wild]), (values.mean(), values.std()))
+
+
+def test_nor_does_a_frequent_missing_value_code():
+    values = USUAL["normal"]
+    assert_allclose(centre_and_spread(np.r_[values, [-999] * 200])[1], values.std())
+
+
+def survey(first=None):
+    rng = np.random.default_rng(0)
+    depth, mass = rng.normal(size=(41, 1)), rng.normal(size=(21, 1))
+    y = depth @ mass.T + rng.normal(0, 0.2, (41, 21))
+    y[0, 0], y[40], y[:, 20] = first or y[0, 0], np.nan, np.nan
+    return ip.Data.from_matrix(y, row_features=depth, col_features=mass)
+
+
+@pytest.mark.parametrize("call", ["fit", "fit_map"])
+def test_one_wild_value_leaves_other_cells_alone_under_student_t(shop, call):
+    cells = pd.DataFrame({"row": [5, 40, 5, 40], "col": [5, 5, 20, 20]})
+    model = ip.IMC(2, likelihood="student_t")
+    fit = (
+        model.fit_map
+        if call == "fit_map"
+        else lambda data: shop.fit(model, data, draws=300, tune=100)
+    )
+    clean, spoilt = (fit(survey(first)).predict(cells) for first in (None, 999_999))
+    assert_allclose(spoilt["mean"], clean["mean"], atol=0.05)
+    if call == "fit":
+        assert_allclose(spoilt.eval("upper - lower"), clean.eval("upper - lower"), rtol=0.2)
+
+
+@pytest.mark.parametrize("likelihood", ["gaussian", "laplace"])
+def test_other_noise_warns_of_it(shop, likelihood):
+    with pytest.warns(UserWarning, match="999999.*NaN.*student_t"):
+        shop.fit(ip.IMC(1, likelihood=likelihood), survey(999_999), draws=1)
