@@ -77,7 +77,10 @@ def read_cells(
     columns, values = read_columns(table, column_names, slice(None), describe), None
     if value is not None:
         values = to_numbers(
-            table[table.require(value, "the values")], f"Column {value!r}", describe
+            table[table.require(value, "the values")],
+            f"Column {value!r}",
+            describe,
+            censorable=True,
         )
     notes: list[str] = []
     rows, cols = (

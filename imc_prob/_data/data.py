@@ -8,7 +8,8 @@ import pandas as pd
 from imc_prob._data.alignment import align_matrix, align_table
 from imc_prob._data.at import At
 from imc_prob._data.entities import Entities
-from imc_prob._data.observations import has_labels, read_long, read_matrix
+from imc_prob._data.matrices import read_matrix
+from imc_prob._data.observations import read_long
 from imc_prob._data.records import HoldsRecords, Records, check_not_empty
 from imc_prob._support.display import Summarised
 from imc_prob._support.types import Matrix, Table
@@ -83,19 +84,25 @@ class Data(HoldsRecords, Summarised):
             The ids are positions from 0, or the labels of a pandas frame.
         row_features : DataFrame, array or sparse matrix, shape (n1, r1), optional
             A table is matched by its column named ``row`` or named as the matrix's index is, else
-            by its own index. Without ids, its lines are taken in order.
+            by its own index. Lines are taken in order only if the matrix or the table has no
+            ids, and with a warning if the other has some.
         col_features : DataFrame, array or sparse matrix, shape (n2, r2), optional
             One line for each column, so the transpose of B in ``X = A P Q B``.
         """
-        seen = read_matrix(matrix)
+        seen = read_matrix(matrix, row_features)
         check_not_empty(seen.values)
         notes: list[str] = []
-        numbered = [not has_labels(matrix, axis) for axis in (0, 1)]
         rows, i = align_matrix(
-            "row", seen.rows, seen.row_ids, row_features, notes, positional=numbered[0]
+            "row", seen.rows, seen.row_ids, row_features, notes, positional=seen.numbered[0]
         )
         cols, j = align_matrix(
-            "col", seen.cols, seen.col_ids, col_features, notes, positional=numbered[1]
+            "col",
+            seen.cols,
+            seen.col_ids,
+            col_features,
+            notes,
+            positional=seen.numbered[1],
+            header=seen.header,
         )
         _warn_once(notes, rows, cols)
         data, records = (

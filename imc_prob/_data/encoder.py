@@ -7,6 +7,7 @@ from scipy import sparse
 
 from imc_prob._data.encoding import Encoding, Rule
 from imc_prob._data.features import Feature, Lines
+from imc_prob._data.ids import near_twins
 from imc_prob._data.tables import show_some
 from imc_prob._support.types import Array
 
@@ -68,6 +69,14 @@ class Encoder:
             label = feature.labels[code]
             spellings[label.casefold() if feature.kind == "text" else label].append(label)
         levels = sorted((group[0] for group in spellings.values()), key=lambda x: (x.casefold(), x))
+        if separator := _tag_separator(levels):
+            example = next(level for level in levels if separator in level)
+            self._note(
+                feature,
+                f"seems to hold several tags in one field, such as {example!r}, but each whole "
+                "field counts as one label. For a feature for each tag, use "
+                f"ip.features.Tags({feature.name!r}, sep={separator!r}).",
+            )
         if feature.kind == "text" and len(levels) >= max(5, 0.9 * len(codes)):
             self._note(
                 feature,
@@ -83,6 +92,8 @@ class Encoder:
                 f"has labels that differ only by letter case, such as {show_some(group)}; they "
                 "count as one. To keep them apart, convert it with .astype('category').",
             )
+        if feature.kind == "text" and (twins := near_twins(levels)):
+            self._note(feature, f"has the labels {show_some(twins)}, which count as two.")
         return levels
 
     def _add(self, names: list[str], numeric: bool) -> None:
@@ -91,6 +102,18 @@ class Encoder:
 
     def _note(self, feature: Feature, text: str) -> None:
         self.notes.append(f"Column {feature.name!r} of {self._title} {text}")
+
+
+def _tag_separator(levels: list[str]) -> str | None:
+    """Give the mark between tags. Unlike a part of "Paris, FR", a tag may come first or later."""
+    if any("|" in level.strip("|") for level in levels):
+        return "|"
+    for separator in ";,":
+        fields = [[part.strip() for part in level.split(separator)] for level in levels]
+        later = {part for parts in fields for part in parts[1:] if part}
+        if later & {parts[0] for parts in fields}:
+            return separator
+    return None
 
 
 def made_unique(names: list[str]) -> list[str]:

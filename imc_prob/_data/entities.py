@@ -10,9 +10,11 @@ from scipy import sparse
 
 from imc_prob._data.encoder import Encoder
 from imc_prob._data.encoding import Encoded, Encoding
-from imc_prob._data.features import Lines, read_lines_like
+from imc_prob._data.features import Lines, as_columns, read_lines_like
+from imc_prob._data.id_columns import check_ids_are_meant
 from imc_prob._data.ids import hash_texts, keys_of, match, merge_spellings
-from imc_prob._data.tables import factorize, show, show_some
+from imc_prob._data.novelty import FeatureRange
+from imc_prob._data.tables import factorize, is_table, show, show_some
 from imc_prob._support.types import Array, Matrix
 from imc_prob._support.warnings import warn
 
@@ -88,6 +90,10 @@ class Entities:
         """A stable uint64 hash of each of `ids`."""
         return hash_texts(self._listed_keys[self.observed])
 
+    @cached_property
+    def _range(self) -> FeatureRange:
+        return FeatureRange(self.features, self.is_numeric)
+
     def restrict(self, index: Array) -> tuple["Entities", Array]:
         """Refit on the entities in `index`; return them, and `index` renumbered."""
         kept = np.zeros(len(self.ids), dtype=bool)
@@ -112,7 +118,7 @@ class Entities:
         codes, ids = merge_spellings(codes, ids, where)
         if (codes < 0).any():
             raise ValueError(f"{where} has no id on line {np.argmax(codes < 0)} (counting from 0).")
-        new, new_places = self.read_new(new_features)
+        new, new_places = self.read_new(new_features, ids)
         known, keys = self.listed_ids, self._listed_keys
         if new is not None and (extra := new_places >= len(known)).any():
             known = known.astype(object).append(new.ids[extra].astype(object))
@@ -127,6 +133,8 @@ class Entities:
         position[np.flatnonzero(self.observed)] = np.arange(len(self.ids))
         encoded = self._encode(places, new, new_places)
         notes += self._remarks(encoded)
+        if self.features is not None and (position[places] < 0).any():
+            notes += self._far_remarks(encoded, ids[first])
         labels = sorted(encoded.unseen)
         return Lookup(
             index=merged[codes],
@@ -138,13 +146,16 @@ class Entities:
             unseen_keys=hash_texts(f"{name}\0{label.casefold()}" for name, label in labels),
         )
 
-    def read_new(self, source: Any) -> tuple[Lines | None, Array]:
+    def read_new(self, source: Any, wanted: pd.Index | None = None) -> tuple[Lines | None, Array]:
         """Return the lines of cold ids and their places, with unlisted ids after the listed."""
         if source is not None and not self.lines.features:
             raise ValueError(f"{self._title} was given, but the fit had no {self._title}.")
         if source is None or self.features is None:
             return None, np.empty(0, dtype=np.intp)
         new = read_lines_like(source, self.name, self._title, self.lines, self.encoding.used)
+        if wanted is not None and is_table(source):
+            table, own = as_columns(source, self._title), {each.name for each in new.features}
+            check_ids_are_meant(table, self.name, wanted, new.ids, own)
         places = match(new.ids, self.listed_ids, self._listed_keys, self._title)
         shared = pd.Index(places).duplicated(keep=False) & (places >= 0)
         if shared.any():
@@ -159,8 +170,7 @@ class Entities:
     def _check_unchanged(self, new: Lines, places: Array) -> None:
         given = self.encoding.encode(new).values
         fitted = self.encoding.encode(self.lines.take(places)).values
-        # The tolerance forgives a trip through float32 or a text file.
-        lines, columns = (abs(given - fitted) > 1e-6 * abs(fitted)).nonzero()
+        lines, columns = self._range.changed(given, fitted)
         if len(lines):
             raise ValueError(
                 f"{self._title} changes feature {self.feature_names[columns[0]]!r} of id "
@@ -206,6 +216,25 @@ class Entities:
                 level = spelling.setdefault((name, label.casefold()), (name, label))
                 unseen[level] = np.append(unseen.get(level, lines[:0]), lines[members])
         return Encoded(values, unseen, list(dict.fromkeys(first.filled + second.filled)))
+
+    def _far_remarks(self, encoded: Encoded, ids: pd.Index) -> list[str]:
+        lines, columns = self._range.far(encoded.values)
+        if len(lines) and encoded.unseen:  # a 1 in a column of zeros is told as a new category
+            dummies = [k for k, n in enumerate(self.feature_names) if (n, "1") in encoded.unseen]
+            told = np.isin(columns, dummies) & (encoded.values[lines, columns] == 1)
+            lines, columns = lines[~told], columns[~told]
+        if len(lines) == 0:
+            return []
+        line, column = lines[0], columns[0]
+        names = [self.feature_names[place] for place in np.unique(columns)]
+        low, high = self._range.low[column], self._range.high[column]
+        return [
+            f"{self._title} lie far outside the training range in {show_some(names)}, for "
+            f"{show_some(ids[np.unique(lines)])}: id {show(ids[line])} has "
+            f"{self.feature_names[column]!r} = {encoded.values[line, column]:.10g}, where training "
+            f"had {low:.10g} to {high:.10g}. Check the units. The data cannot vouch for these "
+            "predictions, or for their intervals."
+        ]
 
     def _remarks(self, encoded: Encoded) -> list[str]:
         remarks = []

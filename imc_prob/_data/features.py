@@ -11,11 +11,15 @@ from scipy import sparse
 
 from imc_prob._data import parsing
 from imc_prob._data.ids import key_of, keys_of, merge_spellings
+from imc_prob._data.layout import warn_if_shifted
 from imc_prob._data.tables import Columns, factorize, is_table, is_unnamed, show, show_some
+from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array, Matrix
 
 MAX_DENSE_WIDTH = 256
 _MAX_SPARSE_FRAME_SIZE = 10**8
+# What a line or a column of a sparse matrix costs even if it is empty: its id or its name.
+BYTES_PER_ID, _BYTES_PER_FEATURE = 150, 400
 _AS_CATEGORY = " If its values are labels, convert it with .astype('category')."
 
 
@@ -53,7 +57,8 @@ def read_lines(source: Any, id_name: str, title: str, notes: list[str]) -> Lines
     """Read features for fitting, working out each column's kind. Remarks go to `notes`."""
     if not has_columns(source):
         return _read_matrix(source, title)
-    table = _as_columns(source, title)
+    table = as_columns(source, title)
+    warn_if_shifted(table)
     ids, keep, names = _read_ids(table, id_name)
     if (wide := _read_sparse_columns(source, table, names, keep)) is not None:
         return Lines(ids, tuple(map(Feature, names)), wide)
@@ -75,7 +80,7 @@ def read_lines_like(source: Any, id_name: str, title: str, fitted: Lines, used: 
         return _in_order(_read_matrix(source, title), title, fitted)
     if isinstance(source, pd.Series) and id_name in source.index:
         source = source.to_dict()  # one line of a table
-    table = _as_columns(source, title)
+    table = as_columns(source, title)
     if fitted.from_array and table.find(fitted.features[0].name) is None:
         return _in_order(read_lines(source, id_name, title, []), title, fitted)
     ids, keep, _ = _read_ids(table, id_name)
@@ -98,7 +103,8 @@ def has_columns(source: Any) -> bool:
     return is_table(source) or isinstance(source, pd.Series)
 
 
-def _as_columns(source: Any, title: str) -> Columns:
+def as_columns(source: Any, title: str) -> Columns:
+    """View a table, or a series as a table of one column."""
     return Columns(source.to_frame() if isinstance(source, pd.Series) else source, title)
 
 
@@ -117,12 +123,17 @@ def _read_sparse_columns(source: Any, table: Columns, names: list[str], keep: Ar
         )
     if dense:
         return None
+    values = _tidy(stack_sparse(columns))
+    _check_finite(values, table.title)
+    return values[np.flatnonzero(keep)]
+
+
+def stack_sparse(columns: list[Any]) -> Matrix:
+    """Give the stored entries of pandas sparse arrays as the columns of a matrix."""
     entries = np.concatenate([column.sp_values for column in columns], dtype=np.float64)
     lines = np.concatenate([column.sp_index.to_int_index().indices for column in columns])
     starts = np.cumsum([0] + [column.npoints for column in columns])
-    values = _tidy(sparse.csc_array((entries, lines, starts), shape=(len(keep), len(names))))
-    _check_finite(values, table.title)
-    return values[np.flatnonzero(keep)]
+    return sparse.csc_array((entries, lines, starts), shape=(len(columns[0]), len(columns)))
 
 
 def _stores_nonzeros(dtype: Any) -> bool:
@@ -133,7 +144,7 @@ def _stores_nonzeros(dtype: Any) -> bool:
 
 def id_column(source: Any, id_name: str, title: str) -> str | None:
     """Return the table's column or index level of ids; None if the bare index must serve."""
-    return _id_column(_as_columns(source, title), id_name)
+    return _id_column(as_columns(source, title), id_name)
 
 
 def _id_column(table: Columns, id_name: str) -> str | None:
@@ -181,6 +192,10 @@ def _kind_of(column: pd.Series, where: str, notes: list[str]) -> str:
     if not values:
         return "text"
     if np.mean([parsing.resembles_date(value) for value in values]) > 0.5:
+        if parsing.has_version_numbers(values):
+            return "text"
+        if all(map(parsing.is_short_date, values)):
+            notes.append(f"{where} has text such as {values[0]!r}, read as dates.{_AS_CATEGORY}")
         return "date"
     texts = [key_of(value) for value in values]
     if all(text.isdigit() for text in texts) and any(t[0] == "0" and t != "0" for t in texts):
@@ -199,7 +214,10 @@ def _read_column(
     if feature.has_labels:
         codes, distinct = factorize(column, where)
         keys = keys_of(distinct)
-        labels = pd.Index(sorted(set(keys) - {""}), dtype=object)
+        # What a fit took for a label stays one.
+        marks = parsing.gap_marks({*keys, *feature.labels}) - set(feature.labels)
+        gaps = marks if feature.kind == "text" else set()
+        labels = pd.Index(sorted(set(keys) - gaps - {""}), dtype=object)
         codes = np.append(labels.get_indexer(keys), -1)[codes]
         return replace(feature, labels=tuple(labels)), np.where(codes < 0, np.nan, codes)
     if column.dtype.kind == "m":
@@ -236,6 +254,13 @@ def _read_matrix(source: Any, title: str) -> Lines:
     if sparse.issparse(source):
         if source.dtype.kind == "c":
             raise TypeError(f"{title} must hold real numbers, not {source.dtype}.")
+        n_lines, width = map(int, (*source.shape, 1)[:2])
+        require_memory(
+            n_lines * (BYTES_PER_ID + 8 * width * (width <= MAX_DENSE_WIDTH))
+            + width * _BYTES_PER_FEATURE,
+            f"{title}, of shape {n_lines:,} x {width:,},",
+            "Leave out its empty lines and columns.",
+        )
         values = sparse.csr_array(source, dtype=np.float64, copy=True)
     else:
         values = to_float_matrix(source, title)

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from imc_prob._data.parsing import parse_dates, resembles_date
+from imc_prob._data.parsing import has_version_numbers, parse_dates, resembles_date
 from imc_prob._data.tables import show, show_some
 from imc_prob._support.types import Array
 
@@ -100,9 +100,20 @@ def check_letter_case(ids: pd.Index, where: str, features_argument: str) -> None
         )
 
 
+def near_twins(labels: Iterable[Any]) -> list[str]:
+    """Give two labels that differ only by a final full stop or by their letters' width, if any."""
+    first: dict[str, str] = {}
+    for label in labels:
+        if isinstance(label, str):
+            twin = first.setdefault(unicodedata.normalize("NFKC", label).rstrip(". "), label)
+            if twin != label:
+                return [twin, label]
+    return []
+
+
 def merge_dates(codes: Array, ids: pd.Index) -> tuple[Array, pd.Index]:
     """Make the spellings of one date one id, when no feature table says which are meant."""
-    if ids.dtype.kind != "O" or not all(map(resembles_date, ids)):
+    if ids.dtype.kind != "O" or not all(map(resembles_date, ids)) or has_version_numbers(ids):
         return codes, ids
     try:
         dates = parse_dates(list(ids), "")
@@ -125,6 +136,8 @@ def match(wanted: pd.Index, known: pd.Index, known_keys: pd.Index, where: str) -
     if (places < 0).any() and _holds_numbers(wanted) != _holds_numbers(known):
         _match_loosely(places, wanted, known, _as_numbers, "how the number is written", where)
         _check_one_to_one(places, wanted, known, where)
+    if has_version_numbers(wanted) and has_version_numbers(known):
+        return places
     if any(map(resembles_date, wanted[places < 0])) and any(map(resembles_date, known)):
         _match_dates(places, wanted, known, where)
     return places

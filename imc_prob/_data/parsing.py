@@ -1,7 +1,8 @@
 """Numbers and dates out of columns of any type, never by a guess."""
 
 import re
-from collections.abc import Callable, Sequence
+import unicodedata
+from collections.abc import Callable, Collection, Iterable, Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -12,13 +13,20 @@ import pandas as pd
 from imc_prob._data.tables import factorize, show
 from imc_prob._support.types import Array
 
-_NO_VALUE = {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "missing"}
-_NO_VALUE |= {"-", "--", "\u2013", "\u2014", "?", ".", "\\n"}
+_DASHES = {"-", "--", "\u2013", "\u2014"}
+_NO_LABEL = _DASHES | {"", "?", ".", "\\n", "n/a", "#n/a", "<na>"}
+_NO_VALUE = _NO_LABEL | {"na", "n.a.", "nan", "nat", "null", "none", "missing"}
 _TRUTH = {"true": 1.0, "false": 0.0}
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)")
 _DIGITS = r"[-+(\u2212]?[$€£¥]?\s?-?\d[\d.,'\u2019\s]*"
 _FORMATTED_NUMBER = re.compile(rf"[<>~']?{_DIGITS}([-)%$€£¥]|\s[^\d\s]{{1,8}}\d?)?")
 _NUMBER_AND_UNIT = re.compile(rf"{_DIGITS}([^\d\s.,]{{1,4}})")
+_UNIT = re.compile(
+    r"[km\u00b5\u03bcun]?g|[kcm\u00b5\u03bcn]?m[²³]?|[mdc\u00b5\u03bc][lL]|l|[Kk][Gg]|lbs?|oz|ft"
+    r"|ha|min|ms|hrs?|h|yrs?|°[CF]?|[kKMGT]B|[kMG]?Hz|[kM]Wh?|[num]M|pp[mb]|kcal|mph"
+)
+_LIMIT = re.compile(r"[<>≤≥].*|[\d.]+\+|n\.?d\.?|bdl|bql|blq|b?l?lo[dq]", re.IGNORECASE)
+_SHORT_TRIPLE = re.compile(r"\d\d?[-.]\d\d?[-.]\d\d?")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d{1,2}(st|nd|rd|th)?"
 _CLEAR_DATE = re.compile(
@@ -32,6 +40,12 @@ _DAY_AND_MONTH = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.]\d\d(\d\d)?([ ,].*)?")
 def means_missing(value: Any) -> bool:
     """Tell whether this is text such as "n/a", which among numbers or dates marks a gap."""
     return isinstance(value, str) and value.strip().casefold() in _NO_VALUE
+
+
+def gap_marks(labels: Collection[str]) -> set[str]:
+    """Give the labels, such as "?", that mark a gap. Beside "+", a dash is a label."""
+    marks = _NO_LABEL - _DASHES if any(set(label) == {"+"} for label in labels) else _NO_LABEL
+    return {label for label in labels if label.casefold() in marks}
 
 
 def parse_number(value: Any) -> float | None:
@@ -48,16 +62,26 @@ def parse_number(value: Any) -> float | None:
 
 def resemble_numbers(texts: Sequence[str]) -> Array:
     """Mark the texts that are numbers, perhaps with commas, a currency or a unit."""
-    marks = [parse_number(text) is not None or _FORMATTED_NUMBER.fullmatch(text) for text in texts]
-    units = [match[1] for match in map(_NUMBER_AND_UNIT.fullmatch, texts) if match]
+    endings = [match[1] if match else "" for match in map(_NUMBER_AND_UNIT.fullmatch, texts)]
+    units = [ending for ending in endings if ending]
     # "3G" and "4G", or "1st" and "2nd", are labels; many numbers with one ending are amounts.
-    if len(units) > 5 and len(set(units)) == 1:
-        marks = [m or _NUMBER_AND_UNIT.fullmatch(t) for m, t in zip(marks, texts, strict=True)]
+    one_ending = len(units) > 5 and len(set(units)) == 1
+    marks = [
+        parse_number(text) is not None
+        or _FORMATTED_NUMBER.fullmatch(unicodedata.normalize("NFKC", text))
+        or (ending and (one_ending or _UNIT.fullmatch(ending)))
+        for text, ending in zip(texts, endings, strict=True)
+    ]
     return np.array([bool(mark) for mark in marks], dtype=bool)
 
 
 def to_numbers(
-    column: pd.Series, where: str, describe: Callable[[int], str], fix: str = ""
+    column: pd.Series,
+    where: str,
+    describe: Callable[[int], str],
+    fix: str = "",
+    *,
+    censorable: bool = False,
 ) -> Array:
     """Return a float64 copy with NaN for gaps; `describe` names a line in an error."""
     if column.dtype.kind in "biuf":
@@ -66,10 +90,13 @@ def to_numbers(
         codes, distinct = factorize(column, where)
         parsed = [parse_number(value) for value in distinct]
         if None in parsed:
-            bad = parsed.index(None)
+            unread = [place for place, number in enumerate(parsed) if number is None]
+            limits = [place for place in unread if _LIMIT.fullmatch(str(distinct[place]).strip())]
+            bad = (limits or unread)[0]
+            advice = _limit_advice(censorable) if limits else _advice(distinct[bad]) + fix
             raise ValueError(
                 f"{where} must hold numbers, but has {show(distinct[bad])} for "
-                f"{describe(int(np.argmax(codes == bad)))}. {_advice(distinct[bad])}{fix}"
+                f"{describe(int(np.argmax(codes == bad)))}. {advice}"
             )
         numbers = np.array([*parsed, np.nan], dtype=np.float64)[codes]
     infinite = np.isinf(numbers)
@@ -77,6 +104,16 @@ def to_numbers(
         line = int(infinite.argmax())
         raise ValueError(f"{where} is infinite ({numbers[line]}) for {describe(line)}.")
     return numbers
+
+
+def _limit_advice(censorable: bool) -> str:
+    if censorable:
+        return (
+            "A value beyond a limit is censored, and leaving it out biases the fit. In a long "
+            "table, give the limit as the value, and 'left', 'right' or 'none' for each line in a "
+            "column named by Data(..., censored=)."
+        )
+    return "Give the limit as the number; or, for a feature of bands, use .astype('category')."
 
 
 def _advice(value: Any) -> str:
@@ -93,6 +130,16 @@ def resembles_date(value: Any) -> bool:
     if isinstance(value, str):
         return bool(_CLEAR_DATE.fullmatch(value.strip()) or _DAY_AND_MONTH.fullmatch(value.strip()))
     return hasattr(value, "year")
+
+
+def is_short_date(value: Any) -> bool:
+    """Tell whether this is text like 10.12.11, which may be a date or a code."""
+    return isinstance(value, str) and _SHORT_TRIPLE.fullmatch(value.strip()) is not None
+
+
+def has_version_numbers(values: Iterable[Any]) -> bool:
+    """Tell whether some text is like 3.13.10 or 1-14-10: too short to be taken for a date."""
+    return any(is_short_date(value) and len(value.strip()) < len("dd.mm.yy") for value in values)
 
 
 def parse_dates(values: Sequence[Any], where: str) -> list[pd.Timestamp | None]:

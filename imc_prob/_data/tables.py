@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from imc_prob._support.types import Array, Table
 
@@ -34,6 +35,8 @@ def is_unnamed(name: str) -> bool:
 
 def is_table(table: Any) -> bool:
     """Tell whether `Columns` can read this."""
+    if sparse.issparse(table):  # a DOK matrix is a dict
+        return False
     return isinstance(table, pd.DataFrame | Mapping) or _is_polars(table)
 
 
@@ -127,6 +130,20 @@ class Columns:
             return Columns(filled, self.title)
         return Columns(self._table.dropna(how="all"), self.title)
 
+    def without_empty_unnamed_columns(self) -> "Columns":
+        """Leave out the columns that trailing separators make."""
+        kept = [k for k, n in enumerate(self._headers) if not is_unnamed(n) or self[n].count()]
+        if len(kept) == len(self._headers):
+            return self
+        return Columns(
+            self._table[:, kept] if self._polars else self._table.iloc[:, kept], self.title
+        )
+
+    @property
+    def header(self) -> pd.Index:
+        """The headers as they were given."""
+        return pd.Index(self._table.columns) if self._polars else self._table.columns
+
     def _first_lines(self) -> Iterable[tuple[Any, Any]]:
         head = self._table.head(10)
         return zip(self.index, head.rows() if self._polars else head.to_numpy(object), strict=False)
@@ -134,9 +151,9 @@ class Columns:
     def __getitem__(self, name: str) -> pd.Series:
         if name not in self._places:
             level = [str(level).strip() for level in self.index.names].index(name)
-            return pd.Series(self.index.get_level_values(level))
+            return _without_arrow(pd.Series(self.index.get_level_values(level)))
         column = self._native(name)
-        return _from_polars(column) if self._polars else column
+        return _from_polars(column) if self._polars else _without_arrow(column)
 
     def factorize(self, name: str) -> tuple[Array, pd.Index]:
         """Return each line's place among the distinct values (-1 if missing), and those."""
@@ -158,10 +175,25 @@ class Columns:
 def factorize(values: pd.Series | pd.Index, where: str) -> tuple[Array, pd.Index]:
     """Return each value's place among the distinct values (-1 if missing), and those."""
     try:
-        codes, distinct = values.factorize()
+        codes, distinct = _without_arrow(values).factorize()
     except (TypeError, NotImplementedError) as error:
         raise TypeError(f"{where} must hold single values, not lists or the like.") from error
     return codes, distinct
+
+
+def _without_arrow(values: Any) -> Any:
+    """Give the plain twin of a series or index whose Arrow type pandas handles only in part."""
+    if not isinstance(values.dtype, pd.ArrowDtype):
+        return values
+    if values.dtype.kind == "f":
+        plain = values.to_numpy(values.dtype.numpy_dtype, na_value=np.nan)
+    elif str(values.dtype.pyarrow_dtype) == "string_view":
+        plain = np.array(values.array.__arrow_array__().to_pylist(), dtype=object)
+    else:
+        return values
+    if isinstance(values, pd.Index):
+        return pd.Index(plain, name=values.name)
+    return pd.Series(plain, index=values.index, name=values.name)
 
 
 def _from_mapping(columns: Mapping[Any, Any], title: str) -> pd.DataFrame:
@@ -177,6 +209,11 @@ def _from_polars(column: Any) -> pd.Series:
     polars, dtype = sys.modules["polars"], column.dtype
     if dtype in (polars.Categorical, polars.Enum):
         return pd.Series(column.to_list(), dtype="category")
+    if str(dtype) in ("Int128", "UInt128"):  # NumPy has no such type
+        narrow = column.cast(polars.Int64, strict=False)
+        if narrow.null_count() > column.null_count():
+            return pd.Series(column.to_list(), dtype=object)
+        column = narrow
     if column.null_count() and (dtype.is_integer() or dtype == polars.Boolean):
         filled = pd.array(column.fill_null(strategy="zero").to_numpy())
         return pd.Series(filled).mask(column.is_null().to_numpy())

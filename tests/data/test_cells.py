@@ -1,4 +1,5 @@
 import hashlib
+import io
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,7 @@ def test_warm_listed_and_new_ids_in_one_call(data):
     assert list(cols.position[cols.index]) == [0, -1, 2, 0]
     assert_array_equal(rows.features[rows.index], [[33, 1, 0], [30, 1, 0], [50, 0, 1], [30, 1, 0]])
     assert (len(rows.ids), cols.features, cells.values) == (3, None, None)
-    assert list(cells.offset) == [0, 0, 0, 0]
+    assert list(cells.at.offset) == [0, 0, 0, 0]
     assert cells.describe(1) == "user='bo', film=99"
     pd.testing.assert_frame_equal(cells.frame, table[["user", "film"]])
 
@@ -105,7 +106,7 @@ def test_offsets_and_values(build, ratings):
     with pytest.raises(ValueError, match="no column 'stars'"):
         records_of(data).cells(table, with_values=True)
     cells = records_of(data).cells(table | {"stars": [None, True]}, with_values=True)
-    assert_array_equal([cells.offset, cells.values], [[2, 3], [np.nan, 1]])
+    assert_array_equal([cells.at.offset, cells.values], [[2, 3], [np.nan, 1]])
 
 
 def test_another_data_set_brings_its_features(data):
@@ -114,3 +115,48 @@ def test_another_data_set_brings_its_features(data):
     cells = records_of(data).cells(other, with_values=True)
     assert_array_equal(cells.rows.features, [[33, 0, 1]])
     assert (list(cells.values), list(cells.frame)) == ([4], ["user", "film"])
+
+
+def rows_of(values):
+    return records_of(Data.from_matrix(np.ones((len(values), 1)), row_features={"x": values})).rows
+
+
+@pytest.mark.parametrize(
+    ("first", "changed"),
+    [(20210401, 20210416), (20210401, 20210400), (1.7e12, 1.7e12 + 1), (0.3, 0.3 + 1e-9)],
+)
+def test_any_change_to_a_known_id_is_refused(first, changed):
+    rows = rows_of([first, 2 * first, 3 * first])
+    with pytest.raises(ValueError, match="changes feature 'x' of id 0"):
+        rows.lookup([0], {"x": [changed]})
+
+
+def test_a_trip_through_text_or_float32_is_no_change():
+    values = np.random.default_rng(0).normal(size=200)
+    table = pd.DataFrame({"x": values})
+    for again in (table.astype(np.float32), pd.read_csv(io.StringIO(table.to_csv(index=False)))):
+        assert rows_of(values).lookup([0], again).features == [[values[0]]]
+
+
+@pytest.mark.parametrize("far", [70.0, -70.0])
+def test_features_far_outside_the_training_range_get_one_warning(far):
+    rows, new = rows_of([-1.0, 0.5, 1.0]), {"row": [3, 4], "x": [2.5, far]}
+    with pytest.warns(UserWarning, match=f"for 4: id 4 has 'x' = {far:g}.*-1 to 1") as caught:
+        rows.lookup([0, 3, 4, 4], new)
+    assert len(caught) == 1
+    rows.lookup([0, 3], new)
+
+
+def test_far_values_among_wide_sparse_features():
+    features = sparse.eye_array(5, 300, format="lil")
+    rows = records_of(Data.from_matrix(np.ones((3, 1)), row_features=features[:3])).rows
+    features[3, 0], features[4, 1] = 2, 70
+    rows.lookup([3], features)
+    with pytest.warns(UserWarning, match="id 4 has 'x1' = 70"):
+        rows.lookup([3, 4], features)
+
+
+def test_a_dummy_that_was_all_zero_is_told_once():
+    with pytest.warns(UserWarning, match="unseen") as caught:
+        rows_of([0, 0]).lookup([2], {"row": [2], "x": [1]})
+    assert "far outside" not in str(caught[0].message)

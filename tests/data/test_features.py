@@ -153,3 +153,41 @@ def test_a_huge_frame_of_sparse_and_dense_columns_is_refused():
     frame["age"] = 1.0
     with pytest.raises(TypeError, match=r"'age'.*SparseDtype"):
         rows_with(frame)
+
+
+@pytest.mark.parametrize("labels", [["3.12.11", "3.13.10"], ["1-14-10", "10-20-10"], ["+", "-"]])
+def test_versions_and_signs_are_labels(labels):
+    assert rows_with({"x": labels}).feature_names == [f"x={label}" for label in labels]
+
+
+def test_short_dates_are_read_with_a_word():
+    with pytest.warns(UserWarning, match="'25.01.70', read as dates"):
+        assert np.diff(rows_with({"x": ["25.01.70", "02.02.70"]}).features[:, 0]) == [8]
+
+
+@pytest.mark.parametrize("mark", ["-", "?", " ? ", "N/A"])
+def test_a_mark_among_labels_is_a_gap(mark):
+    with pytest.warns(UserWarning, match="missing values in 'x'"):
+        rows = rows_with({"x": ["a", mark, "none"]})
+    assert rows.feature_names == ["x=a", "x=none", "x (missing)"]
+    assert rows.lookup([3], {"row": [3], "x": [mark]}).features.tolist() == [[0, 0, 1]]
+
+
+@pytest.mark.parametrize("texts", [["10kg", "20kg"], ["500g", "2kg"], ["1.5m", "20cm"]])
+def test_a_unit_needs_no_space(texts):
+    with pytest.raises(ValueError, match=f"'weight'.*{texts[0]}.*no units"):
+        rows_with({"weight": texts})
+
+
+@pytest.mark.parametrize("separator", ["|", ";", ", "])
+def test_several_tags_in_a_field_point_to_tags(separator):
+    with pytest.warns(UserWarning, match=rf"Tags\('genres', sep='[{separator}]'\)"):
+        rows_with({"genres": ["B", f"A{separator}B", "A"]})
+    assert len(rows_with({"town": ["Paris, FR", "Lyon, FR"]}).feature_names) == 2
+
+
+def test_labels_that_are_nearly_one_are_pointed_out(with_ids):
+    with pytest.warns(UserWarning, match="'clay', 'clay.', which count as two"):
+        rows_with({"soil": ["clay", "clay."]})
+    with pytest.warns(UserWarning, match="which count as two"):
+        with_ids(["ab", "\uff41\uff42"])

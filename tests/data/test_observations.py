@@ -198,3 +198,33 @@ def test_html_keeps_text_as_text(build, users):
     html = build(row_features=users.rename(columns={"age": "<b>age"}))._repr_html_()
     assert "&lt;b&gt;age" in html
     assert "<b>" not in html
+
+
+@pytest.mark.parametrize("text", ["<5", "< 0.1", ">100", "\u22645", "<LOD", "ND"])
+def test_a_value_beyond_a_limit_points_to_censoring(build, ratings, text):
+    with pytest.raises(ValueError, match=f"{text!r}.*censored=") as caught:
+        build(ratings.assign(stars=["1", "oops", text, "4", "5", "0"]))
+    assert "NaN" not in str(caught.value)
+
+
+@pytest.mark.parametrize("kind", ["float64", "float32", "int64"])
+def test_arrow_types_are_their_plain_twins(build, ratings, users, data, kind):
+    pa = pytest.importorskip("pyarrow")
+
+    def viewed(column):
+        return pd.arrays.ArrowExtensionArray(pa.array(list(column), pa.string_view()))
+
+    table = ratings.astype({"film": f"{kind}[pyarrow]"}).assign(user=viewed(ratings["user"]))
+    features = users.assign(user=viewed(users["user"]), city=viewed(users["city"]))
+    found = records_of(build(table, row_features=features))
+    assert found.fingerprint() == records_of(data).fingerprint()
+    assert list(found.cells(table).cols.position) == [0, 1, 2]
+    assert found.cells(table).take(np.array([1])).describe(0).startswith("user='ann'")
+
+
+@pytest.mark.parametrize("first", [0, 2**100])
+def test_polars_integers_of_128_bits(first):
+    ids = pl.Series([first + 1, first, None], dtype=pl.Int128)
+    table = pl.DataFrame({"row": ids, "col": 0, "value": pl.Series([1, 2, None], dtype=pl.Int128)})
+    found = Data(table).to_frame()
+    assert (list(found["row"]), list(found["value"])) == ([first + 1, first], [1, 2])

@@ -125,3 +125,9 @@ def test_a_wide_file_s_empty_lines_and_ids():
     assert records_of(gapped).fingerprint() == records_of(clean).fingerprint()
     with pytest.warns(UserWarning, match="'site'.*looks like ids"):
         Data.from_matrix(pd.read_csv(io.StringIO(text)))
+
+
+def test_trailing_commas_that_the_header_lacks(build):
+    text = "user,film,stars,week\nann,7,1,2,\nbo,7,2,3,\n"
+    with pytest.warns(UserWarning, match="trailing commas"):
+        build(pd.read_csv(io.StringIO(text)))

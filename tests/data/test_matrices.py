@@ -1,0 +1,111 @@
+"""Wide files as people save them, and sparse matrices in every format."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy import sparse
+
+from imc_prob._data import Data, records_of
+
+pytestmark = pytest.mark.filterwarnings("error")
+WIDE = "site,2021,2022,2023,2024\nnorth,3.5,4,1,7\nsouth,0,2,5,2\neast,1,1,2,9\n"
+STORED = sparse.coo_array(([1.0, 2.0, 3.0], ([0, 1, 3], [0, 3, 2])), shape=(4, 4))
+
+
+def read(text):
+    return pd.read_csv(io.StringIO(text), index_col=0)
+
+
+@pytest.mark.parametrize("ending", [",\n", ",,\n"])
+def test_trailing_commas_change_nothing(ending):
+    clean, found = (Data.from_matrix(read(t)) for t in (WIDE, WIDE.replace("\n", ending)))
+    assert found.shape == (3, 4)
+    assert records_of(found).fingerprint() == records_of(clean).fingerprint()
+    text = WIDE.replace("site", "row").replace("\n", ending)
+    assert Data.from_matrix(pl.read_csv(text.encode())).shape == (3, 4)
+
+
+def test_trailing_commas_that_the_header_lacks():
+    with pytest.warns(UserWarning, match="trailing commas.*index_col=False"):
+        Data.from_matrix(read(WIDE.replace("\n", ",\n").replace(",\n", "\n", 1)))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("Survey,,,,\n" + WIDE, "title"),
+        ("Survey,spring,,,\n,,,,\n" + WIDE, "title"),
+        (WIDE.replace(",", ";"), "sep=';'"),
+        (WIDE.replace(",", ";").replace(".", ","), "sep=';'.*decimal=','"),
+        (WIDE.replace(",", "\t"), r"sep='\\t'"),
+        (WIDE + "Total,4.5,7,8,18\n", "row 'Total' holds the totals"),
+        (WIDE + "GRAND TOTAL:,4.5,7,8,18\n", "holds the totals"),
+        (WIDE.replace("3.5", "<5"), "censored="),
+    ],
+)
+def test_the_cause_is_named(text, message):
+    with pytest.raises(ValueError, match=message):
+        Data.from_matrix(read(text))
+
+
+def test_a_bare_title_that_pandas_turns_into_an_index():
+    with pytest.raises(ValueError, match="title"):
+        Data.from_matrix(pd.read_csv(io.StringIO("Survey\n" + WIDE)))
+
+
+def test_totals_in_other_forms():
+    wide = read(WIDE)
+    with pytest.raises(ValueError, match="column 'All' holds the totals"):
+        Data.from_matrix(wide.assign(All=wide.sum(axis=1)))
+    with pytest.warns(UserWarning, match="column 'Mean'.*looks like totals"):
+        Data.from_matrix(wide.assign(Mean=wide.mean(axis=1)))
+    with pytest.warns(UserWarning, match="row 'Yhteensä'.*looks like totals"):
+        Data.from_matrix(read(WIDE + "Yhteensä,4.5,7,8,18\n"))
+    with pytest.warns(UserWarning, match="'Total'.*drop them"):
+        Data({"row": ["a", "b", "Total"], "col": 0, "value": [1, 2, 3]})
+    assert Data.from_matrix(wide.rename(columns={"2024": "Total N"})).n_observed == 12
+
+
+@pytest.mark.parametrize(
+    "matrix",
+    [
+        *(STORED.asformat(name) for name in ("dok", "lil", "csc")),
+        sparse.dok_matrix(STORED),
+        STORED.tobsr(blocksize=(1, 1)),
+        pd.DataFrame(STORED.toarray()).replace(0, np.nan).astype(pd.SparseDtype(float)),
+    ],
+)
+def test_stored_values_alone_are_observed(matrix):
+    found = Data.from_matrix(matrix).to_frame().sort_values("value").to_dict("list")
+    assert found == {"row": [0, 1, 3], "col": [0, 3, 2], "value": [1, 2, 3]}
+
+
+@pytest.mark.parametrize(
+    "matrix",
+    [
+        STORED.todia(),
+        STORED.tobsr(blocksize=(2, 2)),
+        pd.DataFrame(STORED.toarray()).astype(pd.SparseDtype(float, 0.0)),
+    ],
+)
+def test_zeros_that_may_be_padding_are_refused(matrix):
+    with pytest.raises(ValueError, match=r"padding|an observed value or none"):
+        Data.from_matrix(matrix)
+
+
+def test_full_diagonals_and_features_in_any_format():
+    data = Data.from_matrix(sparse.eye_array(4, k=1), row_features=STORED.todok())
+    assert data.n_observed == 3
+    assert (records_of(data).rows.features == STORED.toarray()[:3]).all()
+
+
+@pytest.mark.parametrize("shape", [(10**12, 3), (3, 10**12)])
+def test_an_absurd_size_is_refused_with_the_estimate(shape):
+    huge = sparse.coo_array(([1.0], ([0], [0])), shape=shape)
+    with pytest.raises(ValueError, match=r"1,000,000,000,000.*GB"):
+        Data.from_matrix(huge)
+    with pytest.raises(ValueError, match=r"row_features.*GB"):
+        Data.from_matrix(np.eye(3), row_features=huge)
