@@ -5,8 +5,10 @@ BIN := $(VENV)/bin
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal
 # A folder of real data sets for `make bench`; see benchmarks/real_data.py.
 DATA ?=
+# Pages for `make outputs`, such as "README reading"; by default, all.
+PAGES ?=
 
-.PHONY: demo test test-all lint docs notebooks bench
+.PHONY: demo test test-all lint docs outputs notebooks bench
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/quickstart.py
@@ -24,6 +26,9 @@ lint: $(VENV)/.installed-dev
 
 docs: $(VENV)/.installed-docs
 	$(BIN)/sphinx-build -W --keep-going -q docs docs/_build
+
+outputs: $(VENV)/.installed-test
+	$(BIN)/python -m scripts.manual $(PAGES)
 
 notebooks: $(VENV)/.installed-test
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter-execute --inplace examples/*.ipynb

@@ -1,37 +1,68 @@
-"""Run the code in the README, the manual and the examples."""
+"""Run the code in the README, the manual and the examples, and check what they show."""
 
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import pytest
 
-ROOT = Path(__file__).parent.parent
-BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-CODE = {page.name: BLOCK.findall(page.read_text(encoding="utf-8")) for page in PAGES}
+from scripts.manual import EXAMPLE, PAGES, ROOT, agrees, faults, rewrite
+
+TEXTS = {name: page.read_text(encoding="utf-8") for name, page in PAGES.items()}
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(
     "page",
     [
         # The README's example is a full fit, so that its output is real.
-        pytest.param(name, marks=[pytest.mark.slow] * (name == "README.md"))
-        for name, blocks in CODE.items()
-        if blocks
+        pytest.param(name, marks=[pytest.mark.slow] * (name == "README"))
+        for name, text in TEXTS.items()
+        if EXAMPLE.search(text)
     ],
 )
-def test_a_page_s_code_runs(page, tmp_path, monkeypatch):
+def test_a_page_shows_what_its_code_gives(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    plt.switch_backend("agg")
-    names = {"__name__": "__main__"}
-    for block in CODE[page]:
-        exec(compile(block, page, "exec"), names)
-    plt.close("all")
+    found = list(faults(TEXTS[page], PAGES[page]))
+    assert not found, "\n".join([*found, f"If the code is right: make outputs PAGES={page}"])
+
+
+@pytest.mark.parametrize("page", TEXTS)
+def test_no_output_escapes_the_comparison(page):
+    assert "```text" not in EXAMPLE.sub("", TEXTS[page]), "Put it right after its code."
+
+
+@pytest.mark.parametrize(
+    ("shown", "printed", "tolerance", "expected"),
+    [
+        ("a   0.50\nb  -0.01", "a 0.52\nb 0.01", None, True),
+        ("0.50", "0.53", None, False),
+        ("1.0", "0.85", None, False),
+        ("91.0%", "89.0%", None, True),
+        ("91.0%", "87.0%", None, False),
+        ("-0.70", "0.70", None, False),
+        ("1.5e-05", "1.5e-04", None, False),
+        ("rank 2", "rank 3", 5.0, False),
+        ("ok: True", "ok: False", None, False),
+        ("0.5", "nan", None, False),
+        ("0.5", "0.5 0.5", None, False),
+        ("-5.7", "-4.0", 2.0, True),
+        ("-5.7", "-3.0", 2.0, False),
+    ],
+)
+def test_words_must_match_and_decimals_be_close(shown, printed, tolerance, expected):
+    assert agrees(shown, printed, tolerance) is expected
+
+
+def test_a_stale_page_is_found_and_rewritten(tmp_path):
+    page = tmp_path / "page.md"
+    code = "import matplotlib.pyplot as plt\nplt.plot([1, 2])\nprint(1 / 4)"
+    stale = f"Task\n\n```python\n{code}\n```\n\n```text\n0.75\n```\n\n![A line](a.png)\n\nRules\n"
+    assert len(list(faults(stale, page))) == 2
+    page.write_text(stale)
+    rewrite(page)
+    assert page.read_text() == stale.replace("0.75", "0.25")
+    assert not list(faults(page.read_text(), page))
 
 
 @pytest.mark.slow
