@@ -24,6 +24,11 @@ def skeletons(ids: pd.Index) -> pd.Index:
     return pd.Index(list(bare), dtype=object)
 
 
+def is_id_name(name: str) -> bool:
+    """Tell whether a header is like "id", "site_code" or "userID"."""
+    return _ID_NAME.fullmatch(name) is not None
+
+
 def _candidates(table: Columns, skip: Collection[str] = ()) -> Iterator[tuple[str, pd.Index]]:
     """Give the columns of labels, dates or whole numbers that differ on nearly every line."""
     for name in table.names:
@@ -50,7 +55,7 @@ def column_holding(
         share = sought.isin(held).mean() if len(sought) else 0.0
         if share == 0 or held.equals(skeletons(index)):
             continue
-        if _ID_NAME.fullmatch(name) and (share == 1 or len(values) >= _FEWEST_FOR_ALL):
+        if is_id_name(name) and (share == 1 or len(values) >= _FEWEST_FOR_ALL):
             return name
         if share > 0.5 and values.dtype.kind not in "iuf":
             return name
@@ -71,7 +76,7 @@ def column_like_ids(table: Columns) -> tuple[str, bool] | None:
         many = len(values) >= _FEWEST_FOR_DISTINCT
         if is_number and many and _counts_lines(values.sort_values()):
             return name, True
-        is_named = _ID_NAME.fullmatch(name) and len(values) >= _FEWEST_FOR_ALL
+        is_named = is_id_name(name) and len(values) >= _FEWEST_FOR_ALL
         if is_named or (many and values.dtype.kind not in "iufM"):
             found = found or (name, False)
     return found

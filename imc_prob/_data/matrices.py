@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from imc_prob._data.features import BYTES_PER_ID, as_columns, stack_sparse, to_float_matrix
+from imc_prob._data.id_columns import is_id_name
 from imc_prob._data.ids import merge_spellings
 from imc_prob._data.layout import check_header, check_totals, warn_if_shifted
 from imc_prob._data.observations import Observations, describe_cell
@@ -107,7 +108,7 @@ def _read_wide(source: Table, row_features: Any) -> tuple[Matrix, pd.Index, pd.I
             " Row names belong in the index, or in a first column named 'row'.",
             censorable=True,
         )
-    if names and not has_labels and _counts_up(values[:, 0]):
+    if names and not has_labels and _looks_like_ids(names[0], values[:, 0]):
         warn(
             f"The matrix's first column, {names[0]!r}, is read as observations, but looks like "
             "ids. If it is, name it 'row', or read the file with read_csv(path, index_col=0)."
@@ -145,9 +146,12 @@ def _starts_with_ids(table: Columns, row_features: Any) -> bool:
     return first.is_unique and not (first.dtype.kind == "f" and (first % 1).any())
 
 
-def _counts_up(column: Array) -> bool:
+def _looks_like_ids(name: str, column: Array) -> bool:
     column = column[~np.isnan(column)]
-    return len(column) >= _FEWEST_IDS and not (column % 1).any() and all(np.diff(column) > 0)
+    if len(column) < 2 or (column % 1).any() or len(np.unique(column)) < len(column):
+        return False
+    rises, is_a_run = all(np.diff(column) > 0), np.ptp(column) == len(column) - 1
+    return is_id_name(name) or (len(column) >= _FEWEST_IDS and bool(rises or is_a_run))
 
 
 def _read_labels(labels: pd.Index, where: str) -> pd.Index:

@@ -5,6 +5,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from imc_prob._data import Data, records_of
+from imc_prob._data.features import Feature, Lines, read_lines_like
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -191,3 +192,12 @@ def test_labels_that_are_nearly_one_are_pointed_out(with_ids):
         rows_with({"soil": ["clay", "clay."]})
     with pytest.warns(UserWarning, match="which count as two"):
         with_ids(["ab", "\uff41\uff42"])
+
+
+def test_what_a_saved_fit_took_for_a_label_or_a_date_stays_one():
+    features = (Feature("x", "text", ("-", "a")), Feature("day", "date"))
+    fitted = Lines(pd.Index([0]), features, np.zeros((1, 2)))
+    new = {"x": ["-"], "day": ["1.13.21"]}
+    found = read_lines_like(new, "row", "row_features", fitted, np.ones(2, dtype=bool))
+    assert found.features[0].labels == ("-",)
+    assert_array_equal(found.values, [[0, (pd.Timestamp("2021-01-13") - pd.Timestamp(0)).days]])

@@ -109,3 +109,11 @@ def test_an_absurd_size_is_refused_with_the_estimate(shape):
         Data.from_matrix(huge)
     with pytest.raises(ValueError, match=r"row_features.*GB"):
         Data.from_matrix(np.eye(3), row_features=huge)
+
+
+@pytest.mark.parametrize(
+    ("name", "ids"), [("site_id", [70, 12, 31]), ("site", [3, 1, 2, 8, 5, 4, 7, 6])]
+)
+def test_ids_left_among_the_values_get_a_warning(name, ids):
+    with pytest.warns(UserWarning, match=f"{name!r}.*looks like ids"):
+        Data.from_matrix(pl.DataFrame({name: ids, "a": 0.5}))
