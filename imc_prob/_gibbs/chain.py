@@ -7,6 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from imc_prob._gibbs.corrected import CorrectedSweep
+from imc_prob._gibbs.shears import has_shears, shear
 from imc_prob._gibbs.start import randomise, to_sparse_basis
 from imc_prob._gibbs.surrogate import Surrogate
 from imc_prob._gibbs.sweep import DENSE, EXACT, SPARSE, gibbs_sweep, refresh
@@ -21,11 +22,14 @@ _SPARSE_SWEEPS = 10
 # Dense coefficients of correlated features are too noisy to show the sparse basis at once.
 _JUMPS = 3
 _PLAIN_SWEEPS = 14  # before a surrogate starts to follow the chain
+# The share of the sweeps that try shears, in warm-up and after it.
+_SHEARING_IN_WARM_UP, _SHEARING = 0.25, 0.04
+_SAMPLED_CELLS = 200
 
 
 def acceptance_names(problem: Problem) -> list[str]:
     """Name what `Chain.sweep` reports: a rate for each kind of Metropolis move that it makes."""
-    moves = ["rescale"]
+    moves = ["rescale", *["shears"] * has_shears(problem)]
     if not problem.likelihood.conjugate:
         has_residual = any(side.first_residual < side.width for side in problem.sides)
         moves += ["coefficients", *["sds", "residuals"] * has_residual]
@@ -48,6 +52,7 @@ class Chain:
             for side, half, hyper in zip(problem.sides, self._halves, self._hyper, strict=True)
             if side.prior.multipliers(hyper) is not None
         ]
+        self._has_shears, self._shear_rate = has_shears(problem), np.zeros(())  # of its last round
         self._corrected = None
         if not self._likelihood.conjugate:
             self._corrected = CorrectedSweep(self._halves, Surrogate(problem))
@@ -72,7 +77,7 @@ class Chain:
         for iteration in range(_DENSE_SWEEPS + _JUMPS * _SPARSE_SWEEPS):
             check()
             if iteration >= _DENSE_SWEEPS and (iteration - _DENSE_SWEEPS) % _SPARSE_SWEEPS == 0:
-                self.load(to_sparse_basis(self.problem, self.state()))
+                self.load(to_sparse_basis(self.rng, self.problem, self.state()))
             if iteration > 0:
                 self._likelihood.update_parameters(self.rng, self._response, self.x, self._params)
             stage = DENSE if iteration < _DENSE_SWEEPS else SPARSE
@@ -104,16 +109,35 @@ class Chain:
         likelihood, response = self._likelihood, self._response
         likelihood.update_parameters(self.rng, response, self.x, self._params)
         self._update_multipliers()
+        rates = {}
+        if self._has_shears:
+            if self.rng.random() < (_SHEARING_IN_WARM_UP if tuning_rate else _SHEARING):
+                self._shear_rate[()] = self.shear()
+            rates["acceptance_shears"] = float(self._shear_rate)
         if self._corrected is None:
-            return {"acceptance_rescale": self._gibbs_sweep(EXACT)}
+            return rates | {"acceptance_rescale": self._gibbs_sweep(EXACT)}
         params = likelihood.at_cells(self._params, response.at)
 
         def log_likelihood(x: Array) -> Array:
             return likelihood.log_kernel(response.y, x, params)
 
-        rates = self._corrected.run(self.rng, self._base, self.x, log_likelihood, tuning_rate)
+        corrected = self._corrected.run(self.rng, self._base, self.x, log_likelihood, tuning_rate)
         self._refresh()
-        return {f"acceptance_{move}": rate for move, rate in rates.items()}
+        return rates | {f"acceptance_{move}": rate for move, rate in corrected.items()}
+
+    def shear(self) -> float:
+        """Try a round of moves between sparse bases, and give the share that were accepted."""
+        likelihood, response = self._likelihood, self._response
+        some = slice(None, None, 1 + self.x.size // _SAMPLED_CELLS)
+        params = likelihood.at_cells(self._params, response.at.take(some))
+        guess = likelihood.working_response(response.y[some])[0]
+        information = self.x.size * float(likelihood.fisher_information(guess, params).mean())
+
+        def log_likelihood() -> float:
+            self._refresh()
+            return self.log_likelihood()
+
+        return shear(self.rng, self.problem, self._halves, information, log_likelihood)
 
     def log_likelihood(self) -> float:
         """Give the log-likelihood of all observations at the current state."""
@@ -152,7 +176,7 @@ class Chain:
         """Return to a snapshot, bit for bit."""
         self.load(snapshot)
         for name, array in self._carried().items():
-            array[...] = snapshot[name]
+            array[...] = snapshot.get(name, array)  # a run's release may have lacked it
 
     def _update_multipliers(self, dense: bool = False) -> None:
         """Let a prior that is a mixture update its multipliers, and hand them to the kernels."""
@@ -173,8 +197,8 @@ class Chain:
         return gibbs_sweep(self.rng, self._halves, z, w, self._base, stage, self.x)
 
     def _carried(self) -> dict[str, Array]:
-        """Name the arrays that warm-up tunes."""
-        carried = {}
+        """Name the arrays that outlive a sweep, such as what warm-up tunes."""
+        carried = {"shear_rate": self._shear_rate}
         if self._corrected is not None:
             carried["row_keep"], carried["col_keep"] = (half.keep for half in self._halves)
             surrogate = self._corrected.surrogate

@@ -27,14 +27,14 @@ def randomise(rng: Generator, problem: Problem, state: State) -> State:
     return state
 
 
-def to_sparse_basis(problem: Problem, state: State) -> State:
+def to_sparse_basis(rng: Generator, problem: Problem, state: State) -> State:
     """Give a state of the same fit whose components are ordered by size and, if wanted, sparse."""
     rank, sides = problem.spec.rank, problem.sides
     u, v = (side.theta(state)[:, :rank] / np.sqrt(side.size) for side in sides)
     bases = principal_basis(u, v)
     loadings = [_loadings(side, state) @ basis for side, basis in zip(sides, bases, strict=True)]
     if any(each.any() for each in loadings):
-        turns = sparse_basis(*loadings)
+        turns = sparse_basis(*loadings, rng=rng)
         bases = (bases[0] @ turns[0], bases[1] @ turns[1])
     # Q's prior sets the size of v, and u takes the rest.
     size = np.linalg.norm(v @ bases[1], axis=0) / problem.cols.magnitude

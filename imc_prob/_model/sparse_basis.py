@@ -7,6 +7,7 @@ warm-up and the point estimate's start both jump to the sparse one.
 import math
 
 import numpy as np
+from numpy.random import Generator
 
 from imc_prob._support.types import Array
 
@@ -32,15 +33,16 @@ def principal_basis(left: Array, right: Array) -> tuple[Array, Array]:
     return to_left, to_right
 
 
-def sparse_basis(left: Array, right: Array) -> tuple[Array, Array]:
+def sparse_basis(left: Array, right: Array, rng: Generator | None = None) -> tuple[Array, Array]:
     """Give S and ``T = inv(S).T`` such that ``left @ S`` and ``right @ T`` are sparse.
 
     A quartimax rotation is followed by the pairwise shears that lower the joint l1 norm. The
     factors (n, r) should come from `principal_basis`, with rows in comparable units. Either may
-    have no rows.
+    have no rows. With ``rng`` the search begins at a random rotation, so that chains which agree on
+    the fit can still end in different local optima, and show that there are several.
     """
     left, right = (_largest_rows(factor) for factor in (left, right))
-    rotation = _quartimax(np.vstack([left, right]))
+    rotation = _quartimax(np.vstack([left, right]), rng)
     return _shear(left @ rotation, right @ rotation, rotation)
 
 
@@ -48,12 +50,14 @@ def _largest_rows(factor: Array) -> Array:
     return factor[np.argsort(-np.abs(factor).sum(axis=1), kind="stable")[:_MOST_ENTRIES]]
 
 
-def _quartimax(loadings: Array) -> Array:
+def _quartimax(loadings: Array, rng: Generator | None) -> Array:
     rotation, score = np.eye(loadings.shape[1]), 0.0
     live = np.flatnonzero(loadings.any(axis=0))
     if live.size < 2:
         return rotation
     loadings, turn = loadings[:, live] / np.abs(loadings).max(), np.eye(live.size)
+    if rng is not None:
+        turn = np.linalg.qr(rng.standard_normal(turn.shape))[0]
     for _ in range(200):
         turned = loadings @ turn
         u, singular, vt = np.linalg.svd(loadings.T @ (turned * turned * turned))

@@ -1,0 +1,199 @@
+"""Exact moves between the sparse bases of two point-mass priors.
+
+A shear adds ``t P[:, b]`` to ``P[:, a]`` and takes ``t Q[a]`` from ``Q[b]``, which leaves P Q as it
+is. Some values of t bring entries near zero, and so lead to other supports. To get there and back,
+each zero that would move is first given a small normal value, as if the spike had a width. t and
+the indicators are then drawn under that soft prior, and the entries in the spike become zero
+again. The likelihood, which only those small changes and the residuals affect, has the last word.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from imc_prob._gibbs.workspace import Half
+from imc_prob._model.problem import Problem
+from imc_prob._support.types import Array
+
+_PROPOSALS = 24  # in one round
+_MOST_ENTRIES = 24  # that a shear moves in each matrix; a denser pair has no sparse basis to find
+_LEAST_STEP = 3.0  # in spike widths; the sweep's own updates make smaller ones
+_TOLERATED_MISFIT = 8.0  # nats that the residuals, which stay behind, may be expected to cost
+
+
+def has_shears(problem: Problem) -> bool:
+    """Whether both P and Q have a point mass, and more than one component."""
+    priors = [side.prior.conditional(side.entries) for side in problem.sides if side.n_features]
+    return problem.spec.rank > 1 and sum(p.has_spike and not p.spike_ratio for p in priors) == 2
+
+
+class _Lines(NamedTuple):
+    """The entries (shears, entries) that some shears move, padded with entries that stay put."""
+
+    feature: Array
+    value: Array
+    direction: Array
+    slab: Array  # the prior's sd
+    spike: Array  # the width lent to the point mass
+    log_odds: Array  # of the spike; minus infinity for the constant feature and for padding
+
+
+class _Shear(NamedTuple):
+    """A proposal that the soft prior has accepted."""
+
+    turn: int
+    components: tuple[int, int]  # that change in P and in Q
+    features: list[Array]
+    values: list[Array]
+
+
+def shear(
+    rng: Generator,
+    problem: Problem,
+    halves: tuple[Half, Half],
+    information: float,
+    log_likelihood: Callable[[], float],
+) -> float:
+    """Make one round of proposals in the coefficients, and give the share that were accepted.
+
+    ``information`` guesses the data's total Fisher information on x without looking at x.
+    ``log_likelihood`` brings the factors and x up to date with the coefficients, and scores them.
+    """
+    left, accepted, current, stale = _PROPOSALS, 0, None, False
+    coefs = [half.coefficients.coef for half in halves]
+    while left and len(pairs := _pairs(halves)):
+        chosen = pairs[rng.integers(len(pairs), size=left)]
+        for proposal in _propose(rng, problem, halves, chosen, information):
+            current = log_likelihood() if current is None else current
+            places = list(zip(coefs, proposal.features, proposal.components, strict=True))
+            before, stale = [coef[f, k] for coef, f, k in places], True
+            for (coef, f, k), values in zip(places, proposal.values, strict=True):
+                coef[f, k] = values
+            back = _pairs(halves)
+            if (back == proposal.components).all(axis=1).any():
+                proposed = log_likelihood()
+                if (
+                    proposed - current + np.log(len(pairs) / len(back))
+                    > -rng.standard_exponential()
+                ):
+                    # The later proposals were made for the old state, so they are made again.
+                    left, accepted, current, stale = (
+                        left - proposal.turn - 1,
+                        accepted + 1,
+                        proposed,
+                        False,
+                    )
+                    break
+            for (coef, f, k), values in zip(places, before, strict=True):
+                coef[f, k] = values
+        else:
+            break
+    if stale:
+        log_likelihood()
+    return accepted / _PROPOSALS
+
+
+def _pairs(halves: tuple[Half, Half]) -> Array:
+    """List the (a, b) whose shear moves both matrices, and involves a live component."""
+    p, q = (
+        np.count_nonzero(state.coef[: state.n_features, : state.rank], axis=0)
+        for state in (half.coefficients for half in halves)
+    )
+    live = (p > 0) & (q > 0)
+    moves = np.outer((q > 0) & (q <= _MOST_ENTRIES), (p > 0) & (p <= _MOST_ENTRIES))
+    moves &= live[:, None] | live
+    np.fill_diagonal(moves, False)
+    return np.argwhere(moves)
+
+
+def _lines(
+    half: Half, mean_squares: Array, changed: Array, along: Array, precision: Array
+) -> _Lines:
+    """Give one side's entries; ``precision`` is the information on each changed component."""
+    state = half.coefficients
+    used = np.flatnonzero(state.coef[:, np.unique(along)].any(axis=1))
+    moving = state.coef[used][:, along].T != 0
+    feature = used[np.argsort(~moving, axis=1, kind="stable")[:, : moving.sum(axis=1).max()]]
+    k, direction = changed[:, None], state.coef[feature, along[:, None]]
+    selects, f = (
+        (feature < state.n_features) & (direction != 0),
+        np.minimum(feature, state.n_features - 1),
+    )
+    slab = np.where(
+        feature < state.n_features, state.scale[k] * state.unit[k, f], state.constant_sd[k]
+    )
+    spike = (precision[:, None] * mean_squares[f] + 4 / slab**2) ** -0.5
+    log_odds = np.where(selects, np.log(1 / state.inclusion[k] - 1), -np.inf)
+    return _Lines(feature, state.coef[feature, k], direction, slab, spike, log_odds)
+
+
+def _propose(
+    rng: Generator, problem: Problem, halves: tuple[Half, Half], pairs: Array, information: float
+) -> list[_Shear]:
+    a, b = pairs.T
+    # A shear leaves v_a and u_b alone, so what follows from them is the same on the way back.
+    on_p, on_q = (
+        information * np.einsum("ik,ik->k", theta, theta)[k] / len(theta)
+        for theta, k in ((halves[1].factors.theta, a), (halves[0].factors.theta, b))
+    )
+    p = _lines(halves[0], problem.rows.features.mean_squares, a, b, on_p)
+    q = _lines(halves[1], problem.cols.features.mean_squares, b, a, on_q)
+    lines = _Lines(*map(np.hstack, zip(p, q._replace(direction=-q.direction), strict=True)))
+    was_zero = (lines.value == 0) & (lines.direction != 0)
+    filled = lines.value + was_zero * lines.spike * rng.standard_normal(was_zero.shape)
+    t, gain = _step(rng, lines._replace(value=filled))
+
+    moved = filled + t[:, None] * lines.direction
+    is_zero = _spike_odds(lines, moved) > rng.logistic(size=moved.shape)
+    misfit = (
+        0.5
+        * t**2
+        * (on_p * halves[0].rows.residual_sd[b] ** 2 + on_q * halves[1].rows.residual_sd[a] ** 2)
+    )
+    # These filters spare the likelihood hopeless or idle proposals. Each is the same both ways.
+    passed = np.abs(t) * np.abs(lines.direction / lines.spike).max(axis=1) > _LEAST_STEP
+    passed &= misfit < _TOLERATED_MISFIT * rng.standard_exponential(t.size)
+    passed &= gain > -rng.standard_exponential(t.size)
+    moved[is_zero], edge = 0.0, [p.feature.shape[1]]
+    return [
+        _Shear(int(n), (a[n], b[n]), np.split(lines.feature[n], edge), np.split(moved[n], edge))
+        for n in np.flatnonzero(passed)
+    ]
+
+
+def _spike_odds(lines: _Lines, values: Array) -> Array:
+    """Give the log odds of the spike for values (..., shears, entries), under the soft prior."""
+    narrowing = lines.spike**-2 - lines.slab**-2
+    return lines.log_odds + np.log(lines.slab / lines.spike) - 0.5 * narrowing * values**2
+
+
+def _step(rng: Generator, lines: _Lines) -> tuple[Array, Array]:
+    """Propose each shear's t, and give its log Metropolis-Hastings ratio under the soft prior.
+
+    The proposal is a mixture of normals: one where each entry is zero, and one for the slabs alone.
+    """
+    precision = np.sum((lines.direction / lines.slab) ** 2, axis=1)
+    middle = -np.sum(lines.value * lines.direction / lines.slab**2, axis=1) / precision
+
+    def log_density(t: Array) -> Array:
+        odds = _spike_odds(lines, lines.value + t[..., None] * lines.direction)
+        return np.log1p(np.exp(odds)).sum(axis=-1) - 0.5 * precision * (t - middle) ** 2
+
+    selects = np.isfinite(lines.log_odds)
+    direction = np.where(selects, lines.direction, 1.0)
+    centres = np.vstack([(-lines.value / direction).T, middle])
+    sds = np.vstack([np.abs(lines.spike / direction).T, precision**-0.5])
+    log_weights = np.vstack([np.where(selects.T, log_density(centres[:-1]), -np.inf), 0 * middle])
+    log_weights += np.log(sds)
+
+    def log_proposal(t: Array) -> Array:
+        terms = log_weights - np.log(sds) - 0.5 * ((t[:, None] - centres) / sds) ** 2
+        return np.logaddexp.reduce(terms, axis=1)
+
+    picked = np.argmax(log_weights + rng.gumbel(size=sds.shape), axis=0), np.arange(middle.size)
+    t = centres[picked] + sds[picked] * rng.standard_normal(middle.size)
+    ends = np.stack([0 * t, t])
+    before, after = log_density(ends) - log_proposal(ends)
+    return t, after - before

@@ -1,0 +1,73 @@
+"""The moves between sparse bases: exact on their own, and able to leave a dense basis."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import imc_prob as ip
+from imc_prob._gibbs.chain import Chain
+from imc_prob._imc import spec_of
+from imc_prob._model.prior_draws import draw_state
+from imc_prob._model.problem import Problem
+
+
+def z_scores(effects, replicates, blind=False):
+    """Geweke's test of shears alone, on data that are precise enough for them to be tried."""
+    rng = np.random.default_rng(0)
+    features = {"row_features": rng.normal(size=(8, 3)), "col_features": rng.normal(size=(7, 3))}
+    data = ip.Data.from_matrix(rng.normal(size=(8, 7)), **features)
+    prior = ip.priors.SpikeSlab(0.6, 1.0), ip.priors.SpikeSlab(slab_sd=0.7)
+    model = ip.IMC(2, likelihood=ip.likelihoods.Gaussian(1.5), prior=prior, effects=effects)
+    problem = Problem.build(spec_of(model), data)
+    small = {"residual_scale": 0.1 * problem.rows.residual_scale}
+    problem = replace(
+        problem, rows=replace(problem.rows, **small), cols=replace(problem.cols, **small)
+    )
+    chain, changes = Chain(problem, rng), []
+    fit = chain.log_likelihood
+    if blind:
+        chain.log_likelihood = lambda: 0.0
+
+    def statistics():
+        p, q = (chain.state()[name][:3, :2] for name in ("row_coef", "col_coef"))
+        sizes = [np.tanh(np.abs(each)).sum() for each in (p, q)]
+        return np.array([np.sum(p != 0), np.sum(q != 0), *sizes, fit()])
+
+    while len(changes) < replicates:
+        state = draw_state(rng, problem)
+        if state["col_coef"][:3, :2].any():
+            chain.load(state)
+            chain._response = replace(problem.response, y=rng.normal(chain.x, 1.5))
+            before = statistics()
+            chain.shear()
+            changes.append(statistics() - before)
+    changes = pd.DataFrame(changes)
+    assert (changes != 0).mean().min() > 0.1
+    return (changes.mean() / changes.sem()).abs()
+
+
+@pytest.mark.parametrize("effects", ["none", "full"])
+@pytest.mark.parametrize("replicates", [400, pytest.param(6000, marks=pytest.mark.slow)])
+def test_shears_keep_the_joint_distribution(effects, replicates):
+    assert z_scores(effects, replicates).max() < 4.5
+
+
+def test_they_fail_without_the_likelihood():
+    assert z_scores("none", 150, blind=True).max() > 4.5
+
+
+def test_they_lead_from_a_dense_basis_to_the_sparse_one():
+    sizes = {"shape": (60, 60), "n_features": (8, 8), "n_observed": 3000}
+    sim = ip.simulate(**sizes, rank=3, density=0.4, likelihood=ip.likelihoods.Gaussian(0.1))
+    rng, model = np.random.default_rng(0), ip.IMC(3, effects="none")
+    chain, turn = Chain(Problem.build(spec_of(model), sim.data), rng), rng.normal(size=(3, 3))
+    dense = {"row_coef": sim.truth.P @ turn, "col_coef": np.linalg.solve(turn, sim.truth.Q).T}
+    chain.load(chain.state() | dense | {"sigma": 0.1})
+    counts = []
+    for iteration in range(300):
+        chain.warm_up(iteration, 300)
+        counts.append(sum(np.count_nonzero(chain.state()[name]) for name in dense))
+    assert counts[0] > 30
+    assert np.median(counts[-50:]) <= sum(sim.truth.nonzeros) + 2
