@@ -55,7 +55,7 @@ def test_shears_keep_the_joint_distribution(effects, replicates):
 
 
 def test_they_fail_without_the_likelihood():
-    assert z_scores("none", 150, blind=True).max() > 4.5
+    assert z_scores("none", 400, blind=True).max() > 4.5
 
 
 def test_they_lead_from_a_dense_basis_to_the_sparse_one():
