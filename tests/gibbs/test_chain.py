@@ -1,0 +1,68 @@
+"""A chain's start, and the acceptance rates that it reports."""
+
+import numpy as np
+import pytest
+
+import imc_prob as ip
+from imc_prob._gibbs.chain import _DENSE_SWEEPS, Chain
+from imc_prob._imc import spec_of
+from imc_prob._model.problem import Problem
+
+
+def test_a_chain_that_has_run_starts_again_with_dense_sweeps(sim):
+    problem = Problem.build(spec_of(ip.IMC(3, effects="none")), sim.data)
+    chain, zeros = Chain(problem, np.random.default_rng(0)), []
+
+    def count_zeros():
+        zeros.append(sum(np.sum(chain.state()[f"{side}_coef"] == 0) for side in ("row", "col")))
+
+    chain.start()
+    count_zeros()
+    assert zeros.pop() > 5
+    chain.start(count_zeros)
+    assert not any(zeros[: _DENSE_SWEEPS + 1])
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "effects", "moves"),
+    [
+        ("gaussian", "full", ["rescale"]),
+        ("poisson", "none", ["rescale", "coefficients"]),
+        ("poisson", "full", ["rescale", "coefficients", "sds", "residuals"]),
+    ],
+)
+def test_sample_stats_hold_the_rates_of_each_draw_s_last_sweep(
+    likelihood, effects, moves, shop, monkeypatch
+):
+    reported, sweep = [], Chain.sweep
+
+    def recording(*arguments, **options):
+        reported.append(sweep(*arguments, **options))
+        return reported[-1]
+
+    monkeypatch.setattr(Chain, "sweep", recording)
+    model = ip.IMC(2, likelihood=likelihood, effects=effects)
+    stats = shop.fit(model, chains=1, draws=20, thin=3).idata.sample_stats
+    assert set(stats.data_vars) == set(reported[-1]) >= {f"acceptance_{move}" for move in moves}
+    for name, rates in stats.data_vars.items():
+        assert rates.values.tolist() == [[each[name] for each in reported[-58::3]]]
+        assert 0 <= rates.min() < rates.max() <= 1
+
+
+@pytest.mark.parametrize("move", ["coefficients", "sds"])
+def test_a_rate_is_how_often_its_variables_move(move, shop):
+    rng = np.random.default_rng(0)
+    # So few counts that the Gaussian proposals are often refused.
+    y = rng.poisson(0.5 * np.exp(rng.normal(size=(7, 1)) + rng.normal(size=6)))
+    features = {"row_features": rng.normal(size=(7, 2)), "col_features": rng.normal(size=(6, 2))}
+    effects = "bias" if move == "sds" else "none"
+    model = ip.IMC(1, likelihood="poisson", prior="normal", effects=effects)
+    idata = shop.fit(model, ip.Data.from_matrix(y, **features), chains=1, draws=800, thin=1).idata
+    if move == "sds":
+        traces = [idata.factors[f"{side}_bias_sd"].values[0] for side in ("row", "col")]
+    else:  # rescaling leaves the ratio of two coefficients alone
+        traces = [np.divide(*idata.factors[name].values.reshape(-1, 2).T) for name in "PQ"]
+    moved = np.abs(np.diff(traces) / np.array(traces)[:, 1:]) > 1e-9
+    rate = idata.sample_stats[f"acceptance_{move}"].values[0, 1:].mean()
+    error = np.sqrt(rate * (1 - rate) / moved.size)
+    assert abs(moved.mean() - rate) < 4 * error < (1 - rate) / 2
