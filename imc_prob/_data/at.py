@@ -13,8 +13,15 @@ from imc_prob._support.types import Array
 class At:
     """Some cells, as places among rows and columns that the holder names.
 
-    ``columns`` has what the data say of each cell beside its value, by role: ``"offset"``. A role
-    that the data lack is absent.
+    ``columns`` has what the data say of each cell beside its value, by role. A role that the data
+    lack is absent, and so is one that a question about new cells does not depend on.
+
+    - ``"offset"``, ``"trials"``, ``"precision"``: float64 (cells,).
+    - ``"censored"``: int8 (cells,); -1 if the true value is at most the given one, 1 if it is at
+      least that, else 0.
+    - ``"features"``: float64 (cells, k), encoded, but neither centred nor scaled.
+    - ``"unseen"``: uint64 (cells,), a stable hash of the cell's categories that training never
+      met, or 0. Absent if no cell has any.
     """
 
     rows: Array  # (cells,)

@@ -8,9 +8,11 @@ from typing import Any
 import pandas as pd
 
 from imc_prob._data.at import At
+from imc_prob._data.cell_features import CellFeatures
 from imc_prob._data.entities import Entities, Lookup
-from imc_prob._data.observations import describe_cell, read_columns
+from imc_prob._data.observations import describe_cell
 from imc_prob._data.parsing import to_numbers
+from imc_prob._data.roles import read_columns
 from imc_prob._data.tables import Columns, is_table
 from imc_prob._support.types import Array, Table
 from imc_prob._support.warnings import warn
@@ -56,6 +58,7 @@ def read_cells(
     *,
     value: str | None,
     column_names: Mapping[str, str],
+    features: CellFeatures | None = None,
 ) -> Cells:
     """Read a table of cells; `value` and `column_names` name its further columns."""
     if not is_table(source):
@@ -74,7 +77,7 @@ def read_cells(
     def describe(k: int) -> str:
         return f"the cell {_describe(frame, k)}"
 
-    columns, values = read_columns(table, column_names, slice(None), describe), None
+    values = None
     if value is not None:
         values = to_numbers(
             table[table.require(value, "the values")],
@@ -82,10 +85,13 @@ def read_cells(
             describe,
             censorable=True,
         )
+    columns = read_columns(table, column_names, slice(None), describe, values)
     notes: list[str] = []
+    if features is not None:
+        columns |= features.read_new(table, describe, notes)
     rows, cols = (
-        side.find(*table.factorize(names[side.name]), features, notes)
-        for side, features in zip(sides, new_features, strict=True)
+        side.find(*table.factorize(names[side.name]), new, notes)
+        for side, new in zip(sides, new_features, strict=True)
     )
     if notes:
         warn(" ".join(notes))

@@ -1,8 +1,9 @@
 """The observations of a matrix, with the features of its rows and columns."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Self
 
+import numpy as np
 import pandas as pd
 
 from imc_prob._data.alignment import align_matrix, align_table
@@ -35,6 +36,18 @@ class Data(HoldsRecords, Summarised):
         categories are one-hot encoded. Gaps are filled and get a missing indicator.
     offset : str, optional
         A column of known terms that are added to the latent values, such as log exposure.
+    censored : str, optional
+        A column that says ``"left"`` where the true value is at most the given one, ``"right"``
+        where it is at least that, and ``"none"`` (or nothing) where it is exact.
+    trials : str, optional
+        A column of numbers of trials, of which the value counts the successes, for
+        ``likelihood="binomial"``. A line with no trials is unobserved.
+    precision : str, optional
+        A column of positive numbers that divide the noise variance: n for a mean of n values,
+        or ``1 / error**2``.
+    cell_features : list of str, optional
+        Columns that describe the single observation, such as a price or a weekday. They are
+        encoded as other features are, into at most 256 columns.
 
     Examples
     --------
@@ -53,18 +66,22 @@ class Data(HoldsRecords, Summarised):
         row_features: Table | Matrix | None = None,
         col_features: Table | Matrix | None = None,
         offset: str | None = None,
+        censored: str | None = None,
+        trials: str | None = None,
+        precision: str | None = None,
+        cell_features: Sequence[str] | None = None,
     ) -> None:
-        if not isinstance(offset, str | int | None):
-            raise TypeError(f"offset must be a column's name, not {type(offset).__name__}.")
+        names = _column_names(offset=offset, censored=censored, trials=trials, precision=precision)
         row, col, value = str(row), str(col), str(value)
-        column_names = {} if offset is None else {"offset": str(offset)}
-        seen = read_long(observations, row, col, value, column_names)
-        check_not_empty(seen.values)
         notes: list[str] = []
+        seen = read_long(observations, row, col, value, names, _feature_names(cell_features), notes)
+        check_not_empty(seen.values)
         rows, i = align_table(row, "row", seen.rows, seen.row_ids, row_features, notes)
         cols, j = align_table(col, "col", seen.cols, seen.col_ids, col_features, notes)
         at = At(i, j, seen.columns)
-        super().__init__(Records(rows, cols, at, seen.values, value, column_names, seen.n_missing))
+        super().__init__(
+            Records(rows, cols, at, seen.values, value, names, seen.n_missing, seen.features)
+        )
         _warn_once(notes, rows, cols)
 
     @classmethod
@@ -137,8 +154,13 @@ class Data(HoldsRecords, Summarised):
         """The names of the encoded column features."""
         return list(self._records.cols.feature_names)
 
+    @property
+    def cell_feature_names(self) -> list[str]:
+        """The names of the encoded cell features."""
+        return list(self._records.cell_feature_names)
+
     def to_frame(self) -> pd.DataFrame:
-        """Return the observations in order: the two ids, the value and the offset, if any."""
+        """Return the observations in order: the two ids, the value and the other named columns."""
         return self._records.frame()
 
     def _summary(self) -> tuple[str, Mapping[str, str], list[str]]:
@@ -146,14 +168,18 @@ class Data(HoldsRecords, Summarised):
         if self.n_missing:
             fields["missing"] = f"{self.n_missing:,}"
         fields |= {role: repr(name) for role, name in self._records.column_names.items()}
+        if "censored" in fields:
+            left, _, right = np.bincount(self._records.at.columns["censored"] + 1, minlength=3)
+            fields["censored"] += f" ({left:,} left, {right:,} right)"
+        if self._records.cell_features is not None:
+            fields["cell features"] = _count(self._records.cell_feature_names)
         for label, side in (("row", self._records.rows), ("column", self._records.cols)):
             n_listed, names = len(side.listed_ids), side.feature_names
             cold = n_listed - len(side.ids)
             fields[f"{label}s"] = f"{n_listed:,} ids in {side.name!r}" + (
                 f", {cold:,} without observations" if cold else ""
             )
-            shown = ", ".join(names[:4] + ["..."] * (len(names) > 4))
-            fields[f"{label} features"] = f"{len(names):,} ({shown})" if names else "none"
+            fields[f"{label} features"] = _count(names)
         return f"Data: {self.shape[0]:,} x {self.shape[1]:,}", fields, []
 
 
@@ -162,6 +188,30 @@ def as_data(records: Records) -> Data:
     data = Data.__new__(Data)
     HoldsRecords.__init__(data, records)
     return data
+
+
+def _count(names: list[str]) -> str:
+    shown = ", ".join(names[:4] + ["..."] * (len(names) > 4))
+    return f"{len(names):,} ({shown})" if names else "none"
+
+
+def _column_names(**given: object) -> dict[str, str]:
+    for role, name in given.items():
+        if isinstance(name, bool) or not isinstance(name, str | int | None):
+            raise TypeError(f"{role} must be a column's name, not {type(name).__name__}.")
+    return {role: str(name) for role, name in given.items() if name is not None}
+
+
+def _feature_names(given: object) -> list[str]:
+    names = [] if given is None else [given] if isinstance(given, str) else given
+    if not isinstance(names, list | tuple | pd.Index) or not all(
+        isinstance(name, str | int) for name in names
+    ):
+        raise TypeError(
+            "cell_features must be a list of names of columns of the observations, not "
+            f"{type(given).__name__}."
+        )
+    return [str(name) for name in names]
 
 
 def _warn_once(notes: list[str], rows: Entities, cols: Entities) -> None:

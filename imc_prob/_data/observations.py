@@ -1,15 +1,17 @@
 """The observed cells of a long table."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from imc_prob._data.cell_features import CellFeatures
 from imc_prob._data.ids import merge_spellings
 from imc_prob._data.layout import named_totals, warn_if_shifted
 from imc_prob._data.parsing import to_numbers
+from imc_prob._data.roles import read_columns
 from imc_prob._data.tables import Columns, show, show_some
 from imc_prob._support.types import Array, Table
 from imc_prob._support.warnings import warn
@@ -27,6 +29,7 @@ class Observations(NamedTuple):
     n_missing: int
     numbered: tuple[bool, bool] = (False, False)  # whether the ids are a matrix's positions
     header: pd.Index | None = None  # the names of columns whose ids are positions
+    features: CellFeatures | None = None
 
 
 def describe_cell(row: str, row_id: Any, col: str, col_id: Any) -> str:
@@ -35,7 +38,13 @@ def describe_cell(row: str, row_id: Any, col: str, col_id: Any) -> str:
 
 
 def read_long(
-    source: Table, row: str, col: str, value: str, column_names: Mapping[str, str]
+    source: Table,
+    row: str,
+    col: str,
+    value: str,
+    column_names: Mapping[str, str],
+    feature_names: Sequence[str],
+    notes: list[str],
 ) -> Observations:
     """Read a table with one line for each observation, dropping lines that have no value."""
     if isinstance(source, np.ndarray) or sparse.issparse(source):
@@ -46,6 +55,15 @@ def read_long(
     names = [table.require(name, f"named by {role}=") for role, name in given.items()]
     if len(set(names)) < len(names):
         raise ValueError(f"{', '.join(given)} must name different columns: {show_some(names)}.")
+    roles = dict(zip(names, given, strict=True))
+    found = [table.require(name, "named by cell_features=") for name in feature_names]
+    for name in found:
+        if roles.get(name) in ("row", "col", "value", "censored"):
+            raise ValueError(
+                f"Column {name!r} is named by {roles[name]}=, so it is no cell feature."
+            )
+        if found.count(name) > 1:
+            raise ValueError(f"cell_features lists column {name!r} more than once.")
 
     def describe(line: int) -> str:
         row_id, col_id = (table[name].iloc[line] for name in names[:2])
@@ -69,29 +87,21 @@ def read_long(
                 "observations. If they are totals, drop them."
             )
         sides += [codes[keep].astype(np.int32), ids]
-    lines = np.flatnonzero(seen) if column_names else np.empty(0)
-    columns = read_columns(table, column_names, keep, lambda k: describe(int(lines[k])))
-    n_missing = int((~seen).sum())
-    return Observations(sides[0], sides[1], sides[2], sides[3], values[keep], columns, n_missing)
+    lines = np.flatnonzero(seen) if column_names or feature_names else np.empty(0)
 
+    def describe_kept(k: int) -> str:
+        return describe(int(lines[k]))
 
-def read_columns(
-    table: Columns, names: Mapping[str, str], keep: Array | slice, describe: Callable[[int], str]
-) -> dict[str, Array]:
-    """Read the cells' own columns on the kept lines, by role."""
-    return {
-        role: _READERS[role](table[table.require(name, f"the {role}")][keep], name, describe)
-        for role, name in names.items()
-    }
-
-
-def _read_offset(column: pd.Series, name: str, describe: Callable[[int], str]) -> Array:
-    """Read offsets, which unlike values cannot be missing."""
-    offsets = to_numbers(column, f"Column {name!r}", describe)
-    if np.isnan(offsets).any():
-        line = int(np.isnan(offsets).argmax())
-        raise ValueError(f"The offset {name!r} is missing for {describe(line)}.")
-    return offsets
-
-
-_READERS = {"offset": _read_offset}
+    values = values[keep]
+    columns = read_columns(table, column_names, keep, describe_kept, values)
+    if "trials" in columns and not (tried := columns["trials"] > 0).all():  # 0 of 0 says nothing
+        columns = {role: each[tried] for role, each in columns.items()}
+        sides[0], sides[2], values, lines = (a[tried] for a in (sides[0], sides[2], values, lines))
+        keep = np.isin(np.arange(len(seen)), lines)
+    features = None
+    if feature_names and len(values):
+        features = CellFeatures.read(table, feature_names, keep, describe_kept, notes)
+        columns |= features.columns
+    rows, row_ids, cols, col_ids = sides
+    n_missing = len(seen) - len(values)
+    return Observations(rows, row_ids, cols, col_ids, values, columns, n_missing, features=features)

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,9 +11,11 @@ import pandas as pd
 from scipy import sparse
 
 from imc_prob._data.at import At
+from imc_prob._data.cell_features import CellFeatures
 from imc_prob._data.cells import Cells, read_cells
 from imc_prob._data.entities import Entities
 from imc_prob._data.observations import describe_cell
+from imc_prob._data.roles import NOISE_ROLES, as_column
 from imc_prob._support.types import Array, Matrix, Table
 
 
@@ -26,8 +28,9 @@ class Records:
     at: At  # int32 places among the observed ids
     values: Array
     value_name: str
-    column_names: Mapping[str, str]  # the user's name for each role of `At.columns`
+    column_names: Mapping[str, str]  # the user's name for each role of one column
     n_missing: int = 0
+    cell_features: CellFeatures | None = None
 
     def __len__(self) -> int:
         return len(self.values)
@@ -37,15 +40,29 @@ class Records:
         """The rows, then the columns."""
         return self.rows, self.cols
 
+    @property
+    def cell_feature_names(self) -> list[str]:
+        """The names of the k columns of ``at.columns["features"]``."""
+        return [] if self.cell_features is None else self.cell_features.encoding.names
+
+    @property
+    def cell_is_numeric(self) -> Array:
+        """Marks (k,) of those that a model may centre and scale."""
+        own = self.cell_features
+        return np.zeros(0, dtype=bool) if own is None else own.encoding.is_numeric
+
     def frame(self, keep: Array | slice = slice(None)) -> pd.DataFrame:
         """Give some observations under the user's names: the ids, the value, and the rest."""
         at = self.at.take(keep)
-        columns = {
+        columns: dict[str, Any] = {
             self.rows.name: self.rows.ids[at.rows],
             self.cols.name: self.cols.ids[at.cols],
             self.value_name: self.values[keep],
         }
-        columns |= {name: at.columns[role] for role, name in self.column_names.items()}
+        for role, name in self.column_names.items():
+            columns[name] = as_column(role, at.columns[role])
+        if self.cell_features is not None:
+            columns |= self.cell_features.frame(keep)
         return pd.DataFrame(columns, copy=True)
 
     def describe(self, k: int) -> str:
@@ -60,8 +77,10 @@ class Records:
         at, values = self.at.take(keep), self.values[keep]
         check_not_empty(values)
         (rows, i), (cols, j) = self.rows.restrict(at.rows), self.cols.restrict(at.cols)
-        at = replace(at, rows=i, cols=j)
-        return replace(self, rows=rows, cols=cols, at=at, values=values, n_missing=0)
+        own = None if self.cell_features is None else self.cell_features.subset(keep)
+        columns = {role: at.columns[role] for role in self.column_names}
+        at = At(i, j, columns | ({} if own is None else own.columns))
+        return Records(rows, cols, at, values, self.value_name, self.column_names, 0, own)
 
     def cells(
         self,
@@ -69,31 +88,63 @@ class Records:
         row_features: Any = None,
         col_features: Any = None,
         with_values: bool = False,
+        *,
+        needs: Collection[str] = NOISE_ROLES,
     ) -> Cells:
-        """Read cells to predict from a table, a dict of columns or another `Data`."""
+        """Read cells to predict from a table, a dict of columns or another `Data`.
+
+        ``needs`` says which of the trials and the precision the answer depends on. The offset and
+        the cell features are always read, and the censoring goes with the values.
+        """
+        roles = {"offset", *needs, *["censored"] * with_values}
+        names = {role: name for role, name in self.column_names.items() if role in roles}
         if isinstance(table, HoldsRecords):
             other = records_of(table)
             row_features = _own_lines(other.rows, self.rows, row_features)
             col_features = _own_lines(other.cols, self.cols, col_features)
-            names = [self.rows.name, self.cols.name, self.value_name]
-            table = other.frame()
-            table.columns = names + [self.column_names.get(role) for role in other.column_names]
+            for role in sorted(roles & set(other.column_names) - {"offset", *names})[:1]:
+                raise ValueError(f"These data have {role}=, but the fitted data had not.")
+            table = self._renamed(other)
         return read_cells(
             table,
             self.sides,
             (row_features, col_features),
             value=self.value_name if with_values else None,
-            column_names=self.column_names,
+            column_names=names,
+            features=self.cell_features,
         )
+
+    def _renamed(self, other: "Records") -> pd.DataFrame:
+        """Give another data set's observations under the names of this one."""
+        frame = other.frame()
+        columns: dict[str, Any] = {}
+        if other.cell_features is not None:
+            columns |= {each.name: frame[each.name] for each in other.cell_features.features}
+        for k, name in enumerate((self.rows.name, self.cols.name, self.value_name)):
+            columns[name] = frame.iloc[:, k]
+        for role, name in self.column_names.items():
+            if role in other.column_names:
+                columns[name] = frame[other.column_names[role]]
+            elif role == "censored":
+                columns[name] = "none"
+        return pd.DataFrame(columns)
 
     def own_cells(self) -> Cells:
         """Give the observations as cells, in their order."""
-        return self.cells(self.frame(), with_values=True)
+        ids = {
+            self.rows.name: self.rows.ids[self.at.rows],
+            self.cols.name: self.cols.ids[self.at.cols],
+        }
+        cells = read_cells(ids, self.sides, (None, None), value=None, column_names={})
+        return replace(cells, columns=self.at.columns, values=self.values)
 
     def fingerprint(self) -> str:
         """Hash all that a fit depends on: ids, encoded features, and observations in order."""
         digest = hashlib.sha256()
         parts = [self.at.rows, self.at.cols, self.values, self.at.columns.get("offset")]
+        for role in sorted(set(self.at.columns) - {"offset"}):
+            digest.update(json.dumps([role, *self.cell_feature_names]).encode())
+            parts += [self.at.columns[role]] + [self.cell_is_numeric] * (role == "features")
         for side in self.sides:
             digest.update(json.dumps(side.feature_names).encode())
             features: Matrix = side.features
@@ -107,11 +158,14 @@ class Records:
         return digest.hexdigest()
 
     def observation_keys(self) -> Array:
-        """Hash each observation's row id, column id and value to a uint64."""
+        """Hash each observation's ids, value, censoring and trials to a uint64."""
         keys = _scramble(self.rows.keys.copy())[self.at.rows]
         keys ^= self.cols.keys[self.at.cols]
         keys = _scramble(keys)
         keys ^= (self.values + 0.0).view(np.uint64)  # Adding zero turns -0.0 into 0.0.
+        for role in ("censored", "trials"):
+            if role in self.at.columns:
+                keys = _scramble(keys) ^ self.at.columns[role].astype(np.int64).view(np.uint64)
         return _scramble(keys)
 
 

@@ -2,7 +2,9 @@
 
 The JSON has ``value_name``, ``column_names``, ``n_missing``, and a ``row`` and a ``col`` entry.
 The arrays are ``row_index`` and ``col_index`` (int32 places among the observed ids), ``values``,
-one for each role in ``column_names``, and each side's own.
+one for each role in ``column_names``, and each side's own. Data with cell features also have
+``cell_features`` in the JSON (``features`` and ``encoding`` as for a side, and ``has_gaps``), and
+their raw lines in the array ``cell_lines``.
 
 The JSON of a side has ``name``, ``positional``, ``from_array`` (its features had no column
 names), ``ids`` (every listed id in canonical order, as `id_storage` describes), ``features``,
@@ -21,6 +23,7 @@ import numpy as np
 from scipy import sparse
 
 from imc_prob._data.at import At
+from imc_prob._data.cell_features import CellFeatures
 from imc_prob._data.encoding import Encoding
 from imc_prob._data.entities import Entities
 from imc_prob._data.features import Feature, Lines
@@ -39,7 +42,15 @@ def records_to_arrays(records: Records) -> tuple[dict[str, Any], dict[str, Array
         "n_missing": records.n_missing,
     }
     at = records.at
-    arrays = {"row_index": at.rows, "col_index": at.cols, "values": records.values, **at.columns}
+    arrays = {"row_index": at.rows, "col_index": at.cols, "values": records.values}
+    arrays |= {role: at.columns[role] for role in records.column_names}
+    if (cells := records.cell_features) is not None:
+        meta["cell_features"] = {
+            "features": [[f.name, f.kind, list(f.labels)] for f in cells.features],
+            "encoding": cells.encoding.to_json(),
+            "has_gaps": cells.has_gaps.tolist(),
+        }
+        arrays["cell_lines"] = cells.raw
     for entities in records.sides:
         meta[entities.side], own = _side_to_arrays(entities)
         arrays |= own
@@ -51,9 +62,15 @@ def records_from_arrays(meta: Mapping[str, Any], arrays: Mapping[str, Array]) ->
     rows, cols = (_side_from_arrays(side, meta[side], arrays) for side in ("row", "col"))
     i, j = (np.array(arrays[f"{side}_index"], dtype=np.int32) for side in ("row", "col"))
     names = meta["column_names"]
-    at = At(i, j, {role: np.array(arrays[role]) for role in names})
+    columns, cells = {role: np.array(arrays[role]) for role in names}, None
+    if (stored := meta.get("cell_features")) is not None:
+        features = tuple(Feature(n, kind, tuple(labels)) for n, kind, labels in stored["features"])
+        raw, encoding = np.array(arrays["cell_lines"]), Encoding.from_json(stored["encoding"])
+        cells = CellFeatures(features, raw, encoding, np.array(stored["has_gaps"], dtype=bool))
+        columns |= cells.columns
+    at = At(i, j, columns)
     values = np.array(arrays["values"], dtype=np.float64)
-    return Records(rows, cols, at, values, meta["value_name"], names, meta["n_missing"])
+    return Records(rows, cols, at, values, meta["value_name"], names, meta["n_missing"], cells)
 
 
 def _side_to_arrays(entities: Entities) -> tuple[dict[str, Any], dict[str, Array]]:
