@@ -102,7 +102,8 @@ def inclusion(
     column = "inclusion" if table["inclusion"].notna().all() else "importance"
     ranked = table.assign(order=table[column].round(3)).sort_values(["order", "importance"])
     shown = ranked[::-1][:top]
-    ax, entries = axes_or_new(ax, (6.0, 1.8 + _INCH_PER_LABEL * len(shown))), []
+    ax = axes_or_new(ax, (6.0, 1.8 + _INCH_PER_LABEL * len(shown)))
+    entries: list[tuple[Any, str]] = []
     for name, label, colour in (("row", "row feature", "C0"), ("col", "column feature", "C1")):
         if (places := np.flatnonzero(shown["side"] == name)).size:
             entries.append((ax.barh(places, shown[column].iloc[places], color=colour), label))

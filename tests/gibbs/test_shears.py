@@ -58,16 +58,16 @@ def test_they_fail_without_the_likelihood():
     assert z_scores("none", 400, blind=True).max() > 4.5
 
 
-def test_they_lead_from_a_dense_basis_to_the_sparse_one():
+@pytest.mark.parametrize("shearing", [True, False])
+def test_they_alone_lead_from_a_dense_basis_to_the_sparse_one(shearing):
     sizes = {"shape": (60, 60), "n_features": (8, 8), "n_observed": 3000}
     sim = ip.simulate(**sizes, rank=3, density=0.4, likelihood=ip.likelihoods.Gaussian(0.1))
     rng, model = np.random.default_rng(0), ip.IMC(3, effects="none")
     chain, turn = Chain(Problem.build(spec_of(model), sim.data), rng), rng.normal(size=(3, 3))
     dense = {"row_coef": sim.truth.P @ turn, "col_coef": np.linalg.solve(turn, sim.truth.Q).T}
     chain.load(chain.state() | dense | {"sigma": 0.1})
-    counts = []
+    chain._has_shears, counts = shearing, []
     for iteration in range(300):
         chain.warm_up(iteration, 300)
         counts.append(sum(np.count_nonzero(chain.state()[name]) for name in dense))
-    assert counts[0] > 30
-    assert np.median(counts[-50:]) <= sum(sim.truth.nonzeros) + 2
+    assert (np.median(counts[-50:]) <= sum(sim.truth.nonzeros) + 2) == shearing
