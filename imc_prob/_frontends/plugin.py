@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from imc_prob._model.identity import identity
 from imc_prob._model.labels import coords
 from imc_prob._model.parameters import from_named
 from imc_prob._model.problem import Problem
@@ -14,6 +15,7 @@ from imc_prob._pymc.graph import OBSERVED, SIGNATURE
 from imc_prob._results.embedded import UnknownLikelihood, with_user_offset, without_likelihood
 from imc_prob._results.fit import Fit
 from imc_prob._results.posterior import Posterior
+from imc_prob._support.seeds import marked
 from imc_prob._support.types import Array
 
 
@@ -41,6 +43,8 @@ def from_pymc(
     if "diverging" in (group := getattr(idata, "sample_stats", {})):
         diverging = group["diverging"].to_numpy()  # with a last axis if there were several NUTS
         stats["diverging"] = np.asarray(np.atleast_3d(diverging).any(axis=2))
+    # The first draw stands for pm.sample's own seed and settings.
+    seed = marked(seed, identity(problem), *(a[0, 0].tobytes().hex() for a in draws.values()))
     fit = Fit(problem, draws, "pymc", seed, stats)
     if use == Use.WITH_OFFSET:
         return with_user_offset(fit, offset)
@@ -63,7 +67,8 @@ def _find_signature(idata: Any, wanted: int, name: str | None) -> tuple[str, Use
             f"These draws do not come from to_pymc or latent{where}: their constant_data group "
             f"has no {SIGNATURE!r}. Pass the whole result of pm.sample."
         )
-    found = [prefix for prefix, values in signatures.items() if values[0] == wanted]
+    # Under floatX="float32", PyMC keeps 16 bits of an integer.
+    found = [k for k, v in signatures.items() if v[0] == np.array(wanted).astype(v.dtype)]
     if not found:
         raise ValueError(
             "These draws come from another IMC or other data. Call from_pymc on the model that "
@@ -80,7 +85,8 @@ def _find_signature(idata: Any, wanted: int, name: str | None) -> tuple[str, Use
 def _check_observed(idata: Any, name: str, problem: Problem) -> None:
     group = getattr(idata, "observed_data", {})
     y = group[name].to_numpy() if name in group else np.empty(0)
-    if y.shape != problem.order.shape or not np.array_equal(y[problem.order], problem.response.y):
+    wanted = problem.response.y.astype(y.dtype)  # rounded as under floatX="float32"
+    if y.shape != problem.order.shape or not np.array_equal(y[problem.order], wanted):
         raise ValueError(f"In these draws {name!r} was not observed at the values of the data.")
 
 
@@ -94,7 +100,8 @@ def _read(posterior: Any, prefix: str, problem: Problem) -> dict[str, Array]:
         )
     for dim, labels in coords(problem).items():
         own = np.atleast_1d(posterior[prefix + dim].to_numpy())
-        if not pd.Index(own).equals(pd.Index(labels)):
+        # As arrays, since dates may come back in another unit.
+        if not np.array_equal(pd.Index(own).to_numpy(), labels):
             raise ValueError(f"The posterior was cut or reordered along {prefix + dim!r}.")
     return {
         each.name: posterior[prefix + each.name]

@@ -1,9 +1,10 @@
 """The ways to draw from a resolved model."""
 
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 
+from imc_prob._model.identity import identity
 from imc_prob._model.parameters import empty_draws
 from imc_prob._model.prior_draws import draw_state
 from imc_prob._model.problem import Problem
@@ -11,23 +12,31 @@ from imc_prob._results.fit import Fit
 from imc_prob._runs.budget import bytes_per_draw
 from imc_prob._runs.run import Plan, Run
 from imc_prob._runs.sampling import Resources, budgeted, sample
-from imc_prob._storage.checkpoint import open_checkpoint
+from imc_prob._storage.checkpoint import checkpointed
 from imc_prob._storage.netcdf import FilePath
-from imc_prob._storage.saving import save_run
 from imc_prob._support.memory import require_memory
+from imc_prob._support.seeds import marked
+
+
+def _seeded(problem: Problem, plan: Plan, sampler: str) -> tuple[Plan, int]:
+    """Give the plan this problem's own seed, and give the predictions' default seed.
+
+    Neither depends on the number of draws, so a run that is extended equals a longer one.
+    """
+    plan = replace(plan, seed=marked(plan.seed, identity(problem)))
+    return plan, marked(plan.seed, sampler, plan.tune, plan.thin)
 
 
 def by_gibbs(
     problem: Problem, plan: Plan, chains: int, resources: Resources, checkpoint: FilePath | None
 ) -> Fit:
     """Run the compiled sampler, from the checkpoint if there is one."""
-    plan, seed = budgeted(problem, plan, chains, resources), plan.seed
+    plan, seed = _seeded(problem, budgeted(problem, plan, chains, resources), "gibbs")
     if checkpoint is None:
-        run, save = Run.new(problem, plan, chains), None
+        sample(problem, run := Run.new(problem, plan, chains), resources)
     else:
-        problem, run, seed = open_checkpoint(checkpoint, problem, plan, chains, seed)
-        save = partial(save_run, checkpoint, problem, run, seed)
-    sample(problem, run, resources, save)
+        with checkpointed(checkpoint, problem, plan, chains, seed) as (problem, run, seed, save):
+            sample(problem, run, resources, save)
     return Fit.of_run(problem, run, seed)
 
 
@@ -37,6 +46,7 @@ def by_nuts(problem: Problem, plan: Plan, chains: int, resources: Resources) -> 
     require_memory(needed, "This fit", 'Lower draws or chains, or use sampler="gibbs".')
     from imc_prob._pymc.nuts import sample_nuts
 
+    plan, seed = _seeded(problem, plan, "nuts")
     draws, stats = sample_nuts(
         problem,
         draws=plan.draws,
@@ -46,12 +56,13 @@ def by_nuts(problem: Problem, plan: Plan, chains: int, resources: Resources) -> 
         seed=plan.seed,
         progressbar=resources.progressbar,
     )
-    return Fit(problem, draws, "nuts", plan.seed, stats)
+    return Fit(problem, draws, "nuts", seed, stats)
 
 
 def from_prior(problem: Problem, draws: int, seed: int) -> Fit:
     """Draw one chain from the prior."""
     require_memory(draws * bytes_per_draw(problem), "These draws", "Ask for fewer.")
+    seed = marked(seed, identity(problem), "prior")
     rng, found = np.random.default_rng(seed), empty_draws(problem.parameters, 1, draws)
     for draw in range(draws):
         for name, value in draw_state(rng, problem).items():

@@ -8,9 +8,10 @@ from numpy.random import Generator
 from pytensor.graph.traversal import ancestors
 from scipy import special
 
-from imc_prob._gibbs.chain import Chain
+from imc_prob._gibbs.chain import Chain, acceptance_names
+from imc_prob._model.free import FreeVariables
 from imc_prob._pymc.built import Built
-from imc_prob._pymc.free import FreeVariables
+from imc_prob._pymc.graph import OBSERVED
 from imc_prob._support.types import Array
 
 Point = dict[str, Array]
@@ -46,6 +47,7 @@ class Block:
 
     def __init__(self, model: pm.Model, built: Built, compile_kwargs: dict[str, Any]) -> None:
         offset = built.check(model)
+        self.built = built
         self._problem, self._free = built.problem, FreeVariables(built.problem)
         noise = built.problem.response.noise
         lower = {each.name: float(each.arguments["m"]) for each in noise if each.family == "Pareto"}
@@ -54,6 +56,9 @@ class Block:
             name: _Value(variable, built.transforms[name], lower.get(name, 0.0))
             for name, variable in zip(built.free, self.vars, strict=True)
         }
+        # Prefixed as the variables are, so that no two steps or matrices share a name.
+        prefix = built.observed.name.removesuffix(OBSERVED)
+        self.stats = {name: f"{prefix}imc_{name}" for name in acceptance_names(built.problem)}
         self._offset_function, self._offset_inputs = None, []
         if offset is not None:
             (offset,) = model.replace_rvs_by_values([offset])
@@ -82,8 +87,13 @@ class Block:
             self._chain.restore(snapshot[0])
             self._written = snapshot[1]
 
-    def update(self, point: Point, rng: Generator, warm_up: tuple[int, int] | None) -> None:
-        """Sweep once, in place; ``warm_up`` is the iteration and the total while tuning."""
+    def update(
+        self, point: Point, rng: Generator, warm_up: tuple[int, int] | None
+    ) -> dict[str, float]:
+        """Sweep once, in place, and give the acceptance rates, which are NaN in warm-up.
+
+        While tuning, ``warm_up`` is the iteration and the total expected, which may be passed.
+        """
         if self._chain is None:
             self._chain = Chain(self._problem, rng)
         chain = self._chain
@@ -94,13 +104,15 @@ class Block:
             chain.start()
         elif not self._is_unchanged(point):
             chain.load(self._free.to_state({k: v.read(point) for k, v in self._values.items()}))
-        if warm_up and warm_up[0] < warm_up[1]:
-            chain.warm_up(*warm_up)
+        rates = {}
+        if warm_up:
+            chain.warm_up(warm_up[0], max(warm_up[1], warm_up[0] + 1))
         else:
-            chain.sweep()
+            rates = chain.sweep()
         for name, value in self._free.from_state(chain.state(), rng).items():
             self._values[name].write(point, value)
         self._written = {each.name: point[each.name].copy() for each in self._values.values()}
+        return {stat: rates.get(name, np.nan) for name, stat in self.stats.items()}
 
     def _starts_afresh(self, iteration: int, total: int) -> bool:
         again = bool(self._offset_inputs) and iteration == int(_SECOND_START * total)

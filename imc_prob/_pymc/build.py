@@ -12,9 +12,10 @@ from numpy.random import Generator
 from pytensor.graph.basic import Constant
 
 from imc_prob._gibbs.chain import Chain
+from imc_prob._model.free import FreeVariables
 from imc_prob._model.problem import Problem
 from imc_prob._pymc.built import Built
-from imc_prob._pymc.free import FreeVariables, require_gradients
+from imc_prob._pymc.free import require_gradients
 from imc_prob._pymc.graph import SIGNATURE, Graph
 from imc_prob._support.types import Array
 

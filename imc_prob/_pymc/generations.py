@@ -1,9 +1,11 @@
 """Everything that depends on PyMC's version, or on how ``pm.sample`` works inside."""
 
 import inspect
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import pymc as pm
+from pymc.sampling.mcmc import assign_step_methods, instantiate_steppers
 from pymc.step_methods import STEP_METHODS
 from pymc.step_methods.compound import BlockedStep
 
@@ -30,35 +32,22 @@ def register(step: type) -> None:
         STEP_METHODS.insert(0, step)
 
 
-class Request(NamedTuple):
-    """What ``pm.sample`` was asked to do."""
+def other_steps(model: pm.Model, values: Sequence[Any], **options: Any) -> list[Any]:
+    """Give the steps that PyMC would choose for some value variables, were it not for ours."""
+    methods = [each for each in STEP_METHODS if not issubclass(each, ChainStep)]
+    _, chosen = assign_step_methods(model, methods=methods)
+    chosen = {method: [v for v in given if v in values] for method, given in chosen.items()}
+    steps = instantiate_steppers(model, [], chosen, **options)
+    return steps if isinstance(steps, list) else [steps]
 
-    model: pm.Model | None
-    assigned: set[Any]  # value variables that the user gave to a step
-    external_nuts: bool
-    tune: int | None
-    has_nuts_options: bool  # such as target_accept
 
+def wants_external_nuts() -> bool:
+    """Say whether we are inside ``pm.sample(nuts_sampler="nutpie")`` or the like.
 
-def current_request() -> Request:
-    """Read the arguments of the ``pm.sample`` call above us.
-
-    PyMC shows a step's ``competence`` one variable and nothing else. This only lets us decline
-    politely: the step's constructor, which is given the model, checks it again.
+    PyMC refuses that call if any step but NUTS claims a variable, and has no way to tell a step.
+    No draw depends on the answer: a wrong False ends in PyMC's own error.
     """
-    arguments: dict[str, Any] = {}
     frame = inspect.currentframe()
-    while frame is not None:
-        is_pymc = frame.f_globals.get("__name__") == "pymc.sampling.mcmc"
-        if is_pymc and frame.f_code.co_name in ("assign_step_methods", "sample"):
-            arguments = dict(frame.f_locals) | arguments
+    while frame is not None and frame.f_code is not inspect.unwrap(pm.sample).__code__:
         frame = frame.f_back
-    given = arguments.get("step") or []
-    steps = given if isinstance(given, list | tuple) else [given]
-    return Request(
-        model=arguments.get("model") or pm.Model.get_context(error_if_none=False),
-        assigned={var for step in steps for var in step.vars},
-        external_nuts=arguments.get("nuts_sampler") not in (None, "pymc"),
-        tune=arguments.get("tune"),
-        has_nuts_options="nuts" in arguments.get("kwargs", {}),
-    )
+    return frame is not None and frame.f_locals.get("nuts_sampler") not in (None, "pymc")

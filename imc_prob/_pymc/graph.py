@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 from scipy import sparse
 
 from imc_prob._compiled.scales import HALF_T_DF
+from imc_prob._model.free import FreeVariables, oriented
 from imc_prob._model.labels import coords
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
 from imc_prob._pymc.distributions import Indicator, Rescale, started
-from imc_prob._pymc.free import FreeVariables, oriented
 from imc_prob._support.types import Array, Matrix
 
 OBSERVED, OBSERVATION, SIGNATURE = "y", "observation", "imc_signature"
@@ -52,6 +53,8 @@ class Graph:
 
     def add_latent(self, *, with_likelihood: bool) -> Any:
         """Add everything that x depends on, and give x (m,) in the order of the data's lines."""
+        if with_likelihood:
+            _check_precision(self._problem)
         self._claim_names(with_likelihood)
         (self.u, self.alpha), (self.v, self.beta) = map(self._add_side, self._problem.sides)
         first, *others = (
@@ -75,7 +78,7 @@ class Graph:
             params[each.name] = self.add(each.name, dist)
         at_cells = likelihood.at_cells(params, problem.records.at)
         family, arguments = likelihood.pymc_distribution(x, at_cells)
-        y = np.empty(problem.order.size, dtype=np.int64 if likelihood.discrete else float)
+        y = np.empty(problem.order.size)  # counts too: PyMC would cut integers to 32 bits or 16
         y[self._problem.order] = response.y
         with self.model:
             dims = self._model_dims(OBSERVED)
@@ -200,6 +203,16 @@ class _MatrixBuilder:
 
     def define(self, value: Any) -> Any:
         return self._graph.deterministic(self._name, value)
+
+
+def _check_precision(problem: Problem) -> None:
+    """Refuse counts that PyMC's floating-point type would round."""
+    y, precision = problem.response.y, pytensor.config.floatX
+    if problem.likelihood.discrete and (rounded := y[y.astype(precision) != y]).size:
+        raise ValueError(
+            f"PyMC would round the count {rounded[0]:.0f}, since PyTensor's floatX is "
+            f'"{precision}". Set it to "float64".'
+        )
 
 
 def _product(features: Matrix, matrix: Any) -> Any:

@@ -1,24 +1,23 @@
 """The compiled Gibbs sampler as a PyMC step method."""
 
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import pymc as pm
-from pymc.step_methods.compound import Competence, StepMethodState
+from pymc.step_methods.compound import Competence, CompoundStep, StepMethodState
 from pymc.step_methods.state import dataclass_state
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
 
 from imc_prob._pymc.block import Block, Point
 from imc_prob._pymc.built import Built, EditedModelError, all_built, built_of
-from imc_prob._pymc.generations import ChainStep, current_request
+from imc_prob._pymc.generations import ChainStep, other_steps, wants_external_nuts
+from imc_prob._support.checks import check_count
 from imc_prob._support.warnings import warn
 
-_USUAL_TUNE = 500  # assumed when PyMC does not tell
-_NO_NUTS = (
-    "pm.sample was given options for NUTS, such as target_accept, but imc_prob.GibbsStep takes "
-    "every variable of this model, and has no step size to tune. Leave them out, or pass "
-    "step=pm.NUTS(target_accept=...) to use NUTS instead."
-)
+# PyMC 5 does not tell the length of the warm-up. Tuning lasts until it says stop, and the second
+# start comes as early as in a warm-up of this length.
+_SHORT_TUNE = 100
 
 
 @dataclass_state
@@ -44,6 +43,9 @@ class GibbsStep(ChainStep):
         All the free variables of one or more calls of `to_pymc`. By default, of every call.
     model : pymc.Model, optional
         By default the enclosing one.
+    tune : int, optional
+        The length of the warm-up, which PyMC 5 does not tell a step. With variables of your own
+        in the offset, the search is repeated a fifth of the way in, or else after 20 sweeps.
     rng : int or numpy.random.Generator, optional
         ``pm.sample`` replaces it for each chain.
     compile_kwargs : dict, optional
@@ -55,13 +57,24 @@ class GibbsStep(ChainStep):
     ------
     ValueError
         If the model was edited so that the sweep would sample another posterior.
+
+    Notes
+    -----
+    The acceptance rates of its Metropolis moves are the sample stats ``imc_acceptance_*``.
     """
 
     name = "imc_gibbs"
-    stats_dtypes_shapes: ClassVar[dict[str, Any]] = {}
     _state_class = GibbsStepState
 
-    def __new__(cls, vars: Any = None, **kwargs: Any) -> "GibbsStep":
+    def __new__(cls, vars: Any = None, *, initial_point: Point | None = None, **kwargs: Any) -> Any:
+        if vars is not None and initial_point is not None:  # so pm.sample chose this step
+            model = pm.modelcontext(kwargs.get("model"))
+            vars = get_value_vars_from_user_vars(vars, model)
+            if declined := _declined(model, vars):
+                options = {"compile_kwargs": kwargs.get("compile_kwargs")}
+                steps = other_steps(model, declined, initial_point=initial_point, **options)
+                kept = [each for each in vars if each not in declined]
+                return CompoundStep([cls(kept, **kwargs), *steps] if kept else steps)
         chosen = () if vars is None else (vars,)
         return super().__new__(cls, *chosen, **kwargs | {"blocked": True})
 
@@ -70,31 +83,34 @@ class GibbsStep(ChainStep):
         vars: Sequence[Any] | None = None,
         *,
         model: pm.Model | None = None,
+        tune: int | None = None,
         rng: Any = None,
         compile_kwargs: dict[str, Any] | None = None,
         initial_point: Point | None = None,
         blocked: bool = True,
     ) -> None:
-        model = pm.modelcontext(model)
+        if tune is not None:
+            check_count("tune", tune, 0)
+        self._model = model = pm.modelcontext(model)
         given = None if vars is None else get_value_vars_from_user_vars(vars, model)
         rvs = model.free_RVs if given is None else [model.values_to_rvs[each] for each in given]
-        try:
+        with _refusing_edits():
             self._blocks = [Block(model, built, compile_kwargs or {}) for built in all_built(rvs)]
             self.vars = [each for block in self._blocks for each in block.vars]
             _check_given([model.values_to_rvs[each] for each in self.vars], given and rvs)
-        except EditedModelError as reason:
-            raise ValueError(f"GibbsStep cannot sample this model: {reason}.") from None
-        request = current_request()
-        if request.has_nuts_options and len(self.vars) == len(model.value_vars):
-            raise ValueError(_NO_NUTS)  # PyMC would refuse too, without saying why
+        stats = [name for block in self._blocks for name in block.stats.values()]
+        self.stats_dtypes = [dict.fromkeys(stats, float)]
+        self.stats_dtypes_shapes: dict[str, Any] = {name: (float, []) for name in stats}
         self.rng = get_random_generator(rng)
-        self._total = request.tune or _USUAL_TUNE
+        self._total = tune or _SHORT_TUNE
         self._begin_chain(None)
 
     def _begin_chain(self, tune: int | None) -> None:
-        """Forget the last chain."""
+        """Forget the last chain, and see that the model was not edited in the meantime."""
         self.tune, self._iteration, self._total = True, 0, tune or self._total
         for block in self._blocks:
+            with _refusing_edits():
+                block.built.check(self._model)
             block.reset()
 
     @property
@@ -107,18 +123,27 @@ class GibbsStep(ChainStep):
             block.restore(snapshot, self.rng)
 
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
-        """Give the next point, and no statistics."""
+        """Give the next point, and the acceptance rates."""
         point = dict(point)  # the trace relies on the order of its keys
+        warm_up, stats = (self._iteration, self._total) if self.tune else None, {}
         for block in self._blocks:
-            block.update(point, self.rng, (self._iteration, self._total) if self.tune else None)
+            stats |= block.update(point, self.rng, warm_up)
         self._iteration += 1
-        return point, [{}]
+        return point, [stats]
 
     @staticmethod
     def competence(var: Any, has_grad: bool) -> Competence:
         """Claim the variables of `to_pymc`, unless the model around them rules that out."""
         built = built_of(var)
         return Competence.IDEAL if built and _accepts(built, var) else Competence.INCOMPATIBLE
+
+
+@contextmanager
+def _refusing_edits() -> Iterator[None]:
+    try:
+        yield
+    except EditedModelError as reason:
+        raise ValueError(f"GibbsStep cannot sample this model: {reason}.") from None
 
 
 def _names(variables: Sequence[Any]) -> str:
@@ -134,24 +159,42 @@ def _check_given(ours: list[Any], given: list[Any] | None) -> None:
         raise EditedModelError(f"it updates its variables together, but lacks {_names(missing)}")
 
 
-def _accepts(built: Built, var: Any) -> bool:
-    request = current_request()
-    if request.external_nuts:
-        return False
-    if (model := request.model) is None or var not in model.free_RVs:
-        return True
-    ours = [rv for rv in model.free_RVs if built_of(rv) is built]
-    taken = [rv for rv in ours if model.rvs_to_values[rv] in request.assigned]
+def _objection(model: pm.Model, built: Built, offered: list[Any]) -> str | None:
+    """Say why the step cannot take a matrix model, of whose variables it was offered some."""
     try:
         built.check(model)
-        if taken:
-            raise EditedModelError(f"another step was given {_names(taken)}")
     except EditedModelError as reason:
-        if var is next((rv for rv in ours if rv not in taken), None):  # so as to say it once
-            warn(
-                f"imc_prob.GibbsStep declines this model: {reason}. PyMC's own samplers take "
-                "over. They are slower, and mix very poorly under a point-mass prior, so check "
-                "convergence, and consider SpikeSlab(spike_ratio=0.05) or the Laplace prior."
-            )
+        return str(reason)
+    taken = [rv for rv in model.free_RVs if built_of(rv) is built and rv not in offered]
+    return f"another step was given {_names(taken)}" if taken else None
+
+
+def _decline(reason: str) -> None:
+    warn(
+        f"imc_prob.GibbsStep declines this model: {reason}. PyMC's own samplers take over. They "
+        "are slower, and mix very poorly under a point-mass prior, so check convergence, and "
+        "consider SpikeSlab(spike_ratio=0.05) or the Laplace prior."
+    )
+
+
+def _accepts(built: Built, var: Any) -> bool:
+    """Decline early if the model is known, so that PyMC can give one NUTS all the variables."""
+    if wants_external_nuts():
         return False
-    return True
+    model = pm.Model.get_context(error_if_none=False)
+    if model is None or var not in model.free_RVs:
+        return True  # until `_declined` sees the model
+    ours = [rv for rv in model.free_RVs if built_of(rv) is built]
+    if (reason := _objection(model, built, ours)) and var is ours[0]:  # so as to say it once
+        _decline(reason)
+    return reason is None
+
+
+def _declined(model: pm.Model, values: Sequence[Any]) -> list[Any]:
+    """Give those of the value variables that ``pm.sample`` offers which must go to other steps."""
+    rvs, declined = [model.values_to_rvs[each] for each in values], []
+    for built in all_built(rvs):
+        if reason := _objection(model, built, rvs):
+            _decline(reason)
+            declined += [model.rvs_to_values[rv] for rv in rvs if built_of(rv) is built]
+    return declined

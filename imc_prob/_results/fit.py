@@ -17,7 +17,7 @@ from imc_prob._results.components import Interaction
 from imc_prob._results.diagnostics import ConvergenceWarning, Diagnosis, diagnose
 from imc_prob._results.latent import Latent, UserOffset
 from imc_prob._runs.run import LOG_LIKELIHOOD, Run
-from imc_prob._support.seeds import as_entropy
+from imc_prob._support.seeds import as_entropy, with_mark_of
 from imc_prob._support.types import Array, Seed
 from imc_prob._support.warnings import warn
 
@@ -66,7 +66,9 @@ class Fit:
 
     def latent(self, random_seed: Seed = None) -> Latent:
         """Give the draws, ready to be evaluated at any cells."""
-        seed = self.seed if random_seed is None else as_entropy(random_seed)
+        seed = (
+            self.seed if random_seed is None else with_mark_of(self.seed, as_entropy(random_seed))
+        )
         return Latent(self.problem, self.draws, seed, self.user_offset)
 
     @cached_property

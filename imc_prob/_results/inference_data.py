@@ -1,13 +1,15 @@
 """A posterior's draws as ArviZ groups."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from imc_prob._data import Cells
+from imc_prob._model.free import FreeVariables
 from imc_prob._model.labels import coords, labels
-from imc_prob._model.parameters import to_named
+from imc_prob._model.parameters import State, select_draws, to_named
 from imc_prob._model.problem import Problem
 from imc_prob._results.latent import Latent
 from imc_prob._results.prediction import cell_draws, encoded_values
@@ -42,9 +44,26 @@ def constant_group(cells: Cells) -> "xr.Dataset":
     return xr.Dataset(id_labels(cells), {"cell": np.arange(len(cells))})
 
 
-def factor_group(problem: Problem, draws: dict[str, Array]) -> "xr.Dataset":
-    """Give every learned variable, under its name in the PyMC model."""
-    return dataset(to_named(problem.parameters, draws), **coords(problem))
+def factor_group(problem: Problem, draws: State, seed: int) -> "xr.Dataset":
+    """Give every variable of the PyMC model, which would redraw a missing one from its prior.
+
+    Helpers are as large as what they stand behind, so they are computed when first read.
+    """
+    from imc_prob._results.lazy import lazy
+
+    free, variables = FreeVariables(problem), to_named(problem.parameters, draws)
+    one_draw = free.from_state(select_draws(draws, 0, 0), np.random.default_rng(seed))
+    for place, (name, (dims, values)) in enumerate(list(variables.items())):
+        for source in free.sources(name):
+            if source != name:
+                compute = partial(_helper, problem, draws, name, source, [place, seed])
+                dtype = np.int64 if one_draw[source].dtype == bool else float
+                variables[source] = dims, lazy(compute, values.shape, dtype)
+    return dataset(variables, **coords(problem))
+
+
+def _helper(problem: Problem, draws: State, name: str, source: str, seed: list[int]) -> Array:
+    return FreeVariables(problem).behind(name, draws, np.random.default_rng(seed))[source]
 
 
 def observed_group(problem: Problem) -> "xr.Dataset":

@@ -51,13 +51,16 @@ class Latent:
         return Latent(self.problem, draws, self.seed, offset)
 
     def blocks(
-        self, cells: Cells, *, cold_noise: bool = True
+        self, cells: Cells, *, cold_noise: bool = True, room: int = 1
     ) -> Iterator[tuple[Array, Array, Params]]:
-        """Yield places in ``cells``, their x (places, draws) and the likelihood's parameters."""
+        """Yield places in ``cells``, their x (places, draws) and the likelihood's parameters.
+
+        ``room`` is how many numbers the caller works with for each cell, if more than the draws.
+        """
         lookups, terms = (cells.rows, cells.cols), self.problem.terms
         user_offset = None if self._user_offset is None else self._user_offset(cells)
         chunk = max(1, _FACTOR_BUDGET // (self.size * (self.problem.rows.width + 1)))
-        block = max(1, BLOCK_BUDGET // self.size)
+        block = max(1, BLOCK_BUDGET // max(self.size, room))
         for by_row in _groups(np.arange(len(cells)), cells.rows.index // chunk):
             rows = np.unique(cells.rows.index[by_row])
             u = self.factors(0, cells.rows, rows, cold_noise)

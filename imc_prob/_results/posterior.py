@@ -40,7 +40,7 @@ class Posterior(Reading, Summarised):
         Features of ids that the data did not list, in the same form as for `Data`.
     ``random_seed``
         Seeds the cold effects and simulated noise. The default is the fit's own seed, so
-        repeated calls agree.
+        repeated calls agree. Different fits get independent noise, whatever the seeds.
     ``offset``
         Only after `IMC.from_pymc`, if the model had an offset: its draws (chain, draw, cell).
     """
@@ -158,7 +158,7 @@ class Posterior(Reading, Summarised):
         groups = {
             "posterior": inference_data.dataset(self._fit.identified),
             "constant_data": inference_data.constant_group(self._fit.watched),
-            "factors": inference_data.factor_group(latent.problem, self._fit.draws),
+            "factors": inference_data.factor_group(latent.problem, self._fit.draws, self._fit.seed),
             "observed_data": inference_data.observed_group(latent.problem),
         }
         if self._fit.sample_stats:

@@ -10,12 +10,14 @@ from imc_prob._data import Cells
 from imc_prob._model.parameters import select_draws
 from imc_prob._model.terms import latent_values, low_rank
 from imc_prob._results.latent import Latent
+from imc_prob._support.seeds import as_uint64
 from imc_prob._support.types import Array
 from imc_prob._support.warnings import warn
 from imc_prob.likelihoods._location_scale import sorted_quantiles
 
 _SUMMARIES = ("mean", "mean_lower", "mean_upper", "median", "sd", "lower", "upper")
 _CEILING_OVER_MEDIAN = math.log(3)
+QUANTILE_ROOM = 2000  # the numbers that a cell's quantiles take, however few the draws
 
 
 def with_ids(cells: Cells, columns: dict[str, Array]) -> pd.DataFrame:
@@ -40,7 +42,7 @@ def summarise(latent: Latent, cells: Cells, prob: float) -> pd.DataFrame:
     start = likelihood.initial_parameters(problem.response)
     names = (*_SUMMARIES, *likelihood.level_probabilities(np.empty(0), start))
     out = {name: np.empty(len(cells)) for name in names}
-    for index, x, params in latent.blocks(cells):
+    for index, x, params in latent.blocks(cells, room=QUANTILE_ROOM):
         quantiles = likelihood.decode(
             likelihood.predictive_quantiles(x, params, probs, seeds[index])
         )
@@ -72,7 +74,7 @@ def cap_log_rates(x: Array, ceiling: Array | float) -> None:
 def cell_seeds(cells: Cells, seed: int) -> Array:
     """Give each cell a seed that does not depend on the other cells."""
     rows, cols = (lookup.keys[lookup.index] for lookup in (cells.rows, cells.cols))
-    return rows * np.uint64(3) + cols + np.uint64(seed % 2**64)
+    return rows * np.uint64(3) + cols + as_uint64(seed)
 
 
 def cell_draws(latent: Latent, cells: Cells, kind: str) -> Array:

@@ -13,11 +13,13 @@ from imc_prob._model.terms import latent_values
 from imc_prob._results.latent import BLOCK_BUDGET, THOMPSON, Latent
 from imc_prob._results.prediction import cap_log_rates, with_ids
 from imc_prob._support.checks import check_choice, check_count, check_probability
+from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array, Matrix
 from imc_prob.likelihoods._location_scale import LocationScale, sorted_quantiles
 
 _FACTOR_BUDGET = 8_000_000  # numbers in one side of a tile
 _LONGEST_SIDE = 1000
+_BYTES_PER_LINE = 130  # of the result, at the peak
 
 
 def find(side: Side, ids: Any, features: Any) -> Lookup:
@@ -51,6 +53,10 @@ def top_k(
     check_probability("prob", prob)
     records = latent.problem.records
     wanted, n_cols = pd.unique(rows.index), len(cols.ids)
+    size = wanted.size * min(k, n_cols)
+    require_memory(
+        _BYTES_PER_LINE * size, f"A table of {size:,} lines", "Lower k, or ask for fewer rows."
+    )
     seen = _seen(records, rows, cols) if exclude_seen else sparse.csr_array((len(rows.ids), n_cols))
     step = max(1, min(_LONGEST_SIDE, _FACTOR_BUDGET // (latent.size * latent.problem.rows.width)))
     scores = np.full((wanted.size, min(k, n_cols)), -np.inf)

@@ -1,14 +1,12 @@
 """How well a fit's predictive distributions describe observed values, cell by cell."""
 
-from collections.abc import Iterator
-
 import numpy as np
 from scipy import special
 
 from imc_prob._data import Cells
-from imc_prob._results.latent import BLOCK_BUDGET, Latent
-from imc_prob._results.prediction import cell_seeds, encoded_values
-from imc_prob._support.types import Array, Params
+from imc_prob._results.latent import Latent
+from imc_prob._results.prediction import QUANTILE_ROOM, cell_seeds, encoded_values
+from imc_prob._support.types import Array
 
 _QUANTILES = 1000  # the points of the CRPS's integral
 _PIT_DRAWS = 1000
@@ -19,19 +17,6 @@ def thinned(latent: Latent, most: int) -> Latent:
     if latent.size <= most:
         return latent
     return latent.every(-(-latent.size // most))
-
-
-def _small_blocks(
-    latent: Latent, cells: Cells, cold_noise: bool
-) -> Iterator[tuple[Array, Array, Params]]:
-    """Cut `Latent.blocks` so that each cell has room for its quantiles, however few the draws."""
-    learned = latent.problem.response.noise
-    by_cell = {each.name for each in learned if each.dim in ("row", "col")}
-    step = BLOCK_BUDGET // (2 * _QUANTILES)
-    for index, x, params in latent.blocks(cells, cold_noise=cold_noise):
-        for first in range(0, index.size, step):
-            part = slice(first, first + step)
-            yield index[part], x[part], {**params, **{n: params[n][part] for n in by_cell}}
 
 
 def pit_range(latent: Latent, cells: Cells, *, cold_noise: bool = True) -> tuple[Array, Array]:
@@ -62,7 +47,7 @@ def distribution_scores(
     grid = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
     probs, seeds = np.r_[0.5, (1 - prob) / 2, (1 + prob) / 2, grid], cell_seeds(cells, latent.seed)
     out = np.empty((5, len(cells)))
-    for index, x, params in _small_blocks(latent, cells, cold_noise):
+    for index, x, params in latent.blocks(cells, cold_noise=cold_noise, room=QUANTILE_ROOM):
         density = likelihood.log_density(y[index, None], x, params)
         out[3, index] = special.logsumexp(density, axis=1) - np.log(latent.size)
         if latent.size == 1 and likelihood.discrete:  # counts are simulated once for each draw

@@ -64,9 +64,10 @@ def _on_threads(
 
         if not stop(True):
             store = select_draws(run.draws, progress.chain)
-            run.chains[progress.chain] = advance(
-                problem, layout, run.plan, progress, store, stop, tick
-            )
+            with single_threaded_blas():
+                run.chains[progress.chain] = advance(
+                    problem, layout, run.plan, progress, store, stop, tick
+                )
 
     while run.unfinished:
         before = sum(ticks)

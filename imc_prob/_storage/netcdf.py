@@ -4,9 +4,12 @@ import glob
 import io
 import json
 import os
-import shutil
+import stat
 import uuid
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -14,6 +17,7 @@ import numpy as np
 
 from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array
+from imc_prob._support.warnings import warn
 
 FORMAT_VERSION = 2
 _VERSION = "imc_prob_format_version"
@@ -32,23 +36,43 @@ class Contents(NamedTuple):
     groups: Groups
 
 
-def write(path: FilePath, metadata: Mapping[str, Any], groups: Groups, arviz: Labelled) -> None:
-    """Replace the file in one step, so that a failure at any point leaves the old one whole."""
+def target_of(path: FilePath) -> Path:
+    """Give the file that a path stands for, which must be in a folder that exists."""
     target = Path(path).expanduser().resolve()
     if target.is_dir() or not target.parent.is_dir():
         raise ValueError(f"Cannot save to {str(path)!r}: name a file in a folder that exists.")
-    content = _encode(metadata, groups, arviz)
+    return target
+
+
+def write(path: FilePath, metadata: Mapping[str, Any], groups: Groups, arviz: Labelled) -> None:
+    """Replace the file in one step, so that a failure at any point leaves the old one whole."""
+    target = target_of(path)
+    # Ctrl-C goes to the main thread, where h5py's clean-up code would swallow it.
+    encoder = ThreadPoolExecutor(1)
+    try:
+        content = encoder.submit(_encode, metadata, groups, arviz).result()
+    finally:
+        encoder.shutdown(wait=False)
+    mode = stat.S_IMODE(target.stat().st_mode) if target.exists() else None
     draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}.draft")
     try:
-        with draft.open("wb") as stream:
-            if target.exists():
-                shutil.copymode(target, draft)
+        with open(draft, "wb", opener=partial(os.open, mode=mode or 0o666)) as stream:
+            if mode is not None:
+                _restore_mode(draft, target, mode)
             stream.write(content)
             stream.flush()
             os.fsync(stream.fileno())
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _restore_mode(draft: Path, target: Path, mode: int) -> None:
+    """Undo the umask, which can only have made the draft more private than the old file."""
+    try:
+        draft.chmod(mode)
+    except OSError as error:
+        warn(f"{str(target)!r} is written, but may not keep its permissions ({error.strerror}).")
 
 
 def _encode(metadata: Mapping[str, Any], groups: Groups, arviz: Labelled) -> memoryview:
@@ -111,7 +135,8 @@ def remove_drafts(path: FilePath) -> None:
     """Delete what writers of this file left behind when they were killed."""
     target = Path(path).expanduser().resolve()
     for draft in target.parent.glob(f".{glob.escape(target.name)}.{'[0-9a-f]' * 32}.draft"):
-        draft.unlink()
+        with suppress(OSError):
+            draft.unlink()
 
 
 def read(path: FilePath) -> Contents:

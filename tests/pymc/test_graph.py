@@ -9,9 +9,9 @@ from scipy import sparse, stats
 
 import imc_prob as ip
 from imc_prob._imc import spec_of
+from imc_prob._model.free import FreeVariables
 from imc_prob._model.parameters import from_named, to_named
 from imc_prob._model.problem import Problem
-from imc_prob._pymc.free import FreeVariables
 from tests.pymc.cases import evaluate, named_values, random_point, small_problem
 
 SOFT = ip.priors.SpikeSlab(spike_ratio=0.1)

@@ -6,9 +6,11 @@ import numpy as np
 import pymc as pm
 import pytest
 from pymc.model.transform.conditioning import remove_value_transforms
-from pymc.sampling.mcmc import assign_step_methods
+from pymc.sampling.mcmc import assign_step_methods, instantiate_steppers
+from pymc.step_methods.compound import CompoundStep, flatten_steps
 
 import imc_prob as ip
+from imc_prob._gibbs.chain import Chain
 from tests.pymc.cases import QUIET, evaluate, named_values, small_problem
 
 PRICE = np.random.default_rng(2).standard_normal(32)
@@ -24,8 +26,16 @@ def with_slope(name="gaussian", prior="laplace", effects="none"):
 
 def chosen(model, step=None):
     """Name the step class that pm.sample would give each variable."""
-    _, steps = assign_step_methods(model, step)
+    with model:
+        _, steps = assign_step_methods(model, step)
     return {model.values_to_rvs[v].name: c.__name__ for c, values in steps.items() for v in values}
+
+
+def built(model, step=None):
+    """Do `chosen` once the steps are built, which is when they are shown the model."""
+    steps = instantiate_steppers(model, *assign_step_methods(model, step))
+    steps = flatten_steps(CompoundStep(steps) if isinstance(steps, list) else steps)
+    return {model.values_to_rvs[v].name: type(each).__name__ for each in steps for v in each.vars}
 
 
 def test_our_variables_go_to_our_step_and_the_rest_to_nuts():
@@ -77,7 +87,7 @@ HARMFUL = {
 def test_harmful_edits(reason):
     model = HARMFUL[reason](with_slope())
     with pytest.warns(UserWarning, match=f"declines.*{reason}") as caught:
-        assert "GibbsStep" not in chosen(model).values()
+        assert chosen(model) == {rv.name: "NUTS" for rv in model.free_RVs}
     assert sum("declines" in str(each.message) for each in caught) == 1
     with pytest.raises(ValueError, match=reason):
         ip.GibbsStep(model=model)
@@ -96,7 +106,7 @@ def test_our_variables_cannot_be_shared_out():
         with pytest.raises(ValueError, match="did not create 'slope'"):
             ip.GibbsStep(model.free_RVs)
         with pytest.warns(UserWarning, match="another step was given 'sigma'"):
-            assert chosen(model, pm.Slice([model["sigma"]]))["P"] == "NUTS"
+            assert built(model, pm.Slice([model["sigma"]]))["P"] == "NUTS"
     with pm.Model(), pytest.raises(ValueError, match=r"no variables from IMC\.to_pymc"):
         pm.Normal("alone")
         ip.GibbsStep()
@@ -155,12 +165,51 @@ def test_chains_in_sequence_and_in_processes_agree(method):
         assert not np.allclose(*serial.posterior[name].to_numpy())
 
 
-def test_options_for_nuts_reach_it_or_are_explained():
+def test_options_for_nuts_reach_it_or_are_refused():
     low, high = (sample(with_slope(), cores=1, target_accept=each) for each in (0.6, 0.99))
     assert high.sample_stats["step_size"].mean() < low.sample_stats["step_size"].mean()
     alone = ip.IMC(rank=2).to_pymc(small_problem()[0])
-    with pytest.raises(ValueError, match=r"target_accept.*takes every variable"):
+    with pytest.raises(ValueError, match="nuts"):
         sample(alone, cores=1, target_accept=0.9)
+
+
+def test_an_edit_after_the_step_was_made_is_refused():
+    with with_slope() as model:
+        step = ip.GibbsStep()
+        pm.Potential("mine", -(model["P"].sum() ** 2))
+    with pytest.raises(ValueError, match="potential 'mine' depends on 'P'"):
+        sample(model, cores=1, step=step)
+
+
+def test_an_edited_matrix_goes_to_pymc_and_the_other_stays():
+    with pm.Model() as model:
+        for name in ("edited", "whole"):
+            with pm.Model(name=name):
+                noise, prior = ip.likelihoods.Gaussian(2), ip.priors.Normal(1)
+                ip.IMC(1, likelihood=noise, prior=prior, effects="none").to_pymc(small_problem()[0])
+        pm.Potential("mine", -50 * ((model["edited::P"] - 3) ** 2).sum())
+    with pytest.warns(UserWarning, match="declines.*'mine' depends on 'edited::P'"):
+        idata = pm.sample(10, tune=20, chains=1, model=model, random_seed=0, **QUIET)
+    assert abs(idata.posterior["edited::P"] - 3).max() < 0.6  # six sds of the potential
+    assert {n.partition("::")[0] for n in idata.sample_stats if "imc" in n} == {"whole"}
+
+
+@pytest.mark.parametrize(("tune", "told"), [(30, False), (600, False), (10, True)])
+def test_the_warm_up_lasts_as_long_as_pymcs(tune, told, monkeypatch):
+    calls = []
+    monkeypatch.setattr(Chain, "warm_up", lambda _, sweep, total: calls.append(sweep < total))
+    monkeypatch.setattr(Chain, "start", lambda _, start=Chain.start: calls.append(start(_)))
+    with with_slope() as model:
+        steps = [ip.GibbsStep(tune=tune if told else None), pm.Metropolis([model["slope"]])]
+        pm.sample(2, tune=tune, chains=1, step=steps, random_seed=0, **QUIET)
+    assert (calls.count(True), calls.count(None)) == (tune, 2)  # and both starts lie inside it
+
+
+def test_acceptance_rates_stand_beside_those_of_nuts():
+    stats = sample(with_slope("poisson"), cores=1).sample_stats
+    for name in ("acceptance_rate", "imc_acceptance_rescale", "imc_acceptance_coefficients"):
+        assert stats[name].shape == (2, 10)
+        assert 0 <= stats[name].min(skipna=False) < stats[name].max() <= 1
 
 
 def test_a_step_can_be_used_twice():

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import arviz as az
 import numpy as np
 import pandas as pd
@@ -104,6 +106,75 @@ def test_a_training_row_s_features_give_its_draws_without_effects(shop):
     draws = post.sample_cells({"user": ["u1", "twin"], "item": [3, 3]}, row_features=twin)
     assert draws.std() > 0
     assert_allclose(draws[..., 0], draws[..., 1], rtol=1e-12)
+
+
+def assert_independent(first, second):
+    ranks = [stats.rankdata(np.ravel(each)) for each in (first, second)]
+    assert abs(np.corrcoef(ranks)[0, 1]) < 4.5 / np.sqrt(np.size(first))
+
+
+def row_effects(seed):
+    rng = np.random.default_rng(seed)
+    rows, cols = np.divmod(np.arange(120), 6)
+    values = rng.normal(size=20)[rows] + rng.normal(0, 0.3, 120)
+    return ip.Data(pd.DataFrame({"row": rows, "col": cols, "value": values}))
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"data": row_effects(2)},
+        {"model": ip.IMC(1, prior="normal")},
+        {"random_seed": 1},
+        {"tune": 9},
+    ],
+    ids=lambda other: next(iter(other)),
+)
+def test_two_fits_share_no_noise_of_a_new_row(shop, other):
+    common = {"model": ip.IMC(1), "data": row_effects(1), "draws": 200}
+    fits, new = (shop.fit(**common), shop.fit(**common | other)), {"row": [99], "col": [0]}
+    for seed in (None, 0, 7):
+        assert_independent(*(each.sample_cells(new, random_seed=seed) for each in fits))
+
+
+def test_two_fits_share_no_noise_of_their_chains(shop):
+    model = ip.IMC(1, likelihood=lk.Gaussian(0.3), prior=ip.priors.Normal(1.0), effects="none")
+    rng, new = np.random.default_rng(0), {"row": [20], "col": [0]}
+    a, b, draws = rng.normal(size=(21, 1)), rng.normal(size=(6, 1)), []
+    table = pd.DataFrame(np.argwhere(np.ones((20, 6))), columns=["row", "col"])
+    for _ in range(2):
+        values = rng.normal(a[:20] @ b.T, 0.3).ravel()
+        data = ip.Data(table.assign(value=values), row_features=a, col_features=b)
+        draws.append(shop.fit(model, data, draws=200).sample_cells(new))
+    assert_independent(*draws)
+
+
+def test_a_new_row_s_draws_survive_saving_and_extending(shop, tmp_path):
+    whole, cells = shop.fit(draws=40, random_seed=3), shop.warm_and_cold
+    shop.fit(draws=20, random_seed=3, checkpoint=tmp_path / "run.nc")
+    extended = ip.load(tmp_path / "run.nc").extend(20, progressbar=False)
+    resumed = shop.fit(draws=40, random_seed=3, checkpoint=tmp_path / "run.nc")
+    for seed in (None, 5):
+        expected = whole.sample_cells(cells, kind="observation", random_seed=seed)
+        for each in (extended, resumed, ip.load(tmp_path / "run.nc")):
+            assert each.sample_cells(cells, kind="observation", random_seed=seed).equals(expected)
+    assert whole.sample_cells(cells, random_seed=3).equals(whole.sample_cells(cells))
+    assert not whole.sample_cells(cells, random_seed=4).equals(whole.sample_cells(cells))
+
+
+def test_few_draws_and_many_cells_stay_within_the_block(shop):
+    post, cells = shop.fit(draws=10, chains=1), pd.concat([shop.warm_and_cold] * 5000)
+    tracemalloc.start()
+    post.predict(cells)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 6 * 8 * latent.BLOCK_BUDGET  # all cells' quantiles at once take 27 blocks
+
+
+def test_a_ranking_of_absurd_size_is_refused_with_the_estimate(shop):
+    ids = np.arange(10**5)
+    with pytest.raises(ValueError, match=r"10,000,000,000 lines would need about \S+ GB"):
+        shop.fit(data=row_effects(0)).top_k(ids, cols=ids, k=10**9)
 
 
 def test_an_unseen_category_gets_the_prior_s_uncertainty(shop):

@@ -1,7 +1,6 @@
 import _thread
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import tracemalloc
@@ -90,14 +89,6 @@ def test_an_impossible_fit_is_refused_with_its_size(shop):
         shop.fit(draws=10**11, memory_gb=1e9)
     with pytest.raises(ValueError, match="Raise it to about"):
         shop.fit(memory_gb=1e-9)
-
-
-@pytest.fixture
-def interruptible():
-    """Let Ctrl-C through even if the tests run as a background job, which ignores it."""
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, handler)
 
 
 @pytest.mark.parametrize("cores", [1, 2])
@@ -207,7 +198,7 @@ def test_an_edited_callee_is_recompiled_and_an_unwritable_cache_is_no_error(tmp_
         header + "from imc_prob.callee import inner\n@kernel\ndef outer(): return inner()\n"
     )
     code = "from imc_prob.caller import outer; print(outer(), len(outer.stats.cache_hits))"
-    env = {k: v for k, v in os.environ.items() if k != "NUMBA_CACHE_DIR"}
+    env = {k: v for k, v in os.environ.items() if not k.startswith("NUMBA_CACHE")}
     env |= {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONPATH": str(tmp_path)}
 
     def run():
