@@ -3,7 +3,7 @@
 from importlib import import_module as _import_module
 from typing import Any as _Any
 
-from imc_prob import datasets, likelihoods, priors
+from imc_prob import datasets, features, likelihoods, priors
 from imc_prob._data import Data, train_test_split
 from imc_prob._imc import IMC
 from imc_prob._results.diagnostics import ConvergenceWarning
@@ -28,6 +28,7 @@ __all__ = [
     "cross_validate",
     "datasets",
     "error_bound",
+    "features",
     "likelihoods",
     "load",
     "priors",

@@ -12,7 +12,7 @@ LAYERS = [
     "_runs _map _pymc",
     "_gibbs",
     "_model",
-    "likelihoods priors",
+    "likelihoods priors features",
     "_data",
     "_support _compiled",
 ]

@@ -1,6 +1,7 @@
 """Tables and matrices in; positions, values and encoded features out."""
 
 from imc_prob._data.at import At
+from imc_prob._data.bases import Basis, BasisLines
 from imc_prob._data.cells import Cells
 from imc_prob._data.data import Data, as_data
 from imc_prob._data.entities import Entities, Lookup
@@ -9,6 +10,8 @@ from imc_prob._data.splits import folds, train_test_split
 
 __all__ = [
     "At",
+    "Basis",
+    "BasisLines",
     "Cells",
     "Data",
     "Entities",

@@ -1,13 +1,14 @@
 """Joining the ids of the observations to their lines of features."""
 
+from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from imc_prob._data.entities import Entities
 from imc_prob._data.features import Lines, as_columns, has_columns, id_column, read_lines
+from imc_prob._data.groups import Given
 from imc_prob._data.id_columns import (
     check_ids_are_meant,
     column_holding,
@@ -30,24 +31,24 @@ from imc_prob._support.types import Array
 
 
 def align_table(
-    name: str, side: str, codes: Array, ids: pd.Index, features: Any, notes: list[str]
+    name: str, side: str, codes: Array, ids: pd.Index, given: Given, notes: list[str]
 ) -> tuple[Entities, Array]:
     """Build a side from a long table. Observation k has the id ``ids[codes[k]]``."""
-    title = f"{side}_features"
+    title, features, tags = given.title, given.listing(name), given.separators()
     if features is None:
         codes, ids = merge_dates(codes, ids)
         check_letter_case(ids, f"Column {name!r}", title)
         if ids.dtype.kind not in "biufMm" and (twins := near_twins(ids.tolist())):
             notes.append(f"Column {name!r} has the ids {show_some(twins)}, which count as two.")
         return _build(name, side, _without_features(ids), codes, positional=False)
-    lines = read_lines(features, name, title, notes)
+    lines = read_lines(features, name, title, notes, tags)
     advice = ""
     if lines.from_array:
         advice = f" An array's ids are its positions, 0 to {len(lines.ids) - 1}."
     elif (table := as_columns(features, title)).find(name) is None:
-        check_ids_are_meant(table, name, ids[np.unique(codes)], lines.ids)
+        check_ids_are_meant(table, name, ids[np.unique(codes)], lines.ids, tags)
         advice = f" It has no column {name!r}, so its index was taken for the ids."
-        if may_be_line_numbers(lines.ids) and (found := column_like_ids(table)):
+        if may_be_line_numbers(lines.ids) and (found := column_like_ids(table, tags)):
             advice += f" Its column {found[0]!r} looks like ids."
             notes += [_by_index_note(title, name, found[0])] * _counts_from_zero(lines.ids)
     places = _places(ids, codes, lines, name, title, advice)
@@ -58,14 +59,14 @@ def align_matrix(
     side: str,
     codes: Array,
     ids: pd.Index,
-    features: Any,
+    given: Given,
     notes: list[str],
     *,
     positional: bool,
     header: pd.Index | None = None,
 ) -> tuple[Entities, Array]:
     """Build a side from a matrix whose rows (or columns) are `ids`, named by any `header`."""
-    title = f"{side}_features"
+    title, features, tags = given.title, given.listing(side), given.separators()
     if features is None:
         return _build(side, side, _without_features(ids), codes, positional=positional)
     if not has_columns(features):
@@ -73,18 +74,18 @@ def align_matrix(
         return _build(side, side, _in_order(lines, ids, side), codes, positional=positional)
     table = as_columns(features, title)
     id_name = next((str(n) for n in (side, ids.name) if n is not None and table.find(str(n))), None)
-    lines = read_lines(features, id_name or side, title, notes)
+    lines = read_lines(features, id_name or side, title, notes, tags)
     labels = header if positional else ids
     if id_name is None and may_be_line_numbers(lines.ids):
         is_saved = id_column(features, side, title) is not None
-        if column := column_holding(table, ids if labels is None else labels, lines.ids):
+        if column := column_holding(table, ids if labels is None else labels, lines.ids, tags):
             if labels is None or not _agree(pd.Index(table[column]), labels):
                 raise misnamed_ids(title, side, column)
             notes.append(f"Column {column!r} of {title} is taken for the ids, not for a feature.")
-            lines = _in_order(read_lines(features, column, title, []), ids, side)
+            lines = _in_order(read_lines(features, column, title, [], tags), ids, side)
             return _build(side, side, lines, codes, positional=positional)
         by_index = is_saved or _index_holds_ids(lines.ids, ids, positional)
-        _check_nothing_else_pairs(table, side, labels, by_index, notes)
+        _check_nothing_else_pairs(table, side, labels, by_index, notes, tags)
     elif id_name is None and positional and lines.ids.dtype.kind not in "iu":
         by_index = header is not None and not _agree(lines.ids, header)
         if header is None:
@@ -123,10 +124,15 @@ def _are_names(ids: pd.Index, header: pd.Index) -> bool:
 
 
 def _check_nothing_else_pairs(
-    table: Columns, side: str, labels: pd.Index | None, by_index: bool, notes: list[str]
+    table: Columns,
+    side: str,
+    labels: pd.Index | None,
+    by_index: bool,
+    notes: list[str],
+    tags: Collection[str],
 ) -> None:
     """Refuse to pair by line if both have ids of their own; remark on it if one has."""
-    column, renumbers = column_like_ids(table) or (None, False)
+    column, renumbers = column_like_ids(table, tags) or (None, False)
     has_names = labels is not None and not (by_index and labels.dtype.kind in "iu")
     if column and (has_names or (renumbers and not by_index)):
         own = "positions" if labels is None else show_some(labels, 3)

@@ -1,20 +1,24 @@
 """The observations of a matrix, with the features of its rows and columns."""
 
 from collections.abc import Mapping, Sequence
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from imc_prob._data.alignment import align_matrix, align_table
 from imc_prob._data.at import At
+from imc_prob._data.bases import FeatureGroup
 from imc_prob._data.entities import Entities
+from imc_prob._data.groups import Given
 from imc_prob._data.matrices import read_matrix
 from imc_prob._data.observations import read_long
 from imc_prob._data.records import HoldsRecords, Records, check_not_empty
 from imc_prob._support.display import Summarised
 from imc_prob._support.types import Matrix, Table
 from imc_prob._support.warnings import warn
+
+Features: TypeAlias = Table | Matrix | FeatureGroup | Sequence[Table | FeatureGroup] | None
 
 
 class Data(HoldsRecords, Summarised):
@@ -29,11 +33,12 @@ class Data(HoldsRecords, Summarised):
         cell are two observations.
     row, col, value : str
         The columns that hold the row id, the column id and the value (a number or a bool).
-    row_features, col_features : DataFrame, array or sparse matrix, optional
+    row_features, col_features : DataFrame, array, sparse matrix or list, optional
         One line for each row (or column), in any order, and perhaps for some that have no
         observations. Its id is the column named by `row` (or `col`), else the pandas index;
         in an array, the position. Numbers, bools and dates are used as they are, and text and
         categories are one-hot encoded. Gaps are filled and get a missing indicator.
+        Groups from `imc_prob.features` go alone, or in a list with or without a table.
     offset : str, optional
         A column of known terms that are added to the latent values, such as log exposure.
     censored : str, optional
@@ -63,8 +68,8 @@ class Data(HoldsRecords, Summarised):
         row: str = "row",
         col: str = "col",
         value: str = "value",
-        row_features: Table | Matrix | None = None,
-        col_features: Table | Matrix | None = None,
+        row_features: Features = None,
+        col_features: Features = None,
         offset: str | None = None,
         censored: str | None = None,
         trials: str | None = None,
@@ -76,8 +81,11 @@ class Data(HoldsRecords, Summarised):
         notes: list[str] = []
         seen = read_long(observations, row, col, value, names, _feature_names(cell_features), notes)
         check_not_empty(seen.values)
-        rows, i = align_table(row, "row", seen.rows, seen.row_ids, row_features, notes)
-        cols, j = align_table(col, "col", seen.cols, seen.col_ids, col_features, notes)
+        of_rows = Given.read(row_features, "row_features")
+        of_cols = Given.read(col_features, "col_features")
+        rows, i = align_table(row, "row", seen.rows, seen.row_ids, of_rows, notes)
+        cols, j = align_table(col, "col", seen.cols, seen.col_ids, of_cols, notes)
+        rows, cols = rows.with_groups(of_rows, i, j), cols.with_groups(of_cols, j, i)
         at = At(i, j, seen.columns)
         super().__init__(
             Records(rows, cols, at, seen.values, value, names, seen.n_missing, seen.features)
@@ -89,8 +97,8 @@ class Data(HoldsRecords, Summarised):
         cls,
         matrix: Matrix,
         *,
-        row_features: Table | Matrix | None = None,
-        col_features: Table | Matrix | None = None,
+        row_features: Features = None,
+        col_features: Features = None,
     ) -> Self:
         """Build data from a matrix. The id columns are then named ``row`` and ``col``.
 
@@ -102,25 +110,31 @@ class Data(HoldsRecords, Summarised):
         row_features : DataFrame, array or sparse matrix, shape (n1, r1), optional
             A table is matched by its column named ``row`` or named as the matrix's index is, else
             by its own index. Lines are taken in order only if the matrix or the table has no
-            ids, and with a warning if the other has some.
+            ids, and with a warning if the other has some. Groups from `imc_prob.features` go
+            alone or in a list; a `Kernel` without labels follows the matrix's order.
         col_features : DataFrame, array or sparse matrix, shape (n2, r2), optional
             One line for each column, so the transpose of B in ``X = A P Q B``.
         """
-        seen = read_matrix(matrix, row_features)
+        of_rows = Given.read(row_features, "row_features")
+        of_cols = Given.read(col_features, "col_features")
+        seen = read_matrix(matrix, of_rows.table)
+        of_rows = of_rows._replace(order=None if seen.numbered[0] else seen.row_ids)
+        of_cols = of_cols._replace(order=None if seen.numbered[1] else seen.col_ids)
         check_not_empty(seen.values)
         notes: list[str] = []
         rows, i = align_matrix(
-            "row", seen.rows, seen.row_ids, row_features, notes, positional=seen.numbered[0]
+            "row", seen.rows, seen.row_ids, of_rows, notes, positional=seen.numbered[0]
         )
         cols, j = align_matrix(
             "col",
             seen.cols,
             seen.col_ids,
-            col_features,
+            of_cols,
             notes,
             positional=seen.numbered[1],
             header=seen.header,
         )
+        rows, cols = rows.with_groups(of_rows, i, j), cols.with_groups(of_cols, j, i)
         _warn_once(notes, rows, cols)
         data, records = (
             cls.__new__(cls),
@@ -173,14 +187,20 @@ class Data(HoldsRecords, Summarised):
             fields["censored"] += f" ({left:,} left, {right:,} right)"
         if self._records.cell_features is not None:
             fields["cell features"] = _count(self._records.cell_feature_names)
+        notes = []
         for label, side in (("row", self._records.rows), ("column", self._records.cols)):
             n_listed, names = len(side.listed_ids), side.feature_names
             cold = n_listed - len(side.ids)
             fields[f"{label}s"] = f"{n_listed:,} ids in {side.name!r}" + (
                 f", {cold:,} without observations" if cold else ""
             )
-            fields[f"{label} features"] = _count(names)
-        return f"Data: {self.shape[0]:,} x {self.shape[1]:,}", fields, []
+            if names or not side.bases:
+                fields[f"{label} features"] = _count(names)
+            if side.bases:
+                groups = (f"{each.name} with {each.values.shape[1]:,}" for each in side.bases)
+                fields[f"{label} groups"] = ", ".join(groups) + " basis columns"
+            notes += [f"{label.title()}s: {each.note}" for each in side.bases if each.note]
+        return f"Data: {self.shape[0]:,} x {self.shape[1]:,}", fields, notes
 
 
 def as_data(records: Records) -> Data:

@@ -43,6 +43,8 @@ class Encoder:
 
     def _fit_table(self, lines: Lines) -> list[str]:
         for source, feature in enumerate(lines.features):
+            if feature.kind == "tags":  # they have a basis of their own
+                continue
             column = lines.values[:, source]
             present = column[~np.isnan(column)]
             rule = Rule(source, len(self._names), len(present) < len(column))

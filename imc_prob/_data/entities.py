@@ -1,5 +1,6 @@
 """One side of the matrix: its ids, its features, and finding both again at prediction."""
 
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,9 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from imc_prob._data.bases import Basis, BasisLines, Cold, Training
 from imc_prob._data.encoder import Encoder
 from imc_prob._data.encoding import Encoded, Encoding
 from imc_prob._data.features import Lines, as_columns, read_lines_like
+from imc_prob._data.groups import Given, Groups
 from imc_prob._data.id_columns import check_ids_are_meant
 from imc_prob._data.ids import hash_texts, keys_of, match, merge_spellings
 from imc_prob._data.novelty import FeatureRange
@@ -19,6 +22,7 @@ from imc_prob._support.types import Array, Matrix
 from imc_prob._support.warnings import warn
 
 _BY_POSITION = " An array's lines are indexed by position, so stack new lines under the old ones."
+_BY_KERNEL = " Give their similarities to the known ids as ip.features.Kernel(K_new)."
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +36,7 @@ class Lookup:
     keys: Array  # (k,) uint64, stable hash of the id
     unseen: Matrix  # CSR (k, L), marks of categories that the fit never met
     unseen_keys: Array  # (L,) uint64, stable hash of the column and category
+    bases: tuple[BasisLines, ...] = ()  # one for each of Entities.bases
 
 
 class Entities:
@@ -50,6 +55,8 @@ class Entities:
     feature_names : list of str
     is_numeric : ndarray of bool, shape (r1,)
         The columns that a model may centre and scale. The others keep their zero.
+    groups : Groups
+        What the groups of `imc_prob.features` keep, and have learned.
     positional : bool
         Whether ids are positions in a matrix.
     """
@@ -63,6 +70,7 @@ class Entities:
         *,
         positional: bool,
         encoding: Encoding | None = None,
+        groups: Groups | None = None,
     ) -> None:
         """Take raw lines in canonical order, a mask of the observed ones, and "row" or "col".
 
@@ -80,6 +88,31 @@ class Entities:
         self.encoding = encoding
         self.feature_names, self.is_numeric = encoding.names, encoding.is_numeric
         self.features = encoding.encode(fitted).values if encoding.names else None
+        self.groups = groups or Groups()
+
+    @property
+    def bases(self) -> tuple[Basis, ...]:
+        """The bases of the groups that tell the observed ids apart."""
+        return self.groups.bases
+
+    @property
+    def reads_table(self) -> bool:
+        """Whether a cold id needs a line in a table of features."""
+        return self.features is not None or bool(self.groups.columns)
+
+    @property
+    def observed_lines(self) -> Lines:
+        """The raw lines of `ids`."""
+        return self.lines.take(np.flatnonzero(self.observed))
+
+    def with_groups(self, given: Given, own: Array, other: Array) -> "Entities":
+        """Add the user's groups. Observation k is at ``own[k]``, and ``other[k]`` across."""
+        if not given.requests:
+            return self
+        entities, lines = copy(self), self.observed_lines
+        entities.groups = Groups.learn(given.recipes(lines), Training(lines, own, other))
+        entities.notes = self.notes + entities.groups.notes(self._title)
+        return entities
 
     @cached_property
     def _listed_keys(self) -> pd.Index:
@@ -94,14 +127,30 @@ class Entities:
     def _range(self) -> FeatureRange:
         return FeatureRange(self.features, self.is_numeric)
 
-    def restrict(self, index: Array) -> tuple["Entities", Array]:
-        """Refit on the entities in `index`; return them, and `index` renumbered."""
+    def restrict(self, index: Array, other: Array) -> tuple["Entities", Array]:
+        """Refit on the cells at `index`, and `other` across; also give `index` renumbered."""
         kept = np.zeros(len(self.ids), dtype=bool)
         kept[index] = True
         observed = self.observed.copy()
         observed[self.observed] = kept
         entities = Entities(self.name, self.side, self.lines, observed, positional=self.positional)
-        return entities, (np.cumsum(kept, dtype=np.int32) - 1)[index]
+        index = (np.cumsum(kept, dtype=np.int32) - 1)[index]
+        if self.groups.recipes:
+            other = np.unique(other, return_inverse=True)[1]
+            training = Training(entities.observed_lines, index, other)
+            entities.groups = Groups.learn(self.groups.recipes, training)
+        return entities, index
+
+    def predictable_ids(self, new_features: Any = None) -> pd.Index:
+        """Give the listed ids, then those of `new_features`, less any that a kernel lacks."""
+        given = Given.read(new_features, self._title)
+        groups = self.groups.with_new(given, self.ids)
+        ids, _ = self._known(*self._read_new(given.table), groups)
+        lacking = np.zeros(len(ids), dtype=bool)
+        for kernel in groups.kernels:
+            lacking |= kernel.places(ids) < 0
+        lacking[np.flatnonzero(self.observed)] = False
+        return ids[~lacking].infer_objects()
 
     def lookup(self, ids: Any, new_features: Any = None) -> Lookup:
         """Find the entity of each id. `new_features` has lines for ids that the fit lacks."""
@@ -118,11 +167,10 @@ class Entities:
         codes, ids = merge_spellings(codes, ids, where)
         if (codes < 0).any():
             raise ValueError(f"{where} has no id on line {np.argmax(codes < 0)} (counting from 0).")
-        new, new_places = self.read_new(new_features, ids)
-        known, keys = self.listed_ids, self._listed_keys
-        if new is not None and (extra := new_places >= len(known)).any():
-            known = known.astype(object).append(new.ids[extra].astype(object))
-            keys = keys.append(keys_of(new.ids[extra]))
+        given = Given.read(new_features, self._title)
+        new, new_places = self._read_new(given.table, ids)
+        groups = self.groups.with_new(given, self.ids)
+        known, keys = self._known(new, new_places, groups)
         places = match(ids, known, keys, where)
         self._check_known(ids, places)
         strangers = places < 0
@@ -135,7 +183,9 @@ class Entities:
         notes += self._remarks(encoded)
         if self.features is not None and (position[places] < 0).any():
             notes += self._far_remarks(encoded, ids[first])
-        labels = sorted(encoded.unseen)
+        labels, is_cold = sorted(encoded.unseen), position[places] < 0
+        lines = self._lines_at(places[is_cold], new, new_places) if groups.columns else []
+        cold = Cold(ids[first][is_cold], lines, self._title, notes)
         return Lookup(
             index=merged[codes],
             ids=ids[first],
@@ -144,15 +194,38 @@ class Entities:
             keys=hash_texts(keys[places]),
             unseen=_marks([encoded.unseen[label] for label in labels], len(places)),
             unseen_keys=hash_texts(f"{name}\0{label.casefold()}" for name, label in labels),
+            bases=groups.lines(position[places], cold),
         )
 
-    def read_new(self, source: Any, wanted: pd.Index | None = None) -> tuple[Lines | None, Array]:
+    def _known(self, new: Lines | None, places: Array, groups: Groups) -> tuple[pd.Index, pd.Index]:
+        """Give the listed ids and then the new ones, and their keys."""
+        known, keys = self.listed_ids, self._listed_keys
+        if new is not None:
+            extra = new.ids[places >= len(known)]
+        elif groups.kernels and not self.reads_table:
+            extra = groups.kernels[0].ids
+            extra = extra[match(extra, known, keys, self._title) < 0]
+        else:
+            return known, keys
+        if len(extra) == 0:
+            return known, keys
+        return known.astype(object).append(extra.astype(object)), keys.append(keys_of(extra))
+
+    def _read_new(self, source: Any, wanted: pd.Index | None = None) -> tuple[Lines | None, Array]:
         """Return the lines of cold ids and their places, with unlisted ids after the listed."""
         if source is not None and not self.lines.features:
+            if self.groups.recipes:
+                raise ValueError(
+                    f"{self._title} has a table, but the fit had none."
+                    + " Give new ids' similarities as ip.features.Kernel(K_new)."
+                    * bool(self.groups.kernels)
+                )
             raise ValueError(f"{self._title} was given, but the fit had no {self._title}.")
-        if source is None or self.features is None:
+        if source is None or not self.reads_table:
             return None, np.empty(0, dtype=np.intp)
-        new = read_lines_like(source, self.name, self._title, self.lines, self.encoding.used)
+        grouped = self.groups.columns
+        used = self.encoding.used | [each.name in grouped for each in self.lines.features]
+        new = read_lines_like(source, self.name, self._title, self.lines, used)
         if wanted is not None and is_table(source):
             table, own = as_columns(source, self._title), {each.name for each in new.features}
             check_ids_are_meant(table, self.name, wanted, new.ids, own)
@@ -168,6 +241,9 @@ class Entities:
         return new.take(np.flatnonzero(~warm)), places[~warm]
 
     def _check_unchanged(self, new: Lines, places: Array) -> None:
+        self.groups.check_unchanged(new, self.lines.take(places), self._title)
+        if self.features is None:
+            return
         given = self.encoding.encode(new).values
         fitted = self.encoding.encode(self.lines.take(places)).values
         lines, columns = self._range.changed(given, fitted)
@@ -184,29 +260,36 @@ class Entities:
         outside = places < 0
         if self.positional:
             outside = outside | np.array([key.startswith("-") for key in keys_of(ids)], dtype=bool)
-        if not outside.any() or (self.features is None and not self.positional):
+        if not outside.any() or not (self.reads_table or self.positional):
             return
         fix = f" Give features for new ids in {self._title}=, with the ids in {self.name!r}."
-        fix += _BY_POSITION * self.positional
+        fix = fix * self.reads_table + _BY_KERNEL * bool(self.groups.kernels)
+        fix += _BY_POSITION * (self.positional and bool(fix))
         problem = (
             f"positions outside the matrix (0 to {len(self.listed_ids) - 1})"
             if self.positional
             else "ids that the fit does not know"
         )
-        raise ValueError(
-            f"Column {self.name!r} has {problem}: {show_some(ids[outside])}."
-            + fix * (self.features is not None)
-        )
+        raise ValueError(f"Column {self.name!r} has {problem}: {show_some(ids[outside])}." + fix)
+
+    def _lines_at(
+        self, places: Array, new: Lines | None, new_places: Array
+    ) -> list[tuple[Array, Lines]]:
+        """Give the raw lines at some places, in parts: the fit's own, and any new ones."""
+        source = pd.Index(new_places).get_indexer(places)
+        old, fresh = np.flatnonzero(source < 0), np.flatnonzero(source >= 0)
+        parts = [(old, self.lines.take(places[old]))]
+        return parts if new is None else [*parts, (fresh, new.take(source[fresh]))]
 
     def _encode(self, places: Array, new: Lines | None, new_places: Array) -> Encoded:
         if self.features is None:
             return Encoded(None, {}, [])
         if new is None:
             return self.encoding.encode(self.lines.take(places))
-        source = pd.Index(new_places).get_indexer(places)
-        old, fresh = np.flatnonzero(source < 0), np.flatnonzero(source >= 0)
-        first = self.encoding.encode(self.lines.take(places[old]))
-        second = self.encoding.encode(new.take(source[fresh]))
+        (old, first), (fresh, second) = (
+            (part, self.encoding.encode(lines))
+            for part, lines in self._lines_at(places, new, new_places)
+        )
         stack = sparse.vstack if sparse.issparse(first.values) else np.vstack
         values = stack([first.values, second.values])[np.argsort(np.concatenate([old, fresh]))]
         unseen: dict[tuple[str, str], Array] = {}

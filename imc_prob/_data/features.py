@@ -1,6 +1,6 @@
 """A user's feature table or matrix, read into ids and raw lines."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
@@ -27,13 +27,15 @@ _AS_CATEGORY = " If its values are labels, convert it with .astype('category')."
 class Feature:
     """One raw column.
 
-    ``kind`` is "number", "date" (days since 1970), "text" (labels, whatever their letter case) or
-    "category" (labels as they are). The values of the last two are places in ``labels``.
+    ``kind`` is "number", "date" (days since 1970), "text" (labels, whatever their letter case),
+    "category" (labels as they are) or "tags" (split at ``sep``; a label has a line of text for each
+    tag). The values of the last three are places in ``labels``.
     """
 
     name: str
     kind: str = "number"
     labels: tuple[str, ...] = ()
+    sep: str = ""
 
     @property
     def has_labels(self) -> bool:
@@ -53,22 +55,30 @@ class Lines:
         return replace(self, ids=self.ids[lines], values=self.values[lines])
 
 
-def read_lines(source: Any, id_name: str, title: str, notes: list[str]) -> Lines:
-    """Read features for fitting, working out each column's kind. Remarks go to `notes`."""
+def read_lines(
+    source: Any, id_name: str, title: str, notes: list[str], tags: Mapping[str, str] | None = None
+) -> Lines:
+    """Read features for fitting, working out each column's kind. Remarks go to `notes`.
+
+    `tags` has the separator of each column of tags.
+    """
     if not has_columns(source):
         return _read_matrix(source, title)
     table = as_columns(source, title)
     warn_if_shifted(table)
     ids, keep, names = _read_ids(table, id_name)
-    if (wide := _read_sparse_columns(source, table, names, keep)) is not None:
+    if not tags and (wide := _read_sparse_columns(source, table, names, keep)) is not None:
         return Lines(ids, tuple(map(Feature, names)), wide)
     columns = []
     for name in names:
         column = table[name][keep]
         if is_unnamed(name) and _is_filler(column):
             continue
-        kind = _kind_of(column, f"Column {name!r} of {title}", notes)
-        columns.append(_read_column(column, Feature(name, kind), ids, title))
+        if tags and name in tags:
+            feature = Feature(name, "tags", sep=tags[name])
+        else:
+            feature = Feature(name, _kind_of(column, f"Column {name!r} of {title}", notes))
+        columns.append(_read_column(column, feature, ids, title))
     return _stack(ids, columns)
 
 
@@ -211,6 +221,10 @@ def _read_column(
     column: pd.Series, feature: Feature, ids: pd.Index, title: str
 ) -> tuple[Feature, Array]:
     where = f"Column {feature.name!r} of {title}"
+    if feature.kind == "tags":
+        fields = pd.Index([_tags_in(field, feature.sep) for field in column], dtype=object)
+        codes, distinct = fields.factorize(sort=True)
+        return replace(feature, labels=tuple(distinct)), codes.astype(np.float64)
     if feature.has_labels:
         codes, distinct = factorize(column, where)
         keys = keys_of(distinct)
@@ -226,6 +240,14 @@ def _read_column(
         parsing.to_days if feature.kind == "date" else parsing.to_numbers
     )
     return feature, convert(column, where, lambda line: f"id {show(ids[line])}", _AS_CATEGORY)
+
+
+def _tags_in(field: Any, sep: str) -> str:
+    """Give the distinct tags in a text or a list, in order and each on a line."""
+    if isinstance(field, str):
+        field = [] if parsing.gap_marks([field.strip()]) else field.split(sep)
+    parts = field if pd.api.types.is_list_like(field) else [field]
+    return "\n".join(sorted({key_of(part) for part in parts if pd.isna(part) is not True} - {""}))
 
 
 def _stack(ids: pd.Index, columns: list[tuple[Feature, Array]]) -> Lines:

@@ -66,10 +66,10 @@ def column_holding(
     return None
 
 
-def column_like_ids(table: Columns) -> tuple[str, bool] | None:
+def column_like_ids(table: Columns, skip: Collection[str] = ()) -> tuple[str, bool] | None:
     """Name a column that looks like ids by itself, and tell whether it renumbers the lines."""
     found = None
-    for name, values in _candidates(table):
+    for name, values in _candidates(table, skip):
         is_number = values.dtype.kind in "iuf"
         if is_number and _counts_lines(values):
             continue

@@ -14,6 +14,7 @@ from imc_prob._data.at import At
 from imc_prob._data.cell_features import CellFeatures
 from imc_prob._data.cells import Cells, read_cells
 from imc_prob._data.entities import Entities
+from imc_prob._data.groups import Given
 from imc_prob._data.observations import describe_cell
 from imc_prob._data.roles import NOISE_ROLES, as_column
 from imc_prob._support.types import Array, Matrix, Table
@@ -76,7 +77,8 @@ class Records:
         check_not_empty(keep)
         at, values = self.at.take(keep), self.values[keep]
         check_not_empty(values)
-        (rows, i), (cols, j) = self.rows.restrict(at.rows), self.cols.restrict(at.cols)
+        rows, i = self.rows.restrict(at.rows, at.cols)
+        cols, j = self.cols.restrict(at.cols, at.rows)
         own = None if self.cell_features is None else self.cell_features.subset(keep)
         columns = {role: at.columns[role] for role in self.column_names}
         at = At(i, j, columns | ({} if own is None else own.columns))
@@ -139,7 +141,7 @@ class Records:
         return replace(cells, columns=self.at.columns, values=self.values)
 
     def fingerprint(self) -> str:
-        """Hash all that a fit depends on: ids, encoded features, and observations in order."""
+        """Hash all that a fit depends on: ids, features, bases, and observations in order."""
         digest = hashlib.sha256()
         parts = [self.at.rows, self.at.cols, self.values, self.at.columns.get("offset")]
         for role in sorted(set(self.at.columns) - {"offset"}):
@@ -147,11 +149,11 @@ class Records:
             parts += [self.at.columns[role]] + [self.cell_is_numeric] * (role == "features")
         for side in self.sides:
             digest.update(json.dumps(side.feature_names).encode())
-            features: Matrix = side.features
-            if sparse.issparse(features):
-                parts += [features.indptr.astype(np.int64), features.indices.astype(np.int64)]
-                features = features.data
-            parts += [side.keys, side.is_numeric, features]
+            *layout, features = _arrays_of(side.features)
+            parts += [*layout, side.keys, side.is_numeric, features]
+            for basis in side.bases:
+                digest.update(json.dumps(basis.name).encode())
+                parts += _arrays_of(basis.values)
         for part in parts:
             digest.update(str(None if part is None else part.shape).encode())
             digest.update(b"" if part is None else np.ascontiguousarray(part).data)
@@ -194,9 +196,16 @@ def check_not_empty(values: Array) -> None:
 
 def _own_lines(other: Entities, fitted: Entities, given: Any) -> Any:
     """Let another data set bring its features along, unless the user gave some."""
-    if given is not None or fitted.features is None or not other.lines.features:
+    if not (fitted.reads_table and other.lines.features):
         return given
-    return other.lines.take(np.flatnonzero(other.observed))
+    read = Given.read(given, f"{fitted.side}_features")
+    return read if read.table is not None else read._replace(table=other.observed_lines)
+
+
+def _arrays_of(matrix: Matrix) -> list[Array]:
+    if not sparse.issparse(matrix):
+        return [matrix]
+    return [matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data]
 
 
 def _scramble(keys: Array) -> Array:

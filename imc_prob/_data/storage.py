@@ -8,12 +8,18 @@ their raw lines in the array ``cell_lines``.
 
 The JSON of a side has ``name``, ``positional``, ``from_array`` (its features had no column
 names), ``ids`` (every listed id in canonical order, as `id_storage` describes), ``features``,
-a list of ``[name, kind, labels]`` for the raw columns (see `Feature`), and their ``encoding``.
+a list of ``[name, kind, labels]`` for the raw columns (see `Feature`; tags add their separator),
+and their ``encoding``.
 
 Its arrays, prefixed with ``row_`` or ``col_``, are the raw lines of the listed ids: ``lines``
 (float64, ids by raw columns, NaN for gaps), or for wide sparse features the CSR parts
 ``lines_data``, ``lines_indices`` and ``lines_indptr``; and ``observed`` (uint8, one for each
 listed id).
+
+A side with feature groups also has ``groups``, a list. Each entry has the ``kind``, the ``recipe``
+(see `Recipe.stored`), and ``basis``: null if there was nothing to learn, else its ``note`` and its
+``shape``. The arrays of the k-th are prefixed with ``group{k}_``: the recipe's (``recipe_``), the
+basis (``values``, dense or in CSR parts), and what gives cold ids their lines (``rule_``).
 """
 
 from collections.abc import Mapping
@@ -23,13 +29,15 @@ import numpy as np
 from scipy import sparse
 
 from imc_prob._data.at import At
+from imc_prob._data.bases import Basis, Learned
 from imc_prob._data.cell_features import CellFeatures
 from imc_prob._data.encoding import Encoding
 from imc_prob._data.entities import Entities
 from imc_prob._data.features import Feature, Lines
+from imc_prob._data.groups import RECIPES, Groups
 from imc_prob._data.id_storage import ids_from_json, ids_to_json
 from imc_prob._data.records import Records
-from imc_prob._support.types import Array
+from imc_prob._support.types import Array, Matrix
 
 _CSR_PARTS = ("data", "indices", "indptr")
 
@@ -80,27 +88,74 @@ def _side_to_arrays(entities: Entities) -> tuple[dict[str, Any], dict[str, Array
         "positional": entities.positional,
         "from_array": lines.from_array,
         "ids": ids_to_json(lines.ids),
-        "features": [[f.name, f.kind, list(f.labels)] for f in lines.features],
+        "features": [
+            [f.name, f.kind, list(f.labels)] + [f.sep] * bool(f.sep) for f in lines.features
+        ],
         "encoding": entities.encoding.to_json(),
     }
-    arrays = {"observed": entities.observed.astype(np.uint8)}
-    if sparse.issparse(lines.values):
-        arrays |= {f"lines_{part}": getattr(lines.values, part) for part in _CSR_PARTS}
-    else:
-        arrays["lines"] = lines.values
-    return meta, {f"{entities.side}_{name}": array for name, array in arrays.items()}
+    arrays = {"observed": entities.observed.astype(np.uint8), **_parts("lines", lines.values)}
+    if entities.groups.recipes:
+        meta["groups"], own = _groups_to_arrays(entities.groups)
+        arrays |= own
+    return meta, _prefixed(f"{entities.side}_", arrays)
+
+
+def _groups_to_arrays(groups: Groups) -> tuple[list[dict[str, Any]], dict[str, Array]]:
+    entries, arrays = [], {}
+    for k, (recipe, learned) in enumerate(zip(groups.recipes, groups.learned, strict=True)):
+        meta, kept = recipe.stored()
+        own, basis = _prefixed("recipe_", kept), None
+        if learned is not None:
+            own |= _parts("values", learned.basis.values) | _prefixed("rule_", learned.rule)
+            basis = {"note": learned.basis.note, "shape": list(learned.basis.values.shape)}
+        entries.append({"kind": recipe.kind, "recipe": meta, "basis": basis})
+        arrays |= _prefixed(f"group{k}_", own)
+    return entries, arrays
+
+
+def _groups_from_arrays(entries: list[dict[str, Any]], arrays: Mapping[str, Array]) -> Groups:
+    recipes, learned = [], list[Learned | None]()
+    for k, entry in enumerate(entries):
+        own = _under(f"group{k}_", arrays)
+        recipe = RECIPES[entry["kind"]].from_stored(entry["recipe"], _under("recipe_", own))
+        recipes.append(recipe)
+        if (stored := entry["basis"]) is None:
+            learned.append(None)
+            continue
+        values = _matrix("values", own, tuple(stored["shape"]))
+        basis = Basis(recipe.name, recipe.key, values, stored["note"])
+        learned.append(Learned(basis, _under("rule_", own)))
+    return Groups(tuple(recipes), tuple(learned))
+
+
+def _prefixed(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    return {prefix + name: array for name, array in arrays.items()}
+
+
+def _under(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
+
+
+def _parts(name: str, matrix: Matrix) -> dict[str, Array]:
+    if sparse.issparse(matrix):
+        return {f"{name}_{part}": getattr(matrix, part) for part in _CSR_PARTS}
+    return {name: matrix}
+
+
+def _matrix(name: str, arrays: Mapping[str, Array], shape: tuple[int, ...]) -> Matrix:
+    """Undo `_parts`."""
+    if name in arrays:
+        return np.array(arrays[name], dtype=np.float64).reshape(shape)
+    return sparse.csr_array(tuple(np.array(arrays[f"{name}_{p}"]) for p in _CSR_PARTS), shape=shape)
 
 
 def stored_lines(side: str, meta: Mapping[str, Any], arrays: Mapping[str, Array]) -> Lines:
     """Give the raw lines of a side's listed ids."""
     ids = ids_from_json(meta["ids"]).rename(meta["name"])
-    features = tuple(Feature(name, kind, tuple(labels)) for name, kind, labels in meta["features"])
-    shape = (len(ids), len(features))
-    if f"{side}_lines" in arrays:
-        values = np.array(arrays[f"{side}_lines"], dtype=np.float64).reshape(shape)
-    else:
-        parts = tuple(np.array(arrays[f"{side}_lines_{part}"]) for part in _CSR_PARTS)
-        values = sparse.csr_array(parts, shape=shape)
+    features = tuple(
+        Feature(name, kind, tuple(labels), *sep) for name, kind, labels, *sep in meta["features"]
+    )
+    values = _matrix(f"{side}_lines", arrays, (len(ids), len(features)))
     return Lines(ids, features, values, meta["from_array"])
 
 
@@ -112,4 +167,5 @@ def _side_from_arrays(side: str, meta: Mapping[str, Any], arrays: Mapping[str, A
         np.array(arrays[f"{side}_observed"], dtype=bool),
         positional=meta["positional"],
         encoding=Encoding.from_json(meta["encoding"]),
+        groups=_groups_from_arrays(meta.get("groups", []), _under(f"{side}_", arrays)),
     )

@@ -26,10 +26,7 @@ def find(side: Side, ids: Any, features: Any) -> Lookup:
     """Look up some ids, by default all that the model can predict, those of ``features`` last."""
     entities = side.entities
     if ids is None:
-        ids = entities.ids if side.features.is_identity else entities.listed_ids
-        new, places = entities.read_new(features)
-        if new is not None and (unlisted := places >= len(ids)).any():
-            ids = ids.append(new.ids[unlisted])
+        ids = entities.ids if side.features.is_identity else entities.predictable_ids(features)
     elif np.ndim(ids) > 1:
         raise TypeError(f"{side.name}s must be a list of ids, such as one column of a table.")
     elif not isinstance(ids, pd.Series | pd.Index | np.ndarray):

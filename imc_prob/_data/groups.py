@@ -1,0 +1,243 @@
+"""A side's feature groups: from the user's list to learned bases, and to any id's lines."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from imc_prob._data.bases import (
+    Basis,
+    BasisLines,
+    Cold,
+    FeatureGroup,
+    Learned,
+    Recipe,
+    Request,
+    Training,
+    request_of,
+)
+from imc_prob._data.features import Lines, as_columns, has_columns
+from imc_prob._data.kernel_basis import KernelRecipe
+from imc_prob._data.pattern_basis import PatternRecipe
+from imc_prob._data.similarities import Similarities
+from imc_prob._data.smooth_basis import SmoothRecipe
+from imc_prob._data.tables import show, show_some
+from imc_prob._data.tags_basis import TagsRecipe
+from imc_prob._support.threads import single_threaded_blas
+from imc_prob._support.types import Array
+
+RECIPES: dict[str, type[Recipe]] = {
+    recipe.kind: recipe for recipe in (KernelRecipe, SmoothRecipe, TagsRecipe, PatternRecipe)
+}
+
+
+class Given(NamedTuple):
+    """What the user gave as a side's features."""
+
+    table: Any  # or an array, or None
+    requests: list[Request]
+    title: str
+    order: pd.Index | None = None  # a matrix's labels, which a kernel without any follows
+
+    @classmethod
+    def read(cls, source: Any, title: str) -> Self:
+        """Tell the table from the groups. A list of lists of numbers is a matrix."""
+        if isinstance(source, cls):
+            return source
+        is_list = isinstance(source, list | tuple) and (not source or any(map(_is_part, source)))
+        parts = [part for part in (source if is_list else [source]) if part is not None]
+        for part in filter(_is_group_class, parts):
+            raise TypeError(
+                f"{title} has the class {part.__name__}. Call it: {part.__name__}(...)."
+            )
+        tables = [part for part in parts if not isinstance(part, FeatureGroup)]
+        if len(tables) > 1:
+            raise ValueError(
+                f"{title} takes one table beside the groups of ip.features, but has {len(tables)} "
+                "other items. Merge tables into one, and wrap similarities in ip.features.Kernel."
+            )
+        requests = [request_of(part) for part in parts if isinstance(part, FeatureGroup)]
+        return cls(tables[0] if tables else None, requests, title)
+
+    def kernels(self, id_name: str) -> list[Similarities]:
+        """View the kernels."""
+        sources = [each.detail for each in self.requests if each.kind == "kernel"]
+        names = [_numbered("kernel", k, " ") for k in range(len(sources))]
+        return [
+            Similarities(source, id_name, f"The {name} of {self.title}", self.order)
+            for source, name in zip(sources, names, strict=True)
+        ]
+
+    def listing(self, id_name: str) -> Any:
+        """Give the table or, if there is none, the first kernel's ids as one."""
+        for kernel in self.kernels(id_name)[:1] if self.table is None else []:
+            kernel.own_columns()
+            return pd.DataFrame({id_name: kernel.lines})
+        return self.table
+
+    def separators(self) -> dict[str, str]:
+        """Give the separator of each column of tags."""
+        return {self._headers(r)[0]: r.detail for r in self.requests if r.kind == "tags"}
+
+    def _headers(self, request: Request) -> tuple[str, ...]:
+        if not request.columns or has_columns(self.table):
+            return tuple(
+                as_columns(self.table, self.title).require(name, f"named by {request.kind.title()}")
+                for name in request.columns
+            )
+        if self.table is None or request.kind == "tags":
+            raise ValueError(
+                f"{request.kind.title()} reads {show_some(request.columns)} from a table of "
+                f"features. Give both, as in {self.title}=[table, {request.kind.title()}(...)]."
+            )
+        return request.columns
+
+    def recipes(self, lines: Lines) -> list[Recipe]:
+        """Check each group against the observed ids and their lines of the table."""
+        recipes: list[Recipe] = []
+        kernels = enumerate(self.kernels(str(lines.ids.name)))
+        for request in self.requests:
+            if request.kind == "kernel":
+                k, kernel = next(kernels)
+                name, key = _numbered("kernel", k, " "), _numbered("kernel", k, "_")
+                with single_threaded_blas():
+                    recipes.append(KernelRecipe.read(name, key, kernel, lines.ids))
+                continue
+            columns = self._headers(request)
+            name = request.kind + f"({', '.join(columns)})" * bool(columns)
+            if name in [recipe.name for recipe in recipes]:
+                raise ValueError(f"{self.title} has {name} twice.")
+            self._check_columns(request.kind, columns, lines)
+            stem = re.sub(r"[\W_]+", "_", name, flags=re.ASCII).strip("_")
+            keys = (_numbered(stem, k, "_") for k in range(len(recipes) + 1))
+            key = next(key for key in keys if key not in [recipe.key for recipe in recipes])
+            recipes.append(RECIPES[request.kind](name, key, columns=columns))
+        return recipes
+
+    def _check_columns(self, kind: str, columns: tuple[str, ...], lines: Lines) -> None:
+        kinds = {feature.name: feature.kind for feature in lines.features}
+        for name in columns:
+            if name not in kinds:
+                raise ValueError(
+                    f"{kind.title()} needs {name!r} among the features of {self.title}, which are "
+                    f"{show_some(kinds, 20)}. To use the ids, copy them to another column."
+                )
+            if kind == "smooth" and kinds[name] not in ("number", "date"):
+                raise ValueError(
+                    f"Smooth needs numbers or dates, but {name!r} in {self.title} has labels."
+                )
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """A side's recipes, and what each has learned: None if there was nothing to learn."""
+
+    recipes: tuple[Recipe, ...] = ()
+    learned: tuple[Learned | None, ...] = ()
+
+    @classmethod
+    def learn(cls, recipes: Sequence[Recipe], training: Training) -> Self:
+        """Learn every basis."""
+        if not recipes:
+            return cls()
+        with single_threaded_blas():  # so that the fingerprint does not depend on the threads
+            return cls(tuple(recipes), tuple(recipe.learn(training) for recipe in recipes))
+
+    @property
+    def active(self) -> list[tuple[Recipe, Learned]]:
+        """The groups that have a basis."""
+        pairs = zip(self.recipes, self.learned, strict=True)
+        return [(recipe, learned) for recipe, learned in pairs if learned is not None]
+
+    @property
+    def bases(self) -> tuple[Basis, ...]:
+        """The bases, in the user's order."""
+        return tuple(learned.basis for _, learned in self.active)
+
+    @property
+    def kernels(self) -> list[KernelRecipe]:
+        """The kernels that have a basis."""
+        return [recipe for recipe, _ in self.active if isinstance(recipe, KernelRecipe)]
+
+    @property
+    def columns(self) -> set[str]:
+        """The table's columns that the bases read."""
+        return {name for recipe, _ in self.active for name in recipe.columns}
+
+    def notes(self, title: str) -> list[str]:
+        """Tell of the groups that are left out."""
+        return [
+            f"In {title}, {recipe.name} does not tell the observed ids apart, and is left out."
+            for recipe, learned in zip(self.recipes, self.learned, strict=True)
+            if learned is None
+        ]
+
+    def with_new(self, given: Given, observed: pd.Index) -> "Groups":
+        """Let the kernels know the lines that were given at prediction."""
+        new = given.kernels(str(observed.name))
+        if not new:
+            return self
+        recipes = list(self.recipes)
+        places = [k for k, recipe in enumerate(recipes) if isinstance(recipe, KernelRecipe)]
+        if len(new) != len(places):
+            raise ValueError(
+                f"{given.title} has {len(new)} Kernel{'s' * (len(new) > 1)}, but the fit had "
+                f"{len(places) or 'none'}."
+                + " Give one for each, in the same order."
+                * bool(places)
+            )
+        for k, kernel in zip(places, new, strict=True):
+            recipe, learned = recipes[k], self.learned[k]
+            if isinstance(recipe, KernelRecipe) and learned is not None:
+                recipes[k] = recipe.with_new(learned, kernel, observed)
+        return Groups(tuple(recipes), self.learned)
+
+    def check_unchanged(self, given: Lines, fitted: Lines, title: str) -> None:
+        """Refuse other tags for an id that has observations."""
+        for recipe, _ in self.active:
+            if isinstance(recipe, TagsRecipe):
+                for id_, new, old in zip(
+                    given.ids, recipe.tags(given), recipe.tags(fitted), strict=True
+                ):
+                    if new != old:
+                        raise ValueError(
+                            f"{title} changes {recipe.name} of id {show(id_)}, which has "
+                            "observations in the fit. Leave its line out, or give the line a new "
+                            "id to predict for it as a new one."
+                        )
+
+    def lines(self, position: Array, cold: Cold) -> tuple[BasisLines, ...]:
+        """Give the lines of observed ids at their `position`, and of the `cold` ones at each -1."""
+        return tuple(
+            _merged(
+                learned.basis, position, recipe.extend(learned, cold) if len(cold.ids) else None
+            )
+            for recipe, learned in self.active
+        )
+
+
+def _merged(basis: Basis, position: Array, cold: BasisLines | None) -> BasisLines:
+    leftover, is_cold = np.zeros(len(position)), position < 0
+    values = basis.values[position[~is_cold]]
+    if cold is not None:
+        stack = sparse.vstack if sparse.issparse(values) else np.vstack
+        values = stack([values, cold.values])[np.argsort(np.argsort(is_cold, kind="stable"))]
+        leftover[is_cold] = cold.leftover
+    return BasisLines(values, leftover)
+
+
+def _numbered(name: str, k: int, space: str) -> str:
+    return f"{name}{space}{k + 1}" if k else name
+
+
+def _is_group_class(part: Any) -> bool:
+    return isinstance(part, type) and issubclass(part, FeatureGroup)
+
+
+def _is_part(part: Any) -> bool:
+    is_table = has_columns(part) and not isinstance(part, pd.Series)
+    return is_table or isinstance(part, FeatureGroup) or _is_group_class(part)

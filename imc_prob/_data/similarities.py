@@ -1,0 +1,209 @@
+"""A user's table of similarities, which may be too large to copy and so is read in blocks."""
+
+from collections.abc import Iterator
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from imc_prob._data.ids import keys_of, match, merge_spellings
+from imc_prob._data.tables import Columns, factorize, is_table, is_unnamed, show, show_some
+from imc_prob._support.types import Array
+
+_BLOCK = 4_000_000  # numbers read at a time
+_ASYMMETRY = 2e-3  # of the two ids' own sizes; allows for rounding to three digits
+_LARGEST_CORRELATION = 1.1
+
+
+class Similarities:
+    """A view of a matrix, with the ids of its ``lines`` and its ``columns``."""
+
+    def __init__(self, source: Any, id_name: str, title: str, order: pd.Index | None) -> None:
+        """View `source`. If it has no labels, it follows `order`, or else has positions."""
+        self.title, self._first = title, 0
+        if is_table(source):
+            self._source = pd.DataFrame(source) if isinstance(source, dict) else source
+            lines, columns = self._labels(Columns(self._source, title), id_name)
+        else:
+            self._source = _as_matrix(source, title)
+            lines, columns = (pd.RangeIndex(n) for n in self._source.shape)
+        self.is_labelled = not (
+            isinstance(lines, pd.RangeIndex)
+            and isinstance(columns, pd.RangeIndex)
+            and lines.equals(pd.RangeIndex(len(lines)))
+            and columns.equals(lines)
+        )
+        if order is not None and not self.is_labelled:
+            if len(lines) != len(order):
+                raise ValueError(
+                    f"{title} has no labels, so it needs a line for each of the matrix's "
+                    f"{len(order):,} ids, in their order, but has {len(lines):,}."
+                )
+            lines = columns = order
+        self.lines, self.columns = self._ids(lines, "lines"), self._ids(columns, "columns")
+
+    def _labels(self, table: Columns, id_name: str) -> tuple[pd.Index, pd.Index]:
+        if table.index.nlevels > 1 or table.header.nlevels > 1:
+            raise ValueError(f"{self.title} must have one level of labels on each side.")
+        if not table.names or not table.index.equals(pd.RangeIndex(len(table.index))):
+            return table.index, table.header
+        name, header = table.names[0], table.header
+        first = table[name]
+        is_named = is_unnamed(name) or table.find(id_name) == name
+        is_extra = len(header) == len(first) + 1 and set(keys_of(pd.Index(first))) == set(
+            keys_of(header[1:])
+        )
+        if is_named or is_extra or first.dtype.kind not in "biuf":
+            self._first = 1
+            return pd.Index(first), header[1:]
+        is_bare = isinstance(table.index, pd.RangeIndex) and table.index.name is None
+        if (
+            is_bare
+            and len(header) == len(first)
+            and set(keys_of(header)) != set(keys_of(table.index))
+        ):
+            return header, header  # The check of symmetry holds the lines to this order.
+        return table.index, header
+
+    def _ids(self, labels: pd.Index, what: str) -> pd.Index:
+        codes, ids = merge_spellings(*factorize(labels, self.title), self.title)
+        if len(ids) < len(labels):
+            bad = labels[(codes < 0) | pd.Index(codes).duplicated()]
+            raise ValueError(
+                f"{self.title} has missing or repeated labels on its {what}: {show_some(bad)}. "
+                "It takes a line and a column for each id; pivot a long table of pairs."
+            )
+        return ids
+
+    def read(self, lines: Array, columns: Array) -> Array:
+        """Copy the finite numbers where some lines and columns cross."""
+        values = np.empty((len(lines), len(columns)))
+        for part in self._parts(len(lines), len(self.columns)):
+            values[part] = self._block(lines[part], slice(None))[:, columns]
+        self._check_finite(values, lines, columns)
+        return values
+
+    def entries(self, lines: Array, columns: Array) -> Array:
+        """Copy one entry of each of some lines."""
+        values = np.empty(len(lines))
+        for part in self._parts(len(lines), len(self.columns)):
+            block = self._block(lines[part], slice(None))
+            values[part] = block[np.arange(len(block)), columns[part]]
+        return values
+
+    def own_columns(self) -> Array:
+        """Give the column of each line's id, or raise if the two sides are not labelled alike."""
+        n_lines, n_columns = len(self.lines), len(self.columns)
+        if n_lines != n_columns or n_lines == 0:
+            raise ValueError(
+                f"{self.title} must be square, with a line and a column for each id, but has "
+                f"{n_lines:,} lines and {n_columns:,} columns. Its labels belong in the index or "
+                "the first column, as read_csv(path, index_col=0) leaves them."
+            )
+        own = match(self.lines, self.columns, keys_of(self.columns), self.title)
+        if len(unused := np.setdiff1d(np.arange(n_columns), own)):
+            lonely = self.lines[(own < 0) | pd.Index(own).duplicated()]
+            raise ValueError(
+                f"{self.title} must have its lines and columns labelled alike, but only its lines "
+                f"have {show_some(lonely, 3)}, and only its columns "
+                f"{show_some(self.columns[unused], 3)}."
+            )
+        return own
+
+    def checked_diagonal(self, own: Array) -> Array:
+        """Give each id's similarity to itself, once every pair could be a covariance."""
+        everyone = np.arange(len(own))
+        diagonal = self.entries(everyone, own)
+        for k in np.flatnonzero(~np.isfinite(diagonal))[:1]:
+            self._check_finite(diagonal[k].reshape(1, 1), everyone[[k]], own[[k]])
+        if diagonal.min() < 0 or diagonal.max() == 0:
+            k = int(diagonal.argmin())
+            raise ValueError(
+                f"{self.title} is not positive semi-definite: the similarity of "
+                f"{show(self.lines[k])} to itself is {diagonal[k]:g}. If it holds distances D, "
+                "turn them into similarities, as with np.exp(-D / typical_distance)."
+            )
+        size = np.sqrt(np.maximum(diagonal, 1e-6 * diagonal.mean()))
+        for part in self._parts(len(own), len(own)):
+            rest = slice(part.start, None)
+            upper = self._block(part, slice(None))[:, own[rest]]
+            lower = self._block(rest, own[part])
+            self._check_finite(upper, everyone[part], own[rest])
+            self._check_finite(lower, everyone[rest], own[part])
+            self._check_pairs(upper, lower.T, size[part, None] * size[rest], part.start)
+        return diagonal
+
+    def _check_pairs(self, upper: Array, lower: Array, size: Array, start: int) -> None:
+        def describe(bad: Array) -> tuple[str, float, float]:
+            i, j = np.unravel_index(bad.argmax(), bad.shape)
+            pair = f"{show(self.lines[start + i])} to {show(self.lines[start + j])}"
+            return f"the similarity of {pair} is {upper[i, j]:g}", lower[i, j], size[i, j]
+
+        if (bad := np.abs(upper - lower) > _ASYMMETRY * size).any():
+            entry, mirrored, _ = describe(bad)
+            raise ValueError(
+                f"{self.title} is not symmetric: {entry}, but {mirrored:g} the other way round. "
+                "If both are meant, give (K + K.T) / 2; if it is one triangle, fill in the other."
+            )
+        if (bad := np.abs(upper) > _LARGEST_CORRELATION * size).any():
+            entry, _, limit = describe(bad)
+            raise ValueError(
+                f"{self.title} is not positive semi-definite: {entry}, though their similarities "
+                f"to themselves allow at most {limit:g}. Check its diagonal."
+            )
+
+    def _check_finite(self, values: Array, lines: Array, columns: Array) -> None:
+        if not (finite := np.isfinite(values)).all():
+            i, j = np.unravel_index(finite.argmin(), finite.shape)
+            raise ValueError(
+                f"{self.title} has a missing or infinite value ({values[i, j]}) for "
+                f"{show(self.lines[lines[i]])} and {show(self.columns[columns[j]])}. "
+                "Every pair needs a finite similarity; 0 means unrelated."
+            )
+
+    @staticmethod
+    def _parts(n_lines: int, width: int) -> Iterator[slice]:
+        step = max(1, _BLOCK // max(width, 1))
+        return (slice(start, start + step) for start in range(0, n_lines, step))
+
+    def _block(self, lines: Array | slice, columns: Array | slice) -> Array:
+        """Read a block, of which one side is a slice."""
+        source = self._source
+        columns = slice(self._first, None) if isinstance(columns, slice) else columns + self._first
+        try:
+            if isinstance(source, pd.DataFrame):
+                # The narrow side goes first, so that the whole is never copied.
+                narrow = isinstance(columns, slice)
+                block = (
+                    source.iloc[lines].iloc[:, columns]
+                    if narrow
+                    else source.iloc[:, columns].iloc[lines]
+                )
+                return np.asarray(block.to_numpy(np.float64, na_value=np.nan))
+            block = source[lines, columns]
+            if sparse.issparse(block):
+                block = block.toarray()
+            elif is_table(block):
+                block = block.to_numpy()
+            return np.asarray(np.ma.filled(block.astype(np.float64, copy=False), np.nan))
+        except (TypeError, ValueError) as error:
+            raise TypeError(
+                f"{self.title} must hold numbers only, apart from its labels: {error}."
+            ) from error
+
+
+def _as_matrix(source: Any, title: str) -> Any:
+    if isinstance(source, str | PathLike):
+        raise TypeError(f"{title} must be a table or an array, not a file's name: read it first.")
+    if sparse.issparse(source):
+        matrix = sparse.csr_array(source)
+    else:
+        matrix = source if np.ma.isMaskedArray(source) else np.asarray(source)
+    if matrix.ndim != 2 or matrix.dtype.kind not in "biufO":
+        raise TypeError(
+            f"{title} must be a data frame or a matrix of real numbers, not "
+            f"{type(source).__name__} of shape {matrix.shape} and type {matrix.dtype}."
+        )
+    return matrix

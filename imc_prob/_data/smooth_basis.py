@@ -1,0 +1,98 @@
+"""A smooth function of one or two columns: a Gaussian process, held at some knots."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.spatial.distance import cdist
+
+from imc_prob._data.bases import (
+    Basis,
+    BasisLines,
+    Cold,
+    Learned,
+    Recipe,
+    Training,
+    n_leading,
+    principal_axes,
+    signs_of,
+    squared_norms,
+)
+from imc_prob._data.features import Lines
+from imc_prob._data.kernel_basis import inverse_root
+from imc_prob._support.types import Array
+
+_KNOTS, _COLUMNS = {1: 60, 2: 200}, {1: 30, 2: 100}  # at most, by the number of columns
+_LOST = 1e-4  # of the variance beyond the first column
+_ROUNDING = 1e-10
+
+
+@dataclass(frozen=True, eq=False)
+class SmoothRecipe(Recipe):
+    """A Matern 3/2 process whose length scale is each column's standard deviation."""
+
+    kind = "smooth"
+
+    def _points(self, lines: Lines) -> Array:
+        names = [feature.name for feature in lines.features]
+        points = lines.values[:, [names.index(name) for name in self.columns]]
+        return np.asarray(points.toarray() if sparse.issparse(points) else points)
+
+    def learn(self, training: Training) -> Learned | None:
+        """Give the principal components of the centred process. An id with a gap gets zeros."""
+        points = self._points(training.lines)
+        whole = ~np.isnan(points).any(axis=1)
+        points = points[whole]
+        if len(points) == 0 or not np.ptp(points, axis=0).any():
+            return None
+        origin = points.mean(axis=0)
+        length = np.where(np.ptp(points, axis=0) > 0, points.std(axis=0), np.inf)
+        points = (points - origin) / length
+        knots = _spread_out(np.unique(points, axis=0), _KNOTS[len(self.columns)])
+        root = inverse_root(_matern(knots, knots))
+        full = _matern(points, knots) @ root
+        centre, unheld = full.mean(axis=0), np.mean(1 - squared_norms(full))
+        full -= centre
+        sizes, axes = principal_axes(full)
+        sizes = sizes[sizes > _ROUNDING * sizes[0]]
+        width = n_leading(sizes, _COLUMNS[len(self.columns)], _LOST)
+        unit = sizes[:width].sum() / len(points)
+        axes = axes[:, :width] * signs_of(full @ axes[:, :width]) / np.sqrt(unit)
+        values = np.zeros((len(whole), width))
+        values[whole] = full @ axes
+        absorbed = unheld + sizes[width:].sum() / len(points)
+        rule = {"origin": origin, "length": length, "knots": knots, "root": root}
+        rule |= {"centre": centre, "axes": axes, "variances": np.array([unit, absorbed])}
+        return Learned(Basis(self.name, self.key, values), rule)
+
+    def extend(self, learned: Learned, cold: Cold) -> BasisLines:
+        """Give the process at new points. Its leftover grows with the distance from the knots."""
+        rule, points = learned.rule, np.empty((len(cold.ids), len(self.columns)))
+        for places, lines in cold.lines:
+            points[places] = self._points(lines)
+        whole, (unit, absorbed) = ~np.isnan(points).any(axis=1), rule["variances"]
+        full = (
+            _matern((points[whole] - rule["origin"]) / rule["length"], rule["knots"]) @ rule["root"]
+        )
+        total = 1 - squared_norms(full) + squared_norms(full - rule["centre"])
+        values, leftover = np.zeros((len(points), rule["axes"].shape[1])), np.ones(len(points))
+        values[whole] = (full - rule["centre"]) @ rule["axes"]
+        leftover[whole] = np.maximum((total - absorbed) / unit - squared_norms(values[whole]), 0)
+        return BasisLines(values, leftover)
+
+
+def _matern(points: Array, knots: Array) -> Array:
+    distance = np.sqrt(3) * cdist(points, knots)
+    kernel: Array = (1 + distance) * np.exp(-distance)
+    return kernel
+
+
+def _spread_out(points: Array, most: int) -> Array:
+    """Pick distinct points, each as far as can be from those before it."""
+    if len(points) <= most:
+        return points
+    chosen, gaps = [0], np.full(len(points), np.inf)
+    while len(chosen) < most:
+        gaps = np.minimum(gaps, squared_norms(points - points[chosen[-1]]))
+        chosen.append(int(np.argmax(gaps >= (1 - 1e-9) * gaps.max())))  # ties, on a grid
+    return points[np.sort(chosen)]

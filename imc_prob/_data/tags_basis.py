@@ -1,0 +1,67 @@
+"""A sparse column for each tag in a field of several."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from imc_prob._data.bases import Basis, BasisLines, Cold, Learned, Recipe, Training
+from imc_prob._data.features import Lines
+from imc_prob._data.ids import hash_texts
+from imc_prob._data.tables import show_some
+from imc_prob._support.types import Array, Matrix
+
+
+@dataclass(frozen=True, eq=False)
+class TagsRecipe(Recipe):
+    """Marks of 0 and 1, over the root of the mean number of tags on a line."""
+
+    kind = "tags"
+
+    def tags(self, lines: Lines) -> list[list[str]]:
+        """Give each line's distinct tags, in order and whatever their letter case."""
+        place = [feature.name for feature in lines.features].index(self.columns[0])
+        fields = [sorted(set(x.casefold().splitlines())) for x in lines.features[place].labels]
+        return [[] if np.isnan(code) else fields[int(code)] for code in lines.values[:, place]]
+
+    def learn(self, training: Training) -> Learned | None:
+        """Give a column to each tag of the observed ids, the commonest first."""
+        tags = self.tags(training.lines)
+        if all(line == tags[0] for line in tags):
+            return None
+        counts = Counter(tag for line in tags for tag in line)
+        known = hash_texts(sorted(counts, key=lambda tag: (-counts[tag], tag)))
+        mark = np.sqrt(len(tags) / counts.total())
+        values = _marks(tags, known)[0] * mark
+        return Learned(
+            Basis(self.name, self.key, values), {"known": known, "mark": np.array([mark])}
+        )
+
+    def extend(self, learned: Learned, cold: Cold) -> BasisLines:
+        """Mark the known tags. Each of the others adds the variance that one tag has."""
+        tags: list[list[str]] = [[] for _ in cold.ids]
+        for places, lines in cold.lines:
+            for place, line in zip(places, self.tags(lines), strict=True):
+                tags[place] = line
+        marks, unseen = _marks(tags, learned.rule["known"])
+        if unseen:
+            cold.notes.append(
+                f"Column {self.columns[0]!r} of {cold.title} has tags unseen in training: "
+                f"{show_some(unseen)}. Their effects are unknown, so they come from the prior "
+                "(0 in a point estimate)."
+            )
+        mark, n_unseen = learned.rule["mark"][0], list(map(len, tags)) - np.diff(marks.indptr)
+        return BasisLines(marks * mark, n_unseen * mark**2)
+
+
+def _marks(tags: list[list[str]], known: Array) -> tuple[Matrix, list[str]]:
+    """Give the 0/1 matrix of the tags whose hashes are `known`, and the other tags."""
+    codes, distinct = pd.Index([tag for line in tags for tag in line], dtype=object).factorize()
+    places = pd.Index(known).get_indexer(hash_texts(distinct))
+    columns = places[codes].astype(np.int32)
+    lines = np.repeat(np.arange(len(tags), dtype=np.int32), list(map(len, tags)))
+    where = (lines[columns >= 0], columns[columns >= 0])
+    marks = sparse.csr_array((np.ones(len(where[0])), where), shape=(len(tags), len(known)))
+    return marks, sorted(distinct[places < 0])
