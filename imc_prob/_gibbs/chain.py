@@ -22,8 +22,8 @@ _SPARSE_SWEEPS = 10
 # Dense coefficients of correlated features are too noisy to show the sparse basis at once.
 _JUMPS = 3
 _PLAIN_SWEEPS = 14  # before a surrogate starts to follow the chain
-# The share of the sweeps that try shears, in warm-up and after it.
-_SHEARING_IN_WARM_UP, _SHEARING = 0.25, 0.04
+# Of the sweeps, those that try shears: a few, and more where warm-up finds them useful.
+_LEAST_SHEARING, _MOST_SHEARING, _SHEARING_PER_SUCCESS = 0.01, 0.5, 4.0
 _SAMPLED_CELLS = 200
 
 
@@ -52,7 +52,8 @@ class Chain:
             for side, half, hyper in zip(problem.sides, self._halves, self._hyper, strict=True)
             if side.prior.multipliers(hyper) is not None
         ]
-        self._has_shears, self._shear_rate = has_shears(problem), np.zeros(())  # of its last round
+        self._has_shears = has_shears(problem)
+        self._shearing = np.zeros(2)  # the last round's rate, and the share of rounds that succeed
         self._corrected = None
         if not self._likelihood.conjugate:
             self._corrected = CorrectedSweep(self._halves, Surrogate(problem))
@@ -111,9 +112,7 @@ class Chain:
         self._update_multipliers()
         rates = {}
         if self._has_shears:
-            if self.rng.random() < (_SHEARING_IN_WARM_UP if tuning_rate else _SHEARING):
-                self._shear_rate[()] = self.shear()
-            rates["acceptance_shears"] = float(self._shear_rate)
+            rates["acceptance_shears"] = self._shear_now_and_then(tuning_rate)
         if self._corrected is None:
             return rates | {"acceptance_rescale": self._gibbs_sweep(EXACT)}
         params = likelihood.at_cells(self._params, response.at)
@@ -124,6 +123,14 @@ class Chain:
         corrected = self._corrected.run(self.rng, self._base, self.x, log_likelihood, tuning_rate)
         self._refresh()
         return rates | {f"acceptance_{move}": rate for move, rate in corrected.items()}
+
+    def _shear_now_and_then(self, tuning_rate: float) -> float:
+        """Give the acceptance rate of the latest round, which may be a new one."""
+        share = min(_LEAST_SHEARING + _SHEARING_PER_SUCCESS * self._shearing[1], _MOST_SHEARING)
+        if self.rng.random() < max(share, tuning_rate):
+            self._shearing[0] = rate = self.shear()
+            self._shearing[1] += tuning_rate * ((rate > 0) - self._shearing[1])
+        return float(self._shearing[0])
 
     def shear(self) -> float:
         """Try a round of moves between sparse bases, and give the share that were accepted."""
@@ -198,7 +205,7 @@ class Chain:
 
     def _carried(self) -> dict[str, Array]:
         """Name the arrays that outlive a sweep, such as what warm-up tunes."""
-        carried = {"shear_rate": self._shear_rate}
+        carried = {"shearing": self._shearing}
         if self._corrected is not None:
             carried["row_keep"], carried["col_keep"] = (half.keep for half in self._halves)
             surrogate = self._corrected.surrogate

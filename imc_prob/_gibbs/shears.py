@@ -58,6 +58,8 @@ def shear(
 ) -> float:
     """Make one round of proposals in the coefficients, and give the share that were accepted.
 
+    That counts only shears of two live components, since the others change no basis that matters.
+
     ``information`` guesses the data's total Fisher information on x without looking at x.
     ``log_likelihood`` brings the factors and x up to date with the coefficients, and scores them.
     """
@@ -68,6 +70,7 @@ def shear(
         for proposal in _propose(rng, problem, halves, chosen, information):
             current = log_likelihood() if current is None else current
             places = list(zip(coefs, proposal.features, proposal.components, strict=True))
+            matters = _live(halves)[list(proposal.components)].all()
             before, stale = [coef[f, k] for coef, f, k in places], True
             for (coef, f, k), values in zip(places, proposal.values, strict=True):
                 coef[f, k] = values
@@ -81,7 +84,7 @@ def shear(
                     # The later proposals were made for the old state, so they are made again.
                     left, accepted, current, stale = (
                         left - proposal.turn - 1,
-                        accepted + 1,
+                        accepted + matters,
                         proposed,
                         False,
                     )
@@ -95,12 +98,21 @@ def shear(
     return accepted / _PROPOSALS
 
 
+def _counts(halves: tuple[Half, Half]) -> Array:
+    """Count each side's non-zeros (2, rank)."""
+    states = (half.coefficients for half in halves)
+    return np.array(
+        [(each.coef[: each.n_features, : each.rank] != 0).sum(axis=0) for each in states]
+    )
+
+
+def _live(halves: tuple[Half, Half]) -> Array:
+    return np.asarray(_counts(halves).all(axis=0))
+
+
 def _pairs(halves: tuple[Half, Half]) -> Array:
     """List the (a, b) whose shear moves both matrices, and involves a live component."""
-    p, q = (
-        np.count_nonzero(state.coef[: state.n_features, : state.rank], axis=0)
-        for state in (half.coefficients for half in halves)
-    )
+    p, q = _counts(halves)
     live = (p > 0) & (q > 0)
     moves = np.outer((q > 0) & (q <= _MOST_ENTRIES), (p > 0) & (p <= _MOST_ENTRIES))
     moves &= live[:, None] | live
