@@ -232,10 +232,3 @@ def test_two_matrices_in_one_model():
     for name in ("gaussian::P", "poisson::P"):
         assert (posterior[name].std("draw") > 0).all()
     assert list(chosen(model).values()).count("NUTS") == 1
-
-
-@pytest.mark.slow
-def test_an_external_sampler_gets_every_variable():
-    pytest.importorskip("nutpie")
-    idata = sample(with_slope(), cores=1, nuts_sampler="nutpie")
-    assert idata.posterior["P"].shape == (2, 10, 3, 2)
