@@ -197,8 +197,8 @@ class Data(HoldsRecords, Summarised):
             if names or not side.bases:
                 fields[f"{label} features"] = _count(names)
             if side.bases:
-                groups = (f"{each.name} with {each.values.shape[1]:,}" for each in side.bases)
-                fields[f"{label} groups"] = ", ".join(groups) + " basis columns"
+                groups = (f"{each.name} of width {each.values.shape[1]:,}" for each in side.bases)
+                fields[f"{label} groups"] = ", ".join(groups)
             notes += [f"{label.title()}s: {each.note}" for each in side.bases if each.note]
         return f"Data: {self.shape[0]:,} x {self.shape[1]:,}", fields, notes
 

@@ -13,6 +13,7 @@ from imc_prob._data.tables import Columns, factorize, is_table, is_unnamed, show
 from imc_prob._support.types import Array
 
 _BLOCK = 4_000_000  # numbers read at a time
+_TILE = 256  # columns compared at a time, so that a transpose stays in the cache
 _ASYMMETRY = 2e-3  # of the two ids' own sizes; allows for rounding to three digits
 _LARGEST_CORRELATION = 1.1
 
@@ -128,17 +129,22 @@ class Similarities:
         size = np.sqrt(np.maximum(diagonal, 1e-6 * diagonal.mean()))
         for part in self._parts(len(own), len(own)):
             rest = slice(part.start, None)
-            upper = self._block(part, slice(None))[:, own[rest]]
+            upper = self._block(part, slice(None)).take(own[rest], axis=1)
             lower = self._block(rest, own[part])
             self._check_finite(upper, everyone[part], own[rest])
             self._check_finite(lower, everyone[rest], own[part])
-            self._check_pairs(upper, lower.T, size[part, None] * size[rest], part.start)
+            for start in range(0, len(lower), _TILE):
+                tile, corner = slice(start, start + _TILE), (part.start, part.start + start)
+                sizes = size[part, None] * size[rest][tile]
+                self._check_pairs(upper[:, tile], lower[tile].T, sizes, corner)
         return diagonal
 
-    def _check_pairs(self, upper: Array, lower: Array, size: Array, start: int) -> None:
+    def _check_pairs(
+        self, upper: Array, lower: Array, size: Array, corner: tuple[int, int]
+    ) -> None:
         def describe(bad: Array) -> tuple[str, float, float]:
             i, j = np.unravel_index(bad.argmax(), bad.shape)
-            pair = f"{show(self.lines[start + i])} to {show(self.lines[start + j])}"
+            pair = f"{show(self.lines[corner[0] + i])} to {show(self.lines[corner[1] + j])}"
             return f"the similarity of {pair} is {upper[i, j]:g}", lower[i, j], size[i, j]
 
         if (bad := np.abs(upper - lower) > _ASYMMETRY * size).any():

@@ -101,7 +101,7 @@ def _side_to_arrays(entities: Entities) -> tuple[dict[str, Any], dict[str, Array
 
 
 def _groups_to_arrays(groups: Groups) -> tuple[list[dict[str, Any]], dict[str, Array]]:
-    entries, arrays = [], {}
+    entries, arrays = [], dict[str, Array]()
     for k, (recipe, learned) in enumerate(zip(groups.recipes, groups.learned, strict=True)):
         meta, kept = recipe.stored()
         own, basis = _prefixed("recipe_", kept), None

@@ -151,6 +151,7 @@ def changed(i, j, value, both=True):
 @pytest.mark.parametrize("table", [None, pd.DataFrame({"row": IDS, "x": np.arange(12.0)})])
 def test_a_bad_kernel_is_refused(monkeypatch, kernel, message, table):
     monkeypatch.setattr(similarities, "_BLOCK", 60)
+    monkeypatch.setattr(similarities, "_TILE", 4)
     with pytest.raises((ValueError, TypeError), match=message):
         ip.Data(SEEN, row_features=[table, Kernel(kernel)])
 
