@@ -49,6 +49,9 @@ def fit_map(
     rng = np.random.default_rng(as_entropy(random_seed))
     degrees = [prior.penalty_degree() for prior in spec.priors]
     problem = Problem.build(spec, data)
+    bases = [group.basis.name for side in problem.sides for group in side.groups]
+    if bases and (spec.effects != "full" or x_max is not None):
+        raise ValueError(f'With {bases[0]}, fit_map needs effects="full" and no x_max. Or use fit.')
     if rule == "cv" and data.n_observed < FOLDS:
         raise ValueError(f"penalty='cv' needs at least {FOLDS} observations.")
     limits = None if x_max is None else _limits(problem, x_max)

@@ -31,15 +31,19 @@ class Blocks(NamedTuple):
     filled: Array  # at a block's even places: those in tiles where it or the next is not all zero
 
 
-def build_blocks(matrix: Matrix, uneven: bool) -> Blocks:
+def build_blocks(matrix: Matrix, uneven: bool, n_features: int, related: Array) -> Blocks:
     """Lay out a design matrix (n, p).
 
-    With ``uneven`` weights, a few rows can tie even uncorrelated features together.
+    With ``uneven`` weights, a few rows can tie even uncorrelated features together. Only the
+    ``related`` columns may share a block, and there the first ``n_features`` come first.
     """
     n_tiles = -(-matrix.shape[0] // LANES)
     counts = np.asarray((matrix != 0).sum(axis=0))
-    labels = _block_labels(matrix, counts, uneven)
-    members = np.lexsort((counts, labels))  # sparse ones first, and so the constant last
+    labels = np.arange(counts.size)
+    some = matrix if related.size == counts.size else matrix[:, related]
+    labels[related] = related[_block_labels(some, counts[related], uneven)]
+    labels = np.unique(labels, return_inverse=True)[1]
+    members = np.lexsort((counts, np.arange(counts.size) >= n_features, labels))
     sizes = np.bincount(labels)
     member_start = np.r_[0, np.cumsum(sizes)]
     place = np.empty_like(members)
@@ -77,7 +81,7 @@ def _block_labels(matrix: Matrix, filled: Array, uneven: bool) -> Array:
         if uneven or np.linalg.eigvalsh(cosines)[0] < _WELL_CONDITIONED:
             for group in _similar_groups(np.abs(cosines)):
                 labels[compared[group]] = compared[group].min()
-    return np.unique(labels, return_inverse=True)[1]
+    return labels
 
 
 def _similar_groups(similarity: Array) -> list[Array]:

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from imc_prob._gibbs.cell_weights import CellWeights
 from imc_prob._gibbs.corrected import CorrectedSweep
 from imc_prob._gibbs.shears import has_shears, shear
 from imc_prob._gibbs.start import randomise, to_sparse_basis
+from imc_prob._gibbs.stretch import stretch, update_group_sds
 from imc_prob._gibbs.surrogate import Surrogate
 from imc_prob._gibbs.sweep import DENSE, EXACT, SPARSE, gibbs_sweep, refresh
 from imc_prob._gibbs.workspace import Half, Layout, build_layout, from_tiles, new_halves, to_tiles
@@ -33,6 +35,8 @@ def acceptance_names(problem: Problem) -> list[str]:
     if not problem.likelihood.conjugate:
         has_residual = any(side.first_residual < side.width for side in problem.sides)
         moves += ["coefficients", *["sds", "residuals"] * has_residual]
+        moves += ["group_sds"] * any(side.groups for side in problem.sides)
+        moves += ["cell_weights"] * bool(problem.cell_features)
     return [f"acceptance_{move}" for move in moves]
 
 
@@ -54,6 +58,8 @@ class Chain:
         ]
         self._has_shears = has_shears(problem)
         self._shearing = np.zeros(2)  # the last round's rate, and the share of rounds that succeed
+        self._grouped = [k for k, side in enumerate(problem.sides) if side.groups]
+        self._cell_weights = problem.cell_features and CellWeights(problem, problem.cell_features)
         self._corrected = None
         if not self._likelihood.conjugate:
             self._corrected = CorrectedSweep(self._halves, Surrogate(problem))
@@ -62,8 +68,8 @@ class Chain:
 
     def set_offset(self, offset: Array) -> None:
         """Replace the observations' offsets (m,)."""
-        self._base = (offset if offset.any() else np.zeros(1)) + self._response.centre
-        self._refresh()
+        self._known = (offset if offset.any() else np.zeros(1)) + self._response.centre
+        self._rebase()
 
     def start(self, check: Callable[[], None] = lambda: None) -> None:
         """Go from a random point to a good one in the sparse basis, by inexact sweeps.
@@ -83,6 +89,7 @@ class Chain:
                 self._likelihood.update_parameters(self.rng, self._response, self.x, self._params)
             stage = DENSE if iteration < _DENSE_SWEEPS else SPARSE
             self._update_multipliers(dense=stage == DENSE)
+            self._update_sds(learn=False)
             if surrogate is None or iteration < _PLAIN_SWEEPS:
                 self._gibbs_sweep(stage)
                 continue
@@ -110,6 +117,7 @@ class Chain:
         likelihood, response = self._likelihood, self._response
         likelihood.update_parameters(self.rng, response, self.x, self._params)
         self._update_multipliers()
+        self._update_sds(learn=True)
         rates = {}
         if self._has_shears:
             rates["acceptance_shears"] = self._shear_now_and_then(tuning_rate)
@@ -122,6 +130,9 @@ class Chain:
 
         corrected = self._corrected.run(self.rng, self._base, self.x, log_likelihood, tuning_rate)
         self._refresh()
+        surrogate = self._corrected.surrogate
+        for move, propose in self._further_moves(surrogate.z, surrogate.w).items():
+            corrected[move] = self._try(propose, log_likelihood)
         return rates | {f"acceptance_{move}": rate for move, rate in corrected.items()}
 
     def _shear_now_and_then(self, tuning_rate: float) -> float:
@@ -160,6 +171,8 @@ class Chain:
             state |= {f"{name}_{key}": values.copy() for key, values in hyper.items()}
             state[f"{name}_residual"] = from_tiles(half.rows.residual[:, first:], side.size)
             state[f"{name}_residual_sd"] = half.rows.residual_sd[first:].copy()
+        if self._cell_weights:
+            state |= {name: values.copy() for name, values in self._cell_weights.arrays.items()}
         return state
 
     def load(self, state: State) -> None:
@@ -173,7 +186,9 @@ class Chain:
                 values[:] = state[f"{name}_{key}"]
             half.rows.residual_sd[first:] = state[f"{name}_residual_sd"]
             to_tiles(state[f"{name}_residual"], half.rows.residual[:, first:])
-        self._refresh()
+        for name, values in self._cell_weights.arrays.items() if self._cell_weights else ():
+            values[...] = state[name]
+        self._rebase()
 
     def snapshot(self) -> dict[str, Array]:
         """Copy all that later sweeps depend on, but for the random generator."""
@@ -201,7 +216,56 @@ class Chain:
             z, w = self._likelihood.augment(self.rng, self._response, self.x, self._params)
         else:
             z, w = self._corrected.surrogate.z, self._corrected.surrogate.w
-        return gibbs_sweep(self.rng, self._halves, z, w, self._base, stage, self.x)
+        rate = gibbs_sweep(self.rng, self._halves, z, w, self._base, stage, self.x)
+        for propose in self._further_moves(z, w, learn=stage == EXACT).values():
+            propose()
+        return rate
+
+    def _update_sds(self, learn: bool) -> None:
+        """Update the sds of the groups and of the cell features, given their coefficients."""
+        for k in self._grouped:
+            update_group_sds(self.rng, self.problem.sides[k], self._halves[k], learn)
+        if self._cell_weights and learn:
+            self._cell_weights.update_sd(self.rng)
+
+    def _further_moves(
+        self, z: Array, w: Array, learn: bool = True
+    ) -> dict[str, Callable[[], None]]:
+        """Give the moves of groups and cell features, each reversible for Gaussian z."""
+
+        def group_sds() -> None:
+            k = self._grouped[self.rng.integers(len(self._grouped))]
+            halves = self._halves[k], self._halves[1 - k]
+            stretch(self.rng, self.problem.sides[k], *halves, z, w, self._base)
+            self._refresh()
+
+        def cell_weights() -> None:
+            assert self._cell_weights
+            self._cell_weights.draw(self.rng, self._halves, z, w, self.x)
+            self._rebase()
+
+        moves = [group_sds] * (learn and bool(self._grouped)) + [cell_weights] * bool(
+            self._cell_weights
+        )
+        return {move.__name__: move for move in moves}
+
+    def _try(self, propose: Callable[[], None], log_likelihood: Callable[[Array], Array]) -> float:
+        """Correct a move under the surrogate to the likelihood, and give 1 if it stands."""
+        assert self._corrected is not None
+        state, before = self.state(), (self.x.copy(), log_likelihood(self.x))
+        propose()
+        gain = self._corrected.gains(before, (self.x, log_likelihood(self.x))).sum()
+        if gain > -self.rng.standard_exponential():
+            return 1.0
+        self.load(state)
+        return 0.0
+
+    def _rebase(self) -> None:
+        """Add up the terms that the compiled sweep takes as known, and refresh x."""
+        self._base = (
+            self._known + self._cell_weights.values() if self._cell_weights else self._known
+        )
+        self._refresh()
 
     def _carried(self) -> dict[str, Array]:
         """Name the arrays that outlive a sweep, such as what warm-up tunes."""
@@ -219,6 +283,7 @@ class Chain:
 
 
 def _hyperparameters(side: Side, half: Half) -> dict[str, Array]:
-    """Allocate the prior's hyperparameters. A spike's is the array that the kernels update."""
+    """Allocate a side's hyperparameters. Those that the kernels update are the kernels' arrays."""
     hyper = {each.name: np.array(each.start) for each in side.hyperparameters}
+    hyper |= {"group_sd": half.coefficients.group_sd} if side.groups else {}
     return hyper | ({"inclusion": half.coefficients.inclusion} if "inclusion" in hyper else {})

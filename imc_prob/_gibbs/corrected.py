@@ -89,7 +89,6 @@ def _step(
 
 @kernel
 def _gains(z: Array, w: Array, old: Pair, new: Pair, out: Array) -> None:
-    """Give each cell's change in ``ln(likelihood / surrogate)``."""
     for c in range(np.uint64(out.size)):
         middle = 0.5 * (new[0][c] + old[0][c])
         out[c] = new[1][c] - old[1][c] + w[c] * (new[0][c] - old[0][c]) * (middle - z[c])
@@ -155,11 +154,16 @@ class CorrectedSweep:
         return _step(self._rng, self.halves, side, step, *tasks, z, w, self._base, x)
 
     def _propose(self, side: int, step: int, tasks: tuple[int, int] = (0, 0)) -> tuple[Pair, Array]:
-        x, gains = np.empty((2, self._current[0].size))
+        x = np.empty(self._current[0].size)
         self._step(side, step, x, tasks)
         proposed = (x, self._log_likelihood(x))
-        _gains(self.surrogate.z, self.surrogate.w, self._current, proposed, gains)
-        return proposed, gains
+        return proposed, self.gains(self._current, proposed)
+
+    def gains(self, old: Pair, new: Pair) -> Array:
+        """Give each cell's change in ``ln(likelihood / surrogate)``."""
+        gains = np.empty(old[0].size)
+        _gains(self.surrogate.z, self.surrogate.w, old, new, gains)
+        return gains
 
     def _try_together(
         self, side: int, step: int, moved: list[Array], tasks: tuple[int, int] = (0, 0)

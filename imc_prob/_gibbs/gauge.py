@@ -32,7 +32,7 @@ def _terms(rng: Generator, state: Coefficients, rows: Rows, k: int) -> Terms:
             draw_indicators(rng, state, k)
         count, cost, power = scale_statistics(state, k)
         cost /= state.scale[k] ** power
-    if state.coef.shape[0] > state.n_features:
+    if state.scale.size > state.rank:
         count += 1.0
         constant = 0.5 * (state.coef[state.n_features, k] / state.constant_sd[k]) ** 2
     if k >= rows.first_residual:
@@ -41,12 +41,16 @@ def _terms(rng: Generator, state: Coefficients, rows: Rows, k: int) -> Terms:
 
 
 @subroutine
-def _log_density(terms: Terms, t: float) -> float:
+def _log_density(terms: Terms, state: Coefficients, k: int, t: float) -> float:
     count, cost, power, constant, own, residual = terms
     value = count * t - cost * math.exp(power * t) - constant * math.exp(2.0 * t)
     for log_scale in (own, residual):
         if not math.isnan(log_scale):
             value += log_scale_prior(log_scale + t, HALF_T, 1.0)
+    for g in range(state.group_sd.shape[0]):
+        value += log_scale_prior(
+            math.log(state.group_sd[g, k]) + t, HALF_T, state.group_scale[g, k]
+        )
     return value
 
 
@@ -57,6 +61,8 @@ def _multiply(state: Coefficients, rows: Rows, k: int, factor: float) -> None:
     if _carries_scale(state, k):
         state.scale[k] *= factor
     rows.residual_sd[k] *= factor
+    for g in range(state.group_sd.shape[0]):
+        state.group_sd[g, k] *= factor
     for t in range(rows.mean.shape[0]):
         store(rows.mean, (t, k), factor * load(rows.mean, (t, k)))
         store(rows.residual, (t, k), factor * load(rows.residual, (t, k)))
@@ -72,10 +78,10 @@ def rescale(rng: Generator, p: Coefficients, rows: Rows, q: Coefficients, cols: 
     for k in range(p.rank):
         left, right = _terms(rng, p, rows, k), _terms(rng, q, cols, k)
         step = 2.0 / math.sqrt(left[0] * left[2] + right[0] * right[2] + 2.0)
-        t, density = 0.0, _log_density(left, 0.0) + _log_density(right, 0.0)
+        t, density = 0.0, _log_density(left, p, k, 0.0) + _log_density(right, q, k, 0.0)
         for _ in range(_TRIES):
             proposal = t + step * rng.standard_normal()
-            proposed = _log_density(left, proposal) + _log_density(right, -proposal)
+            proposed = _log_density(left, p, k, proposal) + _log_density(right, q, k, -proposal)
             if proposed - density > -rng.standard_exponential():
                 t, density, accepted = proposal, proposed, accepted + 1
         _multiply(p, rows, k, math.exp(t))
@@ -101,10 +107,9 @@ def translate(rng: Generator, p: Coefficients, rows: Rows, q: Coefficients, cols
     for k in range(p.rank):
         precision = p.constant_sd[k] ** -2
         score = -p.coef[p.n_features, k] * precision
-        for f in range(q.n_features + 1):
-            sd = q.scale[bias] * q.unit[bias, f] if f < q.n_features else q.constant_sd[bias]
-            precision += (q.coef[f, k] / sd) ** 2
-            score += q.coef[f, k] * q.coef[f, bias] / (sd * sd)
+        for f in range(q.coef.shape[0]):
+            precision += q.coef[f, k] ** 2 / q.variance[bias, f]
+            score += q.coef[f, k] * q.coef[f, bias] / q.variance[bias, f]
         squares = products = splat(0.0)
         for t in range(cols.mean.shape[0]):
             squares += load(cols.residual, (t, k)) * load(cols.residual, (t, k))
@@ -113,7 +118,7 @@ def translate(rng: Generator, p: Coefficients, rows: Rows, q: Coefficients, cols
         score += total(products) / cols.residual_sd[bias] ** 2
         shift = (score + rng.standard_normal() * math.sqrt(precision)) / precision
         shift_constant(p, rows, k, shift)
-        for f in range(q.n_features + 1):
+        for f in range(q.coef.shape[0]):
             q.coef[f, bias] -= shift * q.coef[f, k]
         for t in range(cols.mean.shape[0]):
             for part in (cols.mean, cols.residual):

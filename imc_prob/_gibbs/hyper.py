@@ -75,5 +75,5 @@ def update_prior(rng: Generator, state: Coefficients, sparse: bool, learn: bool)
             state.variance[k, f] = scale * scale
             if state.prior.power == 1.0 and k < state.rank:
                 state.variance[k, f] /= inverse_gaussian(rng, abs(state.coef[f, k]) / scale)
-        for f in range(state.n_features, state.coef.shape[0]):
-            state.variance[k, f] = state.constant_sd[k] ** 2
+        if width > state.rank:
+            state.variance[k, state.n_features] = state.constant_sd[k] ** 2

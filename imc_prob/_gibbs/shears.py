@@ -24,7 +24,9 @@ _TOLERATED_MISFIT = 8.0  # nats that the residuals, which stay behind, may be ex
 
 
 def has_shears(problem: Problem) -> bool:
-    """Whether both P and Q have a point mass, and more than one component."""
+    """Whether both P and Q have a point mass, with several components and no further groups."""
+    if any(side.groups for side in problem.sides):  # their scales fix the basis
+        return False
     priors = [side.prior.conditional(side.entries) for side in problem.sides if side.n_features]
     return problem.spec.rank > 1 and sum(p.has_spike and not p.spike_ratio for p in priors) == 2
 

@@ -21,6 +21,8 @@ def randomise(rng: Generator, problem: Problem, state: State) -> State:
         size = np.sqrt(side.features.mean_squares @ side.features.size**-2.0) or 1.0
         sd = side.magnitude / size / side.features.size[:, None]
         coef[: side.n_features, :rank] = sd * rng.standard_normal((side.n_features, rank))
+        for group, scale in zip(side.groups, side.group_scale, strict=True):
+            coef[group.lines, :rank] = rng.normal(0, scale[:rank], coef[group.lines, :rank].shape)
         if side.first_residual == 0:
             residual[:, :rank] = side.residual_scale[:rank] * rng.standard_normal((side.size, rank))
         state[f"{name}_coef"], state[f"{name}_residual"] = coef, residual

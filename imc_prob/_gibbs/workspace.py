@@ -15,6 +15,7 @@ BATCH = 128  # cells whose partners stay in the fastest cache while they are rer
 # A normal draw keeps this multiple of its last deviation from the conditional mean (Adler, 1981).
 # Below zero it speeds up the slowest directions severalfold. Near -1, variances mix slowly.
 _OVERRELAXATION = -0.7
+_LEADING_COLUMNS = 16  # of a group; the rest are orthogonal or rare
 
 
 class CellIndex(NamedTuple):
@@ -70,6 +71,8 @@ class Coefficients(NamedTuple):
     scale_prior: Array  # (width,) the half-t's scale, or 0 if fixed
     constant_sd: Array  # (width,)
     inclusion: Array  # (rank,)
+    group_sd: Array  # (groups, width)
+    group_scale: Array
     variance: Array  # (width, p) given which an included coefficient is normal
     included: Array  # (width, p)
 
@@ -114,7 +117,7 @@ def build_layout(problem: Problem) -> Layout:
     return [
         (
             _index_cells(cells[k], cells[1 - k], side.size),
-            build_blocks(side.matrix, uneven),
+            build_blocks(side.matrix, uneven, side.n_features, _may_share_blocks(side)),
         )
         for k, side in enumerate(problem.sides)
     ]
@@ -139,6 +142,12 @@ def new_halves(problem: Problem, layout: Layout) -> tuple[Half, Half]:
         for side, (index, blocks) in zip(problem.sides, layout, strict=True)
     )
     return rows, cols
+
+
+def _may_share_blocks(side: Side) -> Array:
+    """List the lines of coef that may be correlated: all but the groups' lesser columns."""
+    leading = [np.arange(side.n_lines)[group.lines][:_LEADING_COLUMNS] for group in side.groups]
+    return np.concatenate([np.arange(side.n_features + side.has_constant), *leading])
 
 
 def _index_cells(own: Array, partner: Array, n: int) -> CellIndex:
@@ -199,6 +208,8 @@ def _new_coefficients(side: Side, intercept_sd: Array) -> Coefficients:
         scale_prior=side.scale * side.learns_scale,
         constant_sd=np.r_[side.constant_sd[: side.rank], intercept_sd],
         inclusion=np.array(starts.get("inclusion", np.ones(side.rank))),
+        group_sd=side.group_scale.copy(),
+        group_scale=side.group_scale.copy(),
         variance=np.zeros((side.width, p)),
         included=np.ones((side.width, p), dtype=np.bool_),
     )

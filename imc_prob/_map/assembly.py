@@ -35,7 +35,11 @@ def unpenalised(problem: Problem, scales: State, q_max: float | None) -> Objecti
         for side, other, bound in zip(problem.sides, problem.sides[::-1], bounds, strict=True)
     ]
     names = problem.likelihood.initial_parameters(problem.response)
-    objective = Objective(halves, [Observed.of(problem, {name: scales[name] for name in names})])
+    observed = Observed.of(problem, {name: scales[name] for name in names})
+    if term := problem.cell_features:
+        held = term.design(problem.response.at) @ scales["cell_weights"]
+        observed = replace(observed, shift=observed.shift + held)
+    objective = Objective(halves, [observed])
     return _with_uncertainty(objective, scales) if objective.has_free_factors else objective
 
 
@@ -49,6 +53,8 @@ def _half(side: Side, other: Side, scales: State, bound: float) -> Penalties:
         terms[RIDGE, :r1, rank] = (side.features.size / scale[rank]) ** 2
         terms[RIDGE, r1] = np.where(pinned, 1.0, side.constant_sd) ** -2.0
         terms[BOUND, r1, pinned] = 0
+    for g, group in enumerate(side.groups):
+        terms[RIDGE, group.lines] = scales[f"{side.name}_group_sd"][g] ** -2.0
     if side.prior.penalty_degree() == PRICE and other.first_residual < rank:
         # Under a flat slab this side could grow until the other's residuals cost nothing.
         terms[RIDGE, :r1, :rank] = np.outer(side.unit, scale[:rank]) ** -2.0

@@ -14,7 +14,7 @@ _WARM_UP, _DRAWS = 100, 50
 
 def needs_pilot(problem: Problem) -> bool:
     """Whether the objective has a noise parameter or an added effect's sd that is not given."""
-    return bool(problem.response.noise) or problem.spec.effects != "none"
+    return bool(problem.response.noise or problem.cell_features) or problem.spec.effects != "none"
 
 
 def pilot(problem: Problem, rng: Generator) -> State:
@@ -27,6 +27,8 @@ def pilot(problem: Problem, rng: Generator) -> State:
         chain.warm_up(iteration, _WARM_UP)
     names = [each.name for each in problem.response.noise]
     names += [f"{side.name}_{part}" for side in problem.sides for part in ("scale", "residual_sd")]
+    names += [f"{side.name}_group_sd" for side in problem.sides if side.groups]
+    names += [each.key for term in problem.terms for each in term.parameters()]
     draws = []
     for _ in range(_DRAWS):
         chain.sweep()

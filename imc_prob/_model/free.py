@@ -1,7 +1,7 @@
 """Between a `State` and the free variables of the PyMC model.
 
 Most named variables are free themselves. A prior may build P from helpers, and a
-residual or bias is its sd times a standard normal ``_z``.
+residual, a bias or a group's coefficient is its sd times a standard normal ``_z``.
 """
 
 from collections.abc import Mapping
@@ -15,8 +15,6 @@ from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
 from imc_prob._support.types import Array
 
-_NON_CENTRED = ("row_bias", "col_bias", "row_residual", "col_residual")
-
 
 def oriented(side: Side, matrix: Any) -> Any:
     """Turn (..., feature, component) into the layout of P or Q, or back."""
@@ -28,13 +26,14 @@ class FreeVariables:
 
     def __init__(self, problem: Problem) -> None:
         self._parameters = problem.parameters
+        self._non_centred = {v.name: len(v.dims) for v in problem.variables if v.non_centred}
         self._helped = {s.matrix_name: s for s in problem.sides if s.n_features and s.prior.helpers}
 
     def sources(self, name: str) -> list[str]:
         """Name the free variables behind a named variable, apart from its sd."""
         if name in self._helped:
             return [f"{name}_{helper}" for helper in self._helped[name].prior.helpers]
-        return [f"{name}_z" if name in _NON_CENTRED else name]
+        return [f"{name}_z" if name in self._non_centred else name]
 
     def from_state(self, state: State, rng: Generator) -> dict[str, Array]:
         """Give their values, drawing whatever the state leaves open from its conditional."""
@@ -54,8 +53,8 @@ class FreeVariables:
         self, name: str, named: Mapping[str, Array], state: State, rng: Generator
     ) -> dict[str, Array]:
         values = [named[name]]
-        if name in _NON_CENTRED:
-            values = [named[name] / _by_id(name, named[f"{name}_sd"])]
+        if name in self._non_centred:
+            values = [named[name] / np.expand_dims(named[f"{name}_sd"], -self._non_centred[name])]
         elif side := self._helped.get(name):
             matrix = oriented(side, named[name])
             helpers = side.prior.to_helpers(rng, matrix, side.entry_sd(state), side.hyper(state))
@@ -65,9 +64,8 @@ class FreeVariables:
     def to_state(self, free: Mapping[str, Array]) -> State:
         """Undo `from_state`."""
         named = dict(free)
-        for name in _NON_CENTRED:
-            if f"{name}_z" in free:
-                named[name] = free[f"{name}_z"] * _by_id(name, free[f"{name}_sd"])
+        for name, ndim in self._non_centred.items():
+            named[name] = free[f"{name}_z"] * np.expand_dims(free[f"{name}_sd"], -ndim)
         # A matrix may need the scales in the state, so a helper holds its place at first.
         state = from_named(
             self._parameters, named | {n: free[self.sources(n)[0]] for n in self._helped}
@@ -77,8 +75,3 @@ class FreeVariables:
             matrix = side.prior.from_helpers(helpers, side.entry_sd(state), side.hyper(state))
             state[f"{side.name}_coef"][..., : side.n_features, : side.rank] = matrix
         return state
-
-
-def _by_id(name: str, sd: Array) -> Array:
-    """Give an sd an axis for the ids."""
-    return np.expand_dims(sd, -1 if name.endswith("bias") else -2)

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from imc_prob._data.bases import Basis
 from imc_prob._support.types import Array, Matrix
 from imc_prob.priors._base import Prior
 
@@ -27,6 +29,14 @@ class Group:
     def basis(self, raw: Matrix) -> Matrix:
         """Turn some ids' encoded features (k, r1) into their lines of the design."""
         return masked(shifted(raw, self.centre), self.varies)
+
+
+class BasisGroup(NamedTuple):
+    """A kernel, a smooth, tags or a pattern. Each component's coefficients share a learned sd."""
+
+    basis: Basis
+    name: str  # of its variable in PyMC and ArviZ
+    lines: slice  # of its side's coefficients
 
 
 def shifted(raw: Matrix, centre: Array) -> Matrix:

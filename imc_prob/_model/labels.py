@@ -26,6 +26,9 @@ def coords(problem: Problem) -> dict[str, Array]:
         found[side.name] = labels(side.entities.ids)
         names = side.entities.ids if side.features.is_identity else side.features.names
         found[f"{side.name}_feature"] = labels(names)
+        found |= {f"{g.name}_basis": np.arange(g.basis.values.shape[1]) for g in side.groups}
+    if problem.cell_features:
+        found["cell_feature"] = labels(problem.cell_features.names)
     for each in problem.response.noise:
         if each.dim and each.dim not in found:
             found[each.dim] = np.arange(np.size(each.start))

@@ -21,6 +21,7 @@ class Variable(NamedTuple):
     shift: float = 0.0  # added to the parameter's value
     shared: bool = False  # one value, which the parameter repeats for each component
     transposed: bool = False
+    non_centred: bool = False  # PyMC samples it as `name`_sd times a standard normal `name`_z
 
     def read(self, whole: Array) -> Array:
         """Give the value, after whatever leading axes the parameter's values have."""

@@ -17,6 +17,8 @@ def draw_state(rng: Generator, problem: Problem) -> State:
         state[parameter.name] = parameter.draw_prior(rng, state)
     for side in problem.sides:
         state |= {f"{side.name}_{name}": value for name, value in _draw_side(rng, side).items()}
+    for term in problem.terms:
+        state |= term.draw_prior(rng)
     return state
 
 
@@ -30,6 +32,10 @@ def _draw_side(rng: Generator, side: Side) -> State:
     coef[:, side.rank :] /= side.features.size[:, None]
     if side.has_constant:
         coef = np.vstack([coef, rng.normal(0, side.constant_sd)])
+    if side.groups:
+        hyper["group_sd"] = side.group_scale * _half_t(rng, side.group_scale.shape)
+        sizes = [group.basis.values.shape[1] for group in side.groups]
+        coef = np.vstack([coef, rng.normal(0, np.repeat(hyper["group_sd"], sizes, axis=0))])
     residual_sd = (side.residual_scale * _half_t(rng, side.width))[side.first_residual :]
     residual = residual_sd * rng.standard_normal((side.size, residual_sd.size))
     return hyper | {"coef": coef, "scale": scale, "residual": residual, "residual_sd": residual_sd}
@@ -42,5 +48,5 @@ def draw_coefficients(rng: Generator, side: Side, scale: Array, hyper: Params) -
     return scale * standard
 
 
-def _half_t(rng: Generator, size: int) -> Array:
+def _half_t(rng: Generator, size: int | tuple[int, ...]) -> Array:
     return np.abs(rng.standard_t(HALF_T_DF, size))

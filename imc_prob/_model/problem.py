@@ -8,9 +8,9 @@ import numpy as np
 from imc_prob._data import At, Data, Records, records_of
 from imc_prob._model.parameters import Parameter, Variable
 from imc_prob._model.sides import Side
-from imc_prob._model.sizing import default_sides
+from imc_prob._model.sizing import default_cell_features, default_sides
 from imc_prob._model.spec import Spec
-from imc_prob._model.terms import Biases, Interaction, Offset, Term
+from imc_prob._model.terms import Biases, CellEffects, Interaction, Offset, Term
 from imc_prob._support.types import Array
 from imc_prob._support.warnings import warn
 from imc_prob.likelihoods._base import Likelihood, Response
@@ -26,6 +26,7 @@ class Problem:
     order: Array  # (m,) each observation's line in the data
     rows: Side
     cols: Side
+    cell_features: CellEffects | None = None
 
     @classmethod
     def build(cls, spec: Spec, data: Data) -> "Problem":
@@ -43,7 +44,9 @@ class Problem:
         response = Response(y, at, n_rows, n_cols, centre, spread, has_intercept)
         response = replace(response, noise=tuple(likelihood.default_parameters(response)))
         spec = replace(spec, likelihood=likelihood)
-        return cls(spec, data, response, order, *default_sides(spec, *records.sides, spread))
+        rows, cols = default_sides(spec, *records.sides, spread)
+        cell_features = default_cell_features(records, spread, has_intercept)
+        return cls(spec, data, response, order, rows, cols, cell_features)
 
     @property
     def records(self) -> Records:
@@ -73,7 +76,7 @@ class Problem:
             terms.append(Biases(self.response.centre))
         if "offset" in self.response.at.columns:
             terms.append(Offset())
-        return terms
+        return [*terms, self.cell_features] if self.cell_features else terms
 
     @cached_property
     def parameters(self) -> list[Parameter]:

@@ -1,5 +1,6 @@
 """One side's design, with the priors of everything that multiplies it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from imc_prob._data import Entities
-from imc_prob._model.groups import Group
+from imc_prob._model.groups import BasisGroup, Group
 from imc_prob._model.parameters import Parameter, State, Variable
 from imc_prob._support.types import Array, Matrix
 from imc_prob.priors._base import Entries, Hyperparameter, Prior
@@ -27,6 +28,8 @@ class Side:
     - ``coef[f, rank]`` is normal with sd ``scale[rank] / features.size[f]``;
     - ``coef[r1, k]`` is normal with sd ``constant_sd[k]``. The rows' ``coef[r1, rank]`` is the
       intercept less `Response.centre`, and the columns' is 0;
+    - the further lines belong to the `groups`, and ``coef[f, k]`` is normal with sd
+      ``group_sd[group of f, k]``;
     - ``residual[i, k]`` is normal with sd ``residual_sd[k]``.
 
     A learned scale is half-t, with the scale given here.
@@ -40,6 +43,7 @@ class Side:
     constant_sd: Array  # (width,)
     residual_scale: Array  # (width,) of residual_sd's half-t prior; 0 where there is no residual
     magnitude: float  # the typical size of an entry of u under the prior
+    group_scale: Array  # (groups, width) of group_sd's half-t prior
 
     @property
     def name(self) -> str:
@@ -97,16 +101,32 @@ class Side:
         return self.prior.hyperparameters(self.entries)
 
     @cached_property
-    def matrix(self) -> Matrix:
-        """The design (n, r1 + constant) of the observed ids."""
-        return self.design(raw_features(self.entities, self.features.is_identity))
+    def groups(self) -> list[BasisGroup]:
+        """The kernels, smooths, tags and patterns, in the order of their lines of coef."""
+        sizes = [basis.values.shape[1] for basis in self.entities.bases]
+        edges = np.cumsum([self.n_features + self.has_constant, *sizes]).tolist()
+        return [
+            BasisGroup(basis, f"{self.name}_{basis.key}", slice(edges[g], edges[g + 1]))
+            for g, basis in enumerate(self.entities.bases)
+        ]
 
-    def design(self, raw: Matrix) -> Matrix:
-        """Give the lines of `matrix` for some ids' encoded features (k, r1)."""
-        basis, ones = self.features.basis(raw), np.ones((raw.shape[0], int(self.has_constant)))
-        if sparse.issparse(basis):
-            return sparse.csr_array(sparse.hstack([basis, sparse.csr_array(ones)], format="csr"))
-        return np.ascontiguousarray(np.hstack([basis, ones]))
+    @property
+    def n_lines(self) -> int:
+        """The number of lines of coef."""
+        return self.groups[-1].lines.stop if self.groups else self.n_features + self.has_constant
+
+    @cached_property
+    def matrix(self) -> Matrix:
+        """The design (n, n_lines) of the observed ids."""
+        raw = raw_features(self.entities, self.features.is_identity)
+        return self.design(raw, [group.basis.values for group in self.groups])
+
+    def design(self, raw: Matrix, bases: Sequence[Matrix] = ()) -> Matrix:
+        """Give the lines of `matrix` for some ids' encoded features (k, r1) and groups' lines."""
+        parts = [self.features.basis(raw), np.ones((raw.shape[0], int(self.has_constant))), *bases]
+        if any(map(sparse.issparse, parts)):
+            return sparse.csr_array(sparse.hstack(list(map(sparse.csr_array, parts)), format="csr"))
+        return np.ascontiguousarray(np.hstack(parts))
 
     def theta(self, state: State) -> Array:
         """Give the observed ids' factors (n, width)."""
@@ -154,17 +174,33 @@ class Side:
             (weighted, Variable(f"{own}_weights_sd", (), (rank,))),
         )
         residual = listed(
-            (biased, Variable(f"{own}_bias", (own,), (slice(None), -1))),
-            (free, Variable(f"{own}_residual", (own, "component"), (slice(None), parts))),
+            (biased, Variable(f"{own}_bias", (own,), (slice(None), -1), non_centred=True)),
+            (
+                free,
+                Variable(
+                    f"{own}_residual", (own, "component"), (slice(None), parts), non_centred=True
+                ),
+            ),
         )
         residual_sd = listed(
             (biased, Variable(f"{own}_bias_sd", (), (-1,))),
             (free, Variable(f"{own}_residual_sd", component, (parts,))),
         )
+        group_coef, group_sd = listed(), listed()
+        for g, (_, name, lines) in enumerate(self.groups):
+            line = f"{name}_basis"
+            group_coef += listed(
+                (True, Variable(name, (line, "component"), (lines, parts), non_centred=True)),
+                (biased, Variable(f"{name}_bias", (line,), (lines, rank), non_centred=True)),
+            )
+            group_sd += listed(
+                (True, Variable(f"{name}_sd", component, (g, parts))),
+                (biased, Variable(f"{name}_bias_sd", (), (g, rank))),
+            )
         # Residuals are the bulk of a fit, so they get single precision where its range allows.
         single = all(np.abs(np.log10(sd)) < _SINGLE_PRECISION_RANGE)
         found = [
-            Parameter(f"{own}_coef", _zeros(r1 + biased, self.width), coef),
+            Parameter(f"{own}_coef", _zeros(self.n_lines, self.width), coef + group_coef),
             Parameter(f"{own}_scale", self.scale, scale),
             Parameter(
                 f"{own}_residual",
@@ -174,6 +210,7 @@ class Side:
             ),
             Parameter(f"{own}_residual_sd", sd, residual_sd),
         ]
+        found += [Parameter(f"{own}_group_sd", self.group_scale, group_sd)] * bool(self.groups)
         for name, start, learned in self.hyperparameters:
             is_matrix = start.ndim == 2
             variable = Variable(

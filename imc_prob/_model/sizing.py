@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from imc_prob._data import Entities
+from imc_prob._data import Entities, Records
 from imc_prob._model.groups import Group, masked, shifted
 from imc_prob._model.sides import Side, raw_features
 from imc_prob._model.spec import Spec
+from imc_prob._model.terms import CellEffects
 
 _INTERCEPT_SD = 5.0  # in spreads of the response
 _CONSTANT_SD = 0.25  # in magnitudes of a factor
@@ -28,7 +29,7 @@ def default_sides(spec: Spec, rows: Entities, cols: Entities, spread: float) -> 
 
     def build(index: int) -> Side:
         group, magnitude = groups[index], magnitudes[index]
-        has_residual = spec.effects == "full" or not group.names
+        has_residual = spec.effects == "full" or not (group.names or entities[index].bases)
         linear_reach = float(np.sqrt(group.mean_squares @ (1 / group.size) ** 2)) or 1.0
         return Side(
             entities=entities[index],
@@ -39,13 +40,36 @@ def default_sides(spec: Spec, rows: Entities, cols: Entities, spread: float) -> 
             constant_sd=columns(_CONSTANT_SD * magnitude, _INTERCEPT_SD * spread * (index == 0)),
             residual_scale=columns(magnitude / 2 * has_residual, spread / 2),
             magnitude=magnitude,
+            group_scale=np.tile(
+                columns(magnitude / 2, spread / 2), (len(entities[index].bases), 1)
+            ),
         )
 
     return build(0), build(1)
 
 
+def default_cell_features(records: Records, spread: float, centred: bool) -> CellEffects | None:
+    """Centre and size the features of single observations, if there are any."""
+    if not (names := list(records.cell_feature_names)):
+        return None
+    values = records.at.columns["features"]
+    # Sorted, so that the order of the user's lines does not change the rounding.
+    centre = np.array([np.sort(column).mean() for column in values.T]) * centred
+    squares = np.array(
+        [np.sort((a - c) ** 2).mean() for a, c in zip(values.T, centre, strict=True)]
+    )
+    varies = np.sqrt(squares) > 1e-13 * np.abs(centre)
+    size = np.where(varies & records.cell_is_numeric, np.sqrt(squares), 1.0)
+    reach = float(np.sqrt(np.sum(varies * squares / size**2))) or 1.0
+    return CellEffects(names, centre, size, varies, spread / reach)
+
+
+def _is_identity(spec: Spec, entities: Entities) -> bool:
+    return entities.features is None and not entities.bases and spec.effects == "none"
+
+
 def _names(spec: Spec, entities: Entities) -> list[str]:
-    is_identity = entities.features is None and spec.effects == "none"
+    is_identity = _is_identity(spec, entities)
     return [str(each) for each in entities.ids] if is_identity else list(entities.feature_names)
 
 
@@ -54,7 +78,7 @@ def _group(spec: Spec, index: int, both: tuple[Entities, Entities]) -> Group:
     entities, prior = both[index], spec.priors[index]
     n_other = len(_names(spec, both[1 - index])) * spec.priors[1 - index].selects
     n, names, has_constant = len(entities.ids), _names(spec, entities), spec.effects != "none"
-    is_identity = entities.features is None and not has_constant
+    is_identity = _is_identity(spec, entities)
     raw = raw_features(entities, is_identity)
     numeric = np.zeros(n, dtype=bool) if is_identity else entities.is_numeric
     centre = np.where(numeric & has_constant, np.asarray(raw.mean(axis=0)).ravel(), 0.0)

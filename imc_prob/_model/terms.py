@@ -4,15 +4,17 @@ The compiled engines keep inner loops of their own, which the tests hold to thes
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.random import Generator
 
 from imc_prob._compiled.jit import kernel
+from imc_prob._compiled.scales import HALF_T_DF
 from imc_prob._data import At
-from imc_prob._model.parameters import Parameter, State
+from imc_prob._model.parameters import Parameter, State, Variable
 from imc_prob._support.types import Array
 
 
@@ -26,6 +28,9 @@ class Tensors(Protocol):
 
     def intercept(self) -> Any:
         """Add mu to the PyMC model."""
+
+    def weights(self, name: str, scale: float, size: Array) -> Any:
+        """Add normal weights of sd ``s / size``, and s, which is half-t of this scale."""
 
 
 class Term(ABC):
@@ -41,6 +46,14 @@ class Term(ABC):
 
     def at_cells(self, draws: State, at: At) -> Array | float:
         """Give the rest, to broadcast with (cells, draws)."""
+        return 0.0
+
+    def draw_prior(self, rng: Generator) -> State:
+        """Draw each of `parameters` from its prior."""
+        return {}
+
+    def unknown(self, draws: State, at: At, rng_of: Callable[[int], Generator]) -> Array | float:
+        """Draw from the prior what `at_cells` cannot know of some cells, by keyed generators."""
         return 0.0
 
     @abstractmethod
@@ -83,6 +96,46 @@ class Offset(Term):
 
     def graph(self, tensors: Tensors, at: At) -> Any:
         return at.offset
+
+
+@dataclass(frozen=True, eq=False)
+class CellEffects(Term):
+    """``c_ij . gamma``. Entry f of gamma is normal with sd ``cell_weights_sd / size[f]``."""
+
+    names: list[str]
+    centre: Array  # (k,)
+    size: Array  # (k,)
+    varies: Array  # (k,) False where the training data say nothing, so new values are ignored
+    scale: float  # of cell_weights_sd's half-t prior
+
+    def design(self, at: At) -> Array:
+        """Give the centred features (cells, k)."""
+        return (at.columns["features"] - self.centre) * self.varies
+
+    def parameters(self) -> list[Parameter]:
+        weights = Variable("cell_weights", ("cell_feature",))
+        return [
+            Parameter(weights.name, np.zeros(self.size.size), (weights,)),
+            Parameter("cell_weights_sd", np.array(self.scale), (Variable("cell_weights_sd", ()),)),
+        ]
+
+    def at_cells(self, draws: State, at: At) -> Array | float:
+        # Cells that stand for no observation, as in rankings, have their features at the centre.
+        return self.design(at) @ draws["cell_weights"].T if "features" in at.columns else 0.0
+
+    def draw_prior(self, rng: Generator) -> State:
+        sd = self.scale * abs(rng.standard_t(HALF_T_DF))
+        return {"cell_weights": rng.normal(0, sd / self.size), "cell_weights_sd": sd}
+
+    def unknown(self, draws: State, at: At, rng_of: Callable[[int], Generator]) -> Array | float:
+        if "unseen" not in at.columns or not at.columns["unseen"].any():
+            return 0.0
+        keys, places = np.unique(at.columns["unseen"], return_inverse=True)
+        sd = draws["cell_weights_sd"]
+        return np.array([rng_of(key).normal(0, sd * bool(key)) for key in keys])[places]
+
+    def graph(self, tensors: Tensors, at: At) -> Any:
+        return self.design(at) @ tensors.weights("cell_weights", self.scale, self.size)
 
 
 def low_rank(terms: Sequence[Term], side_index: int, theta: Array) -> Array:

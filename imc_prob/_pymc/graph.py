@@ -67,6 +67,10 @@ class Graph:
         response, sd = self._problem.response, self._problem.rows.constant_sd[-1]
         return self._normal("intercept", sd, response.spread, response.centre)
 
+    def weights(self, name: str, scale: float, size: Array) -> Any:
+        """Add normal weights of sd ``s / size``, and s, which is half-t of this scale."""
+        return self._normal(name, self._half_t(f"{name}_sd", scale) / size, scale / size)
+
     def add_likelihood(self, x: Any) -> Any:
         """Add the noise parameters, and give the observed variable."""
         problem = self._problem
@@ -115,17 +119,21 @@ class Graph:
         if side.n_features:
             matrix = self._add_matrix(side)
             u = matrix if side.features.is_identity else _product(features, matrix)
+        for (basis, name, _), scale in zip(side.groups, side.group_scale, strict=True):
+            u = u + _product(basis.values, self._add_non_centred(name, scale[:rank]))
+            if has_bias:
+                weights = self._add_non_centred(f"{name}_bias", scale[rank])
+                alpha = alpha + _product(basis.values, weights[:, None])[:, 0]
         if not has_bias:
             return u, None
         sd = side.constant_sd[:rank]
         u = u + self._normal(f"{side.matrix_name}_constant", sd, sd)
         if side.first_residual == 0:
-            u = u + self._add_residual(f"{own}_residual", side.residual_scale[:rank])
+            u = u + self._add_non_centred(f"{own}_residual", side.residual_scale[:rank])
         if side.n_features:
-            sd, size = self._half_t(f"{own}_weights_sd", side.scale[rank]), side.features.size
-            weights = self._normal(f"{own}_weights", sd / size, side.scale[rank] / size)
-            alpha = _product(features, weights[:, None])[:, 0]
-        return u, alpha + self._add_residual(f"{own}_bias", side.residual_scale[rank])
+            weights = self.weights(f"{own}_weights", side.scale[rank], side.features.size)
+            alpha = alpha + _product(features, weights[:, None])[:, 0]
+        return u, alpha + self._add_non_centred(f"{own}_bias", side.residual_scale[rank])
 
     def _add_matrix(self, side: Side) -> Any:
         """Add P or Q, and give it as (feature, component)."""
@@ -136,7 +144,7 @@ class Graph:
         sd = builder.by_component(scale) * oriented(side, side.unit[:, None])
         return oriented(side, side.prior.pymc_matrix(builder, side.entries, sd))
 
-    def _add_residual(self, name: str, scale: Any) -> Any:
+    def _add_non_centred(self, name: str, scale: Any) -> Any:
         sd, shape = self._half_t(f"{name}_sd", scale), self.shape(name)
         start = self.near_zero(name) if len(shape) == 2 else None
         z = self.add(f"{name}_z", pm.Normal.dist(shape=shape), start)

@@ -57,7 +57,41 @@ def feature_table(latent: Latent, live: Array) -> pd.DataFrame:
         "prior_inclusion": prior,
         "bayes_factor": selection.bayes_factor(inclusion, prior, latent.size),
     }
-    return pd.DataFrame(columns)
+    table = pd.DataFrame(columns)
+    if not any(side.groups for side in sides):
+        return table
+    return pd.DataFrame([*table.to_dict("records"), *_group_lines(latent)], columns=table.columns)
+
+
+def _group_lines(latent: Latent) -> list[dict[str, Any]]:
+    """Give each kernel's, smooth's, tags' and pattern's importance, as a feature's is defined."""
+    interaction, sides = Interaction(latent), latent.problem.sides
+    groups = [(own, group) for own, side in enumerate(sides) for group in side.groups]
+    totals = np.zeros(len(groups))
+    for state, pair in interaction.draws():
+        for place, (own, group) in enumerate(groups):
+            side = sides[own]
+            part = group.basis.values @ state[f"{side.name}_coef"][group.lines, : side.rank]
+            u, v = (
+                interaction.weights[k] * interaction.centred(k, factor)
+                for k, factor in ((own, part), (1 - own, pair[1 - own]))
+            )
+            totals[place] += np.sqrt(max(np.sum((u.T @ u) * (v.T @ v)), 0))
+    return [
+        {"side": sides[own].name, "feature": group.basis.name, "importance": total}
+        for (own, group), total in zip(groups, totals / interaction.latent.size, strict=True)
+    ]
+
+
+def cell_table(latent: Latent, prob: float) -> pd.DataFrame:
+    """Give the table of `Posterior.cell_coefficients`."""
+    check_probability("prob", prob)
+    if (term := latent.problem.cell_features) is None:
+        raise ValueError("The fit has no cell features: name some with Data(..., cell_features=).")
+    draws = np.sort(latent.flat["cell_weights"].T, axis=1)
+    lower, upper = sorted_quantiles(draws, np.array([1 - prob, 1 + prob]) / 2)
+    columns = {"mean": draws.mean(axis=1), "sd": draws.std(axis=1), "lower": lower, "upper": upper}
+    return pd.DataFrame(columns, index=pd.Index(term.names, name="feature"))
 
 
 def _named(side: Side, wanted: Any) -> Array:

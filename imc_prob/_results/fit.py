@@ -90,6 +90,8 @@ class Fit:
             for each in self.problem.response.noise
             if each.dim not in ("row", "col")
         }
+        if self.problem.cell_features:
+            found["cell_weights"] = ("cell_feature",), self.draws["cell_weights"]
         if self.user_offset is None:  # else it would need the user's part of the model
             total = self.draws.get(LOG_LIKELIHOOD)
             total = prediction.total_log_likelihood(latent) if total is None else total

@@ -37,6 +37,12 @@ def id_labels(cells: Cells) -> dict[str, tuple[str, Array]]:
     return {"cell_row": ("cell", rows), "cell_col": ("cell", cols)}
 
 
+def posterior_group(problem: Problem, identified: dict[str, Any]) -> "xr.Dataset":
+    """Label what the data identify."""
+    term = problem.cell_features
+    return dataset(identified, **({"cell_feature": labels(term.names)} if term else {}))
+
+
 def constant_group(cells: Cells) -> "xr.Dataset":
     """Say which cells the posterior group holds."""
     import xarray as xr

@@ -1,6 +1,7 @@
 """Draws of cells' latent values, computed from the stored factors in blocks."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -18,7 +19,7 @@ _FACTOR_BUDGET = 12_000_000
 BLOCK_BUDGET = 1_500_000
 
 # Each kind of keyed randomness has its own stream.
-_RESIDUAL, _CATEGORY, _NOISE_SCALE, THOMPSON = range(4)
+_RESIDUAL, _CATEGORY, _NOISE_SCALE, THOMPSON, _LEFTOVER, _TERM = range(6)
 
 # The draws (cells, draws) of a term that a user added in PyMC.
 UserOffset = Callable[[Cells], Array]
@@ -75,6 +76,11 @@ class Latent:
                         np.searchsorted(rows, at.rows), np.searchsorted(cols, at.cols), at.columns
                     )
                     x = latent_values(terms, (u, v), self.flat, at)
+                    for k, term in enumerate(terms if cold_noise else ()):
+                        if np.ndim(
+                            drawn := term.unknown(self.flat, at, partial(self.rng, _TERM, k))
+                        ):
+                            x += drawn
                     if user_offset is not None:
                         x += user_offset[index]
                     yield index, x, self.problem.likelihood.at_cells(self.noise | grouped, at)
@@ -102,6 +108,12 @@ class Latent:
                 elif cold_noise:
                     rng = self.rng(_RESIDUAL, side_index, lookup.keys[entity])
                     theta[line, first:] += sd * rng.standard_normal(sd.shape)
+        if cold_noise and side.groups:
+            leftover = np.column_stack([lines.leftover[which] for lines in lookup.bases])
+            variance = self.flat[f"{side.name}_group_sd"].T ** 2
+            for line in np.flatnonzero(leftover.any(axis=1)):
+                rng = self.rng(_LEFTOVER, side_index, lookup.keys[which[line]])
+                theta[line] += rng.normal(0, np.sqrt(leftover[line] @ variance))
         if cold_noise and lookup.unseen.nnz:
             scale = self.flat[f"{side.name}_scale"]
             hyper = {name: a for name, a in side.hyper(self.flat).items() if a.ndim == scale.ndim}
@@ -151,7 +163,7 @@ def _design(side: Side, lookup: Lookup, which: Array) -> Matrix:
             )
         return side.matrix[lookup.position[which]]
     raw = np.empty((which.size, 0)) if lookup.features is None else lookup.features[which]
-    return side.design(raw)
+    return side.design(raw, [lines.values[which] for lines in lookup.bases])
 
 
 def _groups(members: Array, labels: Array) -> list[Array]:

@@ -129,6 +129,8 @@ class PointEstimate(HoldsFit, Summarised):
             if parameter.dim is None:
                 value = float(self._fit.draws[parameter.name][0, 0])
                 fields[parameter.name] = f"{value:.4g} (estimated first, then held fixed)"
+        if problem.cell_features:
+            fields["cell features"] = "their coefficients were estimated first, then held fixed"
         limits = [f"{name}={report[name]:g}" for name in ("x_max", "q_max") if report[name]]
         if limits:
             fields["limits"] = ", ".join(limits + ["rounded to the grid"] * report["rounded"])

@@ -156,7 +156,7 @@ class Posterior(Reading, Summarised):
         latent = self._fit.latent(random_seed)
         # ArviZ 1 cannot summarise beside a coordinate that is no index, so the ids go apart.
         groups = {
-            "posterior": inference_data.dataset(self._fit.identified),
+            "posterior": inference_data.posterior_group(latent.problem, self._fit.identified),
             "constant_data": inference_data.constant_group(self._fit.watched),
             "factors": inference_data.factor_group(latent.problem, self._fit.draws, self._fit.seed),
             "observed_data": inference_data.observed_group(latent.problem),
@@ -217,6 +217,10 @@ class Posterior(Reading, Summarised):
             "draws": f"{chains} x {draws:,} ({self._fit.source})",
         }
         notes = ["Partial: sampling was interrupted."] * self.partial
+        for side in self._fit.problem.sides:
+            if bases := side.entities.bases:
+                fields[f"{side.name} groups"] = ", ".join(each.name for each in bases)
+                notes += [each.note for each in bases if each.note]
         if self._fit.run:
             thins = [each.thin for each in self._fit.run.chains if each.thin]
             fields["sweeps per draw"] = ", ".join(map(str, thins))

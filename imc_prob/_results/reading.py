@@ -31,6 +31,8 @@ class Reading(HoldsFit):
     ) -> pd.DataFrame:
         """Find each row's k columns with the highest expected value, at an offset of 0.
 
+        Any cell features are held at their training means, or at 0 under ``effects="none"``.
+
         Parameters
         ----------
         rows, cols : list of ids, optional
@@ -86,6 +88,18 @@ class Reading(HoldsFit):
             self._fit.latent(), self._fit.live, (row_names, col_names), top, prob
         )
 
+    def cell_coefficients(self, *, prob: float = 0.9) -> pd.DataFrame:
+        """Summarise gamma: the change in x for each raw unit of a feature of one observation.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by encoded feature: ``mean``, ``sd``, and the central interval of probability
+            ``prob``, ``lower`` to ``upper``. Every category has a line, so the data identify only
+            their differences; take those from the draws of ``cell_weights`` in `idata`.
+        """
+        return coefficients.cell_table(self._fit.latent(), prob)
+
     def inclusion(self) -> pd.DataFrame:
         """Say what each feature does.
 
@@ -98,6 +112,7 @@ class Reading(HoldsFit):
             mean effect on x for each raw unit. Those two are means over up to 250 draws.
             ``prior_inclusion`` is the probability before seeing the values, and ``bayes_factor``
             the posterior odds over the prior odds, as far as the number of draws resolves them.
+            Each group of `imc_prob.features` has a last line, with its ``importance`` alone.
 
         Notes
         -----

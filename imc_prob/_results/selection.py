@@ -76,10 +76,14 @@ def live_components(latent: Latent) -> Array:
     for features in _all_features(latent, side):
         entries = entries_of(latent, side, features)
         squares += np.tensordot(side.features.mean_squares[features], entries**2, 1)
-    # The other side has only its own effects. Noise alone gives them a variance of about
-    # sqrt(2 n) in these units.
-    variance = squares * latent.flat[f"{other.name}_residual_sd"][:, :rank].T ** 2 * information
-    return variance > _STANDARD_ERRORS * math.sqrt(2 * other.size)
+    # The other side has only its own effects and groups. Noise alone gives them a variance of
+    # about sqrt(2 n) in these units.
+    variance = np.zeros((latent.size, rank))
+    if other.first_residual == 0:
+        variance += latent.flat[f"{other.name}_residual_sd"][:, :rank] ** 2
+    if other.groups:
+        variance += np.sum(latent.flat[f"{other.name}_group_sd"][..., :rank] ** 2, axis=1)
+    return squares * variance.T * information > _STANDARD_ERRORS * math.sqrt(2 * other.size)
 
 
 def _information(latent: Latent) -> float:

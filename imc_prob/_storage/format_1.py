@@ -177,6 +177,7 @@ def _sides(model: Json, records: Records, spread: float) -> tuple[Json, dict[str
         numbers["learns_scale"] = columns(learns[k], True) & has_features
         numbers["constant_sd"] = columns(0.25 * magnitude, 5.0 * spread * (k == 0))
         numbers["residual_scale"] = columns(magnitude / 2 * has_residual, spread / 2)
+        numbers["group_scale"] = np.empty((0, numbers["scale"].size))
         meta[k]["magnitude"] = magnitude
         stored |= {f"{side}_{name}": values for name, values in numbers.items()}
     return {"row": meta[0], "col": meta[1]}, stored

@@ -9,11 +9,13 @@ from imc_prob._model.groups import Group
 from imc_prob._model.problem import Problem, sorted_observations
 from imc_prob._model.sides import Side
 from imc_prob._model.spec import Spec
+from imc_prob._model.terms import CellEffects
 from imc_prob._support.types import Array
 from imc_prob.likelihoods._base import Response
 
 _GROUP_ARRAYS = ("centre", "size", "mean_squares", "varies", "unit")
-_SIDE_ARRAYS = ("scale", "learns_scale", "constant_sd", "residual_scale")
+_SIDE_ARRAYS = ("scale", "learns_scale", "constant_sd", "residual_scale", "group_scale")
+_CELL_ARRAYS = ("centre", "size", "varies")
 
 
 def model_to_arrays(problem: Problem) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -31,6 +33,9 @@ def model_to_arrays(problem: Problem) -> tuple[dict[str, Any], dict[str, Array]]
         }
         arrays |= {f"{side.name}_{name}": getattr(group, name) for name in _GROUP_ARRAYS}
         arrays |= {f"{side.name}_{name}": getattr(side, name) for name in _SIDE_ARRAYS}
+    if term := problem.cell_features:
+        meta["cell_features"] = {"names": term.names, "scale": term.scale}
+        arrays |= {f"cell_{name}": getattr(term, name) for name in _CELL_ARRAYS}
     return meta, arrays
 
 
@@ -60,4 +65,8 @@ def model_from_arrays(
         replace(each, family=meta["noise"][each.name][0], arguments=meta["noise"][each.name][1])
         for each in spec.likelihood.default_parameters(response)
     ]
-    return Problem(spec, data, replace(response, noise=tuple(noise)), order, rows, cols)
+    term = None
+    if "cell_features" in meta:
+        sizes = {name: arrays[f"cell_{name}"] for name in _CELL_ARRAYS}
+        term = CellEffects(**meta["cell_features"], **sizes)
+    return Problem(spec, data, replace(response, noise=tuple(noise)), order, rows, cols, term)

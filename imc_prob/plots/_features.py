@@ -99,6 +99,8 @@ def inclusion(
     table = table[table["side"] == side] if side else table
     if table.empty:
         raise ValueError(f"The fit has no {side + '_' if side else ''}features to show.")
+    features = table.dropna(subset="slope")  # a group has only an importance
+    table = features if len(features) and features["inclusion"].notna().all() else table
     column = "inclusion" if table["inclusion"].notna().all() else "importance"
     ranked = table.assign(order=table[column].round(3)).sort_values(["order", "importance"])
     shown = ranked[::-1][:top]
