@@ -34,7 +34,7 @@ def align_table(
     name: str, side: str, codes: Array, ids: pd.Index, given: Given, notes: list[str]
 ) -> tuple[Entities, Array]:
     """Build a side from a long table. Observation k has the id ``ids[codes[k]]``."""
-    title, features, tags = given.title, given.listing(name), given.separators()
+    title, features, tags = given.listing_title, given.listing(name), given.separators()
     if features is None:
         codes, ids = merge_dates(codes, ids)
         check_letter_case(ids, f"Column {name!r}", title)
@@ -66,7 +66,7 @@ def align_matrix(
     header: pd.Index | None = None,
 ) -> tuple[Entities, Array]:
     """Build a side from a matrix whose rows (or columns) are `ids`, named by any `header`."""
-    title, features, tags = given.title, given.listing(side), given.separators()
+    title, features, tags = given.listing_title, given.listing(side), given.separators()
     if features is None:
         return _build(side, side, _without_features(ids), codes, positional=positional)
     if not has_columns(features):

@@ -71,7 +71,7 @@ class Encoder:
             label = feature.labels[code]
             spellings[label.casefold() if feature.kind == "text" else label].append(label)
         levels = sorted((group[0] for group in spellings.values()), key=lambda x: (x.casefold(), x))
-        if separator := _tag_separator(levels):
+        if separator := tag_separator(levels):
             example = next(level for level in levels if separator in level)
             self._note(
                 feature,
@@ -106,7 +106,7 @@ class Encoder:
         self.notes.append(f"Column {feature.name!r} of {self._title} {text}")
 
 
-def _tag_separator(levels: list[str]) -> str | None:
+def tag_separator(levels: list[str]) -> str | None:
     """Give the mark between tags. Unlike a part of "Paris, FR", a tag may come first or later."""
     if any("|" in level.strip("|") for level in levels):
         return "|"

@@ -111,7 +111,7 @@ class Entities:
             return self
         entities, lines = copy(self), self.observed_lines
         entities.groups = Groups.learn(given.recipes(lines), Training(lines, own, other))
-        entities.notes = self.notes + entities.groups.notes(self._title)
+        entities.notes = self.notes + entities.groups.notes(lines, self._title)
         return entities
 
     @cached_property

@@ -79,6 +79,12 @@ class Given(NamedTuple):
             return pd.DataFrame({id_name: kernel.lines})
         return self.table
 
+    @property
+    def listing_title(self) -> str:
+        """The name in messages of what `listing` gives."""
+        by_kernel = self.table is None and any(each.kind == "kernel" for each in self.requests)
+        return "The kernel of " * by_kernel + self.title
+
     def separators(self) -> dict[str, str]:
         """Give the separator of each column of tags."""
         return {self._headers(r)[0]: r.detail for r in self.requests if r.kind == "tags"}
@@ -168,9 +174,10 @@ class Groups:
         """The table's columns that the bases read."""
         return {name for recipe, _ in self.active for name in recipe.columns}
 
-    def notes(self, title: str) -> list[str]:
-        """Tell of the groups that are left out."""
-        return [
+    def notes(self, lines: Lines, title: str) -> list[str]:
+        """Tell of tags that seem to be split wrongly, and of the groups that are left out."""
+        tags = [recipe for recipe in self.recipes if isinstance(recipe, TagsRecipe)]
+        return [doubt for recipe in tags for doubt in recipe.doubts(lines, title)] + [
             f"In {title}, {recipe.name} does not tell the observed ids apart, and is left out."
             for recipe, learned in zip(self.recipes, self.learned, strict=True)
             if learned is None

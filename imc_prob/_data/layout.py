@@ -16,16 +16,26 @@ _TOTAL = re.compile(
 _FEWEST_SUMS = 4  # fewer different sums may well be met by chance
 
 
-def check_header(table: Columns) -> None:
-    """Raise if a wide table's header is fused, or is not its first line."""
-    heads = table.names + [str(name) for name in table.index.names if name is not None]
+def _heads(table: Columns) -> list[str]:
+    return table.names + [str(name) for name in table.index.names if name is not None]
+
+
+def check_not_fused(table: Columns) -> None:
+    """Raise if a wide table was read with the wrong separator."""
+    heads = _heads(table)
     for separator in ";\t|" if len(heads) == 1 else "":
         if separator in heads[0]:
             raise ValueError(
-                f"The matrix's columns are fused into one, {heads[0]!r}. Read the file with the "
-                f"right separator, as in read_csv(path, sep={separator!r}, index_col=0), and "
-                "with decimal=',' if it has decimal commas."
+                f"{table.title}'s columns are fused into one, {heads[0][:80]!r}. Read the file "
+                f"with the right separator, as in read_csv(path, sep={separator!r}, index_col=0), "
+                "and with decimal=',' if it has decimal commas."
             )
+
+
+def check_header(table: Columns) -> None:
+    """Raise if a wide table's header is fused, or is not its first line."""
+    check_not_fused(table)
+    heads = _heads(table)
     unnamed = [name for name in table.names[1:] if is_unnamed(name)]
     if unnamed or (table.index.nlevels > 1 and len(heads) == 1):
         raise ValueError(

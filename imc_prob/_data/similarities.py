@@ -1,6 +1,6 @@
 """A user's table of similarities, which may be too large to copy and so is read in blocks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from os import PathLike
 from typing import Any
 
@@ -9,8 +9,10 @@ import pandas as pd
 from scipy import sparse
 
 from imc_prob._data.ids import keys_of, match, merge_spellings
+from imc_prob._data.layout import check_not_fused
+from imc_prob._data.parsing import parse_number
 from imc_prob._data.tables import Columns, factorize, is_table, is_unnamed, show, show_some
-from imc_prob._support.types import Array
+from imc_prob._support.types import Array, Table
 
 _BLOCK = 4_000_000  # numbers read at a time
 _TILE = 256  # columns compared at a time, so that a transpose stays in the cache
@@ -23,19 +25,17 @@ class Similarities:
 
     def __init__(self, source: Any, id_name: str, title: str, order: pd.Index | None) -> None:
         """View `source`. If it has no labels, it follows `order`, or else has positions."""
-        self.title, self._first = title, 0
+        self.title = title
+        if isinstance(source, pd.Series) and source.name is not None:
+            source = source.to_frame().T  # one line
         if is_table(source):
-            self._source = pd.DataFrame(source) if isinstance(source, dict) else source
-            lines, columns = self._labels(Columns(self._source, title), id_name)
+            source = pd.DataFrame(source) if isinstance(source, Mapping) else source
+            self._source, lines, columns, self._places = _read_labels(source, id_name, title)
         else:
             self._source = _as_matrix(source, title)
             lines, columns = (pd.RangeIndex(n) for n in self._source.shape)
-        self.is_labelled = not (
-            isinstance(lines, pd.RangeIndex)
-            and isinstance(columns, pd.RangeIndex)
-            and lines.equals(pd.RangeIndex(len(lines)))
-            and columns.equals(lines)
-        )
+            self._places = np.arange(len(columns))
+        self.is_labelled = not (_counts(lines) and _counts(columns) and len(lines) == len(columns))
         if order is not None and not self.is_labelled:
             if len(lines) != len(order):
                 raise ValueError(
@@ -45,36 +45,14 @@ class Similarities:
             lines = columns = order
         self.lines, self.columns = self._ids(lines, "lines"), self._ids(columns, "columns")
 
-    def _labels(self, table: Columns, id_name: str) -> tuple[pd.Index, pd.Index]:
-        if table.index.nlevels > 1 or table.header.nlevels > 1:
-            raise ValueError(f"{self.title} must have one level of labels on each side.")
-        if not table.names or not table.index.equals(pd.RangeIndex(len(table.index))):
-            return table.index, table.header
-        name, header = table.names[0], table.header
-        first = table[name]
-        is_named = is_unnamed(name) or table.find(id_name) == name
-        is_extra = len(header) == len(first) + 1 and set(keys_of(pd.Index(first))) == set(
-            keys_of(header[1:])
-        )
-        if is_named or is_extra or first.dtype.kind not in "biuf":
-            self._first = 1
-            return pd.Index(first), header[1:]
-        is_bare = isinstance(table.index, pd.RangeIndex) and table.index.name is None
-        if (
-            is_bare
-            and len(header) == len(first)
-            and set(keys_of(header)) != set(keys_of(table.index))
-        ):
-            return header, header  # The check of symmetry holds the lines to this order.
-        return table.index, header
-
     def _ids(self, labels: pd.Index, what: str) -> pd.Index:
         codes, ids = merge_spellings(*factorize(labels, self.title), self.title)
         if len(ids) < len(labels):
             bad = labels[(codes < 0) | pd.Index(codes).duplicated()]
             raise ValueError(
-                f"{self.title} has missing or repeated labels on its {what}: {show_some(bad)}. "
-                "It takes a line and a column for each id; pivot a long table of pairs."
+                f"{self.title} has missing or repeated labels on its {what}: "
+                f"{show_some(bad.unique())}. It takes a line and a column for each id; pivot a "
+                "long table of pairs."
             )
         return ids
 
@@ -82,7 +60,7 @@ class Similarities:
         """Copy the finite numbers where some lines and columns cross."""
         values = np.empty((len(lines), len(columns)))
         for part in self._parts(len(lines), len(self.columns)):
-            values[part] = self._block(lines[part], slice(None))[:, columns]
+            values[part] = self._block(lines[part])[:, columns]
         self._check_finite(values, lines, columns)
         return values
 
@@ -90,7 +68,7 @@ class Similarities:
         """Copy one entry of each of some lines."""
         values = np.empty(len(lines))
         for part in self._parts(len(lines), len(self.columns)):
-            block = self._block(lines[part], slice(None))
+            block = self._block(lines[part])
             values[part] = block[np.arange(len(block)), columns[part]]
         return values
 
@@ -129,7 +107,7 @@ class Similarities:
         size = np.sqrt(np.maximum(diagonal, 1e-6 * diagonal.mean()))
         for part in self._parts(len(own), len(own)):
             rest = slice(part.start, None)
-            upper = self._block(part, slice(None)).take(own[rest], axis=1)
+            upper = self._block(part).take(own[rest], axis=1)
             lower = self._block(rest, own[part])
             self._check_finite(upper, everyone[part], own[rest])
             self._check_finite(lower, everyone[rest], own[part])
@@ -174,21 +152,22 @@ class Similarities:
         step = max(1, _BLOCK // max(width, 1))
         return (slice(start, start + step) for start in range(0, n_lines, step))
 
-    def _block(self, lines: Array | slice, columns: Array | slice) -> Array:
-        """Read a block, of which one side is a slice."""
-        source = self._source
-        columns = slice(self._first, None) if isinstance(columns, slice) else columns + self._first
+    def _block(self, lines: Array | slice, columns: Array | None = None) -> Array:
+        """Read a few whole lines, or a slice of a few columns."""
+        source, is_wide = self._source, columns is None
+        places: Array | slice = self._places if columns is None else self._places[columns]
+        if is_wide and len(self._places) and np.ptp(self._places) < len(self._places):
+            places = slice(int(self._places[0]), int(self._places[-1]) + 1)
         try:
+            # The narrow side goes first, so that the whole is never copied.
             if isinstance(source, pd.DataFrame):
-                # The narrow side goes first, so that the whole is never copied.
-                narrow = isinstance(columns, slice)
                 block = (
-                    source.iloc[lines].iloc[:, columns]
-                    if narrow
-                    else source.iloc[:, columns].iloc[lines]
+                    source.iloc[lines].iloc[:, places]
+                    if is_wide
+                    else source.iloc[:, places].iloc[lines]
                 )
                 return np.asarray(block.to_numpy(np.float64, na_value=np.nan))
-            block = source[lines, columns]
+            block = source[lines][:, places] if is_wide else source[:, places][lines]
             if sparse.issparse(block):
                 block = block.toarray()
             elif is_table(block):
@@ -196,8 +175,59 @@ class Similarities:
             return np.asarray(np.ma.filled(block.astype(np.float64, copy=False), np.nan))
         except (TypeError, ValueError) as error:
             raise TypeError(
-                f"{self.title} must hold numbers only, apart from its labels: {error}."
+                f"{self.title} must hold numbers only, apart from its labels: {error}. For a "
+                "decimal comma, read the file with decimal=','."
             ) from error
+
+
+def _read_labels(
+    source: Table, id_name: str, title: str
+) -> tuple[Table, pd.Index, pd.Index, Array]:
+    """Give a table without its empty lines, its two sides' labels, and its columns of numbers."""
+    table = Columns(source, title)
+    check_not_fused(table)
+    if table.index.nlevels > 1 or table.header.nlevels > 1:
+        raise ValueError(f"{title} must have one level of labels on each side.")
+    names, is_bare = table.names, _counts(table.index) and table.index.name is None
+    label = _label_column(table, id_name) if is_bare and names else None
+    skipped = [
+        name == label or (is_unnamed(name) and (k == 0 or table[name].count() == 0))
+        for k, name in enumerate(names)
+    ]
+    places = np.flatnonzero(~np.array(skipped, dtype=bool))
+    header, lines = table.header[places], table.index if label is None else pd.Index(table[label])
+    if lines.hasnans:
+        is_pandas = isinstance(source, pd.DataFrame)
+        nameless = np.flatnonzero(lines.isna())
+        rest = source.iloc[nameless] if is_pandas else source[nameless]
+        if pd.isna(rest.to_numpy()).all():
+            kept = np.flatnonzero(lines.notna())
+            source, lines = source.iloc[kept] if is_pandas else source[kept], lines[kept]
+    if label is None and is_bare and len(header) == len(lines):
+        # Numbered lines under names are in the header's order, to which symmetry holds them.
+        lines = lines if keys_of(header).isin(keys_of(lines)).all() else header
+    return (
+        source,
+        lines,
+        table.header if _counts(table.header) and label is None else header,
+        places,
+    )
+
+
+def _label_column(table: Columns, id_name: str) -> str | None:
+    """Name the column that has the lines' ids, in a table with no index of its own."""
+    if (found := table.find(id_name)) is not None:
+        return found
+    name, *others = table.names
+    if is_unnamed(name) or table[name].dtype.kind not in "biuf":
+        return name
+    is_word = parse_number(name) is None and None not in map(parse_number, others)
+    is_extra = set(keys_of(pd.Index(table[name]))) == set(others)
+    return name if others and (is_word or is_extra) else None
+
+
+def _counts(labels: pd.Index) -> bool:
+    return isinstance(labels, pd.RangeIndex) and labels.equals(pd.RangeIndex(len(labels)))
 
 
 def _as_matrix(source: Any, title: str) -> Any:

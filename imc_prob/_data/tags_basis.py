@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from imc_prob._data.bases import Basis, BasisLines, Cold, Learned, Recipe, Training
+from imc_prob._data.encoder import tag_separator
 from imc_prob._data.features import Lines
 from imc_prob._data.ids import hash_texts
 from imc_prob._data.tables import show_some
@@ -25,6 +26,19 @@ class TagsRecipe(Recipe):
         place = [feature.name for feature in lines.features].index(self.columns[0])
         fields = [sorted(set(x.casefold().splitlines())) for x in lines.features[place].labels]
         return [[] if np.isnan(code) else fields[int(code)] for code in lines.values[:, place]]
+
+    def doubts(self, lines: Lines, title: str) -> list[str]:
+        """Remark on fields that look like printed lists, or like tags with another separator."""
+        fields, where = self.tags(lines), f"Column {self.columns[0]!r} of {title}"
+        tags = sorted({tag for line in fields for tag in line})
+        for tag in [tag for tag in tags if tag.startswith(("['", '["'))][:1]:
+            return [
+                f"{where} has tags such as {tag!r}, as if lists had been saved as text. "
+                "Turn them back, as with .map(ast.literal_eval)."
+            ]
+        if max(map(len, fields)) == 1 and (other := tag_separator(tags)):
+            return [f"{where} has one tag in each field. To split them, give Tags sep={other!r}."]
+        return []
 
     def learn(self, training: Training) -> Learned | None:
         """Give a column to each tag of the observed ids, the commonest first."""

@@ -152,6 +152,14 @@ def test_tags_as_people_type_them():
             assert_allclose(records_of(data).rows.bases[0].values.toarray(), expected)
 
 
+def test_tags_that_seem_to_be_split_wrongly_get_a_warning():
+    with pytest.warns(UserWarning, match=r"one tag in each field.*sep='\|'"):
+        rows_of(TABLE, Tags("genres", sep=","))
+    printed = TABLE.assign(genres=TABLE["genres"].str.split("|").map(str))
+    with pytest.warns(UserWarning, match="lists had been saved as text"):
+        rows_of(printed, Tags("genres", sep=","))
+
+
 def test_unseen_tags_add_variance_and_warn_once():
     rows = rows_of(TABLE[["row", "genres"]], Tags("genres"))
     new = pd.DataFrame({"row": [50, 51, 52], "genres": ["A", "a|x|y", "x"]})

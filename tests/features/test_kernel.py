@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -74,6 +76,30 @@ def test_numbers_as_labels_survive_a_file(tmp_path):
     k.rename_axis("taxon").to_csv(path := tmp_path / "k.csv")
     for read in (pd.read_csv(path), pd.read_csv(path, index_col=0), pl.read_csv(path)):
         assert_allclose(rows_of(read, seen).bases[0].values, rows_of(k, seen).bases[0].values)
+
+
+def test_an_untidy_file_gives_the_clean_kernel():
+    k = similarity().round(3)
+    text, named = k.to_csv(lineterminator="\n"), k.reset_index(names="row")
+    for untidy in (
+        text.replace("\n", ",\n"),
+        text + "," * 12 + "\n",
+        named.to_csv(),
+        named.iloc[:, ::-1].to_csv(index=False),
+    ):
+        for read in (pd.read_csv, pl.read_csv):
+            assert_array_equal(
+                rows_of(read(io.StringIO(untidy))).bases[0].values, rows_of(k).bases[0].values
+            )
+    with pytest.raises(ValueError, match=r"fused into one.*sep=';'"):
+        rows_of(pd.read_csv(io.StringIO(k.to_csv(sep=";"))))
+
+
+def test_a_new_line_may_be_a_series_or_have_a_number_as_its_label():
+    k = similarity(6)
+    rows, listed = rows_of(k.iloc[:5, :5], all_seen(5)), rows_of(k, all_seen(5)).lookup([5])
+    for new in (k.loc[5], k.iloc[5:, :5].reset_index(names="id")):
+        assert_allclose(rows.lookup([5], Kernel(new)).bases[0].values, listed.bases[0].values)
 
 
 def test_a_kernel_without_labels_follows_the_matrix():
