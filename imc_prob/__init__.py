@@ -16,6 +16,7 @@ from imc_prob._studies.study import run_study
 from imc_prob._theory.bound import error_bound
 from imc_prob._theory.comparison import compare_to_bound
 from imc_prob._theory.simulation import simulate
+from imc_prob._theory.truth import Truth
 
 __all__ = [
     "IMC",
@@ -23,6 +24,7 @@ __all__ = [
     "Data",
     "PointEstimate",
     "Posterior",
+    "Truth",
     "compare",
     "compare_to_bound",
     "cross_validate",

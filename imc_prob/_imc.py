@@ -142,6 +142,7 @@ class IMC(Summarised):
         x_max: float | None = None,
         q_max: float | None = None,
         round_to_grid: bool = False,
+        grid_bits: int | None = None,
         restarts: int | None = None,
         random_seed: Seed = 0,
     ) -> PointEstimate:
@@ -167,6 +168,9 @@ class IMC(Summarised):
             Keep ``|P| <= 1`` and ``|Q| <= q_max`` in every entry.
         round_to_grid : bool
             Round the non-zeros to the paper's grid. Needs both limits and ``effects="none"``.
+        grid_bits : int, optional
+            Round to ``2**grid_bits`` levels in place of the paper's very fine grid. That lowers
+            the ``"direct"`` penalty, and `compare_to_bound`'s ``divergence_bound`` with it.
         restarts : int, optional
             The number of starting points. By default 1 to 10, and more for less data.
         random_seed : int, numpy.random.Generator or None
@@ -182,6 +186,7 @@ class IMC(Summarised):
             x_max=x_max,
             q_max=q_max,
             round_to_grid=round_to_grid,
+            grid_bits=grid_bits,
             restarts=restarts,
             random_seed=random_seed,
         )

@@ -11,7 +11,8 @@ from imc_prob._map.limits import Limits
 from imc_prob._map.scales import needs_pilot
 from imc_prob._map.solve import Options, solve
 from imc_prob._map.tuning import FOLDS
-from imc_prob._model.grid import METHODS, grid_bits, prescribed_penalties
+from imc_prob._model import grid
+from imc_prob._model.grid import METHODS, prescribed_penalties
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
 from imc_prob._model.spec import Spec
@@ -26,6 +27,7 @@ from imc_prob._support.types import Matrix, Seed
 from imc_prob._support.warnings import warn
 
 _RULES = ("auto", "ebic", "cv", *METHODS)
+_MOST_BITS = 52  # of a double
 
 
 def fit_map(
@@ -36,12 +38,18 @@ def fit_map(
     x_max: float | None,
     q_max: float | None,
     round_to_grid: bool,
+    grid_bits: int | None,
     restarts: int | None,
     random_seed: Seed,
 ) -> PointEstimate:
     """Do the work of `IMC.fit_map`."""
     check_optional_positive("x_max", x_max)
     check_optional_positive("q_max", q_max)
+    if grid_bits is not None:
+        check_count("grid_bits", grid_bits)
+        if grid_bits > _MOST_BITS:
+            raise ValueError(f"grid_bits must be at most {_MOST_BITS}, not {grid_bits}.")
+        grid_bits = int(grid_bits)
     if restarts is not None:
         check_count("restarts", restarts)
     x_max, q_max = (None if each is None else float(each) for each in (x_max, q_max))
@@ -59,14 +67,18 @@ def fit_map(
         if any(side.n_features and d for side, d in zip(problem.sides, degrees, strict=True)):
             raise ValueError(f"penalty={rule!r} prices non-zeros, so it needs prior='spike_slab'.")
         sizes = _theorem_sizes(f"penalty={rule!r}", problem, limits, q_max)
-        choice = prescribed_penalties(problem.likelihood, method=rule, **sizes)
+        choice = prescribed_penalties(
+            problem.likelihood, method=rule, level_bits=grid_bits, **sizes
+        )
         if not all(map(math.isfinite, choice)):
             raise ValueError(f"penalty={rule!r} is beyond floating point at x_max={x_max:g}.")
     bits = None
-    if round_to_grid:
+    if round_to_grid or grid_bits:
+        what = "grid_bits" if grid_bits else "round_to_grid"
         if spec.effects != "none":
-            raise ValueError("round_to_grid needs effects='none': the grid covers only P and Q.")
-        bits = grid_bits(**_theorem_sizes("round_to_grid", problem, limits, q_max))
+            raise ValueError(f"{what} needs effects='none': the grid covers only P and Q.")
+        sizes = _theorem_sizes(what, problem, limits, q_max)
+        bits = grid_bits or grid.grid_bits(**sizes)
 
     require_memory(
         working_bytes(problem, chains=1, at_once=1),
@@ -84,6 +96,7 @@ def fit_map(
         "x_max": x_max,
         "q_max": q_max,
         "rounded": bits is not None,
+        "grid_bits": bits,
         "restarts": int(solution.restarts),
         "history": [float(value) for value in solution.history],
         "converged": bool(solution.converged),

@@ -6,6 +6,8 @@ from imc_prob._support.checks import check_choice
 from imc_prob.likelihoods._base import BoundConstants, Likelihood
 
 METHODS = ("paper", "direct")
+LEAST_PRICE = 2 * math.log(2)  # nats for each bit of code, under any of the bounds
+KRAFT_BITS = 3  # each factor's Kraft sum is at most e, and e**2 < 2**3
 
 
 def grid_bits(
@@ -29,6 +31,12 @@ def code_lengths(level_bits: int, *, n_features: tuple[int, int], rank: int) -> 
     return first, second
 
 
+def least_prices(level_bits: int, *, n_features: tuple[int, int], rank: int) -> tuple[float, float]:
+    """Give the least lambda_P and lambda_Q at which a bound holds on a grid."""
+    first, second = code_lengths(level_bits, n_features=n_features, rank=rank)
+    return LEAST_PRICE * first, LEAST_PRICE * second
+
+
 def constants(likelihood: Likelihood, x_max: float) -> BoundConstants:
     """Give the likelihood's constants, infinite where they are beyond floating point."""
     try:
@@ -40,7 +48,7 @@ def constants(likelihood: Likelihood, x_max: float) -> BoundConstants:
 def price_of_a_bit(c_d: float, method: str) -> float:
     """Give xi, the least penalty for each bit of code at which a method's bound holds."""
     check_choice("method", method, METHODS)
-    return 2 * math.log(2) * (1 + 2 * c_d / 3 if method == "paper" else 1)
+    return LEAST_PRICE * (1 + 2 * c_d / 3 if method == "paper" else 1)
 
 
 def prescribed_penalties(
@@ -54,10 +62,11 @@ def prescribed_penalties(
     q_max: float,
     x_max: float,
     method: str,
+    level_bits: int | None = None,
 ) -> tuple[float, float]:
     """Give (lambda_P, lambda_Q), the prices of a non-zero under "paper" or "direct"."""
     xi = price_of_a_bit(constants(likelihood, x_max).c_d, method)
-    level_bits = grid_bits(
+    level_bits = level_bits or grid_bits(
         shape=shape,
         n_features=n_features,
         rank=rank,

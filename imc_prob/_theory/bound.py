@@ -11,9 +11,6 @@ from imc_prob._support.display import Summarised
 from imc_prob._theory.arguments import as_counts, check_observed
 from imc_prob.likelihoods._base import Likelihood
 
-# Each factor's Kraft sum is at most e, and e**2 < 2**3.
-_KRAFT_BITS = 3
-
 
 @dataclass(frozen=True, repr=False)
 class ErrorBound(Summarised):
@@ -127,7 +124,7 @@ def error_bound(
     bits_p, bits_q = grid.code_lengths(level_bits, n_features=n_features, rank=rank)
     reach = rank * n_features[0] * n_features[1] * a_max * b_max * q_max
     delta = 2 * reach / (2**level_bits - 1)
-    bits_per_cell = (_KRAFT_BITS + bits_p * nonzeros[0] + bits_q * nonzeros[1]) / n_observed
+    bits_per_cell = (grid.KRAFT_BITS + bits_p * nonzeros[0] + bits_q * nonzeros[1]) / n_observed
     if method == "paper":
         sampling, factor = 8 * c_d * math.log(n_observed) / n_observed, 3.0
         complexity = (xi + 4 * math.log(2) * c_d / 3) * bits_per_cell

@@ -18,9 +18,10 @@ from imc_prob._support.checks import check_probability
 from imc_prob._support.display import html_summary, text_summary
 from imc_prob._support.seeds import as_entropy
 from imc_prob._support.types import Seed
-from imc_prob._theory import low_rank, premises
+from imc_prob._theory import low_rank, premises, sharp
 from imc_prob._theory.bound import error_bound
 from imc_prob._theory.errors import Errors, MatrixDraws, measure_errors
+from imc_prob._theory.kappa import Kappa
 from imc_prob._theory.truth import Truth, floor_of, true_factors
 
 _COLUMNS = [
@@ -28,8 +29,11 @@ _COLUMNS = [
     *["vacuous", "direct_vacuous", "plug_in", "covered", "reason", "own_error", "coverage"],
     *["draw_error", "draw_lower", "draw_upper", "mcse", "ess", "rhat"],
     *["prob_above_bound", "prob_above_direct", "sketched"],
+    *sharp.COLUMNS,
 ]
-_PRINTED = ["error", "own_error", "floor", "direct_bound", "bound", "zero_error", "coverage"]
+_ERRORS = ["error", "own_error", "floor", "sharp_bound", "direct_bound", "bound", "zero_error"]
+_DIVERGENCES = ["divergence", "divergence_bound", "zero_divergence", "kappa"]
+_FORMAT: dict[str, Any] = {"float_format": "{:.3g}".format, "na_rep": "-"}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -65,6 +69,19 @@ class BoundComparison:
         ``sketched``
             Whether ``error`` and ``own_error`` are random approximations, good to a few per
             cent. They are for posteriors with biases and over 1,024 rows or columns.
+        ``divergence``, ``zero_divergence``
+            The mean over the observations of -2 ln(Hellinger affinity) with the truth: of the
+            estimate, or averaged over the posterior's draws; and of predicting x = 0.
+        ``divergence_bound``
+            Our bound on the mean of ``divergence`` over data sets, for cells in any pattern. A
+            single data set may exceed it.
+        ``divergence_covered``, ``divergence_reason``
+            Whether the fit meets that theorem's premises, and why. If not, it is a yardstick.
+        ``kappa``, ``kappa_reason``
+            The most that the error on all cells can be, as a multiple of that on the observed
+            cells, and why it is infinite or missing. It needs no truth, but ``effects="none"``.
+        ``sharp_bound``
+            For Gaussian noise, our bound on the mean of ``error``, under the same premises.
     """
 
     table: pd.DataFrame
@@ -92,33 +109,55 @@ class BoundComparison:
         joined = xr.concat(parts, dim=names, join="outer").transpose("chain", "draw", "fit")
         return arviz.native({"posterior": joined})
 
-    def _notes(self) -> list[str]:
-        notes = []
-        for name, line in self.table.iterrows():
-            said = [f"{'Covered' if line.covered else 'Not covered'}: {line.reason}."]
-            if line.vacuous:
-                which = "Both bounds are" if line.direct_vacuous else "The paper's bound is"
-                said.append(f"{which} vacuous: no better than predicting zero.")
-            if line.sketched:
-                said.append("error and own_error are approximate, from a random sketch.")
-            notes.append(f"{name}: {' '.join(said)}")
-        return notes
-
-    def _shown(self) -> tuple[str, pd.DataFrame]:
-        plugged = " (plug-in figures, not guarantees)" * bool(self.table["plug_in"].any())
-        shown = self.table[_PRINTED].dropna(axis=1, how="all").rename_axis(None)
-        return f"Mean squared error against the bounds{plugged}", shown
+    def _parts(self) -> list[tuple[str, pd.DataFrame, list[str]]]:
+        """Give the title, columns and notes of each printed table."""
+        table = self.table.rename_axis(None)
+        plugged = " (plug-in figures, not guarantees)" * bool(table["plug_in"].any())
+        parts = [
+            (f"Mean squared error against the bounds{plugged}", [*_ERRORS, "coverage"], _on_error),
+            ("Divergence on the observed cells, against our bound", _DIVERGENCES, _on_divergence),
+        ]
+        return [
+            (title, shown, [f"{name}: {note(line)}" for name, line in table.iterrows()])
+            for title, columns, note in parts
+            if not (shown := table[columns].dropna(axis=1, how="all")).empty
+        ]
 
     def __repr__(self) -> str:
-        title, shown = self._shown()
-        lines = shown.to_string(float_format="{:.3g}".format, na_rep="-").splitlines()
-        return text_summary(title, {}, [*lines, *self._notes()])
+        return "\n".join(
+            text_summary(title, {}, [*shown.to_string(**_FORMAT).splitlines(), *notes])
+            for title, shown, notes in self._parts()
+        )
 
     def _repr_html_(self) -> str:
-        title, shown = self._shown()
         classes = ["tex2jax_ignore", "mathjax_ignore"]
-        table = shown.to_html(float_format="{:.3g}".format, na_rep="-", classes=classes)
-        return table + html_summary(title, {}, self._notes())
+        return "".join(
+            html_summary(title, {})
+            + shown.to_html(**_FORMAT, classes=classes)
+            + html_summary("", {}, notes)
+            for title, shown, notes in self._parts()
+        )
+
+
+def _on_error(line: pd.Series) -> str:
+    said = [
+        f"{'Covered' if line.covered else 'Not covered'} by bound or direct_bound: {line.reason}."
+    ]
+    if line.vacuous:
+        which = "Both are" if line.direct_vacuous else "The paper's bound is"
+        said.append(f"{which} vacuous: no better than predicting zero.")
+    if line.sketched:
+        said.append("error and own_error are approximate, from a random sketch.")
+    return " ".join(said)
+
+
+def _on_divergence(line: pd.Series) -> str:
+    said = [f"{'Covered' if line.divergence_covered else 'Not covered'}: {line.divergence_reason}."]
+    if line.divergence_bound >= line.zero_divergence:
+        said.append("It is vacuous: no better than predicting zero.")
+    if line.kappa_reason:
+        said.append(f"No finite kappa: {line.kappa_reason}.")
+    return " ".join(said)
 
 
 def errors_of(comparison: BoundComparison) -> dict[Hashable, Errors]:
@@ -133,18 +172,21 @@ def compare_to_bound(
     prob: float = 0.9,
     random_seed: Seed = 0,
 ) -> BoundComparison:
-    """Set the error of each fit beside both bounds, the floor and the error of predicting zero.
+    """Set the error of each fit beside the bounds, the floor and the error of predicting zero.
 
-    The bounds are theorems about estimator (4) at a prescribed penalty, on average over data
-    sets. For any other fit they are a yardstick, and the result says so.
+    The paper's ``bound`` and our ``direct_bound`` are about estimator (4) at a prescribed penalty.
+    Our far sharper ``divergence_bound`` and ``sharp_bound`` also cover the posterior under a fixed
+    prior. Each limits a mean over data sets. For any other fit it is a yardstick, and the result
+    says so.
 
     Parameters
     ----------
     fits : Posterior, PointEstimate, or dict of them by name
         Of any likelihood, prior and effects.
     truth : Truth, optional
-        ``simulate(...).truth``. Errors are then over all its cells, and a row with no
-        observations is predicted as a cold one. If None, the fit's own sparsity, amplitudes and
+        ``simulate(...).truth``, or your own. Errors are then over all its cells, and a row with
+        no observations is predicted as a cold one.
+        If None, the fit's own sparsity, amplitudes and
         noise scale are plugged into the bounds, for the rows and columns with observations.
     prob : float
         The mass of the central intervals.
@@ -169,9 +211,11 @@ def compare_to_bound(
         for name, fit in named.items()
     }
     seed, lines, errors = as_entropy(random_seed), [], {}
+    kappas: dict[int, Kappa] = {}
     for name, fit in named.items():
         factors = MatrixDraws(fit, truth, seed=seed)
         line = _yardsticks(fit, factors, truth, own_data[name])
+        line |= sharp.sharp_figures(fit, truth, sharp.kappa_for(fit, kappas), seed)
         if not fit.is_point:
             rng = np.random.default_rng(seed)
             errors[name] = measure_errors(factors, truth, prob=prob, rng=rng)
@@ -207,6 +251,8 @@ def _yardsticks(
     paper = direct = math.nan
     covered = False
     try:
+        if extra := premises.beyond_the_model(fit, allowed=("offset",)):
+            raise ValueError(extra)
         if given.zero_error == 0:
             raise ValueError("X is zero everywhere, so it has no amplitudes.")
         bounds = {
@@ -219,7 +265,7 @@ def _yardsticks(
         if truth is None:
             reason = "with no truth, the fit's own sparsity and amplitudes are plugged in"
         elif not fit.is_point:
-            reason = "the bounds are about estimator (4), so for a posterior they are a yardstick"
+            reason = "they are about estimator (4), so for a posterior they are a yardstick"
         else:
             covered, reason = premises.theorem_covers(fit, truth, own_data, bounds)
     return {

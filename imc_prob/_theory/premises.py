@@ -4,15 +4,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from imc_prob._data import Records
+from imc_prob._data.ids import keys_of
 from imc_prob._model.sides import Side
 from imc_prob._results.fit import Fit
 from imc_prob._support.types import Array
 from imc_prob._theory import low_rank
 from imc_prob._theory.bound import ErrorBound
 from imc_prob._theory.errors import MatrixDraws
-from imc_prob._theory.truth import Truth, positions, sample_of, true_factors
+from imc_prob._theory.reference import has_features
+from imc_prob._theory.truth import Truth, sample_of, true_factors
 from imc_prob.likelihoods._base import Likelihood
 
 _PLUGGED_DRAWS = 9
@@ -30,30 +33,71 @@ class Premises:
 
 def is_own_data(records: Records, truth: Truth) -> bool:
     """Tell whether these are the truth's data, and refuse those of another problem."""
-    if (
-        records is sample_of(truth).records
-        or records.fingerprint() == sample_of(truth).records.fingerprint()
+    check_positions(records, truth)
+    sample = sample_of(truth)
+    if sample and (
+        records is sample.records or records.fingerprint() == sample.records.fingerprint()
     ):
         return True
     if _related(records, truth):
         return False
-    raise ValueError(
+    raise _foreign()
+
+
+def _foreign() -> ValueError:
+    return ValueError(
         "The fit was not made on this truth's matrix: pass the truth of the simulation whose "
-        "data it was given, or truth=None."
+        "data it was given, or truth=None. The data's ids must be positions in the truth's matrix."
     )
+
+
+def check_positions(records: Records, truth: Truth) -> None:
+    """Require ids that are positions in the truth's matrix."""
+    for side, size in zip(records.sides, truth.shape, strict=True):
+        if not all(key.isdecimal() and int(key) < size for key in keys_of(side.ids)):
+            raise _foreign()
+
+
+def is_drawn_with(records: Records, truth: Truth) -> bool:
+    """Tell whether each observation is a different one of those that `simulate` drew."""
+    if (sample := sample_of(truth)) is None or not sample.is_simulated:
+        return False
+    if records is sample.records:
+        return True
+    own, drawn = (
+        pd.Series(each.observation_keys()).value_counts() for each in (records, sample.records)
+    )
+    return bool((own <= drawn.reindex(own.index, fill_value=0)).all())
 
 
 def _related(records: Records, truth: Truth) -> bool:
-    """Allow some of the truth's observations, or other values with the truth's features."""
-    if np.isin(records.observation_keys(), sample_of(truth).records.observation_keys()).all():
+    """Allow some of the truth's observations, or other values with the truth's features.
+
+    A truth without data of its own also goes with data that have no features.
+    """
+    sample = sample_of(truth)
+    if sample and np.isin(records.observation_keys(), sample.records.observation_keys()).all():
         return True
-    sides = ((records.rows, truth.A), (records.cols, truth.B.T))
-    return tuple(len(side.listed_ids) for side in records.sides) == truth.shape and all(
-        side.ids.dtype.kind in "iu"
-        and side.ids.max() < len(true)
-        and np.array_equal(np.asarray(side.features), true[positions(side.ids)])
-        for side, true in sides
+    return all(
+        sample is None
+        if side.features is None
+        else len(side.listed_ids) == len(true) and has_features(side, true)
+        for side, true in zip(records.sides, (truth.A, truth.B.T), strict=True)
     )
+
+
+def beyond_the_model(fit: Fit, allowed: tuple[str, ...] = ()) -> str:
+    """Name what a fit has that ``X = A P Q B`` and its noise lack, if anything."""
+    if fit.user_offset is not None:
+        return "the fit is part of a larger PyMC model"
+    if roles := [role for role in fit.problem.response.at.columns if role not in allowed]:
+        return f"the theory has no place for the data's {roles[0]} column"
+    return ""
+
+
+def _expected_size(truth: Truth) -> float | None:
+    sample = sample_of(truth)
+    return sample.expected_size if sample else None
 
 
 def from_truth(fit: Fit, truth: Truth, own_data: bool) -> Premises:
@@ -64,7 +108,7 @@ def from_truth(fit: Fit, truth: Truth, own_data: bool) -> Premises:
         "n_features": (truth.P.shape[0], truth.Q.shape[1]),
         "rank": max(fit.problem.spec.rank, truth.P.shape[1]),
         "nonzeros": truth.nonzeros,
-        "n_observed": sample_of(truth).expected_size if own_data else len(fit.records),
+        "n_observed": (own_data and _expected_size(truth)) or len(fit.records),
         "a_max": truth.a_max,
         "b_max": truth.b_max,
         "q_max": max(truth.q_max, limits.get("q_max") or 0.0),
@@ -138,6 +182,8 @@ def theorem_covers(
         )
     if not own_data:
         return False, "its data are not the simulation's own"
+    if _expected_size(truth) is None:
+        return False, "its cells are not known to be drawn uniformly"
     if spec.likelihood != truth.likelihood:
         return False, f"the data come from {truth.likelihood!r}, not {spec.likelihood!r}"
     if spec.rank < truth.P.shape[1]:

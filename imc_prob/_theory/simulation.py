@@ -11,7 +11,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy import sparse
 
-from imc_prob._data import At, Data, records_of
+from imc_prob._data import Data, records_of
 from imc_prob._model.spec import as_likelihood
 from imc_prob._support.checks import (
     check_choice,
@@ -22,15 +22,24 @@ from imc_prob._support.checks import (
 from imc_prob._support.display import Summarised
 from imc_prob._support.memory import require_memory
 from imc_prob._support.seeds import as_entropy
-from imc_prob._support.types import Array, Seed
+from imc_prob._support.types import Array, Seed, Table
 from imc_prob._theory import low_rank
-from imc_prob._theory.arguments import as_counts, as_pair, check_observed
-from imc_prob._theory.truth import Sample, Truth, truth_fields
-from imc_prob.likelihoods import Gaussian, Ordinal, Poisson
-from imc_prob.likelihoods._base import Likelihood, Response
+from imc_prob._theory.arguments import as_counts, as_pair, check_observed, fully_fixed
+from imc_prob._theory.truth import (
+    Sample,
+    Truth,
+    drawn_truth,
+    read_positions,
+    true_factors,
+    truth_fields,
+    with_sample,
+)
+from imc_prob.likelihoods import Gaussian, Poisson
+from imc_prob.likelihoods._base import Likelihood
 
 _STANDARD_NOISE = Gaussian(sigma=0.5)
 _BYTES_PER_OBSERVATION, _BYTES_PER_ENTRY = 75, 25  # at the peak, as measured
+_NO_SETTINGS = ("truth", "cells", "random_seed")
 _INSIDE = 1 - 1e-12  # keeps rounding from carrying X past its limit
 
 
@@ -66,6 +75,8 @@ def simulate(
     coefficient_range: tuple[float, float] = (0.3, 1.0),
     signal_sd: float | None = 1.0,
     x_max: float | None = None,
+    truth: Truth | None = None,
+    cells: Table | None = None,
     random_seed: Seed = 0,
 ) -> Simulation:
     """Draw ``X = A P Q B`` with sparse P and Q, and observe some of its cells with noise.
@@ -96,6 +107,11 @@ def simulate(
         Q is scaled to give X this standard deviation over all cells. None leaves it alone.
     x_max : float, optional
         The theorem's limit: Q is scaled down, if need be, until ``|X| <= x_max / 2``.
+    truth : Truth, optional
+        Your own matrices and likelihood. Of the arguments above, only ``n_observed`` then applies.
+    cells : DataFrame, dict of columns or Data, optional
+        Your own pattern in place of ``n_observed``: positions in the columns ``row`` and ``col``.
+        A cell that is listed twice is observed twice.
     random_seed : int, Generator or None
         One seed gives the same truth at every ``n_observed`` and noise level.
 
@@ -111,41 +127,76 @@ def simulate(
     At rank 1 the constant is added to the only component instead, which is scaled up if its
     least rate would be lower.
     """
-    likelihood = _check(locals())
-    shape, densities = as_counts("shape", shape), _densities(density)
-    x_min = likelihood.x_min if isinstance(likelihood, Poisson) else None
-
+    given = dict(locals())
+    _refuse_unused(given)
     truth_rng, cell_rng, noise_rng = np.random.default_rng(as_entropy(random_seed)).spawn(3)
-    a, b = (
-        _draw_features(truth_rng, n, width, features, correlation)
-        for n, width in zip(shape, n_features, strict=True)
-    )
-    p, q = (
-        _draw_factor(truth_rng, width, rank, share, coefficient_range, first=int(x_min is not None))
-        for width, share in zip(n_features, densities, strict=True)
-    )
-    limit = math.inf if x_max is None else x_max / 2 * _INSIDE
-    if x_min is None:
-        q *= _scale(a @ p, b @ q, signal_sd, limit)
+    if truth is None:
+        # With cells of the user's own, any number that the theorem allows will do for the checks.
+        likelihood = _check(given if cells is None else given | {"n_observed": 4})
+        truth = _draw_truth(truth_rng, given | {"likelihood": likelihood})
+    if cells is None:
+        check_observed(n_observed, truth.shape)
+        _check_size(truth.shape, (truth.P.shape[0], truth.Q.shape[1]), len(truth.Q), n_observed)
+        rows, cols = _draw_cells(cell_rng, truth.shape, n_observed)
     else:
-        _make_positive(a, p, q, b, signal_sd, least=2 * x_min, limit=limit)
-    largest = np.abs(p).max(axis=0)
-    p, q = p / largest, q * largest
+        rows, cols = read_positions(truth, cells)
+    law, x = truth.likelihood, low_rank.entries(*true_factors(truth), rows, cols)
+    values = law.decode(law.sample(noise_rng, x, law.fixed_parameters()))
+    observed = sparse.coo_array((values, (rows, cols)), shape=truth.shape)
+    data = Data.from_matrix(observed, row_features=truth.A, col_features=truth.B.T)
+    sample = Sample(records_of(data), n_observed if cells is None else None)
+    return Simulation(data, with_sample(truth, sample))
 
-    rows, cols = _draw_cells(cell_rng, shape, n_observed)
-    x = low_rank.entries(a @ p, b @ q, rows, cols)
-    values = likelihood.decode(likelihood.sample(noise_rng, x, likelihood.fixed_parameters()))
-    observed = sparse.coo_array((values, (rows, cols)), shape=shape)
-    data = Data.from_matrix(observed, row_features=a, col_features=b)
-    for array in (a, p, q, b):
-        array.flags.writeable = False  # the truth caches what follows from them
-    return Simulation(data, Truth(a, p, q.T, b.T, likelihood, Sample(records_of(data), n_observed)))
+
+def _defaults() -> dict[str, Any]:
+    """Give the defaults of the arguments that a study may vary."""
+    parameters = inspect.signature(simulate).parameters.items()
+    return {name: each.default for name, each in parameters if name not in _NO_SETTINGS}
+
+
+def _refuse_unused(given: Mapping[str, Any]) -> None:
+    if not isinstance(given["truth"], Truth | None):
+        raise TypeError(f"truth must be a Truth or None, not {type(given['truth']).__name__}.")
+    changed = [name for name, default in _defaults().items() if given[name] is not default]
+    if given["cells"] is not None and "n_observed" in changed:
+        raise ValueError("Give cells or n_observed, not both.")
+    if (truth := given["truth"]) is not None:
+        if "likelihood" in changed and as_likelihood(given["likelihood"]) == truth.likelihood:
+            changed.remove("likelihood")
+        if unused := [name for name in changed if name != "n_observed"]:
+            raise ValueError(
+                f"truth has its own matrices and likelihood, so leave out {', '.join(unused)}."
+            )
+
+
+def _draw_truth(rng: Generator, given: Mapping[str, Any]) -> Truth:
+    likelihood, widths = given["likelihood"], given["n_features"]
+    x_min = likelihood.x_min if isinstance(likelihood, Poisson) else None
+    a, b = (
+        _draw_features(rng, n, width, given["features"], given["correlation"])
+        for n, width in zip(given["shape"], widths, strict=True)
+    )
+    sizes, first = given["coefficient_range"], int(x_min is not None)
+    p, q = (
+        _draw_factor(rng, width, given["rank"], share, sizes, first)
+        for width, share in zip(widths, _densities(given["density"]), strict=True)
+    )
+    limit = math.inf if given["x_max"] is None else given["x_max"] / 2 * _INSIDE
+    if x_min is None:
+        q *= _scale(a @ p, b @ q, given["signal_sd"], limit)
+    else:
+        _make_positive(a, p, q, b, given["signal_sd"], least=2 * x_min, limit=limit)
+    return drawn_truth(a, p, q.T, b.T, likelihood)
 
 
 def complete_setting(setting: Mapping[str, Any]) -> dict[str, Any]:
     """Check some of `simulate`'s arguments, and add the defaults of the rest but the seed."""
-    parameters = inspect.signature(simulate).parameters
-    defaults = {name: each.default for name, each in parameters.items() if name != "random_seed"}
+    defaults = _defaults()
+    if own := [name for name in setting if name in ("truth", "cells")]:
+        raise ValueError(
+            f"{own[0]} cannot be a setting. Give run_study a simulator that calls "
+            f"simulate({own[0]}=..., random_seed=random_seed)."
+        )
     for name in setting:
         check_choice("Each name in settings", name, list(defaults))
     complete = defaults | dict(setting)
@@ -169,7 +220,7 @@ def _check(given: Mapping[str, Any]) -> Likelihood:
         raise ValueError(f"coefficient_range needs 0 <= low <= high, not {(low, high)!r}.")
     for name in ("signal_sd", "x_max"):
         check_optional_positive(name, given[name])
-    likelihood = _fully_fixed(given["likelihood"])
+    likelihood = fully_fixed(given["likelihood"], "simulate")
     if getattr(likelihood, "x_min", None) and min(n_features) < 2:
         raise ValueError("The identity link needs n_features of at least 2: one is a constant.")
     return likelihood
@@ -180,25 +231,6 @@ def _check_size(shape: tuple[int, int], widths: tuple[int, int], rank: int, m: f
     for n, width in zip(shape, widths, strict=True):
         needed += _BYTES_PER_ENTRY * (n * width + int(rank) * (n + width))
     require_memory(needed, "This simulation", "Lower shape, n_features, rank or n_observed.")
-
-
-def _fully_fixed(value: str | Likelihood) -> Likelihood:
-    likelihood = as_likelihood(value)
-    if isinstance(likelihood, Ordinal):
-        unknown = [] if likelihood.cutpoints else ["cutpoints"]
-    elif getattr(likelihood, "scale_by", None):
-        raise ValueError(f"simulate needs one noise scale, but {likelihood!r} has scale_by.")
-    else:
-        cell = np.zeros(1, dtype=int)
-        response = Response(np.ones(1), At(cell, cell), 1, 1, 0.0, 1.0, has_intercept=False)
-        unknown = [each.name for each in likelihood.default_parameters(response)]
-    if unknown:
-        example = ", ".join(f"{name}=..." for name in unknown)
-        raise ValueError(
-            f"simulate needs a fixed {' and '.join(unknown)}: pass "
-            f"likelihoods.{type(likelihood).__name__}({example})."
-        )
-    return likelihood
 
 
 def _densities(density: float | tuple[float, float]) -> tuple[float, float]:

@@ -1,18 +1,22 @@
 """The known factors behind simulated data, and the error that an oracle would make."""
 
+import copy
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from imc_prob._data import Records
+from imc_prob._data import Data, Records, records_of
 from imc_prob._support.display import Summarised
 from imc_prob._support.types import Array, Table
 from imc_prob._theory import low_rank
+from imc_prob._theory.arguments import as_real_matrix, fully_fixed
 from imc_prob.likelihoods._base import Likelihood
+from imc_prob.likelihoods._counts import LARGEST_COUNT, Counts
 
 _NEGLIGIBLE = 1e-11  # of the largest eigenvalue
 
@@ -21,30 +25,51 @@ class Sample(NamedTuple):
     """The data that were drawn from a truth."""
 
     records: Records
-    expected_size: float
+    expected_size: float | None  # None unless each cell was kept independently, and as often
+    is_simulated: bool = True  # False for the values of a user's own simulator
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Truth(Summarised):
     """The matrix ``X = A P Q B`` behind simulated data, in the theorem's units.
 
-    Attributes
+    `simulate` draws one, or takes yours. The matrices are copied. Rows and columns are named by
+    their positions.
+
+    Parameters
     ----------
-    A : ndarray, shape (n1, r1)
-    P : ndarray, shape (r1, r)
-        The largest entry of each column is 1 in size.
-    Q : ndarray, shape (r, r2)
-    B : ndarray, shape (r2, n2)
-    likelihood : likelihood
-        The law of the observations.
+    A : array, shape (n1, r1)
+    P : array, shape (r1, r)
+        Each column is rescaled to a largest entry of 1 in size, and Q to match.
+    Q : array, shape (r, r2)
+    B : array, shape (r2, n2)
+        A column for each column of X: the transpose of a table of features.
+    likelihood : str or likelihood
+        The law of the observations, with all its parameters fixed.
     """
 
     A: Array
     P: Array
     Q: Array
     B: Array
+    _: KW_ONLY
     likelihood: Likelihood
-    _sample: Sample
+    _sample: Sample | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        self._normalise()
+        _check_range(self)
+
+    def _normalise(self) -> None:
+        given = {name: as_real_matrix(name, getattr(self, name)) for name in "APQB"}
+        _check_shapes(given)
+        largest = np.abs(given["P"]).max(axis=0)
+        given["P"] /= np.where(largest > 0, largest, 1)
+        given["Q"] *= largest[:, None]
+        for name, matrix in given.items():
+            matrix.flags.writeable = False  # what follows from them is cached
+            object.__setattr__(self, name, matrix)
+        object.__setattr__(self, "likelihood", fully_fixed(self.likelihood, "Truth"))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -90,6 +115,11 @@ class Truth(Summarised):
         infinite if the observed cells do not determine X. Being asymptotic, it can be beaten
         by a biased estimator or on one data set.
         """
+        if self._sample is None:
+            raise ValueError(
+                "The floor depends on the observed cells, and this truth has none: use "
+                "simulate(truth=...).truth.floor, or compare_to_bound."
+            )
         return floor_of(self, self._sample.records)
 
     def error(self, P: Array, Q: Array) -> float:
@@ -117,12 +147,49 @@ class Truth(Summarised):
         cells : DataFrame, dict of columns or Data
             With the positions in columns ``row`` and ``col``.
         """
-        found = self._sample.records.cells(cells)
-        rows, cols = (positions(each.ids)[each.index] for each in (found.rows, found.cols))
-        return low_rank.entries(*true_factors(self), rows, cols)
+        return low_rank.entries(*true_factors(self), *read_positions(self, cells))
 
     def _summary(self) -> tuple[str, Mapping[str, str], list[str]]:
         return "Truth: X = A P Q B, {:,} x {:,}".format(*self.shape), truth_fields(self), []
+
+
+def _check_shapes(given: dict[str, Array]) -> None:
+    for left, right in ("AP", "PQ", "QB"):
+        if given[left].shape[1] != len(given[right]):
+            shapes = ", ".join(f"{name} {each.shape}" for name, each in given.items())
+            raise ValueError(
+                f"{left} has {given[left].shape[1]} columns but {right} has {len(given[right])} "
+                f"rows. X = A P Q B needs shapes (n1, r1), (r1, r), (r, r2) and (r2, n2), not "
+                f"{shapes}."
+                + " B has a column for each column of X: pass B.T."
+                * (right == "B" and given["B"].shape[1] == given["Q"].shape[1])
+            )
+
+
+def _check_range(truth: Truth) -> None:
+    """Refuse an X that the likelihood cannot have."""
+    if not isinstance(truth.likelihood, Counts):
+        return
+    u, v = true_factors(truth)
+    if x_min := getattr(truth.likelihood, "x_min", None):
+        if (least := -low_rank.largest_entry(-u, v)) < x_min * (1 - 1e-9):
+            raise ValueError(
+                f"Under the identity link X is the rate, so it must be at least x_min = {x_min:g} "
+                f"everywhere, but its least entry is {least:.4g}."
+            )
+    elif (largest := low_rank.largest_entry(u, v)) > math.log(LARGEST_COUNT):
+        raise ValueError(
+            f"Under the log link the rate is exp(X), but X reaches {largest:.4g}: counts end at "
+            f"{LARGEST_COUNT:g}. Scale Q down."
+        )
+
+
+def read_positions(truth: Truth, cells: Table) -> tuple[Array, Array]:
+    """Read the columns ``row`` and ``col`` of a table as positions in the truth's matrix."""
+    one_cell = sparse.coo_array(([1.0], ([0], [0])), shape=truth.shape)
+    found = records_of(Data.from_matrix(one_cell)).cells(cells)
+    rows, cols = (positions(each.ids)[each.index] for each in (found.rows, found.cols))
+    return rows, cols
 
 
 def truth_fields(truth: Truth) -> dict[str, str]:
@@ -141,9 +208,25 @@ def true_factors(truth: Truth) -> tuple[Array, Array]:
     return truth.A @ truth.P, (truth.Q @ truth.B).T
 
 
-def sample_of(truth: Truth) -> Sample:
-    """Give the data that were simulated with a truth."""
+def sample_of(truth: Truth) -> Sample | None:
+    """Give the data that were simulated with a truth, if any were."""
     return truth._sample  # noqa: SLF001  (this module's own class)
+
+
+def drawn_truth(a: Array, p: Array, q: Array, b: Array, likelihood: Likelihood) -> Truth:
+    """Make a truth without a search through its cells for the extremes."""
+    truth = Truth.__new__(Truth)
+    vars(truth).update(A=a, P=p, Q=q, B=b, likelihood=likelihood)
+    truth._normalise()  # noqa: SLF001  (this module's own class)
+    return truth
+
+
+def with_sample(truth: Truth, sample: Sample) -> Truth:
+    """Give the same truth, as the source of some data."""
+    joined = copy.copy(truth)
+    vars(joined).pop("floor", None)
+    object.__setattr__(joined, "_sample", sample)
+    return joined
 
 
 def floor_of(truth: Truth, records: Records) -> float:
@@ -167,7 +250,8 @@ def positions(ids: Any) -> Array:
 
 def _cramer_rao(left: Array, right: Array, rows: Array, cols: Array, weights: Array) -> float:
     left, right = (each / (np.sqrt(np.mean(each**2, axis=0)) + 1e-300) for each in (left, right))
-    count = left.shape[1]
+    if not (count := left.shape[1]):
+        return 0.0
     information, step = np.zeros((count, count)), max(count, low_rank.BLOCK_ENTRIES // count)
     for start in range(0, len(rows), step):
         block = slice(start, start + step)

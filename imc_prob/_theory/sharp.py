@@ -1,0 +1,154 @@
+"""The sharper bounds' columns of `compare_to_bound`, and whether their theorems cover a fit."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imc_prob._model import grid
+from imc_prob._results.fit import Fit
+from imc_prob._theory import grid_cost, low_rank
+from imc_prob._theory.kappa import Kappa, kappa_of, listed_features
+from imc_prob._theory.observed import Distances, Observed, distances
+from imc_prob._theory.posterior_cost import posterior_cost
+from imc_prob._theory.premises import beyond_the_model, is_drawn_with
+from imc_prob._theory.reference import Reference, has_features
+from imc_prob._theory.truth import Truth
+from imc_prob.likelihoods import Gaussian
+
+COLUMNS = [
+    *["divergence", "divergence_bound", "zero_divergence", "divergence_covered"],
+    *["divergence_reason", "kappa", "kappa_reason", "sharp_bound"],
+]
+_ROUNDING = 1e-9
+
+
+class _Bound(NamedTuple):
+    """A theorem's right-hand side, times m."""
+
+    divergence: float
+    squared_error: float  # over sigma squared, for Gaussian noise
+    unmet: str  # the first premise that the fit does not meet, if any
+
+
+def kappa_for(fit: Fit, known: dict[int, Kappa]) -> Kappa:
+    """Give a fit's kappa. ``known`` shares it between fits of the same data."""
+    if fit.problem.spec.effects != "none":
+        return Kappa(math.nan, 'it needs effects="none"')
+    if extra := beyond_the_model(fit, allowed=("offset",)):
+        return Kappa(math.nan, extra)
+    if id(fit.records) not in known:
+        known[id(fit.records)] = kappa_of(fit.records)
+    return known[id(fit.records)]
+
+
+def sharp_figures(fit: Fit, truth: Truth | None, kappa: Kappa, seed: int) -> dict[str, Any]:
+    """Give those of `COLUMNS` that apply."""
+    line = {"kappa": kappa.value, "kappa_reason": kappa.reason, "divergence_covered": False}
+    if truth is None:
+        return line | {"divergence_reason": "it needs a truth"}
+    if extra := beyond_the_model(fit):
+        return line | {"divergence_reason": f"no bound applies ({extra})"}
+    observed, count = Observed(fit.records, truth), len(fit.records)
+    try:
+        line["zero_divergence"] = observed.divergence(np.zeros(count))
+        measured = distances(fit, observed)
+        line["divergence"] = measured.divergence
+        reference = Reference.build(fit.problem, observed)
+        if fit.is_point:
+            bound = _estimator_bound(fit, reference, measured)
+        else:
+            bound = _posterior_bound(fit, reference, measured, seed)
+    except ValueError as error:  # how a likelihood or a prior says that it has no bound
+        return line | {"divergence_reason": f"no bound applies ({str(error).rstrip('.')})"}
+    line["divergence_bound"] = bound.divergence / count
+    if isinstance(truth.likelihood, Gaussian) and _spans(fit, truth):
+        variance = truth.likelihood.fixed_parameters()["sigma"] ** 2
+        line["sharp_bound"] = kappa.value * variance * bound.squared_error / count
+    if unmet := _unmet_by_any_fit(fit, observed) or bound.unmet:
+        return line | {"divergence_reason": f"{unmet}, so the figure is a yardstick"}
+    whose = "the global minimum on this grid" if fit.is_point else "the exact posterior"
+    reason = f"the bound holds for {whose}, on average over data sets"
+    return line | {"divergence_covered": True, "divergence_reason": reason}
+
+
+def _spans(fit: Fit, truth: Truth) -> bool:
+    """Tell whether the fit's error is ``A D B`` over the truth's cells, as kappa supposes."""
+    for side, true in zip(fit.records.sides, (truth.A, truth.B.T), strict=True):
+        if len(side.listed_ids) != len(true):
+            return False
+        if side.features is not None and not (
+            has_features(side, true) and abs(listed_features(side) - true).max() <= _ROUNDING
+        ):
+            return False
+    return True
+
+
+def _unmet_by_any_fit(fit: Fit, observed: Observed) -> str:
+    spec, truth = fit.problem.spec, observed.truth
+    if spec.effects != "none":
+        return f'it has effects="{spec.effects}", not "none"'
+    if fit.problem.response.noise:
+        return f"it learns the noise's {fit.problem.response.noise[0].name}"
+    if spec.likelihood != truth.likelihood:
+        return f"the data come from {truth.likelihood!r}, not {spec.likelihood!r}"
+    if not is_drawn_with(fit.records, truth) and not observed.looks_drawn_from_truth():
+        return "the values do not look like draws from this truth and its noise"
+    return ""
+
+
+def _posterior_bound(fit: Fit, reference: Reference, measured: Distances, seed: int) -> _Bound:
+    cost = posterior_cost(fit.problem, reference, np.random.default_rng(seed))
+    unmet = ""
+    if fit.source == "prior":
+        unmet = "these are draws from the prior"
+    elif fit.source == "pymc":
+        unmet = "the draws come from a PyMC model that may differ from this one"
+    elif any(side.prior.fixed_scale is None for side in fit.problem.sides):
+        unmet = "the prior's scale is sized from the values, not fixed"
+    spread = 0.0
+    if sigma := reference.observed.likelihood.fixed_parameters().get("sigma"):
+        spread = measured.variance * len(fit.records) / sigma**2
+    # A G below zero counts as zero: the bound stands, and a lost chain cannot lower it.
+    return _Bound(2 * cost + max(measured.gain, 0.0), 2 * cost + spread, unmet)
+
+
+def _estimator_bound(fit: Fit, reference: Reference, measured: Distances) -> _Bound:
+    own, unmet = _on_own_grid(fit, reference, measured)
+    if own is None:
+        own = grid_cost.on_best_grid(reference)
+        unmet += f' (the bound shown is for penalty="direct" and grid_bits={own.bits})'
+    return _Bound(own.cost, 4 * own.cost, unmet)
+
+
+def _on_own_grid(
+    fit: Fit, reference: Reference, measured: Distances
+) -> tuple[grid_cost.Candidate | None, str]:
+    """Give the cheapest candidate under the fit's own grid, prices and limits, if it has them."""
+    report, observed, sides = fit.report, reference.observed, fit.problem.sides
+    if not report["is_estimator_4"]:
+        return None, "it is not estimator (4)"
+    if not (bits := report.get("grid_bits")):
+        return None, "it was not fitted on a known grid"
+    prices, rank = report["penalty"], fit.problem.spec.rank
+    least = grid.least_prices(
+        bits, n_features=(sides[0].n_features, sides[1].n_features), rank=rank
+    )
+    if any(price < each * (1 - _ROUNDING) for price, each in zip(prices, least, strict=True)):
+        return None, "its penalty is below the {:.4g} and {:.4g} that its grid needs".format(*least)
+    a, b = (listed_features(side) for side in fit.records.sides)
+    low = getattr(fit.problem.likelihood, "x_min", None) or -report["x_max"]
+    for each in sorted(
+        grid_cost.candidates(reference, bits, prices, report["q_max"]), key=lambda each: each.cost
+    ):
+        u, v = a @ each.coef[0], b @ each.coef[1]
+        if -low_rank.largest_entry(-u, v) < low or low_rank.largest_entry(u, v) > report["x_max"]:
+            continue
+        counts = [np.count_nonzero(fit.draws[f"{side.name}_coef"]) for side in sides]
+        objective = np.dot(prices, counts) - measured.gain
+        rival = each.penalty - observed.gain(observed.entries(*reference.factors(each.coef)))
+        missed = objective > rival + 1e-6 * (1 + abs(rival))
+        return each, "the solver missed the global minimum: the rounded truth beats it" * int(
+            missed
+        )
+    return None, "the rounded truth lies outside its limits on x"
