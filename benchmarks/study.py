@@ -1,4 +1,4 @@
-"""Regenerate the figures and tables of docs/studies.md: python benchmarks/study.py
+"""Regenerate the figures and tables of docs/studies.md: python -m benchmarks.study [NAME ...]
 
 Finished runs are kept in --path, so an interrupted call resumes. Delete it to start afresh.
 """
@@ -6,121 +6,239 @@ Finished runs are kept in --path, so an interrupted call resumes. Delete it to s
 import argparse
 import multiprocessing
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 import imc_prob as ip
-from imc_prob import likelihoods
+from imc_prob import likelihoods, priors
 from imc_prob._studies.study import Study
 
 ROOT = Path(__file__).resolve().parents[1]
-RANK = 3
-BASE = {"shape": (300, 300), "rank": RANK, "features": "sign", "coefficient_range": (0.5, 1.0)}
-SIZES = {**BASE, "n_features": (24, 24), "density": 4 / 24, "n_observed": [500, 2000, 8000, 32_000]}
+Runner = Callable[..., Study]
+GAUSSIAN = likelihoods.Gaussian(sigma=0.5)
+NOISES = [GAUSSIAN, likelihoods.Laplace(scale=0.5), likelihoods.Poisson(), likelihoods.Bernoulli()]
+SPIKE_SLAB = priors.SpikeSlab(inclusion=0.1, slab_sd=0.3)
+SIGNS = {"shape": (300, 300), "rank": 3, "features": "sign", "coefficient_range": (0.5, 1.0)}
 LARGE_END = 3  # the slopes against m use this many of the largest m
-NOISES = {
-    "Gaussian": {"likelihood": likelihoods.Gaussian(sigma=0.5)},
-    "Laplace": {"likelihood": likelihoods.Laplace(scale=0.5)},
-    "Poisson": {"likelihood": likelihoods.Poisson()},
-    # One bit says little about a weak signal, so this one is stronger.
-    "Bernoulli": {"likelihood": likelihoods.Bernoulli(), "signal_sd": 2.0},
+
+
+def model(rank: int, prior: Any = SPIKE_SLAB) -> ip.IMC:
+    return ip.IMC(rank=rank, likelihood=GAUSSIAN, prior=prior, effects="none")
+
+
+def posterior(rank: int, prior: Any = SPIKE_SLAB, sweeps: int = 200) -> Any:
+    options = {"chains": 1, "tune": sweeps, "draws": sweeps, "thin": 1, "cores": 1}
+    return partial(model(rank, prior).fit, **options, progressbar=False)
+
+
+def on_a_grid(rank: int, bits: int) -> Any:
+    return partial(model(rank).fit_map, penalty="direct", grid_bits=bits, restarts=1)
+
+
+def with_ratios(table: pd.DataFrame) -> pd.DataFrame:
+    return table.assign(
+        over_floor=table["error"] / table["floor"],
+        ratio=table["divergence_bound"] / table["divergence"],
+        sharp_ratio=table["sharp_bound"] / table["error"],
+    )
+
+
+def show(table: pd.DataFrame, *columns: str) -> None:
+    print(with_ratios(table)[list(columns)].to_string(index=False, float_format="{:.3g}".format))
+
+
+def panels(count: int, height: float = 5.0) -> tuple[Figure, Any]:
+    figure = Figure(figsize=(11, height), layout="constrained")
+    return figure, figure.subplots(count // 2, 2).flat
+
+
+def standard(run: Runner, figures: Path) -> pd.DataFrame:
+    """How far each bound lies above its divergence, on `simulate`'s default problem."""
+    methods = {"posterior": posterior(5), "estimator (4)": on_a_grid(5, 5)}
+    table = run(methods, {"likelihood": NOISES}, match="likelihood", replicates=4).table
+    show(
+        table, "likelihood", "method", "divergence", "divergence_bound", "ratio", "zero_divergence"
+    )
+    show(
+        table,
+        "method",
+        "divergence_covered",
+        "error",
+        "kappa",
+        "sharp_bound",
+        "sharp_ratio",
+        "bound",
+    )
+    return table
+
+
+# Each case: the prior, and what differs from a 60 x 50 problem of rank 2 with 600 cells.
+SPARSE = priors.SpikeSlab(inclusion=0.3, slab_sd=0.7)
+CASES: dict[str, tuple[Any, dict[str, Any]]] = {
+    "plain": (SPARSE, {}),
+    "30 cells": (SPARSE, {"n_observed": 30}),
+    "weak signal": (SPARSE, {"signal_sd": 0.1}),
+    "features correlated 0.95": (SPARSE, {"correlation": 0.95}),
+    "uneven pattern, with repeats": (SPARSE, {"pattern": "uneven"}),
+    "one corner only": (SPARSE, {"pattern": "corner"}),
+    "rank 6 for 2": (SPARSE, {"fitted_rank": 6}),
+    "rank 1 for 2": (SPARSE, {"fitted_rank": 1}),
+    "dense truth, narrow slab": (priors.SpikeSlab(0.05, 0.1), {"density": 1}),
+    "learned inclusion, Laplace noise": (priors.SpikeSlab(slab_sd=0.7), {"likelihood": NOISES[1]}),
+    "Poisson, uneven pattern": (SPARSE, {"likelihood": NOISES[2], "pattern": "uneven"}),
+    "one-bit, 150 cells": (SPARSE, {"likelihood": NOISES[3], "n_observed": 150, "signal_sd": 2}),
+    "Laplace prior, rank 4 for 2": (priors.Laplace(0.3), {"fitted_rank": 4}),
+    "normal prior, Poisson, 60 cells": (
+        priors.Normal(0.4),
+        {"likelihood": NOISES[2], "n_observed": 60},
+    ),
 }
-SPARSITY = {**BASE, "n_features": (64, 64), "n_observed": 16_000}
-SPARSITY["density"] = [count / 64 for count in (2, 4, 8, 16)]
-INFORMATIVE = {
-    "shape": (1000, 1000),
-    "n_features": (20, 20),
-    "rank": 1,
-    "features": "sign",
-    "coefficient_range": (1, 1),
-    "signal_sd": None,
-    "n_observed": 500_000,
-}
 
 
-def model(prior: str, rank: int = RANK) -> ip.IMC:
-    return ip.IMC(rank=rank, likelihood=likelihoods.Gaussian(0.5), prior=prior, effects="none")
+def hard_case(random_seed: int, case: str) -> Any:
+    sizes = {"shape": (60, 50), "n_features": (6, 6), "rank": 2, "density": 1 / 3}
+    setting = sizes | {"n_observed": 600} | CASES[case][1]
+    setting.pop("fitted_rank", None)
+    if pattern := setting.pop("pattern", None):
+        u = np.random.default_rng([1, random_seed]).random((2, setting.pop("n_observed")))
+        rows, cols = (u**4 if pattern == "uneven" else u / 6) * [[60], [50]]
+        setting["cells"] = {"row": rows.astype(int), "col": cols.astype(int)}
+    return ip.simulate(**setting, random_seed=random_seed)
 
 
-def methods() -> dict:
-    short = {"chains": 2, "tune": 200, "draws": 300, "cores": 1}
-    return {
-        "spike-and-slab posterior": partial(model("spike_slab").fit, **short),
-        "Laplace posterior": partial(model("laplace").fit, **short),
-        "estimator (4)": model("spike_slab").fit_map,
-        "l1 estimator": model("laplace").fit_map,
+def holds(run: Runner, figures: Path) -> pd.DataFrame:
+    """Whether the bounds hold as means, where they are most likely to fail."""
+    tables = []
+    for number, (case, (prior, changes)) in enumerate(CASES.items()):
+        rank = changes.get("fitted_rank", 2)
+        methods = {"posterior": posterior(rank, prior, 100), "estimator (4)": on_a_grid(rank, 3)}
+        options = {"simulator": hard_case, "match": "likelihood", "replicates": 30}
+        tables.append(run(methods, {"case": case}, **options, part=str(number)).table)
+    table = pd.concat(tables)
+    columns = ["divergence", "divergence_se", "ratio", "sharp_ratio", "divergence_covered", "kappa"]
+    show(table, "case", "method", "n_runs", *columns, "divergence_bound", "zero_divergence")
+    return table
+
+
+def rates(run: Runner, figures: Path) -> pd.DataFrame:
+    """Error and bounds against m."""
+    sizes = SIGNS | {"n_features": (24, 24), "density": 4 / 24}
+    sizes["n_observed"] = [1000, 3000, 9000, 27_000]
+    # One bit says little about a weak signal, so that one is stronger.
+    grids = [sizes | {"likelihood": each, "signal_sd": 1 + (each == NOISES[3])} for each in NOISES]
+    methods = {"posterior": posterior(3), "estimator (4)": partial(model(3).fit_map, restarts=2)}
+    study = run(methods, grids, match="likelihood", replicates=5)
+    table = study.table
+    show(table, "likelihood", "n_observed", "method", "over_floor", "coverage", "ratio", "bound")
+    for y in ("error", "divergence_bound", "sharp_bound"):
+        print(y, study.slopes(y=y, last=LARGE_END).drop(columns="signal_sd").round(2), sep="\n")
+
+    figure, axes = panels(4, 9.5)
+    for (name, lines), ax in zip(table.groupby("likelihood", sort=False), axes, strict=True):
+        ip.plots.error_scaling(lines, y="divergence", last=LARGE_END, ax=ax).set_title(name)
+    figure.savefig(figures / "study_rates.png", dpi=85)
+    figure = Figure(figsize=(7, 5.8), layout="constrained")
+    lines = table[table["likelihood"].str.startswith("Gauss") & (table["method"] == "posterior")]
+    ip.plots.error_scaling(lines, last=LARGE_END, ax=figure.subplots())
+    figure.savefig(figures / "study_bounds.png", dpi=90)
+    return table
+
+
+def sparsity(run: Runner, figures: Path) -> pd.DataFrame:
+    """Error and bounds against the number of non-zeros."""
+    sizes = SIGNS | {"n_features": (64, 64), "n_observed": 16_000}
+    methods = {
+        "spike-and-slab posterior": posterior(3, priors.SpikeSlab(slab_sd=0.3)),
+        "Laplace posterior": posterior(3, priors.Laplace(0.05)),
+        "estimator (4)": partial(model(3).fit_map, restarts=2),
+        "l1 estimator": partial(model(3, "laplace").fit_map, restarts=1),
     }
+    study = run(methods, sizes | {"density": [k / 64 for k in (2, 4, 8, 16)]}, replicates=4)
+    show(study.table, "nonzeros", "method", "over_floor", "divergence_bound", "ratio")
+    for y in ("error", "divergence_bound"):
+        print(y, study.slopes("nonzeros", y=y).round(2), sep="\n")
+    figure, (left, right) = panels(2)
+    ip.plots.error_scaling(study, "nonzeros", bounds=False, ax=left)
+    posteriors = study.table[study.table["method"].str.endswith("posterior")]
+    ip.plots.error_scaling(posteriors, "nonzeros", y="divergence", ax=right)
+    figure.savefig(figures / "study_sparsity.png", dpi=85)
+    return study.table
 
 
-def draw_rates(study: Study, folder: Path) -> None:
-    figure = Figure(figsize=(11, 8.5), layout="constrained")
-    for name, ax in zip(NOISES, figure.subplots(2, 2).flat, strict=True):
-        lines = study.table[study.table["likelihood"].str.startswith(name)]
-        ip.plots.error_scaling(lines, last=LARGE_END, bounds=False, ax=ax)
-        ax.set_title(lines["likelihood"].iloc[0])
-    figure.savefig(folder / "study_rates.png", dpi=90)
+def growing(random_seed: int, n: int, factors: str) -> Any:
+    """An n x n matrix with n / 5 features a side, and 20 cells a row."""
+    density = 1 if factors == "dense" else 3 / (n // 5)
+    sizes = {"shape": (n, n), "n_features": (n // 5, n // 5), "n_observed": 20 * n}
+    return ip.simulate(**sizes, rank=2, density=density, random_seed=random_seed)
 
 
-def draw_sparsity_and_bounds(sparsity: Study, rates: Study, folder: Path) -> None:
-    figure = Figure(figsize=(11, 5), layout="constrained")
-    left, right = figure.subplots(1, 2)
-    ip.plots.error_scaling(sparsity, "nonzeros", bounds=False, ax=left)
-    lines = rates.table.query("method == 'estimator (4)' and noise == 0.5")
-    ip.plots.error_scaling(
-        lines[lines["likelihood"].str.startswith("Gauss")], last=LARGE_END, ax=right
+def plain_completion(data: ip.Data) -> ip.Posterior:
+    return posterior(2, "normal")(ip.Data(data.to_frame()))
+
+
+def growth(run: Runner, figures: Path) -> pd.DataFrame:
+    """The paper's claims: sparse factors beat dense ones, and features beat none."""
+    methods = {"inductive": posterior(2, "spike_slab"), "plain": plain_completion}
+    settings = {"n": [50, 100, 200, 400], "factors": ["sparse", "dense"]}
+    study = run(methods, settings, simulator=growing, replicates=5)
+    show(
+        study.table, "n", "factors", "method", "error", "error_diff", "error_diff_se", "over_floor"
     )
-    right.get_legend().set_loc((0.47, 0.27))
-    left.set_title("Gaussian noise: error against sparsity")
-    right.set_title("Gaussian noise: error against the bounds")
-    figure.savefig(folder / "study_sparsity.png", dpi=90)
-
-
-def report(name: str, study: Study, x: str, last: int | None, folder: Path) -> None:
-    study.table.to_csv(folder / f"study_{name}.csv", index=False, float_format="%.4g")
-    table = study.table.assign(over_floor=study.table["error"] / study.table["floor"])
-    keys = [each for each in ("likelihood", "method") if each in table]
-    print(f"\n== {name}")
-    print(
-        table.pivot(index=keys, columns=x, values=["over_floor", "coverage", "converged"]).round(2)
+    print(study.slopes("n").round(2))
+    figure = Figure(figsize=(7.5, 5), layout="constrained")
+    ax = ip.plots.error_scaling(
+        study.table.drop(columns="floor"), "n", bounds=False, ax=figure.subplots()
     )
-    if table[x].nunique() > 1:
-        print(study.slopes(x, last=last)[[*keys, "slope", "slope_se"]].round(3))
+    ax.set_xlabel("rows and columns, n")
+    figure.savefig(figures / "study_growth.png", dpi=90)
+    return study.table
+
+
+def informative(run: Runner, figures: Path) -> pd.DataFrame:
+    """A regime in which the paper's own bound is not vacuous."""
+    sizes = {"shape": (1000, 1000), "n_features": (20, 20), "rank": 1, "n_observed": 500_000}
+    signs = {"features": "sign", "coefficient_range": (1, 1), "signal_sd": None}
+    methods = {rule: partial(model(1).fit_map, penalty=rule) for rule in ("paper", "direct")}
+    table = run(methods, sizes | signs, replicates=14).table
+    show(table, "method", "error", "error_se", "floor", "direct_bound", "bound", "zero_error")
+    return table
+
+
+STUDIES = {each.__name__: each for each in (standard, holds, rates, sparsity, growth, informative)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replicates", type=int, default=7)
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(STUDIES)}; by default, all")
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--path", type=Path, default=ROOT / "build" / "study")
     parser.add_argument("--figures", type=Path, default=ROOT / "docs" / "figures")
     given = parser.parse_args()
+    if unknown := set(given.names) - set(STUDIES):
+        parser.error(f"no study {', '.join(sorted(unknown))}")
     given.figures.mkdir(parents=True, exist_ok=True)
-    pd.set_option("display.width", 160, "display.max_columns", None)
 
     spawn = multiprocessing.get_context("spawn")
     pool = ProcessPoolExecutor(given.workers, spawn) if given.workers > 1 else nullcontext()
     with pool as executor:
-        run = partial(ip.run_study, replicates=given.replicates, executor=executor)
-        grids = [SIZES | noise for noise in NOISES.values()]
-        rates = run(methods(), grids, match="likelihood", path=given.path / "rates")
-        run = partial(run, replicates=2 * given.replicates)  # the rest are cheap
-        sparsity = run(methods(), SPARSITY, path=given.path / "sparsity")
-        fit_map = model("spike_slab", rank=1).fit_map
-        prescribed = {rule: partial(fit_map, penalty=rule) for rule in ("paper", "direct")}
-        informative = run(prescribed, INFORMATIVE, path=given.path / "informative")
 
-    report("rates", rates, "n_observed", LARGE_END, given.figures)
-    report("sparsity", sparsity, "nonzeros", None, given.figures)
-    report("informative", informative, "n_observed", None, given.figures)
-    print(informative)
-    draw_rates(rates, given.figures)
-    draw_sparsity_and_bounds(sparsity, rates, given.figures)
-    print(f"{time.process_time():.0f} CPU seconds in this process")
+        def run(name: str, *arguments: Any, part: str = "", **options: Any) -> Study:
+            path = given.path / f"{name}{part}"
+            return ip.run_study(*arguments, **options, executor=executor, path=path)
+
+        for name in given.names or STUDIES:
+            print(f"\n== {name}", flush=True)
+            table = STUDIES[name](partial(run, name), given.figures)
+            table.to_csv(given.figures / f"study_{name}.csv", index=False, float_format="%.4g")
+            print(f"{time.process_time():.0f} CPU seconds so far in this process", flush=True)
 
 
 if __name__ == "__main__":

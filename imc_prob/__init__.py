@@ -12,6 +12,7 @@ from imc_prob._results.posterior import Posterior
 from imc_prob._storage.loading import load
 from imc_prob._studies.compare import compare
 from imc_prob._studies.cross_validation import cross_validate
+from imc_prob._studies.features import feature_table
 from imc_prob._studies.study import run_study
 from imc_prob._theory.bound import error_bound
 from imc_prob._theory.comparison import compare_to_bound
@@ -31,6 +32,7 @@ __all__ = [
     "datasets",
     "error_bound",
     "features",
+    "feature_table",
     "likelihoods",
     "load",
     "priors",

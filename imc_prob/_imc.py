@@ -16,7 +16,7 @@ from imc_prob._results.posterior import Posterior
 from imc_prob._runs.run import Plan
 from imc_prob._runs.sampling import Resources
 from imc_prob._storage.netcdf import FilePath
-from imc_prob._support.checks import check_choice, check_count, check_positive
+from imc_prob._support.checks import check_choice, check_count, check_positive, check_probability
 from imc_prob._support.display import Summarised
 from imc_prob._support.seeds import as_entropy
 from imc_prob._support.types import Seed
@@ -73,6 +73,7 @@ class IMC(Summarised):
         thin: int | None = None,
         cores: int | None = None,
         sampler: str = "gibbs",
+        target_accept: float | None = None,
         random_seed: Seed = 0,
         progressbar: bool = True,
         memory_gb: float = 1.0,
@@ -98,6 +99,9 @@ class IMC(Summarised):
         sampler : {"gibbs", "nuts"}
             The compiled sampler, or PyMC's NUTS on `to_pymc`. Both are exact. ``thin``,
             ``memory_gb``, ``executor`` and ``checkpoint`` belong to the first.
+        target_accept : float, optional
+            The acceptance rate that NUTS tunes its step size to: 0.9 by default. Raise it if
+            there are divergences.
         random_seed : int, numpy.random.Generator or None
             The same seed gives the same draws, whatever ``cores`` and ``executor`` are.
         progressbar : bool
@@ -121,6 +125,10 @@ class IMC(Summarised):
         check_count("thin", 1 if thin is None else thin)
         check_positive("memory_gb", memory_gb)
         check_choice("sampler", sampler, ["gibbs", "nuts"])
+        if target_accept is not None:
+            check_probability("target_accept", target_accept)
+            if sampler != "nuts":
+                raise ValueError('target_accept needs sampler="nuts".')
         resources, seed = Resources(cores, executor, progressbar), as_entropy(random_seed)
         problem = Problem.build(spec_of(self), data)
         plan = Plan(seed, int(tune), int(draws), thin and int(thin), float(memory_gb), stride=1)
@@ -129,7 +137,7 @@ class IMC(Summarised):
         elif any(each is not None for each in (thin, executor, checkpoint)):
             raise ValueError('thin, executor and checkpoint need sampler="gibbs".')
         else:
-            fit = sampling.by_nuts(problem, plan, int(chains), resources)
+            fit = sampling.by_nuts(problem, plan, int(chains), resources, target_accept)
         if compute_convergence_checks:
             fit.warn_unless_converged()
         return Posterior(fit)

@@ -40,7 +40,9 @@ def by_gibbs(
     return Fit.of_run(problem, run, seed)
 
 
-def by_nuts(problem: Problem, plan: Plan, chains: int, resources: Resources) -> Fit:
+def by_nuts(
+    problem: Problem, plan: Plan, chains: int, resources: Resources, target_accept: float | None
+) -> Fit:
     """Run PyMC's NUTS."""
     needed = 2 * chains * plan.draws * bytes_per_draw(problem)  # PyMC's copy and ours
     require_memory(needed, "This fit", 'Lower draws or chains, or use sampler="gibbs".')
@@ -55,6 +57,7 @@ def by_nuts(problem: Problem, plan: Plan, chains: int, resources: Resources) -> 
         cores=resources.threads(chains),
         seed=plan.seed,
         progressbar=resources.progressbar,
+        target_accept=target_accept,
     )
     return Fit(problem, draws, "nuts", seed, stats)
 

@@ -66,6 +66,7 @@ def sample_nuts(
     cores: int,
     seed: int,
     progressbar: bool,
+    target_accept: float | None = None,
 ) -> tuple[State, dict[str, Array]]:
     """Give the draws, and NUTS's statistics (chain, draw). Each chain has its own start."""
     require_gradients(problem, 'sampler="nuts"')
@@ -93,7 +94,7 @@ def sample_nuts(
             nuts_sampler="pymc",
             init="adapt_diag",
             initvals=[start_values(problem, each) for each in start_rngs],
-            target_accept=_TARGET_ACCEPT,
+            target_accept=target_accept or _TARGET_ACCEPT,
             var_names=names,
             random_seed=rng,
             progressbar=progressbar,

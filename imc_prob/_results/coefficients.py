@@ -1,7 +1,7 @@
 """The entries of P Q, and the features behind them, by name."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -10,11 +10,16 @@ from imc_prob._data.tables import show_some
 from imc_prob._model.sides import Side
 from imc_prob._results import selection
 from imc_prob._results.components import Interaction
+from imc_prob._results.inference_data import dataset
 from imc_prob._results.latent import BLOCK_BUDGET, Latent
 from imc_prob._results.selection import chunks, entries_of, in_slab
 from imc_prob._support.checks import check_count, check_probability
+from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array
 from imc_prob.likelihoods._location_scale import sorted_quantiles
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 _MOST_PAIRS = 250_000
 _MOST_NUMBERS = 500_000_000  # pairs times draws: some tens of seconds
@@ -155,3 +160,19 @@ def pair_table(
     }
     figures = zip(("mean", "sd", "lower", "upper", "inclusion"), out.reshape(5, -1), strict=True)
     return pd.DataFrame(labels | dict(figures))
+
+
+def pair_draws(latent: Latent, names: tuple[Any, Any], top: int | None) -> "xr.DataArray":
+    """Give the array of `Posterior.sample_coefficients`."""
+    sides, chosen = latent.problem.sides, _select(latent, names, top)
+    size = (
+        8 * latent.size * (chosen[0].size * chosen[1].size + sides[0].rank * sum(map(len, chosen)))
+    )
+    require_memory(size, "These draws", "Choose features with top=, row_names= or col_names=.")
+    p, q = (entries_of(latent, *each) for each in zip(sides, chosen, strict=True))
+    draws = (p.transpose(2, 0, 1) @ q.transpose(2, 1, 0)).reshape(*latent.shape, len(p), len(q))
+    labels = {
+        f"{side.name}_feature": np.array(side.features.names, dtype=object)[places]
+        for side, places in zip(sides, chosen, strict=True)
+    }
+    return dataset({"PQ": (tuple(labels), draws)}, **labels)["PQ"]

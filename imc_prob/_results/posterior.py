@@ -12,6 +12,7 @@ from imc_prob._results.arviz import native
 from imc_prob._results.check import Check, check
 from imc_prob._results.diagnostics import Diagnosis
 from imc_prob._results.fit import Fit
+from imc_prob._results.log_prior import log_priors
 from imc_prob._results.reading import Reading
 from imc_prob._runs.sampling import Resources, budgeted, sample
 from imc_prob._storage.netcdf import FilePath
@@ -150,9 +151,16 @@ class Posterior(Reading, Summarised):
         *,
         log_likelihood: bool = False,
         posterior_predictive: bool = False,
+        log_prior: bool = False,
         random_seed: Seed = None,
     ) -> Any:
-        """Give `idata`, with the groups asked for. Each holds ``y`` (chain, draw, observation)."""
+        """Give `idata`, with the groups asked for.
+
+        ``log_likelihood`` and ``posterior_predictive`` hold ``y`` (chain, draw, observation).
+        ``log_prior``, for ArviZ's ``psense``, holds the log density (chain, draw) of each prior
+        whose size is not learned, under its variable's name. That of P or Q is in units of its
+        scale, and takes a zero's mass for its density.
+        """
         latent = self._fit.latent(random_seed)
         # ArviZ 1 cannot summarise beside a coordinate that is no index, so the ids go apart.
         groups = {
@@ -164,6 +172,9 @@ class Posterior(Reading, Summarised):
         if self._fit.sample_stats:
             stats = {name: ((), values) for name, values in self._fit.sample_stats.items()}
             groups["sample_stats"] = inference_data.dataset(dict(stats))
+        if log_prior:
+            densities = log_priors(latent.problem, self._fit.draws).items()
+            groups["log_prior"] = inference_data.dataset({name: ((), a) for name, a in densities})
         if log_likelihood or posterior_predictive:
             cells = self._fit.records.own_cells()
             groups |= inference_data.pointwise_groups(

@@ -100,6 +100,16 @@ class Reading(HoldsFit):
         """
         return coefficients.cell_table(self._fit.latent(), prob)
 
+    def sample_coefficients(
+        self, *, row_names: Any = None, col_names: Any = None, top: int | None = None
+    ) -> "xr.DataArray":
+        """Give the draws (chain, draw, row_feature, col_feature) of P Q, labelled for ArviZ.
+
+        Unlike P and Q, their product is the same under any sign, order and scale of the
+        components. The arguments choose features, as in `coefficients`.
+        """
+        return coefficients.pair_draws(self._fit.latent(), (row_names, col_names), top)
+
     def inclusion(self) -> pd.DataFrame:
         """Say what each feature does.
 

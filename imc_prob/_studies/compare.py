@@ -10,13 +10,15 @@ from imc_prob._results.fit import Fit, fit_of
 from imc_prob._results.loo import good_k
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
+from imc_prob._studies import outside
+from imc_prob._studies.outside import Pointwise
 from imc_prob._support.types import Array
 from imc_prob._support.warnings import warn
 
 _NAMED_CELLS = 3
 
 
-def compare(fits: Mapping[str, Posterior]) -> pd.DataFrame:
+def compare(fits: Mapping[str, Any]) -> pd.DataFrame:
     """Rank posteriors by PSIS-LOO, an approximation of leave-one-out cross-validation.
 
     It scores new observations of rows and columns that have others. For cold start, and for point
@@ -26,6 +28,8 @@ def compare(fits: Mapping[str, Posterior]) -> pd.DataFrame:
     ----------
     fits : dict of Posterior by name
         Fits of the same observations, in any order of lines. Features and offsets may differ.
+        Beside them may stand another model's ``InferenceData`` or ``DataTree``, with one variable
+        in ``log_likelihood`` and ``observed_data``, in the order of `Data.to_frame`.
 
     Returns
     -------
@@ -45,19 +49,27 @@ def compare(fits: Mapping[str, Posterior]) -> pd.DataFrame:
     Posterior.loo, cross_validate, plots.comparison
     """
     _check_fits(fits)
-    return _compare({name: fit_of(each) for name, each in fits.items()})
+    own = {name: fit_of(each) for name, each in fits.items() if isinstance(each, Posterior)}
+    orders = _common_orders(own)
+    twins = {name: outside.matching_fit(name, fits[name], own) for name in fits if name not in own}
+    scores = {
+        name: Pointwise.of_fit(own[name])
+        if name in own
+        else outside.pointwise(name, each, own[twins[name]].records)
+        for name, each in fits.items()
+    }
+    return _compare(scores, {name: orders[twins.get(name, name)] for name in fits})
 
 
-def _compare(fits: Mapping[str, Fit]) -> pd.DataFrame:
-    orders = _common_orders(fits)
-    warn_of_mixed_measures({name: fit.problem.likelihood.discrete for name, fit in fits.items()})
-    elpd = np.array([fit.loo["elpd"].to_numpy()[orders[name]] for name, fit in fits.items()])
+def _compare(fits: Mapping[str, Pointwise], orders: Mapping[str, Array]) -> pd.DataFrame:
+    warn_of_mixed_measures({n: fit.discrete for n, fit in fits.items() if fit.discrete is not None})
+    elpd = np.array([fit.elpd[orders[name]] for name, fit in fits.items()])
     differences, root_size = elpd - elpd[elpd.sum(axis=1).argmax()], np.sqrt(elpd.shape[1])
     high = {name: _high_k(fit) for name, fit in fits.items()}
     columns = {
         "elpd": elpd.sum(axis=1),
         "se": root_size * elpd.std(axis=1),
-        "p": [fit.loo["p"].sum() for fit in fits.values()],
+        "p": [fit.p for fit in fits.values()],
         "elpd_diff": differences.sum(axis=1),
         "dse": root_size * differences.std(axis=1),
         "weight": stacking_weights(elpd),
@@ -135,9 +147,15 @@ def _check_fits(fits: Any) -> None:
                 f"{name!r} is a point estimate, and PSIS-LOO needs posterior draws. Use model.fit, "
                 "or give model.fit_map to cross_validate."
             )
-        if not isinstance(fit, Posterior):
-            raise TypeError(f"{name!r} must be the result of model.fit, not {type(fit).__name__}.")
-        fit_of(fit).check_loo(repr(name))
+        if isinstance(fit, Posterior):
+            fit_of(fit).check_loo(repr(name))
+        elif not outside.is_outside(fit):
+            raise TypeError(
+                f"{name!r} must be the result of model.fit, or ArviZ's InferenceData or DataTree, "
+                f"not {type(fit).__name__}."
+            )
+    if not any(isinstance(fit, Posterior) for fit in fits.values()):
+        raise TypeError("compare needs a result of model.fit. For others alone, use arviz.compare.")
 
 
 def _observations(fit: Fit) -> tuple[Array, Array]:
@@ -182,19 +200,19 @@ def _show(fit: Fit, line: int) -> str:
     return f"{fit.records.values[line]:.15g} at ({fit.records.describe(line)})"
 
 
-def _high_k(fit: Fit) -> Array:
+def _high_k(fit: Pointwise) -> Array:
     """Give the lines whose Pareto k is too high, worst first."""
-    pareto_k = fit.loo["pareto_k"].to_numpy()
-    lines = np.flatnonzero(pareto_k > good_k(fit.latent().size))
+    pareto_k = fit.pareto_k
+    lines = np.flatnonzero(pareto_k > good_k(fit.n_draws))
     return lines[np.argsort(-pareto_k[lines], kind="stable")]
 
 
-def _describe_high(name: str, fit: Fit, lines: Array) -> str:
+def _describe_high(name: str, fit: Pointwise, lines: Array) -> str:
     worst = "; ".join(
-        f"{fit.records.describe(line)} (k = {fit.loo['pareto_k'].iloc[line]:.2f})"
+        f"{fit.records.describe(line)} (k = {fit.pareto_k[line]:.2f})"
         for line in lines[:_NAMED_CELLS]
     )
     return (
-        f"{name!r} has a Pareto k above {good_k(fit.latent().size):.2f} for {lines.size:,} of "
+        f"{name!r} has a Pareto k above {good_k(fit.n_draws):.2f} for {lines.size:,} of "
         f"{len(fit.records):,} observations. The worst: {worst}."
     )

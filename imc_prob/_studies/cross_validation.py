@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,11 +15,13 @@ from imc_prob._imc import spec_of
 from imc_prob._model.problem import Problem
 from imc_prob._results.diagnostics import ConvergenceWarning
 from imc_prob._results.fit import fit_of
+from imc_prob._results.point_estimate import PointEstimate
+from imc_prob._results.posterior import Posterior
 from imc_prob._results.scores import distribution_scores, randomised_pit
 from imc_prob._studies import score_tables
 from imc_prob._studies.compare import warn_of_mixed_measures
-from imc_prob._studies.study_plan import Method, read_methods
-from imc_prob._studies.tasks import check_executor, run_tasks
+from imc_prob._studies.methods import Method, Rival, predicted_means, read_methods
+from imc_prob._studies.tasks import check_executor, describe_failure, run_tasks
 from imc_prob._support.checks import check_probability
 from imc_prob._support.seeds import as_entropy
 from imc_prob._support.threads import single_threaded_blas
@@ -29,6 +31,16 @@ from imc_prob.likelihoods import Bernoulli
 
 Split = tuple[Array, Array]
 _ADDED = "model fold mean median lower upper log_predictive crps pit cold_row cold_col".split()  # noqa: SIM905
+
+
+class Scored(NamedTuple):
+    """A method's predictions of held-out lines, in one fold or in all."""
+
+    lines: pd.DataFrame  # NaN where the method does not say
+    converged: float = np.nan
+    discrete: bool | None = None  # None without a predictive distribution
+    plug_in: bool = False
+    failure: str | None = None
 
 
 def cross_validate(
@@ -49,7 +61,9 @@ def cross_validate(
     ----------
     models : dict of methods by name, or one method
         A method is an `IMC` (for its posterior), its bound ``fit`` or ``fit_map``, or a
-        `functools.partial` of either with options. All get the same folds.
+        `functools.partial` of either with options. Any other ``f(data)`` is a rival: its
+        result's ``predict(cells)`` gives an array of means, or a table with ``"mean"``. All get
+        the same folds.
     data : Data
     by : {"cell", "row", "col", "both"}
         What is held out, as in `train_test_split`. The last three measure cold start. With
@@ -75,10 +89,16 @@ def cross_validate(
         - ``pit_coverage``: coverage by the randomised PIT, which unlike ``coverage`` should equal
           ``prob`` for discrete values too;
         - ``log_loss`` and ``auc``, for one-bit data;
-        - ``log_predictive_diff``, ``rmse_diff``, ``crps_diff``: the score less the first line's.
+        - ``concordance``: the share of pairs of unequal values that the means put in order;
+        - ``log_predictive_diff``, ``rmse_diff``, ``crps_diff``, ``concordance_diff``: the score
+          less that of the first line that has it.
 
         Then ``n_scored``, the share of fits that ``converged``, and ``plug_in``, which marks a
         point estimate: its predictive distribution is the noise alone, an approximation.
+
+        A rival's means give ``rmse``, ``mae``, ``concordance`` and the one-bit scores; the rest
+        are NaN, and the table is then ranked by ``rmse``. A rival that raises an error in any
+        fold has it in ``failure``, and no scores.
     predictions : pandas.DataFrame
         Only with ``return_predictions``. For each ``model`` and held-out observation: its
         ``fold``, ids and value; ``mean``, ``median``, ``lower``, ``upper``, ``log_predictive``,
@@ -98,41 +118,61 @@ def cross_validate(
     ):
         raise ValueError(f"The column {min(clash)!r} has the name of a result: rename it.")
     data = _one_coding(data, methods)
-    methods = {name: _prepared(name, each, data, parts) for name, each in methods.items()}
-    discrete = {name: spec_of(each.model).likelihood.discrete for name, each in methods.items()}
-    mixed = warn_of_mixed_measures(discrete, "The table is ranked by CRPS instead.")
+    for name, each in methods.items():
+        if isinstance(each, Method):
+            methods[name] = _prepared(name, each, data, parts)
 
     seeds = np.random.default_rng([1, entropy]).integers(2**62, size=folds).tolist()
-    lines, converged = _run(methods, data, parts, seeds, prob, executor, progressbar)
+    found = _run(methods, data, parts, seeds, prob, executor, progressbar)
     tested = np.sort(np.concatenate([test for _, test in parts]))
-    y, one_bit = (
-        records_of(data).values[tested],
-        set(np.unique(records_of(data).values)) in ({0, 1}, {-1, 1}),
-    )
-    scores = {
-        name: score_tables.estimates(lines[name], y, prob, discrete=discrete[name], one_bit=one_bit)
-        for name in methods
-    }
-    rank_by = "crps" if mixed else "log_predictive"
-    table = score_tables.tabulate(scores, _clusters(data, by, tested), rank_by=rank_by).assign(
-        n_scored=tested.size,
-        converged=pd.Series(converged),
-        plug_in=pd.Series({name: each.call == "fit_map" for name, each in methods.items()}),
-    )
-    if names := [repr(name) for name, share in converged.items() if share < 1]:
+    table = _tabulate(found, data, tested, by, prob)
+    if len(failures := table["failure"].dropna()):
+        warn(
+            "\n".join(
+                f"{name!r} failed, and has no scores: {why}" for name, why in failures.items()
+            )
+        )
+    if names := [repr(name) for name, share in table["converged"].items() if share < 1]:
         message = f"Some fits of {', '.join(names)} did not converge, and are in the scores"
         advice = "Ask for more draws with functools.partial(model.fit, draws=...)."
         warn(f'{message}; see the column "converged". {advice}', ConvergenceWarning)
     if not return_predictions:
         return table
     observed = records_of(data).frame(tested).set_axis(tested)
-    joined = pd.concat([observed.join(lines[name]).assign(model=name) for name in table.index])
+    joined = pd.concat(
+        [observed.join(found[name].lines).assign(model=name) for name in table.index]
+    )
     return table, joined[[*_ADDED[:2], *observed.columns, *_ADDED[2:]]]
 
 
-def _one_coding(data: Data, methods: dict[str, Method]) -> Data:
+def _tabulate(
+    found: dict[str, Scored], data: Data, tested: Array, by: str, prob: float
+) -> pd.DataFrame:
+    values = records_of(data).values
+    y, one_bit = values[tested], set(np.unique(values)) in ({0, 1}, {-1, 1})
+    scores = {
+        name: score_tables.estimates(each.lines, y, prob, discrete=each.discrete, one_bit=one_bit)
+        for name, each in found.items()
+    }
+    discrete = {name: each.discrete for name, each in found.items() if each.discrete is not None}
+    means_only = any(each.discrete is None and not each.failure for each in found.values())
+    advice = f"The table is ranked by {'RMSE' if means_only else 'CRPS'} instead."
+    mixed = warn_of_mixed_measures(discrete, advice)
+    rank_by = "rmse" if means_only else "crps" if mixed else "log_predictive"
+    table = score_tables.tabulate(scores, _clusters(data, by, tested), rank_by=rank_by)
+    ranked = [found[name] for name in table.index]
+    return table.assign(
+        n_scored=[0 if each.failure else tested.size for each in ranked],
+        converged=[each.converged for each in ranked],
+        plug_in=[each.plug_in for each in ranked],
+        failure=pd.Series([each.failure for each in ranked], table.index, dtype=object),
+    )
+
+
+def _one_coding(data: Data, methods: dict[str, Method | Rival]) -> Data:
     """Put one-bit values on the 0/1 scale of a Bernoulli model, so that all errors are alike."""
-    if not any(isinstance(spec_of(each.model).likelihood, Bernoulli) for each in methods.values()):
+    models = [each.model for each in methods.values() if isinstance(each, Method)]
+    if not any(isinstance(spec_of(model).likelihood, Bernoulli) for model in models):
         return data
     records = records_of(data)
     return as_data(replace(records, values=Bernoulli().encode(records.values, records.describe)))
@@ -179,50 +219,73 @@ def _quiet_folds() -> Iterator[None]:
 
 
 def _run(
-    methods: dict[str, Method],
+    methods: dict[str, Method | Rival],
     data: Data,
     parts: list[Split],
     seeds: list[int],
     prob: float,
     executor: Any,
     progressbar: bool,
-) -> tuple[dict[str, pd.DataFrame], dict[str, float]]:
-    """Give each method's held-out lines in the data's order, and its share of converged fits."""
+) -> dict[str, Scored]:
+    """Give each method's held-out lines in the data's order."""
     jobs = [(name, fold) for fold in range(len(parts)) for name in methods]
     shared = executor is not None
     tasks = [partial(_score, methods[n], data, parts[k], seeds[k], prob, shared) for n, k in jobs]
-    frames: dict[str, list[pd.DataFrame]] = {name: [] for name in methods}
-    converged = dict.fromkeys(methods, 0)
+    found: dict[str, dict[int, Scored]] = {name: {} for name in methods}
     outcomes = run_tasks(tasks, executor=executor, progressbar=progressbar, description="Folds")
     # Tasks in threads restore the warning filters out of order, so they are restored here again.
     with closing(outcomes), _quiet_folds():
         for position, value, error in outcomes:
             name, fold = jobs[position]
-            if error is not None:
+            if error is not None and isinstance(methods[name], Method):
                 error.add_note(f"This happened in fold {fold} of {name!r}.")
                 raise error
-            frames[name].append(value[0].assign(fold=fold))
-            converged[name] += value[1]
-    lines = {name: pd.concat(each).sort_index() for name, each in frames.items()}
-    return lines, {name: count / len(parts) for name, count in converged.items()}
+            if error is not None:
+                failure = f"{describe_failure(error)} (fold {fold})"
+                value = Scored(pd.DataFrame(index=parts[fold][1]), failure=failure)
+            found[name][fold] = value
+    return {name: _joined([each[k] for k in range(len(parts))]) for name, each in found.items()}
+
+
+def _joined(folds: list[Scored]) -> Scored:
+    failure = next((each.failure for each in folds if each.failure), None)
+    lines = pd.concat([each.lines.assign(fold=k) for k, each in enumerate(folds)]).sort_index()
+    if failure:  # scores of the other folds alone would not be comparable
+        return Scored(lines[["fold"]].reindex(columns=_ADDED[1:]), failure=failure)
+    converged = float(np.mean([each.converged for each in folds]))
+    return folds[0]._replace(lines=lines.reindex(columns=_ADDED[1:]), converged=converged)
 
 
 def _score(
-    method: Method, data: Data, split: Split, seed: int, prob: float, shares_cores: bool
-) -> tuple[pd.DataFrame, bool]:
-    """Fit one fold, and give its held-out lines and whether the fit converged."""
-    sampled = method.call == "fit"
+    method: Method | Rival, data: Data, split: Split, seed: int, prob: float, shares_cores: bool
+) -> Scored:
+    """Fit one fold, and predict its held-out lines."""
+    records = records_of(data)
+    with _quiet_folds(), single_threaded_blas():
+        train, test = as_data(records.subset(split[0])), records.frame(split[1])
+        fit = _fit(method, train, seed, shares_cores)
+        if not isinstance(fit, Posterior | PointEstimate):
+            cells = test.drop(columns=records.value_name)
+            sides = {"cold_row": records.at.rows, "cold_col": records.at.cols}
+            cold = {name: ~np.isin(at[split[1]], at[split[0]]) for name, at in sides.items()}
+            return Scored(pd.DataFrame({"mean": predicted_means(fit, cells), **cold}, split[1]))
+        if fit_of(fit).partial:  # the sampler caught a Ctrl-C that was meant for us
+            raise KeyboardInterrupt
+        sampled = isinstance(fit, Posterior)
+        lines = fit.predict(test)[["mean", "cold_row", "cold_col"]].set_axis(split[1])
+        latent, found = fit_of(fit).latent(), fit_of(fit).records.cells(test, with_values=True)
+        scores = distribution_scores(latent, found, prob, cold_noise=sampled)
+        pit = randomised_pit(latent, found, np.random.default_rng([2, seed]), cold_noise=sampled)
+        ok = fit.diagnose().ok if isinstance(fit, Posterior) else fit.converged
+        discrete = latent.problem.likelihood.discrete
+        return Scored(lines.assign(**scores, pit=pit), float(ok), discrete, plug_in=not sampled)
+
+
+def _fit(method: Method | Rival, train: Data, seed: int, shares_cores: bool) -> Any:
+    if isinstance(method, Rival):
+        return method.function(train)
     options: dict[str, Any] = {"random_seed": seed}
-    if sampled:
+    if method.call == "fit":
         options |= {"progressbar": False, "compute_convergence_checks": False}
         options |= {"cores": 1} if shares_cores else {}
-    with _quiet_folds(), single_threaded_blas():
-        train, test = as_data(records_of(data).subset(split[0])), records_of(data).frame(split[1])
-        fit = getattr(method.model, method.call)(train, **options | method.options)
-        if getattr(fit, "partial", False):  # the sampler caught a Ctrl-C that was meant for us
-            raise KeyboardInterrupt
-        lines = fit.predict(test)[["mean", "cold_row", "cold_col"]].set_axis(split[1])
-        latent, cells = fit_of(fit).latent(), records_of(train).cells(test, with_values=True)
-        scores = distribution_scores(latent, cells, prob, cold_noise=sampled)
-        pit = randomised_pit(latent, cells, np.random.default_rng([2, seed]), cold_noise=sampled)
-        return lines.assign(**scores, pit=pit), fit.diagnose().ok if sampled else fit.converged
+    return getattr(method.model, method.call)(train, **options | method.options)

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from imc_prob._studies.concordance import concordance
 from imc_prob._support.types import Array
 
 # A score, and each observation's first-order effect on it times the number of observations.
@@ -22,7 +23,8 @@ def standard_error(influence: Array, clusters: list[Array]) -> float:
 
 
 def _mean(values: Array) -> Estimate:
-    return float(values.mean()), values - values.mean()
+    with np.errstate(invalid="ignore"):  # a log loss may be infinite
+        return float(values.mean()), values - values.mean()
 
 
 def _root_mean_square(errors: Array) -> Estimate:
@@ -30,38 +32,32 @@ def _root_mean_square(errors: Array) -> Estimate:
     return square**0.5, influence / (2 * square**0.5 or 1.0)
 
 
-def auc(scores: Array, positive: Array) -> Estimate:
-    """Give Pr(a one outscores a zero), ties counting half, with DeLong's placements."""
-    if positive.all() or not positive.any():
-        return np.nan, np.full(scores.size, np.nan)
-    placement = np.empty(scores.size)
-    for group in (positive, ~positive):
-        others = np.sort(scores[~group])
-        below = sum(np.searchsorted(others, scores[group], side) for side in ("left", "right"))
-        placement[group] = below / (2 * others.size)
-    placement[~positive] = 1 - placement[~positive]
-    area, share = float(placement[positive].mean()), positive.mean()
-    return area, (placement - area) / np.where(positive, share, 1 - share)
-
-
 def estimates(
-    lines: pd.DataFrame, y: Array, prob: float, *, discrete: bool, one_bit: bool
+    lines: pd.DataFrame, y: Array, prob: float, *, discrete: bool | None, one_bit: bool
 ) -> dict[str, Estimate]:
-    """Give every score of one method's held-out predictions."""
-    column = {name: lines[name].to_numpy() for name in lines.columns}
+    """Give every score of one method's held-out predictions; NaN for those that it cannot give.
+
+    ``discrete`` is None if it gives means alone, which then stand for the medians too.
+    """
+    column = {name: lines[name].to_numpy(float) for name in lines.columns}
+    mean, known = column["mean"], np.nan if discrete is None else 1.0
     found = {
         "log_predictive": _mean(column["log_predictive"]),
-        "rmse": _root_mean_square(y - column["mean"]),
-        "mae": _mean(np.abs(y - column["median"])),
+        "rmse": _root_mean_square(y - mean),
+        "mae": _mean(np.abs(y - (mean if discrete is None else column["median"]))),
         "crps": _mean(column["crps"]),
-        "coverage": _mean((column["lower"] <= y) & (y <= column["upper"])),
-        "pit_coverage": _mean(np.abs(column["pit"] - 0.5) <= prob / 2),
+        "coverage": _mean(known * ((column["lower"] <= y) & (y <= column["upper"]))),
+        "pit_coverage": _mean(known * (np.abs(column["pit"] - 0.5) <= prob / 2)),
         "width": _mean(column["upper"] - column["lower"]),
     }
+    ordering = _mean(mean * np.nan) if np.isnan(mean).any() else concordance(mean, y)
     if one_bit:
-        found["log_loss"] = _mean(-column["log_predictive"] * (1 if discrete else np.nan))
-        found["auc"] = auc(column["mean"], y == 1)
-    return found
+        loss = -column["log_predictive"] * (1 if discrete else np.nan)
+        if discrete is None and y.min() >= 0 and ((mean >= 0) & (mean <= 1)).all():
+            with np.errstate(divide="ignore"):  # a probability is the whole distribution
+                loss = -np.log(np.where(y == 1, mean, 1 - mean))
+        found |= {"log_loss": _mean(loss), "auc": ordering}
+    return found | {"concordance": ordering}
 
 
 def tabulate(
@@ -69,12 +65,13 @@ def tabulate(
 ) -> pd.DataFrame:
     """Give a line for each method, best first, with its paired differences from the best."""
     sign = -1 if rank_by == "log_predictive" else 1
-    names = sorted(scores, key=lambda name: sign * scores[name][rank_by][0])
-    lines = []
+    order = np.argsort([sign * each[rank_by][0] for each in scores.values()], kind="stable")
+    names, lines = [list(scores)[place] for place in order], []
     for name in names:
         own = dict(scores[name])
-        for score in ("log_predictive", "rmse", "crps"):
-            (value, influence), best = own[score], scores[names[0]][score]
+        for score in ("log_predictive", "rmse", "crps", "concordance"):
+            given = (scores[each][score] for each in names if not np.isnan(scores[each][score][0]))
+            (value, influence), best = own[score], next(given, own[score])
             own[f"{score}_diff"] = value - best[0], influence - best[1]
         line: dict[str, float] = {}
         for score, (value, influence) in own.items():

@@ -1,33 +1,35 @@
 """Simulation studies: settings x replicates x methods, in parallel and resumable."""
 
 import os
-import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, is_dataclass
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import pandas as pd
 
-from imc_prob._model.grid import METHODS
 from imc_prob._results.diagnostics import ConvergenceWarning
-from imc_prob._studies import study_tables
+from imc_prob._studies import study_runs, study_tables
+from imc_prob._studies.identity import as_plain, code_of, digest
+from imc_prob._studies.methods import Method, Rival, read_methods
 from imc_prob._studies.study_folder import StudyFolder, open_folder
-from imc_prob._studies.study_plan import Method, as_plain, digest, read_methods, read_settings
-from imc_prob._studies.tasks import check_executor, run_tasks
+from imc_prob._studies.study_plan import read_settings
+from imc_prob._studies.study_runs import BadSimulationError, Run
+from imc_prob._studies.tasks import check_executor, describe_failure, run_tasks
 from imc_prob._support.checks import check_choice, check_count
 from imc_prob._support.display import html_summary, text_summary
 from imc_prob._support.seeds import as_entropy
 from imc_prob._support.types import Seed
 from imc_prob._support.warnings import warn
-from imc_prob._theory.comparison import compare_to_bound
 from imc_prob._theory.simulation import simulate
+from imc_prob.likelihoods._base import Likelihood
 
-_COMPARED = [*study_tables.MEANS, "vacuous", "covered"]
-_FIGURES = ["nonzeros", *_COMPARED, "converged", "seconds"]
-_PRINTED = ["n_runs", "error", "error_se", "floor", "direct_bound", "bound"]
+_FIGURES = ["nonzeros", *study_tables.MEANS, *study_tables.SHARES, "seconds"]
+_PRINTED = ["n_runs", "error", "error_se", "floor", "sharp_bound", "bound"]
+_PRINTED += ["divergence", "divergence_bound"]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -41,11 +43,20 @@ class Study:
         ``noise`` (the noise scale, if any), ``nonzeros`` (in the true P and Q together),
         ``n_failed`` and ``n_runs`` (the rest). Then come the means of `compare_to_bound`'s
         ``error``, ``own_error``, ``draw_error``, ``coverage``, ``floor``, ``bound``,
-        ``direct_bound`` and ``zero_error``, each with its standard error (``error_se`` and so
-        on), and the shares of runs that were ``vacuous``, ``covered`` and ``converged``.
+        ``direct_bound``, ``zero_error``, ``divergence``, ``divergence_bound``,
+        ``zero_divergence``, ``kappa`` and ``sharp_bound``, each with its standard error
+        (``error_se`` and so on). So have:
+
+        - ``value_error``: the mean squared error of the predicted mean, at 2,000 random cells;
+        - ``concordance``: the share of pairs of those cells that are put in the true order;
+        - ``error_diff``, ``divergence_diff``, ``value_error_diff``, ``concordance_diff``: the
+          figure less the first method's, on the same data sets.
+
+        Last are the shares of runs that were ``vacuous``, ``covered``, ``divergence_covered``
+        and ``converged``. A figure that a method cannot give is NaN.
     runs : DataFrame
         One line for each run, with those figures, its ``replicate``, the ``seed`` that
-        `simulate` was given (the fit's is one more), the fit's ``seconds`` and any ``failure``.
+        the simulator was given (the fit's is one more), the fit's ``seconds`` and any ``failure``.
     """
 
     table: pd.DataFrame
@@ -78,7 +89,7 @@ class Study:
         settings = self.table.loc[:, :"method"].iloc[:, :-1]
         varied = [name for name in settings if settings[name].nunique(dropna=False) > 1]
         title = f"Study: {len(self.runs):,} runs, {self.table['n_failed'].sum():,} failed"
-        return title, self.table[[*varied, "method", *_PRINTED]]
+        return title, self.table[[*varied, "method", *_PRINTED]].dropna(axis=1, how="all")
 
     def __repr__(self) -> str:
         title, shown = self._shown()
@@ -88,27 +99,17 @@ class Study:
     def _repr_html_(self) -> str:
         title, shown = self._shown()
         classes = ["tex2jax_ignore", "mathjax_ignore"]
-        table = shown.to_html(index=False, float_format="{:.3g}".format, classes=classes)
+        table = shown.to_html(
+            index=False, float_format="{:.3g}".format, na_rep="-", classes=classes
+        )
         return html_summary(title, {}) + table
-
-
-@dataclass(frozen=True)
-class _Run:
-    name: str
-    method: Method
-    setting: dict[str, Any]
-    replicate: int
-    seed: int
-
-    @property
-    def key(self) -> str:
-        return digest(self.name, self.setting, self.replicate)
 
 
 def run_study(
     models: Any,
     settings: Mapping[str, Any] | Sequence[Mapping[str, Any]],
     *,
+    simulator: Callable[..., Any] | None = None,
     replicates: int = 20,
     match: str | Sequence[str] = (),
     executor: Any = None,
@@ -123,19 +124,24 @@ def run_study(
     models : dict of methods by name, or one method
         A method is an `IMC` (for its posterior), its bound ``fit`` or ``fit_map``, or a
         `functools.partial` of either with options. With ``penalty="paper"`` or ``"direct"``,
-        ``x_max`` and ``q_max`` default to each truth's.
+        ``x_max`` and ``q_max`` default to each truth's. Any other ``f(data)`` is a rival: its
+        result's ``predict(cells)`` gives an array of means, or a table with ``"mean"``.
     settings : dict, or list of dicts
         Arguments of `simulate`. A list, range or array is an axis of the grid; anything else,
         a tuple included, is one value. Several dicts give the union of their grids.
+    simulator : function, optional
+        In place of `simulate`: ``simulator(random_seed=, **setting)`` gives an object with
+        ``.data``, whose ids are positions, and ``.truth``, a `Truth`.
     replicates : int
         The number of data sets for each setting. All methods fit the same ones.
     match : {"likelihood", "rank"} or both, optional
-        Give every model each setting's value of these.
+        Give every model each truth's value of these.
     executor : concurrent.futures.Executor or distributed.Client, optional
         Where the runs go; each then uses one core. By default they run here, in turn.
     path : str or Path, optional
         A folder that receives each run as it ends. Calling again resumes from it, and retries
         the runs that failed. Only ``replicates`` may differ. A folder in use is refused.
+        Runs are also repeated if their rival's or simulator's own code has changed.
     random_seed : int or Generator, optional
         A run's seed depends on this, its setting and its replicate, and on nothing else.
     progressbar : bool
@@ -150,29 +156,34 @@ def run_study(
     --------
     simulate, compare_to_bound, plots.error_scaling
     """
-    methods, (given, grid) = read_methods(models), read_settings(settings)
+    methods, (given, grid) = read_methods(models), read_settings(settings, simulator)
     check_count("replicates", replicates)
     check_executor(executor)
     matched = sorted({match} if isinstance(match, str) else set(match))
     for name in matched:
         check_choice("match", name, ["likelihood", "rank"])
     entropy = str(as_entropy(random_seed))
+    # 52 bits survive as a float. Other libraries' generators take only 32.
+    seeds = 2**52 if simulator is None else 2**31
     runs = [
-        _Run(name, method.matched(each, matched), each, replicate, _seed(entropy, each, replicate))
+        Run(name, method, simulator or simulate, each, matched, k, _seed(entropy, each, k) % seeds)
         for each in grid
         for name, method in methods.items()
-        for replicate in range(replicates)
+        for k in range(replicates)
     ]
     identity = {"models": methods, "settings": sorted(grid, key=digest), "match": matched}
-    identity = as_plain(identity) | {"random_seed": entropy}
+    identity = as_plain(identity | {"simulator": simulator}) | {"random_seed": entropy}
+    codes = {name: _code(method, simulator) for name, method in methods.items()}
     with nullcontext() if path is None else open_folder(path, identity) as folder:
-        records = _complete(runs, folder, executor, progressbar)
+        records = _complete(runs, codes, folder, executor, progressbar)
 
     labels = pd.DataFrame([_labels(run, given) for run in runs])
     results = pd.DataFrame(records).reindex(columns=[*_FIGURES, "failure"])
-    frame = labels.join(results.astype(dict.fromkeys(_FIGURES, float) | {"failure": object}))
+    results = results.astype(dict.fromkeys(_FIGURES, float) | {"failure": object})
+    frame = labels.join(results.drop(columns=[name for name in given if name in results]))
     _warn_of_trouble(frame)
-    return Study(study_tables.summarise(frame, [*given, "method", "noise"], replicates), frame)
+    names = list(dict.fromkeys([*given, "method", "noise"]))
+    return Study(study_tables.summarise(frame, names, replicates), frame)
 
 
 def _warn_of_trouble(runs: pd.DataFrame) -> None:
@@ -187,56 +198,64 @@ def _warn_of_trouble(runs: pd.DataFrame) -> None:
 
 
 def _seed(entropy: str, setting: dict[str, Any], replicate: int) -> int:
-    return int(digest(entropy, setting, replicate)[:13], 16)  # 52 bits survive as a float
+    return int(digest(entropy, setting, replicate)[:13], 16)
+
+
+def _code(method: Method | Rival, simulator: Any) -> str | None:
+    """Hash the user's own code that a method's runs rest on, if there is any."""
+    own = [simulator, method.function if isinstance(method, Rival) else None]
+    return digest([each and code_of(each) for each in own]) if any(own) else None
 
 
 def _complete(
-    runs: list[_Run], folder: StudyFolder | None, executor: Any, progressbar: bool
+    runs: list[Run],
+    codes: dict[str, str | None],
+    folder: StudyFolder | None,
+    executor: Any,
+    progressbar: bool,
 ) -> list[dict[str, Any]]:
     """Give each run's record, from the folder or by running it."""
     records = [(folder.read(run.key) if folder else None) or {} for run in runs]
-    # Whole replicates first, so that an interrupted study has some of every setting.
     todo = [index for index, record in enumerate(records) if "error" not in record]
-    todo.sort(key=lambda index: runs[index].replicate)
-    tasks = [partial(_measure, runs[index], shares_cores=executor is not None) for index in todo]
+    if stale := [
+        index
+        for index, record in enumerate(records)
+        if "error" in record and record.get("code") != codes[runs[index].name]
+    ]:
+        warn(f"The code of a rival or the simulator has changed, so {len(stale)} runs are redone.")
+    # Whole replicates first, so that an interrupted study has some of every setting.
+    todo = sorted(todo + stale, key=lambda index: runs[index].replicate)
+    shared = executor is not None
+    tasks = [partial(study_runs.measure, runs[index], shares_cores=shared) for index in todo]
     outcomes = run_tasks(tasks, executor=executor, progressbar=progressbar, description="Study")
     # Runs in threads restore the warning filters out of order, so they are restored here again.
     with closing(outcomes), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         for position, value, error in outcomes:
+            if isinstance(error, BadSimulationError):
+                raise error
             index = todo[position]
-            failure = None if error is None else f"{type(error).__name__}: {error}"
-            records[index] = (value or {}) | {"failure": failure}
+            failure = None if error is None else describe_failure(error)
+            records[index] = (value or {}) | {"failure": failure, "code": codes[runs[index].name]}
             if folder:
                 folder.keep(runs[index].key, records[index])
     return records
 
 
-def _measure(run: _Run, *, shares_cores: bool) -> dict[str, float]:
-    simulation = simulate(**run.setting, random_seed=run.seed)
-    truth, method = simulation.truth, run.method
-    options: dict[str, Any] = {"random_seed": run.seed + 1}
-    if method.call == "fit":
-        options |= {"progressbar": False} | ({"cores": 1} if shares_cores else {})
-    elif isinstance(penalty := method.options.get("penalty"), str) and penalty in METHODS:
-        options |= {"x_max": truth.x_max, "q_max": truth.q_max}
-    start = time.perf_counter()
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        fit = getattr(method.model, method.call)(simulation.data, **options | method.options)
-    if getattr(fit, "partial", False):  # the sampler caught a Ctrl-C that was meant for the study
-        raise KeyboardInterrupt
-    seconds = time.perf_counter() - start
-    line = compare_to_bound(fit, truth, random_seed=run.seed + 2).table.iloc[0]
-    return {name: float(line[name]) for name in _COMPARED} | {
-        "nonzeros": sum(truth.nonzeros),
-        "converged": float(fit.diagnose().ok if method.call == "fit" else fit.converged),
-        "seconds": seconds,
-    }
-
-
-def _labels(run: _Run, given: list[str]) -> dict[str, Any]:
-    likelihood = run.setting["likelihood"]
-    fields = [f"{name}={value!r}" for name, value in asdict(likelihood).items() if value]
-    shown = run.setting | {"likelihood": f"{type(likelihood).__name__}({', '.join(fields)})"}
-    noise = float(getattr(likelihood, getattr(likelihood, "scale_name", ""), "nan"))
+def _labels(run: Run, given: list[str]) -> dict[str, Any]:
+    likelihood = run.setting.get("likelihood")
+    noise = float(getattr(likelihood, getattr(likelihood, "scale_name", ""), None) or "nan")
+    shown = {name: _label(run.setting.get(name)) for name in given}
     own = {"method": run.name, "noise": noise, "replicate": run.replicate, "seed": run.seed}
-    return {name: shown[name] for name in given} | own
+    return shown | {name: value for name, value in own.items() if name not in shown}
+
+
+def _label(value: Any) -> Any:
+    """Give a setting's value as something short, by which a table can be grouped."""
+    if isinstance(value, Likelihood) and is_dataclass(value):
+        fields = [f"{name}={each!r}" for name, each in asdict(value).items() if each]
+        return f"{type(value).__name__}({', '.join(fields)})"
+    if isinstance(value, tuple):
+        return tuple(map(_label, value))
+    if isinstance(value, Real | str | None):
+        return value
+    return f"{getattr(value, '__name__', type(value).__name__)} {digest(value)[:6]}"

@@ -10,21 +10,43 @@ from imc_prob._support.checks import check_count
 from imc_prob._theory.simulation import complete_setting
 
 MEANS = ["error", "own_error", "draw_error", "coverage", "floor", "bound", "direct_bound"]
-MEANS += ["zero_error"]
-SHARES = ["vacuous", "covered", "converged"]
+MEANS += ["zero_error", "divergence", "divergence_bound", "zero_divergence", "kappa", "sharp_bound"]
+MEANS += ["value_error", "concordance"]
+SHARES = ["vacuous", "covered", "divergence_covered", "converged"]
+PAIRED = ["error", "divergence", "value_error", "concordance"]
+# The columns that a setting may not be named after.
+RESULTS = [
+    *MEANS,
+    *SHARES,
+    "method",
+    "replicate",
+    "seed",
+    "seconds",
+    "failure",
+    "n_runs",
+    "n_failed",
+]
 # The settings that a derived column stands for, in order of preference.
 _DERIVED = {"noise": ["likelihood"], "nonzeros": ["density", "rank", "n_features"]}
 
 
 def summarise(runs: pd.DataFrame, labels: list[str], replicates: int) -> pd.DataFrame:
-    """Reduce runs, whose replicates are on consecutive lines, to one line for each group."""
-    groups = runs.groupby(np.arange(len(runs)) // replicates)
+    """Reduce runs, in order of setting, method and replicate, to their means over the last."""
+    lines = np.arange(len(runs)) // replicates
+    groups = runs.groupby(lines)
     table = runs[labels].iloc[::replicates].reset_index(drop=True)
-    table["nonzeros"] = groups["nonzeros"].mean()
+    if "nonzeros" not in labels:
+        table["nonzeros"] = groups["nonzeros"].mean()
     table["n_failed"] = groups["failure"].count()
     table["n_runs"] = replicates - table["n_failed"]
-    for name in MEANS:
-        table[name], table[f"{name}_se"] = groups[name].mean(), groups[name].sem()
+    figures = {name: runs[name] for name in MEANS}
+    with np.errstate(invalid="ignore"):  # a floor or a kappa may be infinite
+        for name in PAIRED:
+            values = runs[name].to_numpy().reshape(-1, runs["method"].nunique(), replicates)
+            figures[f"{name}_diff"] = pd.Series((values - values[:, :1]).ravel())
+        for name, column in figures.items():
+            each = column.groupby(lines)
+            table[name], table[f"{name}_se"] = each.mean(), each.sem()
     return table.assign(**{name: groups[name].mean() for name in SHARES})
 
 
@@ -38,9 +60,11 @@ def curves(table: pd.DataFrame, x: str, y: str) -> Iterator[tuple[dict[str, Any]
             raise ValueError(f"{title} must be a numeric column ({choices}), not {name!r}.")
     if table[x].nunique() < 2:
         raise ValueError(f"x={x!r} does not vary in this study.")
-    varied = [name for name in complete_setting({}) if name in table]
+    # The settings come first, and those of a simulator may have any name.
+    own = [name for name in table.loc[:, :"method"] if name not in RESULTS]
+    varied = [name for name in dict.fromkeys([*complete_setting({}), *own]) if name in table]
     varied = [name for name in varied if table[name].nunique(dropna=False) > 1]
-    source = next((name for name in _DERIVED.get(x, [x]) if name in varied), None)
+    source = next((name for name in [x, *_DERIVED.get(x, [])] if name in varied), None)
     if source == "likelihood":
         table = table.assign(likelihood=table["likelihood"].str.partition("(")[0])
         source = None if table["likelihood"].nunique() > 1 else source

@@ -17,6 +17,11 @@ class Outcome(NamedTuple):
     error: Exception | None
 
 
+def describe_failure(error: Exception) -> str:
+    """Give an error as one line of a table."""
+    return f"{type(error).__name__}: {error}"
+
+
 def check_executor(executor: Any) -> None:
     """Require None or something that can submit work."""
     if executor is not None and (isinstance(executor, type) or not hasattr(executor, "submit")):

@@ -33,6 +33,12 @@ class Observed:
         """The truth's."""
         return self.truth.likelihood
 
+    @property
+    def cells(self) -> tuple[Array, Array]:
+        """The observations' positions in the truth's matrix."""
+        (rows, cols), at = self.records.sides, self.records.at
+        return positions(rows.ids)[at.rows], positions(cols.ids)[at.cols]
+
     @cached_property
     def factors(self) -> tuple[Array, Array]:
         """The true u and v, for the rows and columns with observations."""

@@ -26,3 +26,15 @@ def add_legend(ax: "Axes", entries: list[tuple[Any, str]], **options: Any) -> No
     legend = ax.legend([artist for artist, _ in entries], [" "] * len(entries), **options)
     for label, (_, text) in zip(legend.get_texts(), entries, strict=True):
         label.set_text(plain(text))
+
+
+def add_legend_below(ax: "Axes", entries: list[tuple[Any, str]]) -> None:
+    """Add a legend under the label of the x axis, where it can cover no line."""
+    from matplotlib.transforms import ScaledTranslation
+
+    below = ax.transAxes + ScaledTranslation(0, -0.5, ax.figure.dpi_scale_trans)  # inches
+    room = 17 * ax.bbox.width / ax.figure.dpi  # about so many letters
+    widths = sorted(len(text) + 6 for _, text in entries)
+    place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}
+    columns = 2 if sum(widths[-2:]) <= room else 1
+    add_legend(ax, entries, **place, ncols=columns, fontsize="small", frameon=False)

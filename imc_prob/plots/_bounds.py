@@ -7,9 +7,10 @@ import pandas as pd
 
 from imc_prob._studies import study_tables
 from imc_prob._studies.study import Study
+from imc_prob._support.checks import check_choice
 from imc_prob._support.types import Array
 from imc_prob._theory.comparison import BoundComparison, errors_of
-from imc_prob.plots._axes import add_legend, axes_or_new, plain
+from imc_prob.plots._axes import add_legend, add_legend_below, axes_or_new, plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -17,31 +18,46 @@ if TYPE_CHECKING:
 # Column: label, colour and line style.
 _YARDSTICKS = {
     "bound": ("paper's bound", "black", "--"),
-    "direct_bound": ("direct bound", "0.45", "--"),
-    "zero_error": ("predicting zero", "0.45", ":"),
+    "direct_bound": ("direct bound", "0.55", "--"),
+    "zero_error": ("predicting zero", "0.3", ":"),
+    "sharp_bound": ("sharp bound", "C2", "-."),
     "floor": ("oracle floor", "black", "-"),
+    "zero_divergence": ("predicting zero", "0.3", ":"),
+    "divergence_bound": ("divergence bound", "C2", "-."),
 }
+_OF_ERROR = ["bound", "direct_bound", "zero_error", "sharp_bound", "floor"]
+_BESIDE = {
+    **dict.fromkeys(["error", "own_error", "draw_error"], _OF_ERROR),
+    "divergence": ["zero_divergence", "divergence_bound"],
+}
+_OWN_BOUNDS = ("sharp_bound", "divergence_bound")  # each method has its own
+_SHADE: dict[str, Any] = {"color": "0.94", "lw": 0, "zorder": 0}
 _AXIS_LABELS = {
     "n_observed": "observed cells, m",
     "nonzeros": "non-zeros in P and Q",
     "noise": "noise scale",
     "error": "mean squared error",
+    "divergence": "divergence on the observed cells",
 }
 _MARKERS = "osD^vP*X"
 _HALF_LANE = 0.45
 
 
-def error_distribution(comparison: BoundComparison, *, ax: "Axes | None" = None) -> "Axes":
-    """Plot each fit's error beside the floor, both bounds and the error of predicting zero.
+def error_distribution(
+    comparison: BoundComparison, *, of: str = "error", ax: "Axes | None" = None
+) -> "Axes":
+    """Plot each fit's error beside the floor, the bounds and the error of predicting zero.
 
     Each fit has a lane. A posterior shows the distribution of its draws' errors, the error of
     its mean and its own estimate of that. The shaded part is worse than predicting zero, so a
-    bound there is vacuous.
+    bound there is vacuous. A bound limits the mean over data sets, and this is one data set.
 
     Parameters
     ----------
     comparison : BoundComparison
         From `compare_to_bound`.
+    of : {"error", "divergence"}
+        The mean squared error on all cells, or the divergence on the observed ones.
     ax : matplotlib Axes, optional
 
     Returns
@@ -50,31 +66,38 @@ def error_distribution(comparison: BoundComparison, *, ax: "Axes | None" = None)
     """
     if not isinstance(comparison, BoundComparison):
         raise TypeError(f"Pass the result of compare_to_bound, not {type(comparison).__name__}.")
-    table = comparison.table
+    check_choice("of", of, ["error", "divergence"])
+    table, is_error = comparison.table, of == "error"
+    if not is_error and table["divergence"].isna().all():
+        raise ValueError(f"There is no divergence: {table['divergence_reason'].iloc[0]}.")
     ax = axes_or_new(ax, (8.0, 1.8 + 0.7 * len(table)))
     ax.set_xscale("log")
     entries: dict[str, Any] = {}
+    marks = [(of, "error of the estimate" if is_error else "divergence", "o", "C3")]
+    marks += [("own_error", "posterior's own estimate", "x", "C0")] * is_error
     for lane, (name, line) in enumerate(table.iterrows()):
-        if name in errors_of(comparison):
+        if is_error and name in errors_of(comparison):
             label = "each draw's distance from the mean" if line.plug_in else "error of each draw"
             entries[label] = _violin(ax, errors_of(comparison)[name].draws, lane)
-        marks = [("error", "error of the estimate", "o", "C3")]
-        marks.append(("own_error", "posterior's own estimate", "x", "C0"))
         for column, label, marker, colour in marks:
             if 0 < line[column] < np.inf:
                 (entries[label],) = ax.plot(line[column], lane, marker, color=colour, zorder=3)
-        for column, (label, colour, style) in _YARDSTICKS.items():
-            if 0 < line[column] < np.inf:
-                ends = [lane - 0.5, lane + 0.5]
-                (entries[label],) = ax.plot([line[column]] * 2, ends, style, color=colour)
+        for column in (each for each in _BESIDE[of] if 0 < line[each] < np.inf):
+            label, colour, style = _YARDSTICKS[column]
+            if column in _OWN_BOUNDS and not line.divergence_covered:
+                label, colour = f"{label} (a yardstick)", "C1"
+            ends = [lane - 0.5, lane + 0.5]
+            (entries[label],) = ax.plot([line[column]] * 2, ends, style, color=colour)
+        if not np.isnan(line.kappa):
+            ax.text(1.01, lane, f"kappa {line.kappa:.3g}", transform=ax.get_yaxis_transform())
     right = ax.get_xlim()[1]
-    for lane, zero in enumerate(table["zero_error"]):
+    for lane, zero in enumerate(table[f"zero_{of}"]):
         if zero > 0:
-            ax.fill_betweenx([lane - 0.5, lane + 0.5], zero, right, color="0.93", lw=0, zorder=0)
+            ax.fill_betweenx([lane - 0.5, lane + 0.5], zero, right, **_SHADE)
     ax.set_xlim(right=right)
     ax.set_yticks(range(len(table)), [plain(name) for name in table.index])
     ax.set_ylim(len(table) - 0.5, -0.5)
-    ax.set_xlabel("mean squared error" + " (bounds plugged in)" * bool(table["plug_in"].any()))
+    ax.set_xlabel(_AXIS_LABELS[of] + " (bounds plugged in)" * bool(table["plug_in"].any()))
     pairs = [(artist, label) for label, artist in entries.items()]
     add_legend(ax, pairs, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
     return ax
@@ -99,7 +122,9 @@ def error_scaling(
 ) -> "Axes":
     """Plot a study's mean error against m, sparsity or noise on log axes, with fitted slopes.
 
-    Bars are one standard error. The floor and bounds are averaged over the methods.
+    Bars are one standard error. Each method has its own sharp bound, in its colour; the floor
+    and the other bounds are averaged over the methods. The shaded part is worse than predicting
+    zero.
 
     Parameters
     ----------
@@ -108,11 +133,11 @@ def error_scaling(
     x : str
         ``"n_observed"``, ``"nonzeros"``, ``"noise"`` or another numeric setting.
     y : str
-        The column of means to plot.
+        The column of means to plot, such as ``"error"`` or ``"divergence"``.
     last : int, optional
         Fit the slopes to this many of the largest x, and not to all.
     bounds : bool
-        Whether to show both bounds and the error of predicting zero, which may lie far above.
+        Whether to show the bounds and the error of predicting zero, which may lie far above.
     ax : matplotlib Axes, optional
 
     Returns
@@ -125,23 +150,42 @@ def error_scaling(
     curves = study_tables.required_curves(table, x, y)
     ax = axes_or_new(ax)
     entries: list[tuple[Any, str]] = []
+    shown = [each for each in _BESIDE.get(y, []) if each in table and (bounds or each == "floor")]
     for number, (keys, points) in enumerate(curves):
-        style = f"C{number % 10}{_MARKERS[number % len(_MARKERS)]}-"
-        bars = ax.errorbar(points[x], points[y], points.get(f"{y}_se"), fmt=style, ms=4, lw=1.2)
+        colour, marker = f"C{number % 10}", _MARKERS[number % len(_MARKERS)]
+        errors = points.get(f"{y}_se")
+        bars = ax.errorbar(points[x], points[y], errors, fmt=f"{colour}{marker}-", ms=4, lw=1.2)
         entries.append((bars, _curve_label(keys, *study_tables.fit_slope(points, x, y, last))))
-    shown = [] if y == "coverage" else list(_YARDSTICKS) if bounds else ["floor"]
-    for column in shown:
+        # Those are bounds on these two columns, and on no other.
+        for column in (
+            each for each in shown if each in _OWN_BOUNDS and y in ("error", "divergence")
+        ):
+            if np.isfinite(points[column]).any():
+                label, _, style = _YARDSTICKS[column]
+                (line,) = ax.plot(points[x], points[column], style, color=colour)
+                covered = (points["divergence_covered"] == 1).all()
+                entries.append((line, f"its {label}" + " (a yardstick)" * (not covered)))
+    for column in (each for each in shown if each not in _OWN_BOUNDS):
         label, colour, style = _YARDSTICKS[column]
         lines = [
             ax.plot(points.groupby(x)[column].mean(), style, color=colour, lw=1)[0]
             for _, points in study_tables.curves(table.assign(method=""), x, column)
         ]
         entries += [(line, label) for line in lines[:1]]
-    ax.set(xscale="log", yscale="log", xlabel=_AXIS_LABELS.get(x, x), ylabel=_AXIS_LABELS.get(y, y))
+    ax.set(
+        xscale="log",
+        yscale="log",
+        xlabel=plain(_AXIS_LABELS.get(x, x)),
+        ylabel=_AXIS_LABELS.get(y, y),
+    )
     if (ticks := table[x].dropna().unique()).size <= 8:
         ax.set_xticks(ticks, [f"{each:,.6g}" for each in ticks])
         ax.set_xticks([], minor=True)
-    add_legend(ax, entries, fontsize="small")
+    for column in (each for each in shown if each.startswith("zero_")):
+        zero, top = table.groupby(x)[column].max(), ax.get_ylim()[1]
+        ax.fill_between(zero.index, zero, top, **_SHADE)
+        ax.set_ylim(top=top)
+    add_legend_below(ax, entries)
     return ax
 
 

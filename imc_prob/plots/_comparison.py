@@ -12,7 +12,7 @@ from imc_prob.plots._labels import label_ticks
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_HIGHER_IS_BETTER = ("elpd", "log_predictive", "auc")
+_HIGHER_IS_BETTER = ("elpd", "log_predictive", "auc", "concordance")
 _LOWER_IS_BETTER = ("rmse", "mae", "crps", "log_loss")
 
 
@@ -45,10 +45,23 @@ def comparison(
     values = table[score].to_numpy()
     bars = ax.errorbar(values, lanes, xerr=table[f"{score}_se"], fmt="o", color="C0")
     entries: list[tuple[Any, str]] = [(bars, "score ± 1 s.e.")]
-    ax.axvline(values[0], color="0.6", ls="--", lw=1, zorder=0)
+    for lane in np.flatnonzero(np.isnan(values)):
+        ax.text(
+            0.5,
+            lane,
+            "no such score",
+            c="0.4",
+            ha="center",
+            va="center",
+            transform=ax.get_yaxis_transform(),
+        )
+    first = int(np.argmax(~np.isnan(values)))  # the line that differences are taken from
+    ax.axvline(values[first], color="0.6", ls="--", lw=1, zorder=0)
     if f"{score}_diff_se" in table and len(table) > 1:
-        errors = table[f"{score}_diff_se"].iloc[1:]
-        bars = ax.errorbar(values[1:], lanes[1:] - 0.25, xerr=errors, fmt="^", color="0.4", ms=4)
+        errors = table[f"{score}_diff_se"].iloc[first + 1 :]
+        bars = ax.errorbar(
+            values[first + 1 :], lanes[first + 1 :] - 0.25, xerr=errors, fmt="^", color="0.4", ms=4
+        )
         entries.append((bars, "± 1 s.e. of the difference"))
     if "warning" in table and (doubtful := table["warning"].to_numpy()).any():
         rings = ax.plot(values[doubtful], lanes[doubtful], "o", ms=12, mfc="none", color="C3")

@@ -1,4 +1,5 @@
 import io
+from functools import partial
 
 import numpy as np
 import pytest
@@ -30,12 +31,21 @@ def test_error_distribution_marks_each_figure_in_its_lane(ax, has_truth):
     result = ip.compare_to_bound(fits, sim.truth if has_truth else None)
     assert ip.plots.error_distribution(result, ax=ax) is ax
     drawn = {(np.mean(line.get_ydata()), line.get_xdata()[0]) for line in ax.lines}
-    columns = ["error", "own_error", "floor", "bound", "direct_bound", "zero_error"]
+    columns = ["error", "own_error", "floor", "bound", "direct_bound", "zero_error", "sharp_bound"]
     lanes = result.table[columns].reset_index(drop=True).stack().dropna()
     assert drawn == {(lane, value) for (lane, _), value in lanes.items()}
     assert ("plugged in" in ax.get_xlabel()) != has_truth
     labels = [text.get_text() for text in ax.get_legend().get_texts()]
     assert ("error of each draw" in labels) == has_truth
+    assert ("sharp bound (a yardstick)" in labels) == has_truth
+    ax.clear()
+    if has_truth:
+        ip.plots.error_distribution(result, of="divergence", ax=ax)
+        figures = result.table[["divergence", "divergence_bound", "zero_divergence"]]
+        assert {line.get_xdata()[0] for line in ax.lines} == set(figures.stack())
+    else:
+        with pytest.raises(ValueError, match="needs a truth"):
+            ip.plots.error_distribution(result, of="divergence", ax=ax)
 
 
 def test_error_scaling_draws_the_means_and_names_the_slopes(ax):
@@ -51,3 +61,23 @@ def test_error_scaling_draws_the_means_and_names_the_slopes(ax):
         ip.plots.error_scaling(study, "method", ax=ax)
     with pytest.raises(ValueError, match="finite 'own_error'"):
         ip.plots.error_scaling(study, y="own_error", ax=ax)
+
+
+@pytest.fixture(scope="module")
+def study():
+    methods = {"grid": partial(MODEL.fit_map, penalty="direct", grid_bits=4), "auto": MODEL.fit_map}
+    return ip.run_study(methods, dict(BASE, n_observed=[200, 800]), replicates=1, progressbar=False)
+
+
+@pytest.mark.parametrize(
+    ("y", "bound"), [("error", "sharp_bound"), ("divergence", "divergence_bound")]
+)
+def test_each_method_has_its_own_sharp_bound_and_the_legend_covers_nothing(ax, study, y, bound):
+    ip.plots.error_scaling(study, y=y, ax=ax)
+    drawn = [list(line.get_ydata()) for line in ax.lines]
+    assert all(list(points[bound]) in drawn for _, points in study.table.groupby("method"))
+    assert pytest.approx(list(study.table[f"zero_{y}"][::2])) in drawn
+    labels = [text.get_text() for text in ax.get_legend().get_texts()]
+    assert ["yardstick" in label for label in labels[:4]] == [False, False, False, True]
+    ax.figure.draw_without_rendering()
+    assert ax.get_legend().get_window_extent().y1 < ax.xaxis.label.get_window_extent().y0

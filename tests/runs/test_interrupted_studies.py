@@ -10,7 +10,7 @@ import pytest
 
 import imc_prob as ip
 from imc_prob._runs import sampling
-from imc_prob._studies import study
+from imc_prob._studies import study_runs
 
 pytestmark = pytest.mark.filterwarnings("ignore::imc_prob.ConvergenceWarning")
 
@@ -42,14 +42,14 @@ def test_ctrl_c_stops_a_study_and_cross_validation(ctrl_c_after_one_chain, sim, 
 
 
 def test_a_second_study_in_a_folder_is_refused_and_the_first_is_whole(tmp_path, monkeypatch):
-    measure = study._measure
+    measure = study_runs.measure
 
     def meets_another(each, **options):
         with pytest.raises(ValueError, match="still running"):
             run(path=tmp_path)
         return measure(each, **options)
 
-    monkeypatch.setattr(study, "_measure", meets_another)
+    monkeypatch.setattr(study_runs, "measure", meets_another)
     assert run(path=tmp_path).table["n_runs"].item() == 2
     assert len(os.listdir(tmp_path)) == 3
 

@@ -12,7 +12,8 @@ import imc_prob as ip
 from imc_prob._data import records_of
 from imc_prob._results.fit import fit_of
 from imc_prob._results.scores import distribution_scores, pit_range
-from imc_prob._studies.score_tables import auc, standard_error
+from imc_prob._studies.concordance import concordance
+from imc_prob._studies.score_tables import standard_error
 
 pytestmark = pytest.mark.filterwarnings("ignore::imc_prob.ConvergenceWarning")
 L = ip.likelihoods
@@ -86,7 +87,7 @@ def test_standard_errors_match_the_spread_over_repeats():
     found = []
     for _ in range(1000):
         positive = rng.random(400) < 0.3
-        area, influence = auc(
+        area, influence = concordance(
             rng.normal(1, 1, 50)[rows] * positive + rng.normal(size=400), positive
         )
         found.append((area, standard_error(influence, [rows])))

@@ -10,6 +10,7 @@ import pytest
 import imc_prob as ip
 from imc_prob import likelihoods as lk
 from imc_prob._studies import study as study_module
+from imc_prob._studies import study_runs
 from imc_prob._studies.tasks import run_tasks
 
 pytestmark = pytest.mark.filterwarnings("ignore::imc_prob.ConvergenceWarning")
@@ -29,9 +30,9 @@ def serial():
 @pytest.fixture
 def measured(monkeypatch):
     """The runs that are carried out."""
-    calls, measure = [], study_module._measure
+    calls, measure = [], study_runs.measure
     monkeypatch.setattr(
-        study_module, "_measure", lambda each, **kw: calls.append(each) or measure(each, **kw)
+        study_runs, "measure", lambda each, **kw: calls.append(each) or measure(each, **kw)
     )
     return calls
 
@@ -145,7 +146,7 @@ def test_a_failure_loses_no_other_run_and_is_retried(serial, tmp_path, measured)
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"models": {"a": print}}, r"models\['a'\]"),
+        ({"models": {"a": "gaussian"}}, r"models\['a'\]"),
         ({"models": partial(MODEL.fit, drawz=3)}, "drawz"),
         ({"models": partial(MODEL.fit, random_seed=3)}, "random_seed"),
         ({"settings": {"n_obs": [100]}}, "n_obs"),

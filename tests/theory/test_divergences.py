@@ -16,7 +16,7 @@ LAWS = {
     lk.Bernoulli(): lambda x: stats.bernoulli(stats.logistic.cdf(x)),
     lk.Bernoulli("probit"): lambda x: stats.bernoulli(stats.norm.cdf(x)),
 }
-ENTRIES = Entries(2, 1, {"alpha": 0.7, "beta": 2.0}, False)
+ENTRIES = Entries(2, 1, {"alpha": 0.7, "beta": 2.0})
 
 
 @pytest.mark.parametrize("noise", LAWS, ids=repr)

@@ -79,7 +79,7 @@ def test_a_truth_of_zero():
         ({"B": B.T}, r"pass B\.T"),
         ({"P": P.T}, "A has 4 columns but P has 2 rows"),
         ({"Q": Q[0]}, "Q must be a matrix"),
-        ({"A": np.where(A == A[2, 1], np.nan, A)}, r"A\[2, 1\] is nan"),
+        ({"A": np.where(A[2, 1] == A, np.nan, A)}, r"A\[2, 1\] is nan"),
         ({"A": A.astype(str).astype(object) + "kg"}, "A must be a matrix of real numbers"),
         ({"P": P * 1j}, "complex"),
         ({"likelihood": "gaussian"}, "Truth needs a fixed sigma"),

@@ -57,8 +57,11 @@ def test_m_is_just_above_its_value_by_quadrature(noise, prior, signal):
     mass = density(z) * step + zero * (np.abs(z) < step / 2)
     # The least of E_rho KL_S + KL(rho || prior) is -ln E_prior exp(-KL_S).
     exact = -np.log(mass @ np.exp(-np.interp(np.outer(z, z), products, kl)) @ mass)
-    # Independent normals miss the mirror image, and the ridge along which P Q is constant.
-    assert exact <= cost(sim, model(1, noise, prior)) < exact + 2.5
+    # Independent normals miss the mirror image, and the ridge along which P Q is constant. Its
+    # length over its width grows as the root of the information on that product.
+    information = noise.fisher_information(x, noise.fixed_parameters()) @ x**2
+    missed = np.log(2) + np.log1p(information) / 2
+    assert exact <= cost(sim, model(1, noise, prior)) < exact + missed
 
 
 @pytest.mark.parametrize("prior", [priors.SpikeSlab(None, 0.7), priors.Normal(0.7)], ids=repr)

@@ -1,0 +1,161 @@
+"""One run of a study: simulate, fit, and score the result against the truth."""
+
+import time
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from imc_prob._data import Data, Records, records_of
+from imc_prob._model.grid import METHODS
+from imc_prob._results.diagnostics import ConvergenceWarning
+from imc_prob._results.fit import Fit, fit_of
+from imc_prob._results.point_estimate import PointEstimate
+from imc_prob._results.posterior import Posterior
+from imc_prob._results.scores import thinned
+from imc_prob._studies.concordance import concordance
+from imc_prob._studies.identity import digest
+from imc_prob._studies.methods import Method, Rival, predicted_means
+from imc_prob._studies.study_tables import MEANS, SHARES
+from imc_prob._support.types import Array
+from imc_prob._theory import low_rank, premises
+from imc_prob._theory.comparison import compare_to_bound
+from imc_prob._theory.observed import Observed
+from imc_prob._theory.truth import Sample, Truth, floor_of, true_factors, with_sample
+
+SCORED_CELLS = 2000  # behind `value_error` and `concordance`
+RIVAL_CELLS = 250_000  # behind a rival's `error`, if the matrix has more
+_SCORED_DRAWS = 1000
+
+
+class BadSimulationError(TypeError):
+    """The simulator's result is of no use, so neither is the rest of the study."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """One method on one data set."""
+
+    name: str
+    method: Method | Rival
+    simulator: Callable[..., Any]
+    setting: dict[str, Any]
+    matched: list[str]
+    replicate: int
+    seed: int
+
+    @property
+    def key(self) -> str:
+        """Its name in a study's folder."""
+        return digest(self.name, self.setting, self.replicate)
+
+
+def measure(run: Run, *, shares_cores: bool) -> dict[str, float]:
+    """Carry out a run, and give the figures that apply to it."""
+    data, truth = _checked(run.simulator(**run.setting, random_seed=run.seed))
+    start = time.perf_counter()
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        result = _fit(run, data, truth, shares_cores)
+    if isinstance(result, Posterior) and result.partial:  # it caught a Ctrl-C meant for the study
+        raise KeyboardInterrupt
+    record = {"nonzeros": sum(truth.nonzeros), "seconds": time.perf_counter() - start}
+    rng = np.random.default_rng(run.seed + 3)
+    cells = _some_cells(rng, truth, SCORED_CELLS)
+    if isinstance(result, Posterior | PointEstimate):
+        line = compare_to_bound(result, truth, random_seed=run.seed + 2).table.iloc[0]
+        record |= {name: float(line[name]) for name in [*MEANS, *SHARES] if name in line}
+        ok = result.diagnose().ok if isinstance(result, Posterior) else result.converged
+        record["converged"], means = float(ok), _own_means(fit_of(result), cells)
+    else:
+        means, figures = _score_rival(result, records_of(data), truth, cells, rng)
+        record |= figures
+    if means is None:
+        return record
+    law = truth.likelihood
+    true = law.mean(low_rank.entries(*true_factors(truth), *cells), law.fixed_parameters())
+    error = float(np.mean((means - true) ** 2))
+    return record | {"value_error": error, "concordance": concordance(means, true)[0]}
+
+
+def _checked(simulation: Any) -> tuple[Data, Truth]:
+    """Give a simulator's data, and its truth as their source."""
+    for name, kind in (("data", Data), ("truth", Truth)):
+        if not isinstance(getattr(simulation, name, None), kind):
+            raise BadSimulationError(
+                f"The simulator's result must have .{name}, an imc_prob.{kind.__name__}, as that "
+                f"of simulate has. It gave {type(simulation).__name__}."
+            )
+    records, truth = records_of(simulation.data), simulation.truth
+    try:
+        premises.check_positions(records, truth)
+    except ValueError:
+        raise BadSimulationError(
+            "The ids of the simulator's data must be positions, from 0, in its truth's "
+            "{:,} x {:,} matrix.".format(*truth.shape)
+        ) from None
+    if not premises.is_drawn_with(records, truth):
+        truth = with_sample(truth, Sample(records, None, is_simulated=False))
+    return simulation.data, truth
+
+
+def _fit(run: Run, data: Data, truth: Truth, shares_cores: bool) -> Any:
+    method = run.method
+    if isinstance(method, Rival):
+        return method.function(data)
+    true: dict[str, Any] = {"likelihood": truth.likelihood, "rank": truth.P.shape[1]}
+    model = replace(method.model, **{name: true[name] for name in run.matched})
+    options: dict[str, Any] = {"random_seed": run.seed + 1}
+    if method.call == "fit":
+        options |= {"progressbar": False} | ({"cores": 1} if shares_cores else {})
+    elif isinstance(penalty := method.options.get("penalty"), str) and penalty in METHODS:
+        options |= {"x_max": truth.x_max, "q_max": truth.q_max}
+    return getattr(model, method.call)(data, **options | method.options)
+
+
+def _some_cells(rng: np.random.Generator, truth: Truth, most: int) -> tuple[Array, Array]:
+    size = truth.shape[0] * truth.shape[1]
+    places = np.arange(size) if size <= most else rng.choice(size, most, replace=False)
+    rows, cols = np.divmod(places, truth.shape[1])
+    return rows, cols
+
+
+def _as_table(records: Records, cells: tuple[Array, Array]) -> pd.DataFrame:
+    return pd.DataFrame({records.rows.name: cells[0], records.cols.name: cells[1]})
+
+
+def _own_means(fit: Fit, cells: tuple[Array, Array]) -> Array | None:
+    if fit.records.column_names:  # the truth does not say what they are at other cells
+        return None
+    found, means = fit.records.cells(_as_table(fit.records, cells)), np.empty(cells[0].size)
+    latent = thinned(fit.latent(), _SCORED_DRAWS)
+    for index, x, params in latent.blocks(found, cold_noise=not fit.is_point):
+        means[index] = fit.problem.likelihood.mean(x, params).mean(axis=1)
+    return means
+
+
+def _score_rival(
+    result: Any,
+    records: Records,
+    truth: Truth,
+    cells: tuple[Array, Array],
+    rng: np.random.Generator,
+) -> tuple[Array, dict[str, float]]:
+    """Give its means at the cells, and the figures that follow from means alone."""
+    observed, whole = Observed(records, truth), _some_cells(rng, truth, RIVAL_CELLS)
+    tables = [_as_table(records, each) for each in (cells, whole, observed.cells)]
+    means = predicted_means(result, pd.concat(tables, ignore_index=True))
+    at_cells, *others = np.split(means, np.cumsum([len(each) for each in tables[:2]]))
+    x, x_observed = (truth.likelihood.latent_with_mean(each) for each in others)
+    figures = {
+        "error": float(np.mean((x - low_rank.entries(*true_factors(truth), *whole)) ** 2)),
+        "floor": floor_of(truth, records),
+        "zero_error": truth.zero_error,
+    }
+    with suppress(ValueError):  # the likelihood has no divergence
+        figures["divergence"] = observed.divergence(x_observed)
+        figures["zero_divergence"] = observed.divergence(np.zeros(len(records)))
+    return at_cells, figures
