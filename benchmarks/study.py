@@ -27,7 +27,6 @@ GAUSSIAN = likelihoods.Gaussian(sigma=0.5)
 NOISES = [GAUSSIAN, likelihoods.Laplace(scale=0.5), likelihoods.Poisson(), likelihoods.Bernoulli()]
 SPIKE_SLAB = priors.SpikeSlab(inclusion=0.1, slab_sd=0.3)
 SIGNS = {"shape": (300, 300), "rank": 3, "features": "sign", "coefficient_range": (0.5, 1.0)}
-LARGE_END = 3  # the slopes against m use this many of the largest m
 
 
 def model(rank: int, prior: Any = SPIKE_SLAB) -> ip.IMC:
@@ -63,7 +62,7 @@ def panels(count: int, height: float = 5.0) -> tuple[Figure, Any]:
 def standard(run: Runner, figures: Path) -> pd.DataFrame:
     """How far each bound lies above its divergence, on `simulate`'s default problem."""
     methods = {"posterior": posterior(5), "estimator (4)": on_a_grid(5, 5)}
-    table = run(methods, {"likelihood": NOISES}, match="likelihood", replicates=4).table
+    table = run(methods, {"likelihood": NOISES}, match="likelihood", replicates=3).table
     show(
         table, "likelihood", "method", "divergence", "divergence_bound", "ratio", "zero_divergence"
     )
@@ -104,7 +103,7 @@ CASES: dict[str, tuple[Any, dict[str, Any]]] = {
 
 
 def hard_case(random_seed: int, case: str) -> Any:
-    sizes = {"shape": (60, 50), "n_features": (6, 6), "rank": 2, "density": 1 / 3}
+    sizes = {"shape": (60, 50), "n_features": (6, 6), "rank": 2, "density": 0.5}
     setting = sizes | {"n_observed": 600} | CASES[case][1]
     setting.pop("fitted_rank", None)
     if pattern := setting.pop("pattern", None):
@@ -116,13 +115,26 @@ def hard_case(random_seed: int, case: str) -> Any:
 
 def holds(run: Runner, figures: Path) -> pd.DataFrame:
     """Whether the bounds hold as means, where they are most likely to fail."""
-    tables = []
-    for number, (case, (prior, changes)) in enumerate(CASES.items()):
-        rank = changes.get("fitted_rank", 2)
-        methods = {"posterior": posterior(rank, prior, 100), "estimator (4)": on_a_grid(rank, 3)}
-        options = {"simulator": hard_case, "match": "likelihood", "replicates": 30}
-        tables.append(run(methods, {"case": case}, **options, part=str(number)).table)
-    table = pd.concat(tables)
+    lines = []
+    for case, (prior, changes) in CASES.items():
+        rank, noise = changes.get("fitted_rank", 2), changes.get("likelihood", GAUSSIAN)
+        imc = ip.IMC(rank, likelihood=noise, prior=prior, effects="none")
+        # Not through run_study, whose convergence checks would cost ten times these small fits.
+        for seed in range(30):
+            sim = hard_case(seed, case)
+            options = posterior(rank, prior, 100).keywords | {"compute_convergence_checks": False}
+            fits = {"posterior": imc.fit(sim.data, **options, random_seed=seed + 100)}
+            if isinstance(prior, priors.SpikeSlab):
+                options = {"x_max": sim.truth.x_max, "q_max": sim.truth.q_max}
+                options |= on_a_grid(rank, 3).keywords
+                fits["estimator (4)"] = imc.fit_map(sim.data, **options)
+            lines.append(ip.compare_to_bound(fits, sim.truth).table.assign(case=case))
+        print(case, f"{time.process_time():.0f} s", flush=True)
+    kept = ["error", "floor", "sharp_bound", "kappa", "divergence", "divergence_bound"]
+    kept += ["zero_divergence", "divergence_covered"]
+    groups = pd.concat(lines).rename_axis("method").groupby(["case", "method"], sort=False)
+    table = groups[kept].mean().assign(n_runs=groups.size(), divergence_se=groups["divergence"].sem())
+    table = table.reset_index()
     columns = ["divergence", "divergence_se", "ratio", "sharp_ratio", "divergence_covered", "kappa"]
     show(table, "case", "method", "n_runs", *columns, "divergence_bound", "zero_divergence")
     return table
@@ -131,23 +143,23 @@ def holds(run: Runner, figures: Path) -> pd.DataFrame:
 def rates(run: Runner, figures: Path) -> pd.DataFrame:
     """Error and bounds against m."""
     sizes = SIGNS | {"n_features": (24, 24), "density": 4 / 24}
-    sizes["n_observed"] = [1000, 3000, 9000, 27_000]
+    sizes["n_observed"] = [2000, 8000, 32_000]
     # One bit says little about a weak signal, so that one is stronger.
     grids = [sizes | {"likelihood": each, "signal_sd": 1 + (each == NOISES[3])} for each in NOISES]
-    methods = {"posterior": posterior(3), "estimator (4)": partial(model(3).fit_map, restarts=2)}
-    study = run(methods, grids, match="likelihood", replicates=5)
+    methods = {"posterior": posterior(3), "estimator (4)": partial(model(3).fit_map, restarts=1)}
+    study = run(methods, grids, match="likelihood", replicates=3)
     table = study.table
     show(table, "likelihood", "n_observed", "method", "over_floor", "coverage", "ratio", "bound")
     for y in ("error", "divergence_bound", "sharp_bound"):
-        print(y, study.slopes(y=y, last=LARGE_END).drop(columns="signal_sd").round(2), sep="\n")
+        print(y, study.slopes(y=y).drop(columns="signal_sd").round(2), sep="\n")
 
     figure, axes = panels(4, 9.5)
     for (name, lines), ax in zip(table.groupby("likelihood", sort=False), axes, strict=True):
-        ip.plots.error_scaling(lines, y="divergence", last=LARGE_END, ax=ax).set_title(name)
+        ip.plots.error_scaling(lines, y="divergence", ax=ax).set_title(name)
     figure.savefig(figures / "study_rates.png", dpi=85)
     figure = Figure(figsize=(7, 5.8), layout="constrained")
     lines = table[table["likelihood"].str.startswith("Gauss") & (table["method"] == "posterior")]
-    ip.plots.error_scaling(lines, last=LARGE_END, ax=figure.subplots())
+    ip.plots.error_scaling(lines, ax=figure.subplots())
     figure.savefig(figures / "study_bounds.png", dpi=90)
     return table
 
@@ -158,10 +170,10 @@ def sparsity(run: Runner, figures: Path) -> pd.DataFrame:
     methods = {
         "spike-and-slab posterior": posterior(3, priors.SpikeSlab(slab_sd=0.3)),
         "Laplace posterior": posterior(3, priors.Laplace(0.05)),
-        "estimator (4)": partial(model(3).fit_map, restarts=2),
+        "estimator (4)": partial(model(3).fit_map, restarts=1),
         "l1 estimator": partial(model(3, "laplace").fit_map, restarts=1),
     }
-    study = run(methods, sizes | {"density": [k / 64 for k in (2, 4, 8, 16)]}, replicates=4)
+    study = run(methods, sizes | {"density": [k / 64 for k in (2, 6, 18)]}, replicates=3)
     show(study.table, "nonzeros", "method", "over_floor", "divergence_bound", "ratio")
     for y in ("error", "divergence_bound"):
         print(y, study.slopes("nonzeros", y=y).round(2), sep="\n")
@@ -187,8 +199,8 @@ def plain_completion(data: ip.Data) -> ip.Posterior:
 def growth(run: Runner, figures: Path) -> pd.DataFrame:
     """The paper's claims: sparse factors beat dense ones, and features beat none."""
     methods = {"inductive": posterior(2, "spike_slab"), "plain": plain_completion}
-    settings = {"n": [50, 100, 200, 400], "factors": ["sparse", "dense"]}
-    study = run(methods, settings, simulator=growing, replicates=5)
+    settings = {"n": [50, 150, 450], "factors": ["sparse", "dense"]}
+    study = run(methods, settings, simulator=growing, replicates=3)
     show(
         study.table, "n", "factors", "method", "error", "error_diff", "error_diff_se", "over_floor"
     )
@@ -230,8 +242,8 @@ def main() -> None:
     pool = ProcessPoolExecutor(given.workers, spawn) if given.workers > 1 else nullcontext()
     with pool as executor:
 
-        def run(name: str, *arguments: Any, part: str = "", **options: Any) -> Study:
-            path = given.path / f"{name}{part}"
+        def run(name: str, *arguments: Any, **options: Any) -> Study:
+            path = given.path / name
             return ip.run_study(*arguments, **options, executor=executor, path=path)
 
         for name in given.names or STUDIES:

@@ -13,7 +13,8 @@ def feature_table(data: Data, cells: Table | None = None) -> pd.DataFrame:
     """Give each cell's row features and column features, as numbers on one line.
 
     They are encoded as for a fit of ``data``, but not centred or scaled. Use it to give the same
-    inputs to a rival, such as a scikit-learn model, in `run_study` or `cross_validate`.
+    inputs to a rival, such as a scikit-learn model, in `run_study` or `cross_validate`. Groups
+    of `imc_prob.features` and the features of single cells are not in it.
 
     Parameters
     ----------

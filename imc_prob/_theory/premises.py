@@ -91,7 +91,9 @@ def beyond_the_model(fit: Fit, allowed: tuple[str, ...] = ()) -> str:
     if fit.user_offset is not None:
         return "the fit is part of a larger PyMC model"
     if roles := [role for role in fit.problem.response.at.columns if role not in allowed]:
-        return f"the theory has no place for the data's {roles[0]} column"
+        return f"the theory has no place for the cells' own {roles[0]!r}"
+    if any(side.bases for side in fit.records.sides):
+        return "the theory has no place for groups of features with priors of their own"
     return ""
 
 

@@ -201,6 +201,9 @@ def test_when_the_theorems_cover_a_fit(sim):
     without = {
         "horseshoe": fit(model(prior="horseshoe")),
         "offset": fit(data=data(frame.assign(known=0.1), offset="known")),
+        "groups": fit(
+            data=ip.Data(frame, row_features=[truth.A, ip.features.Pattern()], col_features=truth.B.T)
+        ),
     }
     table = ip.compare_to_bound(without, truth).table
     assert table[["divergence_bound", "sharp_bound"]].isna().all(axis=None)
