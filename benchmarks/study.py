@@ -133,7 +133,9 @@ def holds(run: Runner, figures: Path) -> pd.DataFrame:
     kept = ["error", "floor", "sharp_bound", "kappa", "divergence", "divergence_bound"]
     kept += ["zero_divergence", "divergence_covered"]
     groups = pd.concat(lines).rename_axis("method").groupby(["case", "method"], sort=False)
-    table = groups[kept].mean().assign(n_runs=groups.size(), divergence_se=groups["divergence"].sem())
+    table = (
+        groups[kept].mean().assign(n_runs=groups.size(), divergence_se=groups["divergence"].sem())
+    )
     table = table.reset_index()
     columns = ["divergence", "divergence_se", "ratio", "sharp_ratio", "divergence_covered", "kappa"]
     show(table, "case", "method", "n_runs", *columns, "divergence_bound", "zero_divergence")

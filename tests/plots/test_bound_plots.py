@@ -66,7 +66,9 @@ def test_error_scaling_draws_the_means_and_names_the_slopes(ax):
 @pytest.fixture(scope="module")
 def study():
     methods = {"grid": partial(MODEL.fit_map, penalty="direct", grid_bits=4), "auto": MODEL.fit_map}
-    return ip.run_study(methods, dict(BASE, n_observed=[200, 800]), replicates=1, progressbar=False)
+    return ip.run_study(
+        methods, dict(BASE, density=0.4, n_observed=[200, 800]), replicates=1, progressbar=False
+    )
 
 
 @pytest.mark.parametrize(

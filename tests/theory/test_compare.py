@@ -58,6 +58,7 @@ def test_a_long_side_is_sketched_only_with_residuals(sim, fits, monkeypatch):
     both = {"none": fits["post"], "full": ip.IMC(rank=2).fit(sim.data, **SHORT)}
     exact = ip.compare_to_bound(both, sim.truth).table
     monkeypatch.setattr(errors, "LONGEST_SIDE", 20)
+    monkeypatch.setattr("imc_prob._theory.sharp.sharp_figures", lambda *_: {})  # not needed here
     tables = [ip.compare_to_bound(both, sim.truth, random_seed=k).table for k in range(30)]
     assert list(tables[0]["sketched"]) == [False, True]
     for column in ("error", "own_error"):

@@ -153,6 +153,7 @@ def test_the_columns_against_the_draws(noise, simulate):
     assert line.divergence_bound == pytest.approx(expected) and line.divergence_covered
 
 
+@pytest.mark.slow
 def test_when_the_theorems_cover_a_fit(sim):
     truth, frame = sim.truth, sim.data.to_frame()
 
@@ -202,7 +203,9 @@ def test_when_the_theorems_cover_a_fit(sim):
         "horseshoe": fit(model(prior="horseshoe")),
         "offset": fit(data=data(frame.assign(known=0.1), offset="known")),
         "groups": fit(
-            data=ip.Data(frame, row_features=[truth.A, ip.features.Pattern()], col_features=truth.B.T)
+            data=ip.Data(
+                frame, row_features=[truth.A, ip.features.Pattern()], col_features=truth.B.T
+            )
         ),
     }
     table = ip.compare_to_bound(without, truth).table
