@@ -28,7 +28,7 @@ def read_settings(settings: Any, simulator: Any) -> tuple[list[str], list[dict[s
         )
     distinct: dict[str, dict[str, Any]] = {}
     for grid in grids:
-        for values in itertools.product(*(_axis(*item, pairs) for item in grid.items())):
+        for values in itertools.product(*(_axis(name, grid[name], pairs) for name in grid)):
             setting = _checked(dict(zip(grid, values, strict=True)), simulator)
             distinct.setdefault(digest(setting), setting)
     if not distinct:

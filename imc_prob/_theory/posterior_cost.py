@@ -85,11 +85,11 @@ class _Search:
             prior.append((sd * np.where(own | (not law.has_spike), 1, law.spike_ratio)) ** 2)
         squares = [each**2 for each in reference.factors((true[0], true[1]))]
         variance, mean = list(prior), list(true)
-        for side in (0, 1) * _SWEEPS:
-            spread = reference.variances((variance[0], variance[1]))[1 - side]
-            information = reference.information(side, squares[1 - side] + spread)
-            variance[side] = prior[side] / (1 + prior[side] * information)
-            mean[side] = true[side] * variance[side] * information
+        for k in (0, 1) * _SWEEPS:
+            spread = reference.variances((variance[0], variance[1]))[1 - k]
+            information = reference.information(k, squares[1 - k] + spread)
+            variance[k] = prior[k] / (1 + prior[k] * information)
+            mean[k] = true[k] * variance[k] * information
         return Rho((mean[0], mean[1]), (variance[0], variance[1]), (used[0], used[1]))
 
     def _cheapest(self, trials: Iterable[Rho]) -> Array:

@@ -45,7 +45,7 @@ def comparison(
     values = table[score].to_numpy()
     bars = ax.errorbar(values, lanes, xerr=table[f"{score}_se"], fmt="o", color="C0")
     entries: list[tuple[Any, str]] = [(bars, "score ± 1 s.e.")]
-    for lane in np.flatnonzero(np.isnan(values)):
+    for lane in np.flatnonzero(np.isnan(values)).tolist():
         ax.text(
             0.5,
             lane,
