@@ -1,11 +1,12 @@
 """With nutpie installed, which PyMC 6 prefers wherever NUTS would own every variable."""
 
+import numpy as np
 import pymc as pm
+import pytensor
 import pytest
 
 import imc_prob as ip
 from tests.pymc.cases import QUIET, small_problem
-from tests.pymc.test_step import sample, with_slope
 
 MODEL = ip.IMC(rank=1, likelihood=ip.likelihoods.Gaussian(1.0), prior="normal", effects="none")
 
@@ -16,7 +17,16 @@ def test_nutpie_is_not_preferred_to_our_step():
     assert idata.posterior.attrs["inference_library"] == "pymc"
 
 
-@pytest.mark.slow
-def test_an_external_sampler_gets_every_variable():
-    idata = sample(with_slope(), cores=1, nuts_sampler="nutpie")
-    assert idata.posterior["P"].shape == (2, 10, 3, 2)
+@pytest.mark.filterwarnings("ignore:.*GibbsStep")
+def test_nutpie_samples_the_posterior_that_the_gibbs_sampler_does(shop):
+    data = small_problem()[0]
+    with MODEL.to_pymc(data), pytensor.config.change_flags(mode="NUMBA"):
+        idata = pm.sample(
+            1000, tune=300, chains=2, cores=1, nuts_sampler="nutpie", random_seed=0, **QUIET
+        )
+    assert idata.posterior.attrs["inference_library"] == "nutpie"
+    fits = MODEL.from_pymc(idata, data), shop.fit(MODEL, data, draws=1000, thin=2)
+    x = [fit.idata.posterior["x"].to_numpy().reshape(40, 50, -1) for fit in fits]
+    batches = np.mean(x, axis=2)  # (sampler, batch, cell)
+    error = np.sqrt(batches.var(axis=1, ddof=1).sum(axis=0) / 40)
+    assert np.abs(np.subtract(*batches.mean(axis=1)) / error).max() < 4.5
