@@ -11,7 +11,16 @@ from scipy import special
 
 import imc_prob as ip
 from benchmarks import real_data
-from benchmarks.measure import QUIET, cpu_seconds, describe_machine, mixing, random_cells, show
+from benchmarks.measure import (
+    QUIET,
+    add_length_options,
+    cpu_seconds,
+    describe_machine,
+    lengths,
+    mixing,
+    random_cells,
+    show,
+)
 from imc_prob._results.fit import fit_of
 
 L = ip.likelihoods
@@ -63,13 +72,13 @@ def scores(post: ip.Posterior, lines: pd.DataFrame, name: str) -> dict[str, floa
     return result
 
 
-def real_set(folder: str, name: str) -> None:
+def real_set(folder: str, name: str, options: dict[str, int]) -> None:
     """Fit each candidate on train, and print its convergence and scores."""
     train, splits = real_data.load(folder, name)
     fits, reports, lines = {}, [], []
     for likelihood in CANDIDATES[name]:
         model = ip.IMC(likelihood=likelihood)
-        post, seconds = cpu_seconds(lambda model=model: model.fit(train, **QUIET))
+        post, seconds = cpu_seconds(lambda model=model: model.fit(train, **QUIET, **options))
         fits[likelihood.name], found = post, post.diagnose()
         reports.append(
             {
@@ -93,10 +102,11 @@ if __name__ == "__main__":
     parser.add_argument("--data", help="the folder of real data sets; see real_data.py")
     parser.add_argument("--sets", nargs="*", default=list(CANDIDATES))
     parser.add_argument("--seeds", type=int, default=10, help="of the standard problem")
+    add_length_options(parser)
     options = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)  # of categories that only cold rows have
     describe_machine()
     if options.seeds:
         show("Standard problem, spike-and-slab", list(standard_problem(options.seeds)))
     for name in options.sets if options.data else []:
-        real_set(options.data, name)
+        real_set(options.data, name, lengths(options))

@@ -1,5 +1,6 @@
 """What the benchmarks share: timing, effective sample sizes and tables."""
 
+import argparse
 import platform
 import time
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from imc_prob._results.arviz import rhat
 from imc_prob._results.fit import fit_of
 
 T = TypeVar("T")
+_LENGTHS = ("draws", "tune", "chains", "thin", "cores")
 QUIET: dict[str, Any] = {"progressbar": False, "compute_convergence_checks": False}
 
 
@@ -25,6 +27,17 @@ def cpu_seconds(work: Callable[[], T]) -> tuple[T, float]:
     began = time.process_time()
     result = work()
     return result, time.process_time() - began
+
+
+def add_length_options(parser: argparse.ArgumentParser) -> None:
+    """Let the command line shorten the fits."""
+    for name in _LENGTHS:
+        parser.add_argument(f"--{name}", type=int, help="as for IMC.fit")
+
+
+def lengths(arguments: argparse.Namespace) -> dict[str, int]:
+    """Give the arguments of `IMC.fit` that the command line set."""
+    return {name: getattr(arguments, name) for name in _LENGTHS if getattr(arguments, name)}
 
 
 def random_cells(shape: tuple[int, int], count: int = 100) -> pd.DataFrame:

@@ -97,17 +97,17 @@ def _write_arrays(group: Any, arrays: Mapping[str, Array]) -> None:
     for name, values in arrays.items():
         dims = {f"{name}_dim_{axis}": size for axis, size in enumerate(values.shape)}
         group.dimensions.update(dims)
-        is_bool = values.dtype == bool  # which netCDF lacks
-        variable = group.create_variable(
-            name,
-            tuple(dims),
-            np.int8 if is_bool else values.dtype,
-            fletcher32=bool(values.ndim and values.size),
-        )
-        if is_bool:
-            variable.attrs["dtype"] = "bool"
-        if values.size:
-            variable[...] = values
+        _write_array(group, name, tuple(dims), values)
+
+
+def _write_array(group: Any, name: str, dims: tuple[str, ...], values: Array) -> None:
+    is_bool, checked = values.dtype == bool, bool(values.ndim and values.size)  # netCDF has no bool
+    kind = np.int8 if is_bool else values.dtype
+    variable = group.create_variable(name, dims, kind, fletcher32=checked)
+    if is_bool:
+        variable.attrs["dtype"] = "bool"
+    if values.size:
+        variable[...] = values
 
 
 def _write_labelled(group: Any, variables: Mapping[str, tuple[tuple[str, ...], Array]]) -> None:
@@ -126,9 +126,7 @@ def _write_labelled(group: Any, variables: Mapping[str, tuple[tuple[str, ...], A
             ]
             group.create_variable(name, dims, h5py.string_dtype())[:] = texts
         else:
-            group.create_variable(
-                name, dims, data=values.astype(np.int8) if values.dtype == bool else values
-            )
+            _write_array(group, name, dims, values)
 
 
 def remove_drafts(path: FilePath) -> None:
