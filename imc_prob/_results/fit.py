@@ -107,6 +107,7 @@ class Fit:
             stride=self.run.plan.stride if self.run else None,
             divergences=int(np.sum(self.sample_stats.get("diverging", 0))),
             hint=self.problem.likelihood.mixing_hint,
+            spreads=dict.fromkeys(("sigma", "scale"), self.problem.response.spread),
         )
 
     def warn_unless_converged(self) -> None:

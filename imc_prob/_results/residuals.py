@@ -29,6 +29,7 @@ class Limit:
     """The least or the greatest observed value, and the interval of values that round to it."""
 
     value: float
+    count: int
     below: float
     above: float
     most: float  # how many observations its neighbours allow there
@@ -39,12 +40,12 @@ class Limit:
         values, counts = np.unique(y, return_counts=True)
 
         def first(values: Array, counts: Array) -> "Limit":
-            value = float(values[0])
+            value, count = float(values[0]), int(counts[0])
             if discrete:
-                return cls(value, value - 1, value, np.inf)
+                return cls(value, count, value - 1, value, np.inf)
             half = abs(values[:2][-1] - value) / 2
             most = _PILE_RATIO * counts[1 : 1 + _NEIGHBOURS].max(initial=0)
-            return cls(value, value - half, value + half, float(most))
+            return cls(value, count, value - half, value + half, float(most))
 
         return first(values, counts), first(values[::-1], counts[::-1])
 
@@ -73,14 +74,16 @@ def residuals(
     chosen = ((np.arange(count) + 0.5) * whole.size / count).astype(int)
     for batch in np.array_split(chosen, min(count, -(-count * y.size // _BATCH))):
         latent = _some_draws(fit, whole, batch)
-        z, lower, upper = np.empty((3, y.size, batch.size), np.float32)
+        z, lower, upper = np.zeros((3, y.size, batch.size), np.float32)
         exact = np.ones(y.size, bool)
         for index, x, params in latent.blocks(cells):
             low, high = places(likelihood, y[index, None], x, params)
-            place = low + rng.random(x.shape) * (high - low)
+            place = high if low is high else low + rng.random(x.shape) * (high - low)
             z[index] = special.ndtri(np.clip(place, _LEAST_TAIL, 1 - _LEAST_TAIL))
             exact[index] = likelihood.discrete | (low == high).all(axis=1)
             for chance, limit in zip((lower, upper), limits, strict=True):
+                if limit.count == 1 and not likelihood.discrete:  # no pile, whatever its chance
+                    continue
                 below, above = (
                     likelihood.cdf(np.full((index.size, 1), edge), x, params)
                     for edge in (limit.below, limit.above)
