@@ -94,7 +94,9 @@ class Misfits:
         fresh = np.concatenate([z[None], rng.standard_normal((REPLICATES, *z.shape), np.float32)])
         squares = fresh * fresh
         variance = squares.mean(1, float)
-        yield "dispersion", np.sqrt(variance).T
+        likelihood = self._problem.likelihood
+        if likelihood.discrete or likelihood.fixed_parameters(self._problem.response):
+            yield "dispersion", np.sqrt(variance).T  # a learned scale matches it by itself
         size = np.minimum(squares[0], _CLIP**2)
         size -= size.mean(0, float).astype(size.dtype)
         shuffled = np.stack([size, *(rng.permuted(size, axis=0) for _ in range(REPLICATES))], -1)
@@ -102,7 +104,7 @@ class Misfits:
             yield f"{side.name}_noise", self._between(k, shuffled)
         variance = np.maximum(variance, np.finfo(np.float32).tiny)
         yield "tails", ((squares * np.abs(fresh)).mean(1, float) / variance**1.5).T
-        if not self._problem.likelihood.discrete:
+        if not likelihood.discrete:
             yield "skew", ((squares * fresh).mean(1, float) / variance**1.5).T
 
     def _times(self, k: int, values: Array, vectors: Array) -> Array:

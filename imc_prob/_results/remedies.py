@@ -6,6 +6,8 @@ from imc_prob._model.problem import Problem
 from imc_prob._results.residuals import Limit
 
 _WORDS = {"row": "rows", "col": "columns"}
+_FIXABLE = ("sigma", "scale", "nu", "dispersion", "cutpoints")  # the likelihoods' arguments
+_MOST_LEVELS = 11  # of a rating
 
 
 def remedies(problem: Problem, failed: pd.DataFrame, limits: tuple[Limit, Limit]) -> list[str]:
@@ -48,10 +50,11 @@ def _pile(problem: Problem, word: str, side: str, limit: Limit, count: float) ->
     found = f"{count:,.0f} values are piled at the {word} limit, {limit.value:g}."
     if problem.likelihood.discrete:
         return f'{found} If the counts stop there, use likelihood="ordinal".'
+    if (levels := problem.response.distinct[0].size) <= _MOST_LEVELS:
+        return f'{found} With only {levels} distinct values, use likelihood="ordinal".'
     return (
         f'{found} If they only say "this or beyond", mark them "{side}" in a column, and name it '
-        'in Data(..., censored="side"). For ratings use likelihood="ordinal", and for counts '
-        '"negative_binomial".'
+        'in Data(..., censored="side"). For counts, use likelihood="negative_binomial".'
     )
 
 
@@ -65,11 +68,11 @@ def _structure(problem: Problem, in_features: bool) -> str:
 def _dispersion(problem: Problem, wider: bool) -> str:
     likelihood = problem.likelihood
     found = f"The values scatter {'more' if wider else 'less'} than the likelihood allows."
-    if fixed := list(likelihood.fixed_parameters(problem.response)):
+    if fixed := [name for name in _FIXABLE if getattr(likelihood, name, None) is not None]:
         return f"{found} Leave out {'= and '.join(fixed)}=, so that the fit learns the noise."
     if likelihood.name == "poisson" and wider:
         return f'{found} Use likelihood="negative_binomial".'
-    if likelihood.discrete and not wider:
+    if likelihood.name in ("poisson", "negative_binomial") and not wider:
         return f'{found} With few distinct values use likelihood="ordinal", or else "gaussian".'
     return f"{found} Try another likelihood=, and choose with compare()."
 
@@ -104,7 +107,9 @@ def _tails(problem: Problem, heavier: bool) -> str:
     if heavier and name == "poisson":
         return f'{found} Use likelihood="negative_binomial".'
     if heavier and name in ("gaussian", "laplace"):
-        return f'{found} Use likelihood="student_t".'
+        by = getattr(problem.likelihood, "scale_by", None)
+        wanted = f'StudentT(scale_by="{by}")' if by else '"student_t"'
+        return f"{found} Use likelihood={wanted}."
     if not heavier and name in ("laplace", "student_t"):
         return f'{found} Use likelihood="gaussian", or "student_t" with nu learned.'
     if heavier:

@@ -61,6 +61,13 @@ def test_faults_of_the_values_are_named(name, advice):
     assert advice in checked(name).advice
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in CASES if name.startswith(("real", "bits"))])
+def test_the_rates_of_flags_over_ten_seeds(name):
+    flagged = int(benchmark.rates(CASES[name], range(10), benchmark.fitted)["flagged"][:-3])
+    assert flagged >= 9 if CASES[name].checks else flagged <= 1
+
+
 def test_rounded_values_are_no_pile():
     assert checked("real rounded").ok
 
@@ -164,6 +171,7 @@ def test_an_offset_of_the_users_counts_at_each_draw(post, monkeypatch):
     assert not with_user_offset(moved, 0.0).check().ok
 
 
+@pytest.mark.slow
 def test_memory_follows_the_observations_and_not_the_matrix(method):
     rng, n = np.random.default_rng(0), 6000
     table = pd.DataFrame({"row": range(n), "col": rng.permutation(n), "value": rng.normal(size=n)})
@@ -174,3 +182,10 @@ def test_memory_follows_the_observations_and_not_the_matrix(method):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < n * n  # a byte for each cell
+
+
+def test_ratings_under_gaussian_noise_are_sent_to_the_ordinal_likelihood(sim, method):
+    table = sim.data.to_frame()
+    table["value"] = np.round(3 + 2 * table["value"] / table["value"].std()).clip(1, 5)
+    advice = method()(ip.Data(table)).check().advice
+    assert 'only 5 distinct values, use likelihood="ordinal"' in advice
