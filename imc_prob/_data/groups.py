@@ -33,6 +33,8 @@ from imc_prob._support.types import Array
 RECIPES: dict[str, type[Recipe]] = {
     recipe.kind: recipe for recipe in (KernelRecipe, SmoothRecipe, TagsRecipe, PatternRecipe)
 }
+# A model names further variables by adding these to a key, so keys must differ by more.
+_ENDINGS = re.compile(r"(_basis|_bias|_sd|_z)+$")
 
 
 class Given(NamedTuple):
@@ -120,7 +122,8 @@ class Given(NamedTuple):
             self._check_columns(request.kind, columns, lines)
             stem = re.sub(r"[\W_]+", "_", name, flags=re.ASCII).strip("_")
             keys = (_numbered(stem, k, "_") for k in range(len(recipes) + 1))
-            key = next(key for key in keys if key not in [recipe.key for recipe in recipes])
+            taken = {_ENDINGS.sub("", recipe.key) for recipe in recipes}
+            key = next(key for key in keys if _ENDINGS.sub("", key) not in taken)
             recipes.append(RECIPES[request.kind](name, key, columns=columns))
         return recipes
 

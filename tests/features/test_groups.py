@@ -219,6 +219,13 @@ def test_keys_are_distinct_and_plain():
     ]
 
 
+def test_no_key_is_the_name_of_another_group_s_variable():
+    table = TABLE.drop(columns="genres").rename(columns={"lat": "x", "lon": "z"})
+    data = ip.Data(SEEN, row_features=[table, Smooth("x"), Smooth("x", "z")])
+    names = set(ip.IMC(1).to_pymc(data).named_vars)
+    assert {"row_smooth_x_z", "row_smooth_x_z_2_z"} <= names
+
+
 @pytest.mark.parametrize(
     ("features", "message"),
     [
