@@ -140,9 +140,9 @@ def rates(case: Case, seeds: range, fit: Callable[[Case, int], Any]) -> dict[str
 
 
 def cost(name: str, model: ip.IMC, data: ip.Data) -> dict[str, Any]:
-    """Set the CPU time of a check against that of the default fit."""
+    """Set the CPU time of a check against the least that a default fit takes: with thin=1."""
     model.fit(data, **SHORT | QUIET).check()  # compiles
-    post, fitting = cpu_seconds(lambda: model.fit(data, cores=1, progressbar=False))
+    post, fitting = cpu_seconds(lambda: model.fit(data, thin=1, cores=1, progressbar=False))
     checking = cpu_seconds(post.check)[1]
     return {"case": name, "fit s": fitting, "check s": checking, "ratio": checking / fitting}
 

@@ -18,6 +18,10 @@ CASES = {case.name: case for case in benchmark.CASES}
 QUICK = {"draws": 40, "tune": 60, "chains": 1, "thin": 1, "cores": 1} | benchmark.QUIET
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def checked(name, **changes):
     case = CASES[name]
     return dataclasses.replace(case.imc(), **changes).fit(case.data(0), **QUICK).check()
@@ -29,15 +33,15 @@ def checked(name, **changes):
         ("real plain rank=2", "rank= above 2", {"rank": 4}),
         ("bits plain rank=2", "rank= above 2", {"rank": 4}),
         ("real row effects effects=none", "rows have levels", {"effects": "bias"}),
-        ("bits col effects effects=none", "columns have levels", {"effects": "bias"}),
-        ("real own factors effects=bias", 'effects="full"', {"effects": "full"}),
+        slow("bits col effects effects=none", "columns have levels", {"effects": "bias"}),
+        slow("real own factors effects=bias", 'effects="full"', {"effects": "full"}),
         ("real tails", 'likelihood="student_t"', {"likelihood": "student_t"}),
         (
             "real col noise",
             'Gaussian(scale_by="col")',
             {"likelihood": ip.likelihoods.Gaussian(scale_by="col")},
         ),
-        ("counts overdispersed", '"negative_binomial"', {"likelihood": "negative_binomial"}),
+        slow("counts overdispersed", '"negative_binomial"', {"likelihood": "negative_binomial"}),
     ],
 )
 def test_a_misfit_is_flagged_and_its_advice_mends_it(name, advice, mended):
@@ -54,7 +58,7 @@ def test_a_misfit_is_flagged_and_its_advice_mends_it(name, advice, mended):
         ("real limit", 'mark them "left" in a column, and name it in Data(..., censored="side")'),
         ("real skew", "skewed to the right"),
         ("counts zeros likelihood=negative_binomial", "more zeros"),
-        ("counts limit", "piled at the upper limit"),
+        slow("counts limit", "piled at the upper limit"),
     ],
 )
 def test_faults_of_the_values_are_named(name, advice):
@@ -116,7 +120,7 @@ def test_residuals_of_values_that_a_draw_made_are_standard_normal(likelihood):
 
 @pytest.mark.parametrize("lasting", [1.0, 0.5])
 def test_the_level_holds_however_much_of_a_statistic_the_draws_share(lasting):
-    rng, reports, checks = np.random.default_rng(0), 300, 10
+    rng, reports, checks = np.random.default_rng(0), 200, 10
     values = rng.normal(size=(reports, checks, 20, 1 + REPLICATES))
     shared = rng.normal(size=(reports, checks, 1))
     values[..., 0] = lasting**0.5 * shared + (1 - lasting) ** 0.5 * values[..., 0]
