@@ -24,6 +24,22 @@ def horseshoe_for_counts(shop):
     return model, shop.data(), shop.warm_and_cold
 
 
+def censored_means(shop):
+    table = shop.observations.assign(n=1 + shop.observations["item"] % 3)
+    table["side"] = np.select([table["value"] == 0, table["value"] > 3], ["left", "right"], "none")
+    model = ip.IMC(2, likelihood=ip.likelihoods.StudentT(scale_by="col"))
+    return model, shop.data(table, censored="side", precision="n"), shop.warm_and_cold.assign(n=2)
+
+
+def binomial(shop):
+    table = shop.observations.assign(n=shop.observations["value"].clip(lower=8))
+    return (
+        ip.IMC(2, likelihood="binomial"),
+        shop.data(table, trials="n"),
+        shop.warm_and_cold.assign(n=5),
+    )
+
+
 def cold_ids(model, data, cells, tmp_path):
     new = pd.DataFrame({"user": ["u20"], "age": [33.0], "town": ["unseen"]})
     return model.fit(data, **SHORT).predict(cells, row_features=new)[["mean", "sd", "upper"]]
@@ -71,7 +87,7 @@ def pymc(model, data, cells, tmp_path):
     return post.predict(cells)["mean"]
 
 
-FEATURES = [horseshoe, horseshoe_for_counts]
+FEATURES = [censored_means, binomial, horseshoe, horseshoe_for_counts]
 USES = [cold_ids, prior_draws, point_estimate, saving, loo, reading, cross_validation, pymc]
 REFUSED = {
     (horseshoe, point_estimate): "horseshoe",

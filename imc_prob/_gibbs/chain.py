@@ -80,6 +80,10 @@ class Chain:
         for half in self._halves:
             half.coefficients.included[:] = True  # dense sweeps never look at the zeros
         surrogate = None if self._corrected is None else self._corrected.surrogate
+        if surrogate is not None:
+            guess = self._likelihood.working_response(self._response.y, self._response.at.columns)
+            surrogate.z[:], surrogate.w[:] = guess
+            surrogate.moments[0] = surrogate.z
         best = -np.inf
         for iteration in range(_DENSE_SWEEPS + _JUMPS * _SPARSE_SWEEPS):
             check()
@@ -147,8 +151,9 @@ class Chain:
         """Try a round of moves between sparse bases, and give the share that were accepted."""
         likelihood, response = self._likelihood, self._response
         some = slice(None, None, 1 + self.x.size // _SAMPLED_CELLS)
-        params = likelihood.at_cells(self._params, response.at.take(some))
-        guess = likelihood.working_response(response.y[some])[0]
+        at = response.at.take(some)
+        params = likelihood.at_cells(self._params, at)
+        guess = likelihood.working_response(response.y[some], at.columns)[0]
         information = self.x.size * float(likelihood.fisher_information(guess, params).mean())
 
         def log_likelihood() -> float:

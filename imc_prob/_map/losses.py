@@ -82,7 +82,7 @@ class Observed:
 
     def working(self) -> "Squares":
         """Give a least-squares stand-in, to start from."""
-        target, weight = self.likelihood.working_response(self.y)
+        target, weight = self.likelihood.working_response(self.y, self.at.columns)
         return Squares(self.cells, target - self.shift, weight)
 
 

@@ -81,7 +81,7 @@ class PointEstimate(HoldsFit, Summarised):
         Parameters
         ----------
         cells : DataFrame
-            The two id columns, and the offset's if the data has one.
+            The two id columns, and any that the data has for the offset, trials and cell features.
         row_features, col_features : DataFrame, array or sparse matrix, optional
             Features of ids that the data did not list.
 
@@ -91,7 +91,7 @@ class PointEstimate(HoldsFit, Summarised):
             In the order of ``cells``: the two ids, ``mean``, and ``cold_row`` and ``cold_col``,
             which mark ids without observations. Those are predicted from their features alone.
         """
-        found = self._fit.records.cells(cells, row_features, col_features)
+        found = self._fit.records.cells(cells, row_features, col_features, needs=["trials"])
         mean = np.empty(len(found))
         for index, x, params in self._fit.latent().blocks(found, cold_noise=False):
             mean[index] = self._fit.problem.likelihood.mean(x, params)[:, 0]

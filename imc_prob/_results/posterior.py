@@ -1,8 +1,10 @@
 """The result of `IMC.fit`."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -33,9 +35,10 @@ class Posterior(Reading, Summarised):
 
     Notes
     -----
-    The methods that take ``cells`` want a table with the data's two id columns, and its offset
-    column if it has one. A row or column without observations is *cold*: its own effects come
-    from their prior, so its intervals are wider. They also take:
+    The methods that take ``cells`` want a table with the data's two id columns, its offset and
+    cell features, and its trials, precision and censoring where the answer depends on them. A row
+    or column without observations is *cold*: its own effects come from their prior, so its
+    intervals are wider. They also take:
 
     ``row_features``, ``col_features``
         Features of ids that the data did not list, in the same form as for `Data`.
@@ -56,6 +59,7 @@ class Posterior(Reading, Summarised):
         cells: Table,
         *,
         prob: float = 0.9,
+        above: float | None = None,
         row_features: Any = None,
         col_features: Any = None,
         random_seed: Seed = None,
@@ -67,8 +71,9 @@ class Posterior(Reading, Summarised):
         pandas.DataFrame
             In the order of ``cells``: the two ids; ``mean``, ``mean_lower`` and ``mean_upper``
             (the expected value and its credible interval); ``median``, ``sd``, ``lower`` and
-            ``upper`` (of a new observation); for an ordinal model ``p_<level>``; and
-            ``cold_row`` and ``cold_col``.
+            ``upper`` (of a new observation); for an ordinal model ``p_<level>``; with ``above``,
+            ``prob_above``, the probability that a new observation is greater than that number;
+            and ``cold_row`` and ``cold_col``. For censored data, all speak of the true value.
 
         Notes
         -----
@@ -77,8 +82,12 @@ class Posterior(Reading, Summarised):
         three times the cell's median rate if that is more. The intervals are not capped.
         """
         check_probability("prob", prob)
+        if above is not None and (isinstance(above, bool) or not isinstance(above, Real)):
+            raise TypeError(f"above must be one number, not {type(above).__name__}.")
+        if above is not None and not math.isfinite(above):
+            raise ValueError(f"above must be finite, not {above}.")
         found = self._fit.records.cells(cells, row_features, col_features)
-        return prediction.summarise(self._fit.latent(random_seed), found, prob)
+        return prediction.summarise(self._fit.latent(random_seed), found, prob, above)
 
     def sample_cells(
         self,
@@ -96,7 +105,8 @@ class Posterior(Reading, Summarised):
         """
         check_choice("kind", kind, ["latent", "mean", "observation"])
         latent = self._fit.latent(random_seed)
-        found = self._fit.records.cells(cells, row_features, col_features)
+        needs = {"latent": [], "mean": ["trials"], "observation": ["trials", "precision"]}[kind]
+        found = self._fit.records.cells(cells, row_features, col_features, needs=needs)
         require_memory(
             8 * latent.size * len(found), "These draws", "Ask for fewer cells at a time."
         )
@@ -114,7 +124,7 @@ class Posterior(Reading, Summarised):
     ) -> Array:
         """Give ``ln mean_over_draws p(y | x)`` for each line of a table of cells and values.
 
-        A line without a value gets NaN.
+        A line without a value gets NaN, and a censored one the mass of its tail.
         """
         found = self._fit.records.cells(observations, row_features, col_features, with_values=True)
         return prediction.log_predictive(self._fit.latent(random_seed), found)

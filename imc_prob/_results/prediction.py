@@ -31,7 +31,9 @@ def with_ids(cells: Cells, columns: dict[str, Array]) -> pd.DataFrame:
     return cells.frame.assign(**columns, **cold)
 
 
-def summarise(latent: Latent, cells: Cells, prob: float) -> pd.DataFrame:
+def summarise(
+    latent: Latent, cells: Cells, prob: float, above: float | None = None
+) -> pd.DataFrame:
     """Give the table of `Posterior.predict`."""
     problem, likelihood = latent.problem, latent.problem.likelihood
     probs = np.array([(1 - prob) / 2, 0.5, (1 + prob) / 2])
@@ -41,6 +43,7 @@ def summarise(latent: Latent, cells: Cells, prob: float) -> pd.DataFrame:
     seeds = cell_seeds(cells, latent.seed)
     start = likelihood.initial_parameters(problem.response)
     names = (*_SUMMARIES, *likelihood.level_probabilities(np.empty(0), start))
+    names += ("prob_above",) * (above is not None)
     out = {name: np.empty(len(cells)) for name in names}
     for index, x, params in latent.blocks(cells, room=QUANTILE_ROOM):
         quantiles = likelihood.decode(
@@ -50,6 +53,8 @@ def summarise(latent: Latent, cells: Cells, prob: float) -> pd.DataFrame:
         means = likelihood.mean(x, params)
         quantiles = sorted_quantiles(np.sort(means, axis=1), probs[::2])
         out["mean_lower"][index], out["mean_upper"][index] = quantiles
+        if above is not None:
+            out["prob_above"][index] = likelihood.prob_above(above, x, params).mean(axis=1)
         if ceiling is not None:
             cap_log_rates(x, ceiling + cells.at.offset[index])
             means = likelihood.mean(x, params)

@@ -8,6 +8,10 @@ from imc_prob._results.residuals import Limit
 _WORDS = {"row": "rows", "col": "columns"}
 _FIXABLE = ("sigma", "scale", "nu", "dispersion", "cutpoints")  # the likelihoods' arguments
 _MOST_LEVELS = 11  # of a rating
+_DEPENDENT_TRIALS = (
+    "The trials of a line seem not to be independent. Raise rank=, or fit each line's share with "
+    'likelihood="student_t" and Data(..., precision=) for the trials.'
+)
 
 
 def remedies(problem: Problem, failed: pd.DataFrame, limits: tuple[Limit, Limit]) -> list[str]:
@@ -48,6 +52,8 @@ def _named(sides: list[str]) -> str:
 
 def _pile(problem: Problem, word: str, side: str, limit: Limit, count: float) -> str:
     found = f"{count:,.0f} values are piled at the {word} limit, {limit.value:g}."
+    if problem.likelihood.name == "binomial":
+        return f"{found} {_DEPENDENT_TRIALS}"
     if problem.likelihood.discrete:
         return f'{found} If the counts stop there, use likelihood="ordinal".'
     if (levels := problem.response.distinct[0].size) <= _MOST_LEVELS:
@@ -70,6 +76,8 @@ def _dispersion(problem: Problem, wider: bool) -> str:
     found = f"The values scatter {'more' if wider else 'less'} than the likelihood allows."
     if fixed := [name for name in _FIXABLE if getattr(likelihood, name, None) is not None]:
         return f"{found} Leave out {'= and '.join(fixed)}=, so that the fit learns the noise."
+    if likelihood.name == "binomial":
+        return f"{found} {_DEPENDENT_TRIALS}"
     if likelihood.name == "poisson" and wider:
         return f'{found} Use likelihood="negative_binomial".'
     if likelihood.name in ("poisson", "negative_binomial") and not wider:

@@ -15,8 +15,7 @@ from imc_prob._data import Cells
 from imc_prob._model.parameters import State
 from imc_prob._results.fit import Fit
 from imc_prob._results.latent import Latent
-from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods._base import Likelihood
+from imc_prob._support.types import Array
 
 _BATCH = 500_000  # observations times draws held at once, if one draw is no more
 _LEAST_TAIL = 1e-15  # what a cdf near 1 can still resolve
@@ -60,27 +59,20 @@ class Residuals:
     chances: tuple[Array, Array]  # (m, draws) of a value at the lower and at the upper limit
 
 
-def places(likelihood: Likelihood, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
-    """Give Pr(Y < y) and Pr(Y <= y)."""
-    high = likelihood.cdf(y, x, params)
-    return (likelihood.cdf(y - 1, x, params) if likelihood.discrete else high), high
-
-
 def residuals(
     fit: Fit, cells: Cells, y: Array, limits: tuple[Limit, Limit], count: int, rng: Generator
 ) -> Iterator[Residuals]:
     """Yield the residuals of the fit's own cells at ``count`` evenly spaced draws, in batches."""
     whole, likelihood = fit.latent(), fit.problem.likelihood
     chosen = ((np.arange(count) + 0.5) * whole.size / count).astype(int)
+    exact = cells.columns.get("censored", np.zeros(y.size)) == 0
     for batch in np.array_split(chosen, min(count, -(-count * y.size // _BATCH))):
         latent = _some_draws(fit, whole, batch)
         z, lower, upper = np.zeros((3, y.size, batch.size), np.float32)
-        exact = np.ones(y.size, bool)
         for index, x, params in latent.blocks(cells):
-            low, high = places(likelihood, y[index, None], x, params)
+            low, high = likelihood.places(y[index, None], x, params)
             place = high if low is high else low + rng.random(x.shape) * (high - low)
             z[index] = special.ndtri(np.clip(place, _LEAST_TAIL, 1 - _LEAST_TAIL))
-            exact[index] = likelihood.discrete | (low == high).all(axis=1)
             for chance, limit in zip((lower, upper), limits, strict=True):
                 if limit.count == 1 and not likelihood.discrete:  # no pile, whatever its chance
                     continue

@@ -20,13 +20,11 @@ def thinned(latent: Latent, most: int) -> Latent:
 
 
 def pit_range(latent: Latent, cells: Cells, *, cold_noise: bool = True) -> tuple[Array, Array]:
-    """Give the predictive Pr(Y < y) and Pr(Y <= y) of each value; NaN where there is none."""
+    """Give the predictive `Likelihood.places` of each value; NaN where there is none."""
     likelihood, (y, present) = latent.problem.likelihood, encoded_values(latent, cells)
     out = np.empty((2, len(cells)))
     for index, x, params in thinned(latent, _PIT_DRAWS).blocks(cells, cold_noise=cold_noise):
-        out[:, index] = likelihood.cdf(y[index, None], x, params).mean(axis=1)
-        if likelihood.discrete:
-            out[0, index] = likelihood.cdf(y[index, None] - 1, x, params).mean(axis=1)
+        out[:, index] = [each.mean(axis=1) for each in likelihood.places(y[index, None], x, params)]
     out[:, ~present] = np.nan
     return out[0], out[1]
 
@@ -42,7 +40,7 @@ def randomised_pit(
 def distribution_scores(
     latent: Latent, cells: Cells, prob: float, *, cold_noise: bool = True
 ) -> dict[str, Array]:
-    """Give each cell's median, central interval, log density and CRPS."""
+    """Give each cell's median, central interval, log density and CRPS (NaN if it is censored)."""
     likelihood, y = latent.problem.likelihood, encoded_values(latent, cells)[0]
     grid = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
     probs, seeds = np.r_[0.5, (1 - prob) / 2, (1 + prob) / 2, grid], cell_seeds(cells, latent.seed)
@@ -57,4 +55,5 @@ def distribution_scores(
         # The CRPS is twice the mean pinball loss, which needs no moment of a heavy tail.
         excess = found[3:] - likelihood.decode(y[index])
         out[4, index] = 2 * np.mean(((excess > 0) - grid[:, None]) * excess, axis=0)
+    out[4, np.flatnonzero(cells.columns.get("censored", ()))] = np.nan
     return dict(zip(("median", "lower", "upper", "log_predictive", "crps"), out, strict=True))

@@ -27,7 +27,8 @@ def compare(fits: Mapping[str, Any]) -> pd.DataFrame:
     Parameters
     ----------
     fits : dict of Posterior by name
-        Fits of the same observations, in any order of lines. Features and offsets may differ.
+        Fits of the same observations, in any order of lines. Features, offsets and precisions may
+        differ, but not the censoring or the trials.
         Beside them may stand another model's ``InferenceData`` or ``DataTree``, with one variable
         in ``log_likelihood`` and ``observed_data``, in the order of `Data.to_frame`.
 
@@ -159,14 +160,18 @@ def _check_fits(fits: Any) -> None:
 
 
 def _observations(fit: Fit) -> tuple[Array, Array]:
-    """Give an order of the lines that ignores the user's, and the lines (m, 3) in it as keys."""
+    """Give an order of the lines that ignores the user's, and the lines (m, 5) in it as keys."""
     records = fit.records
     values = records.values + 0.0  # turns -0.0 into 0.0
     if (np.abs(values) == 1).all():
         values = (values + 1) / 2
     rows, cols = records.rows.keys[records.at.rows], records.cols.keys[records.at.cols]
-    order = np.lexsort((values, cols, rows))
-    return order, np.column_stack([rows, cols, values.view(np.uint64)])[order]
+    own = [
+        np.full(len(records), records.at.columns.get(role, plain), dtype=float).view(np.uint64)
+        for role, plain in (("censored", 0), ("trials", 1))
+    ]
+    order = np.lexsort((*own, values, cols, rows))
+    return order, np.column_stack([rows, cols, values.view(np.uint64), *own])[order]
 
 
 def _common_orders(fits: Mapping[str, Fit]) -> dict[str, Array]:
@@ -197,7 +202,12 @@ def _different(first: str, second: str, how: str) -> ValueError:
 
 
 def _show(fit: Fit, line: int) -> str:
-    return f"{fit.records.values[line]:.15g} at ({fit.records.describe(line)})"
+    columns, value = fit.records.at.columns, f"{fit.records.values[line]:.15g}"
+    if "censored" in columns:
+        value = ("at most ", "", "at least ")[columns["censored"][line] + 1] + value
+    if "trials" in columns:
+        value += f" of {columns['trials'][line]:.0f} trials"
+    return f"{value} at ({fit.records.describe(line)})"
 
 
 def _high_k(fit: Pointwise) -> Array:

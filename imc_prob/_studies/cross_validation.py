@@ -99,6 +99,9 @@ def cross_validate(
         A rival's means give ``rmse``, ``mae``, ``concordance`` and the one-bit scores; the rest
         are NaN, and the table is then ranked by ``rmse``. A rival that raises an error in any
         fold has it in ``failure``, and no scores.
+
+        With censored values, the scores that need the true ones are NaN: ``rmse``, ``mae``,
+        ``crps``, ``coverage``, and ``concordance`` unless the limits are the extreme values.
     predictions : pandas.DataFrame
         Only with ``return_predictions``. For each ``model`` and held-out observation: its
         ``fold``, ids and value; ``mean``, ``median``, ``lower``, ``upper``, ``log_predictive``,
@@ -148,14 +151,19 @@ def cross_validate(
 def _tabulate(
     found: dict[str, Scored], data: Data, tested: Array, by: str, prob: float
 ) -> pd.DataFrame:
-    values = records_of(data).values
+    values, columns = records_of(data).values, records_of(data).at.columns
     y, one_bit = values[tested], set(np.unique(values)) in ({0, 1}, {-1, 1})
+    sides = columns.get("censored", np.zeros(len(values)))[tested]
+    one_bit &= not sides.any() and bool(np.all(columns.get("trials", 1) == 1))
     scores = {
         name: score_tables.estimates(each.lines, y, prob, discrete=each.discrete, one_bit=one_bit)
         for name, each in found.items()
     }
+    if sides.any():
+        scores = {name: score_tables.censored(each, y, sides) for name, each in scores.items()}
     discrete = {name: each.discrete for name, each in found.items() if each.discrete is not None}
     means_only = any(each.discrete is None and not each.failure for each in found.values())
+    means_only &= not sides.any()
     advice = f"The table is ranked by {'RMSE' if means_only else 'CRPS'} instead."
     mixed = warn_of_mixed_measures(discrete, advice)
     rank_by = "rmse" if means_only else "crps" if mixed else "log_predictive"
@@ -214,7 +222,7 @@ def _quiet_folds() -> Iterator[None]:
     """
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.filterwarnings("ignore", "(row|col)_features has ", UserWarning)
+        warnings.filterwarnings("ignore", "(row|col|cell)_features has ", UserWarning)
         yield
 
 

@@ -20,10 +20,11 @@ class Flights(Summarised):
     ----------
     observations : pandas.DataFrame
         ``route`` (carrier, origin and destination), ``day``, ``delay`` (the mean over that day's
-        flights, in minutes; heavy-tailed) and ``split``. A random 15% of the routes and of the
-        days are held out whole: ``split`` is ``"cold_row"`` for such a route, ``"cold_col"`` for
-        such a day and ``"cold_both"`` for both. Of the rest, 20% is ``"test"`` and 80%
-        ``"train"``.
+        flights, in minutes; heavy-tailed), ``split``, ``n_flights`` (the number that the mean is
+        over) and ``n_late`` (those of them more than 15 minutes late). A random 15% of the routes
+        and of the days are held out whole: ``split`` is ``"cold_row"`` for such a route,
+        ``"cold_col"`` for such a day and ``"cold_both"`` for both. Of the rest, 20% is ``"test"``
+        and 80% ``"train"``.
     routes : pandas.DataFrame
         ``route``, its carrier, origin, distance, mean scheduled departure hour and flights per
         day, and the destination's latitude, longitude and altitude.

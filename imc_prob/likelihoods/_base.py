@@ -1,9 +1,11 @@
 """What every likelihood tells the engines."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -14,6 +16,11 @@ from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._parameters import NoiseParameter
 
 Describe = Callable[[int], str]
+
+NO_COLUMNS: Params = MappingProxyType({})
+# The roles of `At.columns` that are part of the law of y, and the likelihoods that take each.
+_REAL = '"gaussian", "laplace" or "student_t"'
+_TAKERS = {"censored": _REAL, "precision": _REAL, "trials": '"binomial"'}
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,16 @@ class Response:
         """The distinct values of y, and how often each occurs."""
         return np.unique(self.y, return_counts=True)
 
+    @cached_property
+    def censored(self) -> Array:
+        """The places of the censored observations."""
+        return np.flatnonzero(self.at.columns.get("censored", ()))
+
+    @cached_property
+    def constants(self) -> dict[str, float]:
+        """Room for what a likelihood works out from the observations once."""
+        return {}
+
 
 class BoundConstants(NamedTuple):
     """KL <= k_up d^2, -2 ln affinity >= k_lo d^2 and KL <= c_d, where d = x - x'."""
@@ -55,6 +72,11 @@ class BoundConstants(NamedTuple):
     k_up: float
     k_lo: float
     c_d: float
+
+
+def by_cell(column: Array, x: Any) -> Array:
+    """Shape a column (cells,) to broadcast with x, which is (cells,) or (cells, draws)."""
+    return column.reshape(-1, *[1] * (x.ndim - 1))
 
 
 def refuse_values(bad: Array, values: Array, describe: Describe, rule: str) -> None:
@@ -70,7 +92,8 @@ class Likelihood(ABC):
 
     Pointwise methods broadcast ``y``, ``x`` and the entries of ``params``, which hold fixed and
     learned parameters alike. A vector parameter has its own axis last, and one that belongs to
-    rows or columns has been through `at_cells`.
+    rows or columns has been through `at_cells`. That also adds the cells' own ``"censored"``,
+    ``"trials"`` and ``"precision"``, which go along x's first axis. ``columns`` is `At.columns`.
     """
 
     name: ClassVar[str]
@@ -81,8 +104,19 @@ class Likelihood(ABC):
     uneven_weights: ClassVar[bool] = False
     # What else to try when the chains disagree.
     mixing_hint: ClassVar[str] = ""
+    # Which of "censored", "precision" and "trials" it takes.
+    roles: ClassVar[tuple[str, ...]] = ()
 
     # Values
+
+    def check_columns(self, columns: Params) -> None:
+        """Refuse a kind of observation that this likelihood would ignore."""
+        for role, takers in _TAKERS.items():
+            if role in columns and role not in self.roles:
+                raise ValueError(
+                    f"The {self.name} likelihood does not take Data(..., {role}=). Leave that out, "
+                    f"or use likelihood={takers}."
+                )
 
     def for_values(self, values: Array) -> Self:
         """Fill in whatever the likelihood reads off the training values."""
@@ -96,17 +130,19 @@ class Likelihood(ABC):
         """Turn ``y`` back into the user's values."""
         return y
 
-    def remarks(self, y: Array) -> list[str]:
+    def remarks(self, y: Array, columns: Params = NO_COLUMNS) -> list[str]:
         """Give the warnings that these training values call for."""
         return []
 
-    def latent_scale(self, y: Array, offset: Array, has_intercept: bool) -> tuple[float, float]:
+    def latent_scale(
+        self, y: Array, offset: Array, has_intercept: bool, columns: Params = NO_COLUMNS
+    ) -> tuple[float, float]:
         """Give `Response.centre` and `Response.spread`, which set the default priors."""
         z, _ = self.working_response(y)
         return (float(np.mean(z - offset)) if has_intercept else 0.0), 1.0
 
     @abstractmethod
-    def working_response(self, y: Array) -> tuple[Array, Array]:
+    def working_response(self, y: Array, columns: Params = NO_COLUMNS) -> tuple[Array, Array]:
         """Give a rough guess z of each x, and its weight, to start an engine."""
 
     # Parameters
@@ -117,6 +153,7 @@ class Likelihood(ABC):
 
     def default_parameters(self, response: Response) -> list[NoiseParameter]:
         """Give the others, with default priors, each after any that its prior refers to."""
+        self.check_columns(response.at.columns)
         return []
 
     def initial_parameters(self, response: Response) -> dict[str, Any]:
@@ -126,13 +163,14 @@ class Likelihood(ABC):
 
     def at_cells(self, params: Params, at: At) -> Params:
         """Index the parameters of rows and columns (arrays or tensors) by cell."""
-        return params
+        own = {role: at.columns[role] for role in self.roles if role in at.columns}
+        return {**params, **own} if own else params
 
     # The distribution
 
     @abstractmethod
     def log_density(self, y: Array, x: Array, params: Params) -> Array:
-        """Give ln p(y | x), with all constants."""
+        """Give ln p(y | x), with all constants. A censored line has its tail's mass."""
 
     def log_kernel(self, y: Array, x: Array, params: Params) -> Array:
         """Give ln p(y | x), up to terms without x."""
@@ -146,6 +184,18 @@ class Likelihood(ABC):
     @abstractmethod
     def cdf(self, y: Array, x: Array, params: Params) -> Array:
         """Give Pr(Y <= y | x). A discrete y is a whole number, from -1 up."""
+
+    def places(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+        """Give the part of (0, 1) that an observation takes up: Pr(Y < y) and Pr(Y <= y).
+
+        A censored line takes up its whole tail.
+        """
+        high = self.cdf(y, x, params)
+        return (self.cdf(y - 1, x, params) if self.discrete else high), high
+
+    def prob_above(self, value: float, x: Array, params: Params) -> Array:
+        """Give Pr(a new value > ``value`` | x), in the user's values."""
+        return 1 - self.cdf(np.array(max(math.floor(value), -1), dtype=float), x, params)
 
     @abstractmethod
     def mean(self, x: Array, params: Params) -> Array:
@@ -186,7 +236,7 @@ class Likelihood(ABC):
 
     @abstractmethod
     def fisher_information(self, x: Array, params: Params) -> Array:
-        """Give E (d ln p / dx)^2, shaped like x."""
+        """Give E (d ln p / dx)^2, shaped like x. It is that of the true value, uncensored."""
 
     def update_parameters(  # noqa: B027  (nothing to do when none is learned)
         self, rng: Generator, response: Response, x: Array, params: dict[str, Any]

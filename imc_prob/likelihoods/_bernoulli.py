@@ -13,6 +13,7 @@ from imc_prob._compiled.variates import normal_above, polya_gamma
 from imc_prob._support.checks import check_choice
 from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._base import (
+    NO_COLUMNS,
     BoundConstants,
     Describe,
     Likelihood,
@@ -67,10 +68,12 @@ class Bernoulli(Likelihood):
     def encode(self, values: Array, describe: Describe) -> Array:
         low = -1 if np.sum(values == -1) > np.sum(values == 0) else 0
         rule = "One-bit values must be all 0 or 1, all -1 or +1, or booleans"
+        if values.max(initial=0) > 1:
+            rule += ' (for successes out of trials, use likelihood="binomial")'
         refuse_values((values != 1) & (values != low), values, describe, rule)
         return (values == 1).astype(float)
 
-    def remarks(self, y: Array) -> list[str]:
+    def remarks(self, y: Array, columns: Params = NO_COLUMNS) -> list[str]:
         if y.min() < y.max():
             return []
         held, lacking = ("1", "0") if y[0] else ("0 (or -1)", "1")
@@ -80,12 +83,14 @@ class Bernoulli(Likelihood):
             f"that are known to be {lacking}."
         ]
 
-    def latent_scale(self, y: Array, offset: Array, has_intercept: bool) -> tuple[float, float]:
+    def latent_scale(
+        self, y: Array, offset: Array, has_intercept: bool, columns: Params = NO_COLUMNS
+    ) -> tuple[float, float]:
         share = (y.sum() + 0.5) / (y.size + 1)
         link = special.logit if self.link == "logit" else special.ndtri
         return (float(link(share) - offset.mean()) if has_intercept else 0.0), self._noise_sd
 
-    def working_response(self, y: Array) -> tuple[Array, Array]:
+    def working_response(self, y: Array, columns: Params = NO_COLUMNS) -> tuple[Array, Array]:
         score, weight = self.derivatives(y, np.zeros(y.shape), {})
         return score / weight, weight
 

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods._base import Describe, Likelihood, refuse_values
+from imc_prob.likelihoods._base import NO_COLUMNS, Describe, Likelihood, refuse_values
 
 # Whole numbers are exact in floating point, and NumPy draws Poisson counts, up to about here.
 LARGEST_COUNT = 1e15
@@ -30,7 +30,7 @@ class Counts(Likelihood):
         refuse_values(bad, values, describe, rule)
         return values
 
-    def working_response(self, y: Array) -> tuple[Array, Array]:
+    def working_response(self, y: Array, columns: Params = NO_COLUMNS) -> tuple[Array, Array]:
         return np.log(y + 0.5), y + 0.5
 
     def mean(self, x: Array, params: Params) -> Array:

@@ -11,6 +11,7 @@ from scipy import special
 from imc_prob._compiled.jit import kernel
 from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._base import BoundConstants, Response
+from imc_prob.likelihoods._censoring import normals_above
 from imc_prob.likelihoods._location_scale import LocationScale
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
@@ -44,30 +45,43 @@ class Gaussian(LocationScale):
     scale_name: ClassVar[str] = "sigma"
     mixing_hint: ClassVar[str] = 'Outliers make such modes: try likelihood="student_t".'
 
-    def log_density(self, y: Array, x: Array, params: Params) -> Array:
-        sigma = self._scale(params)
-        return -0.5 * ((y - x) / sigma) ** 2 - (np.log(sigma) + _LOG_ROOT_TWO_PI)
+    def _standard_log_density(self, z: Array, params: Params) -> Array:
+        return -0.5 * z**2 - _LOG_ROOT_TWO_PI
+
+    def _standard_cdf(self, z: Array, params: Params) -> Array:
+        return special.ndtr(z)
+
+    def _standard_log_cdf(self, z: Array, params: Params) -> Array:
+        return special.log_ndtr(z)
+
+    def _standard_quantile(self, probs: Array, params: Params) -> Array:
+        return special.ndtri(probs)
+
+    def _standard_weight(self, z: Array, params: Params) -> Array:
+        return np.ones(z.shape)
+
+    def _standard_above(self, rng: Generator, bounds: Array, params: Params) -> Array:
+        return normals_above(rng, bounds)
+
+    def _has_one_scale(self, response: Response) -> bool:
+        return self.scale_by is None and "precision" not in response.at.columns
 
     def total_log_density(self, response: Response, x: Array, params: Params) -> float:
-        if self.scale_by is not None:
+        if not self._has_one_scale(response) or response.censored.size:
             return super().total_log_density(response, x, params)
         sigma = params["sigma"]
         cost = _half_squared_distance(response.y, x)
         return -cost / sigma**2 - x.size * (math.log(sigma) + _LOG_ROOT_TWO_PI)
 
-    def cdf(self, y: Array, x: Array, params: Params) -> Array:
-        return special.ndtr((y - x) / self._scale(params))
-
     def variance(self, x: Array, params: Params) -> Array:
-        return np.broadcast_to(self._scale(params) ** 2, x.shape)
+        return np.broadcast_to(self._scale(params, x) ** 2, x.shape)
 
     def sample(self, rng: Generator, x: Array, params: Params) -> Array:
-        return rng.normal(x, self._scale(params))
-
-    def _standard_quantile(self, probs: Array, params: Params) -> Array:
-        return special.ndtri(probs)
+        return rng.normal(x, self._scale(params, x))
 
     def derivatives(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+        if "censored" in params:
+            return super().derivatives(y, x, params)
         precision = self.fisher_information(x, params)
         return (y - x) * precision, precision
 
@@ -77,21 +91,28 @@ class Gaussian(LocationScale):
     def update_parameters(
         self, rng: Generator, response: Response, x: Array, params: dict[str, Any]
     ) -> None:
-        if self.scale_by is None:  # only the total matters
-            cost = np.array(_half_squared_distance(response.y, x))
+        y = self._completed(rng, response, x, params)
+        if self._has_one_scale(response):  # only the total matters
+            cost = np.array(_half_squared_distance(y, x))
         else:
-            cost = 0.5 * (response.y - x) ** 2
+            cost = 0.5 * (y - x) ** 2
         self._update_scales(rng, response, cost, 2.0, params)
 
     def augment(
         self, rng: Generator, response: Response, x: Array, params: Params
     ) -> tuple[Array, Array]:
-        return response.y, np.atleast_1d(self._observed_scale(response, params) ** -2.0)
+        y = self._completed(rng, response, x, params)
+        return y, np.atleast_1d(self._observed_scale(response, params) ** -2.0)
 
-    def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
+    def _pymc_family(self, x: Any, scale: Any, params: Params) -> tuple[Any, dict[str, Any]]:
         import pymc as pm
 
-        return pm.Normal, {"mu": x, "sigma": self._scale(params, pm.math.exp)}
+        return pm.Normal, {"mu": x, "sigma": scale}
+
+    def _pymc_log_cdf(self, z: Any, params: Params) -> Any:
+        import pymc as pm
+
+        return pm.logcdf(pm.Normal.dist(), z)
 
     def bound_constants(self, x_max: float) -> BoundConstants:
         variance = self._bound_scale() ** 2

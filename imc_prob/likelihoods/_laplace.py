@@ -1,5 +1,6 @@
 """Laplace noise."""
 
+import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
@@ -10,6 +11,7 @@ from imc_prob._compiled.jit import kernel
 from imc_prob._compiled.variates import inverse_gaussian_from
 from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._base import BoundConstants, Response
+from imc_prob.likelihoods._censoring import laplaces_above
 from imc_prob.likelihoods._location_scale import LocationScale
 
 # Reweighting treats residuals below this many scales alike, so that no weight is infinite.
@@ -51,26 +53,30 @@ class Laplace(LocationScale):
     heavy_tailed: ClassVar[bool] = True
     uneven_weights: ClassVar[bool] = True
 
-    def log_density(self, y: Array, x: Array, params: Params) -> Array:
-        scale = self._scale(params)
-        return np.abs(y - x) / -scale - np.log(2 * scale)
+    def _standard_log_density(self, z: Array, params: Params) -> Array:
+        return -math.log(2) - np.abs(z)
 
-    def cdf(self, y: Array, x: Array, params: Params) -> Array:
-        return 0.5 - 0.5 * np.sign(y - x) * np.expm1(-np.abs(y - x) / self._scale(params))
+    def _standard_cdf(self, z: Array, params: Params) -> Array:
+        tail = 0.5 * np.exp(-np.abs(z))
+        return np.where(z < 0, tail, 1 - tail)
 
-    def variance(self, x: Array, params: Params) -> Array:
-        return np.broadcast_to(2 * self._scale(params) ** 2, x.shape)
-
-    def sample(self, rng: Generator, x: Array, params: Params) -> Array:
-        return rng.laplace(x, self._scale(params))
+    def _standard_log_cdf(self, z: Array, params: Params) -> Array:
+        return np.minimum(z, 0) + np.log1p(-0.5 * np.exp(-np.maximum(z, 0)))
 
     def _standard_quantile(self, probs: Array, params: Params) -> Array:
         return -np.sign(probs - 0.5) * np.log1p(-2 * np.abs(probs - 0.5))
 
-    def derivatives(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
-        scale = self._scale(params)
-        weight = 1 / (scale * np.maximum(np.abs(y - x), _SMALLEST_RESIDUAL * scale))
-        return (y - x) * weight, weight
+    def _standard_weight(self, z: Array, params: Params) -> Array:
+        return 1 / np.maximum(np.abs(z), _SMALLEST_RESIDUAL)
+
+    def _standard_above(self, rng: Generator, bounds: Array, params: Params) -> Array:
+        return laplaces_above(rng, bounds)
+
+    def variance(self, x: Array, params: Params) -> Array:
+        return np.broadcast_to(2 * self._scale(params, x) ** 2, x.shape)
+
+    def sample(self, rng: Generator, x: Array, params: Params) -> Array:
+        return rng.laplace(x, self._scale(params, x))
 
     def fisher_information(self, x: Array, params: Params) -> Array:
         return 2 / self.variance(x, params)
@@ -78,20 +84,28 @@ class Laplace(LocationScale):
     def update_parameters(
         self, rng: Generator, response: Response, x: Array, params: dict[str, Any]
     ) -> None:
-        self._update_scales(rng, response, np.abs(response.y - x), 1.0, params)
+        y = self._completed(rng, response, x, params)
+        self._update_scales(rng, response, np.abs(y - x), 1.0, params)
 
     def augment(
         self, rng: Generator, response: Response, x: Array, params: Params
     ) -> tuple[Array, Array]:
         # A Laplace variable is a normal one with an exponentially distributed variance.
+        y = self._completed(rng, response, x, params)
         weights = np.full(x.shape, self._observed_scale(response, params))
-        _draw_weights(rng, response.y, x, weights)
-        return response.y, weights
+        _draw_weights(rng, y, x, weights)
+        return y, weights
 
-    def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
+    def _pymc_family(self, x: Any, scale: Any, params: Params) -> tuple[Any, dict[str, Any]]:
         import pymc as pm
 
-        return pm.Laplace, {"mu": x, "b": self._scale(params, pm.math.exp)}
+        return pm.Laplace, {"mu": x, "b": scale}
+
+    def _pymc_log_cdf(self, z: Any, params: Params) -> Any:
+        import pytensor.tensor as pt
+
+        inside = pt.maximum(z, 0)
+        return z - inside + pt.log1p(-0.5 * pt.exp(-inside))
 
     def bound_constants(self, x_max: float) -> BoundConstants:
         b = self._bound_scale()

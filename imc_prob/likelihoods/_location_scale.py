@@ -11,7 +11,15 @@ from imc_prob._compiled.scales import HALF_T_DF
 from imc_prob._data import At
 from imc_prob._support.checks import check_choice, check_optional_positive
 from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods._base import Describe, Likelihood, Response, refuse_values
+from imc_prob.likelihoods._base import (
+    NO_COLUMNS,
+    Describe,
+    Likelihood,
+    Response,
+    by_cell,
+    refuse_values,
+)
+from imc_prob.likelihoods._censoring import censored_family, normal_moments
 from imc_prob.likelihoods._noise_scales import (
     cell_factors,
     draw_common_scale,
@@ -35,17 +43,23 @@ _LOG_SCALE_SD_PRIOR = 0.5
 _LEAST_RESIDUAL = 1e-4
 _LARGEST_VALUE = 1e100  # squares and their sums stay finite
 _FEWEST_JUDGED = 20  # values, before any is called wild
+_VAGUE = 0.1  # lines with less than this share of the median precision set no default size
 _NOISE_POINTS = 2000  # the fewest points behind a predictive quantile
 
 
 class LocationScale(Likelihood):
-    """A real-valued likelihood whose scale may vary by row, by column or by both."""
+    """A real-valued likelihood whose scale may vary by row, by column or by both.
+
+    A subclass describes its standard noise, which is symmetric. A line's precision divides the
+    noise's variance, and the sampler draws a censored line's true value afresh for each use.
+    """
 
     scale_name: ClassVar[str]
     # Whether the noise can treat a minority of the values as outliers from the rest.
     heavy_tailed: ClassVar[bool] = False
     # Whether one wild value leaves the learned scale as it was.
     ignores_outliers: ClassVar[bool] = False
+    roles: ClassVar[tuple[str, ...]] = ("censored", "precision")
     scale_by: str | None
 
     def __post_init__(self) -> None:
@@ -60,15 +74,56 @@ class LocationScale(Likelihood):
     def _standard_quantile(self, probs: Array, params: Params) -> Array:
         """Give the noise's quantiles at scale 1."""
 
-    def _scale(self, params: Params, exp: Any = np.exp) -> Any:
-        if self.scale_by is None:
-            return params[self.scale_name]
-        log_scales = [params[f"{side}_log_scale"] for side in _SIDES[self.scale_by]]
-        return params[self.scale_name] * exp(sum(log_scales[1:], log_scales[0]))
+    @abstractmethod
+    def _standard_cdf(self, z: Array, params: Params) -> Array:
+        """Give the noise's distribution function at scale 1."""
+
+    @abstractmethod
+    def _standard_log_cdf(self, z: Array, params: Params) -> Array:
+        """Give its logarithm, which is accurate in both tails."""
+
+    @abstractmethod
+    def _standard_log_density(self, z: Array, params: Params) -> Array:
+        """Give the noise's log density at scale 1."""
+
+    @abstractmethod
+    def _standard_weight(self, z: Array, params: Params) -> Array:
+        """Give minus its derivative, over z: the weight of reweighted least squares."""
+
+    @abstractmethod
+    def _standard_above(self, rng: Generator, bounds: Array, params: Params) -> Array:
+        """Draw noise of scale 1, given that it exceeds the bounds."""
+
+    @abstractmethod
+    def _pymc_family(self, x: Any, scale: Any, params: Params) -> tuple[Any, dict[str, Any]]:
+        """Give the PyMC class of an exact y, and its arguments: x, the scale, then any others."""
+
+    @abstractmethod
+    def _pymc_log_cdf(self, z: Any, params: Params) -> Any:
+        """Give `_standard_log_cdf` in PyTensor."""
+
+    def _scale(self, params: Params, x: Any, exp: Any = np.exp) -> Any:
+        scale = params[self.scale_name]
+        if self.scale_by is not None:
+            log_scales = [params[f"{side}_log_scale"] for side in _SIDES[self.scale_by]]
+            scale = scale * exp(sum(log_scales[1:], log_scales[0]))
+        return scale / by_cell(np.sqrt(params["precision"]), x) if "precision" in params else scale
 
     def _observed_scale(self, response: Response, params: Params) -> Any:
-        common = params[self.scale_name]
-        return common if self.scale_by is None else common * cell_factors(response, params)
+        scale, columns = params[self.scale_name], response.at.columns
+        if self.scale_by is not None:
+            scale = scale * cell_factors(response, params)
+        return scale / np.sqrt(columns["precision"]) if "precision" in columns else scale
+
+    def _completed(self, rng: Generator, response: Response, x: Array, params: Params) -> Array:
+        """Give y with a draw of the true value on each censored line."""
+        lines = response.censored
+        if not lines.size:
+            return response.y
+        scale, y, latent = self._observed_scale(response, params), response.y.copy(), x[lines]
+        step = response.at.columns["censored"][lines] * (scale[lines] if np.ndim(scale) else scale)
+        y[lines] = latent + step * self._standard_above(rng, (y[lines] - latent) / step, params)
+        return y
 
     def _bound_scale(self) -> float:
         if self._fixed_scale is None or self.scale_by is not None:
@@ -83,8 +138,15 @@ class LocationScale(Likelihood):
         refuse_values(np.abs(values) > _LARGEST_VALUE, values, describe, rule)
         return values
 
-    def remarks(self, y: Array) -> list[str]:
-        return self._remarks_on_ties(y) + self._remarks_on_wild_values(y)
+    def remarks(self, y: Array, columns: Params = NO_COLUMNS) -> list[str]:
+        exact = np.broadcast_to(columns.get("censored", 0) == 0, y.shape)
+        if not exact.any():
+            return [
+                "Every line is censored, so the data say little of the values' level and scale, "
+                "and the priors decide. Mark exact values 'none'."
+            ]
+        wild = self._remarks_on_wild_values(y[_informative(columns)])
+        return self._remarks_on_ties(y[exact]) + wild
 
     def _remarks_on_wild_values(self, y: Array) -> list[str]:
         usual = tame(y)
@@ -110,25 +172,35 @@ class LocationScale(Likelihood):
             "For counts or ratings, use the negative_binomial or ordinal likelihood."
         ]
 
-    def latent_scale(self, y: Array, offset: Array, has_intercept: bool) -> tuple[float, float]:
-        centre, spread = centre_and_spread(y - offset, has_intercept)
+    def latent_scale(
+        self, y: Array, offset: Array, has_intercept: bool, columns: Params = NO_COLUMNS
+    ) -> tuple[float, float]:
+        lines = _informative(columns)
+        values = (y - offset)[lines]
+        centre, spread = centre_and_spread(values, has_intercept)
+        if "censored" in columns and (sides := columns["censored"][lines]).any():
+            usual = tame(values, has_intercept)
+            mean, sd = normal_moments(values[usual], sides[usual])
+            centre, spread = (mean, sd) if has_intercept else (0.0, math.hypot(mean, sd))
         if spread <= 1e-12 * abs(centre):  # a constant, but for rounding
             spread = abs(centre) or 1.0
         return centre, spread
 
-    def working_response(self, y: Array) -> tuple[Array, Array]:
+    def working_response(self, y: Array, columns: Params = NO_COLUMNS) -> tuple[Array, Array]:
         usual = y[tame(y)]
-        sd = self._fixed_scale or usual.std() or 1.0
-        return np.clip(y, usual.min(), usual.max()), np.full(y.shape, 1 / sd**2)
+        sd = self._fixed_scale or (usual.std() or 1.0) * _scale_unit(columns)
+        z = np.clip(y, usual.min(), usual.max()) + columns.get("censored", 0) * usual.std()
+        return z, np.full(y.shape, columns.get("precision", 1) / sd**2)
 
     def fixed_parameters(self, response: Response | None = None) -> dict[str, Any]:
         return {} if self._fixed_scale is None else {self.scale_name: float(self._fixed_scale)}
 
     def default_parameters(self, response: Response) -> list[NoiseParameter]:
-        learned = []
+        learned = super().default_parameters(response)
         if self._fixed_scale is None:
-            prior: dict[str, float | str] = {"alpha": 1.0, "beta": _SCALE_PRIOR * response.spread}
-            learned.append(NoiseParameter(self.scale_name, "InverseGamma", prior, response.spread))
+            size = response.spread * _scale_unit(response.at.columns)
+            prior: dict[str, float | str] = {"alpha": 1.0, "beta": _SCALE_PRIOR * size}
+            learned.append(NoiseParameter(self.scale_name, "InverseGamma", prior, size))
         for side in _SIDES[self.scale_by]:
             name = f"{side}_log_scale"
             start = np.zeros(response.n_rows if side == "row" else response.n_cols)
@@ -140,11 +212,61 @@ class LocationScale(Likelihood):
         return learned
 
     def at_cells(self, params: Params, at: At) -> Params:
-        indexed = dict(params)
+        indexed = dict(super().at_cells(params, at))
         for side in _SIDES[self.scale_by]:
             name = f"{side}_log_scale"
             indexed[name] = params[name][at.rows if side == "row" else at.cols]
         return indexed
+
+    def log_density(self, y: Array, x: Array, params: Params) -> Array:
+        scale = self._scale(params, x)
+        z = (x - y) / scale
+        density = self._standard_log_density(z, params) - np.log(scale)
+        if "censored" in params:
+            lines, margin = _margins(z, params)
+            density[lines] = self._standard_log_cdf(margin, params)
+        return density
+
+    def cdf(self, y: Array, x: Array, params: Params) -> Array:
+        return self._standard_cdf((y - x) / self._scale(params, x), params)
+
+    def places(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+        place = self.cdf(y, x, params)
+        if "censored" not in params:
+            return place, place
+        sides = by_cell(params["censored"], x)
+        return np.where(sides < 0, 0.0, place), np.where(sides > 0, 1.0, place)
+
+    def prob_above(self, value: float, x: Array, params: Params) -> Array:
+        return self._standard_cdf((x - value) / self._scale(params, x), params)
+
+    def derivatives(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+        scale = self._scale(params, x)
+        z = (x - y) / scale
+        weight = self._standard_weight(z, params)
+        score = -z * weight
+        if "censored" in params:
+            lines, margin = _margins(z, params)
+            log_density = self._standard_log_density(margin, params)
+            hazard = np.exp(log_density - self._standard_log_cdf(margin, params))
+            score[lines] = by_cell(params["censored"][lines], x) * hazard
+            # On the wrong side of its limit, a line counts much as an exact one: it is reweighted.
+            bend = hazard * (hazard + margin * weight[lines])
+            weight[lines] = np.where(margin < 0, hazard / (1 + np.abs(margin)), bend)
+        return score / scale, weight / scale**2
+
+    def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
+        import pymc as pm
+
+        family, arguments = self._pymc_family(x, self._scale(params, x, pm.math.exp), params)
+        if "censored" not in params or not (sides := params["censored"]).any():
+            return family, arguments
+
+        def log_tail(lines: Array, y: Any, given: dict[str, Any]) -> Any:
+            latent, scale, *_ = given.values()
+            return self._pymc_log_cdf(((latent - y) / scale)[lines] * sides[lines], given)
+
+        return censored_family(family, arguments, sides, log_tail), {}
 
     def mean(self, x: Array, params: Params) -> Array:
         return x
@@ -159,7 +281,7 @@ class LocationScale(Likelihood):
         points = repeats * x.shape[1]
         ranks = np.argsort(np.argsort(np.arange(points) * (math.sqrt(5) - 1) / 2 % 1))
         noise = self._standard_quantile(((ranks + 0.5) / points).reshape(repeats, -1), params)
-        scale = np.atleast_2d(self._scale(params))
+        scale = np.atleast_2d(self._scale(params, x))
         values = (x[:, None] + scale[:, None] * noise).reshape(len(x), points)
         values.sort(axis=1)
         return sorted_quantiles(values, probs)
@@ -168,10 +290,16 @@ class LocationScale(Likelihood):
         self, rng: Generator, response: Response, cost: Array, power: float, params: dict[str, Any]
     ) -> None:
         """Update the scales, for a cell likelihood of ``exp(-cost / scale**power) / scale``."""
+        columns = response.at.columns
+        if "precision" in columns:
+            cost = cost * (columns["precision"] if power == 2 else np.sqrt(columns["precision"]))
         scale = float(params[self.scale_name])
         prior = None if self._fixed_scale else response.prior(self.scale_name)["beta"]
         if self.scale_by is not None:
-            least = _LEAST_RESIDUAL * min(response.spread, self._fixed_scale or math.inf)
+            if "scale_unit" not in response.constants:
+                response.constants["scale_unit"] = _scale_unit(columns)
+            size = response.spread * response.constants["scale_unit"]
+            least = _LEAST_RESIDUAL * min(size, self._fixed_scale or math.inf)
             cost = np.maximum(cost, least**power / power)
         total = float(cost.sum())
         for side in _SIDES[self.scale_by]:
@@ -179,6 +307,23 @@ class LocationScale(Likelihood):
         if prior is not None:
             count = float(response.y.size)
             params[self.scale_name] = draw_common_scale(rng, scale, count, total, power, prior)
+
+
+def _margins(z: Array, params: Params) -> tuple[Array, Array]:
+    """Give the censored lines, and how far their x lie inside their tails, from (x - y) / scale."""
+    lines = np.flatnonzero(params["censored"])
+    return lines, z[lines] * by_cell(params["censored"][lines], z)
+
+
+def _scale_unit(columns: Params) -> float:
+    """Give the common scale at which a line of median precision has a scale of 1."""
+    return math.sqrt(np.median(columns["precision"])) if "precision" in columns else 1.0
+
+
+def _informative(columns: Params) -> Array | slice:
+    if "precision" not in columns:
+        return slice(None)
+    return columns["precision"] >= _VAGUE * np.median(columns["precision"])
 
 
 def sorted_quantiles(ordered: Array, probs: Array) -> Array:

@@ -10,7 +10,7 @@ from scipy import special
 
 from imc_prob._support.checks import check_optional_positive
 from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods._base import Response
+from imc_prob.likelihoods._base import NO_COLUMNS, Response
 from imc_prob.likelihoods._counts import LARGEST_COUNT, Counts, exp_rate
 from imc_prob.likelihoods._parameters import NoiseParameter, slice_sample
 
@@ -40,7 +40,7 @@ class NegativeBinomial(Counts):
     def __post_init__(self) -> None:
         check_optional_positive("dispersion", self.dispersion)
 
-    def working_response(self, y: Array) -> tuple[Array, Array]:
+    def working_response(self, y: Array, columns: Params = NO_COLUMNS) -> tuple[Array, Array]:
         z, weight = super().working_response(y)
         return z, 1 / (1 / weight + 1 / (self.dispersion or math.exp(_LOG_DISPERSION_MEAN)))
 
@@ -48,6 +48,7 @@ class NegativeBinomial(Counts):
         return {} if self.dispersion is None else {"dispersion": float(self.dispersion)}
 
     def default_parameters(self, response: Response) -> list[NoiseParameter]:
+        self.check_columns(response.at.columns)
         if self.dispersion is not None:
             return []
         prior: dict[str, float | str] = {"mu": _LOG_DISPERSION_MEAN, "sigma": _LOG_DISPERSION_SD}

@@ -12,7 +12,7 @@ from scipy import special
 from imc_prob._compiled.jit import kernel
 from imc_prob._compiled.variates import normal_between
 from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods._base import Describe, Likelihood, Response, refuse_values
+from imc_prob.likelihoods._base import NO_COLUMNS, Describe, Likelihood, Response, refuse_values
 from imc_prob.likelihoods._parameters import NoiseParameter
 
 _MOST_LEVELS = 50
@@ -139,12 +139,14 @@ class Ordinal(Likelihood):
         counts = np.bincount(y.astype(np.intp), minlength=self._values.size) + 0.5
         return special.ndtri(np.cumsum(counts)[:-1] / counts.sum())
 
-    def latent_scale(self, y: Array, offset: Array, has_intercept: bool) -> tuple[float, float]:
+    def latent_scale(
+        self, y: Array, offset: Array, has_intercept: bool, columns: Params = NO_COLUMNS
+    ) -> tuple[float, float]:
         first = self.cutpoints[0] if self.cutpoints else 0.0
         centre = first - self._marginal_cuts(y)[0] - offset.mean()
         return (float(centre) if has_intercept else 0.0), 1.0
 
-    def working_response(self, y: Array) -> tuple[Array, Array]:
+    def working_response(self, y: Array, columns: Params = NO_COLUMNS) -> tuple[Array, Array]:
         cuts = np.array(self.cutpoints or self._marginal_cuts(y))
         score, weight = self.derivatives(y, np.zeros(y.shape), self._as_parameters(cuts))
         return score / weight, weight
@@ -160,6 +162,7 @@ class Ordinal(Likelihood):
         return fixed | ({"first_cut": 0.0} if response and response.has_intercept else {})
 
     def default_parameters(self, response: Response) -> list[NoiseParameter]:
+        self.check_columns(response.at.columns)
         cuts = self._marginal_cuts(response.y)
         gap_prior: dict[str, float | str] = {"mu": _LOG_GAP_MEAN, "sigma": _LOG_GAP_SD}
         possible = [
@@ -186,6 +189,10 @@ class Ordinal(Likelihood):
 
     def cdf(self, y: Array, x: Array, params: Params) -> Array:
         return special.ndtr(_edge_at(_edges(params), y + 1) - x)
+
+    def prob_above(self, value: float, x: Array, params: Params) -> Array:
+        above = np.array(np.searchsorted(self._values, value, side="right"))
+        return special.ndtr(x - _edge_at(_edges(params), above))
 
     def _expectation(self, values: Array, x: Array, params: Params) -> Array:
         edges, total = _edges(params), np.full(x.shape, values[0])

@@ -10,7 +10,7 @@ from scipy import special
 
 from imc_prob._support.checks import check_choice, check_positive
 from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods._base import BoundConstants, Response
+from imc_prob.likelihoods._base import NO_COLUMNS, BoundConstants, Response
 from imc_prob.likelihoods._counts import LARGEST_COUNT, Counts, exp_rate
 from imc_prob.likelihoods._robust import centre_and_spread
 
@@ -44,13 +44,15 @@ class Poisson(Counts):
         if self.x_min is not None:
             check_positive("x_min", self.x_min)
 
-    def latent_scale(self, y: Array, offset: Array, has_intercept: bool) -> tuple[float, float]:
+    def latent_scale(
+        self, y: Array, offset: Array, has_intercept: bool, columns: Params = NO_COLUMNS
+    ) -> tuple[float, float]:
         if self.x_min is None:
             return super().latent_scale(y, offset, has_intercept)
         centre, spread = centre_and_spread(y - offset, has_intercept)
         return centre, max(spread, self.x_min)
 
-    def working_response(self, y: Array) -> tuple[Array, Array]:
+    def working_response(self, y: Array, columns: Params = NO_COLUMNS) -> tuple[Array, Array]:
         if self.x_min is None:
             return super().working_response(y)
         return y, np.full(y.shape, 1 / max(float(y.mean()), self.x_min))

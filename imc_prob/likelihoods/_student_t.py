@@ -11,12 +11,14 @@ from scipy import special
 from imc_prob._support.checks import check_optional_positive
 from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._base import Response
+from imc_prob.likelihoods._censoring import student_ts_above
 from imc_prob.likelihoods._location_scale import LocationScale
 from imc_prob.likelihoods._parameters import NoiseParameter, slice_sample
 
 _LEAST_LEARNED_NU = 2.0  # so that the noise has a variance
 # Updating nu and the scales costs more than the rest of a sweep, and they mix faster.
 _UPDATE_SHARE = 0.5
+_LEAST_TAIL = 1e-280
 
 
 def _log_normaliser(nu: Any) -> Any:
@@ -58,40 +60,50 @@ class StudentT(LocationScale):
         nu = NoiseParameter("nu", "Pareto", {"alpha": 1.0, "m": _LEAST_LEARNED_NU}, 5.0)
         return super().default_parameters(response) + ([nu] if self.nu is None else [])
 
-    def log_density(self, y: Array, x: Array, params: Params) -> Array:
-        scale, nu = self._scale(params), params["nu"]
-        tail = np.log1p(((y - x) / scale) ** 2 / nu)
-        return _log_normaliser(nu) - np.log(scale) - (nu + 1) / 2 * tail
+    def _standard_log_density(self, z: Array, params: Params) -> Array:
+        nu = params["nu"]
+        return _log_normaliser(nu) - (nu + 1) / 2 * np.log1p(z**2 / nu)
 
-    def cdf(self, y: Array, x: Array, params: Params) -> Array:
-        return special.stdtr(params["nu"], (y - x) / self._scale(params))
+    def _standard_cdf(self, z: Array, params: Params) -> Array:
+        return special.stdtr(params["nu"], z)
 
-    def variance(self, x: Array, params: Params) -> Array:
-        with np.errstate(divide="ignore"):
-            ratio = params["nu"] / np.maximum(params["nu"] - 2, 0.0)
-        return np.broadcast_to(ratio * self._scale(params) ** 2, x.shape)
-
-    def sample(self, rng: Generator, x: Array, params: Params) -> Array:
-        return x + self._scale(params) * rng.standard_t(params["nu"], x.shape)
+    def _standard_log_cdf(self, z: Array, params: Params) -> Array:
+        tail = special.stdtr(params["nu"], -np.abs(z))
+        out = np.where(z < 0, np.log(np.maximum(tail, _LEAST_TAIL)), np.log1p(-tail))
+        if (far := (tail < _LEAST_TAIL) & (z < 0)).any():  # by the tail's asymptotic series
+            nu, z = np.broadcast_to(params["nu"], z.shape)[far], z[far]
+            series = 1 - nu / (nu + 2) / z**2 * (1 - 3 * nu / (nu + 4) / z**2)
+            ratio = -(1 / z + z / nu) * series
+            out[far] = self._standard_log_density(z, {"nu": nu}) + np.log(ratio)
+        return out
 
     def _standard_quantile(self, probs: Array, params: Params) -> Array:
         return special.stdtrit(params["nu"], probs)
 
-    def derivatives(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
-        nu = params["nu"]
-        weight = (nu + 1) / (nu * self._scale(params) ** 2 + (y - x) ** 2)
-        return (y - x) * weight, weight
+    def _standard_weight(self, z: Array, params: Params) -> Array:
+        return (params["nu"] + 1) / (params["nu"] + z**2)
+
+    def _standard_above(self, rng: Generator, bounds: Array, params: Params) -> Array:
+        return student_ts_above(rng, bounds, float(params["nu"]))
+
+    def variance(self, x: Array, params: Params) -> Array:
+        with np.errstate(divide="ignore"):
+            ratio = params["nu"] / np.maximum(params["nu"] - 2, 0.0)
+        return np.broadcast_to(ratio * self._scale(params, x) ** 2, x.shape)
+
+    def sample(self, rng: Generator, x: Array, params: Params) -> Array:
+        return x + self._scale(params, x) * rng.standard_t(params["nu"], x.shape)
 
     def fisher_information(self, x: Array, params: Params) -> Array:
         nu = params["nu"]
-        return np.broadcast_to((nu + 1) / (nu + 3) / self._scale(params) ** 2, x.shape)
+        return np.broadcast_to((nu + 1) / (nu + 3) / self._scale(params, x) ** 2, x.shape)
 
     def update_parameters(
         self, rng: Generator, response: Response, x: Array, params: dict[str, Any]
     ) -> None:
         if rng.random() >= _UPDATE_SHARE:
             return
-        squares = (response.y - x) ** 2
+        squares = (self._completed(rng, response, x, params) - x) ** 2
         variance = self._observed_scale(response, params) ** 2
         if self.nu is None:
             params["nu"] = _draw_nu(
@@ -104,14 +116,19 @@ class StudentT(LocationScale):
     def augment(
         self, rng: Generator, response: Response, x: Array, params: Params
     ) -> tuple[Array, Array]:
+        y = self._completed(rng, response, x, params)
         variance = self._observed_scale(response, params) ** 2
-        mixing = _draw_mixing(rng, (response.y - x) ** 2 / variance, params["nu"])
-        return response.y, mixing / variance
+        return y, _draw_mixing(rng, (y - x) ** 2 / variance, params["nu"]) / variance
 
-    def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
+    def _pymc_family(self, x: Any, scale: Any, params: Params) -> tuple[Any, dict[str, Any]]:
         import pymc as pm
 
-        return pm.StudentT, {"nu": params["nu"], "mu": x, "sigma": self._scale(params, pm.math.exp)}
+        return pm.StudentT, {"mu": x, "sigma": scale, "nu": params["nu"]}
+
+    def _pymc_log_cdf(self, z: Any, params: Params) -> Any:
+        import pymc as pm
+
+        return pm.logcdf(pm.StudentT.dist(params["nu"], sigma=1), z)
 
 
 def _draw_mixing(rng: Generator, squares: Array, nu: float) -> Array:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _GROUPS = ("warm", "cold row", "cold column", "both cold")
 _BINS = 10
 _MOST_NAMED = 50
+_SIDE = "side of censoring"
 
 
 def calibration(
@@ -38,8 +39,9 @@ def calibration(
     """Plot whether held-out values fall where they were predicted to, for warm and cold cells.
 
     Both kinds rest on the probability integral transform (PIT): the predictive probability of a
-    smaller value, with ties broken at random for discrete likelihoods. Shading is the pointwise
-    95% range for calibrated, independent cells; cells of one cold row stray further.
+    smaller value, with ties broken at random for discrete likelihoods, and a censored value placed
+    at random in its tail. Shading is the pointwise 95% range for calibrated, independent cells;
+    cells of one cold row stray further.
 
     Parameters
     ----------
@@ -144,7 +146,8 @@ def predictions(
     ----------
     posterior : Posterior
     cells : DataFrame
-        As for `Posterior.predict`. If it has the value column, the values are shown too.
+        As for `Posterior.predict`. If it has the value column, the values are shown too; a
+        censored one as a triangle at its limit, pointing to where the true value lies.
     prob : float
         The probability of the intervals.
     max_cells : int
@@ -174,8 +177,14 @@ def predictions(
             entries += [(outer, f"new value, {name}"), (inner, f"expected value, {name}")]
     entries.append((ax.plot(places, table["mean"], "k_", ms=1.5 * width + 1)[0], "mean"))
     inside = (table["lower"] <= values) & (values <= table["upper"])
-    outside = ~inside & ~np.isnan(values)
-    for chosen, style, name in ((inside, "k.", "observed"), (outside, "C3x", "observed, outside")):
+    sides = table[_SIDE].to_numpy()
+    inside, outside = inside & (sides == 0), ~inside & ~np.isnan(values) & (sides == 0)
+    for chosen, style, name in (
+        (inside, "k.", "observed"),
+        (outside, "C3x", "observed, outside"),
+        ((sides < 0) & ~np.isnan(values), "C2v", "at most"),
+        ((sides > 0) & ~np.isnan(values), "C2^", "at least"),
+    ):
         if chosen.any():
             entries.append((ax.plot(places[chosen], values[chosen], style, ms=4)[0], name))
     if len(table) <= _MOST_NAMED:
@@ -208,7 +217,7 @@ def _shown_predictions(
     few = few if few.values is not None else replace(few, values=np.full(chosen.size, np.nan))
     y, present = encoded_values(latent, few)
     values = np.where(present, latent.problem.likelihood.decode(y), np.nan)
-    table = summarise(latent, few, prob)
+    table = summarise(latent, few, prob).assign(**{_SIDE: few.columns.get("censored", 0)})
     order = np.argsort(table["mean"].to_numpy(), kind="stable")
     return table.iloc[order], values[order], len(found)
 

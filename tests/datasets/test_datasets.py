@@ -21,6 +21,9 @@ def test_flights_build_data_and_the_splits_are_what_they_say():
     )
     assert (len(lines), train.shape) == (94_440, (293, 364))
     assert (lines["delay"].min(), lines["delay"].max()) == (-75, 1272)
+    single = lines[lines["n_flights"] == 1]
+    assert single["n_late"].eq(single["delay"] > 15).all()
+    assert lines["n_late"].between(0, lines["n_flights"]).all()
     cold_row, cold_col = (
         ~lines["route"].isin(records_of(train).rows.ids),
         ~lines["day"].isin(records_of(train).cols.ids),

@@ -44,6 +44,48 @@ LIKELIHOODS = {
     ),
 }
 
+SIDES = np.array(["none", "left", "left", "right", "right", "none", "left"])
+PRECISION, TRIALS = np.array([1, 3, 0.5, 2, 1, 0.3, 4]), np.array([4, 2, 6, 1, 5, 12, 2])
+
+
+def censored(law, precision=1.0):
+    def density(y, x):
+        z = (y - x) * np.sqrt(precision)
+        exact = law.pdf(z) * np.sqrt(precision)
+        return np.where(SIDES == "none", exact, law.cdf(np.where(SIDES == "left", z, -z)))
+
+    return density
+
+
+BOTH = {"censored": "side", "precision": "precision"}
+KINDS = {
+    "gaussian, censored": (
+        lk.Gaussian(0.7),
+        REAL,
+        censored(stats.norm(0, 0.7)),
+        {"censored": "side"},
+    ),
+    "gaussian, precision": (
+        lk.Gaussian(0.9),
+        REAL,
+        lambda y, x: stats.norm.pdf(y, x, 0.9 / np.sqrt(PRECISION)),
+        {"precision": "precision"},
+    ),
+    "laplace, both": (lk.Laplace(0.6), REAL, censored(stats.laplace(0, 0.6), PRECISION), BOTH),
+    "student_t, both": (
+        lk.StudentT(0.6, nu=3),
+        REAL,
+        censored(stats.t(3, 0, 0.6), PRECISION),
+        BOTH,
+    ),
+    "binomial": (
+        lk.Binomial(),
+        COUNTS,
+        lambda y, x: stats.binom.pmf(y, TRIALS, special.expit(x)),
+        {"trials": "trials"},
+    ),
+}
+
 
 def horseshoe(rng, size):
     tau = 1.1 * 0.6 * np.abs(rng.standard_cauchy(size[:3]))
@@ -75,14 +117,30 @@ def prior_matrices(prior):
 @pytest.mark.parametrize("prior", PRIORS)
 @pytest.mark.parametrize("name", LIKELIHOODS)
 def test_means_and_sds_of_every_cell(name, prior):
-    likelihood, values, density = LIKELIHOODS[name]
+    check_every_cell(name, prior, *LIKELIHOODS[name], {})
+
+
+@pytest.mark.parametrize(
+    ("name", "prior"),
+    [
+        ("laplace, both", "normal"),
+        ("binomial", "normal"),
+        *(pytest.param(name, "point mass", marks=pytest.mark.slow) for name in KINDS),
+    ],
+)
+def test_censoring_precisions_and_trials(name, prior):
+    check_every_cell(name, prior, *KINDS[name])
+
+
+def check_every_cell(name, prior, likelihood, values, density, columns):
     matrices = prior_matrices(prior)
     weights = density(np.array(values), matrices[:, ROWS, COLS]).prod(axis=1)
     weights /= weights.sum()
 
     table = pd.DataFrame({"row": ROWS, "col": COLS, "value": values})
+    table = table.assign(side=SIDES, precision=PRECISION, trials=TRIALS)
     model = ip.IMC(2, likelihood=likelihood, prior=PRIORS[prior][0], effects="none")
-    data = ip.Data(table, row_features=A, col_features=B)
+    data = ip.Data(table, row_features=A, col_features=B, **columns)
     # Augmented chains reach a tail seldom, and a run that misses it understates its own error.
     thin = 4 if likelihood.conjugate and name != "gaussian" else 1
     post = model.fit(data, draws=2500, tune=200, chains=2, thin=thin, cores=1, progressbar=False)

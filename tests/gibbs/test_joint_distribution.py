@@ -21,6 +21,7 @@ from imc_prob._model.problem import Problem
 
 SOFT = ip.priors.SpikeSlab(spike_ratio=0.3)
 FIXED = ip.priors.Laplace(scale=0.4)
+BOTH = ["censored", "precision"]
 CASES = {
     "gaussian": ("gaussian", "spike_slab", "full", "correlated"),
     "gaussian, one at a time": ("gaussian", "spike_slab", "none", "orthogonal"),
@@ -41,9 +42,16 @@ CASES = {
     "poisson, none": ("poisson", SOFT, "none", "correlated"),
     "negative_binomial": ("negative_binomial", "normal", "full", "correlated"),
 }
+KINDS = {
+    "gaussian, censored": ("gaussian", "spike_slab", "full", "correlated", ["censored"]),
+    "gaussian, both": (lk.Gaussian(scale_by="col"), "normal", "bias", "orthogonal", BOTH),
+    "laplace, both": (lk.Laplace(scale_by="row"), "normal", "none", "orthogonal", BOTH),
+    "student_t, both": ("student_t", "laplace", "full", "correlated", BOTH),
+    "binomial": ("binomial", "spike_slab", "full", "correlated", ["trials"]),
+}
 
 
-def small_problem(likelihood, prior, effects, kind):
+def small_problem(likelihood, prior, effects, kind, roles=()):
     rng = np.random.default_rng(0)
 
     def features(n):
@@ -61,11 +69,14 @@ def small_problem(likelihood, prior, effects, kind):
         np.arange(size) % (2 if binary else 4),
         rng.normal(0, 0.2, size),
     )
+    table["censored"], table["trials"] = "none", 3 + np.arange(size) % 5 * 4
+    table["precision"] = 3.0 ** (np.arange(size) % 5 - 1)
     data = ip.Data(
         table,
         row_features=None if kind == "missing" else features(9),
         col_features=features(4),
         offset="offset",
+        **{role: role for role in roles},
     )
     model = ip.IMC(2, likelihood=likelihood, prior=prior, effects=effects)
     return Problem.build(spec_of(model), data)
@@ -84,6 +95,16 @@ def statistics(chain):
             found[f"{name} is 0"] = (value == 0).mean()
             found[f"first of {name}"] = abs(squashed.flat[0])
     return found
+
+
+def as_recorded(response, y):
+    """Censor the values, if the data have a column for it, at limits that differ by line."""
+    if "censored" not in response.at.columns:
+        return replace(response, y=y)
+    low = np.linspace(-0.5, 1.5, y.size)
+    recorded = np.clip(y, low, low + 2)
+    columns = {**response.at.columns, "censored": np.sign(y - recorded).astype(np.int8)}
+    return replace(response, y=recorded, at=replace(response.at, columns=columns))
 
 
 def z_scores(problem, replicates, sweeps, sampled=None):
@@ -105,9 +126,11 @@ def z_scores(problem, replicates, sweeps, sampled=None):
         y = likelihood.sample(rng, chain.x, params).astype(float)
         if np.abs(y).max() > 1e6:  # choosing by y alone leaves the test valid
             continue
-        chain._response = replace(response, y=y)
+        chain._response = as_recorded(response, y)
         if chain._corrected:
-            chain._corrected.surrogate = Surrogate(replace(problem, response=chain._response))
+            surrogate = Surrogate(replace(problem, response=chain._response))
+            surrogate.z, surrogate.w = likelihood.working_response(y, response.at.columns)
+            chain._corrected.surrogate = surrogate
         before.append(statistics(chain))
         for _ in range(sweeps):
             chain.sweep()
@@ -124,6 +147,15 @@ def z_scores(problem, replicates, sweeps, sampled=None):
 )
 def test_sweeps_keep_the_joint_distribution(case, replicates, sweeps):
     z = z_scores(small_problem(*CASES[case]), replicates, sweeps)
+    assert z.abs().max() < 4.5, z[z.abs() > 3]
+
+
+@pytest.mark.parametrize(
+    "case",
+    [pytest.param(case, marks=[pytest.mark.slow] * (case != "gaussian, both")) for case in KINDS],
+)
+def test_censoring_precisions_and_trials_keep_it_too(case):
+    z = z_scores(small_problem(*KINDS[case]), 1200, 4)
     assert z.abs().max() < 4.5, z[z.abs() > 3]
 
 

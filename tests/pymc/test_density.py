@@ -8,7 +8,17 @@ import imc_prob as ip
 from imc_prob import likelihoods as lk
 from imc_prob._imc import spec_of
 from imc_prob._model.problem import Problem
-from models import gaussian, laplace, negative_binomial, one_bit, ordinal, poisson, student_t
+from models import (
+    binomial,
+    censored,
+    gaussian,
+    laplace,
+    negative_binomial,
+    one_bit,
+    ordinal,
+    poisson,
+    student_t,
+)
 from tests.pymc.cases import log_density, named_values, random_point, small_problem
 
 NOISE = {
@@ -53,6 +63,32 @@ def test_matches_the_plain_model(noise, prior):
     ours = ip.IMC(rank=2, likelihood=likelihood, prior=own_prior, effects="none").to_pymc(data)
     plain = module.build(a, b.T, rows, cols, y, rank=2, **noise_options, **options)
     point = random_point(ours)
+    assert set(point) == {each.name for each in plain.value_vars}
+    expected = log_density(plain, point)
+    assert np.isfinite(expected)
+    assert log_density(ours, point) == pytest.approx(expected, rel=1e-7)
+
+
+@pytest.mark.parametrize("name", ["gaussian", "laplace", "student_t", "binomial"])
+def test_censoring_precisions_and_trials_match_the_plain_model(name):
+    data, a, b = small_problem("poisson" if name == "binomial" else name)
+    table, rng = data.to_frame(), np.random.default_rng(2)
+    rows, cols, y = (column.to_numpy() for _, column in table.items())
+    side, n = rng.choice(["left", "none", "right"], y.size), rng.integers(1, 9, y.size)
+    if name == "binomial":
+        table, columns = table.assign(n=y + n), {"trials": "n"}
+        plain = binomial.build(a, b.T, rows, cols, y, rank=2, trials=y + n)
+    else:
+        table, columns = table.assign(side=side, n=n), {"censored": "side", "precision": "n"}
+    imc = ip.IMC(rank=2, likelihood=name, effects="none")
+    data = ip.Data(table, row_features=a, col_features=b, **columns)
+    if name != "binomial":
+        options = {"side": side, "precision": n, "noise": name}
+        options["spread"] = Problem.build(spec_of(imc), data).response.spread
+        plain = censored.build(a, b.T, rows, cols, y, rank=2, **options)
+    ours = imc.to_pymc(data)
+    point = random_point(ours)
+    point |= {key: np.array(2.0) for key in ("sigma_log__", "scale_log__") if key in point}
     assert set(point) == {each.name for each in plain.value_vars}
     expected = log_density(plain, point)
     assert np.isfinite(expected)
