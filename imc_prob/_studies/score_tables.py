@@ -61,7 +61,7 @@ def estimates(
 
 
 def censored(scores: dict[str, Estimate], y: Array, sides: Array) -> dict[str, Estimate]:
-    """Blank the scores that would take a limit for a value. Exact lines alone are a biased sample."""
+    """Blank the scores that would take a limit for a value. Exact lines alone would be biased."""
     in_order = (y[sides < 0] == y.min()).all() and (y[sides > 0] == y.max()).all()
     unknown = ["rmse", "mae", "crps", "coverage", *["concordance"] * (not in_order)]
     return scores | dict.fromkeys(unknown, _mean(y * np.nan))
