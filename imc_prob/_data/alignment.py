@@ -86,6 +86,8 @@ def align_matrix(
             return _build(side, side, lines, codes, positional=positional)
         by_index = is_saved or _index_holds_ids(lines.ids, ids, positional)
         _check_nothing_else_pairs(table, side, labels, by_index, notes, tags)
+        if labels is None and not lines.ids.is_monotonic_increasing:
+            notes.append(_reordered_note(side))
     elif id_name is None and positional and lines.ids.dtype.kind not in "iu":
         by_index = header is not None and not _agree(lines.ids, header)
         if header is None:
@@ -153,6 +155,14 @@ def _in_order_note(side: str, unused: str) -> str:
         f"The lines of {side}_features are taken in order, as there is nothing to match with "
         f"{unused}. To be sure of the pairing, give {side}_features a column {side!r} with the "
         "matrix's labels or, if it has none, its positions from 0."
+    )
+
+
+def _reordered_note(side: str) -> str:
+    return (
+        f"The index of {side}_features is out of order, as after sorting or sampling, and is taken "
+        "for positions in the matrix. If the matrix was reordered with it, use "
+        f".reset_index(drop=True); if not, .sort_index()."
     )
 
 

@@ -10,10 +10,11 @@ from imc_prob._support.types import Array
 from imc_prob._support.warnings import warn
 
 _TOTAL = re.compile(
-    r"\W*(All|(?i:((grand|row|col|column|sub)[\W_]?)?(totals?|sums?|means?|average)"
+    r"\W*(All|(?i:((grand|row|col|column|sub)[\W_]?)?(totals?|sums?|means?|average|avg)"
     r"|totale|totaal|summe|gesamt|somme|suma))\W*"
 )
 _FEWEST_SUMS = 4  # fewer different sums may well be met by chance
+_SUMMARIES = 5  # lines at a table's end, among which totals are sought whatever their name
 
 
 def _heads(table: Columns) -> list[str]:
@@ -78,10 +79,14 @@ def check_totals(values: Array, ids: pd.Index, what: str) -> None:
     if len(ids) < 2:
         return
     named, totals = named_totals(ids), np.nansum(values, axis=0)
-    for place in dict.fromkeys([*named, 0, len(ids) - 1]):
+    last = range(max(len(ids) - _SUMMARIES, 2), len(ids))
+    for place in dict.fromkeys([*named, 0, *last]):
         seen = ~np.isnan(values[place])
-        line, rest = values[place, seen], totals[seen] - values[place, seen]
-        adds_up = line.any() and np.allclose(line, rest, rtol=1e-3, atol=0)
+        line = values[place, seen]
+        sums = [totals[seen] - line]
+        if place in last:  # other summaries may follow the totals
+            sums.append(np.nansum(values[:place], axis=0)[seen])
+        adds_up = line.any() and any(np.allclose(line, each, rtol=1e-3, atol=0) for each in sums)
         subject = f"The matrix's {what} {show(ids[place])}"
         if adds_up and place in named:
             raise ValueError(f"{subject} holds the totals of the others. Drop it.")

@@ -25,7 +25,11 @@ _UNIT = re.compile(
     r"[km\u00b5\u03bcun]?g|[kcm\u00b5\u03bcn]?m[²³]?|[mdc\u00b5\u03bc][lL]|l|[Kk][Gg]|lbs?|oz|ft"
     r"|ha|min|ms|hrs?|h|yrs?|°[CF]?|[kKMGT]B|[kMG]?Hz|[kM]Wh?|[num]M|pp[mb]|kcal|mph"
 )
-_LIMIT = re.compile(r"[<>≤≥].*|[\d.]+\+|n\.?d\.?|bdl|bql|blq|b?l?lo[dq]", re.IGNORECASE)
+_LIMIT = re.compile(
+    r"[<>≤≥].*|[\d.]+\+|n\.?d\.?|bdl|bql|blq|b?l?lo[dq]|tr(ace)?"
+    r"|(below|above|under|over|(less|more|greater) than)\b.*|(not |non-?|un)detect\w*",
+    re.IGNORECASE,
+)
 _SHORT_TRIPLE = re.compile(r"\d\d?[-.]\d\d?[-.]\d\d?")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d{1,2}(st|nd|rd|th)?"

@@ -56,6 +56,18 @@ def test_a_bare_title_that_pandas_turns_into_an_index():
         Data.from_matrix(pd.read_csv(io.StringIO("Survey\n" + WIDE)))
 
 
+def test_totals_before_other_summaries():
+    wide = read(WIDE)
+    total, richness = wide.sum(axis=1), (wide > 2).sum(axis=1)
+    with pytest.raises(ValueError, match="column 'Total' holds the totals"):
+        Data.from_matrix(wide.assign(Total=total, Richness=richness))
+    with pytest.warns(UserWarning, match="column 'Avg'.*looks like totals"):
+        Data.from_matrix(wide.assign(Avg=wide.mean(axis=1)))
+    counts = pd.DataFrame(np.arange(15).reshape(5, 3), columns=list("abc"))
+    with pytest.warns(UserWarning, match="column 'Abundance'.*looks like totals"):
+        Data.from_matrix(counts.assign(Abundance=counts.sum(axis=1), Richness=3))
+
+
 def test_totals_in_other_forms():
     wide = read(WIDE)
     with pytest.raises(ValueError, match="column 'All' holds the totals"):

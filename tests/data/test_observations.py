@@ -200,7 +200,9 @@ def test_html_keeps_text_as_text(build, users):
     assert "<b>" not in html
 
 
-@pytest.mark.parametrize("text", ["<5", "< 0.1", ">100", "\u22645", "<LOD", "ND"])
+@pytest.mark.parametrize(
+    "text", ["<5", "< 0.1", ">100", "\u22645", "<LOD", "ND", "trace", "below LOD", "Not detected"]
+)
 def test_a_value_beyond_a_limit_points_to_censoring(build, ratings, text):
     with pytest.raises(ValueError, match=f"{text!r}.*censored=") as caught:
         build(ratings.assign(stars=["1", "oops", text, "4", "5", "0"]))

@@ -132,3 +132,13 @@ def test_nor_are_they_at_prediction():
     new = {"row_id": [1, 0], "size": [8.0, 9.0]}
     with pytest.raises(ValueError, match="'row_id' seems to hold the ids"):
         records_of(data).rows.lookup([0, 1], new)
+
+
+def test_a_reordered_index_beside_a_bare_matrix_is_remarked_on():
+    features = pd.DataFrame({"size": SIZE}).sort_values("size", ascending=False)
+    matrix = features.to_numpy() * np.ones(3)
+    with pytest.warns(UserWarning, match="out of order.*reset_index"):
+        Data.from_matrix(matrix, row_features=features)
+    Data.from_matrix(matrix, row_features=features.reset_index(drop=True))
+    Data.from_matrix(matrix[::-1], row_features=features.sort_index())
+    Data.from_matrix(pd.DataFrame(matrix, index=features.index), row_features=features)
