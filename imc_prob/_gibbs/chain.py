@@ -6,17 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob._gibbs.cell_weights import CellWeights
 from imc_prob._gibbs.corrected import CorrectedSweep
-from imc_prob._gibbs.shears import has_shears, shear
+from imc_prob._gibbs.extras import Extras, Gaussian, Move
+from imc_prob._gibbs.shears import ShearSchedule, has_shears, shear
 from imc_prob._gibbs.start import randomise, to_sparse_basis
-from imc_prob._gibbs.stretch import stretch, update_group_sds
 from imc_prob._gibbs.surrogate import Surrogate
 from imc_prob._gibbs.sweep import DENSE, EXACT, SPARSE, gibbs_sweep, refresh
-from imc_prob._gibbs.workspace import Half, Layout, build_layout, from_tiles, new_halves, to_tiles
+from imc_prob._gibbs.workspace import Layout, build_layout, from_tiles, new_halves, to_tiles
 from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
-from imc_prob._model.sides import Side
 from imc_prob._support.types import Array
 
 _DENSE_SWEEPS = 50
@@ -24,8 +22,6 @@ _SPARSE_SWEEPS = 10
 # Dense coefficients of correlated features are too noisy to show the sparse basis at once.
 _JUMPS = 3
 _PLAIN_SWEEPS = 14  # before a surrogate starts to follow the chain
-# Of the sweeps, those that try shears: a few, and more where warm-up finds them useful.
-_LEAST_SHEARING, _MOST_SHEARING, _SHEARING_PER_SUCCESS = 0.01, 0.5, 4.0
 _SAMPLED_CELLS = 200
 
 
@@ -48,18 +44,8 @@ class Chain:
         self._likelihood, self._response = problem.likelihood, problem.response
         self._halves = new_halves(problem, layout or build_layout(problem))
         self._params = self._likelihood.initial_parameters(self._response)
-        self._hyper = [
-            _hyperparameters(*each) for each in zip(problem.sides, self._halves, strict=True)
-        ]
-        self._mixtures = [
-            (side, half.coefficients, hyper)
-            for side, half, hyper in zip(problem.sides, self._halves, self._hyper, strict=True)
-            if side.prior.multipliers(hyper) is not None
-        ]
-        self._has_shears = has_shears(problem)
-        self._shearing = np.zeros(2)  # the last round's rate, and the share of rounds that succeed
-        self._grouped = [k for k, side in enumerate(problem.sides) if side.groups]
-        self._cell_weights = problem.cell_features and CellWeights(problem, problem.cell_features)
+        self._extras = Extras(problem, self._halves)
+        self._shears = ShearSchedule() if has_shears(problem) else None
         self._corrected = None
         if not self._likelihood.conjugate:
             self._corrected = CorrectedSweep(self._halves, Surrogate(problem))
@@ -92,8 +78,7 @@ class Chain:
             if iteration > 0:
                 self._likelihood.update_parameters(self.rng, self._response, self.x, self._params)
             stage = DENSE if iteration < _DENSE_SWEEPS else SPARSE
-            self._update_multipliers(dense=stage == DENSE)
-            self._update_sds(learn=False)
+            self._extras.update_priors(self.rng, stage)
             if surrogate is None or iteration < _PLAIN_SWEEPS:
                 self._gibbs_sweep(stage)
                 continue
@@ -120,11 +105,12 @@ class Chain:
         """Update everything once, and give the rates of `acceptance_names`."""
         likelihood, response = self._likelihood, self._response
         likelihood.update_parameters(self.rng, response, self.x, self._params)
-        self._update_multipliers()
-        self._update_sds(learn=True)
+        self._extras.update_priors(self.rng, EXACT)
         rates = {}
-        if self._has_shears:
-            rates["acceptance_shears"] = self._shear_now_and_then(tuning_rate)
+        if self._shears:
+            rates["acceptance_shears"] = self._shears.now_and_then(
+                self.rng, self.shear, tuning_rate
+            )
         if self._corrected is None:
             return rates | {"acceptance_rescale": self._gibbs_sweep(EXACT)}
         params = likelihood.at_cells(self._params, response.at)
@@ -134,18 +120,9 @@ class Chain:
 
         corrected = self._corrected.run(self.rng, self._base, self.x, log_likelihood, tuning_rate)
         self._refresh()
-        surrogate = self._corrected.surrogate
-        for move, propose in self._further_moves(surrogate.z, surrogate.w).items():
-            corrected[move] = self._try(propose, log_likelihood)
+        for name, move in self._extras.moves(EXACT).items():
+            corrected[name] = self._try(move, log_likelihood)
         return rates | {f"acceptance_{move}": rate for move, rate in corrected.items()}
-
-    def _shear_now_and_then(self, tuning_rate: float) -> float:
-        """Give the acceptance rate of the latest round, which may be a new one."""
-        share = min(_LEAST_SHEARING + _SHEARING_PER_SUCCESS * self._shearing[1], _MOST_SHEARING)
-        if self.rng.random() < max(share, tuning_rate):
-            self._shearing[0] = rate = self.shear()
-            self._shearing[1] += tuning_rate * ((rate > 0) - self._shearing[1])
-        return float(self._shearing[0])
 
     def shear(self) -> float:
         """Try a round of moves between sparse bases, and give the share that were accepted."""
@@ -169,29 +146,24 @@ class Chain:
     def state(self) -> State:
         """Copy the current state."""
         state: dict[str, Any] = {name: np.array(value) for name, value in self._params.items()}
-        for side, half, hyper in zip(self.problem.sides, self._halves, self._hyper, strict=True):
+        for side, half in zip(self.problem.sides, self._halves, strict=True):
             first, name = side.first_residual, side.name
             state[f"{name}_coef"] = half.coefficients.coef.copy()
             state[f"{name}_scale"] = half.coefficients.scale.copy()
-            state |= {f"{name}_{key}": values.copy() for key, values in hyper.items()}
             state[f"{name}_residual"] = from_tiles(half.rows.residual[:, first:], side.size)
             state[f"{name}_residual_sd"] = half.rows.residual_sd[first:].copy()
-        if self._cell_weights:
-            state |= {name: values.copy() for name, values in self._cell_weights.arrays.items()}
-        return state
+        return state | {name: values.copy() for name, values in self._extras.arrays.items()}
 
     def load(self, state: State) -> None:
         """Jump to a state."""
         self._params = {name: np.array(state[name], dtype=float)[()] for name in self._params}
-        for side, half, hyper in zip(self.problem.sides, self._halves, self._hyper, strict=True):
+        for side, half in zip(self.problem.sides, self._halves, strict=True):
             first, name = side.first_residual, side.name
             half.coefficients.coef[:] = state[f"{name}_coef"]
             half.coefficients.scale[:] = state[f"{name}_scale"]
-            for key, values in hyper.items():
-                values[:] = state[f"{name}_{key}"]
             half.rows.residual_sd[first:] = state[f"{name}_residual_sd"]
             to_tiles(state[f"{name}_residual"], half.rows.residual[:, first:])
-        for name, values in self._cell_weights.arrays.items() if self._cell_weights else ():
+        for name, values in self._extras.arrays.items():
             values[...] = state[name]
         self._rebase()
 
@@ -205,16 +177,6 @@ class Chain:
         for name, array in self._carried().items():
             array[...] = snapshot.get(name, array)  # a run's release may have lacked it
 
-    def _update_multipliers(self, dense: bool = False) -> None:
-        """Let a prior that is a mixture update its multipliers, and hand them to the kernels."""
-        for side, state, hyper in self._mixtures:
-            state.unit[: side.rank] = side.unit
-            if not dense:
-                sd = np.outer(side.unit, state.scale[: side.rank])
-                standard = state.coef[: side.n_features, : side.rank] / sd
-                side.prior.update_multipliers(self.rng, side.entries, standard, hyper)
-                state.unit[: side.rank] *= np.asarray(side.prior.multipliers(hyper)).T
-
     def _gibbs_sweep(self, stage: int) -> float:
         """Update both sides from the augmented data or, with no correction, from the surrogate."""
         if self._corrected is None:
@@ -222,43 +184,18 @@ class Chain:
         else:
             z, w = self._corrected.surrogate.z, self._corrected.surrogate.w
         rate = gibbs_sweep(self.rng, self._halves, z, w, self._base, stage, self.x)
-        for propose in self._further_moves(z, w, learn=stage == EXACT).values():
-            propose()
+        for move in self._extras.moves(stage).values():
+            move(self.rng, Gaussian(z, w, self._base, self.x))
+            self._rebase()
         return rate
 
-    def _update_sds(self, learn: bool) -> None:
-        """Update the sds of the groups and of the cell features, given their coefficients."""
-        for k in self._grouped:
-            update_group_sds(self.rng, self.problem.sides[k], self._halves[k], learn)
-        if self._cell_weights and learn:
-            self._cell_weights.update_sd(self.rng)
-
-    def _further_moves(
-        self, z: Array, w: Array, learn: bool = True
-    ) -> dict[str, Callable[[], None]]:
-        """Give the moves of groups and cell features, each reversible for Gaussian z."""
-
-        def group_sds() -> None:
-            k = self._grouped[self.rng.integers(len(self._grouped))]
-            halves = self._halves[k], self._halves[1 - k]
-            stretch(self.rng, self.problem.sides[k], *halves, z, w, self._base)
-            self._refresh()
-
-        def cell_weights() -> None:
-            assert self._cell_weights
-            self._cell_weights.draw(self.rng, self._halves, z, w, self.x)
-            self._rebase()
-
-        moves = [group_sds] * (learn and bool(self._grouped)) + [cell_weights] * bool(
-            self._cell_weights
-        )
-        return {move.__name__: move for move in moves}
-
-    def _try(self, propose: Callable[[], None], log_likelihood: Callable[[Array], Array]) -> float:
+    def _try(self, move: Move, log_likelihood: Callable[[Array], Array]) -> float:
         """Correct a move under the surrogate to the likelihood, and give 1 if it stands."""
         assert self._corrected is not None
         state, before = self.state(), (self.x.copy(), log_likelihood(self.x))
-        propose()
+        surrogate = self._corrected.surrogate
+        move(self.rng, Gaussian(surrogate.z, surrogate.w, self._base, self.x))
+        self._rebase()
         gain = self._corrected.gains(before, (self.x, log_likelihood(self.x))).sum()
         if gain > -self.rng.standard_exponential():
             return 1.0
@@ -267,14 +204,12 @@ class Chain:
 
     def _rebase(self) -> None:
         """Add up the terms that the compiled sweep takes as known, and refresh x."""
-        self._base = (
-            self._known + self._cell_weights.values() if self._cell_weights else self._known
-        )
+        self._base = self._extras.added_to(self._known)
         self._refresh()
 
     def _carried(self) -> dict[str, Array]:
         """Name the arrays that outlive a sweep, such as what warm-up tunes."""
-        carried = {"shearing": self._shearing}
+        carried = {"shearing": self._shears.memory} if self._shears else {}
         if self._corrected is not None:
             carried["row_keep"], carried["col_keep"] = (half.keep for half in self._halves)
             surrogate = self._corrected.surrogate
@@ -285,10 +220,3 @@ class Chain:
 
     def _refresh(self) -> None:
         refresh(self._halves, self._base, self.x)
-
-
-def _hyperparameters(side: Side, half: Half) -> dict[str, Array]:
-    """Allocate a side's hyperparameters. Those that the kernels update are the kernels' arrays."""
-    hyper = {each.name: np.array(each.start) for each in side.hyperparameters}
-    hyper |= {"group_sd": half.coefficients.group_sd} if side.groups else {}
-    return hyper | ({"inclusion": half.coefficients.inclusion} if "inclusion" in hyper else {})

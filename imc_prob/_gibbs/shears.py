@@ -7,6 +7,7 @@ the indicators are then drawn under that soft prior, and the entries in the spik
 again. The likelihood, which only those small changes and the residuals affect, has the last word.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -21,6 +22,11 @@ _PROPOSALS = 24  # in one round
 _MOST_ENTRIES = 24  # that a shear moves in each matrix; a denser pair has no sparse basis to find
 _LEAST_STEP = 3.0  # in spike widths; the sweep's own updates make smaller ones
 _TOLERATED_MISFIT = 8.0  # nats that the residuals, which stay behind, may be expected to cost
+# In standard errors. If a typical entry of P Q is smaller, the sweep crosses between bases itself.
+_LEAST_SHARPNESS = 10.0
+# Of the sweeps, those that try a round: a few, and more where rounds succeed, but not so many as to
+# accept far more shears than mixing needs.
+_LEAST_SHARE, _MOST_SHARE, _SHARE_PER_SUCCESS, _ENOUGH_PER_SWEEP = 0.01, 0.5, 4.0, 0.25
 
 
 def has_shears(problem: Problem) -> bool:
@@ -29,6 +35,24 @@ def has_shears(problem: Problem) -> bool:
         return False
     priors = [side.prior.conditional(side.entries) for side in problem.sides if side.n_features]
     return problem.spec.rank > 1 and sum(p.has_spike and not p.spike_ratio for p in priors) == 2
+
+
+class ShearSchedule:
+    """Decides which sweeps try a round. Warm-up tunes that, and tries more of them itself."""
+
+    def __init__(self) -> None:
+        self.memory = np.zeros(2)  # the last round's rate, and the mean number that a round accepts
+
+    def now_and_then(
+        self, rng: Generator, round_: Callable[[], float], tuning_rate: float
+    ) -> float:
+        """Give the acceptance rate of the latest round, which may be a new one."""
+        usual = self.memory[1]
+        share = max(min(_LEAST_SHARE + _SHARE_PER_SUCCESS * usual, _MOST_SHARE), tuning_rate)
+        if rng.random() < share and rng.random() * share * usual < _ENOUGH_PER_SWEEP:
+            self.memory[0] = rate = round_()
+            self.memory[1] += tuning_rate * (rate * _PROPOSALS - usual)
+        return float(self.memory[0])
 
 
 class _Lines(NamedTuple):
@@ -65,6 +89,12 @@ def shear(
     ``information`` guesses the data's total Fisher information on x without looking at x.
     ``log_likelihood`` brings the factors and x up to date with the coefficients, and scores them.
     """
+    squares = (
+        half.coefficients.scale[0] ** 2 * np.mean(side.unit**2 * side.features.mean_squares)
+        for side, half in zip(problem.sides, halves, strict=True)
+    )
+    if information * math.prod(squares) < _LEAST_SHARPNESS**2:
+        return 0.0
     left, accepted, current, stale = _PROPOSALS, 0, None, False
     coefs = [half.coefficients.coef for half in halves]
     while left and len(pairs := _pairs(halves)):

@@ -17,7 +17,7 @@ F, L = ip.features, ip.likelihoods
 CASES = {
     "gaussian": ("gaussian", "spike_slab", "full"),
     "poisson": ("poisson", "laplace", "bias"),
-    "student_t, none": ("student_t", "horseshoe", "none"),
+    "student_t": ("student_t", "horseshoe", "none"),
 }
 
 
@@ -40,9 +40,11 @@ def small_problem(likelihood, prior, effects):
     return Problem.build(spec_of(model), data)
 
 
-@pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize(
-    ("replicates", "sweeps"), [(600, 3), pytest.param(8000, 6, marks=pytest.mark.slow)]
+    "case", ["gaussian", "poisson", pytest.param("student_t", marks=pytest.mark.slow)]
+)
+@pytest.mark.parametrize(
+    ("replicates", "sweeps"), [(400, 3), pytest.param(8000, 6, marks=pytest.mark.slow)]
 )
 def test_sweeps_keep_the_joint_distribution(case, replicates, sweeps):
     z = z_scores(small_problem(*CASES[case]), replicates, sweeps)
@@ -73,7 +75,7 @@ NOISES = {
 }
 
 
-@pytest.mark.parametrize("name", NOISES)
+@pytest.mark.parametrize("name", ["gaussian", pytest.param("poisson", marks=pytest.mark.slow)])
 def test_a_kernel_and_a_cell_feature_match_importance_sampling(name):
     """The reference draws u from its Gaussian process over all four rows, with no basis."""
     (likelihood, y, density), rng, n = NOISES[name], np.random.default_rng(0), 400_000

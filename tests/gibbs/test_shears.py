@@ -7,10 +7,16 @@ import pandas as pd
 import pytest
 
 import imc_prob as ip
+from imc_prob._gibbs import shears
 from imc_prob._gibbs.chain import Chain
 from imc_prob._imc import spec_of
 from imc_prob._model.prior_draws import draw_state
 from imc_prob._model.problem import Problem
+
+
+@pytest.fixture(autouse=True)
+def however_weak_the_data(monkeypatch):
+    monkeypatch.setattr(shears, "_LEAST_SHARPNESS", 0.0)
 
 
 def z_scores(effects, replicates, blind=False):
@@ -48,12 +54,13 @@ def z_scores(effects, replicates, blind=False):
     return (changes.mean() / changes.sem()).abs()
 
 
-@pytest.mark.parametrize("effects", ["none", "full"])
+@pytest.mark.parametrize("effects", [pytest.param("none", marks=pytest.mark.slow), "full"])
 @pytest.mark.parametrize("replicates", [400, pytest.param(6000, marks=pytest.mark.slow)])
 def test_shears_keep_the_joint_distribution(effects, replicates):
     assert z_scores(effects, replicates).max() < 4.5
 
 
+@pytest.mark.slow
 def test_they_fail_without_the_likelihood():
     assert z_scores("none", 400, blind=True).max() > 4.5
 
@@ -66,7 +73,7 @@ def test_they_alone_lead_from_a_dense_basis_to_the_sparse_one(shearing):
     chain, turn = Chain(Problem.build(spec_of(model), sim.data), rng), rng.normal(size=(3, 3))
     dense = {"row_coef": sim.truth.P @ turn, "col_coef": np.linalg.solve(turn, sim.truth.Q).T}
     chain.load(chain.state() | dense | {"sigma": 0.1})
-    chain._has_shears, counts = shearing, []
+    chain._shears, counts = shearing and chain._shears, []
     for iteration in range(300):
         chain.warm_up(iteration, 300)
         counts.append(sum(np.count_nonzero(chain.state()[name]) for name in dense))

@@ -1,0 +1,88 @@
+"""The unknowns that are updated between compiled sweeps, so that other fits pay nothing for them.
+
+These are a prior's multipliers, the groups' sds and the coefficients of cell features.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from imc_prob._gibbs.cell_weights import CellWeights
+from imc_prob._gibbs.stretch import stretch, update_group_sds
+from imc_prob._gibbs.sweep import DENSE, EXACT
+from imc_prob._gibbs.workspace import Half
+from imc_prob._model.problem import Problem
+from imc_prob._support.types import Array
+
+
+class Gaussian(NamedTuple):
+    """Observations z, of precision w, of the current x; ``base`` is the part that is no side's."""
+
+    z: Array
+    w: Array
+    base: Array
+    x: Array
+
+
+Move = Callable[[Generator, Gaussian], None]  # reversible; x must be refreshed afterwards
+
+
+class Extras:
+    """One chain's values of them. ``arrays`` has each under its key in a `State`."""
+
+    def __init__(self, problem: Problem, halves: tuple[Half, Half]) -> None:
+        self._sides, self._halves = problem.sides, halves
+        self._cell_weights = problem.cell_features and CellWeights(problem, problem.cell_features)
+        self.arrays: dict[str, Array] = (
+            dict(self._cell_weights.arrays) if self._cell_weights else {}
+        )
+        for side, half in zip(self._sides, halves, strict=True):
+            self.arrays |= {
+                f"{side.name}_{h.name}": np.array(h.start) for h in side.hyperparameters
+            }
+            # These two are the kernels' own arrays.
+            if half.coefficients.prior.has_spike:
+                self.arrays[f"{side.name}_inclusion"] = half.coefficients.inclusion
+            if side.groups:
+                self.arrays[f"{side.name}_group_sd"] = half.coefficients.group_sd
+        self._grouped = [k for k, side in enumerate(self._sides) if side.groups]
+        self._mixtures = [
+            (side, half.coefficients)
+            for side, half in zip(self._sides, halves, strict=True)
+            if side.prior.multipliers(side.hyper(self.arrays)) is not None
+        ]
+
+    def added_to(self, known: Array) -> Array:
+        """Add the cell features' term, if there is one."""
+        return known + self._cell_weights.values() if self._cell_weights else known
+
+    def update_priors(self, rng: Generator, stage: int) -> None:
+        """Draw multipliers and sds given the coefficients, and hand them to the kernels."""
+        for side, state in self._mixtures:
+            state.unit[: side.rank] = side.unit
+            if stage != DENSE:
+                hyper, sd = side.hyper(self.arrays), np.outer(side.unit, state.scale[: side.rank])
+                standard = state.coef[: side.n_features, : side.rank] / sd
+                side.prior.update_multipliers(rng, side.entries, standard, hyper)
+                state.unit[: side.rank] *= np.asarray(side.prior.multipliers(hyper)).T
+        for k in self._grouped:
+            update_group_sds(rng, self._sides[k], self._halves[k], learn=stage == EXACT)
+        if self._cell_weights and stage == EXACT:
+            self._cell_weights.update_sd(rng)
+
+    def moves(self, stage: int) -> dict[str, Move]:
+        """Name the moves that change x."""
+        moves: dict[str, Move] = {}
+        if self._grouped and stage == EXACT:
+            moves["group_sds"] = self._stretch
+        if weights := self._cell_weights:
+            moves["cell_weights"] = lambda rng, at: weights.draw(
+                rng, self._halves, at.z, at.w, at.x
+            )
+        return moves
+
+    def _stretch(self, rng: Generator, seen: Gaussian) -> None:
+        k = self._grouped[rng.integers(len(self._grouped))]
+        stretch(rng, self._sides[k], self._halves[k], self._halves[1 - k], *seen[:3])
