@@ -99,7 +99,7 @@ def judge(statistics: Mapping[str, Array]) -> pd.DataFrame:
         freedom, tests = draws * (REPLICATES - 1), len(statistics) * (1 + (name in TWO_SIDED))
         tail = special.stdtr(freedom, -abs(score) if name in TWO_SIDED else -score)
         limit = -special.stdtrit(freedom, LEVEL / tests)
-        lines[name] = observed.mean(), again.mean(), score, limit, min(1.0, tail * tests)
+        lines[name] = observed.mean(), again.mean(), score, limit, np.minimum(1.0, tail * tests)
     columns = ["observed", "expected", "score", "limit", "p_value"]
     table = pd.DataFrame.from_dict(lines, orient="index", columns=columns).rename_axis("check")
     return table.assign(ok=table["p_value"] >= LEVEL)

@@ -11,6 +11,7 @@ from imc_prob._support.display import Summarised
 from imc_prob._support.types import Array
 
 _WORST_RHAT, _GOOD_RHAT = 1.05, 1.01
+_FAR_RHAT = 1.7  # beyond this the chains hardly overlap, and their ESS says nothing
 _LEAST_ESS, _GOOD_ESS = 100, 400
 _FEWEST_JUDGED = 250  # draws in all; with fewer, even independent ones often fail by chance
 _COLLAPSED = 0.005  # a learned noise scale, relative to the spread of the values
@@ -104,10 +105,12 @@ def diagnose(
             f"{hint}".rstrip()
         )
     elif max_rhat > _WORST_RHAT:
+        doubt = "If they stay this far apart, they are in separate modes: try another rank=."
+        outlook = doubt if max_rhat > _FAR_RHAT else _how_many(min_ess)
         advice.append(
             f"The chains mix slowly: they disagree on {table['rhat'].idxmax()} (R-hat "
             f"{max_rhat:.3g}), but are still moving. Do not trust the intervals yet. {more} "
-            f"{_how_many(min_ess)} A model that misses the data can mix slowly too: see check()."
+            f"{outlook} A model that misses the data can mix slowly too: see check()."
         )
     elif min_ess < _LEAST_ESS:
         advice.append(
@@ -144,8 +147,9 @@ def _collapse(traces: Mapping[str, Array], spreads: Mapping[str, float]) -> str:
                 f"The noise has collapsed: {name} is {least:.2g}, for values that spread over "
                 f"{spread:.2g}. The chains can then hardly move, and more draws will not help. If "
                 'many values are tied at a limit, use Data(..., censored="side"), or else '
-                'likelihood="gaussian". If the values are nearly exact, give the likelihood a '
-                f"fixed {name}={10 * _COLLAPSED * spread:.1g}."
+                'likelihood="gaussian". If the values are truly that exact, fix '
+                f"{name}={10 * _COLLAPSED * spread:.1g} in the likelihood: the chains then move, "
+                "though intervals are too wide and check() will say so."
             )
     return ""
 

@@ -4,6 +4,7 @@ import pandas as pd
 
 from imc_prob._model.problem import Problem
 from imc_prob._results.residuals import Limit
+from imc_prob.likelihoods._robust import tame
 
 _WORDS = {"row": "rows", "col": "columns"}
 _FIXABLE = ("sigma", "scale", "nu", "dispersion", "cutpoints")  # the likelihoods' arguments
@@ -56,6 +57,9 @@ def _pile(problem: Problem, word: str, side: str, limit: Limit, count: float) ->
         return f"{found} {_DEPENDENT_TRIALS}"
     if problem.likelihood.discrete:
         return f'{found} If the counts stop there, use likelihood="ordinal".'
+    y = problem.response.y
+    if limit.value in y[~tame(y)]:
+        return f"{found} It is far from the rest: if it is a code for a missing value, use NaN."
     if (levels := problem.response.distinct[0].size) <= _MOST_LEVELS:
         return f'{found} With only {levels} distinct values, use likelihood="ordinal".'
     return (
@@ -100,7 +104,7 @@ def _noise(problem: Problem, sides: list[str]) -> str:
     if not likelihood.discrete:
         wanted = {*sides, *(each.dim for each in problem.response.noise if each.dim in _WORDS)}
         by = "both" if len(wanted) > 1 else sides[0]
-        return f'{found} Use likelihood={type(likelihood).__name__}(scale_by="{by}").'
+        return f'{found} Use ip.likelihoods.{type(likelihood).__name__}(scale_by="{by}").'
     if likelihood.name == "poisson":
         return f'{found} Use likelihood="negative_binomial".'
     return (
@@ -116,7 +120,7 @@ def _tails(problem: Problem, heavier: bool) -> str:
         return f'{found} Use likelihood="negative_binomial".'
     if heavier and name in ("gaussian", "laplace"):
         by = getattr(problem.likelihood, "scale_by", None)
-        wanted = f'StudentT(scale_by="{by}")' if by else '"student_t"'
+        wanted = f'ip.likelihoods.StudentT(scale_by="{by}")' if by else '"student_t"'
         return f"{found} Use likelihood={wanted}."
     if not heavier and name in ("laplace", "student_t"):
         return f'{found} Use likelihood="gaussian", or "student_t" with nu learned.'

@@ -42,6 +42,7 @@ _LOG_SCALE_SD_PRIOR = 0.5
 # can be fitted exactly would otherwise have a scale of 0, and an improper posterior.
 _LEAST_RESIDUAL = 1e-4
 _LARGEST_VALUE = 1e100  # squares and their sums stay finite
+_FEWEST_CODES = 3  # equal wild values, which chance does not make
 _FEWEST_JUDGED = 20  # values, before any is called wild
 _VAGUE = 0.1  # lines with less than this share of the median precision set no default size
 _NOISE_POINTS = 2000  # the fewest points behind a predictive quantile
@@ -150,7 +151,15 @@ class LocationScale(Likelihood):
 
     def _remarks_on_wild_values(self, y: Array) -> list[str]:
         usual = tame(y)
-        if self.ignores_outliers or y.size < _FEWEST_JUDGED or y.std() <= 2 * y[usual].std():
+        if y.size < _FEWEST_JUDGED or y.std() <= 2 * y[usual].std():
+            return []
+        codes, counts = np.unique(y[~usual], return_counts=True)
+        if counts.max() >= _FEWEST_CODES:
+            return [
+                f"{counts.max():,} values are exactly {codes[counts.argmax()]:g}, far from the "
+                "rest. If that is a code for a missing value, replace it with NaN."
+            ]
+        if self.ignores_outliers:
             return []
         worst = y[np.argmax(np.abs(y - y[usual].mean()))]
         return [

@@ -22,10 +22,15 @@ def however_weak_the_data(monkeypatch):
 def z_scores(effects, replicates, blind=False):
     """Geweke's test of shears alone, on data that are precise enough for them to be tried."""
     rng = np.random.default_rng(0)
-    features = {"row_features": rng.normal(size=(8, 3)), "col_features": rng.normal(size=(7, 3))}
-    data = ip.Data.from_matrix(rng.normal(size=(8, 7)), **features)
+    rank, units = (3, [0.2, 1, 5]) if effects == "bias" else (2, 1)
+    features = {
+        "row_features": units * rng.normal(size=(8, 3)),
+        "col_features": rng.normal(size=(7, 3)),
+    }
+    data = ip.Data.from_matrix((1 + 9 * (effects == "bias")) * rng.normal(size=(8, 7)), **features)
     prior = ip.priors.SpikeSlab(0.6, 1.0), ip.priors.SpikeSlab(slab_sd=0.7)
-    model = ip.IMC(2, likelihood=ip.likelihoods.Gaussian(1.5), prior=prior, effects=effects)
+    prior = ("spike_slab", prior[0]) if effects == "bias" else prior
+    model = ip.IMC(rank, likelihood=ip.likelihoods.Gaussian(1.5), prior=prior, effects=effects)
     problem = Problem.build(spec_of(model), data)
     small = {"residual_scale": 0.1 * problem.rows.residual_scale}
     problem = replace(
@@ -37,13 +42,13 @@ def z_scores(effects, replicates, blind=False):
         chain.log_likelihood = lambda: 0.0
 
     def statistics():
-        p, q = (chain.state()[name][:3, :2] for name in ("row_coef", "col_coef"))
+        p, q = (chain.state()[name][:3, :rank] for name in ("row_coef", "col_coef"))
         sizes = [np.tanh(np.abs(each)).sum() for each in (p, q)]
         return np.array([np.sum(p != 0), np.sum(q != 0), *sizes, fit()])
 
     while len(changes) < replicates:
         state = draw_state(rng, problem)
-        if state["col_coef"][:3, :2].any():
+        if state["col_coef"][:3, :rank].any():
             chain.load(state)
             chain._response = replace(problem.response, y=rng.normal(chain.x, 1.5))
             before = statistics()
@@ -54,7 +59,9 @@ def z_scores(effects, replicates, blind=False):
     return (changes.mean() / changes.sem()).abs()
 
 
-@pytest.mark.parametrize("effects", [pytest.param("none", marks=pytest.mark.slow), "full"])
+@pytest.mark.parametrize(
+    "effects", ["full", *(pytest.param(each, marks=pytest.mark.slow) for each in ("none", "bias"))]
+)
 @pytest.mark.parametrize("replicates", [400, pytest.param(6000, marks=pytest.mark.slow)])
 def test_shears_keep_the_joint_distribution(effects, replicates):
     assert z_scores(effects, replicates).max() < 4.5

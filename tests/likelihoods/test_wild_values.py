@@ -24,7 +24,19 @@ def test_wild_values_do_not_set_the_sizes(name, wild):
 
 def test_nor_does_a_frequent_missing_value_code():
     values = USUAL["normal"]
-    assert_allclose(centre_and_spread(np.r_[values, [-999] * 200])[1], values.std())
+    assert_allclose(centre_and_spread(np.r_[values, [-999] * 400])[1], values.std())
+
+
+def test_a_real_minority_counts():
+    values = np.r_[USUAL["normal"], 1e4 + USUAL["normal"][:150]]
+    assert_allclose(centre_and_spread(values), (values.mean(), values.std()))
+
+
+def test_a_code_is_named_under_heavy_tails_too(shop):
+    y = np.where(np.arange(200) % 20, USUAL["normal"][:200], -999).reshape(20, 10)
+    with pytest.warns(UserWarning, match="10 values are exactly -999"):
+        post = shop.fit(ip.IMC(1, likelihood="student_t"), ip.Data.from_matrix(y))
+    assert "code for a missing value" in post.check().advice.splitlines()[0]
 
 
 def survey(first=None):
