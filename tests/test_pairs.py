@@ -40,6 +40,18 @@ def binomial(shop):
     )
 
 
+def feature_groups(shop):
+    users, items, groups = shop.row_features, shop.col_features, ip.features
+    age = users["age"].to_numpy()
+    kernel = pd.DataFrame(np.exp(-abs(age[:, None] - age) / 9), users["user"], users["user"])
+    tagged = items.assign(tags=["a|b", "b", "c|a", ""] * 3 + ["a|unseen"])
+    data = shop.data(
+        row_features=[users, groups.Kernel(kernel), groups.Smooth("age")],
+        col_features=[tagged, groups.Tags("tags"), groups.Pattern()],
+    )
+    return ip.IMC(2, likelihood="poisson"), data, shop.warm_and_cold
+
+
 def cold_ids(model, data, cells, tmp_path):
     new = pd.DataFrame({"user": ["u20"], "age": [33.0], "town": ["unseen"]})
     return model.fit(data, **SHORT).predict(cells, row_features=new)[["mean", "sd", "upper"]]
@@ -87,7 +99,7 @@ def pymc(model, data, cells, tmp_path):
     return post.predict(cells)["mean"]
 
 
-FEATURES = [censored_means, binomial, horseshoe, horseshoe_for_counts]
+FEATURES = [censored_means, binomial, feature_groups, horseshoe, horseshoe_for_counts]
 USES = [cold_ids, prior_draws, point_estimate, saving, loo, reading, cross_validation, pymc]
 REFUSED = {
     (horseshoe, point_estimate): "horseshoe",
