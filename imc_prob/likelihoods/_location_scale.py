@@ -108,7 +108,7 @@ class LocationScale(Likelihood):
         if self.scale_by is not None:
             log_scales = [params[f"{side}_log_scale"] for side in _SIDES[self.scale_by]]
             scale = scale * exp(sum(log_scales[1:], log_scales[0]))
-        return scale / by_cell(np.sqrt(params["precision"]), x) if "precision" in params else scale
+        return scale * by_cell(params["precision"] ** -0.5, x) if "precision" in params else scale
 
     def _observed_scale(self, response: Response, params: Params) -> Any:
         scale, columns = params[self.scale_name], response.at.columns
@@ -146,8 +146,11 @@ class LocationScale(Likelihood):
                 "Every line is censored, so the data say little of the values' level and scale, "
                 "and the priors decide. Mark exact values 'none'."
             ]
-        wild = self._remarks_on_wild_values(y[_informative(columns)])
-        return self._remarks_on_ties(y[exact]) + wild
+        values = y[exact]
+        judged = _informative(
+            {role: each[exact] for role, each in columns.items() if role in self.roles}
+        )
+        return self._remarks_on_ties(values) + self._remarks_on_wild_values(values[judged])
 
     def _remarks_on_wild_values(self, y: Array) -> list[str]:
         usual = tame(y)

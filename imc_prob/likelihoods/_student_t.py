@@ -19,6 +19,7 @@ _LEAST_LEARNED_NU = 2.0  # so that the noise has a variance
 # Updating nu and the scales costs more than the rest of a sweep, and they mix faster.
 _UPDATE_SHARE = 0.5
 _LEAST_TAIL = 1e-280
+_STEP, _NODES = 0.3, 70  # of a trapezoid rule for the tail, which they make good to 1e-6
 
 
 def _log_normaliser(nu: Any) -> Any:
@@ -126,9 +127,15 @@ class StudentT(LocationScale):
         return pm.StudentT, {"mu": x, "sigma": scale, "nu": params["nu"]}
 
     def _pymc_log_cdf(self, z: Any, params: Params) -> Any:
-        import pymc as pm
+        import pytensor.tensor as pt
 
-        return pm.logcdf(pm.StudentT.dist(params["nu"], sigma=1), z)
+        # PyMC's own goes through betainc, whose gradient in nu takes minutes to compile. The tail
+        # is the integral over s of (1 + z^2 (1 + exp(2 s)) / nu)^(-nu / 2) / (2 pi cosh s).
+        nu, nodes = params["nu"], _STEP * np.arange(-_NODES, _NODES + 1)
+        logs = -nu / 2 * pt.log1p(z[:, None] ** 2 * (1 + np.exp(2 * nodes)) / nu)
+        weights = _STEP / (2 * math.pi * np.cosh(nodes))
+        tail = logs[:, 0] + pt.log((weights * pt.exp(logs - logs[:, :1])).sum(axis=1))
+        return pt.where(z < 0, tail, pt.log1p(-pt.exp(tail)))
 
 
 def _draw_mixing(rng: Generator, squares: Array, nu: float) -> Array:

@@ -4,11 +4,12 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from scipy import stats
 
 import imc_prob as ip
 from imc_prob import likelihoods as lk
 from imc_prob._results.arviz import mcse
-from tests.pymc.cases import QUIET, evaluate, log_density, random_point, small_problem
+from tests.pymc.cases import PYTHON, QUIET, evaluate, log_density, random_point, small_problem
 
 
 def data_for(name):
@@ -27,6 +28,13 @@ def test_the_gradient_holds_far_into_both_tails(likelihood):
     gradient = evaluate(model, [pt.grad(model.logp(), model.rvs_to_values[model["P"]])], point)[0]
     up, down = (log_density(model, point | {"P": point["P"] + step}) for step in (1e-5, -1e-5))
     assert gradient.sum() == pytest.approx((up - down) / 2e-5, rel=1e-4)
+
+
+@pytest.mark.parametrize("nu", [0.5, 3.0, 40.0, 1e6])
+def test_the_student_t_tail_is_scipys(nu):
+    z = np.array([-30, -4, -0.3, -1e-6, 1e-3, 1, 9])
+    found = lk.StudentT()._pymc_log_cdf(pt.constant(z), {"nu": nu}).eval(mode=PYTHON)
+    np.testing.assert_allclose(found, stats.t.logcdf(z, nu), atol=1e-6)
 
 
 def test_a_copy_is_still_sampled_by_gibbs_and_predicts_true_values():
