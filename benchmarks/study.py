@@ -62,7 +62,7 @@ def panels(count: int, height: float = 5.0) -> tuple[Figure, Any]:
 def standard(run: Runner, figures: Path) -> pd.DataFrame:
     """How far each bound lies above its divergence, on `simulate`'s default problem."""
     methods = {"posterior": posterior(5), "estimator (4)": on_a_grid(5, 5)}
-    table = run(methods, {"likelihood": NOISES}, match="likelihood", replicates=3).table
+    table = run(methods, {"likelihood": NOISES}, match="likelihood", replicates=2).table
     show(
         table, "likelihood", "method", "divergence", "divergence_bound", "ratio", "zero_divergence"
     )
@@ -94,12 +94,8 @@ CASES: dict[str, tuple[Any, dict[str, Any]]] = {
     "learned inclusion, Laplace noise": (priors.SpikeSlab(slab_sd=0.7), {"likelihood": NOISES[1]}),
     "Poisson, uneven pattern": (SPARSE, {"likelihood": NOISES[2], "pattern": "uneven"}),
     "one-bit, 150 cells": (SPARSE, {"likelihood": NOISES[3], "n_observed": 150, "signal_sd": 2}),
-    "Laplace prior, rank 4 for 2": (priors.Laplace(0.3), {"fitted_rank": 4}),
-    "normal prior, Poisson, 60 cells": (
-        priors.Normal(0.4),
-        {"likelihood": NOISES[2], "n_observed": 60},
-    ),
 }
+WITH_ESTIMATOR = ("30 cells", "weak signal", "uneven pattern, with repeats")  # it costs more
 
 
 def hard_case(random_seed: int, case: str) -> Any:
@@ -115,28 +111,15 @@ def hard_case(random_seed: int, case: str) -> Any:
 
 def holds(run: Runner, figures: Path) -> pd.DataFrame:
     """Whether the bounds hold as means, where they are most likely to fail."""
-    lines = []
-    for case, (prior, changes) in CASES.items():
-        rank, noise = changes.get("fitted_rank", 2), changes.get("likelihood", GAUSSIAN)
-        imc = ip.IMC(rank, likelihood=noise, prior=prior, effects="none")
-        # Not through run_study, whose convergence checks would cost ten times these small fits.
-        for seed in range(30):
-            sim = hard_case(seed, case)
-            options = posterior(rank, prior, 100).keywords | {"compute_convergence_checks": False}
-            fits = {"posterior": imc.fit(sim.data, **options, random_seed=seed + 100)}
-            if isinstance(prior, priors.SpikeSlab):
-                options = {"x_max": sim.truth.x_max, "q_max": sim.truth.q_max}
-                options |= on_a_grid(rank, 3).keywords
-                fits["estimator (4)"] = imc.fit_map(sim.data, **options)
-            lines.append(ip.compare_to_bound(fits, sim.truth).table.assign(case=case))
-        print(case, f"{time.process_time():.0f} s", flush=True)
-    kept = ["error", "floor", "sharp_bound", "kappa", "divergence", "divergence_bound"]
-    kept += ["zero_divergence", "divergence_covered"]
-    groups = pd.concat(lines).rename_axis("method").groupby(["case", "method"], sort=False)
-    table = (
-        groups[kept].mean().assign(n_runs=groups.size(), divergence_se=groups["divergence"].sem())
-    )
-    table = table.reset_index()
+    tables = []
+    for number, (case, (prior, changes)) in enumerate(CASES.items()):
+        rank = changes.get("fitted_rank", 2)
+        methods = {"posterior": posterior(rank, prior, 100)}
+        if case in WITH_ESTIMATOR:
+            methods["estimator (4)"] = on_a_grid(rank, 3)
+        options = {"simulator": hard_case, "match": "likelihood", "replicates": 30}
+        tables.append(run(methods, {"case": case}, **options, part=str(number)).table)
+    table = pd.concat(tables)
     columns = ["divergence", "divergence_se", "ratio", "sharp_ratio", "divergence_covered", "kappa"]
     show(table, "case", "method", "n_runs", *columns, "divergence_bound", "zero_divergence")
     return table
@@ -148,8 +131,7 @@ def rates(run: Runner, figures: Path) -> pd.DataFrame:
     sizes["n_observed"] = [2000, 8000, 32_000]
     # One bit says little about a weak signal, so that one is stronger.
     grids = [sizes | {"likelihood": each, "signal_sd": 1 + (each == NOISES[3])} for each in NOISES]
-    methods = {"posterior": posterior(3), "estimator (4)": partial(model(3).fit_map, restarts=1)}
-    study = run(methods, grids, match="likelihood", replicates=3)
+    study = run(posterior(3, sweeps=150), grids, match="likelihood", replicates=2)
     table = study.table
     show(table, "likelihood", "n_observed", "method", "over_floor", "coverage", "ratio", "bound")
     for y in ("error", "divergence_bound", "sharp_bound"):
@@ -172,10 +154,8 @@ def sparsity(run: Runner, figures: Path) -> pd.DataFrame:
     methods = {
         "spike-and-slab posterior": posterior(3, priors.SpikeSlab(slab_sd=0.3)),
         "Laplace posterior": posterior(3, priors.Laplace(0.05)),
-        "estimator (4)": partial(model(3).fit_map, restarts=1),
-        "l1 estimator": partial(model(3, "laplace").fit_map, restarts=1),
     }
-    study = run(methods, sizes | {"density": [k / 64 for k in (2, 6, 18)]}, replicates=3)
+    study = run(methods, sizes | {"density": [k / 64 for k in (2, 6, 18)]}, replicates=2)
     show(study.table, "nonzeros", "method", "over_floor", "divergence_bound", "ratio")
     for y in ("error", "divergence_bound"):
         print(y, study.slopes("nonzeros", y=y).round(2), sep="\n")
@@ -195,14 +175,14 @@ def growing(random_seed: int, n: int, factors: str) -> Any:
 
 
 def plain_completion(data: ip.Data) -> ip.Posterior:
-    return posterior(2, "normal")(ip.Data(data.to_frame()))
+    return posterior(2, "normal")(ip.Data(data.to_frame()), compute_convergence_checks=False)
 
 
 def growth(run: Runner, figures: Path) -> pd.DataFrame:
     """The paper's claims: sparse factors beat dense ones, and features beat none."""
     methods = {"inductive": posterior(2, "spike_slab"), "plain": plain_completion}
     settings = {"n": [50, 150, 450], "factors": ["sparse", "dense"]}
-    study = run(methods, settings, simulator=growing, replicates=3)
+    study = run(methods, settings, simulator=growing, replicates=2)
     show(
         study.table, "n", "factors", "method", "error", "error_diff", "error_diff_se", "over_floor"
     )
@@ -244,8 +224,9 @@ def main() -> None:
     pool = ProcessPoolExecutor(given.workers, spawn) if given.workers > 1 else nullcontext()
     with pool as executor:
 
-        def run(name: str, *arguments: Any, **options: Any) -> Study:
-            path = given.path / name
+        def run(name: str, *arguments: Any, part: str = "", **options: Any) -> Study:
+            path = given.path / f"{name}{part}"
+            options["compute_convergence_checks"] = False  # they cost more than these fits
             return ip.run_study(*arguments, **options, executor=executor, path=path)
 
         for name in given.names or STUDIES:

@@ -23,23 +23,23 @@ def log_priors(problem: Problem, draws: State) -> dict[str, Array]:
         for each in problem.response.noise
         if not any(isinstance(argument, str) for argument in each.arguments.values())
     }
+    # These are half-t, and start at the scale of that prior.
+    scales = [
+        f"{s.name}_{key}" for s in problem.sides for key in ("scale", "residual_sd", "group_sd")
+    ]
+    for each in problem.parameters:
+        if each.key in (*scales, "cell_weights_sd"):
+            arguments = {"nu": HALF_T_DF, "sigma": each.start}
+            density = _log_density("HalfStudentT", draws[each.key], arguments)
+            found |= {variable.name: variable.read(density) for variable in each.variables}
     for side in problem.sides:
-        own, matrix, rank = side.name, side.matrix_name, side.rank
-        half_t = {
-            f"{matrix}_scale": side.scale[0],
-            f"{own}_weights_sd": side.scale[-1],
-            f"{own}_bias_sd": side.residual_scale[-1],
-            f"{own}_residual_sd": side.residual_scale[:rank],
-        }
+        matrix, rank = side.matrix_name, side.rank
         normal = {f"{matrix}_constant": (0.0, side.constant_sd[:rank])}
         if side is problem.rows:
             normal["intercept"] = problem.response.centre, side.constant_sd[-1]
-        for name in (each for each in half_t if each in values):
-            arguments = {"nu": HALF_T_DF, "sigma": half_t[name]}
-            found[name] = _log_density("HalfStudentT", values[name], arguments)
-        for name in (each for each in normal if each in values):
-            arguments = dict(zip(("mu", "sigma"), normal[name], strict=True))
-            found[name] = _log_density("Normal", values[name], arguments)
+        for name, (mu, sigma) in normal.items():
+            if name in values:
+                found[name] = _log_density("Normal", values[name], {"mu": mu, "sigma": sigma})
         found |= _of_matrix(side, draws)
     return {name: each.reshape(*each.shape[:2], -1).sum(axis=2) for name, each in found.items()}
 

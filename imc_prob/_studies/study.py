@@ -116,6 +116,7 @@ def run_study(
     path: str | os.PathLike[str] | None = None,
     random_seed: Seed = 0,
     progressbar: bool = True,
+    compute_convergence_checks: bool = True,
 ) -> Study:
     """Simulate each setting many times, fit every method, and compare the fits to the bounds.
 
@@ -145,6 +146,9 @@ def run_study(
     random_seed : int or Generator, optional
         A run's seed depends on this, its setting and its replicate, and on nothing else.
     progressbar : bool
+    compute_convergence_checks : bool
+        Diagnose each posterior, which can cost more than a small fit. If not, its ``converged``
+        is NaN.
 
     Returns
     -------
@@ -174,8 +178,11 @@ def run_study(
     identity = {"models": methods, "settings": sorted(grid, key=digest), "match": matched}
     identity = as_plain(identity | {"simulator": simulator}) | {"random_seed": entropy}
     codes = {name: _code(method, simulator) for name, method in methods.items()}
+    measure = partial(
+        study_runs.measure, shares_cores=executor is not None, checks=compute_convergence_checks
+    )
     with nullcontext() if path is None else open_folder(path, identity) as folder:
-        records = _complete(runs, codes, folder, executor, progressbar)
+        records = _complete(runs, measure, codes, folder, executor, progressbar)
 
     labels = pd.DataFrame([_labels(run, given) for run in runs])
     results = pd.DataFrame(records).reindex(columns=[*_FIGURES, "failure"])
@@ -209,6 +216,7 @@ def _code(method: Method | Rival, simulator: Any) -> str | None:
 
 def _complete(
     runs: list[Run],
+    measure: Callable[[Run], dict[str, float]],
     codes: dict[str, str | None],
     folder: StudyFolder | None,
     executor: Any,
@@ -225,8 +233,7 @@ def _complete(
         warn(f"The code of a rival or the simulator has changed, so {len(stale)} runs are redone.")
     # Whole replicates first, so that an interrupted study has some of every setting.
     todo = sorted(todo + stale, key=lambda index: runs[index].replicate)
-    shared = executor is not None
-    tasks = [partial(study_runs.measure, runs[index], shares_cores=shared) for index in todo]
+    tasks = [partial(measure, runs[index]) for index in todo]
     outcomes = run_tasks(tasks, executor=executor, progressbar=progressbar, description="Study")
     # Runs in threads restore the warning filters out of order, so they are restored here again.
     with closing(outcomes), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

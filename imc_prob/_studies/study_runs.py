@@ -54,7 +54,7 @@ class Run:
         return digest(self.name, self.setting, self.replicate)
 
 
-def measure(run: Run, *, shares_cores: bool) -> dict[str, float]:
+def measure(run: Run, *, shares_cores: bool, checks: bool) -> dict[str, float]:
     """Carry out a run, and give the figures that apply to it."""
     data, truth = _checked(run.simulator(**run.setting, random_seed=run.seed))
     start = time.perf_counter()
@@ -68,8 +68,11 @@ def measure(run: Run, *, shares_cores: bool) -> dict[str, float]:
     if isinstance(result, Posterior | PointEstimate):
         line = compare_to_bound(result, truth, random_seed=run.seed + 2).table.iloc[0]
         record |= {name: float(line[name]) for name in [*MEANS, *SHARES] if name in line}
-        ok = result.diagnose().ok if isinstance(result, Posterior) else result.converged
-        record["converged"], means = float(ok), _own_means(fit_of(result), cells)
+        means = _own_means(fit_of(result), cells)
+        if isinstance(result, PointEstimate):
+            record["converged"] = float(result.converged)
+        elif checks:
+            record["converged"] = float(result.diagnose().ok)
     else:
         means, figures = _score_rival(result, records_of(data), truth, cells, rng)
         record |= figures
@@ -110,7 +113,8 @@ def _fit(run: Run, data: Data, truth: Truth, shares_cores: bool) -> Any:
     model = replace(method.model, **{name: true[name] for name in run.matched})
     options: dict[str, Any] = {"random_seed": run.seed + 1}
     if method.call == "fit":
-        options |= {"progressbar": False} | ({"cores": 1} if shares_cores else {})
+        options |= {"progressbar": False, "compute_convergence_checks": False}
+        options |= {"cores": 1} if shares_cores else {}
     elif isinstance(penalty := method.options.get("penalty"), str) and penalty in METHODS:
         options |= {"x_max": truth.x_max, "q_max": truth.q_max}
     return getattr(model, method.call)(data, **options | method.options)

@@ -251,7 +251,7 @@ def _yardsticks(
     paper = direct = math.nan
     covered = False
     try:
-        if extra := premises.beyond_the_model(fit, allowed=("offset",)):
+        if extra := premises.beyond_the_model(fit, allow_offsets=True):
             raise ValueError(extra)
         if given.zero_error == 0:
             raise ValueError("X is zero everywhere, so it has no amplitudes.")

@@ -86,9 +86,10 @@ def _related(records: Records, truth: Truth) -> bool:
     )
 
 
-def beyond_the_model(fit: Fit, allowed: tuple[str, ...] = ()) -> str:
+def beyond_the_model(fit: Fit, *, allow_offsets: bool = False) -> str:
     """Name what a fit has that ``X = A P Q B`` and its noise lack, if anything."""
-    if fit.user_offset is not None:
+    allowed = ["offset"] * allow_offsets
+    if fit.user_offset is not None and not allow_offsets:
         return "the fit is part of a larger PyMC model"
     if roles := [role for role in fit.problem.response.at.columns if role not in allowed]:
         return f"the theory has no place for the cells' own {roles[0]!r}"

@@ -35,7 +35,7 @@ def kappa_for(fit: Fit, known: dict[int, Kappa]) -> Kappa:
     """Give a fit's kappa. ``known`` shares it between fits of the same data."""
     if fit.problem.spec.effects != "none":
         return Kappa(math.nan, 'it needs effects="none"')
-    if extra := beyond_the_model(fit, allowed=("offset",)):
+    if extra := beyond_the_model(fit, allow_offsets=True):
         return Kappa(math.nan, extra)
     if id(fit.records) not in known:
         known[id(fit.records)] = kappa_of(fit.records)

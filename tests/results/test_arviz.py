@@ -37,7 +37,10 @@ def test_the_log_prior_is_pymc_s_for_every_top_level_variable(shop, model):
     import pymc as pm
     from pytensor.graph.traversal import ancestors
 
-    idata, graph = shop.fit(model).to_idata(log_prior=True), model.to_pymc(shop.data())
+    table = shop.observations.assign(hour=np.arange(170) % 7)
+    features = [shop.row_features, ip.features.Smooth("age")]
+    data = shop.data(table, row_features=features, cell_features=["hour"])
+    idata, graph = shop.fit(model, data).to_idata(log_prior=True), model.to_pymc(data)
     roots = [
         rv.name
         for rv in graph.free_RVs

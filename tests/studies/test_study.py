@@ -217,3 +217,10 @@ def test_dask_equals_serial_also_when_a_worker_is_killed(serial, tmp_path):
         client.wait_for_workers(2, timeout=60)
         assert killed.result() not in client.run(os.getpid).values()
         assert_same(run(MODELS, SETTINGS, executor=client), serial)
+
+
+def test_convergence_checks_can_be_left_out(serial):
+    runs = run(MODELS, SETTINGS, replicates=1, compute_convergence_checks=False).runs
+    assert list(runs["converged"].isna()) == [True, False] * 2
+    assert list(runs["error"]) == list(serial.runs["error"][::2])
+    assert serial.runs["converged"].notna().all()

@@ -211,6 +211,10 @@ def test_when_the_theorems_cover_a_fit(sim):
     table = ip.compare_to_bound(without, truth).table
     assert table[["divergence_bound", "sharp_bound"]].isna().all(axis=None)
     assert all(name in reason for name, reason in table["divergence_reason"].items())
+    timed = fit(data=data(frame.assign(hour=frame.index % 7), cell_features=["hour"]))
+    table = ip.compare_to_bound({"groups": without["groups"], "features": timed}).table
+    assert table[["kappa", "bound"]].isna().all(axis=None)
+    assert all(name in reason for name, reason in table["kappa_reason"].items())
 
 
 def test_a_noise_model_without_a_bound_is_named(simulate):
