@@ -87,7 +87,7 @@ def read_long(
                 "observations. If they are totals, drop them."
             )
         sides += [codes[keep].astype(np.int32), ids]
-    lines = np.flatnonzero(seen) if column_names or feature_names else np.empty(0)
+    lines: Array = np.flatnonzero(seen) if column_names or feature_names else np.empty(0)
 
     def describe_kept(k: int) -> str:
         return describe(int(lines[k]))

@@ -110,9 +110,12 @@ class Gaussian(LocationScale):
         return pm.Normal, {"mu": x, "sigma": scale}
 
     def _pymc_log_cdf(self, z: Any, params: Params) -> Any:
-        import pymc as pm
+        import pytensor.tensor as pt
 
-        return pm.logcdf(pm.Normal.dist(), z)
+        # PyMC 5's own has a NaN gradient far above 0, from the branch that it does not take.
+        short = pt.maximum(-z, 0) / math.sqrt(2)
+        inside = z / math.sqrt(2) + short
+        return pt.log(pt.erfcx(short)) - short**2 + pt.log1p(-0.5 * pt.erfc(inside))
 
     def bound_constants(self, x_max: float) -> BoundConstants:
         variance = self._bound_scale() ** 2
