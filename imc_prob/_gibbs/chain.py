@@ -209,7 +209,7 @@ class Chain:
 
     def _carried(self) -> dict[str, Array]:
         """Name the arrays that outlive a sweep, such as what warm-up tunes."""
-        carried = {"shearing": self._shears.memory} if self._shears else {}
+        carried: dict[str, Array] = {"shearing": self._shears.memory} if self._shears else {}
         if self._corrected is not None:
             carried["row_keep"], carried["col_keep"] = (half.keep for half in self._halves)
             surrogate = self._corrected.surrogate

@@ -114,12 +114,8 @@ def shear(
                     > -rng.standard_exponential()
                 ):
                     # The later proposals were made for the old state, so they are made again.
-                    left, accepted, current, stale = (
-                        left - proposal.turn - 1,
-                        accepted + matters,
-                        proposed,
-                        False,
-                    )
+                    left, accepted = left - proposal.turn - 1, accepted + int(matters)
+                    current, stale = proposed, False
                     break
             for (coef, f, k), values in zip(places, before, strict=True):
                 coef[f, k] = values

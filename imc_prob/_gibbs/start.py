@@ -36,7 +36,7 @@ def to_sparse_basis(rng: Generator, problem: Problem, state: State) -> State:
     bases = principal_basis(u, v)
     loadings = [_loadings(side, state) @ basis for side, basis in zip(sides, bases, strict=True)]
     if any(each.any() for each in loadings):
-        turns = sparse_basis(*loadings, rng=rng)
+        turns = sparse_basis(loadings[0], loadings[1], rng)
         bases = (bases[0] @ turns[0], bases[1] @ turns[1])
     # Q's prior sets the size of v, and u takes the rest.
     size = np.linalg.norm(v @ bases[1], axis=0) / problem.cols.magnitude

@@ -37,7 +37,7 @@ class FreeVariables:
 
     def from_state(self, state: State, rng: Generator) -> dict[str, Array]:
         """Give their values, drawing whatever the state leaves open from its conditional."""
-        named, free = self._named(state), {}
+        named, free = self._named(state), dict[str, Array]()
         for name in named:
             free |= self._behind(name, named, state, rng)
         return free

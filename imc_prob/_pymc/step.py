@@ -125,7 +125,7 @@ class GibbsStep(ChainStep):
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
         """Give the next point, and the acceptance rates."""
         point = dict(point)  # the trace relies on the order of its keys
-        warm_up, stats = (self._iteration, self._total) if self.tune else None, {}
+        warm_up, stats = (self._iteration, self._total) if self.tune else None, dict[str, Any]()
         for block in self._blocks:
             stats |= block.update(point, self.rng, warm_up)
         self._iteration += 1

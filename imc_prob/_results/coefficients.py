@@ -103,7 +103,8 @@ def _named(side: Side, wanted: Any) -> Array:
     """Give the places of features, named as encoded or by the column that they came from."""
     names = side.features.names
     if not names:
-        raise ValueError(f"The fit has no {side.name}_features, so P Q has no entries.")
+        beside = f" beside {side.groups[0].basis.name} (see inclusion())" if side.groups else ""
+        raise ValueError(f"The fit has no {side.name}_features{beside}, so P Q has no entries.")
     if wanted is None:
         return np.arange(len(names))
     several = isinstance(wanted, Iterable) and not isinstance(wanted, str)

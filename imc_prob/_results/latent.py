@@ -111,7 +111,7 @@ class Latent:
         if cold_noise and side.groups:
             leftover = np.column_stack([lines.leftover[which] for lines in lookup.bases])
             variance = self.flat[f"{side.name}_group_sd"].T ** 2
-            for line in np.flatnonzero(leftover.any(axis=1)):
+            for line in np.flatnonzero(leftover.any(axis=1)).tolist():
                 rng = self.rng(_LEFTOVER, side_index, lookup.keys[which[line]])
                 theta[line] += rng.normal(0, np.sqrt(leftover[line] @ variance))
         if cold_noise and lookup.unseen.nnz:

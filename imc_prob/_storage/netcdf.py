@@ -95,8 +95,9 @@ def _encode(metadata: Mapping[str, Any], groups: Groups, arviz: Labelled) -> mem
 
 def _write_arrays(group: Any, arrays: Mapping[str, Array]) -> None:
     for name, values in arrays.items():
-        dims = {f"{name}_dim_{axis}": size for axis, size in enumerate(values.shape)}
-        group.dimensions.update(dims)
+        # Shared where they can be, since each dimension is slow to write.
+        dims = {f"axis_{axis}_of_{size}": size for axis, size in enumerate(values.shape)}
+        group.dimensions.update({dim: n for dim, n in dims.items() if dim not in group.dimensions})
         _write_array(group, name, tuple(dims), values)
 
 
@@ -139,16 +140,20 @@ def remove_drafts(path: FilePath) -> None:
 
 def read(path: FilePath) -> Contents:
     """Read a whole file, or say why it cannot be read."""
-    import h5netcdf
+    import h5py  # many times faster here than h5netcdf, which looks up every dimension
 
     with Path(path).expanduser().open("rb") as stream:
         try:
-            with h5netcdf.File(stream, "r") as file:
-                version = int(file.attrs.get(_VERSION, 0))
+            with h5py.File(stream, "r") as file:
+                version = int(np.ravel(file.attrs.get(_VERSION, 0))[0])
                 if 1 <= version <= FORMAT_VERSION:
                     own = file if version == 1 else file[_OWN]
                     metadata = json.loads(_read_arrays(own)["metadata"].tobytes())
-                    groups = {name: _read_arrays(group) for name, group in own.groups.items()}
+                    groups = {
+                        name: _read_arrays(each)
+                        for name, each in own.items()
+                        if isinstance(each, h5py.Group)
+                    }
                     return Contents(version, metadata, groups)
         except (OSError, KeyError, ValueError, RuntimeError) as error:
             raise ValueError(
@@ -163,7 +168,10 @@ def read(path: FilePath) -> Contents:
 
 
 def _read_arrays(group: Any) -> dict[str, Array]:
+    import h5py
+
     return {
-        name: np.asarray(variable[...], dtype=variable.attrs.get("dtype"))
-        for name, variable in group.variables.items()
+        name: np.asarray(each[...], dtype=bool if "dtype" in each.attrs else None)
+        for name, each in group.items()
+        if isinstance(each, h5py.Dataset) and not each.is_scale
     }

@@ -67,6 +67,6 @@ def model_from_arrays(
     ]
     term = None
     if "cell_features" in meta:
-        sizes = {name: arrays[f"cell_{name}"] for name in _CELL_ARRAYS}
-        term = CellEffects(**meta["cell_features"], **sizes)
+        numbers: dict[str, Any] = {name: arrays[f"cell_{name}"] for name in _CELL_ARRAYS}
+        term = CellEffects(**meta["cell_features"], **numbers)
     return Problem(spec, data, replace(response, noise=tuple(noise)), order, rows, cols, term)

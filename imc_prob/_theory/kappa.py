@@ -123,7 +123,7 @@ def _least_eigenvalue(form: Callable[[Array], Array], size: int, steps: int) -> 
     """
     vector = np.random.default_rng(0).standard_normal(size)
     vector, previous = vector / np.linalg.norm(vector), np.zeros(size)
-    diagonal, beside, norm, next_check = [], [], 0.0, 10
+    diagonal, beside, norm, next_check = list[float](), list[float](), 0.0, 10
     for step in range(1, steps + 1):
         image = form(vector) - norm * previous
         diagonal.append(vector @ image)

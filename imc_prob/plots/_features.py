@@ -78,6 +78,7 @@ def inclusion(
     """Plot each feature's probability of interacting, highest first, with a mark at its prior.
 
     Under a prior without a spike there is none, and the features' importance is shown instead.
+    Groups of `imc_prob.features` have only an importance, so they appear only then.
 
     Parameters
     ----------
