@@ -66,10 +66,6 @@ class Chain:
         for half in self._halves:
             half.coefficients.included[:] = True  # dense sweeps never look at the zeros
         surrogate = None if self._corrected is None else self._corrected.surrogate
-        if surrogate is not None:
-            guess = self._likelihood.working_response(self._response.y, self._response.at.columns)
-            surrogate.z[:], surrogate.w[:] = guess
-            surrogate.moments[0] = surrogate.z
         best = -np.inf
         for iteration in range(_DENSE_SWEEPS + _JUMPS * _SPARSE_SWEEPS):
             check()

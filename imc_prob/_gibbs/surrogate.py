@@ -13,9 +13,8 @@ class Surrogate:
 
     def __init__(self, problem: Problem) -> None:
         self._likelihood, self._response = problem.likelihood, problem.response
-        self.z, self.w = (
-            np.array(a) for a in problem.likelihood.working_response(self._response.y)
-        )
+        guess = problem.likelihood.working_response(self._response.y, self._response.at.columns)
+        self.z, self.w = (np.array(a) for a in guess)
         # Running means of x, the score, the curvature, var(x) and cov(x, score).
         self.moments = np.zeros((5, self.z.size))
         self.moments[0] = self.z

@@ -37,9 +37,9 @@ class Problem:
             spec.effects != "none",
         )
         y, at, order = sorted_observations(likelihood, records)
-        for remark in likelihood.remarks(y):
+        for remark in likelihood.remarks(y, at.columns):
             warn(remark)
-        centre, spread = likelihood.latent_scale(y, at.offset, has_intercept)
+        centre, spread = likelihood.latent_scale(y, at.offset, has_intercept, at.columns)
         n_rows, n_cols = (len(side.ids) for side in records.sides)
         response = Response(y, at, n_rows, n_cols, centre, spread, has_intercept)
         response = replace(response, noise=tuple(likelihood.default_parameters(response)))

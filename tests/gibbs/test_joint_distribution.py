@@ -128,9 +128,7 @@ def z_scores(problem, replicates, sweeps, sampled=None):
             continue
         chain._response = as_recorded(response, y)
         if chain._corrected:
-            surrogate = Surrogate(replace(problem, response=chain._response))
-            surrogate.z, surrogate.w = likelihood.working_response(y, response.at.columns)
-            chain._corrected.surrogate = surrogate
+            chain._corrected.surrogate = Surrogate(replace(problem, response=chain._response))
         before.append(statistics(chain))
         for _ in range(sweeps):
             chain.sweep()

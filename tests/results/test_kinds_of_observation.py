@@ -138,6 +138,14 @@ def test_cross_validation_takes_no_limit_for_a_value(screen, method):
     assert scores["concordance"] > 0.7
 
 
+@pytest.mark.filterwarnings("error")
+def test_default_sizes_look_past_the_limits(table):
+    data = ip.Data(table, censored="side")
+    response = Problem.build(spec_of(ip.IMC(likelihood="student_t")), data).response
+    expected = table["true"].mean(), table["true"].std()
+    assert (response.centre, response.spread) == pytest.approx(expected, abs=0.25)
+
+
 def test_the_unit_of_the_precisions_does_not_matter(table):
     model, found = ip.IMC(2, likelihood=lk.Gaussian(scale_by="row"), prior="normal"), []
     for unit in (1.0, 2.0**40):
