@@ -20,7 +20,7 @@ class At:
     - ``"censored"``: int8 (cells,); -1 if the true value is at most the given one, 1 if it is at
       least that, else 0.
     - ``"features"``: float64 (cells, k), encoded, but neither centred nor scaled.
-    - ``"unseen"``: uint64 (cells,), a stable hash of the cell's categories that training never
+    - ``"unseen"``: uint64 (cells, columns), a stable hash of each category that training never
       met, or 0. Absent if no cell has any.
     """
 

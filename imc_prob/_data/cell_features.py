@@ -152,10 +152,10 @@ def _check_size(encoding: Encoding, features: tuple[Feature, ...], n_lines: int)
 
 
 def _hash_unseen(unseen: dict[tuple[str, str], Array], n_lines: int) -> Array:
-    keys = np.zeros(n_lines, dtype=np.uint64)
-    hashes = hash_texts(f"{name}\0{label.casefold()}" for name, label in unseen)
-    for key, lines in zip(hashes, unseen.values(), strict=True):
-        keys[lines] ^= key
+    names = sorted({name for name, _ in unseen})
+    keys = np.zeros((n_lines, len(names)), dtype=np.uint64)
+    for (name, label), lines in unseen.items():
+        keys[lines, names.index(name)] = hash_texts([f"{name}\0{label.casefold()}"])[0]
     return keys
 
 

@@ -23,6 +23,7 @@ def identity(problem: Problem) -> str:
     for side in problem.records.sides:
         if side.features is not None:
             parts.append((side.features[1:] > side.features[:-1]).sum(axis=0))
+        parts += [(each.values[1:] > each.values[:-1]).sum(axis=0) for each in side.bases]
     for part in parts:
         digest.update(np.asarray(part, dtype="<i4").tobytes())
     return digest.hexdigest()

@@ -132,7 +132,8 @@ class CellEffects(Term):
             return 0.0
         keys, places = np.unique(at.columns["unseen"], return_inverse=True)
         sd = draws["cell_weights_sd"]
-        return np.array([rng_of(key).normal(0, sd * bool(key)) for key in keys])[places]
+        drawn = np.array([rng_of(key).normal(0, sd * bool(key)) for key in keys])
+        return sum(drawn[column] for column in places.reshape(len(at), -1).T)
 
     def graph(self, tensors: Tensors, at: At) -> Any:
         return self.design(at) @ tensors.weights("cell_weights", self.scale, self.size)

@@ -273,12 +273,20 @@ def _score(
         train, test = as_data(records.subset(split[0])), records.frame(split[1])
         fit = _fit(method, train, seed, shares_cores)
         if not isinstance(fit, Posterior | PointEstimate):
-            cells = test.drop(columns=records.value_name)
+            # Which side is censored would give the value away.
+            hidden = [name for role, name in records.column_names.items() if role == "censored"]
+            cells = test.drop(columns=[records.value_name, *hidden])
             sides = {"cold_row": records.at.rows, "cold_col": records.at.cols}
             cold = {name: ~np.isin(at[split[1]], at[split[0]]) for name, at in sides.items()}
             return Scored(pd.DataFrame({"mean": predicted_means(fit, cells), **cold}, split[1]))
         if fit_of(fit).partial:  # the sampler caught a Ctrl-C that was meant for us
             raise KeyboardInterrupt
+        for role in ("censored", "trials"):
+            if (role in records.column_names) != (role in fit_of(fit).records.column_names):
+                raise ValueError(
+                    f"Its fit and the data differ in {role}=, so their log scores cannot be "
+                    "compared. Return an object whose predict gives the means alone."
+                )
         sampled = isinstance(fit, Posterior)
         lines = fit.predict(test)[["mean", "cold_row", "cold_col"]].set_axis(split[1])
         latent, found = fit_of(fit).latent(), fit_of(fit).records.cells(test, with_values=True)

@@ -109,7 +109,7 @@ def _shortener(
     The mean of many draws has no low rank, so it is held as a k1 x k2 image under these maps.
     """
     n, features = len(lookup.index), lookup.features
-    only_features = side.first_residual == side.width and features is not None
+    only_features = side.first_residual == side.width and features is not None and not side.groups
     if only_features and side.n_features < min(n, LONGEST_SIDE):
         span = sparse.csr_array(side.design(features))[lookup.index].toarray()
         return np.linalg.qr(span if true is None else np.hstack([span, true]))[0].T, False

@@ -69,6 +69,8 @@ def sharp_figures(fit: Fit, truth: Truth | None, kappa: Kappa, seed: int) -> dic
         return line | {"divergence_reason": f"{unmet}, so the figure is a yardstick"}
     whose = "the global minimum on this grid" if fit.is_point else "the exact posterior"
     reason = f"the bound holds for {whose}, on average over data sets"
+    if not is_drawn_with(fit.records, truth):
+        reason += ", if the cells were chosen without looking at the values"
     return line | {"divergence_covered": True, "divergence_reason": reason}
 
 

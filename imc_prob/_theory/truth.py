@@ -230,7 +230,9 @@ def with_sample(truth: Truth, sample: Sample) -> Truth:
 
 
 def floor_of(truth: Truth, records: Records) -> float:
-    """Give `Truth.floor` for the cells of some records."""
+    """Give `Truth.floor` for the cells of some records; NaN unless their noise is the truth's."""
+    if {"censored", "precision", "trials"} & set(records.at.columns):
+        return math.nan
     rows = positions(records.rows.ids)[records.at.rows]
     cols = positions(records.cols.ids)[records.at.cols]
     u, v = true_factors(truth)

@@ -144,10 +144,11 @@ def test_unseen_categories_are_marked_by_a_stable_hash(table):
     with pytest.warns(UserWarning, match="unseen in training: 'day=Fri'|'day=fri'") as caught:
         keys = records.cells(new).columns["unseen"]
     assert len(caught) == 1
-    assert pd.factorize(keys)[0].tolist() == [0, 1, 1, 2, 3, 0]
-    assert keys[0] == 0
+    assert pd.factorize(keys[:, 0])[0].tolist() == [0, 1, 1, 2, 1, 0]
+    assert np.flatnonzero(keys[:, 1]).tolist() == [4]
+    assert not keys[0].any()
     with pytest.warns(UserWarning, match="unseen"):
-        assert records.cells(new[3:4]).columns["unseen"] == keys[3]
+        assert records.cells(new[3:4]).columns["unseen"] == keys[3, 0]
 
 
 def test_a_fold_learns_its_encoding_from_its_own_lines(table):

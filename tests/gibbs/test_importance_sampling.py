@@ -114,8 +114,15 @@ def prior_matrices(prior):
     return A @ p @ q @ B.T
 
 
-@pytest.mark.parametrize("prior", PRIORS)
-@pytest.mark.parametrize("name", LIKELIHOODS)
+# The quick pairs meet every likelihood and every prior.
+@pytest.mark.parametrize(
+    ("name", "prior"),
+    [
+        pytest.param(name, prior, marks=[pytest.mark.slow] * (i > 0 and (i + 3) % len(PRIORS) != j))
+        for i, name in enumerate(LIKELIHOODS)
+        for j, prior in enumerate(PRIORS)
+    ],
+)
 def test_means_and_sds_of_every_cell(name, prior):
     check_every_cell(name, prior, *LIKELIHOODS[name], {})
 
@@ -142,7 +149,8 @@ def check_every_cell(name, prior, likelihood, values, density, columns):
     model = ip.IMC(2, likelihood=likelihood, prior=PRIORS[prior][0], effects="none")
     data = ip.Data(table, row_features=A, col_features=B, **columns)
     # Augmented chains reach a tail seldom, and a run that misses it understates its own error.
-    thin = 4 if likelihood.conjugate and name != "gaussian" else 1
+    # So it is with the identity link's plateau.
+    thin = 4 if (likelihood.conjugate and name != "gaussian") or "identity" in name else 1
     post = model.fit(data, draws=2500, tune=200, chains=2, thin=thin, cores=1, progressbar=False)
     draws, reference = post.sample_cells(EVERY_CELL).values, matrices.reshape(-1, 9)
 

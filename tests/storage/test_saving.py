@@ -180,6 +180,7 @@ ip.IMC(2, likelihood="poisson").fit(
 """
 
 
+@pytest.mark.slow
 def test_a_killed_process_resumes_to_the_same_draws(shop, tmp_path):
     options = {"draws": 600, "tune": 300, "chains": 3}
     model, path = ip.IMC(2, likelihood="poisson"), tmp_path / "run.nc"

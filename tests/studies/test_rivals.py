@@ -255,3 +255,24 @@ def test_dask_equals_serial_and_resumes(serial, tmp_path):
         resumed = run(**STUDY, executor=client, path=tmp_path / "study")
     assert_same(resumed, serial)
     assert set(first.runs["seconds"]) < set(resumed.runs["seconds"])
+
+
+def test_no_rival_gains_from_censoring(shop, method):
+    lines = shop.observations.assign(side=np.where(shop.observations["value"] < 1, "left", "none"))
+    fit, seen = method(1, draws=10, tune=5, chains=1), []
+
+    class Spy:
+        def __init__(self, data):
+            pass
+
+        def predict(self, cells):
+            seen.extend(cells.columns)
+            return np.zeros(len(cells))
+
+    methods = {"ours": fit, "spy": Spy, "naive": lambda data: fit(shop.data(data.to_frame()))}
+    with pytest.warns(UserWarning):
+        table = ip.cross_validate(
+            methods, shop.data(lines, censored="side"), folds=2, progressbar=False
+        )
+    assert set(seen) == {"user", "item"}
+    assert "censored=" in table.loc["naive", "failure"]

@@ -193,3 +193,14 @@ def test_the_bound_holds_where_it_is_not_vacuous():
     table = pd.concat(lines)
     assert table["covered"].all() and not table["vacuous"].any()
     assert table["error"].mean() < table["direct_bound"].mean() < table["bound"].mean()
+
+
+def test_the_error_counts_a_group_s_part_and_the_floor_needs_the_truth_s_noise(simulate, method):
+    small = simulate()
+    truth, lines = small.truth, small.data.to_frame().assign(n=100)
+    kernel = ip.features.Kernel(pd.DataFrame(truth.A @ truth.A.T))
+    features = {"row_features": [truth.A[:, :1], kernel], "col_features": truth.B.T}
+    post = method(effects="none", draws=20, tune=10)(ip.Data(lines, precision="n", **features))
+    line = ip.compare_to_bound(post, truth).table.iloc[0]
+    assert line["error"] + line["own_error"] == pytest.approx(line["draw_error"])
+    assert np.isnan(line["floor"])
