@@ -113,7 +113,9 @@ def surface():
     returned = [
         *(data, data.truth, post.diagnose(), ip.compare_to_bound(post), ip.datasets.load_flights()),
         ip.error_bound("poisson", **sizes, **limits),
-        ip.run_study(STUDY["models"]["estimate"], STUDY["settings"], progressbar=False),
+        ip.run_study(
+            STUDY["models"]["estimate"], STUDY["settings"], replicates=1, progressbar=False
+        ),
     ]
     named = {name: getattr(ip, name) for name in dir(ip)}
     for module in (ip.datasets, ip.likelihoods, ip.plots, ip.priors):
