@@ -40,7 +40,6 @@ class Training(NamedTuple):
     lines: Lines  # of the observed ids
     own: Array  # each observation's place among those
     other: Array  # and among the other side's
-    features: Matrix | None = None  # the table's, encoded
 
 
 class Learned(NamedTuple):

@@ -110,9 +110,7 @@ class Entities:
         if not given.requests:
             return self
         entities, lines = copy(self), self.observed_lines
-        entities.groups = Groups.learn(
-            given.recipes(lines), Training(lines, own, other, self.features)
-        )
+        entities.groups = Groups.learn(given.recipes(lines), Training(lines, own, other))
         entities.notes = self.notes + entities.groups.notes(lines, self._title)
         return entities
 
@@ -139,7 +137,7 @@ class Entities:
         index = (np.cumsum(kept, dtype=np.int32) - 1)[index]
         if self.groups.recipes:
             other = np.unique(other, return_inverse=True)[1]
-            training = Training(entities.observed_lines, index, other, entities.features)
+            training = Training(entities.observed_lines, index, other)
             entities.groups = Groups.learn(self.groups.recipes, training)
         return entities, index
 

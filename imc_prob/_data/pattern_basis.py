@@ -38,10 +38,8 @@ class PatternRecipe(Recipe):
         if np.ptp(counts):
             logs = np.log(counts) - np.log(counts).mean()
             values = np.column_stack([values, logs * values[:, 0].std() / logs.std()])
-        sizes, axes = principal_axes(rest := _beyond(values, training.features))
-        kept, values = sizes > _ROUNDING * np.sum(values**2), rest
-        if not kept.any():
-            return None
+        sizes, axes = principal_axes(values)
+        kept = sizes > _ROUNDING * sizes[0]
         values = values @ axes[:, kept] * np.sqrt(len(values) / sizes[kept].sum())
         return Learned(Basis(self.name, self.key, values * signs_of(values)), {})
 
@@ -49,21 +47,6 @@ class PatternRecipe(Recipe):
         """Give the prior: a cold id has no pattern, which is not a count of zero."""
         n = len(cold.ids)
         return BasisLines(np.zeros((n, learned.basis.values.shape[1])), np.ones(n))
-
-
-def _beyond(values: Array, features: Matrix | None) -> Array:
-    """Take out what a table's features explain, unless they are wide enough to explain anything.
-
-    Otherwise the pattern would take over part of their effect, and cold ids would lose that part.
-    """
-    if features is None or sparse.issparse(features) or 2 * features.shape[1] > len(values):
-        return values
-    centred = features - features.mean(axis=0)
-    varying = centred[:, np.ptp(features, axis=0) > 0]
-    if not varying.size:
-        return values
-    span = linalg.orth(varying / np.abs(varying).max(axis=0))
-    return values - span @ (span.T @ values)
 
 
 def _components(lines: Matrix) -> Array:

@@ -185,14 +185,6 @@ def test_a_pattern_is_the_principal_components_and_the_log_count():
     assert_allclose(values @ values.T, gram / np.diag(gram).mean(), atol=1e-9)
 
 
-def test_a_pattern_leaves_to_the_table_what_the_table_explains():
-    rng = np.random.default_rng(0)
-    age = rng.normal(40, 9, (60, 1))
-    cells = np.where(rng.random((60, 20)) < (age > 40) * 0.5 + 0.3, 1.0, np.nan)
-    data = ip.Data.from_matrix(cells, row_features=[age, Pattern()])
-    assert_allclose(age.T @ records_of(data).rows.bases[0].values, 0, atol=1e-8)
-
-
 def test_a_wide_pattern_keeps_its_leading_components():
     rng = np.random.default_rng(1)
     kinds = np.arange(150) % 3
