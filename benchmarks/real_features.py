@@ -68,16 +68,23 @@ def davis(place: Path, options: dict[str, Any]) -> Lines:
         }
 
 
-def insteval(place: Path, options: dict[str, Any]) -> Lines:
+def insteval(
+    place: Path, options: dict[str, Any], patterned: tuple[str, ...] = ("col", "row, col")
+) -> Lines:
     """Add each rating's own features, and who rated whom."""
     splits = read(place)
-    features = {
-        f"{s}_features": [pd.read_csv(place / f"{s}s.csv"), F.Pattern()] for s in ("row", "col")
-    }
-    data = ip.Data(splits["train"], cell_features=["semesters_ago", "service"], **features)
-    post = fitted(ip.IMC(), data, options)
-    print(post.cell_coefficients())
-    return ({"split": split} | scores(post, splits[split], "insteval") for split in SPLITS)
+    for sides in patterned:
+        features = {
+            f"{side}_features": [
+                pd.read_csv(place / f"{side}s.csv"),
+                *[F.Pattern()] * (side in sides),
+            ]
+            for side in ("row", "col")
+        }
+        data = ip.Data(splits["train"], cell_features=["semesters_ago", "service"], **features)
+        post = fitted(ip.IMC(), data, options)
+        for split in SPLITS:
+            yield {"patterns": sides, "split": split} | scores(post, splits[split], "insteval")
 
 
 def flights(place: Path, options: dict[str, Any]) -> Lines:

@@ -39,7 +39,7 @@ def discoveries(seeds: int) -> Iterator[dict[str, Any]]:
         yield dict(zip(("sigma", "false share", "found"), (sigma, *np.mean(runs, 0)), strict=True))
 
 
-def overlapping(seeds: int, effects: str = "full") -> Iterator[dict[str, Any]]:
+def overlapping(seeds: int, effects: str = "none") -> Iterator[dict[str, Any]]:
     """Fit, at the defaults, a truth of rank 4 that draws 3 of 8 features for each factor."""
     for seed in range(seeds):
         sizes = {"shape": (200, 200), "n_features": (8, 8), "n_observed": 8000}
@@ -56,7 +56,7 @@ def overlapping(seeds: int, effects: str = "full") -> Iterator[dict[str, Any]]:
 if __name__ == "__main__":
     parts = {
         "noise": (pure_noise, 20),
-        "discoveries": (discoveries, 5),
+        "discoveries": (discoveries, 4),
         "overlap": (overlapping, 8),
     }
     parser = argparse.ArgumentParser(description=__doc__)

@@ -58,7 +58,7 @@ class SmoothRecipe(Recipe):
         width = n_leading(sizes, _COLUMNS[len(self.columns)], _LOST)
         unit = sizes[:width].sum() / len(points)
         axes = axes[:, :width] * signs_of(full @ axes[:, :width]) / np.sqrt(unit)
-        values = np.zeros((len(whole), width))
+        values = np.zeros((np.size(whole), width))
         values[whole] = full @ axes
         absorbed = unheld + sizes[width:].sum() / len(points)
         rule = {"origin": origin, "length": length, "knots": knots, "root": root}

@@ -126,7 +126,7 @@ def _least_eigenvalue(form: Callable[[Array], Array], size: int, steps: int) -> 
     diagonal, beside, norm, next_check = list[float](), list[float](), 0.0, 10
     for step in range(1, steps + 1):
         image = form(vector) - norm * previous
-        diagonal.append(vector @ image)
+        diagonal.append(float(vector @ image))
         image -= diagonal[-1] * vector
         norm = float(np.linalg.norm(image))
         if step in (next_check, steps) or norm < _TOLERANCE * _SINGULAR:

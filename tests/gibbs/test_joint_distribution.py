@@ -139,9 +139,14 @@ def z_scores(problem, replicates, sweeps, sampled=None):
     return (change.mean() / change.sem()).dropna()
 
 
-@pytest.mark.parametrize("case", CASES)
+QUICK = ["gaussian", "gaussian, one at a time", "gaussian, soft spike", "gaussian, horseshoe"]
+QUICK += ["gaussian, no features", "laplace", "student_t", "logit", "ordinal", "poisson"]
+
+
 @pytest.mark.parametrize(
-    ("replicates", "sweeps"), [(1200, 4), pytest.param(12_000, 8, marks=pytest.mark.slow)]
+    ("case", "replicates", "sweeps"),
+    [(case, 1200, 4) for case in QUICK]
+    + [pytest.param(case, 12_000, 8, marks=pytest.mark.slow) for case in CASES],
 )
 def test_sweeps_keep_the_joint_distribution(case, replicates, sweeps):
     z = z_scores(small_problem(*CASES[case]), replicates, sweeps)
