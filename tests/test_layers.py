@@ -9,6 +9,7 @@ LAYERS = [
     "_studies _theory",
     "_imc _frontends",
     "_results _storage",
+    "_updates",
     "_runs _map _pymc",
     "_gibbs",
     "_model",

@@ -64,28 +64,38 @@ class CellFeatures:
         """The observations' part of `At.columns`."""
         if not self.encoding.names:
             return {}
-        return {"features": self.encoding.encode(_lines(self.features, self.raw)).values}
+        return {"features": self.encoding.encode(self.lines).values}
 
     def frame(self, keep: Array | slice) -> dict[str, pd.Series]:
         """Give raw columns that read back as they are."""
         pairs = zip(self.features, self.raw[keep].T, strict=True)
         return {feature.name: _as_series(feature, values) for feature, values in pairs}
 
-    def read_new(self, table: Columns, describe: Describe, notes: list[str]) -> dict[str, Array]:
-        """Give other cells' part of `At.columns`. Remarks go to `notes`."""
-        if not self.encoding.names:
-            return {}
-        used, fitted = self.encoding.used, _lines(self.features, self.raw)
+    @property
+    def lines(self) -> Lines:
+        """The observations' raw lines."""
+        return _lines(self.features, self.raw)
+
+    def lines_in(self, table: Columns, describe: Describe) -> Lines:
+        """Read other cells' raw lines. A column that the encoding leaves out is not read."""
+        if not (used := self.encoding.used).any():
+            return _lines(self.features, np.full((len(table.index), used.size), np.nan))
         names = [self.features[k].name for k in np.flatnonzero(used)]
         with _naming_cells(describe):
             own = _numbered(table, names, slice(None), "a cell feature of the fit")
-            lines = read_lines_like(own, _LINE, _TITLE, fitted, used)
+            lines = read_lines_like(own, _LINE, _TITLE, self.lines, used)
         for line, k in np.argwhere(np.isnan(lines.values) & used & ~self.has_gaps)[:1]:
             raise ValueError(
                 f"The cell feature {self.features[k].name!r} is missing for {describe(line)}, and "
                 "the fitted data had no gaps in it. Give a value."
             )
-        values, unseen, filled = self.encoding.encode(lines)
+        return lines
+
+    def read_new(self, table: Columns, describe: Describe, notes: list[str]) -> dict[str, Array]:
+        """Give other cells' part of `At.columns`. Remarks go to `notes`."""
+        if not self.encoding.names:
+            return {}
+        values, unseen, filled = self.encoding.encode(self.lines_in(table, describe))
         columns = {"features": values}
         if unseen:
             columns["unseen"] = _hash_unseen(unseen, len(values))

@@ -59,6 +59,7 @@ def read_cells(
     value: str | None,
     column_names: Mapping[str, str],
     features: CellFeatures | None = None,
+    notes: list[str] | None = None,
 ) -> Cells:
     """Read a table of cells; `value` and `column_names` name its further columns."""
     if not is_table(source):
@@ -86,13 +87,13 @@ def read_cells(
             censorable=True,
         )
     columns = read_columns(table, column_names, slice(None), describe, values)
-    notes: list[str] = []
+    remarks = [] if notes is None else notes
     if features is not None:
-        columns |= features.read_new(table, describe, notes)
+        columns |= features.read_new(table, describe, remarks)
     rows, cols = (
-        side.find(*table.factorize(names[side.name]), new, notes)
+        side.find(*table.factorize(names[side.name]), new, remarks)
         for side, new in zip(sides, new_features, strict=True)
     )
-    if notes:
-        warn(" ".join(notes))
+    if remarks and notes is None:
+        warn(" ".join(remarks))
     return Cells(rows, cols, columns, values, frame)

@@ -152,6 +152,12 @@ class Entities:
         lacking[np.flatnonzero(self.observed)] = False
         return ids[~lacking].infer_objects()
 
+    def known_lines(self, given: Given) -> tuple[pd.Index, tuple[Lines, Array] | None]:
+        """Give the listed ids and then the new ones, and any given lines with their places."""
+        new, places = self._read_new(given.table)
+        ids, _ = self._known(new, places, self.groups.with_new(given, self.ids))
+        return ids, None if new is None else (new, places)
+
     def lookup(self, ids: Any, new_features: Any = None) -> Lookup:
         """Find the entity of each id. `new_features` has lines for ids that the fit lacks."""
         notes: list[str] = []
@@ -180,6 +186,9 @@ class Entities:
         position = np.full(len(keys), -1)
         position[np.flatnonzero(self.observed)] = np.arange(len(self.ids))
         encoded = self._encode(places, new, new_places)
+        # After a quick update, an observed id's own effects include its unseen categories'.
+        unseen = {key: at[position[places[at]] < 0] for key, at in encoded.unseen.items()}
+        encoded = encoded._replace(unseen={key: at for key, at in unseen.items() if at.size})
         notes += self._remarks(encoded)
         if self.features is not None and (position[places] < 0).any():
             notes += self._far_remarks(encoded, ids[first])

@@ -88,7 +88,7 @@ class KernelRecipe(Recipe):
         """Decompose the kernel of the observed ids."""
         places = self.places(training.lines.ids)
         used = np.flatnonzero(np.isin(self.anchors, places))
-        scale = self.diagonal[places].mean()
+        scale = np.nanmean(self.diagonal[places])  # an update's new lines may not say theirs
         projection = inverse_root(self.similarities[np.ix_(self.anchors[used], used)])
         if projection.size == 0 or scale == 0:
             return None
@@ -113,7 +113,9 @@ class KernelRecipe(Recipe):
             "used": used,
             "projection": projection * factor,
             "unit": np.array([scale * share]),
-            "diagonal": np.array([scale, np.ptp(self.diagonal[places])]),
+            "diagonal": np.array(
+                [scale, np.nanmax(self.diagonal[places]) - np.nanmin(self.diagonal[places])]
+            ),
         }
         return Learned(
             Basis(self.name, self.key, np.ascontiguousarray(values * factor), note), rule
@@ -162,6 +164,18 @@ class KernelRecipe(Recipe):
             similarities=np.vstack([self.similarities[kept], added]),
             diagonal=np.append(self.diagonal[kept], diagonal),
         )
+
+    def merged(self, learned: Learned, new: "KernelRecipe") -> tuple[Self, Learned]:
+        """Keep what `with_new` gave. New lines say nothing of unused anchors, so those go."""
+        used, kept = learned.rule["used"], np.flatnonzero(new.places(self.ids) < 0)
+        recipe = replace(
+            self,
+            ids=self.ids[kept].astype(object).append(new.ids),
+            anchors=np.searchsorted(kept, self.anchors[used]),
+            similarities=np.vstack([self.similarities[kept], new.similarities])[:, used],
+            diagonal=np.append(self.diagonal[kept], new.diagonal),
+        )
+        return recipe, Learned(learned.basis, {**learned.rule, "used": np.arange(len(used))})
 
     def extend(self, learned: Learned, cold: Cold) -> BasisLines:
         """Give the conditional mean and variance of a Gaussian process with this kernel."""

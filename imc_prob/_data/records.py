@@ -92,21 +92,19 @@ class Records:
         with_values: bool = False,
         *,
         needs: Collection[str] = NOISE_ROLES,
+        notes: list[str] | None = None,
     ) -> Cells:
         """Read cells to predict from a table, a dict of columns or another `Data`.
 
         ``needs`` says which of the trials and the precision the answer depends on. The offset and
-        the cell features are always read, and the censoring goes with the values.
+        the cell features are always read, and the censoring goes with the values. Remarks go to
+        ``notes``, or else into a warning.
         """
         roles = {"offset", *needs, *["censored"] * with_values}
         names = {role: name for role, name in self.column_names.items() if role in roles}
-        if isinstance(table, HoldsRecords):
-            other = records_of(table)
-            row_features = _own_lines(other.rows, self.rows, row_features)
-            col_features = _own_lines(other.cols, self.cols, col_features)
-            for role in sorted(roles & set(other.column_names) - {"offset", *names})[:1]:
-                raise ValueError(f"These data have {role}=, but the fitted data had not.")
-            table = self._renamed(other)
+        table, row_features, col_features = self.as_table(
+            table, row_features, col_features, roles - {"offset"}
+        )
         return read_cells(
             table,
             self.sides,
@@ -114,7 +112,21 @@ class Records:
             value=self.value_name if with_values else None,
             column_names=names,
             features=self.cell_features,
+            notes=notes,
         )
+
+    def as_table(
+        self, table: Table, row_features: Any, col_features: Any, roles: Collection[str]
+    ) -> tuple[Table, Any, Any]:
+        """Take another `Data` apart, unless it has one of these roles that this one lacks."""
+        if not isinstance(table, HoldsRecords):
+            return table, row_features, col_features
+        other = records_of(table)
+        row_features = _own_lines(other.rows, self.rows, row_features)
+        col_features = _own_lines(other.cols, self.cols, col_features)
+        for role in sorted(set(roles) & set(other.column_names) - set(self.column_names))[:1]:
+            raise ValueError(f"These data have {role}=, but the fitted data had not.")
+        return self._renamed(other), row_features, col_features
 
     def _renamed(self, other: "Records") -> pd.DataFrame:
         """Give another data set's observations under the names of this one."""

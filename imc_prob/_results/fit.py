@@ -1,14 +1,15 @@
 """What a `Posterior` or a `PointEstimate` holds, for the rest of the package to read."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from imc_prob._data import Cells, Data, Records
+from imc_prob._data import Cells, Data, Records, as_data
+from imc_prob._data.joining import relearned
 from imc_prob._gibbs.chain import acceptance_names
 from imc_prob._model.parameters import Dims, State
 from imc_prob._model.problem import Problem
@@ -16,12 +17,20 @@ from imc_prob._results import loo, prediction, selection
 from imc_prob._results.components import Interaction
 from imc_prob._results.diagnostics import ConvergenceWarning, Diagnosis, diagnose
 from imc_prob._results.latent import Latent, UserOffset
-from imc_prob._runs.run import LOG_LIKELIHOOD, Run
+from imc_prob._runs.run import LOG_LIKELIHOOD, Plan, Run
 from imc_prob._support.seeds import as_entropy, with_mark_of
 from imc_prob._support.types import Array, Seed
 from imc_prob._support.warnings import warn
 
 _WATCHED_CELLS = 200
+
+
+class Held(NamedTuple):
+    """The fit whose shared parameters a quick update holds, and how to sample it again."""
+
+    n_fitted: int  # it was given this many observations, which are the first
+    plan: Plan
+    chains: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +45,7 @@ class Fit:
     run: Run | None = None  # what `Posterior.extend` goes on from
     report: Mapping[str, Any] = field(default_factory=dict)  # of a point estimate
     user_offset: UserOffset | None = None  # if the model was only part of the user's
+    held: Held | None = None  # if these draws are a quick update's
 
     @classmethod
     def of_run(cls, problem: Problem, run: Run, seed: int) -> "Fit":
@@ -48,6 +58,22 @@ class Fit:
     def records(self) -> Records:
         """What the fitted data hold."""
         return self.problem.records
+
+    @cached_property
+    def data(self) -> Data:
+        """The data, encoded as for a new fit. A quick update's problem keeps the old encoding."""
+        return self.problem.data if self.held is None else as_data(relearned(self.records))
+
+    @property
+    def approximation(self) -> str:
+        """What keeps these draws from being those of the posterior, if anything does."""
+        if self.held is None:
+            return ""
+        added = len(self.records) - self.held.n_fitted
+        return (
+            f"Approximate: a quick update added {added:,} of the observations, and the shared "
+            "parameters have not learned from those."
+        )
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -102,13 +128,14 @@ class Fit:
     @cached_property
     def diagnosis(self) -> Diagnosis:
         """Whether the chains have converged."""
-        return diagnose(
+        found = diagnose(
             {name: values for name, (_, values) in self.identified.items()},
             stride=self.run.plan.stride if self.run else None,
             divergences=int(np.sum(self.sample_stats.get("diverging", 0))),
             hint=self.problem.likelihood.mixing_hint,
             spreads=dict.fromkeys(("sigma", "scale"), self.problem.response.spread),
         )
+        return replace(found, advice=f"{found.advice} {self.approximation}".rstrip())
 
     def warn_unless_converged(self) -> None:
         """Give a `ConvergenceWarning` if a finished fit fails its diagnosis."""
@@ -127,10 +154,19 @@ class Fit:
             return np.ones((self.problem.spec.rank, 1), dtype=bool)
         return selection.live_components(Latent(self.problem, self.draws, self.seed))
 
+    def check_exact(self, refusal: str) -> None:
+        """Refuse the result of a quick update."""
+        if self.held is not None:
+            raise ValueError(
+                f"{refusal}: it comes from a quick update, which is an approximation. Use "
+                "update(..., refit=True), or fit its .data."
+            )
+
     def check_loo(self, title: str) -> None:
         """Refuse LOO unless these are enough draws of a posterior."""
         if self.source == "prior":
             raise ValueError(f"{title} holds prior draws, but LOO needs a posterior: use fit.")
+        self.check_exact(f"{title} has no LOO")
         if (size := self.latent().size) < loo.FEWEST_DRAWS:
             raise ValueError(f"{title} has {size} draws: LOO needs at least {loo.FEWEST_DRAWS}.")
 
@@ -150,7 +186,7 @@ class HoldsFit:
     @property
     def data(self) -> Data:
         """The data that were fitted."""
-        return self._fit.problem.data
+        return self._fit.data
 
 
 def fit_of(result: HoldsFit) -> Fit:

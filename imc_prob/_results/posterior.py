@@ -16,6 +16,7 @@ from imc_prob._results.diagnostics import Diagnosis
 from imc_prob._results.fit import Fit
 from imc_prob._results.log_prior import log_priors
 from imc_prob._results.reading import Reading
+from imc_prob._results.update import update
 from imc_prob._runs.sampling import Resources, budgeted, sample
 from imc_prob._storage.netcdf import FilePath
 from imc_prob._storage.saving import save_fit
@@ -31,7 +32,8 @@ if TYPE_CHECKING:
 class Posterior(Reading, Summarised):
     """Draws of a model's factors, from which any cell can be predicted.
 
-    Made by `IMC.fit`, `IMC.sample_prior`, `IMC.from_pymc` and `load`. No method changes it.
+    Made by `IMC.fit`, `IMC.sample_prior`, `IMC.from_pymc`, `update` and `load`. No method
+    changes it.
 
     Notes
     -----
@@ -190,6 +192,8 @@ class Posterior(Reading, Summarised):
             groups |= inference_data.pointwise_groups(
                 latent, cells, log_likelihood, posterior_predictive
             )
+        if self._fit.approximation:
+            groups["posterior"].attrs["approximation"] = self._fit.approximation
         return native(groups)
 
     def extend(
@@ -206,6 +210,7 @@ class Posterior(Reading, Summarised):
         or, without ``draws``, to the length first asked for. The other arguments are those of
         `IMC.fit`.
         """
+        self._fit.check_exact("This posterior cannot be extended")
         if draws is not None or not self.partial:
             check_count("draws", draws)
         resources, run = Resources(cores, executor, progressbar), self._fit.run
@@ -223,6 +228,39 @@ class Posterior(Reading, Summarised):
         fit.warn_unless_converged()
         return Posterior(fit)
 
+    def update(
+        self,
+        observations: Table,
+        *,
+        row_features: Any = None,
+        col_features: Any = None,
+        refit: bool = False,
+        cores: int | None = None,
+        executor: Any = None,
+        progressbar: bool = True,
+        random_seed: Seed = None,
+    ) -> "Posterior":
+        """Give a new posterior that has also seen some more observations.
+
+        Parameters
+        ----------
+        observations : DataFrame, dict of columns or Data
+            Only the new lines, with the columns that the data had. Their ids may be new.
+        row_features, col_features : optional
+            Features of ids that the data did not list, as for `predict`. They are kept.
+        refit : bool
+            False is the quick way, and an **approximation**. In each stored draw, the own effects
+            of the ids that the lines say most about are drawn again, given all their observations,
+            and everything else is held. The result has no `loo` and no `extend`. True is exact: it
+            samples all the data with this fit's settings, from where its chains stand.
+        cores, executor, progressbar
+            As for `IMC.fit`, with ``refit=True``.
+        random_seed : int, numpy.random.Generator or None
+            By default the fit's own.
+        """
+        resources, features = Resources(cores, executor, progressbar), (row_features, col_features)
+        return Posterior(update(self._fit, observations, features, refit, resources, random_seed))
+
     def save(self, path: FilePath) -> None:
         """Write the model, data, draws and sampler state to one netCDF file, for `load`.
 
@@ -232,12 +270,14 @@ class Posterior(Reading, Summarised):
 
     def _summary(self) -> tuple[str, Mapping[str, str], list[str]]:
         chains, draws = self._fit.shape
-        n_rows, n_cols = self.data.shape
+        data = self._fit.problem.data
+        n_rows, n_cols = data.shape
         fields = self._fit.problem.spec.fields() | {
-            "data": f"{self.data.n_observed:,} observations of {n_rows:,} x {n_cols:,}",
+            "data": f"{data.n_observed:,} observations of {n_rows:,} x {n_cols:,}",
             "draws": f"{chains} x {draws:,} ({self._fit.source})",
         }
         notes = ["Partial: sampling was interrupted."] * self.partial
+        notes += filter(None, [self._fit.approximation])
         for side in self._fit.problem.sides:
             if bases := side.entities.bases:
                 fields[f"{side.name} groups"] = ", ".join(each.name for each in bases)

@@ -11,7 +11,7 @@ from imc_prob._data.storage import records_from_arrays
 from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
 from imc_prob._model.spec import Spec
-from imc_prob._results.fit import Fit
+from imc_prob._results.fit import Fit, Held
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
 from imc_prob._runs.run import Plan, Progress, Run, new_store
@@ -44,7 +44,10 @@ def load(path: FilePath) -> Posterior | PointEstimate:
         if metadata["kind"] == "point_estimate":
             return PointEstimate(Fit(problem, draws, "map", seed=0, report=metadata["report"]))
         stats = groups["sample_stats"]
-        return Posterior(Fit(problem, draws, metadata["source"], metadata["seed"], stats))
+        if held := metadata.get("held"):
+            held = Held(**held | {"plan": Plan(**held["plan"])})
+        fit = Fit(problem, draws, metadata["source"], metadata["seed"], stats, held=held)
+        return Posterior(fit)
 
 
 @contextmanager

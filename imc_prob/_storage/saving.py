@@ -3,6 +3,8 @@
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from imc_prob._data.storage import records_to_arrays
 from imc_prob._model.parameters import select_draws
 from imc_prob._model.problem import Problem
@@ -25,7 +27,10 @@ def save_fit(path: FilePath, fit: Fit) -> None:
         _write(path, fit.problem, details, {"draws": fit.draws}, {})
     else:
         details = {"kind": "draws", "source": fit.source, "seed": fit.seed}
-        groups = {"draws": fit.draws, "sample_stats": dict(fit.sample_stats)}
+        if fit.held is not None:
+            details["held"] = fit.held._asdict() | {"plan": asdict(fit.held.plan)}
+        draws = {name: np.asarray(values) for name, values in fit.draws.items()}
+        groups = {"draws": draws, "sample_stats": dict(fit.sample_stats)}
         _write(path, fit.problem, details, groups, _arviz_groups(fit))
 
 

@@ -104,6 +104,8 @@ def _posterior_bound(fit: Fit, reference: Reference, measured: Distances, seed: 
     unmet = ""
     if fit.source == "prior":
         unmet = "these are draws from the prior"
+    elif fit.held is not None:
+        unmet = "the draws come from a quick update, which is an approximation"
     elif fit.source == "pymc":
         unmet = "the draws come from a PyMC model that may differ from this one"
     elif any(side.prior.fixed_scale is None for side in fit.problem.sides):

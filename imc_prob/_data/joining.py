@@ -1,0 +1,186 @@
+"""Add observations, and the ids that they bring, to the data of a fit."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from imc_prob._data.at import At
+from imc_prob._data.bases import Cold, Learned
+from imc_prob._data.cell_features import CellFeatures
+from imc_prob._data.entities import Entities, Lookup
+from imc_prob._data.features import Lines
+from imc_prob._data.groups import Given, Groups
+from imc_prob._data.id_storage import check_storable
+from imc_prob._data.ids import canonical_order, check_letter_case, keys_of, match, merge_dates
+from imc_prob._data.kernel_basis import KernelRecipe
+from imc_prob._data.records import Records, check_not_empty
+from imc_prob._data.tables import Columns
+from imc_prob._support.types import Array, Table
+
+_ROLES = ("offset", "censored", "trials", "precision")
+
+
+def joined(
+    records: Records, table: Table, row_features: Any, col_features: Any, notes: list[str]
+) -> Records:
+    """Put new observations after the old. Encodings and bases stay as they were learned."""
+    table, *features = records.as_table(table, row_features, col_features, _ROLES)
+    cells = records.cells(table, *features, with_values=True, notes=notes)
+    assert cells.values is not None
+    keep = np.flatnonzero(~np.isnan(cells.values) & (cells.columns.get("trials", 1) > 0))
+    values, added = cells.values[keep], cells.take(keep)
+    check_not_empty(values)
+    rows, i = _joined_side(records.rows, records.at.rows, added.rows, features[0])
+    cols, j = _joined_side(records.cols, records.at.cols, added.cols, features[1])
+    columns = {
+        role: np.concatenate([records.at.columns[role], added.columns[role]])
+        for role in records.column_names
+    }
+    if (own := records.cell_features) is not None:
+        lines = own.lines_in(Columns(table, "The table").without_empty_lines(), cells.describe)
+        both = _stacked(own.lines, lines.take(keep))
+        own = CellFeatures(both.features, both.values, own.encoding, own.has_gaps)
+        columns |= own.columns
+    return replace(
+        records,
+        rows=rows,
+        cols=cols,
+        at=At(i, j, columns),
+        values=np.concatenate([records.values, values]),
+        n_missing=records.n_missing + len(cells) - len(keep),
+        cell_features=own,
+    )
+
+
+def old_places(old: Records, new: Records) -> tuple[Array, ...]:
+    """Give the places of each side's observed ids in records that were joined to these."""
+    pairs = (old.at.rows, new.at.rows), (old.at.cols, new.at.cols)
+    return tuple(after[np.unique(before, return_index=True)[1]] for before, after in pairs)
+
+
+def relearned(records: Records) -> Records:
+    """Learn the encodings and bases again, from all the observations."""
+    return replace(records.subset(np.arange(len(records))), n_missing=records.n_missing)
+
+
+def unknown_parts(entities: Entities, ids: Array) -> tuple[Array, Array]:
+    """Give some late ids' `BasisLines.leftover` (ids, groups), and counts of unseen categories."""
+    lines = entities.lines.take(np.flatnonzero(entities.observed)[ids])
+    leftover, unseen = np.zeros((len(ids), len(entities.bases))), np.zeros(len(ids))
+    if len(ids):
+        for g, (recipe, learned) in enumerate(entities.groups.active):
+            leftover[:, g] = recipe.extend(learned, _as_cold(entities, lines)).leftover
+        for members in entities.encoding.encode(lines).unseen.values():
+            unseen[members] += 1
+    return leftover, unseen
+
+
+def _as_cold(entities: Entities, lines: Lines) -> Cold:
+    return Cold(lines.ids, [(np.arange(len(lines.ids)), lines)], f"{entities.side}_features", [])
+
+
+def _joined_side(old: Entities, index: Array, found: Lookup, source: Any) -> tuple[Entities, Array]:
+    """Give the side with its new ids, and the places in it of the old and the new observations."""
+    given = Given.read(source, f"{old.side}_features")
+    met, index_met = np.unique(found.index, return_inverse=True)
+    if source is None and (found.position[met] >= 0).all():
+        return old, np.append(index, found.position[found.index]).astype(np.int32)
+    lines, places = _listing(old, given, found.ids[met])
+    observed = np.zeros(len(lines.ids), dtype=bool)
+    observed[np.flatnonzero(old.observed)] = observed[places] = True
+    ids = lines.ids
+    order = ids.argsort() if ids.dtype.kind in "iu" else canonical_order(keys_of(ids))
+    position = np.empty(len(ids), dtype=np.int32)
+    position[order] = np.cumsum(observed[order]) - 1
+    before = position[np.flatnonzero(old.observed)]
+    lines, observed = lines.take(order), observed[order]
+    earlier = np.full(observed.sum(), -1)
+    earlier[before] = np.arange(len(before))
+    groups = _with_kernel_lines(old, given)
+    bases = iter(
+        groups.lines(earlier, _as_cold(old, lines.take(np.flatnonzero(observed)[earlier < 0])))
+    )
+    learned = tuple(
+        each and Learned(replace(each.basis, values=next(bases).values), each.rule)
+        for each in groups.learned
+    )
+    new = Entities(
+        old.name,
+        old.side,
+        lines,
+        observed,
+        positional=old.positional,
+        encoding=old.encoding,
+        groups=Groups(groups.recipes, learned),
+    )
+    return new, np.append(before[index], position[places][index_met])
+
+
+def _listing(old: Entities, given: Given, met: pd.Index) -> tuple[Lines, Array]:
+    """Give the lines of the listed ids and then of the new ones, and the places of those met."""
+    known, parts = old.known_lines(given)
+    where = f"Column {old.name!r}"
+    places = match(met, known, keys_of(known), where)
+    if (strangers := np.flatnonzero(places < 0)).size:
+        codes, unlisted = merge_dates(np.arange(strangers.size), met[strangers])
+        check_letter_case(unlisted, where, given.title)
+        places[strangers] = len(known) + codes
+        known = known.astype(object).append(unlisted.astype(object))
+    lines, source = old.lines, np.arange(len(known))
+    if parts is not None:
+        new, new_places = parts
+        source[new_places] = len(lines.ids) + np.arange(len(new_places))
+        lines = _stacked(lines, new)
+    if (n_bare := source.max() + 1 - len(lines.ids)) > 0:  # ids of a side that reads no table
+        bare = np.full((n_bare, len(lines.features)), np.nan)
+        lines = _stacked(lines, Lines(known[-n_bare:], lines.features, bare))
+    ids = _typed_like(old.listed_ids, known[len(old.listed_ids) :])
+    check_storable(ids, where)
+    return replace(lines.take(source), ids=ids.rename(old.name)), places
+
+
+def _typed_like(listed: pd.Index, added: pd.Index) -> pd.Index:
+    """Append ids, in the type of the listed ones if that leaves their spelling as it is."""
+    if len(added) == 0:
+        return listed
+    try:
+        typed = added.astype(
+            object if isinstance(listed.dtype, pd.CategoricalDtype) else listed.dtype
+        )
+    except (TypeError, ValueError, OverflowError):
+        typed = None
+    if typed is not None and keys_of(typed).equals(keys_of(added)):
+        return listed.astype(typed.dtype).append(typed)
+    return listed.astype(object).append(added.astype(object))
+
+
+def _with_kernel_lines(old: Entities, given: Given) -> Groups:
+    """Give the groups, with kernels that keep the lines given for new ids."""
+    recipes, learned = list(old.groups.recipes), list(old.groups.learned)
+    for k, new in enumerate(old.groups.with_new(given, old.ids).recipes):
+        recipe, own = recipes[k], learned[k]
+        if new is not recipe and isinstance(recipe, KernelRecipe) and own is not None:
+            assert isinstance(new, KernelRecipe)
+            recipes[k], learned[k] = recipe.merged(own, new)
+    return Groups(tuple(recipes), tuple(learned))
+
+
+def _stacked(first: Lines, second: Lines) -> Lines:
+    """Put lines with the same columns together, under the labels of both."""
+    ids = first.ids.astype(object).append(second.ids.astype(object))
+    if sparse.issparse(first.values):
+        values = sparse.vstack([first.values, sparse.csr_array(second.values)], format="csr")
+        return replace(first, ids=ids, values=values)
+    features, values = list(first.features), np.vstack([first.values, second.values])
+    parts = np.split(values, [len(first.ids)])
+    for k, pair in enumerate(zip(first.features, second.features, strict=True)):
+        if pair[0].labels != pair[1].labels:
+            labels = pd.Index(sorted({*pair[0].labels, *pair[1].labels}), dtype=object)
+            features[k] = replace(pair[0], labels=tuple(labels))
+            for feature, part in zip(pair, parts, strict=True):
+                codes = np.append(labels.get_indexer(list(feature.labels)), np.nan)
+                part[:, k] = codes[np.nan_to_num(part[:, k], nan=-1).astype(np.intp)]
+    return Lines(ids, tuple(features), values, first.from_array)

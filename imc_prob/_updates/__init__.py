@@ -1,0 +1,1 @@
+"""Draws for a problem with more observations, from the draws of the one before it."""

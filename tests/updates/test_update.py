@@ -1,0 +1,311 @@
+"""What `Posterior.update` takes, keeps and refuses."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+from scipy import sparse
+
+import imc_prob as ip
+from imc_prob._data import records_of
+from imc_prob._data.joining import old_places
+from imc_prob._model.parameters import select_draws
+from imc_prob._model.problem import Problem
+from imc_prob._model.terms import latent_values, low_rank
+from imc_prob._results import prediction
+from imc_prob._results.embedded import with_user_offset, without_likelihood
+from imc_prob._results.fit import fit_of
+from imc_prob._updates import metropolis, redraw
+from imc_prob._updates.patched import Patched
+from imc_prob._updates.restart import carried_over
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+REFIT = {"refit": True, "cores": 1, "progressbar": False}
+LISTED = pd.DataFrame({"user": "u20", "item": [0, 1, 2], "value": [5.0, 0.0, 4.0]})
+# This id sorts first, so every other one moves.
+STRANGER = pd.DataFrame({"user": ["ann"], "age": [33.0], "town": ["a new town"]})
+ANN = LISTED.assign(user="ann")
+
+
+@pytest.fixture(scope="module")
+def fitted(shop):
+    return shop.fit(thin=1)
+
+
+@pytest.fixture(scope="module")
+def updated(fitted):
+    return fitted.update(ANN, row_features=STRANGER)
+
+
+def test_the_old_posterior_and_the_other_ids_are_left_alone(shop):
+    post, cells = shop.fit(thin=1), pd.concat([shop.observations, shop.warm_and_cold])
+    before = post.predict(cells), {name: a.copy() for name, a in fit_of(post).draws.items()}
+    new = post.update(ANN[:1], row_features=STRANGER)
+    assert_frame_equal(new.predict(cells), before[0], rtol=1e-9)
+    assert not new.predict(ANN)["cold_row"].any()
+    np.testing.assert_equal(fit_of(post).draws, before[1])
+    assert post.data.n_observed == new.data.n_observed - 1
+    assert fit_of(new).draws["row_residual"].base is fit_of(post).draws["row_residual"]
+
+
+def test_the_less_observed_id_is_redrawn_and_so_is_one_that_gains_much(shop, fitted):
+    def moved(lines):
+        new, found = fit_of(fitted.update(lines)), []
+        for side in new.problem.sides:
+            old, now = (np.asarray(f.draws[f"{side.name}_residual"]) for f in (fit_of(fitted), new))
+            found.append(side.entities.ids[(old != now).any(axis=(0, 1, 3))].tolist())
+        return found
+
+    line = {"user": ["u1"], "item": [3], "value": [2.5]}
+    assert moved(line) == [["u1"], []]
+    assert moved(pd.concat([pd.DataFrame(line)] * 5)) == [["u1"], [3]]
+
+
+def test_the_approximation_is_named_and_kept_in_a_file(fitted, updated, tmp_path):
+    again = updated.update(LISTED)
+    again.save(tmp_path / "new.nc")
+    loaded = ip.load(tmp_path / "new.nc")
+    cells = pd.concat([ANN, LISTED])
+    assert_frame_equal(loaded.predict(cells), again.predict(cells))
+    for post in (again, loaded):
+        for text in (
+            repr(post),
+            post.diagnose().advice,
+            post.idata.posterior.attrs["approximation"],
+        ):
+            assert "quick update added 6 of" in " ".join(text.split())
+        for refused in (post.loo, lambda p=post: p.extend(5), lambda p=post: ip.compare({"a": p})):
+            with pytest.raises(ValueError, match="quick update"):
+                refused()
+    assert "quick" not in repr(fitted) + fitted.diagnose().advice
+    for options in ({}, REFIT):
+        first, second = (post.update(ANN[:1], **options) for post in (again, loaded))
+        assert_frame_equal(first.predict(cells), second.predict(cells))
+
+
+def test_the_log_likelihood_is_that_of_all_the_observations(updated):
+    fit = fit_of(updated.update({"user": ["u1", "u20"], "item": [12, 12], "value": [1, 7]}))
+    expected = prediction.total_log_likelihood(fit.latent())
+    np.testing.assert_allclose(fit.draws["total_log_likelihood"], expected, rtol=1e-5)
+
+
+def test_the_other_methods_read_an_update(updated):
+    assert len(updated.top_k(["ann"], k=20)) == 13 - 3
+    assert np.isfinite(updated.aligned_factors(rank=1)["U"].sel(row="ann")).all()
+    assert np.isfinite(updated.coefficients()["mean"]).all()
+    assert repr(updated.check())
+    assert updated.to_idata(log_likelihood=True).log_likelihood["y"].shape[-1] == 173
+
+
+def test_any_form_and_order_of_the_lines_gives_the_same_draws(shop, fitted, updated):
+    import polars as pl
+
+    blank = pd.DataFrame({"user": [None, "u20"], "item": [None, 12], "value": np.nan})
+    expected = updated.predict(ANN)
+    for lines in (ANN[::-1], pl.DataFrame(ANN.to_dict("list")), pd.concat([blank, ANN])):
+        new = fitted.update(lines, row_features=STRANGER)
+        assert_frame_equal(new.predict(ANN), expected)
+    assert_frame_equal(fitted.update(shop.data(ANN, row_features=STRANGER)).predict(ANN), expected)
+    other = fitted.update(ANN, row_features=STRANGER, random_seed=1).predict(ANN)
+    assert (other["mean"] != expected["mean"]).all()
+
+
+def test_draws_are_the_same_law_in_small_batches(fitted, monkeypatch):
+    monkeypatch.setattr(redraw, "_BUDGET", 1)
+    found = fitted.update(pd.concat([LISTED[:1]] * 400)).sample_cells(LISTED[:1])
+    assert np.abs(found - 5).max() < 1
+
+
+def whole(shop, kind):
+    """Give old data, new lines with their features, and the data of both."""
+    users = pd.concat([shop.row_features, STRANGER], ignore_index=True)
+    users["tags"] = ["a|b", "b", "c"] * 7 + ["a|z"]
+    old, new = shop.observations.assign(day=["Mo", "Tu"] * 85), ANN.assign(day="Fr")
+    parts = {
+        "table": lambda t: t.drop(columns="tags"),
+        "groups": lambda t: [
+            t,
+            ip.features.Tags("tags"),
+            ip.features.Smooth("age"),
+            ip.features.Pattern(),
+        ],
+        "no features": lambda t: None,
+    }[kind]
+    given = None if kind == "no features" else users[-1:]
+    data = [
+        shop.data(lines, row_features=parts(table), cell_features=["day"])
+        for lines, table in ((old, users[:-1]), (pd.concat([old, new]), users))
+    ]
+    return data[0], new, given, data[1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "effects"), [("table", "bias"), ("groups", "full"), ("no features", "none")]
+)
+def test_a_refit_is_a_fit_of_all_the_data_with_the_same_settings(shop, kind, effects):
+    old, lines, features, both = whole(shop, kind)
+    post = shop.fit(ip.IMC(2, effects=effects, prior="horseshoe"), old, thin=2)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        new = post.update(lines, row_features=features, **REFIT)
+    assert not [each for each in caught if "unseen" in str(each.message)]
+    assert records_of(new.data).fingerprint() == records_of(both).fingerprint()
+    assert_frame_equal(new.data.to_frame(), both.to_frame(), check_dtype=False)
+    run = fit_of(new).run
+    assert (run.plan.tune, run.plan.thin, fit_of(new).shape) == (30, 2, (2, 40))
+    assert "quick" not in repr(new)
+    assert len(new.extend(2, progressbar=False).loo()) == 173
+
+
+@pytest.mark.parametrize("kind", ["table", "groups", "no features"])
+def test_a_refit_starts_where_the_chains_stand(shop, kind):
+    old, lines, features, _ = whole(shop, kind)
+    post = shop.fit(data=old, thin=1, tune=0, draws=5)
+    lines = lines.assign(day="Mo", value=30.0)
+    fit, data = fit_of(post), post.update(lines, row_features=features).data
+    problem, state = Problem.build(fit.problem.spec, data), select_draws(fit.draws, 0, -1)
+    start = carried_over(fit.problem, state, problem, old_places(fit.records, problem.records))
+
+    def x(problem, state):
+        terms, at = problem.terms, problem.records.at.take(slice(170))
+        u, v = (low_rank(terms, k, s.theta(state)[..., None]) for k, s in enumerate(problem.sides))
+        return latent_values(terms, (u, v), {"cell_weights": state["cell_weights"][None]}, at)
+
+    np.testing.assert_allclose(x(problem, start), x(fit.problem, state), atol=0.02)
+
+
+def test_new_kernel_lines_are_kept(shop, tmp_path):
+    t = np.random.default_rng(0).normal(size=22)
+    ids = [f"u{k}" for k in range(20)] + ["ann", "bob"]
+    kernel = pd.DataFrame(np.exp(-abs(t[:, None] - t)), ids, ids)
+    post = shop.fit(data=shop.data(row_features=ip.features.Kernel(kernel.iloc[:20, :20])), thin=1)
+    given, bob = ip.features.Kernel(kernel.iloc[20:]), LISTED.assign(user="bob")
+    post.update(ANN[:1], row_features=given).save(tmp_path / "new.nc")
+    new = ip.load(tmp_path / "new.nc")
+    assert_frame_equal(new.predict(bob), post.predict(bob, row_features=given))
+    for options in ({}, REFIT):
+        found = new.update(bob, row_features=given, **options).predict(pd.concat([ANN, bob]))
+        assert np.isfinite(found["mean"]).all() and not found["cold_row"].any()
+
+
+@pytest.mark.parametrize(
+    ("ids", "added", "expected"),
+    [
+        ([10, 20, 30], [5.0], [5, 10, 20, 30]),
+        ([10, 20, 30], ["5"], [5, 10, 20, 30]),
+        ([10, 20, 30], [2.5], [2.5, 10, 20, 30]),
+        ([10, 20, 30], ["x"], [10, 20, 30, "x"]),
+        (pd.Categorical(["a", "c", "d"]), ["b"], ["a", "b", "c", "d"]),
+        (
+            pd.date_range("2020-01-02", periods=3),
+            ["2020-01-01"],
+            pd.date_range("2020-01-01", periods=4),
+        ),
+    ],
+)
+def test_new_ids_of_any_type_join_the_old(shop, ids, added, expected, tmp_path):
+    old = pd.DataFrame({"row": pd.Index(ids).repeat(2), "col": [0, 1] * 3, "value": range(6)})
+    post = shop.fit(data=ip.Data(old), draws=4, tune=0, thin=1)
+    post.update({"row": added, "col": [0], "value": [1.0]}).save(tmp_path / "new.nc")
+    assert records_of(ip.load(tmp_path / "new.nc").data).rows.ids.tolist() == list(expected)
+
+
+@pytest.mark.parametrize("width", [3, 300])
+def test_an_array_of_features_grows_by_position(shop, width):
+    rng = np.random.default_rng(0)
+    features = sparse.random_array((8, width), density=0.5, rng=rng, format="csr")
+    data = ip.Data.from_matrix(rng.normal(size=(6, 5)), row_features=features[:6])
+    post, line = shop.fit(data=data, draws=10, thin=1), {"row": [7], "col": [0], "value": [1.0]}
+    with pytest.raises(ValueError, match="outside the matrix"):
+        post.update(line)
+    new, cell = post.update(line, row_features=features), {"row": [6], "col": [1]}
+    assert_frame_equal(new.predict(cell), post.predict(cell, row_features=features))
+    assert new.update(line, **REFIT).data.shape == (8, 5)
+
+
+def test_doubtful_updates_warn_and_others_do_not(shop, fitted, monkeypatch):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        first = fitted.update(pd.concat([LISTED] * 5))
+    with pytest.warns(UserWarning, match="18 observations have been added to a fit of 170"):
+        first.update(LISTED.assign(value=0.5))
+    with pytest.warns(UserWarning, match="New rows meet new columns .* user='u20', item=12"):
+        first.update(LISTED[:1].assign(item=12))
+    with pytest.warns(UserWarning, match="3 of the 3 new observations equal"):
+        fitted.update(shop.observations[:3])
+    counts = shop.fit(ip.IMC(2, likelihood="poisson"), thin=1)
+    monkeypatch.setattr(metropolis, "_MOST_BATCHES", 1)
+    monkeypatch.setattr(metropolis, "_BATCH", 1)
+    with pytest.warns(UserWarning, match="row ids 'u20' were hard to draw"):
+        counts.update(LISTED)
+    for options in ({}, REFIT):
+        with pytest.raises(ValueError, match=r"user='u20', item=0 has the value 0\.5"):
+            counts.update(LISTED.assign(value=0.5), **options)
+
+
+@pytest.mark.parametrize(
+    ("lines", "options", "message"),
+    [
+        (LISTED[:0], {}, "no observations"),
+        (LISTED.assign(value=np.nan), {}, "no observations"),
+        (LISTED.drop(columns="value"), {}, "no column 'value'"),
+        (ANN, {}, "ids that the fit does not know: 'ann'"),
+        (LISTED, {"row_features": STRANGER.assign(user="u1")}, "changes feature"),
+        (LISTED, {"refit": "no"}, "True or False"),
+        (np.ones((2, 3)), {}, "data frame"),
+    ],
+)
+def test_bad_input_is_refused(fitted, lines, options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        fitted.update(lines, **options)
+
+
+def test_what_the_quick_way_cannot_hold_is_sent_to_a_refit(shop):
+    old, lines, features, _ = whole(shop, "table")
+    for effects, day, message in (
+        ("none", "Mo", "nothing to draw"),
+        ("bias", "Mo", "do not describe the row ids 'ann'"),
+        ("full", "Fr", "no weight for the cell features 'day=Fr'"),
+    ):
+        post = shop.fit(ip.IMC(2, effects=effects), old, draws=4, thin=1)
+        with pytest.raises(ValueError, match=f"{message}.*refit=True"):
+            post.update(lines.assign(day=day), row_features=features)
+
+
+def test_draws_from_elsewhere_are_updated_or_refused(shop, fitted):
+    def draws_of(source):
+        return replace(fit_of(fitted), source=source, run=None)
+
+    assert fit_of(ip.Posterior(draws_of("nuts")).update(LISTED, **REFIT)).shape == (2, 40)
+    own = ip.Posterior(draws_of("pymc")).update(LISTED)
+    for post, options in (
+        (own, REFIT),
+        (with_user_offset(draws_of("pymc"), 0.0), {}),
+        (without_likelihood(draws_of("pymc")), {}),
+    ):
+        with pytest.raises(ValueError, match="rest of the PyMC model"):
+            post.update(LISTED, **options)
+    with pytest.raises(ValueError, match="prior draws"):
+        ip.IMC(2).sample_prior(shop.data(), draws=2).update(LISTED)
+
+
+def test_patched_draws_read_as_the_whole_array_does():
+    rng = np.random.default_rng(0)
+    found = expected = rng.normal(size=(2, 5, 4, 3))
+    for source, ids in (([0, 0, 1, 2, 3], [0, 3]), ([0, 1, 2, 3, 0, 4], [3, 4])):
+        values = rng.normal(size=(2, 5, 2, 3))
+        found, expected = (
+            Patched.over(found, np.array(source), np.array(ids), values),
+            expected[:, :, source],
+        )
+        expected[:, :, ids] = values
+    for key in np.s_[1, (1, -1), (None, 0), (..., 1), :, (0, [1, 2]), (1, 2, 3)]:
+        np.testing.assert_array_equal(found[key], expected[key])
+    found, expected = (each.reshape(10, 6, 3) for each in (found, expected))
+    for key in np.s_[(slice(None), 0), (slice(2, 4), [5, 3, 0]), (None, slice(0, None, 3)), [7]]:
+        np.testing.assert_array_equal(found[key], expected[key])
+    assert "_whole" not in vars(found)
+    np.testing.assert_array_equal(2 * found, 2 * expected)
