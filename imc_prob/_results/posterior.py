@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from imc_prob._results import inference_data, prediction
+from imc_prob._results.acting import Acting
 from imc_prob._results.arviz import native
 from imc_prob._results.check import Check, check
 from imc_prob._results.diagnostics import Diagnosis
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-class Posterior(Reading, Summarised):
+class Posterior(Reading, Acting, Summarised):
     """Draws of a model's factors, from which any cell can be predicted.
 
     Made by `IMC.fit`, `IMC.sample_prior`, `IMC.from_pymc`, `update` and `load`. No method

@@ -5,8 +5,10 @@ from imc_prob.plots._check import check
 from imc_prob.plots._comparison import comparison
 from imc_prob.plots._features import inclusion, interactions
 from imc_prob.plots._predictions import calibration, predictions
+from imc_prob.plots._structure import associations, variance_explained
 
 __all__ = [
+    "associations",
     "calibration",
     "check",
     "comparison",
@@ -15,4 +17,5 @@ __all__ = [
     "inclusion",
     "interactions",
     "predictions",
+    "variance_explained",
 ]

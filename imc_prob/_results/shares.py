@@ -1,0 +1,116 @@
+"""The shares of the matrix's variance, by the part of the model that they come from."""
+
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+
+from imc_prob._model.parameters import State, select_draws
+from imc_prob._model.problem import Problem
+from imc_prob._model.sides import Side
+from imc_prob._model.terms import low_rank
+from imc_prob._results import matrix
+from imc_prob._results.latent import Latent
+from imc_prob._results.noise import noise_variance
+from imc_prob._results.scores import thinned
+from imc_prob._support.checks import check_probability
+from imc_prob._support.types import Array, Matrix
+
+_MOST_DRAWS = 1000
+_NOISE_CELLS = 20_000
+_FEATURE_PAIRS, _OWN_PAIRS = "feature interactions", "own interactions"
+
+
+def variance_explained(latent: Latent, prob: float) -> pd.DataFrame:
+    """Give the table of `Posterior.variance_explained`."""
+    check_probability("prob", prob)
+    latent = thinned(latent, _MOST_DRAWS)
+    problem, noise = latent.problem, _noise(latent)
+    splits = _Split(problem, 0), _Split(problem, 1)
+    table = pd.DataFrame(
+        [_variances(splits, select_draws(latent.flat, draw)) for draw in range(latent.size)]
+    )
+    if problem.cell_features:
+        design = problem.cell_features.design(problem.response.at)
+        covariance = np.atleast_2d(np.cov(design, rowvar=False, bias=True))
+        weights = np.asarray(latent.flat["cell_weights"])
+        table["cell features"] = ((weights @ covariance) * weights).sum(axis=1)
+    table["noise"] = noise
+    order = [each.features for each in splits] + [_FEATURE_PAIRS, "cell features"]
+    order += [name for each in splits for name in each.groups]
+    order += [each.own for each in splits] + [_OWN_PAIRS, "noise"]
+    parts = pd.Index([name for name in order if name in table], name="part")
+    variances = table[parts].to_numpy().T
+    return pd.DataFrame(matrix.interval_columns(variances / variances.sum(axis=0), prob), parts)
+
+
+class _Split:
+    """One side's factors, as the sum of a mean and of centred parts."""
+
+    def __init__(self, problem: Problem, k: int) -> None:
+        self.terms, self.k = problem.terms, k
+        self.side: Side = problem.sides[k]
+        side = self.side
+        self.features, self.own = f"{side.name} features", f"{side.name} effects"
+        self.groups = [f"{side.name} group: {each.basis.name}" for each in side.groups]
+        lines = dict(zip(self.groups, (each.lines for each in side.groups), strict=True))
+        if side.n_features:
+            lines[self.own if side.features.is_identity else self.features] = slice(side.n_features)
+        self.designs: dict[str, tuple[Matrix, slice]] = {
+            name: (side.matrix[:, each], each) for name, each in lines.items()
+        }
+        # The parts that can interact: without own factors, own effects are only levels.
+        self.interacting = [*lines, *[self.own] * (side.first_residual == 0)]
+
+    def moments(self, state: State) -> tuple[Array, Array, dict[str, Array]]:
+        """Give the factors' mean (k,) and covariance (k, k), and each part's covariance."""
+        side = self.side
+        coef = state[f"{side.name}_coef"]
+        parts = {name: design @ coef[lines] for name, (design, lines) in self.designs.items()}
+        if side.first_residual < side.width:
+            parts[self.own] = np.zeros((side.size, side.width))
+            parts[self.own][:, side.first_residual :] = state[f"{side.name}_residual"]
+        whole = low_rank(self.terms, self.k, side.theta(state))
+        spreads = {name: _spread(low_rank(self.terms, self.k, a)) for name, a in parts.items()}
+        return whole.mean(axis=0), _spread(whole), spreads
+
+
+def _spread(factor: Array) -> Array:
+    centred = factor - factor.mean(axis=0)
+    return centred.T @ centred / len(factor)
+
+
+def _variances(splits: tuple[_Split, _Split], state: State) -> dict[str, float]:
+    """Split one draw's variance of x over the whole matrix.
+
+    The rows' means, the columns' means and the rest are orthogonal, so each has its exact variance.
+    Within each, parts may overlap, and they share it in proportion to their own variances.
+    """
+    rows, cols = splits
+    (u_mean, u, u_parts), (v_mean, v, v_parts) = (each.moments(state) for each in splits)
+    pairs: dict[str, float] = defaultdict(float)
+    for a in rows.interacting:
+        for b in cols.interacting:
+            owners = [name for name in (a, b) if name in rows.groups + cols.groups]
+            if a == rows.own or b == cols.own:
+                owners = [_OWN_PAIRS]
+            for name in owners or [_FEATURE_PAIRS]:
+                pairs[name] += np.sum(u_parts[a] * v_parts[b]) / max(len(owners), 1)
+    strata = [
+        (v_mean @ u @ v_mean, {name: v_mean @ a @ v_mean for name, a in u_parts.items()}),
+        (u_mean @ v @ u_mean, {name: u_mean @ a @ u_mean for name, a in v_parts.items()}),
+        (np.sum(u * v), pairs),
+    ]
+    found: dict[str, float] = defaultdict(float)
+    for total, parts in strata:
+        for name, variance in parts.items():
+            found[name] += total * variance / (sum(parts.values()) or 1.0)
+    return found
+
+
+def _noise(latent: Latent) -> Array:
+    problem = latent.problem
+    lookups = matrix.observed_ids(problem.rows), matrix.observed_ids(problem.cols)
+    places = matrix.some(problem.rows.size * problem.cols.size, _NOISE_CELLS)
+    cells = matrix.typical_cells(problem.records, lookups, *np.divmod(places, problem.cols.size))
+    return noise_variance(latent, cells, np.zeros(places.size, dtype=np.intp))[0]
