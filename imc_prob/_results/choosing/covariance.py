@@ -32,7 +32,7 @@ _NEGLIGIBLE = 1e-8  # a squared singular value, relative to the largest
 class Local(NamedTuple):
     """One side's ids among some cells."""
 
-    index: Array  # (cells,) each cell's id
+    ids: Array  # (cells,) the place of each cell's id
     basis: Array  # (ids, r) p or q, with a mean square of 1 over the side
     covariance: Array  # (ids, r, r) of the local loadings
     patterns: Array  # (ids, r, d) the loadings of the shared patterns
@@ -82,9 +82,9 @@ class Covariance:
             x = x - x.mean(axis=1, keepdims=True)
             self.shared[index], self.variance[index] = x @ self.mix, (x**2).mean(axis=1)
         # Each cell's line of the other side's basis, and its covariance with its id's loadings.
-        self.looks = [each.basis[each.index] for each in self.sides[::-1]]
+        self.looks = [each.basis[each.ids] for each in self.sides[::-1]]
         self.local = [
-            np.einsum("crs,cs->cr", side.covariance[side.index], look)
+            np.einsum("crs,cs->cr", side.covariance[side.ids], look)
             for side, look in zip(self.sides, self.looks, strict=True)
         ]
         explained = (self.shared**2).sum(axis=1)
@@ -97,7 +97,7 @@ class Covariance:
         for side, local in zip(self.sides, self.local, strict=True):
             moved = local.copy()
             for r in range(local.shape[1]):
-                moved[:, r] += 2 * (side.patterns[side.index, r] * self.shared).sum(axis=1)
+                moved[:, r] += 2 * (side.patterns[side.ids, r] * self.shared).sum(axis=1)
             total += side.weight * (moved * local).sum(axis=1)
         return total
 
@@ -106,12 +106,12 @@ class Covariance:
         g = self.shared[cell]
         covariance, pulled, product = self.shared @ g, self.metric @ g, np.zeros(len(self.shared))
         for side, local, look in zip(self.sides, self.local, self.looks, strict=True):
-            own = side.index[cell]
-            covariance[side.index == own] += look[side.index == own] @ local[cell]
+            own = side.ids[cell]
+            covariance[side.ids == own] += look[side.ids == own] @ local[cell]
             pulled += side.weight * local[cell] @ side.patterns[own]
             moved = (side.patterns.reshape(-1, g.size) @ g).reshape(side.basis.shape)
             moved[own] += local[cell]
-            product += side.weight * np.einsum("cr,cr->c", moved[side.index], local)
+            product += side.weight * np.einsum("cr,cr->c", moved[side.ids], local)
         return covariance, product + self.shared @ pulled
 
 
