@@ -27,14 +27,14 @@ def joined(
     records: Records, table: Table, row_features: Any, col_features: Any, notes: list[str]
 ) -> Records:
     """Put new observations after the old. Encodings and bases stay as they were learned."""
-    table, *features = records.as_table(table, row_features, col_features, _ROLES)
-    cells = records.cells(table, *features, with_values=True, notes=notes)
+    table, of_rows, of_cols = records.as_table(table, row_features, col_features, _ROLES)
+    cells = records.cells(table, of_rows, of_cols, with_values=True, notes=notes)
     assert cells.values is not None
     keep = np.flatnonzero(~np.isnan(cells.values) & (cells.columns.get("trials", 1) > 0))
     values, added = cells.values[keep], cells.take(keep)
     check_not_empty(values)
-    rows, i = _joined_side(records.rows, records.at.rows, added.rows, features[0])
-    cols, j = _joined_side(records.cols, records.at.cols, added.cols, features[1])
+    rows, i = _joined_side(records.rows, records.at.rows, added.rows, of_rows)
+    cols, j = _joined_side(records.cols, records.at.cols, added.cols, of_cols)
     columns = {
         role: np.concatenate([records.at.columns[role], added.columns[role]])
         for role in records.column_names

@@ -75,3 +75,19 @@ def solve_upper(root: Array, vector: Array) -> None:
                     vector[i, j, s] -= root[i, k, j, s] * vector[i, k, s]
             for s in range(root.shape[3]):
                 vector[i, j, s] /= root[i, j, j, s]
+
+
+@kernel
+def add_variances(slopes: Array, owner: Array, root: Array, spare: Array, out: Array) -> None:
+    """Add the variance of each cell's x under its id's root. ``spare`` is room (d, draws)."""
+    for cell in range(owner.size):
+        i = owner[cell]
+        for j in range(slopes.shape[1]):
+            for s in range(slopes.shape[2]):
+                spare[j, s] = slopes[cell, j, s]
+            for k in range(j):
+                for s in range(slopes.shape[2]):
+                    spare[j, s] -= root[i, j, k, s] * spare[k, s]
+            for s in range(slopes.shape[2]):
+                spare[j, s] /= root[i, j, j, s]
+                out[cell, s] += spare[j, s] ** 2

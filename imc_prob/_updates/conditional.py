@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from imc_prob._data import At
 from imc_prob._support.types import Array, Matrix, Params
@@ -15,6 +15,10 @@ from imc_prob.likelihoods._base import Likelihood
 from imc_prob.likelihoods._location_scale import LocationScale
 
 _NEWTON_STEPS, _BACKTRACKS = 50, 20
+_PROPAGATIONS, _DAMPING = 8, 0.7
+_NODES, _MASSES = special.roots_hermitenorm(7)
+_LEAST_VARIANCE = 1e-280  # of an x that the effects do not move
+_LEAST_RATIO = 0.2  # by which one step may shrink a variance
 _NEAR = 0.2  # a Newton step that would gain less log density than this is the last
 
 
@@ -92,12 +96,10 @@ class Conditional:
 
     def log_density(self, effects: Array) -> Array:
         """Give the log density (ids, draws), up to a constant."""
-        with np.errstate(all="ignore"):  # a wild proposal is simply rejected
-            by_cell = self.likelihood.log_kernel(self.y, self.x(effects), self._params)
-        return self._sums @ by_cell - squares(effects) / 2
+        return self._sums @ self._log_kernel(self.x(effects)) - squares(effects) / 2
 
     def nearest_normal(self) -> Normal:
-        """Find the mode by Newton's method, and the curvature there."""
+        """Fit a normal law, starting from the mode and the curvature there."""
         guess = np.broadcast_to(self.guess, self.base.shape)
         weights = self.likelihood.fisher_information(guess, self._params)
         pull = ((self.y if self.is_normal else guess) - self.base) * weights
@@ -121,10 +123,41 @@ class Conditional:
             rise, height = np.where(rose, reached - height, 0), np.where(rose, reached, height)
             if rise.max() < _NEAR:  # at a kink, the gain that is promised never comes
                 break
-        if self.is_rugged:  # the weights of Newton's method are then far too large in places
-            weights = np.minimum(weights, self.likelihood.fisher_information(x, self._params))
-            root = self._root(weights)
-        return Normal(mode, root)
+        if not self.is_rugged:
+            return self._propagated(weights, pull + weights * (x - self.base))
+        # At a kink or on a flat, the weights of Newton's method are far too large.
+        weights = np.minimum(weights, self.likelihood.fisher_information(x, self._params))
+        return Normal(mode, self._root(weights))
+
+    def _propagated(self, weights: Array, pull: Array) -> Normal:
+        """Refine each cell's ``exp(pull s - weight s^2 / 2)``, where s is x less the base.
+
+        This is expectation propagation. A bit, a zero count or a limit is a wall to a wide prior:
+        the mode lies against it, and the mass far behind.
+        """
+        zeros, nodes = np.zeros(self.shape), _NODES[:, None, None]
+        mean, root, _ = self._newton(zeros, pull, weights)
+        for _ in range(_PROPAGATIONS):
+            centre, variance = self.x(mean) - self.base, np.full(self.base.shape, _LEAST_VARIANCE)
+            algebra.add_variances(self.slopes, self.owner, root, np.empty(self.shape[1:]), variance)
+            sd = np.sqrt(variance)
+            points = centre + sd * nodes
+            gaps = np.array([self._log_kernel(self.base + each) for each in points])
+            gaps -= points * (pull - weights * points / 2)
+            shares = special.softmax(gaps + np.log(_MASSES)[:, None, None], axis=0)
+            shift = np.tensordot(_NODES, shares, 1)
+            ratio = np.maximum(np.tensordot(_NODES**2, shares, 1) - shift**2, _LEAST_RATIO)
+            added = np.maximum((1 / ratio - 1) / variance, -weights)
+            pull = pull + _DAMPING * (added * centre + shift * sd * (added + 1 / variance))
+            weights = weights + _DAMPING * added
+            mean, root, _ = self._newton(zeros, pull, weights)
+            if (self._sums @ (shift**2 + (ratio - 1) ** 2)).mean(axis=1).max() < _NEAR:
+                break
+        return Normal(mean, root)
+
+    def _log_kernel(self, x: Array) -> Array:
+        with np.errstate(all="ignore"):  # a wild proposal is simply rejected
+            return self.likelihood.log_kernel(self.y, x, self._params)
 
     def _newton(self, effects: Array, pull: Array, weights: Array) -> tuple[Array, Array, Array]:
         """Give the step, the root of the curvature, and the gain (ids, draws) that they promise."""

@@ -25,7 +25,7 @@ from imc_prob._updates.patched import Patched
 _BUDGET = 3_000_000  # numbers in the largest working array
 _FEWEST_DRAWS = 16  # at a time, so that they can tune the proposals together
 _ROUNDS = 6  # of Gibbs sampling, between effects that depend on each other
-_RENEWALS, _LATER_RENEWALS = 6.0, 1.5
+_RENEWALS, _LATER_RENEWALS = 8.0, 1.5
 _SCALE_STEPS = 8
 
 
@@ -46,7 +46,7 @@ def redraw(
     """Update draws that were given the first ``n_before`` of a problem's observations."""
     shape = old["row_coef"].shape[:2]
     size, task = shape[0] * shape[1], _Task(problem, chosen, n_before)
-    counts = [np.count_nonzero(each.redrawn) for each in chosen]
+    counts = [int(each.redrawn.sum()) for each in chosen]
     width = problem.rows.width
     require_memory(16 * size * sum(counts) * width, "This update", "Use refit=True.")
     flat = {name: values.reshape(size, *values.shape[2:]) for name, values in old.items()}
