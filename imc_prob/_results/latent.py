@@ -1,41 +1,69 @@
 """Draws of cells' latent values, computed from the stored factors in blocks."""
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from imc_prob._compiled.simd import LANES, aligned_zeros, padded
 from imc_prob._data import At, Cells, Lookup
 from imc_prob._model.parameters import State
 from imc_prob._model.prior_draws import draw_coefficients
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
-from imc_prob._model.terms import latent_values, low_rank
+from imc_prob._model.terms import low_rank
+from imc_prob._results.products import AT_ONCE, Parts, products, scaled_normals, summed_products
+from imc_prob._results.tiles import Tile, tiles
 from imc_prob._support.types import Array, Matrix, Params
+from imc_prob._support.workers import Map, workers
 
-# Numbers held at once: of one side's factors, and of latent draws.
+# Numbers held at once: of one side's factors or a tile's latent draws, and of a block's.
 _FACTOR_BUDGET = 12_000_000
 BLOCK_BUDGET = 1_500_000
+_CACHE_SHARE = 16  # this part of a block stays in the processor's cache
+_STRETCH = 128  # the most draws in one piece of work
+_WIDE = 100  # with more dense features than this, BLAS is worth holding its product
 
 # Each kind of keyed randomness has its own stream.
 _RESIDUAL, _CATEGORY, _NOISE_SCALE, THOMPSON, _LEFTOVER, _TERM = range(6)
 
 # The draws (cells, draws) of a term that a user added in PyMC.
 UserOffset = Callable[[Cells], Array]
+Block = tuple[Array, Array, Params]
+
+
+class _Ids(NamedTuple):
+    """One side of a tile, as far as it is the same for all stretches of draws. See `Parts`."""
+
+    side: Side
+    used: Array  # the lines of coef that the design has columns for
+    design: tuple[Array, Array, Array]  # compressed rows, with a last column of ones
+    constant: Array  # (k,) the factor where theta is zero
+    target: Array
+    positions: Array
+    held: Array
+    slots: Array
 
 
 class Latent:
     """A fit's draws, ready to be evaluated at any cells.
 
     A cold row's own effects are drawn from their prior, once for each draw, by a generator that
-    depends only on the seed and the row's id.
+    depends only on the seed and the row's id. No result depends on ``cores``, the most threads.
     """
 
     def __init__(
-        self, problem: Problem, draws: State, seed: int, user_offset: UserOffset | None = None
+        self,
+        problem: Problem,
+        draws: State,
+        seed: int,
+        user_offset: UserOffset | None = None,
+        cores: int | None = None,
     ) -> None:
-        self.problem, self.seed, self._user_offset = problem, seed, user_offset
+        self.problem, self.seed, self._user_offset, self.cores = problem, seed, user_offset, cores
         self.shape = draws["row_coef"].shape[:2]
         self.size = self.shape[0] * self.shape[1]
         self.flat = {name: a.reshape(self.size, *a.shape[2:]) for name, a in draws.items()}
@@ -49,41 +77,60 @@ class Latent:
         draws = {name: values[None, ::step] for name, values in self.flat.items()}
         whole = self._user_offset
         offset = None if whole is None else lambda cells: whole(cells)[:, ::step]
-        return Latent(self.problem, draws, self.seed, offset)
+        return Latent(self.problem, draws, self.seed, offset, self.cores)
 
-    def blocks(
-        self, cells: Cells, *, cold_noise: bool = True, room: int = 1
-    ) -> Iterator[tuple[Array, Array, Params]]:
+    def blocks(self, cells: Cells, *, cold_noise: bool = True, room: int = 1) -> Iterator[Block]:
         """Yield places in ``cells``, their x (places, draws) and the likelihood's parameters.
 
         ``room`` is how many numbers the caller works with for each cell, if more than the draws.
         """
-        lookups, terms = (cells.rows, cells.cols), self.problem.terms
-        user_offset = None if self._user_offset is None else self._user_offset(cells)
-        chunk = max(1, _FACTOR_BUDGET // (self.size * (self.problem.rows.width + 1)))
-        block = max(1, BLOCK_BUDGET // max(self.size, room))
-        for by_row in _groups(np.arange(len(cells)), cells.rows.index // chunk):
-            rows = np.unique(cells.rows.index[by_row])
-            u = self.factors(0, cells.rows, rows, cold_noise)
-            for group in _groups(by_row, cells.cols.index[by_row] // chunk):
-                cols = np.unique(cells.cols.index[group])
-                v = self.factors(1, cells.cols, cols, cold_noise)
-                grouped = self._group_parameters(lookups, (rows, cols), cold_noise)
-                for first in range(0, group.size, block):
-                    index = group[first : first + block]
-                    at = cells.at.take(index)
-                    at = At(
-                        np.searchsorted(rows, at.rows), np.searchsorted(cols, at.cols), at.columns
-                    )
-                    x = latent_values(terms, (u, v), self.flat, at)
-                    for k, term in enumerate(terms if cold_noise else ()):
-                        if np.ndim(
-                            drawn := term.unknown(self.flat, at, partial(self.rng, _TERM, k))
-                        ):
-                            x += drawn
-                    if user_offset is not None:
-                        x += user_offset[index]
-                    yield index, x, self.problem.likelihood.at_cells(self.noise | grouped, at)
+        step = max(1, BLOCK_BUDGET // max(self.size, room))
+        offset = None if self._user_offset is None else self._user_offset(cells)
+        for tile in self._tiles(cells, cold_noise, _FACTOR_BUDGET // padded(self.size)):
+            with self._workers(tile.places.size) as run:
+                block = self._evaluate(cells, tile, cold_noise, offset, run)
+            yield from map(block, _slices(tile.places.size, step))
+
+    def apply(
+        self,
+        work: Callable[[Array, Array, Params], object],
+        cells: Cells,
+        *,
+        cold_noise: bool = True,
+        room: int = 1,
+    ) -> None:
+        """Call ``work`` with what `blocks` would yield, in small blocks and on several threads."""
+        step = max(1, BLOCK_BUDGET // _CACHE_SHARE // max(self.size, room))
+        offset = None if self._user_offset is None else self._user_offset(cells)
+
+        def finish(tile: Tile, run: Map) -> None:
+            block = self._evaluate(cells, tile, cold_noise, offset, run)
+            list(run(lambda lines: work(*block(lines)), _slices(tile.places.size, step)))
+
+        with self._workers(len(cells), room) as run:
+            for tile in self._tiles(cells, cold_noise, _FACTOR_BUDGET // padded(self.size)):
+                finish(tile, run)
+
+    def means(self, cells: Cells) -> Array:
+        """Give each cell's x, averaged over the draws."""
+        out, terms = np.empty(len(cells)), self.problem.terms
+        if self._user_offset is not None or "unseen" in cells.columns:
+            self.apply(lambda index, x, _: out.put(index, x.mean(axis=1)), cells)
+            return out
+        keys = [each.key for term in terms for each in term.parameters()]
+        average = {key: np.mean(self.flat[key], axis=0, keepdims=True) for key in keys}
+
+        def total(tile: Tile, run: Map) -> Array:
+            read, stretches = self._reader(cells, tile, True, run)
+            sums = run(lambda draws: summed_products(read(draws), draws.start, tile), stretches)
+            return sum(sums, np.zeros(tile.places.size))
+
+        with self._workers(len(cells)) as run:
+            for tile in self._tiles(cells, True, BLOCK_BUDGET // LANES):
+                at = cells.at.take(tile.places)
+                rest = sum(term.at_cells(average, at) for term in terms)  # linear in the draws
+                out[tile.places] = total(tile, run) / self.size + np.ravel(rest)
+        return out
 
     def factors(
         self, side_index: int, lookup: Lookup, which: Array, cold_noise: bool = True
@@ -96,25 +143,147 @@ class Latent:
         """Give the generator that belongs to one id."""
         return np.random.default_rng([stream, side_index, int(key), self.seed])
 
+    def _workers(self, cells: int, room: int = 1) -> AbstractContextManager[Map]:
+        is_small = cells * max(self.size, room) < BLOCK_BUDGET // _CACHE_SHARE
+        return workers(1 if is_small else self.cores)
+
+    def _tiles(self, cells: Cells, cold_noise: bool, most_cells: int) -> Iterator[Tile]:
+        lookups, sides = (cells.rows, cells.cols), self.problem.sides
+        # Noise parameters that belong to ids are held for all draws too.
+        light = LANES * (sides[0].width + 1) + self.size * bool(self._grouped)
+        heavy = light + padded(self.size) * sides[0].width
+        held = [
+            _is_wide(side, lookup) | (_is_noisy(side, lookup) & cold_noise)
+            for side, lookup in zip(sides, lookups, strict=True)
+        ]
+        room = [np.where(each, heavy, light) for each in held]
+        return tiles(lookups, held, room, _FACTOR_BUDGET, max(1, most_cells))
+
+    def _evaluate(
+        self, cells: Cells, tile: Tile, cold_noise: bool, user_offset: Array | None, run: Map
+    ) -> Callable[[slice], Block]:
+        """Compute a tile's low-rank part, and give what makes a block of some of its cells."""
+        read, stretches = self._reader(cells, tile, cold_noise, run)
+        whole = aligned_zeros(padded(self.size) // LANES, tile.places.size, LANES)
+
+        def multiply(draws: slice) -> None:
+            steps = whole[draws.start // LANES : draws.stop // LANES]
+            products(read(draws), draws.start, tile, steps)
+
+        list(run(multiply, stretches))
+        grouped = self._group_parameters((cells.rows, cells.cols), tile.ids, cold_noise)
+        terms = self.problem.terms
+
+        def block(lines: slice) -> Block:
+            index = tile.places[lines]
+            at = At(tile.rows[lines], tile.cols[lines], cells.at.take(index).columns)
+            x = whole[:, lines].transpose(1, 0, 2).reshape(index.size, -1)
+            x = np.ascontiguousarray(x[:, : self.size])
+            parts = [term.at_cells(self.flat, at) for term in terms]
+            for k, term in enumerate(terms if cold_noise else ()):
+                parts.append(term.unknown(self.flat, at, partial(self.rng, _TERM, k)))
+            for part in (*parts, 0.0 if user_offset is None else user_offset[index]):
+                if np.any(part):
+                    x += part
+            return index, x, self.problem.likelihood.at_cells(self.noise | grouped, at)
+
+        return block
+
+    def _reader(
+        self, cells: Cells, tile: Tile, cold_noise: bool, run: Map
+    ) -> tuple[Callable[[slice], tuple[Parts, Parts]], list[slice]]:
+        """Give what reads a tile's parts for a stretch of draws, and all the stretches."""
+        rows, cols = (
+            self._ids(k, lookup, tile.ids[k], tile.held[k], cold_noise, run)
+            for k, lookup in enumerate((cells.rows, cells.cols))
+        )
+        lines = max(rows.used.size, cols.used.size, rows.slots.size, cols.slots.size)
+        stretch = min(_STRETCH, padded(1 + BLOCK_BUDGET // (lines * rows.constant.size)))
+        return (
+            lambda draws: (self._parts(rows, draws), self._parts(cols, draws)),
+            _slices(padded(self.size), stretch),
+        )
+
+    def _ids(
+        self, side_index: int, lookup: Lookup, which: Array, held: Array, cold_noise: bool, run: Map
+    ) -> _Ids:
+        side, chosen = self.problem.sides[side_index], which[held]
+        design = _design(side, lookup, which)
+        theta = aligned_zeros(chosen.size, side.width, padded(self.size))
+        if cold_noise and chosen.size:
+            self._draw_unknown(side_index, lookup, chosen, theta[..., : self.size], run)
+        if _is_wide(side, lookup):
+            self._add_explained(side, design, theta[..., : self.size], run)
+            design = design[:, :0]
+        design = sparse.csr_array(design)
+        used, columns = np.unique(design.indices, return_inverse=True)
+        ends = design.indptr[1:]
+        compressed = (
+            (design.indptr + np.arange(which.size + 1)).astype(np.uintp),
+            np.insert(columns.astype(np.uintp), ends, used.size),
+            np.insert(design.data.astype(float), ends, 1.0),
+        )
+        # Each column of theta lands in one of the factor, which a NaN shows.
+        probes = np.vstack([np.diag(np.full(side.width, np.nan)), np.zeros(side.width)])
+        found = low_rank(self.problem.terms, side_index, probes)
+        target = np.isnan(found[:-1]).argmax(axis=1)
+        positions = lookup.position[which].astype(np.intp)
+        slots = np.where(held, np.cumsum(held, dtype=np.intp) - 1, -1)
+        constant = np.pad(found[-1], (0, -found.shape[1] % AT_ONCE))
+        return _Ids(side, used, compressed, constant, target, positions, theta, slots)
+
+    def _parts(self, ids: _Ids, draws: slice) -> Parts:
+        """Read a stretch of the stored draws. No other method does, but for `factors`."""
+        name, positions = ids.side.name, ids.positions
+        stored, count = self.flat[f"{name}_residual"], min(draws.stop, self.size) - draws.start
+        if isinstance(stored, np.ndarray) and stored.flags.c_contiguous:
+            residual = stored[draws]
+        else:
+            warm = positions >= 0
+            residual = np.ascontiguousarray(stored[draws, positions[warm]])
+            positions = np.where(warm, np.cumsum(warm, dtype=np.intp) - 1, -1)
+        lifted = np.zeros((padded(count), ids.used.size + 1, ids.constant.size))
+        lifted[:count, :-1, ids.target] = self.flat[f"{name}_coef"][draws, ids.used]
+        lifted[:count, -1] = ids.constant
+        coef = aligned_zeros(len(lifted) // LANES, *lifted.shape[1:], LANES)
+        coef[:] = lifted.reshape(-1, LANES, *lifted.shape[1:]).transpose(0, 2, 3, 1)
+        return Parts(*ids.design, coef, ids.target, residual, positions, ids.held, ids.slots)
+
     def _theta(self, side_index: int, lookup: Lookup, which: Array, cold_noise: bool) -> Array:
         side = self.problem.sides[side_index]
-        theta = self._explained(side, _design(side, lookup, which))
-        first, sd = side.first_residual, self.flat[f"{side.name}_residual_sd"].T
+        theta = np.zeros((which.size, side.width, self.size))
+        if cold_noise:
+            self._draw_unknown(side_index, lookup, which, theta, map)
+        self._add_explained(side, _design(side, lookup, which), theta, map)
+        if (first := side.first_residual) < side.width:
+            warm = np.flatnonzero(lookup.position[which] >= 0)
+            stored, positions = self.flat[f"{side.name}_residual"], lookup.position[which[warm]]
+            for draws in _slices(self.size, BLOCK_BUDGET // max(warm.size * side.width, 1)):
+                theta[warm, first:, draws] += stored[draws, positions].transpose(1, 2, 0)
+        return theta
+
+    def _draw_unknown(
+        self, side_index: int, lookup: Lookup, which: Array, theta: Array, run: Map
+    ) -> None:
+        """Draw into zeros (ids, width, draws) what the data say nothing of, from the prior."""
+        side = self.problem.sides[side_index]
+        first, sd = side.first_residual, self.flat[f"{side.name}_residual_sd"]
+        sd = np.array(np.transpose(sd), dtype=float, order="C")
+
+        def draw_residual(line: int) -> None:
+            rng = self.rng(_RESIDUAL, side_index, lookup.keys[which[line]])
+            scaled_normals(rng, sd, drawn := np.empty(sd.shape))
+            theta[line, first:] = drawn
+
         if first < side.width:
-            stored = self.flat[f"{side.name}_residual"]
-            for line, entity in enumerate(which):
-                if (position := lookup.position[entity]) >= 0:
-                    theta[line, first:] += stored[:, position].T
-                elif cold_noise:
-                    rng = self.rng(_RESIDUAL, side_index, lookup.keys[entity])
-                    theta[line, first:] += sd * rng.standard_normal(sd.shape)
-        if cold_noise and side.groups:
+            list(run(draw_residual, np.flatnonzero(lookup.position[which] < 0)))
+        if side.groups:
             leftover = np.column_stack([lines.leftover[which] for lines in lookup.bases])
             variance = self.flat[f"{side.name}_group_sd"].T ** 2
             for line in np.flatnonzero(leftover.any(axis=1)).tolist():
                 rng = self.rng(_LEFTOVER, side_index, lookup.keys[which[line]])
                 theta[line] += rng.normal(0, np.sqrt(leftover[line] @ variance))
-        if cold_noise and lookup.unseen.nnz:
+        if lookup.unseen.nnz:
             scale = self.flat[f"{side.name}_scale"]
             hyper = {name: a for name, a in side.hyper(self.flat).items() if a.ndim == scale.ndim}
             marks = sparse.csc_array(lookup.unseen[which])
@@ -122,19 +291,19 @@ class Latent:
                 rng = self.rng(_CATEGORY, side_index, lookup.unseen_keys[level])
                 lines = marks.indices[marks.indptr[level] : marks.indptr[level + 1]]
                 theta[lines] += draw_coefficients(rng, side, scale, hyper).T
-        return theta
 
-    def _explained(self, side: Side, design: Matrix) -> Array:
-        """Give ``design @ coef`` as (lines, width, draws), reading only the features in use."""
+    def _add_explained(self, side: Side, design: Matrix, theta: Array, run: Map) -> None:
+        """Add ``design @ coef`` to (lines, width, draws), reading only the features in use."""
         coef, lines = self.flat[f"{side.name}_coef"], design.shape[0]
         used = np.unique(design.indices) if sparse.issparse(design) else np.arange(design.shape[1])
-        design, theta = design[:, used], np.empty((lines, side.width, self.size))
-        step = max(1, BLOCK_BUDGET // (max(used.size, lines, 1) * side.width))
-        for first in range(0, self.size, step):
-            part = coef[first : first + step, used].transpose(1, 2, 0)
+        design = design[:, used]
+
+        def add(draws: slice) -> None:
+            part = coef[draws, used].transpose(1, 2, 0)
             product = design @ part.reshape(used.size, side.width * part.shape[2])
-            theta[:, :, first : first + step] = product.reshape(lines, *part.shape[1:])
-        return theta
+            theta[:, :, draws] += product.reshape(lines, *part.shape[1:])
+
+        list(run(add, _slices(self.size, BLOCK_BUDGET // (max(used.size, lines, 1) * side.width))))
 
     def _group_parameters(
         self, lookups: tuple[Lookup, Lookup], chosen: tuple[Array, Array], cold_noise: bool
@@ -166,8 +335,18 @@ def _design(side: Side, lookup: Lookup, which: Array) -> Matrix:
     return side.design(raw, [lines.values[which] for lines in lookup.bases])
 
 
-def _groups(members: Array, labels: Array) -> list[Array]:
-    order = np.argsort(labels, kind="stable")
-    return (
-        np.split(members[order], np.flatnonzero(np.diff(labels[order])) + 1) if order.size else []
-    )
+def _is_wide(side: Side, lookup: Lookup) -> bool:
+    return side.n_lines > _WIDE and not sparse.issparse(_design(side, lookup, np.arange(0)))
+
+
+def _is_noisy(side: Side, lookup: Lookup) -> Array:
+    """Mark the ids for which `Latent` has something to draw from the prior."""
+    marks = (lookup.position < 0) & (side.first_residual < side.width)
+    for lines in lookup.bases:
+        marks |= lines.leftover != 0
+    return marks | (np.diff(lookup.unseen.indptr) > 0)
+
+
+def _slices(size: int, step: int) -> list[slice]:
+    step = max(step, 1)
+    return [slice(first, first + step) for first in range(0, size, step)]
