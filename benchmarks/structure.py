@@ -1,7 +1,7 @@
 """How well `associations` and `variance_explained` recover what simulations planted.
 
 Each matrix is 200 x 20, with 70% of its cells observed, and three features on each side. Fits are
-short: 2 chains of 200 draws, after 200 of warm-up, at the default rank.
+short: 2 chains of 200 draws, after 200 of warm-up. The true rank is 3, or 1 without associations.
 """
 
 import argparse
@@ -57,10 +57,14 @@ def planted(seed: int, own_sd: float, noise: str) -> tuple[ip.Data, np.ndarray, 
     return data, pairs, variances / variances.sum()
 
 
-def recovery(seed: int, own_sd: float, noise: str, options: dict[str, Any]) -> dict[str, float]:
+def recovery(
+    seed: int, own_sd: float, noise: str, rank: int, options: dict[str, Any]
+) -> dict[str, float]:
     """Hold one fit's tables to the truth. A share that is truly 0 lies below every interval."""
     data, true_pairs, true_shares = planted(seed, own_sd, noise)
-    post = ip.IMC(likelihood=LIKELIHOODS[noise]).fit(data, random_seed=seed, **QUIET, **options)
+    post = ip.IMC(rank, likelihood=LIKELIHOODS[noise]).fit(
+        data, random_seed=seed, **QUIET, **options
+    )
     pairs, shares = post.associations(), post.variance_explained().loc[true_shares.index]
     covered = true_shares.between(shares["lower"], shares["upper"])[true_shares > 1e-9]
     return {
@@ -69,6 +73,7 @@ def recovery(seed: int, own_sd: float, noise: str, options: dict[str, Any]) -> d
         "pairs: covered": np.mean((pairs["lower"] <= true_pairs) & (true_pairs <= pairs["upper"])),
         "pairs: exclude 0": np.mean((pairs["lower"] > 0) | (pairs["upper"] < 0)),
         "shares: error": np.abs(shares["mean"] - true_shares).mean(),
+        "own interactions: excess": (shares["mean"] - true_shares)["own interactions"],
         "shares: covered": covered.mean(),
     } | {f"covered: {name}": float(each) for name, each in covered.items()}
 
@@ -76,6 +81,7 @@ def recovery(seed: int, own_sd: float, noise: str, options: dict[str, Any]) -> d
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--rank", type=int, default=10)
     parser.add_argument("--only", nargs="*", choices=LIKELIHOODS, default=LIKELIHOODS)
     add_length_options(parser)
     arguments = parser.parse_args()
@@ -85,6 +91,7 @@ if __name__ == "__main__":
         means = {}
         for label, own_sd in (("planted", 0.6), ("none", 0.0)):
             seeds, options = range(arguments.seeds), SHORT | lengths(arguments)
-            means[label] = pd.DataFrame([recovery(n, own_sd, noise, options) for n in seeds]).mean()
+            found = [recovery(n, own_sd, noise, arguments.rank, options) for n in seeds]
+            means[label] = pd.DataFrame(found).mean()
         table = pd.DataFrame(means).reindex(means["planted"].index).rename_axis("mean of")
         show(f"{noise}, {arguments.seeds} seeds", table.reset_index().to_dict("records"))
