@@ -82,6 +82,20 @@ def reading(model, data, cells, tmp_path):
     return np.concatenate([*tables, post.aligned_factors(rank=1)["U"][:, 0]])
 
 
+def acting(model, data, cells, tmp_path):
+    model.fit(data, **SHORT, thin=1).save(tmp_path / "fit.nc")
+    post = ip.load(tmp_path / "fit.nc")
+    found = [post.next_cells(3)["score"], post.variance_explained()["upper"]]
+    found += [
+        post.next_cells(2, goal=goal, candidates=cells)["score"] for goal in ("learn", "maximum")
+    ]
+    return np.concatenate([*found, post.similar(cells["user"], side="row")["similarity"]])
+
+
+def associations(model, data, cells, tmp_path):
+    return model.fit(data, **SHORT, thin=1).associations(ids=cells["item"])["upper"]
+
+
 def cross_validation(model, data, cells, tmp_path):
     table = ip.cross_validate(
         partial(model.fit, **SHORT), data, by="row", folds=2, progressbar=False
@@ -96,12 +110,18 @@ def pymc(model, data, cells, tmp_path):
         idata = pm.sample(**SHORT, step=ip.GibbsStep(), random_seed=0, quiet=True)
     post = model.from_pymc(idata, data)
     np.testing.assert_allclose(post.idata.factors["P"], idata.posterior["P"])
-    return post.predict(cells)["mean"]
+    return [
+        *post.predict(cells)["mean"],
+        *post.next_cells(1)["score"],
+        *post.variance_explained()["mean"],
+    ]
 
 
 FEATURES = [censored_means, binomial, feature_groups, horseshoe, horseshoe_for_counts]
 USES = [cold_ids, prior_draws, point_estimate, saving, loo, reading, cross_validation, pymc]
+USES += [acting, associations]
 REFUSED = {
+    (horseshoe_for_counts, associations): 'effects="full"',
     (horseshoe, point_estimate): "horseshoe",
     (horseshoe_for_counts, point_estimate): "horseshoe",
 }

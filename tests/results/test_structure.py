@@ -11,6 +11,7 @@ from pandas.testing import assert_frame_equal
 
 import imc_prob as ip
 from imc_prob._results import associations, matrix, similar
+from imc_prob._results.embedded import with_user_offset, without_likelihood
 from imc_prob._results.fit import fit_of
 from imc_prob._results.noise import noise_variance
 
@@ -211,3 +212,20 @@ def test_all_work_without_features_on_any_model(likelihood, effects, shop):
     post = ip.IMC(2, likelihood=likelihood, effects=effects).sample_prior(data, draws=20)
     for call in CALLS.values():
         assert np.isfinite(call(post).select_dtypes(float)).all(axis=None)
+
+
+def test_a_part_of_a_users_model_has_only_neighbours(post):
+    for part in (with_user_offset(fit_of(post), 0.0), without_likelihood(fit_of(post))):
+        assert_frame_equal(CALLS["similar"](part), CALLS["similar"](post))
+        for name in set(CALLS) - {"similar"}:
+            with pytest.raises(ValueError, match="needs the whole model"):
+                CALLS[name](part)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_all_go_on_after_a_quick_update(post):
+    picks = post.next_cells(15)
+    later = post.update(picks[:1].assign(value=0.0))
+    assert len(later.next_cells(15).merge(picks[:1], on=["row", "col"])) == 0
+    for call in CALLS.values():
+        assert np.isfinite(call(later).select_dtypes(float)).all(axis=None)
