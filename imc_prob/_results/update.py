@@ -97,7 +97,7 @@ def _quick(fit: Fit, records: Records, seed: int) -> Fit:
     rows, cols = choose(fit.records, records, held.n_fitted)
     rng = np.random.default_rng(marked(seed, fit.seed, identity(problem)))
     with single_threaded_blas():
-        draws, doubtful = redraw(rng, problem, fit.draws, (rows, cols), n_before)
+        draws, stuck, extreme = redraw(rng, problem, fit.draws, (rows, cols), n_before)
     doubts = []
     if (added := len(records) - held.n_fitted) > _MOST_ADDED * held.n_fitted:
         doubts.append(
@@ -111,12 +111,15 @@ def _quick(fit: Fit, records: Records, seed: int) -> Fit:
             f"{records.describe(n_before + both[0])}. A quick update may not draw their effects "
             "well, since each side's depend on the other's."
         )
-    for side, ids in zip(problem.sides, doubtful, strict=True):
-        if len(ids):
-            doubts.append(
-                f"The effects of the {side.name} ids {show_some(ids)} were hard to draw, so do not "
-                "trust their intervals. Check their values."
-            )
+    for found, trouble in (
+        (stuck, "were hard to draw, so do not trust their intervals"),
+        (extreme, "are far larger than the fit expects, and may not fit their values: check those"),
+    ):
+        doubts += [
+            f"The effects of the {side.name} ids {show_some(ids)} {trouble}."
+            for side, ids in zip(problem.sides, found, strict=True)
+            if len(ids)
+        ]
     if doubts:
         warn(" ".join([*doubts, "refit=True is exact."]))
     return Fit(problem, draws, fit.source, fit.seed, fit.sample_stats, held=held)

@@ -3,12 +3,13 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from imc_prob._model.parameters import select_draws
+from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array
 
 
@@ -72,24 +73,22 @@ class Patched(NDArrayOperatorsMixin):
         if any(part is Ellipsis or np.ndim(part) > 1 for part in key):
             return self._whole[key]
         if axes <= leading:
-            part = replace(self, base=self.base[key], patch=self.patch[key])
-            return part if part.ndim > 2 else np.asarray(part)
+            part = replace(self, **select_draws({"base": self.base, "patch": self.patch}, *key))
+            return part if part.ndim > 2 else part._read((), slice(None))
         if len(key) == axes == leading + 1 and all(isinstance(k, slice) for k in key[:-1]):
-            return self[key[:-1]].lines(key[-1])
+            return self._read(key[:-1], key[-1])
         return self._whole[key]
 
-    def lines(self, ids: Array | int | slice) -> Array:
-        """Give the draws (..., ids, width) of some ids, or (..., width) of one."""
-        source, size = self.source[ids], self.base.shape[-2]
-        if isinstance(source, Integral):
-            return self.base[..., source, :] if source < size else self.patch[..., source - size, :]
-        values = np.take(self.base, np.minimum(source, size - 1), axis=-2)
-        values[..., source >= size, :] = self.patch[..., source[source >= size] - size, :]
-        return values
+    def _read(self, draws: tuple[slice, ...], ids: Array | int | slice) -> Array:
+        source, size = np.atleast_1d(self.source[ids]), self.base.shape[-2]
+        values = self.base[*draws, ..., np.minimum(source, size - 1), :]
+        values[..., source >= size, :] = self.patch[*draws, ..., source[source >= size] - size, :]
+        return values if np.ndim(self.source[ids]) else values[..., 0, :]
 
     @cached_property
     def _whole(self) -> Array:
-        return self.lines(slice(None))
+        require_memory(self.nbytes, "All these draws at once", "Free some.")
+        return self._read((), slice(None))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self._whole, dtype=dtype, copy=copy)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.random import Generator
-from scipy import sparse
+from scipy import sparse, special
 
 from imc_prob._data import At
-from imc_prob._model.parameters import State
+from imc_prob._model.parameters import State, select_draws
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
 from imc_prob._model.terms import latent_values, low_rank
@@ -17,7 +17,7 @@ from imc_prob._runs.run import LOG_LIKELIHOOD
 from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array
 from imc_prob._updates.choice import Chosen
-from imc_prob._updates.conditional import Conditional, summing
+from imc_prob._updates.conditional import Conditional, squares, summing
 from imc_prob._updates.metropolis import draw_effects
 from imc_prob._updates.own_prior import OwnPrior
 from imc_prob._updates.patched import Patched
@@ -27,13 +27,15 @@ _FEWEST_DRAWS = 16  # at a time, so that they can tune the proposals together
 _ROUNDS = 6  # of Gibbs sampling, between effects that depend on each other
 _RENEWALS, _LATER_RENEWALS = 8.0, 1.5
 _SCALE_STEPS = 8
+_EXTREME = 1e-6  # the prior's chance of larger effects
 
 
 class Redrawn(NamedTuple):
-    """The draws of the larger problem, and each side's ids that may not have been drawn well."""
+    """The draws of the larger problem, and the ids of each side that call for doubt."""
 
     draws: State
-    doubtful: tuple[pd.Index, ...]
+    stuck: tuple[pd.Index, ...]  # their chains hardly moved
+    extreme: tuple[pd.Index, ...]  # their effects lie far out in the prior's tail
 
 
 def redraw(
@@ -55,14 +57,14 @@ def redraw(
         for half, count in zip(task.halves, counts, strict=True)
         for name in half.own_names
     }
-    change, stuck = np.empty(size), [np.zeros(half.ids.size) for half in task.halves]
+    change, doubts = np.empty(size), [np.zeros((2, half.ids.size)) for half in task.halves]
     room = (width + 1) * max(len(task.at), width * max(counts))
     for part in np.array_split(np.arange(size), -(-size // max(_BUDGET // room, _FEWEST_DRAWS))):
         some = slice(part[0], part[-1] + 1)
-        batch = _Batch(rng, task, {name: values[some] for name, values in flat.items()})
+        batch = _Batch(rng, task, select_draws(flat, some))
         before = batch.log_likelihood(task.is_old)
         for k, marks in enumerate(batch.run()):
-            stuck[k] += marks * part.size / size
+            doubts[k] += np.array([marks, batch.extremes(k)]) * part.size / size
         change[some] = batch.log_likelihood(slice(None)) - before
         for name, values in batch.results().items():
             out[name][some] = values
@@ -73,14 +75,17 @@ def redraw(
             draws[name] = _replaced(old[name], half.source, half.ids[half.redrawn], values)
     if LOG_LIKELIHOOD in old:
         draws[LOG_LIKELIHOOD] = old[LOG_LIKELIHOOD] + change.reshape(shape)
-    pairs = zip(task.halves, stuck, strict=True)
-    return Redrawn(draws, tuple(h.side.entities.ids[h.ids[share > 0.5]] for h, share in pairs))
+    marked = [
+        [half.side.entities.ids[half.ids[share > 0.5]] for share in shares]
+        for half, shares in zip(task.halves, doubts, strict=True)
+    ]
+    return Redrawn(draws, *zip(*marked, strict=True))
 
 
 def _replaced(old: Array, source: Array, ids: Array, values: Array) -> Array | Patched:
     if values.ndim == 4:
         return Patched.over(old, source, ids, values)
-    whole = np.take(old, source, axis=2)
+    whole = old[:, :, source]
     whole[:, :, ids] = values
     return whole
 
@@ -137,6 +142,10 @@ class _Effects:
     own: Array  # (ids, d, draws)
     sd: Array  # (ids, d, draws) of the redrawn ids' prior
 
+    def standard(self, ids: Array) -> Array:
+        sd = self.sd[ids]
+        return np.divide(self.own[ids], sd, out=np.zeros(sd.shape), where=sd > 0)
+
     def theta(self) -> Array:
         theta = self.explained.copy()
         theta[:, -self.own.shape[1] :] += self.own
@@ -178,6 +187,11 @@ class _Batch:
                 self._draw(k, self._task.coupled[k], np.zeros_like(stuck[k]), _LATER_RENEWALS)
         return stuck
 
+    def extremes(self, k: int) -> Array:
+        """Give the share (ids,) of the draws in which a side's effects are hardly credible."""
+        standard = self._effects[k].standard(np.arange(self._task.halves[k].ids.size))
+        return np.mean(squares(standard) > special.chdtri(standard.shape[1], _EXTREME), axis=1)
+
     def results(self) -> State:
         """Give the redrawn ids' values (draws, ids, ...), by their keys in a `State`."""
         found = State()
@@ -208,7 +222,7 @@ class _Batch:
         if not ids.any():
             return stuck
         task, effects, (cells, owner) = self._task, self._effects[k], self._cells(k, ids)
-        at, sd, present = task.at.take(cells), effects.sd[ids], effects.own[ids]
+        at, sd, present = task.at.take(cells), effects.sd[ids], effects.standard(ids)
         self._factors[k][ids] = low_rank(self._terms, k, effects.explained[ids])
         # x is linear in theta, and this is how each own effect enters its side's factor.
         width, d = effects.explained.shape[1], sd.shape[1]
@@ -217,8 +231,7 @@ class _Batch:
         slopes = self._factors[1 - k][np.ix_(task.halves[1 - k].owner[cells], columns)] * sd[owner]
         y, guess = task.y[cells], task.guess[cells]
         law = Conditional(self._likelihood, self._noise, at, y, guess, owner, self._x(at), slopes)
-        standard = np.divide(present, sd, out=np.zeros(sd.shape), where=sd > 0)
-        standard, stuck[ids] = draw_effects(self._rng, law, standard, is_fresh[ids], renewals)
+        standard, stuck[ids] = draw_effects(self._rng, law, present, is_fresh[ids], renewals)
         effects.own[ids] = standard * sd
         self._factors[k][np.ix_(ids, columns)] += effects.own[ids]
         return stuck

@@ -17,6 +17,7 @@ CASES = {
     "laplace": L.Laplace(0.2),
     "student_t": L.StudentT(0.2, nu=2),
     "probit": L.Bernoulli("probit"),
+    "probit, wide prior": L.Bernoulli("probit"),
     "poisson": L.Poisson(),
     "identity": L.Poisson("identity", x_min=0.1),
 }
@@ -28,7 +29,8 @@ CASES = {
 def test_a_draw_given_the_values_has_the_law_of_the_truth(case, cells):
     rng, likelihood = np.random.default_rng(0), CASES[case]
     owner, noise = np.repeat(np.arange(IDS), cells), likelihood.fixed_parameters()
-    slopes, truth = rng.normal(0, 0.5, (owner.size, WIDTH)), rng.normal(size=(IDS, WIDTH))
+    size = 1.2 if "wide" in case else 0.5
+    slopes, truth = rng.normal(0, size, (owner.size, WIDTH)), rng.normal(size=(IDS, WIDTH))
     y, columns = likelihood.sample(rng, np.sum(slopes * truth[owner], axis=1), noise) * 1.0, {}
     if case == "censored":
         y, columns = np.maximum(y, 0.5), {"censored": -(y < 0.5).astype(np.int8)}

@@ -2,6 +2,8 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,7 @@ from scipy import sparse
 import imc_prob as ip
 from imc_prob._data import records_of
 from imc_prob._data.joining import old_places
+from imc_prob._gibbs.chain import Chain
 from imc_prob._model.parameters import select_draws
 from imc_prob._model.problem import Problem
 from imc_prob._model.terms import latent_values, low_rank
@@ -23,6 +26,7 @@ from imc_prob._updates.patched import Patched
 from imc_prob._updates.restart import carried_over
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+slow = partial(pytest.param, marks=pytest.mark.slow)
 REFIT = {"refit": True, "cores": 1, "progressbar": False}
 LISTED = pd.DataFrame({"user": "u20", "item": [0, 1, 2], "value": [5.0, 0.0, 4.0]})
 # This id sorts first, so every other one moves.
@@ -81,9 +85,9 @@ def test_the_approximation_is_named_and_kept_in_a_file(fitted, updated, tmp_path
             with pytest.raises(ValueError, match="quick update"):
                 refused()
     assert "quick" not in repr(fitted) + fitted.diagnose().advice
-    for options in ({}, REFIT):
-        first, second = (post.update(ANN[:1], **options) for post in (again, loaded))
-        assert_frame_equal(first.predict(cells), second.predict(cells))
+    first, second = (post.update(ANN[:1]) for post in (again, loaded))
+    assert_frame_equal(first.predict(cells), second.predict(cells))
+    assert fit_of(loaded).held == fit_of(updated).held
 
 
 def test_the_log_likelihood_is_that_of_all_the_observations(updated):
@@ -92,10 +96,17 @@ def test_the_log_likelihood_is_that_of_all_the_observations(updated):
     np.testing.assert_allclose(fit.draws["total_log_likelihood"], expected, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_other_methods_read_an_update(updated):
     assert len(updated.top_k(["ann"], k=20)) == 13 - 3
     assert np.isfinite(updated.aligned_factors(rank=1)["U"].sel(row="ann")).all()
-    assert np.isfinite(updated.coefficients()["mean"]).all()
+    for table in (
+        updated.coefficients(),
+        updated.variance_explained(),
+        updated.associations(side="row"),
+    ):
+        assert np.isfinite(table["mean"]).all()
+    assert len(updated.next_cells(3)) == 3 and len(updated.similar(["ann"]))
     assert repr(updated.check())
     assert updated.to_idata(log_likelihood=True).log_likelihood["y"].shape[-1] == 173
 
@@ -143,11 +154,13 @@ def whole(shop, kind):
 
 
 @pytest.mark.parametrize(
-    ("kind", "effects"), [("table", "bias"), ("groups", "full"), ("no features", "none")]
+    ("kind", "effects"),
+    [("groups", "full"), slow("table", "bias"), slow("no features", "none")],
 )
-def test_a_refit_is_a_fit_of_all_the_data_with_the_same_settings(shop, kind, effects):
+def test_a_refit_is_a_fit_of_all_the_data_with_the_same_settings(shop, kind, effects, monkeypatch):
     old, lines, features, both = whole(shop, kind)
     post = shop.fit(ip.IMC(2, effects=effects, prior="horseshoe"), old, thin=2)
+    monkeypatch.delattr(Chain, "start")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         new = post.update(lines, row_features=features, **REFIT)
@@ -177,6 +190,7 @@ def test_a_refit_starts_where_the_chains_stand(shop, kind):
     np.testing.assert_allclose(x(problem, start), x(fit.problem, state), atol=0.02)
 
 
+@pytest.mark.slow
 def test_new_kernel_lines_are_kept(shop, tmp_path):
     t = np.random.default_rng(0).normal(size=22)
     ids = [f"u{k}" for k in range(20)] + ["ann", "bob"]
@@ -191,6 +205,7 @@ def test_new_kernel_lines_are_kept(shop, tmp_path):
         assert np.isfinite(found["mean"]).all() and not found["cold_row"].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ids", "added", "expected"),
     [
@@ -213,6 +228,7 @@ def test_new_ids_of_any_type_join_the_old(shop, ids, added, expected, tmp_path):
     assert records_of(ip.load(tmp_path / "new.nc").data).rows.ids.tolist() == list(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [3, 300])
 def test_an_array_of_features_grows_by_position(shop, width):
     rng = np.random.default_rng(0)
@@ -236,6 +252,8 @@ def test_doubtful_updates_warn_and_others_do_not(shop, fitted, monkeypatch):
         first.update(LISTED[:1].assign(item=12))
     with pytest.warns(UserWarning, match="3 of the 3 new observations equal"):
         fitted.update(shop.observations[:3])
+    with pytest.warns(UserWarning, match="row ids 'u20' are far larger than the fit expects"):
+        fitted.update(LISTED.assign(value=500))
     counts = shop.fit(ip.IMC(2, likelihood="poisson"), thin=1)
     monkeypatch.setattr(metropolis, "_MOST_BATCHES", 1)
     monkeypatch.setattr(metropolis, "_BATCH", 1)
@@ -275,6 +293,30 @@ def test_what_the_quick_way_cannot_hold_is_sent_to_a_refit(shop):
             post.update(lines.assign(day=day), row_features=features)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    [
+        "gaussian",
+        "laplace",
+        "logit",
+        "negative_binomial",
+        "nuts",
+        "ordinal",
+        "poisson",
+        "student_t",
+    ],
+)
+def test_a_released_file_is_updated(name, tmp_path):
+    post = ip.load(Path(__file__).parents[1] / "released" / "e399e9f" / f"{name}.nc")
+    lines = post.data.to_frame()[:1]
+    if fit_of(post).problem.spec.effects != "none":
+        post.update(lines).save(tmp_path / "new.nc")
+        post = ip.load(tmp_path / "new.nc")
+    assert np.isfinite(post.update(lines, **REFIT).log_predictive(lines)).all()
+
+
+@pytest.mark.slow
 def test_draws_from_elsewhere_are_updated_or_refused(shop, fitted):
     def draws_of(source):
         return replace(fit_of(fitted), source=source, run=None)
