@@ -103,6 +103,11 @@ def cross_validation(model, data, cells, tmp_path):
     return table[["log_predictive", "pit_coverage"]]
 
 
+def updating(model, data, cells, tmp_path):
+    lines = data.to_frame()[:2].assign(user="u20")
+    return model.fit(data, **SHORT).update(lines).predict(cells)["mean"]
+
+
 def pymc(model, data, cells, tmp_path):
     import pymc as pm
 
@@ -119,9 +124,10 @@ def pymc(model, data, cells, tmp_path):
 
 FEATURES = [censored_means, binomial, feature_groups, horseshoe, horseshoe_for_counts]
 USES = [cold_ids, prior_draws, point_estimate, saving, loo, reading, cross_validation, pymc]
-USES += [acting, associations]
+USES += [acting, associations, updating]
 REFUSED = {
     (horseshoe_for_counts, associations): 'effects="full"',
+    (horseshoe_for_counts, updating): 'effects="none"',
     (horseshoe, point_estimate): "horseshoe",
     (horseshoe_for_counts, point_estimate): "horseshoe",
 }

@@ -8,6 +8,8 @@ from imc_prob._data import Records
 from imc_prob._data.joining import old_places
 from imc_prob._support.types import Array
 
+# A line teaches each of its two ids in inverse proportion to the observations that they had.
+_RATIO = 4  # beyond which the better known one is held
 _GROWTH = 0.25  # of an id's observations since the fit, up to which its effects may be held
 
 
@@ -16,8 +18,8 @@ class Chosen(NamedTuple):
 
     source: Array  # its place before this update, or -1
     late: Array  # had no observations in the fit
-    first: Array  # is the less observed of some new observation's two ids
-    redrawn: Array  # those, and the ids that have gained much
+    grown: Array  # has new observations, and many more than in the fit
+    redrawn: Array  # those, and the ids that have a fair part in what some new line teaches
 
 
 def choose(old: Records, records: Records, n_fitted: int) -> tuple[Chosen, Chosen]:
@@ -34,12 +36,12 @@ def choose(old: Records, records: Records, n_fitted: int) -> tuple[Chosen, Chose
     added = at.rows[n_before:], at.cols[n_before:]
 
     def on_side(k: int) -> Chosen:
-        lesser = before[k][added[k]] <= before[1 - k][added[1 - k]]
-        first = np.bincount(added[k][lesser], minlength=now[k].size) > 0
+        learns = before[k][added[k]] <= _RATIO * before[1 - k][added[1 - k]]
+        taught = np.bincount(added[k][learns], minlength=now[k].size) > 0
         touched = np.bincount(added[k], minlength=now[k].size) > 0
-        grown = now[k] > (1 + _GROWTH) * fitted[k]
+        grown = touched & (now[k] > (1 + _GROWTH) * fitted[k])
         source = np.full(now[k].size, -1)
         source[places[k]] = np.arange(places[k].size)
-        return Chosen(source, fitted[k] == 0, first, first | (touched & grown))
+        return Chosen(source, fitted[k] == 0, grown, grown | taught)
 
     return on_side(0), on_side(1)

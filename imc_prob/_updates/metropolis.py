@@ -20,17 +20,17 @@ _RUGGED_EFFORT = 4  # times as many fresh starts, since leaving one of several m
 
 
 def draw_effects(
-    rng: Generator, law: Conditional, present: Array, is_fresh: Array, renewals: float
+    rng: Generator, law: Conditional, present: Array, is_fresh: bool, renewals: float
 ) -> tuple[Array, Array]:
     """Give new effects (ids, d, draws), and marks (ids,) of those whose chains hardly moved.
 
-    A chain begins at ``present``, unless its id ``is_fresh``. An id's chains end when they have,
-    on average, moved as far as ``renewals`` independent draws would.
+    Chains begin at ``present``, or if ``is_fresh`` near the mode. An id's end when they have, on
+    average, moved as far as ``renewals`` independent draws would.
     """
     normal, noise = law.nearest_normal(), rng.standard_normal(law.shape)
     if law.is_normal:
         return normal.at(noise), np.zeros(len(noise), dtype=bool)
-    place = np.where(is_fresh[:, None, None], noise, normal.standard(present))
+    place = noise if is_fresh else normal.standard(present)
     chains = _Chains(law, normal, place, law.log_density(normal.at(place)), np.ones(len(place)))
     ids, effects = np.arange(len(place)), np.empty(law.shape)
     left = np.full(len(place), float(renewals) * (_RUGGED_EFFORT if law.is_rugged else 1))

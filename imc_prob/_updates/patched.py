@@ -74,12 +74,13 @@ class Patched(NDArrayOperatorsMixin):
             return self._whole[key]
         if axes <= leading:
             part = replace(self, **select_draws({"base": self.base, "patch": self.patch}, *key))
-            return part if part.ndim > 2 else part._read((), slice(None))
+            return part if part.ndim > 2 else part.read((), slice(None))
         if len(key) == axes == leading + 1 and all(isinstance(k, slice) for k in key[:-1]):
-            return self._read(key[:-1], key[-1])
+            return self.read(key[:-1], key[-1])
         return self._whole[key]
 
-    def _read(self, draws: tuple[slice, ...], ids: Array | int | slice) -> Array:
+    def read(self, draws: tuple[slice, ...], ids: Array | int | slice) -> Array:
+        """Give some ids' values, in some slices of the leading axes."""
         source, size = np.atleast_1d(self.source[ids]), self.base.shape[-2]
         values = self.base[*draws, ..., np.minimum(source, size - 1), :]
         values[..., source >= size, :] = self.patch[*draws, ..., source[source >= size] - size, :]
@@ -88,7 +89,7 @@ class Patched(NDArrayOperatorsMixin):
     @cached_property
     def _whole(self) -> Array:
         require_memory(self.nbytes, "All these draws at once", "Free some.")
-        return self._read((), slice(None))
+        return self.read((), slice(None))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self._whole, dtype=dtype, copy=copy)

@@ -96,7 +96,7 @@ class _Half:
     def __init__(self, problem: Problem, side: Side, chosen: Chosen, index: Array) -> None:
         self.side = side
         self.ids, self.owner = np.unique(index, return_inverse=True)
-        source, late, self.first, self.redrawn = (each[self.ids] for each in chosen)
+        source, late, self.grown, self.redrawn = (each[self.ids] for each in chosen)
         self.new, self.source = source < 0, np.maximum(chosen.source, 0)
         self.prior = OwnPrior(side, self.ids[self.redrawn], late[self.redrawn])
         self.scales = [each for each in problem.response.noise if each.dim == side.name]
@@ -126,8 +126,8 @@ class _Task:
         self.shared_noise = set(problem.likelihood.initial_parameters(response)) - {
             each.name for half in self.halves for each in half.scales
         }
-        both = rows.redrawn[rows.owner] & cols.redrawn[cols.owner]
-        # These depend on another redrawn id, or on a noise scale of their own.
+        both = rows.grown[rows.owner] & cols.grown[cols.owner]
+        # One turn is too few for an id with a noise scale, or if it and a partner both move far.
         self.coupled = [
             half.redrawn if half.scales else np.bincount(half.owner, both) > 0
             for half in self.halves
@@ -180,11 +180,13 @@ class _Batch:
     def run(self) -> list[Array]:
         """Redraw everything, and mark each side's ids whose chains hardly moved."""
         halves = self._task.halves
-        stuck = [self._draw(k, half.first, half.new, _RENEWALS) for k, half in enumerate(halves)]
+        stuck = [self._draw(k, half.new, True, _RENEWALS) for k, half in enumerate(halves)]
+        for k, half in enumerate(halves):
+            stuck[k] |= self._draw(k, half.redrawn & ~half.new, False, _RENEWALS)
         for _ in range(_ROUNDS):
             for k in (1, 0):
                 self._draw_scales(k)
-                self._draw(k, self._task.coupled[k], np.zeros_like(stuck[k]), _LATER_RENEWALS)
+                self._draw(k, self._task.coupled[k], False, _LATER_RENEWALS)
         return stuck
 
     def extremes(self, k: int) -> Array:
@@ -217,7 +219,7 @@ class _Batch:
         cells = cells[np.argsort(owner[cells], kind="stable")]
         return cells, (np.cumsum(ids) - 1)[owner[cells]]
 
-    def _draw(self, k: int, ids: Array, is_fresh: Array, renewals: float) -> Array:
+    def _draw(self, k: int, ids: Array, is_fresh: bool, renewals: float) -> Array:
         stuck = np.zeros_like(ids)
         if not ids.any():
             return stuck
@@ -231,7 +233,7 @@ class _Batch:
         slopes = self._factors[1 - k][np.ix_(task.halves[1 - k].owner[cells], columns)] * sd[owner]
         y, guess = task.y[cells], task.guess[cells]
         law = Conditional(self._likelihood, self._noise, at, y, guess, owner, self._x(at), slopes)
-        standard, stuck[ids] = draw_effects(self._rng, law, present, is_fresh[ids], renewals)
+        standard, stuck[ids] = draw_effects(self._rng, law, present, is_fresh, renewals)
         effects.own[ids] = standard * sd
         self._factors[k][np.ix_(ids, columns)] += effects.own[ids]
         return stuck

@@ -45,7 +45,7 @@ def test_a_draw_given_the_values_has_the_law_of_the_truth(case, cells):
         np.repeat(slopes[..., None], DRAWS, axis=2),
     )
     truth = np.repeat(truth[..., None], DRAWS, axis=2)
-    drawn, stuck = draw_effects(rng, law, np.zeros(law.shape), np.ones(IDS, dtype=bool), _RENEWALS)
+    drawn, stuck = draw_effects(rng, law, np.zeros(law.shape), True, _RENEWALS)
     assert stuck.mean() < 0.02
     others = np.roll(drawn, 1, axis=2)
     for statistic in (squares, law.log_density, lambda t: np.log(squares(t - others))):

@@ -1,7 +1,6 @@
 """Hold the quick update's draws to closed forms and to quadrature."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,6 @@ from imc_prob._results.fit import fit_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 L = ip.likelihoods
-slow = partial(pytest.param, marks=pytest.mark.slow)
 DRAWS = 3000
 V, BETA = np.array([1.0, -0.7, 0.4]), np.array([0.2, -0.3, 0.1])
 HELD = {
@@ -134,7 +132,7 @@ def own_effects(post, side, id_, *names):
     return [named[f"{side}_{name}"][1][0, :, place].ravel() for name in names]
 
 
-@pytest.mark.parametrize("in_two_steps", [False, slow(True)])
+@pytest.mark.parametrize("in_two_steps", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("case", CASES)
 def test_a_new_row_is_drawn_as_quadrature_says(case, in_two_steps):
     likelihood, values, columns, log_density = CASES[case]
@@ -176,9 +174,10 @@ def test_two_known_ids_with_as_many_observations_are_drawn_together(likelihood):
     assert_law(found, (alpha, beta), total)
 
 
-@pytest.mark.parametrize("side", ["row", slow("col")])
+@pytest.mark.slow
+@pytest.mark.parametrize("side", ["row", "col"])
 @pytest.mark.parametrize(
-    "kind", ["kernel", *map(slow, ["plain", "tags", "pattern", "category", "cell features"])]
+    "kind", ["plain", "kernel", "tags", "pattern", "category", "cell features"]
 )
 def test_gaussian_noise_gives_the_closed_form(side, kind):
     """Given the shared parameters, cold cells are jointly normal, and an update conditions them."""

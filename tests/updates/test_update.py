@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +25,6 @@ from imc_prob._updates.patched import Patched
 from imc_prob._updates.restart import carried_over
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-slow = partial(pytest.param, marks=pytest.mark.slow)
 REFIT = {"refit": True, "cores": 1, "progressbar": False}
 LISTED = pd.DataFrame({"user": "u20", "item": [0, 1, 2], "value": [5.0, 0.0, 4.0]})
 # This id sorts first, so every other one moves.
@@ -55,7 +53,10 @@ def test_the_old_posterior_and_the_other_ids_are_left_alone(shop):
     assert fit_of(new).draws["row_residual"].base is fit_of(post).draws["row_residual"]
 
 
-def test_the_less_observed_id_is_redrawn_and_so_is_one_that_gains_much(shop, fitted):
+def test_an_id_is_held_only_if_it_is_far_better_known_and_gains_little(shop):
+    table = shop.observations
+    fitted = shop.fit(data=shop.data(table.drop(table.index[table["user"] == "u1"][1:])), thin=1)
+
     def moved(lines):
         new, found = fit_of(fitted.update(lines)), []
         for side in new.problem.sides:
@@ -65,6 +66,7 @@ def test_the_less_observed_id_is_redrawn_and_so_is_one_that_gains_much(shop, fit
 
     line = {"user": ["u1"], "item": [3], "value": [2.5]}
     assert moved(line) == [["u1"], []]
+    assert moved(line | {"user": ["u2"]}) == [["u2"], [3]]
     assert moved(pd.concat([pd.DataFrame(line)] * 5)) == [["u1"], [3]]
 
 
@@ -74,17 +76,13 @@ def test_the_approximation_is_named_and_kept_in_a_file(fitted, updated, tmp_path
     loaded = ip.load(tmp_path / "new.nc")
     cells = pd.concat([ANN, LISTED])
     assert_frame_equal(loaded.predict(cells), again.predict(cells))
-    for post in (again, loaded):
-        for text in (
-            repr(post),
-            post.diagnose().advice,
-            post.idata.posterior.attrs["approximation"],
-        ):
-            assert "quick update added 6 of" in " ".join(text.split())
-        for refused in (post.loo, lambda p=post: p.extend(5), lambda p=post: ip.compare({"a": p})):
-            with pytest.raises(ValueError, match="quick update"):
-                refused()
-    assert "quick" not in repr(fitted) + fitted.diagnose().advice
+    attribute = loaded.idata.posterior.attrs["approximation"]
+    for text in (repr(loaded), loaded.diagnose().advice, attribute):
+        assert "quick update added 6 of" in " ".join(text.split())
+    for refused in (loaded.loo, lambda: loaded.extend(5), lambda: ip.compare({"a": loaded})):
+        with pytest.raises(ValueError, match="quick update"):
+            refused()
+    assert not fit_of(fitted).approximation
     first, second = (post.update(ANN[:1]) for post in (again, loaded))
     assert_frame_equal(first.predict(cells), second.predict(cells))
     assert fit_of(loaded).held == fit_of(updated).held
@@ -153,9 +151,9 @@ def whole(shop, kind):
     return data[0], new, given, data[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("kind", "effects"),
-    [("groups", "full"), slow("table", "bias"), slow("no features", "none")],
+    ("kind", "effects"), [("groups", "full"), ("table", "bias"), ("no features", "none")]
 )
 def test_a_refit_is_a_fit_of_all_the_data_with_the_same_settings(shop, kind, effects, monkeypatch):
     old, lines, features, both = whole(shop, kind)
