@@ -104,7 +104,7 @@ def test_the_other_methods_read_an_update(updated):
         updated.associations(side="row"),
     ):
         assert np.isfinite(table["mean"]).all()
-    assert len(updated.next_cells(3)) == 3 and len(updated.similar(["ann"]))
+    assert len(updated.next_cells(3)) == 3 and len(updated.similar(["ann"], side="row"))
     assert repr(updated.check())
     assert updated.to_idata(log_likelihood=True).log_likelihood["y"].shape[-1] == 173
 
