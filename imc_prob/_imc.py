@@ -79,6 +79,7 @@ class IMC(Summarised):
         memory_gb: float = 1.0,
         executor: Any = None,
         checkpoint: FilePath | None = None,
+        store: FilePath | None = None,
         compute_convergence_checks: bool = True,
     ) -> Posterior:
         """Sample the posterior.
@@ -98,7 +99,7 @@ class IMC(Summarised):
             Chains run at once, on threads. By default as many as there are processors.
         sampler : {"gibbs", "nuts"}
             The compiled sampler, or PyMC's NUTS on `to_pymc`. Both are exact. ``thin``,
-            ``memory_gb``, ``executor`` and ``checkpoint`` belong to the first.
+            ``memory_gb``, ``executor``, ``checkpoint`` and ``store`` belong to the first.
         target_accept : float, optional
             The acceptance rate that NUTS tunes its step size to: 0.9 by default. Raise it if
             there are divergences.
@@ -106,12 +107,17 @@ class IMC(Summarised):
             The same seed gives the same draws, whatever ``cores`` and ``executor`` are.
         progressbar : bool
         memory_gb : float
-            The budget for stored draws. Beyond it only some are stored, with a warning.
+            The budget for stored draws. Beyond it only some are stored, with a warning. With
+            ``store`` all are kept, and the rest are read from disk when needed.
         executor : concurrent.futures.Executor or dask.distributed.Client, optional
             Runs the chains in place of local threads.
         checkpoint : path, optional
             A file that is rewritten as sampling goes on. If it exists, sampling resumes from it,
             given the same whole-number ``random_seed``.
+        store : path, optional
+            A new or empty folder, to which the draws go as they are made, and from which the
+            result reads them. It resumes as a checkpoint does, and `load` opens it. If it cannot
+            be written, the fit stops with an ``OSError``. Not with ``checkpoint`` or ``executor``.
         compute_convergence_checks : bool
             Run `Posterior.diagnose`, and give a `ConvergenceWarning` if it fails.
 
@@ -133,9 +139,9 @@ class IMC(Summarised):
         problem = Problem.build(spec_of(self), data)
         plan = Plan(seed, int(tune), int(draws), thin and int(thin), float(memory_gb), stride=1)
         if sampler == "gibbs":
-            fit = sampling.by_gibbs(problem, plan, int(chains), resources, checkpoint)
-        elif any(each is not None for each in (thin, executor, checkpoint)):
-            raise ValueError('thin, executor and checkpoint need sampler="gibbs".')
+            fit = sampling.by_gibbs(problem, plan, int(chains), resources, checkpoint, store)
+        elif any(each is not None for each in (thin, executor, checkpoint, store)):
+            raise ValueError('thin, executor, checkpoint and store need sampler="gibbs".')
         else:
             fit = sampling.by_nuts(problem, plan, int(chains), resources, target_accept)
         if compute_convergence_checks:

@@ -12,7 +12,7 @@ from imc_prob._results.fit import Fit
 from imc_prob._runs.budget import bytes_per_draw
 from imc_prob._runs.run import Plan, Run
 from imc_prob._runs.sampling import Resources, budgeted, sample
-from imc_prob._storage.checkpoint import checkpointed
+from imc_prob._storage.checkpoint import checkpointed, stored
 from imc_prob._storage.netcdf import FilePath
 from imc_prob._support.memory import require_memory
 from imc_prob._support.seeds import marked
@@ -28,14 +28,23 @@ def _seeded(problem: Problem, plan: Plan, sampler: str) -> tuple[Plan, int]:
 
 
 def by_gibbs(
-    problem: Problem, plan: Plan, chains: int, resources: Resources, checkpoint: FilePath | None
+    problem: Problem,
+    plan: Plan,
+    chains: int,
+    resources: Resources,
+    checkpoint: FilePath | None,
+    store: FilePath | None,
 ) -> Fit:
-    """Run the compiled sampler, from the checkpoint if there is one."""
-    plan, seed = _seeded(problem, budgeted(problem, plan, chains, resources), "gibbs")
-    if checkpoint is None:
+    """Run the compiled sampler, from the checkpoint or the store if there is one."""
+    if checkpoint is not None and store is not None:
+        raise ValueError("Give store or checkpoint, not both: a store resumes by itself.")
+    plan = budgeted(problem, plan, chains, resources, on_disk=store is not None)
+    plan, seed = _seeded(problem, plan, "gibbs")
+    keeper, path = (checkpointed, checkpoint) if store is None else (stored, store)
+    if path is None:
         sample(problem, run := Run.new(problem, plan, chains), resources)
     else:
-        with checkpointed(checkpoint, problem, plan, chains, seed) as (problem, run, seed, save):
+        with keeper(path, problem, plan, chains, seed) as (problem, run, seed, save):
             sample(problem, run, resources, save)
     return Fit.of_run(problem, run, seed)
 

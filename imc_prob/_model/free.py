@@ -44,10 +44,10 @@ class FreeVariables:
 
     def behind(self, name: str, state: State, rng: Generator) -> dict[str, Array]:
         """Do `from_state` for the `sources` of one named variable."""
-        return self._behind(name, self._named(state), state, rng)
+        return self._behind(name, self._named(state, (name, f"{name}_sd")), state, rng)
 
-    def _named(self, state: State) -> dict[str, Array]:
-        return {name: value for name, (_, value) in to_named(self._parameters, state).items()}
+    def _named(self, state: State, only: tuple[str, ...] | None = None) -> dict[str, Array]:
+        return {name: value for name, (_, value) in to_named(self._parameters, state, only).items()}
 
     def _behind(
         self, name: str, named: Mapping[str, Array], state: State, rng: Generator

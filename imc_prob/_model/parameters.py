@@ -1,10 +1,11 @@
 """The model's unknowns: the engines' state, the stored draws, idata and the graph follow these."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from imc_prob._model.disk_draws import DiskDraws
 from imc_prob._support.types import Array
 
 # One value of everything unknown, by `Parameter.key`; or draws of it, with leading axes.
@@ -25,7 +26,7 @@ class Variable(NamedTuple):
 
     def read(self, whole: Array) -> Array:
         """Give the value, after whatever leading axes the parameter's values have."""
-        value = np.asarray(whole)[(..., *self.place)]
+        value = (whole if isinstance(whole, DiskDraws) else np.asarray(whole))[(..., *self.place)]
         value = value[..., 0] if self.shared else value
         value = np.swapaxes(value, -1, -2) if self.transposed else value
         return np.asarray(value + self.shift) if self.shift else value
@@ -52,14 +53,25 @@ def empty_draws(parameters: Iterable[Parameter], *leading: int) -> State:
 
 
 def select_draws(draws: State, *index: Any) -> State:
-    """Index the leading axes of every array."""
-    return {name: values[index] for name, values in draws.items()}
-
-
-def to_named(parameters: Iterable[Parameter], draws: State) -> dict[str, tuple[Dims, Array]]:
-    """Give each variable's dims, and a view of its values with the leading axes of `draws`."""
+    """Index the leading axes of every array. Draws on disk stay there, unless one is picked."""
     return {
-        v.name: (v.dims, v.read(draws[each.key])) for each in parameters for v in each.variables
+        name: values.select(index) if isinstance(values, DiskDraws) else values[index]
+        for name, values in draws.items()
+    }
+
+
+def to_named(
+    parameters: Iterable[Parameter], draws: State, only: Container[str] | None = None
+) -> dict[str, tuple[Dims, Array]]:
+    """Give each variable's dims, and a view of its values with the leading axes of `draws`.
+
+    Draws on disk are read, so name the variables that are needed in ``only``.
+    """
+    return {
+        v.name: (v.dims, v.read(draws[each.key]))
+        for each in parameters
+        for v in each.variables
+        if only is None or v.name in only
     }
 
 

@@ -85,14 +85,15 @@ def diagnose(
     if stride is None:
         more = "Sample again, with more draws."
     elif stride > 1:
-        more += f" Only one draw in {stride} was stored: a larger memory_gb= keeps more."
+        more += f" Only one draw in {stride} was stored: store= or a larger memory_gb= keeps more."
     advice = []
     if np.isnan(max_rhat + min_ess):
         advice.append(f"{draws} draws for each chain are too few to judge. {more}")
     elif not ok and (stride or 1) > 1 and chains * draws < _FEWEST_JUDGED:
         advice.append(
             f"Only one draw in {stride} was stored, and {draws} for each chain are too few to "
-            "judge: even independent ones would often fail. Fit again with a larger memory_gb=."
+            "judge: even independent ones would often fail. Fit again with a larger memory_gb=, "
+            "or with store=."
         )
     elif not ok and (collapse := _collapse(traces, spreads or {})):
         advice.append(collapse)

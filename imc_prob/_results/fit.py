@@ -50,7 +50,7 @@ class Fit:
     @classmethod
     def of_run(cls, problem: Problem, run: Run, seed: int) -> "Fit":
         """Take the usable draws of a run."""
-        draws = {name: np.ascontiguousarray(each) for name, each in run.usable_draws().items()}
+        draws = run.usable_draws()
         stats = {name: draws.pop(name) for name in acceptance_names(problem)}
         return cls(problem, draws, "gibbs", seed, stats, run)
 

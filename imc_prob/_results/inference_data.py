@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from imc_prob._data import Cells
+from imc_prob._model.disk_draws import DiskDraws
 from imc_prob._model.free import FreeVariables
 from imc_prob._model.labels import coords, labels
-from imc_prob._model.parameters import State, select_draws, to_named
+from imc_prob._model.parameters import State, Variable, select_draws
 from imc_prob._model.problem import Problem
 from imc_prob._results.latent import Latent
 from imc_prob._results.prediction import cell_draws, encoded_values
@@ -53,19 +54,35 @@ def constant_group(cells: Cells) -> "xr.Dataset":
 def factor_group(problem: Problem, draws: State, seed: int) -> "xr.Dataset":
     """Give every variable of the PyMC model, which would redraw a missing one from its prior.
 
-    Helpers are as large as what they stand behind, so they are computed when first read.
+    Helpers are as large as what they stand behind, so they are computed when first read. So are
+    draws on disk, and then only the part that is asked for.
     """
-    from imc_prob._results.lazy import lazy
+    from imc_prob._results.lazy import by_draw, lazy
 
-    free, variables = FreeVariables(problem), to_named(problem.parameters, draws)
+    free, leading = FreeVariables(problem), draws["row_coef"].shape[:2]
     one_draw = free.from_state(select_draws(draws, 0, 0), np.random.default_rng(seed))
-    for place, (name, (dims, values)) in enumerate(list(variables.items())):
+    listed = [(v, draws[each.key]) for each in problem.parameters for v in each.variables]
+    variables, helpers = {}, {}
+    for place, (variable, whole) in enumerate(listed):
+        name, dims, on_disk = variable.name, variable.dims, isinstance(whole, DiskDraws)
+        read = partial(_one_draw, variable, whole)
+        variables[name] = dims, by_draw(read, leading) if on_disk else variable.read(whole)
         for source in free.sources(name):
-            if source != name:
+            if on_disk and variable.non_centred:  # which takes no random numbers
+                helpers[source] = dims, by_draw(partial(_one_z, problem, draws, name), leading)
+            elif source != name:
                 compute = partial(_helper, problem, draws, name, source, [place, seed])
                 dtype = np.int64 if one_draw[source].dtype == bool else float
-                variables[source] = dims, lazy(compute, values.shape, dtype)
-    return dataset(variables, **coords(problem))
+                helpers[source] = dims, lazy(compute, variables[name][1].shape, dtype)
+    return dataset(variables | helpers, **coords(problem))
+
+
+def _one_draw(variable: Variable, whole: DiskDraws, chain: int, draw: int) -> Array:
+    return variable.read(whole[chain, draw])
+
+
+def _one_z(problem: Problem, draws: State, name: str, chain: int, draw: int) -> Array:
+    return _helper(problem, select_draws(draws, [chain], [draw]), name, f"{name}_z", [0])[0]
 
 
 def _helper(problem: Problem, draws: State, name: str, source: str, seed: list[int]) -> Array:

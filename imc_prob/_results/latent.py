@@ -10,7 +10,7 @@ from scipy import sparse
 
 from imc_prob._compiled.simd import LANES, aligned_zeros, padded
 from imc_prob._data import At, Cells, Lookup
-from imc_prob._model.parameters import State
+from imc_prob._model.parameters import State, select_draws
 from imc_prob._model.prior_draws import draw_coefficients
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
@@ -74,7 +74,7 @@ class Latent:
 
     def every(self, step: int) -> "Latent":
         """Keep every ``step``-th draw, as one chain."""
-        draws = {name: values[None, ::step] for name, values in self.flat.items()}
+        draws = select_draws(self.flat, None, slice(None, None, step))
         whole = self._user_offset
         offset = None if whole is None else lambda cells: whole(cells)[:, ::step]
         return Latent(self.problem, draws, self.seed, offset, self.cores)
@@ -313,7 +313,7 @@ class Latent:
         for parameter in self._grouped:
             side_index = int(parameter.dim == "col")
             lookup, which = lookups[side_index], chosen[side_index]
-            values = np.ascontiguousarray(self.flat[parameter.name].T[lookup.position[which]])
+            values = np.ascontiguousarray(self.flat[parameter.name][:, lookup.position[which]].T)
             for line in np.flatnonzero(lookup.position[which] < 0):
                 rng = self.rng(_NOISE_SCALE, side_index, lookup.keys[which[line]])
                 values[line] = parameter.draw_prior(rng, self.noise, self.size) if cold_noise else 0

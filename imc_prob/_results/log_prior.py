@@ -17,7 +17,9 @@ def log_priors(problem: Problem, draws: State) -> dict[str, Array]:
     A prior whose scale is learned is left out: scaling it along with its scale's prior would
     count one choice twice, and the many entries would drown the one number that was chosen.
     """
-    values = {name: each for name, (_, each) in to_named(problem.parameters, draws).items()}
+    needed = [each.name for each in problem.response.noise]
+    needed += ["intercept", *(f"{side.matrix_name}_constant" for side in problem.sides)]
+    values = {name: each for name, (_, each) in to_named(problem.parameters, draws, needed).items()}
     found = {
         each.name: _log_density(each.family, values[each.name], each.arguments)
         for each in problem.response.noise

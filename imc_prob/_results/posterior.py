@@ -209,7 +209,7 @@ class Posterior(Reading, Acting, Summarised):
 
         After an interruption, every chain is brought to the length of the longest, plus ``draws``;
         or, without ``draws``, to the length first asked for. The other arguments are those of
-        `IMC.fit`.
+        `IMC.fit`. A fit with a store goes on in the same folder.
         """
         self._fit.check_exact("This posterior cannot be extended")
         if draws is not None or not self.partial:
@@ -222,9 +222,9 @@ class Posterior(Reading, Acting, Summarised):
         plan = run.plan
         if draws is not None:
             plan = replace(plan, draws=max(each.draws for each in run.chains) + int(draws))
-        plan = budgeted(self._fit.problem, plan, len(run.chains), resources)
-        longer = run.replanned(self._fit.problem, plan)
-        sample(self._fit.problem, longer, resources)
+        plan = budgeted(self._fit.problem, plan, len(run.chains), resources, run.on_disk)
+        with run.continued(self._fit.problem, plan) as (longer, save):
+            sample(self._fit.problem, longer, resources, save)
         fit = Fit.of_run(self._fit.problem, longer, self._fit.seed)
         fit.warn_unless_converged()
         return Posterior(fit)

@@ -6,11 +6,23 @@ from imc_prob._model.problem import Problem
 from imc_prob._support.memory import GB, NotEnoughMemoryError, require_memory
 
 _FEWEST_STORED = 10  # for each chain
+_BLOCK_BYTES, _LONGEST_BLOCK = 32_000_000, 1000  # of a file in a store
 
 
 def bytes_per_draw(problem: Problem) -> int:
     """Give the size of one stored draw."""
     return sum(each.start.size * np.dtype(each.stored_as).itemsize for each in problem.parameters)
+
+
+def block_length(problem: Problem) -> int:
+    """Give the number of draws that a chain gathers before they leave memory for a store."""
+    return min(max(_BLOCK_BYTES // bytes_per_draw(problem), 1), _LONGEST_BLOCK)
+
+
+def held_beside_store(problem: Problem, chains: int, draws: int, memory_gb: float) -> int:
+    """Give the most draws of each chain, or their equal in bytes, that a store leaves in memory."""
+    cached = min(draws, memory_gb * GB / (chains * bytes_per_draw(problem)))
+    return int(cached) + min(draws, block_length(problem))
 
 
 def storage_stride(problem: Problem, chains: int, draws: int, memory_gb: float) -> int:
@@ -26,7 +38,8 @@ def storage_stride(problem: Problem, chains: int, draws: int, memory_gb: float) 
         needed = min(draws, 2 * _FEWEST_STORED) * size / GB
         raise NotEnoughMemoryError(
             f"memory_gb={memory_gb:g} cannot hold {fewest} draws of each chain. Raise it to about "
-            f'{needed:.2g}, or use fewer chains, a lower rank or effects="bias".'
+            f"{needed:.2g}, or keep the draws on disk with store=, or use fewer chains, a lower "
+            'rank or effects="bias".'
         )
     return stride
 
@@ -51,6 +64,7 @@ def require_sampler_memory(problem: Problem, chains: int, at_once: int, stored: 
     require_memory(
         draws + working,
         "This fit",
-        f"Stored draws take {draws / GB:.3g} GB: lower memory_gb or draws. The sampler works in "
-        f"{working / GB:.3g} GB, which grows with the square of the rank: lower rank or cores.",
+        f"Stored draws take {draws / GB:.3g} GB: lower memory_gb or draws, and keep the rest on "
+        f"disk with store=. The sampler works in {working / GB:.3g} GB, which grows with the "
+        "square of the rank: lower rank or cores.",
     )

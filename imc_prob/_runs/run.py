@@ -1,6 +1,7 @@
 """A run of several chains that can stop after any sweep and go on later, with the same draws."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -75,6 +76,11 @@ class Run:
         """Whether any chain has stored a draw."""
         return any(self.stored(each) for each in self.chains)
 
+    @property
+    def on_disk(self) -> bool:
+        """Whether the draws go to a folder."""
+        return False
+
     def stored(self, progress: Progress) -> int:
         """Count the draws that a chain has stored."""
         return progress.draws // self.plan.stride
@@ -91,18 +97,48 @@ class Run:
                 ]
         return longer
 
-    def usable_draws(self) -> State:
-        """Give the most stored draws that form chains of equal length."""
+    @contextmanager
+    def continued(
+        self, problem: Problem, plan: Plan
+    ) -> Iterator[tuple["Run", Callable[[], None] | None]]:
+        """Give a run that goes on from this one and leaves it as it is, and any way to save it."""
+        yield self.replanned(problem, plan), None
+
+    def keep(self, chain: int, place: int, values: State) -> None:
+        """Store a chain's next draw."""
+        put_draw(self.draws, (chain, place), values)
+
+    def usable(self) -> tuple[Array | slice, slice]:
+        """Index the most stored draws that form chains of equal length."""
         counts = np.array([self.stored(each) for each in self.chains])
         length = max(counts, key=lambda count: count * np.sum(counts >= count))
-        chains = np.flatnonzero(counts >= length)
-        return select_draws(self.draws, chains if self.unfinished else slice(None), slice(length))
+        return np.flatnonzero(counts >= length) if self.unfinished else slice(None), slice(length)
+
+    def usable_draws(self) -> State:
+        """Give the draws that `usable` indexes."""
+        draws = select_draws(self.draws, *self.usable())
+        return {name: np.ascontiguousarray(each) for name, each in draws.items()}
+
+
+def put_draw(draws: State, place: int | tuple[int, int], values: State) -> None:
+    """Write one draw of every array."""
+    for name, value in values.items():
+        draws[name][place] = value
 
 
 def new_store(problem: Problem, *leading: int) -> State:
     """Allocate draws of the state, the log-likelihood and the last sweep's acceptance rates."""
     scalars = {name: np.zeros(leading) for name in (LOG_LIKELIHOOD, *acceptance_names(problem))}
     return empty_draws(problem.parameters, *leading) | scalars
+
+
+def fill_draws(draws: State, saved: State, axis: int) -> None:
+    """Move saved draws to the start of a `new_store`, whose draws lie along this axis."""
+    start = (*[slice(None)] * axis, slice(saved["row_coef"].shape[axis]))
+    for name, values in draws.items():
+        # A move that the run's release lacked has no acceptance rate.
+        is_new = name.startswith("acceptance_") and name not in saved
+        values[start] = np.nan if is_new else saved.pop(name)
 
 
 class _StoppedError(Exception):
@@ -114,18 +150,20 @@ def advance(
     layout: Layout | None,
     plan: Plan,
     progress: Progress,
-    store: State,
+    keep: Callable[[int, State], None],
     stop: Callable[[bool], bool] = lambda resumable: False,
-    tick: Callable[[], object] = lambda: None,
+    tick: Callable[..., None] = lambda thin=0: None,
 ) -> Progress:
     """Run one chain until it finishes, or until ``stop(resumable)`` is true between two sweeps.
 
-    Draws go into ``store`` (draw, ...), and ``tick`` is called for each warm-up sweep and draw.
+    Stored draws go to ``keep(place, values)``. A sweep of the start calls ``tick(None)``, one of
+    warm-up ``tick()``, and a later one ``tick(thin)``.
     """
 
     def check() -> None:
         if stop(False):
             raise _StoppedError
+        tick(None)
 
     rng = np.random.default_rng(np.random.SeedSequence(plan.seed, spawn_key=(progress.chain,)))
     chain = Chain(problem, rng, layout)
@@ -149,19 +187,14 @@ def advance(
         chain.warm_up(tuned, plan.tune)
         pilot.record(tuned)
         tuned += 1
-        if tuned <= plan.tune:
-            tick()
+        tick()
     while sweeps < plan.draws * thin and not stop(True):
         rates = chain.sweep()
         sweeps += 1
         if sweeps % (thin * plan.stride) == 0:
             place = sweeps // (thin * plan.stride) - 1
-            for name, value in (
-                chain.state() | rates | {LOG_LIKELIHOOD: chain.log_likelihood()}
-            ).items():
-                store[name][place] = value
-        if sweeps % thin == 0:
-            tick()
+            keep(place, chain.state() | rates | {LOG_LIKELIHOOD: chain.log_likelihood()})
+        tick(thin)
     if not np.isfinite(chain.x).all():
         raise FloatingPointError(
             "The sampler overflowed. Check for extreme values, offsets or fixed scales."

@@ -7,7 +7,7 @@ from typing import Any
 import psutil
 
 from imc_prob._model.problem import Problem
-from imc_prob._runs.budget import require_sampler_memory, storage_stride
+from imc_prob._runs.budget import held_beside_store, require_sampler_memory, storage_stride
 from imc_prob._runs.run import Plan, Run
 from imc_prob._runs.schedule import complete
 from imc_prob._support.checks import check_count
@@ -37,8 +37,19 @@ class Resources:
         return min(chains, self.cores or cpus or 1)
 
 
-def budgeted(problem: Problem, plan: Plan, chains: int, resources: Resources) -> Plan:
+def budgeted(
+    problem: Problem, plan: Plan, chains: int, resources: Resources, on_disk: bool = False
+) -> Plan:
     """Set the plan's stride from its memory budget, and check that the run fits in memory."""
+    if on_disk:
+        if resources.executor is not None:
+            raise ValueError(
+                "store cannot be combined with executor, whose chains come back whole in memory. "
+                "Use cores=."
+            )
+        held = held_beside_store(problem, chains, plan.draws, plan.memory_gb)
+        require_sampler_memory(problem, chains, resources.threads(chains), held)
+        return plan
     stride = storage_stride(problem, chains, plan.draws, plan.memory_gb)
     plan = replace(plan, stride=max(stride, plan.stride))  # draws once dropped cannot come back
     at_once = resources.threads(chains) if resources.executor is None else 0
@@ -46,7 +57,7 @@ def budgeted(problem: Problem, plan: Plan, chains: int, resources: Resources) ->
     if plan.stride > 1:
         warn(
             f"To stay within memory_gb={plan.memory_gb:g}, only one draw in {plan.stride} is "
-            f"stored: {plan.stored} for each chain."
+            f"stored: {plan.stored} for each chain. fit(store=folder) keeps them all, on disk."
         )
     return plan
 

@@ -4,14 +4,14 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from typing import Any
 
-from tqdm import tqdm
-
 from imc_prob._gibbs.workspace import build_layout
-from imc_prob._model.parameters import State, select_draws
+from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
-from imc_prob._runs.run import Plan, Progress, Run, advance, new_store
+from imc_prob._runs.bar import Bar, Tally
+from imc_prob._runs.run import Plan, Progress, Run, advance, new_store, put_draw
 from imc_prob._support.threads import single_threaded_blas
 
 _POLL_SECONDS = 0.05
@@ -32,45 +32,34 @@ def complete(
 
     After a KeyboardInterrupt the run holds all that was sampled.
     """
-    total = len(run.chains) * (run.plan.tune + run.plan.draws)
-    done = sum(_steps(run.plan, each) for each in run.chains)
-    look = {"desc": "Sampling", "mininterval": 0.5, "disable": not progressbar}
-    with tqdm(total=total, initial=done, **look) as bar:
-        if executor is not None:
+    if executor is not None:
+        # Chains report only as they end, so only the mean rate so far says anything.
+        with Bar(run, 1, smoothing=0, disable=not progressbar) as bar:
             _on_executor(problem, run, executor, bar, save)
-            return
-        with single_threaded_blas():
-            _on_threads(problem, run, cores, bar, save)
-
-
-def _steps(plan: Plan, progress: Progress) -> int:
-    """Count what the progress bar counts."""
-    return min(progress.tuned, plan.tune) + progress.draws
+        return
+    with Bar(run, cores, smoothing=0.1, disable=not progressbar) as bar, single_threaded_blas():
+        _on_threads(problem, run, cores, bar, save)
 
 
 def _on_threads(
-    problem: Problem, run: Run, cores: int, bar: Any, save: Callable[[], None] | None
+    problem: Problem, run: Run, cores: int, bar: Bar, save: Callable[[], None] | None
 ) -> None:
     layout, interrupted = build_layout(problem), threading.Event()
-    ticks = [0] * len(run.chains)  # one counter for each chain, so that they need no lock
-    initial, interval, deadline = bar.n, _FIRST_SAVE_SECONDS, float("inf")
+    initial, interval, deadline = bar.lasting, _FIRST_SAVE_SECONDS, float("inf")
 
     def stop(resumable: bool) -> bool:
         return interrupted.is_set() or (resumable and time.monotonic() > deadline)
 
     def work(progress: Progress) -> None:
-        def tick() -> None:
-            ticks[progress.chain] += 1
-
         if not stop(True):
-            store = select_draws(run.draws, progress.chain)
+            keep, tick = partial(run.keep, progress.chain), bar.tallies[progress.chain].tick
             with single_threaded_blas():
                 run.chains[progress.chain] = advance(
-                    problem, layout, run.plan, progress, store, stop, tick
+                    problem, layout, run.plan, progress, keep, stop, tick
                 )
 
     while run.unfinished:
-        before = sum(ticks)
+        before = bar.lasting
         if save:
             deadline = time.monotonic() + interval
         pool, futures = ThreadPoolExecutor(cores, thread_name_prefix="imc_prob"), []
@@ -79,13 +68,13 @@ def _on_threads(
             pending = set(futures)
             while pending:
                 finished, pending = wait(pending, _POLL_SECONDS)
-                if news := initial + sum(ticks) - bar.n:
-                    bar.update(news)
+                bar.catch_up()
                 for future in finished:
                     future.result()
         except BaseException:
             interrupted.set()
-            if sum(ticks):  # otherwise there is nothing to keep, and a compilation to wait for
+            # Otherwise there is nothing to keep, and a compilation to wait for.
+            if bar.lasting > initial:
                 wait(futures)
             raise
         finally:
@@ -93,18 +82,18 @@ def _on_threads(
         if save:
             began = time.monotonic()
             save()
-            shortest = _FIRST_SAVE_SECONDS if sum(ticks) > before else 2 * interval
+            shortest = _FIRST_SAVE_SECONDS if bar.lasting > before else 2 * interval
             interval = max(shortest, _WORK_PER_SAVE * (time.monotonic() - began))
 
 
 def _remote_chain(problem: Problem, plan: Plan, progress: Progress) -> tuple[Progress, State]:
     store = new_store(problem, plan.stored)
     with single_threaded_blas():
-        return advance(problem, None, plan, progress, store), store
+        return advance(problem, None, plan, progress, partial(put_draw, store)), store
 
 
 def _on_executor(
-    problem: Problem, run: Run, executor: Any, bar: Any, save: Callable[[], None] | None
+    problem: Problem, run: Run, executor: Any, bar: Bar, save: Callable[[], None] | None
 ) -> None:
     pending = [executor.submit(_remote_chain, problem, run.plan, each) for each in run.unfinished]
     try:
@@ -118,7 +107,8 @@ def _on_executor(
                 for name, values in store.items():
                     run.draws[name][progress.chain, new] = values[new]
                 run.chains[progress.chain] = progress
-                bar.update(_steps(run.plan, progress) - _steps(run.plan, old))
+                bar.tallies[progress.chain] = Tally.of(progress)
+                bar.catch_up()
                 if save:
                     save()
     finally:

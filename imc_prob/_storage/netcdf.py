@@ -1,6 +1,5 @@
 """The container of a saved fit: JSON and groups of numeric arrays in one netCDF-4 file."""
 
-import glob
 import io
 import json
 import os
@@ -36,6 +35,14 @@ class Contents(NamedTuple):
     groups: Groups
 
 
+class Extent(NamedTuple):
+    """Where an array lies in its file."""
+
+    offset: int | None  # None if it is empty
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
 def target_of(path: FilePath) -> Path:
     """Give the file that a path stands for, which must be in a folder that exists."""
     target = Path(path).expanduser().resolve()
@@ -44,13 +51,22 @@ def target_of(path: FilePath) -> Path:
     return target
 
 
-def write(path: FilePath, metadata: Mapping[str, Any], groups: Groups, arviz: Labelled) -> None:
-    """Replace the file in one step, so that a failure at any point leaves the old one whole."""
+def write(
+    path: FilePath,
+    metadata: Mapping[str, Any],
+    groups: Groups,
+    arviz: Labelled,
+    mappable: bool = False,
+) -> None:
+    """Replace the file in one step, so that a failure at any point leaves the old one whole.
+
+    If ``mappable``, each array of ``groups`` lies in one piece for `mapped`, with no checksum.
+    """
     target = target_of(path)
     # Ctrl-C goes to the main thread, where h5py's clean-up code would swallow it.
     encoder = ThreadPoolExecutor(1)
     try:
-        content = encoder.submit(_encode, metadata, groups, arviz).result()
+        content = encoder.submit(_encode, metadata, groups, arviz, mappable).result()
     finally:
         encoder.shutdown(wait=False)
     mode = stat.S_IMODE(target.stat().st_mode) if target.exists() else None
@@ -64,6 +80,7 @@ def write(path: FilePath, metadata: Mapping[str, Any], groups: Groups, arviz: La
             os.fsync(stream.fileno())
         draft.replace(target)
     finally:
+        content.release()  # an error's traceback would keep it
         draft.unlink(missing_ok=True)
 
 
@@ -75,7 +92,9 @@ def _restore_mode(draft: Path, target: Path, mode: int) -> None:
         warn(f"{str(target)!r} is written, but may not keep its permissions ({error.strerror}).")
 
 
-def _encode(metadata: Mapping[str, Any], groups: Groups, arviz: Labelled) -> memoryview:
+def _encode(
+    metadata: Mapping[str, Any], groups: Groups, arviz: Labelled, mappable: bool
+) -> memoryview:
     """Build the file in memory: HDF5 crashes the process if a write fails or is interrupted."""
     import h5netcdf
 
@@ -87,24 +106,26 @@ def _encode(metadata: Mapping[str, Any], groups: Groups, arviz: Labelled) -> mem
         own = file.create_group(_OWN)
         _write_arrays(own, {"metadata": np.frombuffer(text.encode(), np.uint8)})
         for name, arrays in groups.items():
-            _write_arrays(own.create_group(name), arrays)
+            _write_arrays(own.create_group(name), arrays, mappable)
         for name, variables in arviz.items():
             _write_labelled(file.create_group(name), variables)
     return buffer.getbuffer()
 
 
-def _write_arrays(group: Any, arrays: Mapping[str, Array]) -> None:
+def _write_arrays(group: Any, arrays: Mapping[str, Array], mappable: bool = False) -> None:
     for name, values in arrays.items():
         # Shared where they can be, since each dimension is slow to write.
         dims = {f"axis_{axis}_of_{size}": size for axis, size in enumerate(values.shape)}
         group.dimensions.update({dim: n for dim, n in dims.items() if dim not in group.dimensions})
-        _write_array(group, name, tuple(dims), values)
+        _write_array(group, name, tuple(dims), values, mappable)
 
 
-def _write_array(group: Any, name: str, dims: tuple[str, ...], values: Array) -> None:
+def _write_array(
+    group: Any, name: str, dims: tuple[str, ...], values: Array, mappable: bool = False
+) -> None:
     is_bool, checked = values.dtype == bool, bool(values.ndim and values.size)  # netCDF has no bool
     kind = np.int8 if is_bool else values.dtype
-    variable = group.create_variable(name, dims, kind, fletcher32=checked)
+    variable = group.create_variable(name, dims, kind, fletcher32=checked and not mappable)
     if is_bool:
         variable.attrs["dtype"] = "bool"
     if values.size:
@@ -130,10 +151,9 @@ def _write_labelled(group: Any, variables: Mapping[str, tuple[tuple[str, ...], A
             _write_array(group, name, dims, values)
 
 
-def remove_drafts(path: FilePath) -> None:
-    """Delete what writers of this file left behind when they were killed."""
-    target = Path(path).expanduser().resolve()
-    for draft in target.parent.glob(f".{glob.escape(target.name)}.{'[0-9a-f]' * 32}.draft"):
+def remove_drafts(folder: Path, pattern: str) -> None:
+    """Delete what writers of the files that match left behind when they were killed."""
+    for draft in folder.glob(f".{pattern}.{'[0-9a-f]' * 32}.draft"):
         with suppress(OSError):
             draft.unlink()
 
@@ -165,6 +185,26 @@ def read(path: FilePath) -> Contents:
             f"up to version {FORMAT_VERSION}: upgrade it."
         )
     raise ValueError(f"{str(path)!r} is a netCDF or HDF5 file, but not a saved fit of imc_prob.")
+
+
+def extents(path: Path, group: str) -> dict[str, Extent]:
+    """Find a group's arrays in a mappable file."""
+    import h5py
+
+    with path.open("rb") as stream, h5py.File(stream, "r") as file:
+        return {
+            name: Extent(each.id.get_offset(), each.shape, each.dtype)
+            for name, each in file[_OWN][group].items()
+            if not each.is_scale
+        }
+
+
+def mapped(path: Path, extent: Extent) -> Array:
+    """Give an array of which the system reads only the pages that are used."""
+    if extent.offset is None:
+        return np.zeros(extent.shape, extent.dtype)
+    with path.open("rb") as stream:
+        return np.asarray(np.memmap(stream, extent.dtype, "r", extent.offset, extent.shape))
 
 
 def _read_arrays(group: Any) -> dict[str, Array]:

@@ -10,7 +10,7 @@ from imc_prob._model.parameters import select_draws
 from imc_prob._model.problem import Problem
 from imc_prob._results.fit import Fit
 from imc_prob._results.inference_data import id_labels
-from imc_prob._runs.run import Run
+from imc_prob._runs.run import Progress, Run
 from imc_prob._storage import netcdf
 from imc_prob._storage.netcdf import FilePath, Groups, Labelled
 from imc_prob._storage.resolved import model_to_arrays
@@ -42,9 +42,19 @@ def save_run(path: FilePath, problem: Problem, run: Run, seed: int) -> None:
         _write(path, problem, *_run_parts(run, seed), {})
 
 
+def save_model(path: FilePath, problem: Problem, details: dict[str, Any]) -> None:
+    """Write a model and its data, with no draws."""
+    _write(path, problem, details, {}, {})
+
+
+def counts_of(progress: Progress) -> dict[str, Any]:
+    """Give the part of a chain's progress that goes in the metadata."""
+    return {name: value for name, value in vars(progress).items() if name != "snapshot"}
+
+
 def _run_parts(run: Run, seed: int) -> tuple[dict[str, Any], Groups]:
     longest = max(run.stored(each) for each in run.chains)
-    chains = [{k: v for k, v in vars(each).items() if k != "snapshot"} for each in run.chains]
+    chains = [counts_of(each) for each in run.chains]
     groups = {f"chain_{each.chain}": each.snapshot for each in run.chains}
     groups["draws"] = select_draws(run.draws, slice(None), slice(longest))
     return {"kind": "run", "seed": seed, "plan": asdict(run.plan), "chains": chains}, groups

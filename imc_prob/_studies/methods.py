@@ -63,6 +63,8 @@ def _read_method(title: str, given: Any) -> Method | Rival:
         return Rival(given)
     if "random_seed" in options:
         raise ValueError(f"{title} sets random_seed, but the study gives each run its own.")
+    if options.get("store") is not None:
+        raise ValueError(f"{title} sets store, but its many fits cannot share one folder.")
     check_call(f"{title}: {call.__name__} does not take these options", call, None, **options)
     return Method(model, call.__name__, options)
 

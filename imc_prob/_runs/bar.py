@@ -1,0 +1,103 @@
+"""The progress bar: sweeps taken, sweeps to come, and the time that those will take."""
+
+import heapq
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from tqdm import tqdm
+
+from imc_prob._runs.run import Plan, Progress, Run
+
+_LOOK = "{l_bar}{bar}| {n_fmt}/{total_fmt} sweeps [{elapsed}, {left}]"
+
+
+@dataclass
+class Tally:
+    """One chain's sweeps. Only its own thread counts them, so it needs no lock."""
+
+    tuned: int
+    sweeps: int  # since warm-up
+    thin: int  # 0 until warm-up ends
+    starting: int = 0  # before warm-up
+
+    @classmethod
+    def of(cls, progress: Progress) -> "Tally":
+        """Count what a chain has done so far."""
+        return cls(progress.tuned, progress.sweeps, progress.thin)
+
+    def tick(self, thin: int | None = 0) -> None:
+        """Count a sweep, as `advance` reports it."""
+        if thin is None:
+            self.starting += 1
+        elif thin:
+            self.thin, self.sweeps = thin, self.sweeps + 1
+        else:
+            self.tuned += 1
+
+
+def sweeps_left(plan: Plan, tallies: list[Tally]) -> list[int]:
+    """Give each chain's sweeps to come. Until it has warmed up, it is like those that have."""
+    decided, start = [each for each in tallies if each.thin], max(t.starting for t in tallies)
+    warm_up = round(fmean(each.tuned for each in decided)) if decided else plan.tune
+    thin = plan.thin or (fmean(each.thin for each in decided) if decided else 1)
+
+    def left(own: Tally) -> int:
+        if own.thin:
+            return plan.draws * own.thin - own.sweeps
+        starting = 0 if own.tuned else start - own.starting
+        return starting + max(warm_up - own.tuned, 0) + round(plan.draws * thin)
+
+    return [left(each) for each in tallies]
+
+
+def seconds_left(left: list[int], at_once: int, rate: float) -> float:
+    """Give the time until the last chain ends, if all that run now make ``rate`` sweeps a second.
+
+    Chains take the free cores in turn, and a long one that runs alone gains nothing from the rest.
+    """
+    waiting = [each for each in left if each]
+    cores = [0] * min(at_once, len(waiting))
+    for sweeps in waiting:
+        heapq.heapreplace(cores, cores[0] + sweeps)
+    return max(cores, default=0) * len(cores) / rate
+
+
+class Bar(tqdm):
+    """Shows a run's sweeps, of which ``at_once`` chains work at a time."""
+
+    def __init__(self, run: Run, at_once: int, **options: Any) -> None:
+        self.tallies = [Tally.of(each) for each in run.chains]
+        self._plan, self._at_once = run.plan, at_once
+        total = self.taken + sum(sweeps_left(run.plan, self.tallies))
+        look = {"desc": "Sampling", "bar_format": _LOOK, "mininterval": 0.5, "miniters": 1}
+        super().__init__(total=total, initial=self.taken, **look | options)
+
+    @property
+    def taken(self) -> int:
+        """The sweeps of all chains so far."""
+        return self.lasting + sum(each.starting for each in self.tallies)
+
+    @property
+    def lasting(self) -> int:
+        """Those of them that a pause would keep."""
+        return sum(each.tuned + each.sweeps for each in self.tallies)
+
+    def catch_up(self) -> None:
+        """Show the tallies as they are now."""
+        taken = self.taken
+        if taken > self.n:
+            self.total = taken + sum(sweeps_left(self._plan, self.tallies))
+            self.update(taken - self.n)
+
+    @property
+    def format_dict(self) -> dict[str, Any]:
+        """What tqdm fills `_LOOK` with."""
+        fields, left = super().format_dict, sweeps_left(self._plan, self.tallies)
+        if not any(left):
+            return fields | {"left": "done"}
+        if not fields["rate"]:
+            return fields | {"left": "? left"}
+        time = self.format_interval(seconds_left(left, self._at_once, fields["rate"]))
+        known = self._plan.thin or any(each.thin for each in self.tallies)
+        return fields | {"left": f"{time} left" if known else f"at least {time} left"}

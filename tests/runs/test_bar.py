@@ -1,0 +1,53 @@
+"""The progress bar counts sweeps, and tells the time that is left."""
+
+import io
+
+import pytest
+
+from imc_prob._results.fit import fit_of
+from imc_prob._runs.bar import Bar, Tally, seconds_left, sweeps_left
+from imc_prob._runs.run import Plan, Progress, Run
+
+PLAN = Plan(seed=0, tune=500, draws=1000, thin=None, memory_gb=1, stride=1)
+
+
+def test_chains_that_have_not_decided_take_the_mean_of_those_that_have():
+    tallies = [Tally(1500, 9000, 9, 80), Tally(500, 400, 1, 80), Tally(700, 0, 0, 80)]
+    left = sweeps_left(PLAN, [*tallies, Tally(0, 0, 0)])
+    assert left == [0, 600, 300 + 5000, 80 + 1000 + 5000]
+
+
+def test_the_time_left_is_that_of_the_last_chain_to_end():
+    assert seconds_left([0, 100, 300], at_once=1, rate=10) == 40
+    assert seconds_left([100, 100, 100, 1000], at_once=4, rate=40) == 100
+    assert seconds_left([100, 100, 100], at_once=2, rate=20) == 20
+    assert seconds_left([0, 0, 100], at_once=4, rate=10) == 10
+
+
+def test_the_time_is_a_lower_bound_until_a_chain_has_chosen_its_thinning():
+    clock, run = [0.0], Run(PLAN, [Progress(0), Progress(1)], {})
+    with Bar(run, 1, file=io.StringIO()) as bar:
+        bar._time, bar.start_t, bar.last_print_t = lambda: clock[0], 0.0, 0.0
+        shown = []
+        for thin in (0, 5):
+            clock[0] += 50
+            for _ in range(500):
+                bar.tallies[0].tick(thin)
+            bar.catch_up()
+            shown.append(str(bar).rpartition("| ")[2])
+    assert shown == [
+        "500/3000 sweeps [00:50, at least 04:10 left]",
+        "1000/11000 sweeps [01:40, 16:40 left]",
+    ]
+
+
+@pytest.mark.parametrize("options", [{"thin": 3}, {"tune": 200}])
+def test_the_bar_ends_at_the_sweeps_that_were_taken(options, shop, capsys, monkeypatch):
+    starts, tick = [], Tally.tick
+    monkeypatch.setattr(
+        Tally, "tick", lambda self, thin=0: (starts.append(thin is None), tick(self, thin))
+    )
+    post = shop.fit(progressbar=True, **options)
+    total = sum(starts) + sum(each.tuned + each.sweeps for each in fit_of(post).run.chains)
+    last = capsys.readouterr().err.rpartition("\r")[2]
+    assert any(starts) and f" {total}/{total} sweeps" in last and "done" in last
