@@ -1,7 +1,7 @@
 """The front door: a model, and the ways to fit it."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -96,7 +96,8 @@ class IMC(Summarised):
             warm-up mixes; if that is slowly, the warm-up is tripled. With ``tune`` under 200 or
             over 500,000 observations the default is 1.
         cores : int, optional
-            Chains run at once, on threads. By default as many as there are processors.
+            Chains run at once, on threads. By default as many as there are processors. The
+            result keeps to this many threads when it predicts.
         sampler : {"gibbs", "nuts"}
             The compiled sampler, or PyMC's NUTS on `to_pymc`. Both are exact. ``thin``,
             ``memory_gb``, ``executor``, ``checkpoint`` and ``store`` belong to the first.
@@ -144,6 +145,7 @@ class IMC(Summarised):
             raise ValueError('thin, executor, checkpoint and store need sampler="gibbs".')
         else:
             fit = sampling.by_nuts(problem, plan, int(chains), resources, target_accept)
+        fit = replace(fit, cores=cores)
         if compute_convergence_checks:
             fit.warn_unless_converged()
         return Posterior(fit)

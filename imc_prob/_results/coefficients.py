@@ -16,7 +16,7 @@ from imc_prob._results.selection import chunks, entries_of, in_slab
 from imc_prob._support.checks import check_count, check_probability
 from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array
-from imc_prob.likelihoods._location_scale import sorted_quantiles
+from imc_prob.likelihoods._quantiles import sorted_quantiles
 
 if TYPE_CHECKING:
     import xarray as xr

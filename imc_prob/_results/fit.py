@@ -45,6 +45,7 @@ class Fit:
     run: Run | None = None  # what `Posterior.extend` goes on from
     report: Mapping[str, Any] = field(default_factory=dict)  # of a point estimate
     user_offset: UserOffset | None = None  # if the model was only part of the user's
+    cores: int | None = None  # what the fit was limited to, and so is all that reads it
     held: Held | None = None  # if these draws are a quick update's
 
     @classmethod
@@ -95,7 +96,7 @@ class Fit:
         seed = (
             self.seed if random_seed is None else with_mark_of(self.seed, as_entropy(random_seed))
         )
-        return Latent(self.problem, self.draws, seed, self.user_offset)
+        return Latent(self.problem, self.draws, seed, self.user_offset, self.cores)
 
     @cached_property
     def watched(self) -> Cells:
@@ -110,7 +111,7 @@ class Fit:
     @cached_property
     def identified(self) -> dict[str, tuple[Dims, Array]]:
         """The dims and draws of what the data identify, and so all chains should agree on."""
-        latent = Latent(self.problem, self.draws, self.seed)
+        latent = Latent(self.problem, self.draws, self.seed, cores=self.cores)
         found: dict[str, tuple[Dims, Array]] = {
             each.name: ((each.dim,) if each.dim else (), self.draws[each.name])
             for each in self.problem.response.noise
@@ -152,7 +153,9 @@ class Fit:
         """Marks (rank, draws) of the components that count in selection. A prior's all do."""
         if self.source == "prior" or not any(side.prior.selects for side in self.problem.sides):
             return np.ones((self.problem.spec.rank, 1), dtype=bool)
-        return selection.live_components(Latent(self.problem, self.draws, self.seed))
+        return selection.live_components(
+            Latent(self.problem, self.draws, self.seed, cores=self.cores)
+        )
 
     def check_exact(self, refusal: str) -> None:
         """Refuse the result of a quick update."""

@@ -61,13 +61,15 @@ class Posterior(Reading, Acting, Summarised):
         self,
         cells: Table,
         *,
-        prob: float = 0.9,
+        prob: float | None = 0.9,
         above: float | None = None,
         row_features: Any = None,
         col_features: Any = None,
         random_seed: Seed = None,
     ) -> pd.DataFrame:
         """Predict cells, with central intervals of probability ``prob``.
+
+        With ``prob=None`` the table has only the ids, ``mean`` and the cold marks, and is quicker.
 
         Returns
         -------
@@ -83,12 +85,23 @@ class Posterior(Reading, Acting, Summarised):
         Under a log link a cold cell's expected count need not be finite. ``mean`` and ``sd`` are
         then approximations: they cap each draw of the rate at twice the largest observed, or at
         three times the cell's median rate if that is more. The intervals are not capped.
+
+        ``median``, ``lower`` and ``upper`` are exact, given the draws, for bits, levels and counts
+        up to 256. Otherwise they are approximations, from at least 2,000 values of the noise.
         """
-        check_probability("prob", prob)
+        if prob is not None:
+            check_probability("prob", prob)
+        elif above is not None:
+            raise ValueError(
+                "prob=None gives the means alone, so above= needs a prob, such as 0.9."
+            )
         if above is not None and (isinstance(above, bool) or not isinstance(above, Real)):
             raise TypeError(f"above must be one number, not {type(above).__name__}.")
         if above is not None and not math.isfinite(above):
             raise ValueError(f"above must be finite, not {above}.")
+        if prob is None:
+            found = self._fit.records.cells(cells, row_features, col_features, needs=["trials"])
+            return prediction.expected_values(self._fit.latent(random_seed), found)
         found = self._fit.records.cells(cells, row_features, col_features)
         return prediction.summarise(self._fit.latent(random_seed), found, prob, above)
 
@@ -226,6 +239,7 @@ class Posterior(Reading, Acting, Summarised):
         with run.continued(self._fit.problem, plan) as (longer, save):
             sample(self._fit.problem, longer, resources, save)
         fit = Fit.of_run(self._fit.problem, longer, self._fit.seed)
+        fit = replace(fit, cores=cores or self._fit.cores)
         fit.warn_unless_converged()
         return Posterior(fit)
 

@@ -4,20 +4,19 @@ import math
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from imc_prob._data import Cells
 from imc_prob._model.parameters import select_draws
 from imc_prob._model.terms import latent_values, low_rank
 from imc_prob._results.latent import Latent
 from imc_prob._support.seeds import as_uint64
-from imc_prob._support.types import Array
+from imc_prob._support.types import Array, Params
 from imc_prob._support.warnings import warn
-from imc_prob.likelihoods._location_scale import sorted_quantiles
+from imc_prob.likelihoods._location_scale import LocationScale
+from imc_prob.likelihoods._quantiles import POINTS, quantiles_in_place
 
 _SUMMARIES = ("mean", "mean_lower", "mean_upper", "median", "sd", "lower", "upper")
 _CEILING_OVER_MEDIAN = math.log(3)
-QUANTILE_ROOM = 2000  # the numbers that a cell's quantiles take, however few the draws
 
 
 def with_ids(cells: Cells, columns: dict[str, Array]) -> pd.DataFrame:
@@ -31,6 +30,23 @@ def with_ids(cells: Cells, columns: dict[str, Array]) -> pd.DataFrame:
     return cells.frame.assign(**columns, **cold)
 
 
+def expected_values(latent: Latent, cells: Cells, *, cold_noise: bool = True) -> pd.DataFrame:
+    """Give the table of `Posterior.predict` with ``prob=None``, and that of a point estimate."""
+    problem, likelihood = latent.problem, latent.problem.likelihood
+    if cold_noise and isinstance(likelihood, LocationScale):
+        return with_ids(cells, {"mean": latent.means(cells)})
+    ceiling = likelihood.moment_ceiling(problem.response.y, problem.offset) if cold_noise else None
+    mean, offset = np.empty(len(cells)), cells.at.offset
+
+    def work(index: Array, x: Array, params: Params) -> None:
+        if ceiling is not None:
+            cap_log_rates(x, ceiling + offset[index])
+        mean[index] = likelihood.mean(x, params).mean(axis=1)
+
+    latent.apply(work, cells, cold_noise=cold_noise)
+    return with_ids(cells, {"mean": mean})
+
+
 def summarise(
     latent: Latent, cells: Cells, prob: float, above: float | None = None
 ) -> pd.DataFrame:
@@ -40,40 +56,48 @@ def summarise(
     if latent.size * probs[0] < 0.5:
         warn(f"{latent.size} draws are too few for prob={prob}: the intervals are too narrow.")
     ceiling = likelihood.moment_ceiling(problem.response.y, problem.offset)
-    seeds = cell_seeds(cells, latent.seed)
-    start = likelihood.initial_parameters(problem.response)
-    names = (*_SUMMARIES, *likelihood.level_probabilities(np.empty(0), start))
-    names += ("prob_above",) * (above is not None)
+    seeds, offset = cell_seeds(cells, latent.seed), cells.at.offset
+    shared = likelihood.quantile_parameters(latent.noise, latent.size)
+    levels = likelihood.level_names
+    names = (*_SUMMARIES, *levels) + ("prob_above",) * (above is not None)
     out = {name: np.empty(len(cells)) for name in names}
-    for index, x, params in latent.blocks(cells, room=QUANTILE_ROOM):
-        quantiles = likelihood.decode(
-            likelihood.predictive_quantiles(x, params, probs, seeds[index])
+
+    def work(index: Array, x: Array, params: Params) -> None:
+        quantiles, means, variance, shares = likelihood.mixture(
+            x, {**params, **shared}, probs, seeds[index]
         )
-        out["lower"][index], out["median"][index], out["upper"][index] = quantiles
-        means = likelihood.mean(x, params)
-        quantiles = sorted_quantiles(np.sort(means, axis=1), probs[::2])
-        out["mean_lower"][index], out["mean_upper"][index] = quantiles
+        out["lower"][index], out["median"][index], out["upper"][index] = likelihood.decode(
+            quantiles
+        )
+        for name, values in zip(levels, shares, strict=True):
+            out[name][index] = values
         if above is not None:
             out["prob_above"][index] = likelihood.prob_above(above, x, params).mean(axis=1)
-        if ceiling is not None:
-            cap_log_rates(x, ceiling + cells.at.offset[index])
-            means = likelihood.mean(x, params)
-        out["mean"][index] = means.mean(axis=1)
-        out["sd"][index] = np.sqrt(likelihood.variance(x, params).mean(axis=1) + means.var(axis=1))
-        for name, values in likelihood.level_probabilities(x, params).items():
-            out[name][index] = values.mean(axis=1)
+        capped = means
+        if ceiling is not None and cap_log_rates(x, ceiling + offset[index]):
+            capped, variance = likelihood.mean(x, params), likelihood.variance(x, params).mean(1)
+        out["mean"][index] = mean = capped.mean(axis=1)
+        apart = capped - mean[:, None]
+        out["sd"][index] = np.sqrt(variance + np.einsum("cd,cd->c", apart, apart) / latent.size)
+        out["mean_lower"][index], out["mean_upper"][index] = quantiles_in_place(means, probs[::2])
+
+    latent.apply(work, cells, room=POINTS if shared else 1)
     return with_ids(cells, out)
 
 
-def cap_log_rates(x: Array, ceiling: Array | float) -> None:
+def cap_log_rates(x: Array, ceiling: Array | float) -> bool:
     """Cap draws (cells, draws) in place, at the ceiling or well above the cell's median.
 
     exp(u v) has no finite moments for a cold cell, so a few draws would otherwise decide them.
+    Says whether any draw was above the ceiling.
     """
     ceiling = np.broadcast_to(ceiling, len(x))
     high = x.max(axis=1) > ceiling
-    cap = np.maximum(ceiling[high], np.median(x[high], axis=1) + _CEILING_OVER_MEDIAN)
-    x[high] = np.minimum(x[high], cap[:, None])
+    if not high.any():
+        return False
+    median = quantiles_in_place(x[high], np.array([0.5]))[0]
+    x[high] = np.minimum(x[high], np.maximum(ceiling[high], median + _CEILING_OVER_MEDIAN)[:, None])
+    return True
 
 
 def cell_seeds(cells: Cells, seed: int) -> Array:
@@ -110,10 +134,21 @@ def encoded_values(latent: Latent, cells: Cells) -> tuple[Array, Array]:
 def log_predictive(latent: Latent, cells: Cells) -> Array:
     """Give ln of each value's density, averaged over the draws; NaN where there is no value."""
     (y, present), out = encoded_values(latent, cells), np.empty(len(cells))
-    for index, x, params in latent.blocks(cells):
-        density = latent.problem.likelihood.log_density(y[index, None], x, params)
-        out[index] = special.logsumexp(density, axis=1) - math.log(latent.size)
+
+    def work(index: Array, x: Array, params: Params) -> None:
+        out[index] = log_mean_exp(latent.problem.likelihood.log_density(y[index, None], x, params))
+
+    latent.apply(work, cells)
     return np.where(present, out, np.nan)
+
+
+def log_mean_exp(values: Array) -> Array:
+    """Average densities (cells, draws) by their logarithms, several times as fast as SciPy."""
+    largest = values.max(axis=1)
+    largest[~np.isfinite(largest)] = 0
+    shifted = values - largest[:, None]
+    with np.errstate(divide="ignore"):
+        return largest + np.log(np.exp(shifted, out=shifted).mean(axis=1))
 
 
 def total_log_likelihood(latent: Latent) -> Array:

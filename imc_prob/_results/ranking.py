@@ -15,7 +15,8 @@ from imc_prob._results.prediction import cap_log_rates, with_ids
 from imc_prob._support.checks import check_choice, check_count, check_probability
 from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array, Matrix
-from imc_prob.likelihoods._location_scale import LocationScale, sorted_quantiles
+from imc_prob.likelihoods._location_scale import LocationScale
+from imc_prob.likelihoods._quantiles import quantiles_in_place
 
 _FACTOR_BUDGET = 8_000_000  # numbers in one side of a tile
 _LONGEST_SIDE = 1000
@@ -120,8 +121,8 @@ def _summary(latent: Latent, u: Array, v: Array, by: str, prob: float) -> Array:
         places = np.arange(first, min(first + step, out.size))
         x = latent_values([], (u, v), latent.flat, At(*np.divmod(places, len(v))))
         if by == "upper":
-            means = np.sort(likelihood.mean(x, latent.noise), axis=1)
-            out[places] = sorted_quantiles(means, np.array([(1 + prob) / 2]))[0]
+            means = likelihood.mean(x, latent.noise)
+            out[places] = quantiles_in_place(means, np.array([(1 + prob) / 2]))[0]
             continue
         if ceiling is not None:
             cap_log_rates(x, ceiling)

@@ -88,4 +88,4 @@ def _some_draws(fit: Fit, whole: Latent, chosen: Array) -> Latent:
     draws = {name: values[None, chosen] for name, values in whole.flat.items()}
     own = fit.user_offset
     offset = None if own is None else lambda cells: own(cells)[:, chosen]
-    return Latent(fit.problem, draws, whole.seed, offset)
+    return Latent(fit.problem, draws, whole.seed, offset, whole.cores)

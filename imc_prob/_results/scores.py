@@ -1,12 +1,12 @@
 """How well a fit's predictive distributions describe observed values, cell by cell."""
 
 import numpy as np
-from scipy import special
 
 from imc_prob._data import Cells
 from imc_prob._results.latent import Latent
-from imc_prob._results.prediction import QUANTILE_ROOM, cell_seeds, encoded_values
-from imc_prob._support.types import Array
+from imc_prob._results.prediction import cell_seeds, encoded_values, log_mean_exp
+from imc_prob._support.types import Array, Params
+from imc_prob.likelihoods._quantiles import POINTS
 
 _QUANTILES = 1000  # the points of the CRPS's integral
 _PIT_DRAWS = 1000
@@ -23,8 +23,11 @@ def pit_range(latent: Latent, cells: Cells, *, cold_noise: bool = True) -> tuple
     """Give the predictive `Likelihood.places` of each value; NaN where there is none."""
     likelihood, (y, present) = latent.problem.likelihood, encoded_values(latent, cells)
     out = np.empty((2, len(cells)))
-    for index, x, params in thinned(latent, _PIT_DRAWS).blocks(cells, cold_noise=cold_noise):
+
+    def work(index: Array, x: Array, params: Params) -> None:
         out[:, index] = [each.mean(axis=1) for each in likelihood.places(y[index, None], x, params)]
+
+    thinned(latent, _PIT_DRAWS).apply(work, cells, cold_noise=cold_noise)
     out[:, ~present] = np.nan
     return out[0], out[1]
 
@@ -45,15 +48,17 @@ def distribution_scores(
     grid = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
     probs, seeds = np.r_[0.5, (1 - prob) / 2, (1 + prob) / 2, grid], cell_seeds(cells, latent.seed)
     out = np.empty((5, len(cells)))
-    for index, x, params in latent.blocks(cells, cold_noise=cold_noise, room=QUANTILE_ROOM):
-        density = likelihood.log_density(y[index, None], x, params)
-        out[3, index] = special.logsumexp(density, axis=1) - np.log(latent.size)
-        if latent.size == 1 and likelihood.discrete:  # counts are simulated once for each draw
-            x = np.repeat(x, 2 * _QUANTILES, axis=1)
+    shared = likelihood.quantile_parameters(latent.noise, latent.size)
+
+    def work(index: Array, x: Array, params: Params) -> None:
+        out[3, index] = log_mean_exp(likelihood.log_density(y[index, None], x, params))
+        params = {**params, **shared}
         found = likelihood.decode(likelihood.predictive_quantiles(x, params, probs, seeds[index]))
         out[:3, index] = found[:3]
         # The CRPS is twice the mean pinball loss, which needs no moment of a heavy tail.
         excess = found[3:] - likelihood.decode(y[index])
         out[4, index] = 2 * np.mean(((excess > 0) - grid[:, None]) * excess, axis=0)
+
+    latent.apply(work, cells, cold_noise=cold_noise, room=POINTS)
     out[4, np.flatnonzero(cells.columns.get("censored", ()))] = np.nan
     return dict(zip(("median", "lower", "upper", "log_predictive", "crps"), out, strict=True))

@@ -288,7 +288,8 @@ def _score(
                     "compared. Return an object whose predict gives the means alone."
                 )
         sampled = isinstance(fit, Posterior)
-        lines = fit.predict(test)[["mean", "cold_row", "cold_col"]].set_axis(split[1])
+        means = fit.predict(test, prob=None) if isinstance(fit, Posterior) else fit.predict(test)
+        lines = means[["mean", "cold_row", "cold_col"]].set_axis(split[1])
         latent, found = fit_of(fit).latent(), fit_of(fit).records.cells(test, with_values=True)
         scores = distribution_scores(latent, found, prob, cold_noise=sampled)
         pit = randomised_pit(latent, found, np.random.default_rng([2, seed]), cold_noise=sampled)

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
@@ -72,6 +72,15 @@ class BoundConstants(NamedTuple):
     k_up: float
     k_lo: float
     c_d: float
+
+
+class Mixture(NamedTuple):
+    """The law of a new value, mixed over the draws of x (cells, draws)."""
+
+    quantiles: Array  # (probs, cells) of y
+    means: Array  # (cells, draws) as `Likelihood.mean`
+    variance: Array  # (cells,) the average of `Likelihood.variance`
+    levels: Sequence[Array] = ()  # (cells,) for each of `Likelihood.level_names`
 
 
 def by_cell(column: Array, x: Any) -> Array:
@@ -220,13 +229,23 @@ class Likelihood(ABC):
         Any randomness comes from each cell's own entry of ``seeds``.
         """
 
+    def quantile_parameters(self, params: Params, draws: int) -> dict[str, Array]:
+        """Give further parameters of `predictive_quantiles`, from those that all cells share."""
+        return {}
+
+    def mixture(self, x: Array, params: Params, probs: Array, seeds: Array) -> Mixture:
+        """Give `predictive_quantiles` with the moments, which may share their work."""
+        quantiles = self.predictive_quantiles(x, params, probs, seeds)
+        return Mixture(quantiles, self.mean(x, params), self.variance(x, params).mean(axis=1))
+
     def moment_ceiling(self, y: Array, offset: Array) -> float | None:
         """Give the largest credible ``x - offset`` if moments of the mean may not exist."""
         return None
 
-    def level_probabilities(self, x: Array, params: Params) -> dict[str, Array]:
-        """Give any further columns of a prediction, each shaped like x."""
-        return {}
+    @property
+    def level_names(self) -> list[str]:
+        """The names of any further columns of a prediction."""
+        return []
 
     # Engines
 

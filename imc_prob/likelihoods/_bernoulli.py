@@ -17,9 +17,11 @@ from imc_prob.likelihoods._base import (
     BoundConstants,
     Describe,
     Likelihood,
+    Mixture,
     Response,
     refuse_values,
 )
+from imc_prob.likelihoods._links import logistic, normal_cdf, normal_log_cdf
 
 
 @kernel
@@ -97,14 +99,18 @@ class Bernoulli(Likelihood):
     def log_density(self, y: Array, x: Array, params: Params) -> Array:
         margin = (2 * y - 1) * x
         if self.link == "probit":
-            return special.log_ndtr(margin)
+            return normal_log_cdf(margin)
         return np.minimum(margin, 0) - np.log1p(np.exp(-np.abs(margin)))
 
     def cdf(self, y: Array, x: Array, params: Params) -> Array:
         return np.where(y == 0, self.mean(-x, params), y > 0)
 
+    def places(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+        zero = self.mean(-x, params)
+        return np.where(y > 0, zero, 0.0), np.where(y > 0, 1.0, zero)
+
     def mean(self, x: Array, params: Params) -> Array:
-        return special.expit(x) if self.link == "logit" else special.ndtr(x)
+        return logistic(x) if self.link == "logit" else normal_cdf(x)
 
     def latent_with_mean(self, mean: Array) -> Array:
         return special.logit(mean) if self.link == "logit" else special.ndtri(mean)
@@ -117,7 +123,13 @@ class Bernoulli(Likelihood):
         return (rng.random(x.shape) < self.mean(x, params)).astype(np.int64)
 
     def predictive_quantiles(self, x: Array, params: Params, probs: Array, seeds: Array) -> Array:
-        return (probs[:, None] > self.mean(-x, params).mean(axis=1)).astype(float)
+        return self.mixture(x, params, probs, seeds).quantiles
+
+    def mixture(self, x: Array, params: Params, probs: Array, seeds: Array) -> Mixture:
+        ones = self.mean(x, params)
+        zeros = 1 - ones
+        quantiles = (probs[:, None] > zeros.mean(axis=1)).astype(float)
+        return Mixture(quantiles, ones, np.einsum("cd,cd->c", ones, zeros) / x.shape[1])
 
     def derivatives(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
         if self.link == "logit":

@@ -9,7 +9,10 @@ from numpy.random import Generator
 from scipy import special
 
 from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods._base import NO_COLUMNS, Likelihood, Response, by_cell
+from imc_prob.likelihoods._base import NO_COLUMNS, Response, by_cell
+from imc_prob.likelihoods._counts import exp_rate
+from imc_prob.likelihoods._links import logistic
+from imc_prob.likelihoods._summed import LEAST_LOG_MASS, MOST_SUMMED, Recurrence, Summed
 
 _LOGISTIC_SD = math.pi / math.sqrt(3)
 
@@ -24,7 +27,7 @@ def _log_coefficient(y: Array, trials: Any) -> Array:
 
 
 @dataclass(frozen=True)
-class Binomial(Likelihood):
+class Binomial(Summed):
     """Successes out of trials: ``y ~ Binomial(trials, p)``, with ``p = 1 / (1 + exp(-x))``.
 
     The trials come from ``Data(..., trials=)``. Predictions are numbers of successes, so with one
@@ -82,21 +85,28 @@ class Binomial(Likelihood):
         return np.where(y < 0, 0.0, np.where(y >= trials, 1.0, below))
 
     def mean(self, x: Array, params: Params) -> Array:
-        return _trials(params, x) * special.expit(x)
+        return _trials(params, x) * logistic(x)
 
     def variance(self, x: Array, params: Params) -> Array:
-        return _trials(params, x) * special.expit(x) * special.expit(-x)
+        return _trials(params, x) * logistic(x) * logistic(-x)
 
     def sample(self, rng: Generator, x: Array, params: Params) -> Array:
         return rng.binomial(np.asarray(_trials(params, x), dtype=np.int64), special.expit(x))
 
+    def _recurrence(self, x: Array, params: Params) -> Recurrence:
+        trials, odds = _trials(params, x), exp_rate(x)
+        log_first = -trials * np.log1p(odds)
+        sound = (log_first.min(axis=1) > LEAST_LOG_MASS) | (np.ravel(trials) > 4 * MOST_SUMMED)
+        return Recurrence(log_first, trials * odds, -odds, sound)
+
     def predictive_quantiles(self, x: Array, params: Params, probs: Array, seeds: Array) -> Array:
-        places = np.ceil(probs * x.shape[1]).astype(int) - 1
-        trials, chances = np.broadcast_to(_trials(params, x), x.shape)[:, 0], special.expit(x)
-        quantiles = np.empty((len(probs), len(x)))
-        for cell, seed in enumerate(seeds):
-            counts = np.random.default_rng(seed).binomial(int(trials[cell]), chances[cell])
-            quantiles[:, cell] = np.sort(counts)[places]
+        # Whichever of successes and failures are fewer take less summing.
+        mirrored, trials = x.mean(axis=1) > 0, np.broadcast_to(np.ravel(_trials(params, x)), len(x))
+        quantiles = np.empty((probs.size, len(x)))
+        for cells, sign in ((~mirrored, 1), (mirrored, -1)):
+            own, shares = {"trials": trials[cells]}, probs if sign > 0 else 1 - probs
+            found = super().predictive_quantiles(sign * x[cells], own, shares, seeds[cells])
+            quantiles[:, cells] = found if sign > 0 else trials[cells] - found
         return quantiles
 
     def derivatives(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:

@@ -6,7 +6,8 @@ from typing import ClassVar
 import numpy as np
 
 from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods._base import NO_COLUMNS, Describe, Likelihood, refuse_values
+from imc_prob.likelihoods._base import NO_COLUMNS, Describe, refuse_values
+from imc_prob.likelihoods._summed import Summed
 
 # Whole numbers are exact in floating point, and NumPy draws Poisson counts, up to about here.
 LARGEST_COUNT = 1e15
@@ -17,7 +18,7 @@ def exp_rate(x: Array) -> Array:
     return np.exp(np.minimum(x, 300.0))
 
 
-class Counts(Likelihood):
+class Counts(Summed):
     """A likelihood on 0, 1, 2, ... whose mean is ``exp(x)`` unless a subclass says otherwise."""
 
     discrete: ClassVar[bool] = True
@@ -42,11 +43,3 @@ class Counts(Likelihood):
 
     def moment_ceiling(self, y: Array, offset: Array) -> float | None:
         return float(np.max(np.log(y + 1) - offset)) + math.log(2)
-
-    def predictive_quantiles(self, x: Array, params: Params, probs: Array, seeds: Array) -> Array:
-        places = np.ceil(probs * x.shape[1]).astype(int) - 1
-        quantiles = np.empty((len(probs), len(x)))
-        for cell, seed in enumerate(seeds):
-            counts = self.sample(np.random.default_rng(seed), x[cell], params)
-            quantiles[:, cell] = np.sort(counts)[places]
-        return quantiles

@@ -12,6 +12,7 @@ from imc_prob._compiled.jit import kernel
 from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._base import BoundConstants, Response
 from imc_prob.likelihoods._censoring import normals_above
+from imc_prob.likelihoods._links import normal_cdf, normal_log_cdf
 from imc_prob.likelihoods._location_scale import LocationScale
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
@@ -49,10 +50,10 @@ class Gaussian(LocationScale):
         return -0.5 * z**2 - _LOG_ROOT_TWO_PI
 
     def _standard_cdf(self, z: Array, params: Params) -> Array:
-        return special.ndtr(z)
+        return normal_cdf(z)
 
     def _standard_log_cdf(self, z: Array, params: Params) -> Array:
-        return special.log_ndtr(z)
+        return normal_log_cdf(z)
 
     def _standard_quantile(self, probs: Array, params: Params) -> Array:
         return special.ndtri(probs)

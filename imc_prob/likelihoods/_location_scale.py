@@ -26,6 +26,7 @@ from imc_prob.likelihoods._noise_scales import (
     update_factors,
 )
 from imc_prob.likelihoods._parameters import NoiseParameter
+from imc_prob.likelihoods._quantiles import POINTS, quantiles_in_place
 from imc_prob.likelihoods._robust import centre_and_spread, tame
 
 _SIDES: dict[str | None, tuple[str, ...]] = {
@@ -45,7 +46,6 @@ _LARGEST_VALUE = 1e100  # squares and their sums stay finite
 _FEWEST_CODES = 3  # equal wild values, which chance does not make
 _FEWEST_JUDGED = 20  # values, before any is called wild
 _VAGUE = 0.1  # lines with less than this share of the median precision set no default size
-_NOISE_POINTS = 2000  # the fewest points behind a predictive quantile
 
 
 class LocationScale(Likelihood):
@@ -286,17 +286,18 @@ class LocationScale(Likelihood):
     def latent_with_mean(self, mean: Array) -> Array:
         return mean
 
-    def predictive_quantiles(self, x: Array, params: Params, probs: Array, seeds: Array) -> Array:
+    def quantile_parameters(self, params: Params, draws: int) -> dict[str, Array]:
         # Evenly spaced noise quantiles, dealt out to the draws in golden-ratio order, leave far
         # less Monte Carlo error than random noise would.
-        repeats = -(-_NOISE_POINTS // x.shape[1])
-        points = repeats * x.shape[1]
+        points = -(-POINTS // draws) * draws
         ranks = np.argsort(np.argsort(np.arange(points) * (math.sqrt(5) - 1) / 2 % 1))
-        noise = self._standard_quantile(((ranks + 0.5) / points).reshape(repeats, -1), params)
-        scale = np.atleast_2d(self._scale(params, x))
-        values = (x[:, None] + scale[:, None] * noise).reshape(len(x), points)
-        values.sort(axis=1)
-        return sorted_quantiles(values, probs)
+        return {
+            "noise": self._standard_quantile(((ranks + 0.5) / points).reshape(-1, draws), params)
+        }
+
+    def predictive_quantiles(self, x: Array, params: Params, probs: Array, seeds: Array) -> Array:
+        noise = np.atleast_2d(self._scale(params, x))[:, None] * params["noise"]
+        return quantiles_in_place((x[:, None] + noise).reshape(len(x), -1), probs)
 
     def _update_scales(
         self, rng: Generator, response: Response, cost: Array, power: float, params: dict[str, Any]
@@ -336,12 +337,3 @@ def _informative(columns: Params) -> Array | slice:
     if "precision" not in columns:
         return slice(None)
     return columns["precision"] >= _VAGUE * np.median(columns["precision"])
-
-
-def sorted_quantiles(ordered: Array, probs: Array) -> Array:
-    """Interpolate quantiles (probs, cells) in sorted draws (cells, draws)."""
-    last = ordered.shape[1] - 1
-    position = np.clip(probs * (last + 1) - 0.5, 0, last)
-    below = position.astype(int)
-    low, high = ordered[:, below], ordered[:, np.minimum(below + 1, last)]
-    return (low + (position - below) * (high - low)).T

@@ -13,6 +13,7 @@ from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._base import NO_COLUMNS, Response
 from imc_prob.likelihoods._counts import LARGEST_COUNT, Counts, exp_rate
 from imc_prob.likelihoods._parameters import NoiseParameter, slice_sample
+from imc_prob.likelihoods._summed import Recurrence
 
 _LOG_DISPERSION_MEAN = 1.0
 _LOG_DISPERSION_SD = 2.0
@@ -71,6 +72,12 @@ class NegativeBinomial(Counts):
         dispersion = params["dispersion"]
         below = special.betainc(dispersion, y + 1, dispersion / (dispersion + exp_rate(x)))
         return np.where(y < 0, 0.0, below)
+
+    def _recurrence(self, x: Array, params: Params) -> Recurrence:
+        dispersion = params["dispersion"]
+        odds = exp_rate(x) / dispersion
+        share, sound = odds / (1 + odds), np.ones(len(x), bool)
+        return Recurrence(-dispersion * np.log1p(odds), dispersion * share, share, sound)
 
     def variance(self, x: Array, params: Params) -> Array:
         mean = exp_rate(x)

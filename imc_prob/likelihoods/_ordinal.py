@@ -12,7 +12,15 @@ from scipy import special
 from imc_prob._compiled.jit import kernel
 from imc_prob._compiled.variates import normal_between
 from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods._base import NO_COLUMNS, Describe, Likelihood, Response, refuse_values
+from imc_prob.likelihoods._base import (
+    NO_COLUMNS,
+    Describe,
+    Likelihood,
+    Mixture,
+    Response,
+    refuse_values,
+)
+from imc_prob.likelihoods._links import normal_cdf, normal_log_mass
 from imc_prob.likelihoods._parameters import NoiseParameter
 
 _MOST_LEVELS = 50
@@ -21,16 +29,9 @@ _LOG_GAP_MEAN = -0.5
 _LOG_GAP_SD = 1.0
 
 
-def _log_mass(low: Array, high: Array) -> Array:
-    """Give ln(Phi(high) - Phi(low)), accurately in both tails."""
-    upper = special.log_ndtr(np.minimum(high, -low))
-    with np.errstate(divide="ignore"):
-        return upper + np.log(-np.expm1(special.log_ndtr(np.minimum(low, -high)) - upper))
-
-
 def _density_ratios(low: Array, high: Array) -> tuple[Array, Array]:
     """Give phi(low) and phi(high), each over Phi(high) - Phi(low)."""
-    log_mass = _log_mass(low, high) + 0.5 * math.log(2 * math.pi)
+    log_mass = normal_log_mass(low, high) + 0.5 * math.log(2 * math.pi)
     return np.exp(-0.5 * low**2 - log_mass), np.exp(-0.5 * high**2 - log_mass)
 
 
@@ -177,7 +178,7 @@ class Ordinal(Likelihood):
         return _edge_at(edges, y) - x, _edge_at(edges, y + 1) - x
 
     def log_density(self, y: Array, x: Array, params: Params) -> Array:
-        return _log_mass(*self._interval(y, x, params))
+        return normal_log_mass(*self._interval(y, x, params))
 
     def total_log_density(self, response: Response, x: Array, params: Params) -> float:
         return float(self._by_level(response.y, x, _edges(params)).sum())
@@ -188,16 +189,16 @@ class Ordinal(Likelihood):
         return totals
 
     def cdf(self, y: Array, x: Array, params: Params) -> Array:
-        return special.ndtr(_edge_at(_edges(params), y + 1) - x)
+        return normal_cdf(_edge_at(_edges(params), y + 1) - x)
 
     def prob_above(self, value: float, x: Array, params: Params) -> Array:
         above = np.array(np.searchsorted(self._values, value, side="right"))
-        return special.ndtr(x - _edge_at(_edges(params), above))
+        return normal_cdf(x - _edge_at(_edges(params), above))
 
     def _expectation(self, values: Array, x: Array, params: Params) -> Array:
         edges, total = _edges(params), np.full(x.shape, values[0])
         for cut, step in enumerate(np.diff(values), start=1):
-            total += step * special.ndtr(x - edges[..., cut])
+            total += step * normal_cdf(x - edges[..., cut])
         return total
 
     def mean(self, x: Array, params: Params) -> Array:
@@ -213,13 +214,24 @@ class Ordinal(Likelihood):
         return np.sum(latent[..., None] > edges[..., 1:-1], axis=-1)
 
     def predictive_quantiles(self, x: Array, params: Params, probs: Array, seeds: Array) -> Array:
-        cuts = range(self._values.size - 1)
-        below = np.array([self.cdf(np.array(cut), x, params).mean(axis=1) for cut in cuts])
-        return (below < probs[:, None, None]).sum(axis=1)
+        return self.mixture(x, params, probs, seeds).quantiles
 
-    def level_probabilities(self, x: Array, params: Params) -> dict[str, Array]:
-        below = [self.cdf(np.array(cut), x, params) for cut in range(-1, self._values.size)]
-        return {f"p_{value:.12g}": below[k + 1] - below[k] for k, value in enumerate(self._values)}
+    def mixture(self, x: Array, params: Params, probs: Array, seeds: Array) -> Mixture:
+        edges, values = _edges(params), self._values - self._values[0]
+        means, below = np.full(x.shape, values[-1]), np.zeros((values.size + 1, len(x)))
+        for cut, step in enumerate(np.diff(values), start=1):
+            chance = normal_cdf(edges[..., cut] - x)
+            below[cut] = chance.mean(axis=1)
+            means -= step * chance
+        below[-1] = 1
+        levels, quantiles = np.diff(below, axis=0), (below[1:-1] < probs[:, None, None]).sum(axis=1)
+        squares = (values[:, None] ** 2 * levels).sum(axis=0)
+        variance = np.maximum(squares - np.einsum("cd,cd->c", means, means) / x.shape[1], 0)
+        return Mixture(quantiles, means + self._values[0], variance, list(levels))
+
+    @property
+    def level_names(self) -> list[str]:
+        return [f"p_{value:.12g}" for value in self._values]
 
     def derivatives(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
         low, high = self._interval(y, x, params)

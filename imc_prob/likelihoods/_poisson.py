@@ -13,6 +13,7 @@ from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._base import NO_COLUMNS, BoundConstants, Response
 from imc_prob.likelihoods._counts import LARGEST_COUNT, Counts, exp_rate
 from imc_prob.likelihoods._robust import centre_and_spread
+from imc_prob.likelihoods._summed import Recurrence
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,10 @@ class Poisson(Counts):
 
     def cdf(self, y: Array, x: Array, params: Params) -> Array:
         return np.where(y < 0, 0.0, special.pdtr(y, self.mean(x, params)))
+
+    def _recurrence(self, x: Array, params: Params) -> Recurrence:
+        rate = self.mean(x, params)
+        return Recurrence(-rate, rate, np.zeros(x.shape), np.ones(len(x), bool))
 
     def sample(self, rng: Generator, x: Array, params: Params) -> Array:
         return rng.poisson(np.minimum(self.mean(x, params), LARGEST_COUNT))

@@ -15,12 +15,14 @@ from released import cases
 import imc_prob as ip
 from imc_prob._model import sizing
 from imc_prob._results.fit import fit_of
+from imc_prob._results.prediction import cell_seeds
 from imc_prob.likelihoods import _location_scale
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 PINS = Path(__file__).parent / "e399e9f"
 MANUAL = json.loads((PINS / "manual.json").read_text())
 RUNS = [name for name, (method, *_) in cases.FITS.items() if method is cases.fit]
+SIMULATED = ("poisson", "negative_binomial")
 
 
 def test_every_name_and_argument_is_still_there():
@@ -35,10 +37,27 @@ def test_every_name_and_argument_is_still_there():
         assert all("empty" not in each[2] for each in now[name] if each not in released), name
 
 
+def with_exact_count_quantiles(name, post, pinned):
+    """The release took them from one simulated count for each draw. Today's draws give the same."""
+    latent, expected, probs = fit_of(post).latent(), pinned.copy(), np.array([0.05, 0.5, 0.95])
+    table = cases.CELLS[:4].assign(site=[1, 11, 2, 11]) if name == "poisson" else cases.CELLS
+    cells, likelihood = fit_of(post).records.cells(table), latent.problem.likelihood
+    seeds, columns = cell_seeds(cells, latent.seed), ["lower", "median", "upper"]
+    ((index, x, params),) = latent.blocks(cells)
+    for cell, draws in zip(index, x, strict=True):
+        counts = np.sort(likelihood.sample(np.random.default_rng(seeds[cell]), draws, params))
+        assert counts[np.ceil(probs * 24).astype(int) - 1].tolist() == [*pinned.loc[cell, columns]]
+        cdf = likelihood.cdf(np.arange(1000.0)[:, None], draws, params).mean(axis=1)
+        expected.loc[cell, columns] = np.searchsorted(cdf, probs)
+    return expected
+
+
 @pytest.mark.parametrize("name", cases.FITS)
 def test_a_file_predicts_as_it_did_and_again_in_today_s_format(name, tmp_path):
     fit, expected = ip.load(PINS / f"{name}.nc"), pd.read_csv(PINS / f"{name}.csv")
     fit.save(tmp_path / "fit.nc")
+    if name in SIMULATED:
+        expected = with_exact_count_quantiles(name, fit, expected)
     for each in (fit, ip.load(tmp_path / "fit.nc")):
         assert_frame_equal(cases.predictions(name, each), expected, rtol=1e-7)
 

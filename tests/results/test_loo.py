@@ -5,9 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import special
 
 import imc_prob as ip
-from imc_prob._results import latent, loo
+from imc_prob._results import latent
+from imc_prob._results.psis import leave_one_out
 from imc_prob._studies.compare import _doubtful_leads, stacking_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(Pareto k|shape parameter)")
@@ -101,14 +103,24 @@ def test_what_is_not_a_posterior_is_refused(sim, post, method):
         ip.compare([post])
 
 
+@pytest.mark.parametrize(("draws", "r_eff"), [(30, 1.0), (401, 0.1), (4000, 1.3), (4000, 0.07)])
+def test_psis_equals_arviz_s_for_light_and_heavy_tails(draws, r_eff):
+    rng = np.random.default_rng(0)
+    sizes = np.array([1e-4, 0.1, 0.5, 1, 3, 10])[:, None]
+    z = rng.normal(size=(6, draws))
+    density = np.vstack([sizes * z, -sizes * z**2 - 5000, sizes * np.log(rng.random(z.shape))])
+    weights, expected = arviz_stats.base.array_stats.psislw(density, r_eff=r_eff)
+    elpd, pareto_k = leave_one_out(density.copy(), r_eff)
+    assert expected.min() < 0.5 and expected.max() > 2
+    assert_allclose(pareto_k, expected, atol=1e-7)
+    assert_allclose(elpd, special.logsumexp(weights + density, axis=1), rtol=1e-9, atol=1e-11)
+
+
 def test_weights_without_a_tail_are_left_raw():
     density = np.full((4, 400), -0.7)
     density[1, :10], density[2, :200], density[3, 0] = -0.8, -0.8, -900
-    weights, pareto_k = loo._smoothed_weights(density, 1.0)
-    assert_allclose(np.exp(weights).sum(axis=1), 1)
-    assert_allclose(
-        np.exp(weights + density).sum(axis=1)[:3], 1 / np.exp(-density[:3]).mean(axis=1)
-    )
+    elpd, pareto_k = leave_one_out(density.copy(), 1.0)
+    assert_allclose(elpd, np.log(400) - special.logsumexp(-density, axis=1))
     assert (pareto_k > 0.7).tolist() == [False, False, False, True]
 
 

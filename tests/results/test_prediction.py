@@ -46,6 +46,9 @@ def test_warm_and_cold_cells_one_or_none(shop, likelihood, effects):
     assert found.eval("lower <= median <= upper and mean_lower <= mean_upper").all()
     assert_frame_equal(post.predict(cells[3:]), found[3:])
     assert_frame_equal(post.predict(cells[:0]), found[:0])
+    means = found[["user", "item", "mean", "cold_row", "cold_col"]]
+    assert_frame_equal(post.predict(cells, prob=None), means, rtol=1e-10)
+    assert_frame_equal(post.predict(cells[:0], prob=None), means[:0])
     assert np.isfinite(post.log_predictive(cells.assign(value=1))).all()
 
 
@@ -258,6 +261,7 @@ def test_a_bad_value_is_named(shop, likelihood, value):
         (lambda shop: shop.fit(draws=0), "draws"),
         (lambda shop: shop.fit(random_seed=-1), "random_seed"),
         (lambda shop: shop.fit().predict(shop.warm_and_cold, prob=90), "prob"),
+        (lambda shop: shop.fit().predict(shop.warm_and_cold, prob=None, above=1), "above"),
         (lambda shop: shop.fit().predict([("u1", 3)]), r"as in \{'user': \[...\], 'item'"),
         (lambda shop: shop.fit(sampler="nuts", draws=10**12), "GB of memory"),
     ],

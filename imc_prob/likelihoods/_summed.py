@@ -1,0 +1,99 @@
+"""Counts whose masses follow one from another, so that small ones are summed exactly."""
+
+from abc import abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from imc_prob._compiled.jit import kernel
+from imc_prob._support.types import Array, Params
+from imc_prob.likelihoods._base import Likelihood
+from imc_prob.likelihoods._quantiles import POINTS
+
+MOST_SUMMED = 256  # past this count, simulation and SciPy's functions are quicker
+LEAST_LOG_MASS = -690.0
+_LEAST_MASS = 1e-300  # smaller ones count as 0, since subnormal numbers are slow
+
+
+class Recurrence(NamedTuple):
+    """``p(k + 1) = p(k) (a + b k) / (k + 1)``, with arrays (cells, draws).
+
+    A draw whose p(0) underflows is lost. ``sound`` marks the cells where such draws have no mass to
+    speak of up to `MOST_SUMMED`. A Poisson or negative binomial one has under 1e-40.
+    """
+
+    log_first: Array  # ln p(0)
+    a: Array
+    b: Array
+    sound: Array  # (cells,)
+
+
+class Summed(Likelihood):
+    """A likelihood on 0, 1, 2, ... with a `Recurrence`."""
+
+    @abstractmethod
+    def _recurrence(self, x: Array, params: Params) -> Recurrence:
+        """Give it for x (cells, draws)."""
+
+    def places(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+        if x.ndim != 2 or y.shape != (len(x), 1):
+            return super().places(y, x, params)
+        log_first, a, b, sound = self._recurrence(x, params)
+        rest = ~sound | (y[:, 0] > MOST_SUMMED)
+        mass, low = np.exp(log_first), np.zeros(x.shape)
+        _sum_below(np.where(rest, 0, y[:, 0]).astype(np.intp), mass, a, b, low)
+        high = low + mass
+        if rest.any():
+            low[rest], high[rest] = super().places(y[rest], x[rest], _of_cells(params, rest))
+        return np.minimum(low, 1), np.minimum(high, 1)
+
+    def predictive_quantiles(self, x: Array, params: Params, probs: Array, seeds: Array) -> Array:
+        log_first, a, b, sound = self._recurrence(x, params)
+        order, quantiles = np.argsort(probs), np.full((probs.size, len(x)), np.nan)
+        _sum_to_quantiles(np.exp(log_first), a, b, probs[order] * x.shape[1], order, quantiles)
+        quantiles[:, ~sound] = np.nan
+        shape = -(-POINTS // x.shape[1]), x.shape[1]
+        ranks = np.ceil(probs * shape[0] * shape[1]).astype(int) - 1
+        for cell in np.flatnonzero(np.isnan(quantiles).any(axis=0)):
+            rng, own = np.random.default_rng(seeds[cell]), _of_cells(params, np.array([cell]))
+            counts = np.sort(self.sample(rng, np.broadcast_to(x[cell], shape), own), axis=None)
+            simulated = np.maximum(counts[ranks], (MOST_SUMMED + 1) * sound[cell])
+            np.copyto(quantiles[:, cell], simulated, where=np.isnan(quantiles[:, cell]))
+        return quantiles
+
+
+def _of_cells(params: Params, cells: Array) -> Params:
+    return {**params, "trials": params["trials"][cells]} if "trials" in params else params
+
+
+@kernel
+def _sum_below(counts: Array, mass: Array, a: Array, b: Array, below: Array) -> None:
+    """Advance each cell's masses from 0 to its count, adding those passed to ``below``."""
+    for cell in range(counts.size):
+        for k in range(counts[cell]):
+            inverse = 1 / (k + 1)
+            for draw in range(mass.shape[1]):
+                below[cell, draw] += mass[cell, draw]
+                value = mass[cell, draw] * (a[cell, draw] + b[cell, draw] * k) * inverse
+                mass[cell, draw] = value if value > _LEAST_MASS else 0.0
+
+
+@kernel
+def _sum_to_quantiles(
+    mass: Array, a: Array, b: Array, totals: Array, order: Array, out: Array
+) -> None:
+    """Write the counts at which all draws' masses add up to increasing totals, if they do."""
+    for cell in range(mass.shape[0]):
+        found, total = 0, 0.0
+        for k in range(MOST_SUMMED + 1):
+            inverse, step = 1 / (k + 1), 0.0
+            for draw in range(mass.shape[1]):
+                step += mass[cell, draw]
+                value = mass[cell, draw] * (a[cell, draw] + b[cell, draw] * k) * inverse
+                mass[cell, draw] = value if value > _LEAST_MASS else 0.0
+            total += step
+            while found < totals.size and total >= totals[found]:
+                out[order[found], cell] = k
+                found += 1
+            if found == totals.size or step == 0:
+                break
