@@ -111,11 +111,13 @@ def davis(place: Path, seed: int, options: dict[str, Any]) -> Lines:
                 line["most on one drug"] = cells.loc[picks, "col"].value_counts().max()
             lines = lines.append(picks)
             line[f"round {n}"] = strong[lines[DAVIS_START:]].sum()
-        yield line
+        picked = cells.loc[lines[DAVIS_START:]]
+        line["of the largest 1%"] = (picked["value"] >= cells["value"].quantile(0.99)).sum()
+        yield line | {"kinases": picked["row"].nunique(), "drugs": picked["col"].nunique()}
 
 
 def memory() -> Lines:
-    """Measure the peak of allocated memory beyond the fit. The draws' values do not matter."""
+    """Measure the peak of allocated memory beyond the fit. Prior draws take as much as any."""
     for shape, draws in (((1000, 1000), 800), ((100_000, 300), 200)):
         rng = np.random.default_rng(0)
         i = np.arange(max(shape[0], 20_000)) % shape[0]
@@ -126,7 +128,7 @@ def memory() -> Lines:
         }
         a, b = (rng.normal(size=(n, 10)) for n in shape)
         data = ip.Data(table, row_features=a, col_features=b)
-        post = ip.IMC().fit(data, draws=draws, tune=10, chains=1, thin=1, **QUIET)
+        post = ip.IMC().sample_prior(data, draws=draws, random_seed=0)
         i, j = np.divmod(rng.choice(shape[0] * shape[1], 10**6, replace=False), shape[1])
         choose = partial(post.next_cells, 100, candidates=pd.DataFrame({"row": i, "col": j}))
         for name, work in (
