@@ -108,7 +108,8 @@ class Acting(HoldsFit):
         Notes
         -----
         The noise of counts and of binomial values has no exact variance on the scale of x, so its
-        share is an approximation.
+        share is an approximation. Own interactions that are too weak to tell from noise could be
+        either, so they lower the ``lower`` of the one, and raise the ``upper`` of the other.
         """
         self._require_whole_model("variance_explained")
         return shares.variance_explained(self._fit.latent(), prob)

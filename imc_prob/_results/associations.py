@@ -59,7 +59,10 @@ def _check_count(count: int) -> None:
         )
 
 
-def _own_factors(side: Side, state: State) -> Array:
+def own_factors(side: Side, state: State) -> Array:
+    """Give the part (ids, rank) of a side's factors that no feature or group explains."""
+    if side.first_residual > 0 and not side.features.is_identity:
+        return np.zeros((side.size, side.rank))
     name = "coef" if side.features.is_identity else "residual"
     return state[f"{side.name}_{name}"][:, : side.rank].astype(float)
 
@@ -73,7 +76,7 @@ def _factor_roots(latent: Latent, side: Side) -> Array:
     rng = np.random.default_rng(latent.seed)
     covariance = np.empty((latent.size, side.rank, side.rank))
     for draw in range(latent.size):
-        factors = _own_factors(side, select_draws(latent.flat, draw))
+        factors = own_factors(side, select_draws(latent.flat, draw))
         weights = rng.dirichlet(np.ones(side.size))
         factors -= weights @ factors
         covariance[draw] = (factors.T * weights) @ factors

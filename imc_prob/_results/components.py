@@ -31,7 +31,7 @@ class Interaction:
 
     def __init__(self, latent: Latent) -> None:
         self.latent, self.problem = thinned(latent, _DRAWS), latent.problem
-        response = self.problem.response
+        self.rank, response = self.problem.spec.rank, self.problem.response
         self.weights = [
             np.sqrt(np.bincount(index) / index.size)[:, None]
             for index in (response.rows, response.cols)
@@ -63,7 +63,7 @@ class Interaction:
     @cached_property
     def svd(self) -> tuple[Array, Array, Array]:
         """The mean's leading singular triples (n1, k), (k,), (n2, k), by subspace iteration."""
-        rank = self.problem.spec.rank
+        rank = self.rank
         right = np.random.default_rng(0).normal(
             size=(len(self.weights[1]), rank + _SPARE_DIRECTIONS)
         )
@@ -77,6 +77,10 @@ class Interaction:
     @cached_property
     def effective_rank(self) -> int:
         """The number of leading components whose mean holds most of their draws' square."""
+        return int(np.cumprod(self.agreement() > 0.5).sum())
+
+    def agreement(self) -> Array:
+        """Give the share of each leading component's square in the draws that their mean holds."""
         left, singular, right = self.svd
         squares = np.zeros(singular.size)
         for u, v in self._weighted():
@@ -85,7 +89,7 @@ class Interaction:
             values, vectors = np.linalg.eigh(_deflated_grams(u, left))
             root = vectors * np.sqrt(np.maximum(values, 0))[:, None]
             squares += np.linalg.eigvalsh(root.mT @ _deflated_grams(v, right) @ root)[:, -1]
-        return int(np.cumprod(singular**2 > squares / self.latent.size / 2).sum())
+        return singular**2 * self.latent.size / np.maximum(squares, np.finfo(float).tiny)
 
     def _projected(self, count: int) -> Iterator[list[Array]]:
         """Yield each draw's U, V, P and Q', in the basis of the mean's leading components."""

@@ -1,6 +1,7 @@
 """The shares of the matrix's variance, by the part of the model that they come from."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,8 @@ from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
 from imc_prob._model.terms import low_rank
 from imc_prob._results import matrix
+from imc_prob._results.associations import own_factors
+from imc_prob._results.components import Interaction
 from imc_prob._results.latent import Latent
 from imc_prob._results.noise import noise_variance
 from imc_prob._results.scores import thinned
@@ -18,6 +21,7 @@ from imc_prob._support.types import Array, Matrix
 
 _MOST_DRAWS = 1000
 _NOISE_CELLS = 20_000
+_AGREEMENT = 0.2  # of a component that counts as found; spare ones reach about 0.1
 _FEATURE_PAIRS, _OWN_PAIRS = "feature interactions", "own interactions"
 
 
@@ -41,7 +45,44 @@ def variance_explained(latent: Latent, prob: float) -> pd.DataFrame:
     order += [each.own for each in splits] + [_OWN_PAIRS, "noise"]
     parts = pd.Index([name for name in order if name in table], name="part")
     variances = table[parts].to_numpy().T
-    return pd.DataFrame(matrix.interval_columns(variances / variances.sum(axis=0), prob), parts)
+    shares = pd.DataFrame((variances / variances.sum(axis=0)).T, columns=parts)
+    found = pd.DataFrame(matrix.interval_columns(shares.to_numpy().T, prob), parts)
+    if _OWN_PAIRS in parts:
+        # Every spare component takes a little of the noise, and the draws are sure of their sum.
+        weak = shares[_OWN_PAIRS] * _OwnInteraction(latent).weak_part(latent)
+        found.loc[_OWN_PAIRS, "lower"] = (shares[_OWN_PAIRS] - weak).quantile((1 - prob) / 2)
+        found.loc["noise", "upper"] = (shares["noise"] + weak).quantile((1 + prob) / 2)
+    return found
+
+
+class _OwnInteraction(Interaction):
+    """The part of U V' with own factors E or F in it: ``E V' + (U - E) F'``."""
+
+    def __init__(self, latent: Latent) -> None:
+        super().__init__(latent)
+        self.rank *= 2
+
+    def draws(self) -> Iterator[tuple[State, list[Array]]]:
+        for draw in range(self.latent.size):
+            state = select_draws(self.latent.flat, draw)
+            yield state, self._factors(state)
+
+    def centred(self, side_index: int, factor: Array) -> Array:
+        return factor - self.weights[side_index][:, 0] ** 2 @ factor
+
+    def _factors(self, state: State) -> list[Array]:
+        u, v = (side.theta(state)[:, : side.rank] for side in self.problem.sides)
+        e, f = (own_factors(side, state) for side in self.problem.sides)
+        return [np.hstack([e, u - e]), np.hstack([v, f])]
+
+    def weak_part(self, latent: Latent) -> Array:
+        """Give the share (draws,) of its variance beyond the components that the draws agree on."""
+        found, weak = int(np.cumprod(self.agreement() > _AGREEMENT).sum()), np.ones(latent.size)
+        for draw in range(latent.size if found else 0):
+            u, v = map(_spread, self._factors(select_draws(latent.flat, draw)))
+            squares = np.sort(np.abs(np.linalg.eigvals(u @ v)))[::-1]
+            weak[draw] = squares[found:].sum() / (squares.sum() or 1.0)
+        return weak
 
 
 class _Split:

@@ -103,10 +103,24 @@ def test_shares_are_those_of_the_whole_matrix(post):
     found, noise = post.variance_explained(prob=0.8), fit.latent().noise["sigma"] ** 2
     total = x.var(axis=(1, 2)) + noise
     assert found["mean"].sum() == pytest.approx(1)
-    assert_allclose(found.loc["noise"][1:], np.quantile(noise / total, [0.1, 0.9]))
+    assert found.loc["noise", "mean"] == pytest.approx(np.mean(noise / total))
+    assert found.loc["noise", "lower"] == pytest.approx(np.quantile(noise / total, 0.1))
     for side, axis in (("row", 2), ("col", 1)):
         both = found["mean"][[f"{side} features", f"{side} effects"]].sum()
         assert both == pytest.approx(np.mean(x.mean(axis=axis).var(axis=1) / total))
+
+
+@pytest.mark.parametrize("strength", [0.0, 1.0])
+def test_only_interactions_that_stand_out_of_the_noise_are_certain(strength, method):
+    rng = np.random.default_rng(0)
+    y = rng.normal(strength * np.outer(rng.normal(size=100), rng.choice([-1, 1], 20)))
+    post = method(10, random_seed=0)(ip.Data.from_matrix(y))
+    found, sigma = post.variance_explained(prob=0.99), fit_of(post).latent().noise["sigma"]
+    own, true = found.loc["own interactions"], strength**2 / y.var()
+    assert own["lower"] <= true <= own["upper"]
+    assert own["lower"] >= 0.7 * true
+    plain = sigma**2 / (whole(post).var(axis=(1, 2)) + sigma**2)
+    assert 0 < found.loc["noise", "upper"] - np.quantile(plain, 0.995) < 0.1
 
 
 def test_each_part_gets_what_was_planted_in_it(method):
