@@ -1,7 +1,7 @@
 """How well `associations` and `variance_explained` recover what simulations planted.
 
 Each matrix is 200 x 20, with 70% of its cells observed, and three features on each side. Fits are
-short: 2 chains of 200 draws, after 200 of warm-up. The true rank is 3, or 1 without associations.
+short: 2 chains of 200 draws, after 200 of warm-up. The true rank is 4, or 2 without associations.
 """
 
 import argparse
@@ -32,6 +32,8 @@ def planted(seed: int, own_sd: float, noise: str) -> tuple[ip.Data, np.ndarray, 
         "row effects": rng.normal(0, 0.4, (N_ROWS, 1)),
         "col effects": rng.normal(0, 0.4, (1, N_COLS)),
     }
+    slopes = rng.normal(0, 0.4, N_COLS)
+    parts["row features x col effects"] = a[:, 2:] * (slopes - slopes.mean())
     product = own @ loadings.T
     x = sum(parts.values()) + product
     by_row, by_col = product.mean(axis=1, keepdims=True), product.mean(axis=0, keepdims=True)
@@ -43,7 +45,10 @@ def planted(seed: int, own_sd: float, noise: str) -> tuple[ip.Data, np.ndarray, 
     for total, names in (
         (rows, ["row features", "row effects"]),
         (cols, ["col features", "col effects"]),
-        (x - rows - cols, ["feature interactions", "own interactions"]),
+        (
+            x - rows - cols,
+            ["feature interactions", "row features x col effects", "own interactions"],
+        ),
     ):
         variances[names] *= total.var() / variances[names].sum()
     variances["noise"] = 1.0

@@ -34,7 +34,7 @@ def new_rows(folder: str, name: str, options: dict[str, int]) -> dict[str, Any]:
     model = ip.IMC(likelihood=LIKELIHOODS[name])
     # Compile everything before the clock starts.
     model.fit(train, draws=2, tune=0, chains=1, **QUIET).update(given[:GIVEN])
-    post, fit_time = cpu_seconds(lambda: model.fit(train, **QUIET, **options))
+    post, fit_time = cpu_seconds(lambda: model.fit(train, random_seed=0, **QUIET, **options))
     rows = [own for _, own in given.groupby("row")][:10]
     row_time = np.median([cpu_seconds(lambda own=own: post.update(own))[1] for own in rows])
     quick, quick_time = cpu_seconds(lambda: post.update(given))
@@ -64,7 +64,7 @@ def known_ids(seeds: int) -> Iterator[dict[str, Any]]:
         row, col = np.divmod(rng.permutation(80 * 50), 50)
         x = np.sum(rng.normal(size=(80, 3))[row] * rng.normal(size=(50, 3))[col], axis=1)
         table = pd.DataFrame({"row": row, "col": col, "value": rng.normal(x, 1)})
-        short = {"draws": 300, "tune": 100, "chains": 2, "thin": 1, "cores": 1}
+        short = {"draws": 300, "tune": 100, "chains": 2, "thin": 1, "cores": 1, "random_seed": seed}
         post, test = ip.IMC(4).fit(ip.Data(table[:1000]), **short, **QUIET), table[2000:]
         before = post.log_predictive(test).mean()
         for added in (100, 250, 1000):

@@ -103,13 +103,15 @@ class Acting(HoldsFit):
             ``prob``, ``lower`` to ``upper``, from up to 1,000 draws. The parts are those that the
             model has of ``row features``, ``col features``, ``feature interactions``,
             ``cell features``, each ``row group: <name>`` and ``col group: <name>``,
-            ``row effects``, ``col effects``, ``own interactions`` and ``noise``.
+            ``row effects``, ``col effects``, ``row features x col effects`` (each column's own
+            response to the rows' features), ``row effects x col features``, ``own interactions``
+            and ``noise``.
 
         Notes
         -----
         The noise of counts and of binomial values has no exact variance on the scale of x, so its
-        share is an approximation. Own interactions that are too weak to tell from noise could be
-        either, so they lower the ``lower`` of the one, and raise the ``upper`` of the other.
+        share is an approximation. Own effects' interactions that are too weak to tell from noise
+        could be either, so they lower their part's ``lower``, and raise the noise's ``upper``.
         """
         self._require_whole_model("variance_explained")
         return shares.variance_explained(self._fit.latent(), prob)

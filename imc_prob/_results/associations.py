@@ -31,7 +31,8 @@ def associations(latent: Latent, side: str, ids: Any, features: Any, prob: float
             f'effects="{latent.problem.spec.effects}" the {other.name} features explain '
             'everything. Fit with effects="full".'
         )
-    lookup, which = matrix.places_of(own, own.entities.ids if ids is None else ids, features)
+    ids = own.entities.ids if ids is None else ids
+    lookup, which = matrix.places_of(latent.problem, k, ids, features)
     _check_count(which.size)
     roots = _factor_roots(latent, other)
     loadings = np.empty((latent.size, which.size, own.rank))
@@ -59,10 +60,7 @@ def _check_count(count: int) -> None:
         )
 
 
-def own_factors(side: Side, state: State) -> Array:
-    """Give the part (ids, rank) of a side's factors that no feature or group explains."""
-    if side.first_residual > 0 and not side.features.is_identity:
-        return np.zeros((side.size, side.rank))
+def _own_factors(side: Side, state: State) -> Array:
     name = "coef" if side.features.is_identity else "residual"
     return state[f"{side.name}_{name}"][:, : side.rank].astype(float)
 
@@ -76,7 +74,7 @@ def _factor_roots(latent: Latent, side: Side) -> Array:
     rng = np.random.default_rng(latent.seed)
     covariance = np.empty((latent.size, side.rank, side.rank))
     for draw in range(latent.size):
-        factors = own_factors(side, select_draws(latent.flat, draw))
+        factors = _own_factors(side, select_draws(latent.flat, draw))
         weights = rng.dirichlet(np.ones(side.size))
         factors -= weights @ factors
         covariance[draw] = (factors.T * weights) @ factors

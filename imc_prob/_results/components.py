@@ -31,7 +31,7 @@ class Interaction:
 
     def __init__(self, latent: Latent) -> None:
         self.latent, self.problem = thinned(latent, _DRAWS), latent.problem
-        self.rank, response = self.problem.spec.rank, self.problem.response
+        response = self.problem.response
         self.weights = [
             np.sqrt(np.bincount(index) / index.size)[:, None]
             for index in (response.rows, response.cols)
@@ -41,7 +41,11 @@ class Interaction:
         """Yield each state, with its U and V."""
         for draw in range(self.latent.size):
             state = select_draws(self.latent.flat, draw)
-            yield state, [side.theta(state)[:, : side.rank] for side in self.problem.sides]
+            yield state, self.factors(state)
+
+    def factors(self, state: State) -> list[Array]:
+        """Give a state's U and V."""
+        return [side.theta(state)[:, : side.rank] for side in self.problem.sides]
 
     def centred(self, side_index: int, factor: Array) -> Array:
         """Take off the part of a factor that the biases could stand in for."""
@@ -63,7 +67,7 @@ class Interaction:
     @cached_property
     def svd(self) -> tuple[Array, Array, Array]:
         """The mean's leading singular triples (n1, k), (k,), (n2, k), by subspace iteration."""
-        rank = self.rank
+        rank = self.problem.spec.rank
         right = np.random.default_rng(0).normal(
             size=(len(self.weights[1]), rank + _SPARE_DIRECTIONS)
         )

@@ -30,11 +30,19 @@ def observed_ids(side: Side) -> Lookup:
     return side.entities.lookup(side.entities.ids)
 
 
-def places_of(side: Side, ids: Any, features: Any) -> tuple[Lookup, Array]:
+def places_of(problem: Problem, k: int, ids: Any, features: Any) -> tuple[Lookup, Array]:
     """Give all the ids that the fit knows something of, and the places of ``ids`` among them."""
     if np.ndim(ids) > 1:
         raise TypeError("ids must be a list of ids, such as one column of a table.")
-    known, wanted = find(side, None, features), find(side, ids, features)
+    side, other = problem.sides[k], problem.sides[1 - k]
+    known = find(side, None, features)
+    asked = pd.Index(list(ids) if pd.api.types.is_list_like(ids) else [ids])
+    if asked.size and asked.isin(other.entities.ids).all() and not asked.isin(known.ids).any():
+        raise ValueError(
+            f"The ids {show_some(asked)} are among the data's {other.entities.name!r}, not its "
+            f"{side.entities.name!r}. For those, pass side={other.name!r}."
+        )
+    wanted = find(side, ids, features)
     if not wanted.index.size:
         raise ValueError(f"ids is empty: name some of the data's {side.entities.name!r}.")
     places = pd.Index(known.keys).get_indexer(pd.Index(wanted.keys))

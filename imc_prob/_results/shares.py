@@ -1,7 +1,6 @@
 """The shares of the matrix's variance, by the part of the model that they come from."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,6 @@ from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
 from imc_prob._model.terms import low_rank
 from imc_prob._results import matrix
-from imc_prob._results.associations import own_factors
 from imc_prob._results.components import Interaction
 from imc_prob._results.latent import Latent
 from imc_prob._results.noise import noise_variance
@@ -41,48 +39,23 @@ def variance_explained(latent: Latent, prob: float) -> pd.DataFrame:
         table["cell features"] = ((weights @ covariance) * weights).sum(axis=1)
     table["noise"] = noise
     order = [each.features for each in splits] + [_FEATURE_PAIRS, "cell features"]
-    order += [name for each in splits for name in each.groups]
-    order += [each.own for each in splits] + [_OWN_PAIRS, "noise"]
-    parts = pd.Index([name for name in order if name in table], name="part")
-    variances = table[parts].to_numpy().T
-    shares = pd.DataFrame((variances / variances.sum(axis=0)).T, columns=parts)
-    found = pd.DataFrame(matrix.interval_columns(shares.to_numpy().T, prob), parts)
-    if _OWN_PAIRS in parts:
-        # Every spare component takes a little of the noise, and the draws are sure of their sum.
-        weak = shares[_OWN_PAIRS] * _OwnInteraction(latent).weak_part(latent)
-        found.loc[_OWN_PAIRS, "lower"] = (shares[_OWN_PAIRS] - weak).quantile((1 - prob) / 2)
-        found.loc["noise", "upper"] = (shares["noise"] + weak).quantile((1 + prob) / 2)
+    order += [name for each in splits for name in each.groups] + [each.own for each in splits]
+    rows, cols = splits
+    with_own = {
+        _owners(splits, *pair)[0]: pair
+        for pair in ((rows.features, cols.own), (rows.own, cols.features), (rows.own, cols.own))
+        if pair[0] in rows.interacting and pair[1] in cols.interacting
+    }
+    table = table[[name for name in (*order, *with_own, "noise") if name in table]]
+    shares = table.div(table.sum(axis=1), axis=0).rename_axis(columns="part")
+    found = pd.DataFrame(matrix.interval_columns(shares.to_numpy().T, prob), shares.columns)
+    # Every spare component takes a little of the noise, and the draws are sure of their sum.
+    for name, pair in with_own.items():
+        weak = shares[name] * _Pair(latent, splits, pair).weak_part(latent)
+        found.loc[name, "lower"] = (shares[name] - weak).quantile((1 - prob) / 2)
+        shares["noise"] += weak
+    found.loc["noise", "upper"] = shares["noise"].quantile((1 + prob) / 2)
     return found
-
-
-class _OwnInteraction(Interaction):
-    """The part of U V' with own factors E or F in it: ``E V' + (U - E) F'``."""
-
-    def __init__(self, latent: Latent) -> None:
-        super().__init__(latent)
-        self.rank *= 2
-
-    def draws(self) -> Iterator[tuple[State, list[Array]]]:
-        for draw in range(self.latent.size):
-            state = select_draws(self.latent.flat, draw)
-            yield state, self._factors(state)
-
-    def centred(self, side_index: int, factor: Array) -> Array:
-        return factor - self.weights[side_index][:, 0] ** 2 @ factor
-
-    def _factors(self, state: State) -> list[Array]:
-        u, v = (side.theta(state)[:, : side.rank] for side in self.problem.sides)
-        e, f = (own_factors(side, state) for side in self.problem.sides)
-        return [np.hstack([e, u - e]), np.hstack([v, f])]
-
-    def weak_part(self, latent: Latent) -> Array:
-        """Give the share (draws,) of its variance beyond the components that the draws agree on."""
-        found, weak = int(np.cumprod(self.agreement() > _AGREEMENT).sum()), np.ones(latent.size)
-        for draw in range(latent.size if found else 0):
-            u, v = map(_spread, self._factors(select_draws(latent.flat, draw)))
-            squares = np.sort(np.abs(np.linalg.eigvals(u @ v)))[::-1]
-            weak[draw] = squares[found:].sum() / (squares.sum() or 1.0)
-        return weak
 
 
 class _Split:
@@ -103,17 +76,59 @@ class _Split:
         # The parts that can interact: without own factors, own effects are only levels.
         self.interacting = [*lines, *[self.own] * (side.first_residual == 0)]
 
+    def part(self, state: State, name: str) -> Array:
+        """Give one summand (ids, width) of theta."""
+        side = self.side
+        if name in self.designs:
+            design, lines = self.designs[name]
+            return np.asarray(design @ state[f"{side.name}_coef"][lines])
+        own = np.zeros((side.size, side.width))
+        own[:, side.first_residual :] = state[f"{side.name}_residual"]
+        return own
+
     def moments(self, state: State) -> tuple[Array, Array, dict[str, Array]]:
         """Give the factors' mean (k,) and covariance (k, k), and each part's covariance."""
         side = self.side
-        coef = state[f"{side.name}_coef"]
-        parts = {name: design @ coef[lines] for name, (design, lines) in self.designs.items()}
-        if side.first_residual < side.width:
-            parts[self.own] = np.zeros((side.size, side.width))
-            parts[self.own][:, side.first_residual :] = state[f"{side.name}_residual"]
+        names = [*self.designs, *[self.own] * (side.first_residual < side.width)]
         whole = low_rank(self.terms, self.k, side.theta(state))
-        spreads = {name: _spread(low_rank(self.terms, self.k, a)) for name, a in parts.items()}
+        spreads = {
+            name: _spread(low_rank(self.terms, self.k, self.part(state, name))) for name in names
+        }
         return whole.mean(axis=0), _spread(whole), spreads
+
+
+class _Pair(Interaction):
+    """The product of one part of the rows' factors and one of the columns'."""
+
+    def __init__(
+        self, latent: Latent, splits: tuple[_Split, _Split], names: tuple[str, str]
+    ) -> None:
+        super().__init__(latent)
+        self._parts = list(zip(splits, names, strict=True))
+
+    def factors(self, state: State) -> list[Array]:
+        return [split.part(state, name)[:, : split.side.rank] for split, name in self._parts]
+
+    def centred(self, side_index: int, factor: Array) -> Array:
+        return factor - self.weights[side_index][:, 0] ** 2 @ factor
+
+    def weak_part(self, latent: Latent) -> Array:
+        """Give the share (draws,) of its variance beyond the components that the draws agree on."""
+        found, weak = int(np.cumprod(self.agreement() > _AGREEMENT).sum()), np.ones(latent.size)
+        for draw in range(latent.size if found else 0):
+            u, v = map(_spread, self.factors(select_draws(latent.flat, draw)))
+            squares = np.sort(np.abs(np.linalg.eigvals(u @ v)))[::-1]
+            weak[draw] = squares[found:].sum() / (squares.sum() or 1.0)
+        return weak
+
+
+def _owners(splits: tuple[_Split, _Split], a: str, b: str) -> list[str]:
+    """Name the parts that share the interaction of the rows' part a and the columns' part b."""
+    rows, cols = splits
+    if groups := [name for name in (a, b) if name in rows.groups + cols.groups]:
+        return groups
+    alike = {(rows.features, cols.features): _FEATURE_PAIRS, (rows.own, cols.own): _OWN_PAIRS}
+    return [alike.get((a, b), f"{a} x {b}")]
 
 
 def _spread(factor: Array) -> Array:
@@ -132,11 +147,8 @@ def _variances(splits: tuple[_Split, _Split], state: State) -> dict[str, float]:
     pairs: dict[str, float] = defaultdict(float)
     for a in rows.interacting:
         for b in cols.interacting:
-            owners = [name for name in (a, b) if name in rows.groups + cols.groups]
-            if a == rows.own or b == cols.own:
-                owners = [_OWN_PAIRS]
-            for name in owners or [_FEATURE_PAIRS]:
-                pairs[name] += np.sum(u_parts[a] * v_parts[b]) / max(len(owners), 1)
+            for name in (owners := _owners(splits, a, b)):
+                pairs[name] += np.sum(u_parts[a] * v_parts[b]) / len(owners)
     strata = [
         (v_mean @ u @ v_mean, {name: v_mean @ a @ v_mean for name, a in u_parts.items()}),
         (u_mean @ v @ u_mean, {name: u_mean @ a @ u_mean for name, a in v_parts.items()}),

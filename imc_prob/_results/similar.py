@@ -24,7 +24,7 @@ def similar(latent: Latent, ids: Any, side: str, k: int, features: Any) -> pd.Da
     """Give the table of `Posterior.similar`."""
     check_count("k", k)
     own = matrix.side_index_of(side)
-    lookup, wanted = matrix.places_of(latent.problem.sides[own], ids, features)
+    lookup, wanted = matrix.places_of(latent.problem, own, ids, features)
     count, length = len(lookup.ids), latent.problem.sides[1 - own].size
     if length < 3:
         raise ValueError(

@@ -110,6 +110,13 @@ def test_shares_are_those_of_the_whole_matrix(post):
         assert both == pytest.approx(np.mean(x.mean(axis=axis).var(axis=1) / total))
 
 
+def test_the_columns_own_responses_to_a_feature_are_not_own_interactions(planted):
+    found = planted[0].variance_explained()["mean"]
+    # Of a variance of 3: slopes of 0 and 1 give 1/4, and loadings of 1, -1 and 0 give 1/2.
+    assert found["row features x col effects"] == pytest.approx(1 / 12, abs=0.025)
+    assert found["own interactions"] == pytest.approx(1 / 6, abs=0.04)
+
+
 @pytest.mark.parametrize("strength", [0.0, 1.0])
 def test_only_interactions_that_stand_out_of_the_noise_are_certain(strength, method):
     rng = np.random.default_rng(0)
@@ -203,6 +210,8 @@ def test_what_cannot_be_answered_is_named(post, planted, sim, monkeypatch):
             ask(["a", "z"])
         with pytest.raises(ValueError, match="ids is empty"):
             ask([])
+        with pytest.raises(ValueError, match="pass side='row'"):
+            ask([3, 4])
     with pytest.raises(ValueError, match="at least two"):
         post.associations(ids=[1, 1])
     with pytest.raises(ValueError, match="side must be"):
