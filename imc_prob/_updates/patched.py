@@ -82,8 +82,9 @@ class Patched(NDArrayOperatorsMixin):
     def read(self, draws: tuple[slice, ...], ids: Array | int | slice) -> Array:
         """Give some ids' values, in some slices of the leading axes."""
         source, size = np.atleast_1d(self.source[ids]), self.base.shape[-2]
-        values = self.base[*draws, ..., np.minimum(source, size - 1), :]
-        values[..., source >= size, :] = self.patch[*draws, ..., source[source >= size] - size, :]
+        lead: Any = (*draws, ...)
+        values = self.base[*lead, np.minimum(source, size - 1), :]
+        values[..., source >= size, :] = self.patch[*lead, source[source >= size] - size, :]
         return values if np.ndim(self.source[ids]) else values[..., 0, :]
 
     @cached_property
