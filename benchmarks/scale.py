@@ -6,9 +6,12 @@ import resource
 import subprocess
 import sys
 import tempfile
-import time
 import tracemalloc
 import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -53,28 +56,43 @@ def sweeps() -> None:
 
 
 def large_fit() -> None:
-    """Fit 10 million observations and predict a million cells.
+    """Fit 10 million observations with 400 stored draws, diagnose, and predict a million cells."""
+    with tempfile.TemporaryDirectory(dir=".") as folder:  # the usual place may itself be memory
+        stored_fit(Path(folder), LARGE, 10**7)
 
-    The run is shorter than the default, but long enough to fill the budget for stored draws.
+
+def stored_fit(folder: Path, shape: tuple[int, int], m: int, memory_gb: float = 1.0) -> None:
+    """Show each stage's time, and the process's peak so far.
+
+    The warm-up is short and nothing is thinned: more sweeps would take time, but no memory.
     """
-    sim = ip.simulate(shape=LARGE, n_observed=10**7)
-    began = time.perf_counter()
-    post = ip.IMC().fit(sim.data, draws=46, tune=20, progressbar=False)
-    fitting, cells = time.perf_counter() - began, random_cells(LARGE, 10**6)
-    tracemalloc.start()
-    found, seconds = cpu_seconds(lambda: post.predict(cells))
-    extra = tracemalloc.get_traced_memory()[1] / 1e9
-    tracemalloc.stop()
-    truth = sim.truth.latent(cells)
+    lines = []
+
+    def stage(name: str, work: Callable[[], Any]) -> Any:
+        result, seconds = cpu_seconds(work)
+        lines.append({"stage": name, "CPU s": seconds, "peak GB": peak_gb()})
+        return result
+
+    lengths: dict[str, Any] = {"chains": 4, "cores": 2, "tune": 20, "draws": 100, "thin": 1}
+    sim = stage("simulate", lambda: ip.simulate(shape=shape, n_observed=m))
+    fit = partial(ip.IMC(10).fit, sim.data, store=folder, memory_gb=memory_gb, **lengths | QUIET)
+    post, cells = stage("fit", fit), random_cells(shape, m // 10)
+    diagnosis = stage("diagnose", post.diagnose)
+    found = stage(f"predict {len(cells):,} cells", partial(post.predict, cells))
+    size, truth = fit_of(post).latent().size, sim.truth.latent(cells)
+    del sim, fit, post
+    again = stage("load, and predict again", lambda: ip.load(folder).predict(cells))
+    show(f"{m:,} observations, with a store", lines)
     line = {
-        "fit wall s": fitting,
-        "stored draws": fit_of(post).latent().size,
-        "peak GB": peak_gb(),
-        "predict GB": extra,
-        "cells/s": len(cells) / seconds,
+        "stored draws": size,
+        "folder GB": sum(each.stat().st_size for each in folder.iterdir()) / 1e9,
+        "R-hat": diagnosis.max_rhat,
+        "ESS": diagnosis.min_ess,
         "RMSE of x": np.sqrt(np.mean((found["mean"] - truth) ** 2)),
+        "90% cover": np.mean((found["mean_lower"] <= truth) & (truth <= found["mean_upper"])),
+        "same when loaded": again.equals(found),
     }
-    show("10 million observations", [line])
+    show("Its result", [line])
 
 
 def prediction() -> None:
