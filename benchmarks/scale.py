@@ -6,6 +6,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+import time
 import tracemalloc
 import warnings
 from collections.abc import Callable
@@ -64,13 +65,16 @@ def large_fit() -> None:
 def stored_fit(folder: Path, shape: tuple[int, int], m: int, memory_gb: float = 1.0) -> None:
     """Show each stage's time, and the process's peak so far.
 
-    The warm-up is short and nothing is thinned: more sweeps would take time, but no memory.
+    The warm-up is short and nothing is thinned, so the chains need not converge: more sweeps would
+    take time, but no memory.
     """
     lines = []
 
     def stage(name: str, work: Callable[[], Any]) -> Any:
+        began = time.perf_counter()
         result, seconds = cpu_seconds(work)
-        lines.append({"stage": name, "CPU s": seconds, "peak GB": peak_gb()})
+        wall = time.perf_counter() - began
+        lines.append({"stage": name, "wall s": wall, "CPU s": seconds, "peak GB": peak_gb()})
         return result
 
     lengths: dict[str, Any] = {"chains": 4, "cores": 2, "tune": 20, "draws": 100, "thin": 1}
@@ -81,7 +85,7 @@ def stored_fit(folder: Path, shape: tuple[int, int], m: int, memory_gb: float = 
     found = stage(f"predict {len(cells):,} cells", partial(post.predict, cells))
     size, truth = fit_of(post).latent().size, sim.truth.latent(cells)
     del sim, fit, post
-    again = stage("load, and predict again", lambda: ip.load(folder).predict(cells))
+    again = stage("load, and predict 1% again", lambda: ip.load(folder).predict(cells[::100]))
     show(f"{m:,} observations, with a store", lines)
     line = {
         "stored draws": size,
@@ -89,8 +93,7 @@ def stored_fit(folder: Path, shape: tuple[int, int], m: int, memory_gb: float = 
         "R-hat": diagnosis.max_rhat,
         "ESS": diagnosis.min_ess,
         "RMSE of x": np.sqrt(np.mean((found["mean"] - truth) ** 2)),
-        "90% cover": np.mean((found["mean_lower"] <= truth) & (truth <= found["mean_upper"])),
-        "same when loaded": again.equals(found),
+        "same when loaded": again.equals(found[::100]),
     }
     show("Its result", [line])
 
