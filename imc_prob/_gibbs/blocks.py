@@ -1,10 +1,9 @@
 """Group features into blocks whose coefficients are drawn jointly."""
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy import sparse
 
+from imc_prob._compiled.pinned import Pinned
 from imc_prob._compiled.simd import LANES, aligned_zeros
 from imc_prob._support.types import Array, Matrix
 
@@ -14,7 +13,7 @@ _MOST_COMPARED = 512  # features; beyond this only the most often non-zero are c
 _WELL_CONDITIONED = 0.25
 
 
-class Blocks(NamedTuple):
+class Blocks(Pinned):
     """A design matrix cut into blocks of features and tiles of eight rows.
 
     Only tiles with a non-zero are kept, so one layout serves dense and sparse features. Block b's

@@ -1,9 +1,10 @@
 """The arrays that the kernels work in. `Side` defines the names of the model's parts."""
 
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
+from imc_prob._compiled.pinned import Pinned
 from imc_prob._compiled.simd import LANES, aligned_zeros, padded
 from imc_prob._gibbs.blocks import LARGEST_BLOCK, Blocks, build_blocks
 from imc_prob._model.problem import Problem
@@ -18,7 +19,7 @@ _OVERRELAXATION = -0.7
 _LEADING_COLUMNS = 16  # of a group; the rest are orthogonal or rare
 
 
-class CellIndex(NamedTuple):
+class CellIndex(Pinned):
     """The observations of each row (or column): ``cell[start[i]:start[i + 1]]``."""
 
     start: Array
@@ -26,7 +27,7 @@ class CellIndex(NamedTuple):
     partner: Array  # the column (or row) of each of these
 
 
-class Factors(NamedTuple):
+class Factors(Pinned):
     """A side's theta, one line for each row, in the forms that passes over the cells read."""
 
     theta: Array  # (n, padded width): u, then alpha
@@ -34,7 +35,7 @@ class Factors(NamedTuple):
     bias: Array  # (n,) alpha
 
 
-class Rows(NamedTuple):
+class Rows(Pinned):
     """What is kept for each row, in tiles of eight rows: the last axis is the row in its tile.
 
     Given the other side, row i's log-likelihood is ``linear' theta - theta' gram theta / 2``.
@@ -57,7 +58,7 @@ class Rows(NamedTuple):
     scratch: Array  # (padded width + 8, padded width, 8)
 
 
-class Coefficients(NamedTuple):
+class Coefficients(Pinned):
     """A side's coefficients and their prior."""
 
     prior: Conditional
@@ -77,7 +78,7 @@ class Coefficients(NamedTuple):
     included: Array  # (width, p)
 
 
-class BlockScratch(NamedTuple):
+class BlockScratch(Pinned):
     """Room for one block's regression."""
 
     weight: Array  # (tiles, 8) each row's precision for the current component
@@ -92,7 +93,7 @@ class BlockScratch(NamedTuple):
     active: Array
 
 
-class Half(NamedTuple):
+class Half(Pinned):
     """All the arrays of one side of one chain."""
 
     cells: CellIndex
