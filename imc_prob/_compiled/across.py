@@ -7,7 +7,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from imc_prob._compiled.simd import LANES, _lanes
+from imc_prob._compiled.simd import LANES, LANES_TYPE
 
 
 @intrinsic
@@ -33,6 +33,6 @@ def load_across(typing: Any, array: Any, index: Any) -> Any:
         vector = builder.select(present, vector, vector.type(None))
         if array.dtype == types.float64:
             return vector
-        return builder.fpext(vector, context.get_value_type(_lanes))
+        return builder.fpext(vector, context.get_value_type(LANES_TYPE))
 
-    return (_lanes(array, index), build) if array.dtype in types.real_domain else None
+    return (LANES_TYPE(array, index), build) if array.dtype in types.real_domain else None

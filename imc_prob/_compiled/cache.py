@@ -7,6 +7,7 @@ from typing import Any
 
 from numba.core import serialize
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
+from numba.core.sigutils import normalize_signature
 
 
 class _Checksummed(CompileResultCacheImpl):
@@ -36,7 +37,8 @@ class ForgivingCache(FunctionCache):
                 self.flush()  # a new index, so that the next process finds the cache whole
             return None
         # The index is written before the code, so after a failed write it may name other code.
-        return found if found is not None and found.signature.args == tuple(sig) else None
+        wanted = tuple(normalize_signature(sig)[0])
+        return found if found is not None and found.signature.args == wanted else None
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with suppress(Exception):  # this reads the index too

@@ -15,7 +15,7 @@ from numba.extending import register_jitable
 from imc_prob._compiled.cache import ForgivingCache
 
 _PACKAGE_IMPORT = re.compile(rb"^from (imc_prob\.[\w.]+) import", re.MULTILINE)
-_OPTIONS = {
+OPTIONS = {
     # Sums may be reordered so that they vectorise; infinities and NaN keep their meaning.
     "fastmath": {"reassoc", "contract", "arcp", "nsz"},
     "error_model": "numpy",
@@ -37,6 +37,14 @@ def _source_digest(module: str) -> str:
     return digest.hexdigest()[:12]
 
 
+def mark_with_source(function: Callable[..., Any]) -> None:
+    """Put the digest into the name, from which the cache's file name comes.
+
+    Numba watches only the function's own file, so an edited callee would go unnoticed.
+    """
+    function.__qualname__ += "_" + _source_digest(function.__module__)
+
+
 def _needs_compiler(*arguments: Any, **options: Any) -> None:
     raise RuntimeError(
         "imc_prob's samplers and solvers run only when compiled, but NUMBA_DISABLE_JIT is set. "
@@ -48,10 +56,8 @@ def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function for Python to call, with the GIL released, and cache it on disk."""
     if numba.config.DISABLE_JIT:
         return _needs_compiler
-    # Numba watches only the function's own file, so an edited callee would go unnoticed. The
-    # cache's file name comes from this name.
-    function.__qualname__ += "_" + _source_digest(function.__module__)
-    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
+    mark_with_source(function)
+    compiled = numba.njit(nogil=True, **OPTIONS)(function)
     with suppress(RuntimeError):  # no writable cache folder anywhere: compile in each process
         compiled._cache = ForgivingCache(function)  # noqa: SLF001  (Numba has no hook for this)
     return compiled
@@ -62,4 +68,4 @@ def subroutine(function: Callable[..., Any]) -> Any:
 
     It gets no entry from Python, which is slow to compile, and no reference counts.
     """
-    return register_jitable(_nrt=False, **_OPTIONS)(function)
+    return register_jitable(_nrt=False, **OPTIONS)(function)

@@ -14,11 +14,12 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
+from numba.np.arrayobj import populate_array
 
 from imc_prob._support.types import Array
 
 LANES = 8
-_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _INDICES = ir.VectorType(ir.IntType(32), LANES)
 
 
@@ -40,20 +41,21 @@ class _LanesType(types.Type):
         super().__init__(name="Lanes")
 
 
-_lanes = _LanesType()
+LANES_TYPE = _LanesType()
 
 
 @register_model(_LanesType)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _VECTOR)
+        super().__init__(manager, numba_type, VECTOR)
 
 
-def _as_vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
-    if kind == _lanes:
+def as_vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+    """Give a vector as it is, and a number in every lane."""
+    if kind == LANES_TYPE:
         return value
     number = context.cast(builder, value, kind, types.float64)
-    first = builder.insert_element(_VECTOR(ir.Undefined), number, ir.IntType(32)(0))
+    first = builder.insert_element(VECTOR(ir.Undefined), number, ir.IntType(32)(0))
     return builder.shuffle_vector(first, first, _INDICES(None))
 
 
@@ -65,7 +67,7 @@ def _address(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
     ]
     index += [context.get_constant(types.intp, 0)] * (kinds[0].ndim - len(index))
     pointer = cgutils.get_item_pointer(context, builder, kinds[0], array, index)
-    return builder.bitcast(pointer, _VECTOR.as_pointer())
+    return builder.bitcast(pointer, VECTOR.as_pointer())
 
 
 def _holds_doubles(array: Any) -> bool:
@@ -79,7 +81,7 @@ def load(typing: Any, array: Any, index: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_address(context, builder, signature.args, args), align=8)
 
-    return (_lanes(array, index), build) if _holds_doubles(array) else None
+    return (LANES_TYPE(array, index), build) if _holds_doubles(array) else None
 
 
 @intrinsic
@@ -87,7 +89,7 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     """Write eight doubles from ``array[index]`` on; omitted trailing indices are 0."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = _as_vector(context, builder, args[2], signature.args[2])
+        vector = as_vector(context, builder, args[2], signature.args[2])
         builder.store(vector, _address(context, builder, signature.args, args), align=8)
         return context.get_dummy_value()
 
@@ -111,13 +113,27 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def flat(typing: Any, array: Any) -> Any:
+    """View a C-ordered array as one line. Numba's ``reshape`` is far slower to compile."""
+    kind = array.copy(ndim=1)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        whole = context.make_array(array)(context, builder, args[0])
+        line = context.make_array(kind)(context, builder)
+        populate_array(line, whole.data, [whole.nitems], [whole.itemsize], whole.itemsize, None)
+        return line._getvalue()  # noqa: SLF001  (Numba's documented way)
+
+    return (kind(array), build) if array.layout == "C" else None
+
+
+@intrinsic
 def splat(typing: Any, number: Any) -> Any:
     """Repeat a number in every lane."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _as_vector(context, builder, args[0], signature.args[0])
+        return as_vector(context, builder, args[0], signature.args[0])
 
-    return _lanes(number), build
+    return LANES_TYPE(number), build
 
 
 @intrinsic
@@ -139,14 +155,14 @@ def root_at_least(typing: Any, vector: Any, floor: Any) -> Any:
     """Take ``sqrt(max(vector, floor))`` in each lane."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        low = _as_vector(context, builder, args[1], signature.args[1])
+        low = as_vector(context, builder, args[1], signature.args[1])
         clipped = builder.select(builder.fcmp_ordered(">", args[0], low), args[0], low)
         root = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(_VECTOR, [_VECTOR]), f"llvm.sqrt.v{LANES}f64"
+            builder.module, ir.FunctionType(VECTOR, [VECTOR]), f"llvm.sqrt.v{LANES}f64"
         )
         return builder.call(root, [clipped])
 
-    return _lanes(vector, floor), build
+    return LANES_TYPE(vector, floor), build
 
 
 def _define_arithmetic(instruction: str, *operators: Any) -> None:
@@ -154,16 +170,16 @@ def _define_arithmetic(instruction: str, *operators: Any) -> None:
     def apply(typing: Any, left: Any, right: Any) -> Any:
         def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             operands = zip(args, signature.args, strict=True)
-            vectors = [_as_vector(context, builder, *operand) for operand in operands]
+            vectors = [as_vector(context, builder, *operand) for operand in operands]
             return getattr(builder, instruction)(*vectors, flags=("contract",))
 
-        return _lanes(left, right), build
+        return LANES_TYPE(left, right), build
 
     def select(left: Any, right: Any) -> Any:
         def implementation(left: Any, right: Any) -> Any:
             return apply(left, right)
 
-        return implementation if _lanes in (left, right) else None
+        return implementation if LANES_TYPE in (left, right) else None
 
     for each in operators:
         overload(each)(select)

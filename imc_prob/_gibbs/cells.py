@@ -91,16 +91,21 @@ def publish(rows: Rows, rank: int, factors: Factors) -> None:
 
 
 @subroutine
+def cell_value(rows: Factors, cols: Factors, i: int, j: int) -> float:
+    """Give what the two sides add to a cell's x."""
+    row, size = np.uint64(i), rows.theta.shape[1]
+    product = load(rows.theta, (row,)) * load(cols.regressors, (j,))
+    if size > LANES:
+        product += load(rows.theta, (row, LANES)) * load(cols.regressors, (j, LANES))
+        for k in range(2 * LANES, size, LANES):
+            product += load(rows.theta, (row, k)) * load(cols.regressors, (j, k))
+    return cols.bias[j] + total(product)
+
+
+@subroutine
 def predict(by_row: CellIndex, rows: Factors, cols: Factors, base: Array, x: Array) -> None:
     """Write every observation's latent value into x."""
-    base_step, size = np.uint64(base.size > 1), rows.theta.shape[1]
+    base_step = np.uint64(base.size > 1)
     for i in range(rows.bias.size):
-        head = load(rows.theta, (i,))
         for cell in range(np.uint64(by_row.start[i]), np.uint64(by_row.start[i + 1])):
-            j = by_row.partner[cell]
-            product = head * load(cols.regressors, (j,))
-            if size > LANES:
-                product += load(rows.theta, (i, LANES)) * load(cols.regressors, (j, LANES))
-                for k in range(2 * LANES, size, LANES):
-                    product += load(rows.theta, (i, k)) * load(cols.regressors, (j, k))
-            x[cell] = base[cell * base_step] + cols.bias[j] + total(product)
+            x[cell] = base[cell * base_step] + cell_value(rows, cols, i, by_row.partner[cell])

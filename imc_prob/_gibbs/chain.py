@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from imc_prob._gibbs.choice import may_correct, pays
 from imc_prob._gibbs.corrected import CorrectedSweep
 from imc_prob._gibbs.extras import Extras, Gaussian, Move
 from imc_prob._gibbs.shears import ShearSchedule, has_shears, shear
@@ -16,6 +17,7 @@ from imc_prob._gibbs.workspace import Layout, build_layout, from_tiles, new_halv
 from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
 from imc_prob._support.types import Array
+from imc_prob.likelihoods._base import Intercept
 
 _DENSE_SWEEPS = 50
 _SPARSE_SWEEPS = 10
@@ -23,14 +25,15 @@ _SPARSE_SWEEPS = 10
 _JUMPS = 3
 _PLAIN_SWEEPS = 14  # before a surrogate starts to follow the chain
 _SAMPLED_CELLS = 200
+_EAGER_SWEEPS, _LEARNING_GAP = 60, 4  # later, the surrogate learns from one sweep in so many
 
 
 def acceptance_names(problem: Problem) -> list[str]:
-    """Name what `Chain.sweep` reports: a rate for each kind of Metropolis move that it makes."""
+    """Name what `Chain.sweep` reports: a rate for each kind of Metropolis move that it may make."""
     moves = ["rescale", *["shears"] * has_shears(problem)]
-    if not problem.likelihood.conjugate:
+    if may_correct(problem):
         has_residual = any(side.first_residual < side.width for side in problem.sides)
-        moves += ["coefficients", *["sds", "residuals"] * has_residual]
+        moves += ["hamiltonian", "coefficients", *["sds", "residuals"] * has_residual]
         moves += ["group_sds"] * any(side.groups for side in problem.sides)
         moves += ["cell_weights"] * bool(problem.cell_features)
     return [f"acceptance_{move}" for move in moves]
@@ -46,9 +49,10 @@ class Chain:
         self._params = self._likelihood.initial_parameters(self._response)
         self._extras = Extras(problem, self._halves)
         self._shears = ShearSchedule() if has_shears(problem) else None
-        self._corrected = None
+        self._rates = {name: np.array(np.nan) for name in acceptance_names(problem)}
+        self._corrected: CorrectedSweep | None = None
         if not self._likelihood.conjugate:
-            self._corrected = CorrectedSweep(self._halves, Surrogate(problem))
+            self._correct_from_now()
         self.x = np.empty(self._response.y.size)  # each observation's latent value
         self.set_offset(problem.offset)
 
@@ -90,35 +94,37 @@ class Chain:
         if surrogate is not None:
             surrogate.reset(self.x, self._params)
 
-    def warm_up(self, iteration: int, total: int) -> None:
-        """Take sweep number ``iteration`` of ``total`` that also tune the proposals."""
-        if self._corrected is not None:
+    def warm_up(self, iteration: int) -> None:
+        """Take sweep number ``iteration`` of those that also tune the proposals."""
+        undecided = iteration == 0 and self._corrected is None
+        if undecided and pays(self.rng, self.problem, self.x, self._params):
+            self._correct_from_now().surrogate.reset(self.x, self._params)
+        gap = 1 if iteration < _EAGER_SWEEPS else _LEARNING_GAP
+        if self._corrected is not None and iteration % gap == 0:
             # The memory grows, so that the final surrogate averages many settled draws.
-            self._corrected.surrogate.learn(self.x, self._params, 1 / (5 + iteration / 3))
+            self._corrected.surrogate.learn(
+                self.x, self._params, 1 / (5 + iteration / 3 / gap**0.5)
+            )
         self.sweep(tuning_rate=2 / (4 + iteration) ** 0.6)
 
     def sweep(self, tuning_rate: float = 0.0) -> dict[str, float]:
-        """Update everything once, and give the rates of `acceptance_names`."""
-        likelihood, response = self._likelihood, self._response
-        likelihood.update_parameters(self.rng, response, self.x, self._params)
+        """Update everything once, and give each move's latest rate: NaN if it was never made."""
+        self._update_noise()
         self._extras.update_priors(self.rng, EXACT)
         rates = {}
         if self._shears:
-            rates["acceptance_shears"] = self._shears.now_and_then(
-                self.rng, self.shear, tuning_rate
-            )
+            rates["shears"] = self._shears.now_and_then(self.rng, self.shear, tuning_rate)
         if self._corrected is None:
-            return rates | {"acceptance_rescale": self._gibbs_sweep(EXACT)}
-        params = likelihood.at_cells(self._params, response.at)
-
-        def log_likelihood(x: Array) -> Array:
-            return likelihood.log_kernel(response.y, x, params)
-
-        corrected = self._corrected.run(self.rng, self._base, self.x, log_likelihood, tuning_rate)
-        self._refresh()
-        for name, move in self._extras.moves(EXACT).items():
-            corrected[name] = self._try(move, log_likelihood)
-        return rates | {f"acceptance_{move}": rate for move, rate in corrected.items()}
+            rates["rescale"] = self._gibbs_sweep(EXACT)
+        else:
+            scorer = self._likelihood.scorer(self._response, self._params)
+            assert scorer is not None
+            rates |= self._corrected.run(self.rng, self._base, scorer, tuning_rate)
+            self._refresh()
+            rates |= {name: self._try(move) for name, move in self._extras.moves(EXACT).items()}
+        for move, rate in rates.items():
+            self._rates[f"acceptance_{move}"][...] = rate
+        return {name: float(rate) for name, rate in self._rates.items()}
 
     def shear(self) -> float:
         """Try a round of moves between sparse bases, and give the share that were accepted."""
@@ -170,8 +176,24 @@ class Chain:
     def restore(self, snapshot: dict[str, Array]) -> None:
         """Return to a snapshot, bit for bit."""
         self.load(snapshot)
+        if self._corrected is None and "surrogate_z" in snapshot:
+            self._correct_from_now()
         for name, array in self._carried().items():
             array[...] = snapshot.get(name, array)  # a run's release may have lacked it
+
+    def _update_noise(self) -> None:
+        rows = self._halves[0].coefficients  # which hold the intercept between sweeps
+        place, intercept = (rows.n_features, rows.rank), None
+        if self._response.has_intercept:
+            intercept = Intercept(rows.coef[place], rows.constant_sd[rows.rank])
+        arguments = (self.rng, self._response, self.x, self._params, intercept)
+        if shift := self._likelihood.update_with_intercept(*arguments):
+            rows.coef[place] += shift
+            self._refresh()
+
+    def _correct_from_now(self) -> CorrectedSweep:
+        self._corrected = CorrectedSweep(self._halves, Surrogate(self.problem))
+        return self._corrected
 
     def _gibbs_sweep(self, stage: int) -> float:
         """Update both sides from the augmented data or, with no correction, from the surrogate."""
@@ -185,14 +207,14 @@ class Chain:
             self._rebase()
         return rate
 
-    def _try(self, move: Move, log_likelihood: Callable[[Array], Array]) -> float:
+    def _try(self, move: Move) -> float:
         """Correct a move under the surrogate to the likelihood, and give 1 if it stands."""
         assert self._corrected is not None
-        state, before = self.state(), (self.x.copy(), log_likelihood(self.x))
+        state, x, fit = self.state(), self.x.copy(), self.log_likelihood()
         surrogate = self._corrected.surrogate
         move(self.rng, Gaussian(surrogate.z, surrogate.w, self._base, self.x))
         self._rebase()
-        gain = self._corrected.gains(before, (self.x, log_likelihood(self.x))).sum()
+        gain = self.log_likelihood() - fit - surrogate.gain(x, self.x)
         if gain > -self.rng.standard_exponential():
             return 1.0
         self.load(state)
@@ -212,6 +234,8 @@ class Chain:
             carried["surrogate_z"], carried["surrogate_w"] = surrogate.z, surrogate.w
             carried["surrogate_moments"] = surrogate.moments
             carried["log_chunks"] = self._corrected.log_chunks
+            carried["log_steps"] = self._corrected.log_steps
+            carried |= {f"latest_{name}": rate for name, rate in self._rates.items()}
         return carried
 
     def _refresh(self) -> None:

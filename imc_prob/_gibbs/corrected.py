@@ -1,109 +1,144 @@
-"""An exact sweep for any likelihood: the surrogate proposes and Metropolis-Hastings corrects.
+"""An exact sweep on the true likelihood, for data whose augmentation is lacking or slow.
 
-Each proposal is reversible under the surrogate's posterior, so it is accepted with the ratio of
-``likelihood / surrogate`` at the new and the old x. Coefficients move in chunks, with the
-standardised residuals held still so that x changes in few directions. Residuals move row by row.
+Each side takes a Hamiltonian move, and then the Gibbs sweep's own updates as proposals. Those are
+reversible under the surrogate's posterior, so each is accepted with the ratio of
+``likelihood / surrogate`` at the new and the old x. They do what a gradient cannot: they flip
+indicators, move sds with the residuals integrated out, and free single rows.
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Callable
 
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob._compiled.jit import kernel
-from imc_prob._gibbs.cells import accumulate, predict, publish
+from imc_prob._compiled.jit import kernel, subroutine
+from imc_prob._compiled.simd import LANES, load, store
+from imc_prob._gibbs.cells import accumulate, publish
 from imc_prob._gibbs.coefficients import update_coefficients
+from imc_prob._gibbs.hamiltonian import fly, new_flight
 from imc_prob._gibbs.hyper import update_prior
-from imc_prob._gibbs.residuals import (
-    convert,
-    draw_residual_sds,
-    marginalise,
-    refresh_white,
-)
+from imc_prob._gibbs.residuals import convert, draw_residual_sds, marginalise, refresh_white
+from imc_prob._gibbs.scoring import Saved, Scores, aim, exchange, new_saved, new_scores, score
 from imc_prob._gibbs.surrogate import Surrogate
 from imc_prob._gibbs.sweep import move_gauge, pass_intercept
-from imc_prob._gibbs.workspace import CellIndex, Half
+from imc_prob._gibbs.workspace import Half, Rows
 from imc_prob._support.types import Array
+from imc_prob.likelihoods._scoring import Scorer
 
-Pair = tuple[Array, Array]  # each cell's x, and its log-likelihood
-
-_MOST_CHUNKS = 32
+_MOST_CHUNKS = 256
+_CHUNKS_TRIED = 2  # in one sweep
 _CHUNK_ACCEPTANCE = 0.5
 _ROW_ACCEPTANCE = 0.35
-_ROW_ROUNDS = 2
+# The share of the sweeps that propose what a flight has just moved. That frees a stuck row or
+# block, but spoils the flight's overrelaxation.
+_REPEATING = 0.25
+_FLIGHT_ACCEPTANCE = 0.8
+# Under a perfect surrogate a flight turns the state about its mean by this angle. Past a right
+# angle it overrelaxes, as the Gibbs sweep does.
+_ANGLE = 2.5
+_MOST_STEPS = 16
+_FIRST_STEP = 0.3
+_JITTER = 0.15  # of the step, so that no direction returns to its start every time
 
-# The steps of `_step`. The first three propose, and the others keep x as it is.
-_SDS, _COEFFICIENTS, _RESIDUALS, _BEGIN, _WHITEN, _END = range(6)
+COEFFICIENTS, RESIDUALS, SDS = range(3)
+_MOVES = ("coefficients", "residuals", "sds")
 
 
 @kernel
-def _step(
-    rng: Generator,
-    halves: tuple[Half, Half],
-    side: int,
-    step: int,
-    first_task: int,
-    last_task: int,
-    z: Array,
-    w: Array,
-    base: Array,
-    x: Array,
-) -> float:
-    """Take one step on one side. One entry point keeps compilation short.
+def _begin(rng: Generator, half: Half, other: Half, z: Array, w: Array, base: Array) -> None:
+    """Draw a side's hyperparameters, and whiten its residuals under the surrogate."""
+    accumulate(half.cells, other.factors, z, w, base, half.rows, half.batch)
+    update_prior(rng, half.coefficients, True, True)
+    marginalise(half.rows)
+    convert(half.rows, True)
 
-    Gives the acceptance rate of `rescale`, if the step holds it.
-    """
+
+@kernel
+def _end(rng: Generator, half: Half, other: Half, side: int) -> float:
+    """Make the moves that change no cell, and give the acceptance rate of `rescale`."""
     rate = 0.0
-    half, other = halves[side], halves[1 - side]
-    rows, state = half.rows, half.coefficients
-    if step == _BEGIN:
-        accumulate(half.cells, other.factors, z, w, base, rows, half.batch)
-        update_prior(rng, state, True, True)
-    elif step == _WHITEN:
-        marginalise(rows)
-        convert(rows, True)
-    elif step == _END:
-        pass_intercept(state, rows, other.coefficients, other.rows)
-        if side == 1:
-            rate = move_gauge(rng, other.coefficients, other.rows, state, rows)
-        publish(other.rows, state.rank, other.factors)
-        publish(rows, state.rank, half.factors)
+    pass_intercept(half.coefficients, half.rows, other.coefficients, other.rows)
+    if side == 0:
+        publish(half.rows, half.coefficients.rank, half.factors)
     else:
-        if step == _SDS:
-            draw_residual_sds(rng, rows)
-        elif step == _COEFFICIENTS:
-            backwards = rng.random() < 0.5
-            update_coefficients(
-                rng, half.blocks, rows, state, half.scratch, True, first_task, last_task, backwards
-            )
-        else:
-            refresh_white(rng, rows, half.keep)
-        if step != _SDS:
-            convert(rows, False)
-        publish(rows, state.rank, half.factors)
-        predict(halves[0].cells, halves[0].factors, halves[1].factors, base, x)
+        rate = move_gauge(rng, other.coefficients, other.rows, half.coefficients, half.rows)
     return rate
 
 
-@kernel
-def _gains(z: Array, w: Array, old: Pair, new: Pair, out: Array) -> None:
-    for c in range(np.uint64(out.size)):
-        middle = 0.5 * (new[0][c] + old[0][c])
-        out[c] = new[1][c] - old[1][c] + w[c] * (new[0][c] - old[0][c]) * (middle - z[c])
+@subroutine
+def _gains(rows: Rows, saved: Saved, log_likelihood: Array, out: Array) -> None:
+    """Give each row's change in ``ln(likelihood / surrogate)``, as (tiles, 8)."""
+    work = rows.scratch
+    for t in range(out.shape[0]):
+        gain = load(log_likelihood, (t * LANES,)) - load(saved.log_likelihood, (t * LANES,))
+        for a in range(rows.mean.shape[1]):
+            new = load(rows.mean, (t, a)) + load(rows.residual, (t, a))
+            old = load(saved.mean, (t, a)) + load(saved.residual, (t, a))
+            change, middle = new - old, 0.5 * (new + old)
+            store(work, (0, a), change)
+            store(work, (1, a), middle)
+            gain += change * (load(rows.gram, (t, a, a)) * middle - load(rows.linear, (t, a)))
+            for b in range(a):
+                crossed = change * load(work, (1, b)) + middle * load(work, (0, b))
+                gain += load(rows.gram, (t, a, b)) * crossed
+        store(out, (t,), gain)
 
 
 @kernel
-def _accept_rows(index: CellIndex, gains: Array, margin: Array, old: Pair, new: Pair) -> None:
-    """Add each row's gains to its margin, and take its new cells if that ends above zero."""
-    for i in range(margin.size):
-        for place in range(index.start[i], index.start[i + 1]):
-            margin[i] += gains[index.cell[place]]
-        if margin[i] > 0.0:
-            for place in range(index.start[i], index.start[i + 1]):
-                c = index.cell[place]
-                old[0][c], old[1][c] = new[0][c], new[1][c]
+def correct(
+    rng: Generator,
+    half: Half,
+    saved: Saved,
+    scores: Scores,
+    side: int,
+    base: Array,
+    turns: Array,
+    tuning_rate: float,
+    rates: Array,
+) -> None:
+    """Propose and judge moves of a whitened and scored side, and fill in their ``rates``.
+
+    Each line of ``turns`` has a kind, and a range of tasks. `SDS` undo the whitening, so come last.
+    """
+    rows, state, gains = half.rows, half.coefficients, half.scratch.gradient
+    for turn in range(len(turns)):
+        kind, first, last = turns[turn, 0], turns[turn, 1], turns[turn, 2]
+        exchange(half, scores, saved, False)
+        if kind == SDS:
+            draw_residual_sds(rng, rows)
+        elif kind == RESIDUALS:
+            refresh_white(rng, rows, half.keep)
+        else:
+            backwards = rng.random() < 0.5
+            update_coefficients(
+                rng, half.blocks, rows, state, half.scratch, True, first, last, backwards
+            )
+        if kind != SDS:
+            convert(rows, False)
+        score(scores, half, side, base, True, False)
+        _gains(rows, saved, scores.log_likelihood, gains)
+        gain, taken = 0.0, 0
+        for i in range(rows.n):
+            tile, lane = i // LANES, i % LANES
+            gain += gains[tile, lane]
+            if kind != RESIDUALS:
+                continue
+            accepted = gains[tile, lane] > -rng.standard_exponential()
+            taken += accepted
+            if not accepted:
+                scores.log_likelihood[i] = saved.log_likelihood[i]
+                for k in range(state.scale.size):
+                    rows.white[tile, k, lane] = saved.white[tile, k, lane]
+                    rows.residual[tile, k, lane] = saved.residual[tile, k, lane]
+            if tuning_rate:
+                step = (1.0 - half.keep[i]) * math.exp(tuning_rate * (accepted - _ROW_ACCEPTANCE))
+                half.keep[i] = 1.0 - min(max(step, 1e-4), 1.0)
+        if kind == RESIDUALS:
+            rates[turn] = taken / rows.n
+        else:
+            rates[turn] = 0.0 if math.isnan(gain) else math.exp(min(gain, 0.0))
+            if not gain > -rng.standard_exponential():
+                exchange(half, scores, saved, True)
 
 
 class CorrectedSweep:
@@ -111,87 +146,65 @@ class CorrectedSweep:
 
     def __init__(self, halves: tuple[Half, Half], surrogate: Surrogate) -> None:
         self.halves, self.surrogate = halves, surrogate
-        self.log_chunks = np.zeros(2)
+        # A step is NaN until it is tuned. It stays so under tune=0, and in runs saved without one.
+        self.log_chunks, self.log_steps = np.zeros(2), np.full(2, np.nan)
+        for half in halves:
+            half.keep[:] = 0.0  # tuned for each row
+        self._scores = new_scores(halves)
+        self._room = [(new_flight(half), new_saved(half)) for half in halves]
 
     def run(
-        self,
-        rng: Generator,
-        base: Array,
-        x: Array,
-        log_likelihood: Callable[[Array], Array],
-        tuning_rate: float,
+        self, rng: Generator, base: Array, scorer: Scorer, tuning_rate: float
     ) -> dict[str, float]:
-        """Update both sides and x in place, and give each kind of move's acceptance rate."""
-        rates: dict[str, list[float]] = defaultdict(list)
-        self._rng, self._base, self._log_likelihood = rng, base, log_likelihood
-        self._current = (x, log_likelihood(x))
-        for side, half in enumerate(self.halves):
-            rows, state = half.rows, half.coefficients
-            has_residual = rows.first_residual < state.scale.size
-            self._step(side, _BEGIN, x)
-            if has_residual:
-                rates["sds"].append(
-                    self._try_together(side, _SDS, [rows.residual, rows.residual_sd])
-                )
-                self._step(side, _WHITEN, x)
-            most = min(_MOST_CHUNKS, half.n_tasks)
-            chunks = round(math.exp(self.log_chunks[side]))
-            moved = [rows.mean, rows.residual, state.coef, state.included]
-            acceptance = 0.0
-            for chunk in range(chunks):
-                tasks = (half.n_tasks * chunk // chunks, half.n_tasks * (chunk + 1) // chunks)
-                acceptance += self._try_together(side, _COEFFICIENTS, moved, tasks) / chunks
-            rates["coefficients"].append(acceptance)
-            tuned = self.log_chunks[side] + tuning_rate * (_CHUNK_ACCEPTANCE - acceptance)
-            self.log_chunks[side] = min(max(tuned, 0.0), math.log(most))
-            for _ in range(_ROW_ROUNDS * has_residual):
-                rates["residuals"].append(self._try_by_row(side, tuning_rate))
-            rates["rescale"] = [self._step(side, _END, x)]
+        """Update both sides, but not x, and give the acceptance rate of each kind of move made."""
+        rates = dict[str, list[float]]()
+        aim(self._scores, scorer)
+        for side, (half, other) in enumerate([self.halves, self.halves[::-1]]):
+            _begin(rng, half, other, self.surrogate.z, self.surrogate.w, base)
+            rates.setdefault("hamiltonian", []).append(self._fly(rng, side, base, tuning_rate))
+            for move, rate in self._correct(rng, side, base, tuning_rate).items():
+                rates.setdefault(move, []).append(rate)
+            rates["rescale"] = [_end(rng, half, other, side)]
         return {move: sum(each) / len(each) for move, each in rates.items()}
 
-    def _step(self, side: int, step: int, x: Array, tasks: tuple[int, int] = (0, 0)) -> float:
-        z, w = self.surrogate.z, self.surrogate.w
-        return _step(self._rng, self.halves, side, step, *tasks, z, w, self._base, x)
-
-    def _propose(self, side: int, step: int, tasks: tuple[int, int] = (0, 0)) -> tuple[Pair, Array]:
-        x = np.empty(self._current[0].size)
-        self._step(side, step, x, tasks)
-        proposed = (x, self._log_likelihood(x))
-        return proposed, self.gains(self._current, proposed)
-
-    def gains(self, old: Pair, new: Pair) -> Array:
-        """Give each cell's change in ``ln(likelihood / surrogate)``."""
-        gains = np.empty(old[0].size)
-        _gains(self.surrogate.z, self.surrogate.w, old, new, gains)
-        return gains
-
-    def _try_together(
-        self, side: int, step: int, moved: list[Array], tasks: tuple[int, int] = (0, 0)
-    ) -> float:
-        """Accept a proposal or undo it, and give the probability of accepting."""
-        before = [array.copy() for array in moved]
-        proposed, gains = self._propose(side, step, tasks)
-        gain = float(gains.sum())
-        accepted = gain > -self._rng.standard_exponential()
-        for array, value in zip(
-            *((self._current, proposed) if accepted else (moved, before)), strict=True
-        ):
-            array[...] = value
-        return 0.0 if math.isnan(gain) else math.exp(min(gain, 0.0))
-
-    def _try_by_row(self, side: int, tuning_rate: float) -> float:
-        half = self.halves[side]
-        moved = (half.rows.white, half.rows.residual)
-        before = [array.copy() for array in moved]
-        proposed, gains = self._propose(side, _RESIDUALS)
-        margin = self._rng.standard_exponential(half.rows.n)
-        _accept_rows(half.cells, gains, margin, self._current, proposed)
-        accepted = margin > 0
-        rejected = np.zeros((len(before[0]), 1, before[0].shape[2]), dtype=bool)
-        rejected.flat[: accepted.size] = ~accepted
-        for array, value in zip(moved, before, strict=True):
-            np.copyto(array, value, where=rejected)
+    def _fly(self, rng: Generator, side: int, base: Array, tuning_rate: float) -> float:
+        log_step = math.log(_FIRST_STEP) if self._untuned(side) else self.log_steps[side]
+        # Rounded at random, so that the acceptance rate is smooth in the tuned step.
+        steps = int(_ANGLE / math.exp(log_step) + rng.random())
+        step = (_ANGLE / steps) * (1 + _JITTER * (2 * rng.random() - 1))
+        arguments = (self.halves[side], *self._room[side], self._scores, side, base)
+        rise = fly(rng, *arguments, step, min(steps, _MOST_STEPS), rng.standard_exponential())
+        rate = 0.0 if math.isnan(rise) else math.exp(min(-rise, 0.0))
         if tuning_rate:
-            step = (1 - half.keep) * np.exp(tuning_rate * (accepted - _ROW_ACCEPTANCE))
-            half.keep[:] = 1 - np.clip(step, 1e-4, 1)
-        return np.count_nonzero(accepted) / accepted.size
+            tuned = log_step + 0.5 * tuning_rate * (rate - _FLIGHT_ACCEPTANCE)
+            self.log_steps[side] = min(max(tuned, -10.0), math.log(_ANGLE / 2))
+        return rate
+
+    def _untuned(self, side: int) -> bool:
+        return math.isnan(self.log_steps[side])
+
+    def _correct(
+        self, rng: Generator, side: int, base: Array, tuning_rate: float
+    ) -> dict[str, float]:
+        # Untuned flights may all be refused, so the other moves then do the whole work.
+        half, alone = self.halves[side], self._untuned(side)
+        state, repeats = half.coefficients, alone or rng.random() < _REPEATING
+        has_residual = half.rows.first_residual < state.scale.size
+        selects = state.prior.has_spike and state.n_features > 0
+        chunks = round(math.exp(self.log_chunks[side]))
+        first = int(rng.random() * chunks)
+        tried = (chunks if alone else min(chunks, _CHUNKS_TRIED)) * (selects or repeats)
+        turns = [
+            (COEFFICIENTS, half.n_tasks * chunk // chunks, half.n_tasks * (chunk + 1) // chunks)
+            for chunk in ((first + k) % chunks for k in range(tried))
+        ]
+        turns += ([(RESIDUALS, 0, 0)] * repeats + [(SDS, 0, 0)]) * has_residual
+        rates = np.zeros(len(turns))
+        arguments = (half, self._room[side][1], self._scores, side, base)
+        correct(rng, *arguments, np.array(turns, dtype=np.intp).reshape(-1, 3), tuning_rate, rates)
+        found = {_MOVES[turn[0]]: rate for turn, rate in zip(turns, rates.tolist(), strict=True)}
+        if tried:
+            found["coefficients"] = rate = sum(rates[:tried].tolist()) / tried
+            tuned = self.log_chunks[side] + tuning_rate * (_CHUNK_ACCEPTANCE - rate)
+            self.log_chunks[side] = min(max(tuned, 0.0), math.log(min(_MOST_CHUNKS, half.n_tasks)))
+        return found

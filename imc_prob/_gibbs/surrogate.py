@@ -44,6 +44,10 @@ class Surrogate:
         trust = 0.02 / (mean_curvature + self._response.spread**-2)
         self._set(mean, mean_score, (trust * mean_curvature - covariance) / (trust + variance))
 
+    def gain(self, old: Array, new: Array) -> float:
+        """Give the change in the approximate log-likelihood between two values of x."""
+        return float(self.w * (new - old) @ (self.z - 0.5 * (new + old)))
+
     def _derivatives(self, x: Array, params: Params) -> tuple[Array, Array]:
         response = self._response
         params = self._likelihood.at_cells(params, response.at)

@@ -127,7 +127,6 @@ def build_layout(problem: Problem) -> Layout:
 def new_halves(problem: Problem, layout: Layout) -> tuple[Half, Half]:
     """Allocate one chain's arrays."""
     intercept_sd = problem.rows.constant_sd[problem.spec.rank :]
-    keep = _OVERRELAXATION if problem.likelihood.conjugate else 0.0  # else tuned for each row
     rows, cols = (
         Half(
             cells=index,
@@ -138,7 +137,7 @@ def new_halves(problem: Problem, layout: Layout) -> tuple[Half, Half]:
             coefficients=_new_coefficients(side, intercept_sd),
             scratch=_new_block_scratch(side),
             batch=aligned_zeros(BATCH, padded(side.width) + LANES),
-            keep=np.full(side.size, keep),
+            keep=np.full(side.size, _OVERRELAXATION),
         )
         for side, (index, blocks) in zip(problem.sides, layout, strict=True)
     )

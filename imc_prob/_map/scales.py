@@ -24,7 +24,7 @@ def pilot(problem: Problem, rng: Generator) -> State:
     chain = Chain(problem, rng)
     chain.start()
     for iteration in range(_WARM_UP):
-        chain.warm_up(iteration, _WARM_UP)
+        chain.warm_up(iteration)
     names = [each.name for each in problem.response.noise]
     names += [f"{side.name}_{part}" for side in problem.sides for part in ("scale", "residual_sd")]
     names += [f"{side.name}_group_sd" for side in problem.sides if side.groups]

@@ -106,7 +106,7 @@ class Block:
             chain.load(self._free.to_state({k: v.read(point) for k, v in self._values.items()}))
         rates = {}
         if warm_up:
-            chain.warm_up(warm_up[0], max(warm_up[1], warm_up[0] + 1))
+            chain.warm_up(warm_up[0])
         else:
             rates = chain.sweep()
         for name, value in self._free.from_state(chain.state(), rng).items():

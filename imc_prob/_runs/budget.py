@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from imc_prob._gibbs.choice import may_correct
 from imc_prob._model.problem import Problem
 from imc_prob._support.memory import GB, NotEnoughMemoryError, require_memory
 
@@ -46,13 +47,17 @@ def storage_stride(problem: Problem, chains: int, draws: int, memory_gb: float) 
 
 def working_bytes(problem: Problem, chains: int, at_once: int) -> int:
     """Estimate what the sampler needs beside the data and the stored draws."""
-    m, conjugate = problem.response.y.size, problem.likelihood.conjugate
-    shared, running, paused = 24 * m, 8 * m * (4 if conjugate else 16), 0 if conjugate else 56 * m
+    m, corrects = problem.response.y.size, may_correct(problem)
+    shared, running, paused = 24 * m, 8 * m * (19 if corrects else 4), 56 * m * corrects
     for side in problem.sides:
         matrix = side.matrix
         shared += 64 * getattr(matrix, "nnz", matrix.size)
         matrices = 3 if side.first_residual < side.width else 1
-        running += 8 * side.width * (side.size * (matrices * side.width + 10) + 4 * matrix.shape[1])
+        running += (
+            8
+            * side.width
+            * (side.size * (matrices * side.width + 10 + 6 * corrects) + 4 * matrix.shape[1])
+        )
         paused += 16 * side.size * side.width
     return shared + at_once * running + chains * paused
 

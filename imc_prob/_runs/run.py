@@ -184,7 +184,7 @@ def advance(
             break
         if stop(True):
             break
-        chain.warm_up(tuned, plan.tune)
+        chain.warm_up(tuned)
         pilot.record(tuned)
         tuned += 1
         tick()

@@ -14,6 +14,7 @@ from numpy.random import Generator
 from imc_prob._data import At
 from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._parameters import NoiseParameter
+from imc_prob.likelihoods._scoring import Scorer
 
 Describe = Callable[[int], str]
 
@@ -56,6 +57,12 @@ class Response:
         return np.unique(self.y, return_counts=True)
 
     @cached_property
+    def by_value(self) -> tuple[Array, Array]:
+        """The order that sorts y, and y in that order."""
+        order = np.argsort(self.y, kind="stable")
+        return order, self.y[order]
+
+    @cached_property
     def censored(self) -> Array:
         """The places of the censored observations."""
         return np.flatnonzero(self.at.columns.get("censored", ()))
@@ -64,6 +71,13 @@ class Response:
     def constants(self) -> dict[str, float]:
         """Room for what a likelihood works out from the observations once."""
         return {}
+
+
+class Intercept(NamedTuple):
+    """The intercept less `Response.centre`, and the sd of its normal prior."""
+
+    value: float
+    sd: float
 
 
 class BoundConstants(NamedTuple):
@@ -262,6 +276,18 @@ class Likelihood(ABC):
     ) -> None:
         """Replace the learned entries of ``params`` by an exact MCMC step given x."""
 
+    def update_with_intercept(
+        self,
+        rng: Generator,
+        response: Response,
+        x: Array,
+        params: dict[str, Any],
+        intercept: Intercept | None,
+    ) -> float:
+        """Do as `update_parameters`, but the intercept may move too. Give what to add to it."""
+        self.update_parameters(rng, response, x, params)
+        return 0.0
+
     def augment(
         self, rng: Generator, response: Response, x: Array, params: Params
     ) -> tuple[Array, Array]:
@@ -270,6 +296,13 @@ class Likelihood(ABC):
         A w that is the same for all cells may have length 1.
         """
         raise NotImplementedError
+
+    def scorer(self, response: Response, params: Params) -> Scorer | None:
+        """Give `log_kernel` and its slope in compiled form, for moves on the true likelihood.
+
+        One that is not `conjugate` must. ``params`` have not been through `at_cells`.
+        """
+        return None
 
     @abstractmethod
     def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:

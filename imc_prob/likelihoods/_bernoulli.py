@@ -12,6 +12,7 @@ from imc_prob._compiled.jit import kernel
 from imc_prob._compiled.variates import normal_above, polya_gamma
 from imc_prob._support.checks import check_choice
 from imc_prob._support.types import Array, Params
+from imc_prob.likelihoods import _scoring
 from imc_prob.likelihoods._base import (
     NO_COLUMNS,
     BoundConstants,
@@ -22,6 +23,8 @@ from imc_prob.likelihoods._base import (
     refuse_values,
 )
 from imc_prob.likelihoods._links import logistic, normal_cdf, normal_log_cdf
+from imc_prob.likelihoods._scoring import Scorer
+from imc_prob.likelihoods._sums import sum_normal_log_cdf
 
 
 @kernel
@@ -102,6 +105,11 @@ class Bernoulli(Likelihood):
             return normal_log_cdf(margin)
         return np.minimum(margin, 0) - np.log1p(np.exp(-np.abs(margin)))
 
+    def total_log_density(self, response: Response, x: Array, params: Params) -> float:
+        if self.link == "probit":
+            return float(sum_normal_log_cdf((2 * response.y - 1) * x))
+        return super().total_log_density(response, x, params)
+
     def cdf(self, y: Array, x: Array, params: Params) -> Array:
         return np.where(y == 0, self.mean(-x, params), y > 0)
 
@@ -153,6 +161,11 @@ class Bernoulli(Likelihood):
         weights = np.empty_like(x)
         _augment_logit(rng, response.y, x, z, weights)
         return z, weights
+
+    def scorer(self, response: Response, params: Params) -> Scorer:
+        if self.link == "logit":
+            return Scorer(_scoring.logistic, _scoring.logistic_slope, (response.y, 1 - response.y))
+        return Scorer(_scoring.normal, _scoring.normal_slope, (0.0, 1.0, 2 * response.y - 1))
 
     def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
         import pymc as pm

@@ -9,9 +9,11 @@ from numpy.random import Generator
 from scipy import special
 
 from imc_prob._support.types import Array, Params
+from imc_prob.likelihoods import _scoring
 from imc_prob.likelihoods._base import NO_COLUMNS, Response, by_cell
 from imc_prob.likelihoods._counts import exp_rate
 from imc_prob.likelihoods._links import logistic
+from imc_prob.likelihoods._scoring import Scorer
 from imc_prob.likelihoods._summed import LEAST_LOG_MASS, MOST_SUMMED, Recurrence, Summed
 
 _LOGISTIC_SD = math.pi / math.sqrt(3)
@@ -115,6 +117,13 @@ class Binomial(Summed):
 
     def fisher_information(self, x: Array, params: Params) -> Array:
         return self.variance(x, params)
+
+    def scorer(self, response: Response, params: Params) -> Scorer:
+        return Scorer(
+            _scoring.logistic,
+            _scoring.logistic_slope,
+            (response.y, response.at.columns["trials"] - response.y),
+        )
 
     def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
         import pymc as pm

@@ -10,6 +10,7 @@ from scipy import special
 
 from imc_prob._compiled.jit import kernel
 from imc_prob._support.types import Array, Params
+from imc_prob.likelihoods import _scoring
 from imc_prob.likelihoods._base import BoundConstants, Response
 from imc_prob.likelihoods._censoring import normals_above
 from imc_prob.likelihoods._links import normal_cdf, normal_log_cdf
@@ -44,6 +45,7 @@ class Gaussian(LocationScale):
 
     name: ClassVar[str] = "gaussian"
     scale_name: ClassVar[str] = "sigma"
+    censored_formulas: ClassVar = _scoring.normal, _scoring.normal_slope
     mixing_hint: ClassVar[str] = 'Outliers make such modes: try likelihood="student_t".'
 
     def _standard_log_density(self, z: Array, params: Params) -> Array:

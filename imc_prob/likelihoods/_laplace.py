@@ -10,6 +10,7 @@ from numpy.random import Generator
 from imc_prob._compiled.jit import kernel
 from imc_prob._compiled.variates import inverse_gaussian_from
 from imc_prob._support.types import Array, Params
+from imc_prob.likelihoods import _scoring
 from imc_prob.likelihoods._base import BoundConstants, Response
 from imc_prob.likelihoods._censoring import laplaces_above
 from imc_prob.likelihoods._location_scale import LocationScale
@@ -50,6 +51,7 @@ class Laplace(LocationScale):
 
     name: ClassVar[str] = "laplace"
     scale_name: ClassVar[str] = "scale"
+    censored_formulas: ClassVar = _scoring.laplace, _scoring.laplace_slope
     heavy_tailed: ClassVar[bool] = True
     uneven_weights: ClassVar[bool] = True
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.random import Generator
 
+from imc_prob._compiled.callback import Callback
 from imc_prob._compiled.scales import HALF_T_DF
 from imc_prob._data import At
 from imc_prob._support.checks import check_choice, check_optional_positive
@@ -28,6 +29,7 @@ from imc_prob.likelihoods._noise_scales import (
 from imc_prob.likelihoods._parameters import NoiseParameter
 from imc_prob.likelihoods._quantiles import POINTS, quantiles_in_place
 from imc_prob.likelihoods._robust import centre_and_spread, tame
+from imc_prob.likelihoods._scoring import Scorer
 
 _SIDES: dict[str | None, tuple[str, ...]] = {
     None: (),
@@ -60,6 +62,8 @@ class LocationScale(Likelihood):
     heavy_tailed: ClassVar[bool] = False
     # Whether one wild value leaves the learned scale as it was.
     ignores_outliers: ClassVar[bool] = False
+    # The functions of a `Scorer`. Only censoring makes the augmentation slow enough to need one.
+    censored_formulas: ClassVar[tuple[Callback, Callback] | None] = None
     roles: ClassVar[tuple[str, ...]] = ("censored", "precision")
     scale_by: str | None
 
@@ -266,6 +270,12 @@ class LocationScale(Likelihood):
             bend = hazard * (hazard + margin * weight[lines])
             weight[lines] = np.where(margin < 0, hazard / (1 + np.abs(margin)), bend)
         return score / scale, weight / scale**2
+
+    def scorer(self, response: Response, params: Params) -> Scorer | None:
+        if self.censored_formulas is None or "censored" not in response.at.columns:
+            return None
+        rate, sides = 1 / self._observed_scale(response, params), response.at.columns["censored"]
+        return Scorer(*self.censored_formulas, (response.y, rate, sides))
 
     def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
         import pymc as pm

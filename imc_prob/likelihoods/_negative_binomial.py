@@ -1,6 +1,7 @@
 """Overdispersed counts."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -10,18 +11,34 @@ from scipy import special
 
 from imc_prob._support.checks import check_optional_positive
 from imc_prob._support.types import Array, Params
+from imc_prob.likelihoods import _scoring
 from imc_prob.likelihoods._base import NO_COLUMNS, Response
 from imc_prob.likelihoods._counts import LARGEST_COUNT, Counts, exp_rate
 from imc_prob.likelihoods._parameters import NoiseParameter, slice_sample
+from imc_prob.likelihoods._scoring import Scorer
 from imc_prob.likelihoods._summed import Recurrence
+from imc_prob.likelihoods._sums import sum_log1p
 
 _LOG_DISPERSION_MEAN = 1.0
 _LOG_DISPERSION_SD = 2.0
+_LARGEST_X = 300.0
 
 
 def _log_coefficient(y: Array, dispersion: Any) -> Array:
     """Give ln of the binomial coefficient (y + dispersion - 1 choose y)."""
     return -special.betaln(y + 1, dispersion) - np.log(y + dispersion)
+
+
+def _total_by_dispersion(response: Response, x: Array) -> Callable[[float], float]:
+    """Give the log-likelihood of all observations, as a function of the dispersion."""
+    (counts, repeats), y, x = response.distinct, response.y, np.minimum(x, _LARGEST_X)
+    means, linear, events = np.exp(x), y @ x, y.sum()
+
+    def total(dispersion: float) -> float:
+        constant = repeats @ _log_coefficient(counts, dispersion) - events * math.log(dispersion)
+        return float(linear + constant - sum_log1p(means, 1 / dispersion, y, dispersion))
+
+    return total
 
 
 @dataclass(frozen=True)
@@ -57,16 +74,14 @@ class NegativeBinomial(Counts):
 
     def log_kernel(self, y: Array, x: Array, params: Params) -> Array:
         dispersion = params["dispersion"]
-        x = np.minimum(x, 300.0) - np.log(dispersion)
+        x = np.minimum(x, _LARGEST_X) - np.log(dispersion)
         return y * x - (y + dispersion) * np.log1p(np.exp(x))
 
     def log_density(self, y: Array, x: Array, params: Params) -> Array:
         return self.log_kernel(y, x, params) + _log_coefficient(y, params["dispersion"])
 
     def total_log_density(self, response: Response, x: Array, params: Params) -> float:
-        counts, repeats = response.distinct
-        constant = repeats @ _log_coefficient(counts, params["dispersion"])
-        return float(self.log_kernel(response.y, x, params).sum() + constant)
+        return _total_by_dispersion(response, x)(float(params["dispersion"]))
 
     def cdf(self, y: Array, x: Array, params: Params) -> Array:
         dispersion = params["dispersion"]
@@ -101,16 +116,25 @@ class NegativeBinomial(Counts):
         if self.dispersion is not None:
             return
         mean, sd = (response.prior("dispersion")[name] for name in ("mu", "sigma"))
+        fit = _total_by_dispersion(response, x)
 
         def log_density(log_dispersion: float) -> float:
             prior = -0.5 * ((log_dispersion - mean) / sd) ** 2
-            fit = self.total_log_density(response, x, {"dispersion": math.exp(log_dispersion)})
-            return prior + fit
+            return prior + fit(math.exp(log_dispersion))
 
         # Near the Poisson limit the posterior is far wider, so the bracket's width is random.
         width = min(8.0, 15 * 10 ** rng.random() / math.sqrt(x.size))
         current = math.log(params["dispersion"])
         params["dispersion"] = math.exp(slice_sample(rng, log_density, current, width))
+
+    def scorer(self, response: Response, params: Params) -> Scorer:
+        dispersion = params["dispersion"]
+        return Scorer(
+            _scoring.logistic,
+            _scoring.logistic_slope,
+            (response.y, dispersion),
+            math.log(dispersion),
+        )
 
     def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
         import pymc as pm

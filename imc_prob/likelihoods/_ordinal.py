@@ -12,43 +12,32 @@ from scipy import special
 from imc_prob._compiled.jit import kernel
 from imc_prob._compiled.variates import normal_between
 from imc_prob._support.types import Array, Params
+from imc_prob.likelihoods import _scoring
 from imc_prob.likelihoods._base import (
     NO_COLUMNS,
     Describe,
+    Intercept,
     Likelihood,
     Mixture,
     Response,
     refuse_values,
 )
+from imc_prob.likelihoods._cuts import Levels, move_all, move_each
 from imc_prob.likelihoods._links import normal_cdf, normal_log_mass
 from imc_prob.likelihoods._parameters import NoiseParameter
+from imc_prob.likelihoods._scoring import FAR, Scorer
 
 _MOST_LEVELS = 50
 _FIRST_CUT_SD = 2.5
 _LOG_GAP_MEAN = -0.5
 _LOG_GAP_SD = 1.0
+_SINGLE_SHARE = 0.2  # of the sweeps, which move each cut alone
 
 
 def _density_ratios(low: Array, high: Array) -> tuple[Array, Array]:
     """Give phi(low) and phi(high), each over Phi(high) - Phi(low)."""
     log_mass = normal_log_mass(low, high) + 0.5 * math.log(2 * math.pi)
     return np.exp(-0.5 * low**2 - log_mass), np.exp(-0.5 * high**2 - log_mass)
-
-
-@kernel
-def _level_log_likelihood(y: Array, x: Array, edges: Array, out: Array) -> None:
-    for level in range(out.size):
-        out[level] = 0.0
-    for cell in range(y.size):
-        level = int(y[cell])
-        low, high = edges[level] - x[cell], edges[level + 1] - x[cell]
-        near, far = max(low, -high) / math.sqrt(2.0), max(high, -low) / math.sqrt(2.0)
-        if near < 25.0:
-            out[level] += math.log(0.5 * (math.erfc(near) - math.erfc(far)))
-        else:  # erfc would underflow; its asymptotic series is good to 1e-8 here
-            series = 1.0 - 0.5 / near**2 + 0.75 / near**4
-            series *= 1.0 - near / far * math.exp(near**2 - far**2)
-            out[level] += math.log(series / (2.0 * near * math.sqrt(math.pi))) - near**2
 
 
 @kernel
@@ -181,12 +170,7 @@ class Ordinal(Likelihood):
         return normal_log_mass(*self._interval(y, x, params))
 
     def total_log_density(self, response: Response, x: Array, params: Params) -> float:
-        return float(self._by_level(response.y, x, _edges(params)).sum())
-
-    def _by_level(self, y: Array, x: Array, edges: Array) -> Array:
-        totals = np.empty(edges.size - 1)
-        _level_log_likelihood(y, x, edges, totals)
-        return totals
+        return float(Levels(response, x, self._values.size).sums(_edges(params))[0].sum())
 
     def cdf(self, y: Array, x: Array, params: Params) -> Array:
         return normal_cdf(_edge_at(_edges(params), y + 1) - x)
@@ -250,32 +234,25 @@ class Ordinal(Likelihood):
     def update_parameters(
         self, rng: Generator, response: Response, x: Array, params: dict[str, Any]
     ) -> None:
-        if self.cutpoints is not None:
-            return
-        edges = _edges(params)
-        fit = self._by_level(response.y, x, edges)
-        counts = np.zeros(fit.size)
-        counts[response.distinct[0].astype(np.intp)] = response.distinct[1]
-        # Cuts of one parity share no level, so one pass over the cells judges them all.
-        first_free = 2 if response.has_intercept else 1
-        for cuts in (range(start, fit.size, 2) for start in (first_free, first_free + 1)):
-            proposal = edges.copy()
-            for cut in cuts:
-                step = 2 * 3 ** rng.uniform(-1, 1) / math.sqrt(counts[cut - 1 : cut + 1].sum() + 1)
-                moved = edges[cut] + step * rng.standard_normal()
-                proposal[cut] = moved if edges[cut - 1] < moved < edges[cut + 1] else edges[cut]
-            proposed_fit = self._by_level(response.y, x, proposal) if cuts else fit
-            for cut in cuts:
-                trial, levels = edges.copy(), slice(cut - 1, cut + 1)
-                trial[cut] = proposal[cut]
-                gain = (
-                    (proposed_fit - fit)[levels].sum()
-                    + _log_prior(response, trial)
-                    - _log_prior(response, edges)
-                )
-                if gain > -rng.standard_exponential():
-                    edges, fit[levels] = trial, proposed_fit[levels]
-        params.update(self._as_parameters(edges[1:-1]))
+        if self.cutpoints is None:
+            edges = move_each(rng, response, Levels(response, x, self._values.size), _edges(params))
+            params.update(self._as_parameters(edges[1:-1]))
+
+    def update_with_intercept(
+        self,
+        rng: Generator,
+        response: Response,
+        x: Array,
+        params: dict[str, Any],
+        intercept: Intercept | None,
+    ) -> float:
+        if not response.noise or rng.random() < _SINGLE_SHARE:
+            return super().update_with_intercept(rng, response, x, params, intercept)
+        levels = Levels(response, x, self._values.size)
+        cuts = move_all(rng, response, levels, _edges(params), intercept)[1:-1]
+        shift = 0.0 if intercept is None else -float(cuts[0])
+        params.update(self._as_parameters(cuts + shift))
+        return shift
 
     def augment(
         self, rng: Generator, response: Response, x: Array, params: Params
@@ -284,18 +261,17 @@ class Ordinal(Likelihood):
         _draw_latent(rng, response.y, x, _edges(params), z)
         return z, np.ones(1)
 
+    def scorer(self, response: Response, params: Params) -> Scorer:
+        edges, levels = np.clip(_edges(params), -FAR, FAR), response.y.astype(np.intp)
+        return Scorer(
+            _scoring.normal_interval,
+            _scoring.normal_interval_slope,
+            (edges[levels], edges[levels + 1]),
+        )
+
     def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
         import pymc as pm
         import pytensor.tensor as pt
 
         cuts = params["first_cut"] + pt.concatenate([pt.zeros(1), pt.cumsum(params["cut_gaps"])])
         return pm.OrderedProbit, {"eta": x, "cutpoints": cuts, "compute_p": False}
-
-
-def _log_prior(response: Response, edges: Array) -> float:
-    total, log_gaps = 0.0, np.log(np.diff(edges[1:-1]))
-    for each in response.noise:
-        values = log_gaps if each.name == "cut_gaps" else edges[1]
-        standard = (values - float(each.arguments["mu"])) / float(each.arguments["sigma"])
-        total -= 0.5 * float(np.sum(standard**2))
-    return total - float(log_gaps.sum())

@@ -10,9 +10,11 @@ from scipy import special
 
 from imc_prob._support.checks import check_choice, check_positive
 from imc_prob._support.types import Array, Params
+from imc_prob.likelihoods import _scoring
 from imc_prob.likelihoods._base import NO_COLUMNS, BoundConstants, Response
 from imc_prob.likelihoods._counts import LARGEST_COUNT, Counts, exp_rate
 from imc_prob.likelihoods._robust import centre_and_spread
+from imc_prob.likelihoods._scoring import Scorer
 from imc_prob.likelihoods._summed import Recurrence
 
 
@@ -101,6 +103,14 @@ class Poisson(Counts):
     def fisher_information(self, x: Array, params: Params) -> Array:
         rate = self.mean(x, params)
         return rate if self.x_min is None else (x >= self.x_min) / rate
+
+    def scorer(self, response: Response, params: Params) -> Scorer:
+        if self.x_min is None:
+            columns = response.y, np.log(np.maximum(response.y, 1))
+            return Scorer(_scoring.poisson_log, _scoring.poisson_log_slope, columns)
+        return Scorer(
+            _scoring.poisson_identity, _scoring.poisson_identity_slope, (response.y,), self.x_min
+        )
 
     def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
         import pymc as pm

@@ -14,6 +14,7 @@ from imc_prob.likelihoods._base import Response
 from imc_prob.likelihoods._censoring import student_ts_above
 from imc_prob.likelihoods._location_scale import LocationScale
 from imc_prob.likelihoods._parameters import NoiseParameter, slice_sample
+from imc_prob.likelihoods._sums import sum_log1p
 
 _LEAST_LEARNED_NU = 2.0  # so that the noise has a variance
 # Updating nu and the scales costs more than the rest of a sweep, and they mix faster.
@@ -64,6 +65,13 @@ class StudentT(LocationScale):
     def _standard_log_density(self, z: Array, params: Params) -> Array:
         nu = params["nu"]
         return _log_normaliser(nu) - (nu + 1) / 2 * np.log1p(z**2 / nu)
+
+    def total_log_density(self, response: Response, x: Array, params: Params) -> float:
+        if response.censored.size:
+            return super().total_log_density(response, x, params)
+        scale = self._observed_scale(response, params)
+        fit = _standard_total(((response.y - x) / scale) ** 2, float(params["nu"]))
+        return fit - x.size * float(np.log(scale).mean())
 
     def _standard_cdf(self, z: Array, params: Params) -> Array:
         return special.stdtr(params["nu"], z)
@@ -143,12 +151,15 @@ def _draw_mixing(rng: Generator, squares: Array, nu: float) -> Array:
     return 2 * rng.standard_gamma((nu + 1) / 2, squares.shape) / (nu + squares)
 
 
+def _standard_total(squares: Array, nu: float) -> float:
+    """Sum the log density of standard noise, given its squares."""
+    tail = sum_log1p(squares, 1 / nu, np.empty(0), (nu + 1) / 2)
+    return float(squares.size * _log_normaliser(nu) - tail)
+
+
 def _draw_nu(rng: Generator, squares: Array, nu: float, least: float) -> float:
     def log_density(inverse: float) -> float:
-        if not 0 < inverse < 1 / least:
-            return -math.inf
-        tail = np.log1p(squares * inverse).sum()
-        return squares.size * _log_normaliser(1 / inverse) - (1 / inverse + 1) / 2 * tail
+        return _standard_total(squares, 1 / inverse) if 0 < inverse < 1 / least else -math.inf
 
     # Each observation carries about one unit of information on 1 / nu.
     return 1 / slice_sample(rng, log_density, 1 / nu, min(1.0, 8 / math.sqrt(squares.size)))

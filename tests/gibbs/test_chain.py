@@ -1,5 +1,7 @@
 """A chain's start, and the acceptance rates that it reports."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -27,8 +29,8 @@ def test_a_chain_that_has_run_starts_again_with_dense_sweeps(sim):
     ("likelihood", "effects", "moves"),
     [
         ("gaussian", "full", ["rescale"]),
-        ("poisson", "none", ["rescale", "coefficients"]),
-        ("poisson", "full", ["rescale", "coefficients", "sds", "residuals"]),
+        ("poisson", "none", ["rescale", "hamiltonian", "coefficients"]),
+        ("poisson", "full", ["rescale", "hamiltonian", "coefficients", "sds", "residuals"]),
     ],
 )
 def test_sample_stats_hold_the_rates_of_each_draw_s_last_sweep(
@@ -50,8 +52,27 @@ def test_sample_stats_hold_the_rates_of_each_draw_s_last_sweep(
         assert rates.min() < rates.max() or name == "acceptance_shears"  # too few data to need any
 
 
-@pytest.mark.parametrize("move", ["coefficients", "sds"])
-def test_a_rate_is_how_often_its_variables_move(move, shop):
+@pytest.mark.parametrize(("level", "corrects"), [(0.0, False), (-2.0, True)])
+def test_rare_bits_get_gradient_moves_and_keep_them_after_a_pause(level, corrects):
+    rng = np.random.default_rng(0)
+    y = level + 0.3 * rng.normal(size=(60, 1)) + rng.normal(size=(60, 40)) > 0
+    model = ip.IMC(1, likelihood=ip.likelihoods.Bernoulli("probit"))
+    problem = Problem.build(spec_of(model), ip.Data.from_matrix(y.astype(float)))
+    chain = Chain(problem, rng)
+    chain.start()
+    for iteration in range(20):
+        chain.warm_up(iteration)
+    twin = Chain(problem, copy.deepcopy(rng))
+    twin.restore(chain.snapshot())
+    for _ in range(5):
+        rates = chain.sweep()
+        np.testing.assert_equal(twin.sweep(), rates)
+        assert np.isfinite(rates["acceptance_hamiltonian"]) == corrects
+    np.testing.assert_equal(twin.snapshot(), chain.snapshot())
+
+
+@pytest.mark.parametrize("move", ["hamiltonian", "sds"])
+def test_a_rate_is_how_often_its_variables_move(move, shop, rough_flights):
     rng = np.random.default_rng(0)
     # So few counts that the Gaussian proposals are often refused.
     y = rng.poisson(0.5 * np.exp(rng.normal(size=(7, 1)) + rng.normal(size=6)))

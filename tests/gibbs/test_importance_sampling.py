@@ -123,8 +123,8 @@ def prior_matrices(prior):
         for j, prior in enumerate(PRIORS)
     ],
 )
-def test_means_and_sds_of_every_cell(name, prior):
-    check_every_cell(name, prior, *LIKELIHOODS[name], {})
+def test_means_and_sds_of_every_cell(name, prior, augments):
+    assert largest_error(name, prior, *LIKELIHOODS[name]) < 4.5
 
 
 @pytest.mark.parametrize(
@@ -135,11 +135,51 @@ def test_means_and_sds_of_every_cell(name, prior):
         *(pytest.param(name, "point mass", marks=pytest.mark.slow) for name in KINDS),
     ],
 )
-def test_censoring_precisions_and_trials(name, prior):
-    check_every_cell(name, prior, *KINDS[name])
+def test_censoring_precisions_and_trials(name, prior, augments):
+    assert largest_error(name, prior, *KINDS[name]) < 4.5
 
 
-def check_every_cell(name, prior, likelihood, values, density, columns):
+@pytest.mark.parametrize(
+    ("name", "prior"),
+    [
+        ("probit", "point mass"),
+        *(
+            pytest.param(name, prior, marks=pytest.mark.slow)
+            for name in ("logit", "ordinal", "gaussian, censored", "laplace, both")
+            for prior in ("soft spike", "laplace")
+        ),
+    ],
+)
+def test_corrected_sweeps_in_place_of_augmentation(name, prior, corrects):
+    assert largest_error(name, prior, *(LIKELIHOODS | KINDS)[name]) < 4.5
+
+
+def test_rough_flights_are_right_only_by_their_acceptance_step(rough_flights, request):
+    assert largest_error("poisson", "normal", *LIKELIHOODS["poisson"]) < 4.5
+    request.getfixturevalue("careless_flights")
+    assert largest_error("poisson", "normal", *LIKELIHOODS["poisson"]) > 4.5
+
+
+def learned_cuts(y, x):
+    rng = np.random.default_rng(1)
+    steps = np.hstack([rng.normal(0, 2.5, (SAMPLES, 1)), rng.lognormal(-0.5, 1, (SAMPLES, 1))])
+    edges = np.pad(steps.cumsum(axis=1), [(0, 0), (1, 1)], constant_values=(-np.inf, np.inf))
+    return special.ndtr(edges[:, y + 1] - x) - special.ndtr(edges[:, y] - x)
+
+
+LEARNED_CUTS = ("ordinal", "normal", lk.Ordinal(), [2, 0, 1, 0, 2, 2, 2], learned_cuts)
+
+
+def test_learned_cuts():
+    assert largest_error(*LEARNED_CUTS) < 4.5
+
+
+def test_joint_moves_of_the_cuts_that_always_stand_are_caught(careless_cuts):
+    assert largest_error(*LEARNED_CUTS) > 4.5
+
+
+def largest_error(name, prior, likelihood, values, density, columns=()):
+    """Give the worst cell's error in its mean or variance, in Monte Carlo standard errors."""
     matrices = prior_matrices(prior)
     weights = density(np.array(values), matrices[:, ROWS, COLS]).prod(axis=1)
     weights /= weights.sum()
@@ -147,16 +187,17 @@ def check_every_cell(name, prior, likelihood, values, density, columns):
     table = pd.DataFrame({"row": ROWS, "col": COLS, "value": values})
     table = table.assign(side=SIDES, precision=PRECISION, trials=TRIALS)
     model = ip.IMC(2, likelihood=likelihood, prior=PRIORS[prior][0], effects="none")
-    data = ip.Data(table, row_features=A, col_features=B, **columns)
+    data = ip.Data(table, row_features=A, col_features=B, **dict(columns))
     # Augmented chains reach a tail seldom, and a run that misses it understates its own error.
     # So it is with the identity link's plateau.
     thin = 4 if (likelihood.conjugate and name != "gaussian") or "identity" in name else 1
     post = model.fit(data, draws=2500, tune=200, chains=2, thin=thin, cores=1, progressbar=False)
     draws, reference = post.sample_cells(EVERY_CELL).values, matrices.reshape(-1, 9)
 
-    mean = weights @ reference
+    mean, errors = weights @ reference, []
     for power in (1, 2):
         ours, theirs = (draws - mean) ** power, (reference - mean) ** power
         expected = weights @ theirs
         error = np.hypot(mcse(ours), np.sqrt(weights**2 @ (theirs - expected) ** 2))
-        assert np.abs((ours.mean(axis=(0, 1)) - expected) / error).max() < 4.5
+        errors.append((ours.mean(axis=(0, 1)) - expected) / error)
+    return np.abs(errors).max()

@@ -107,15 +107,17 @@ def as_recorded(response, y):
     return replace(response, y=recorded, at=replace(response.at, columns=columns))
 
 
-def z_scores(problem, replicates, sweeps, sampled=None):
+def z_scores(problem, replicates, sweeps, sampled=None, corrects=False):
     rng = np.random.default_rng(1)
     chain, likelihood, response = (
         Chain(sampled or problem, rng),
         problem.likelihood,
         problem.response,
     )
+    if corrects:
+        chain._correct_from_now()
     if chain._corrected:
-        chain._corrected.log_chunks[:] = np.log(2)
+        chain._corrected.log_chunks[:], chain._corrected.log_steps[:] = np.log(2), np.log(0.6)
         for half in chain._halves:
             half.keep[:] = np.linspace(0, 0.9, half.keep.size)
     before, after = [], []
@@ -160,6 +162,31 @@ def test_sweeps_keep_the_joint_distribution(case, replicates, sweeps):
 def test_censoring_precisions_and_trials_keep_it_too(case):
     z = z_scores(small_problem(*KINDS[case]), 1200, 4)
     assert z.abs().max() < 4.5, z[z.abs() > 3]
+
+
+@pytest.mark.parametrize(
+    ("case", "replicates"),
+    [("gaussian, censored", 600)]
+    + [
+        pytest.param(case, 4000, marks=pytest.mark.slow)
+        for case in ("logit", "probit", "ordinal", "gaussian, both", "laplace, both")
+    ],
+)
+def test_corrected_sweeps_keep_it_in_place_of_augmentation(case, replicates):
+    # An unlearned surrogate is often refused, so these need more sweeps to move everything.
+    z = z_scores(small_problem(*(CASES | KINDS)[case]), replicates, 10, corrects=True)
+    assert z.abs().max() < 4.5, z[z.abs() > 3]
+
+
+def test_rough_flights_keep_it_only_by_their_acceptance_step(rough_flights, request):
+    problem = small_problem(*CASES["poisson, none"])
+    assert z_scores(problem, 1200, 12).abs().max() < 4.5
+    request.getfixturevalue("careless_flights")
+    assert z_scores(problem, 1200, 12).abs().max() > 4.5
+
+
+def test_joint_moves_of_the_cuts_that_always_stand_are_caught(careless_cuts):
+    assert z_scores(small_problem(*CASES["ordinal"]), 600, 4).abs().max() > 4.5
 
 
 def test_a_slightly_wrong_prior_is_caught():

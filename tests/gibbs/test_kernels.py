@@ -15,11 +15,15 @@ from scipy import linalg, sparse, special
 import imc_prob as ip
 from imc_prob._gibbs import corrected
 from imc_prob._gibbs.chain import Chain
+from imc_prob._gibbs.hamiltonian import fly
+from imc_prob._gibbs.scoring import aim
 from imc_prob._gibbs.workspace import BATCH, from_tiles
 from imc_prob._imc import spec_of
 from imc_prob._map.assembly import pilot_point, unpenalised
 from imc_prob._model.problem import Problem
 from imc_prob._model.terms import latent_values, low_rank
+from imc_prob.likelihoods import _scoring
+from imc_prob.likelihoods._scoring import Scorer
 
 CLOSE = {"rtol": 1e-8, "atol": 1e-9}
 SHAPE = (37, 21)  # neither fills its last tile
@@ -51,9 +55,23 @@ class Case:
         self.halves, self.at = self.chain._halves, self.problem.response.at
         self.z, self.w = rng.normal(2, 1, i.size), precision * rng.uniform(0.1, 2, i.size)
 
-    def step(self, side, step, task=0):
-        arrays = self.z, self.w, self.chain._base, self.chain.x
-        corrected._step(self.rng, self.halves, side, step, task, task + 1, *arrays)
+    def begin(self, side):
+        """Whiten and score a side, under a likelihood that is the surrogate, so that moves stand."""
+        self.sweep, half = corrected.CorrectedSweep(self.halves, None), self.halves[side]
+        columns = self.z, np.sqrt(self.w), 0.0
+        aim(self.sweep._scores, Scorer(_scoring.normal, _scoring.normal_slope, columns))
+        corrected._begin(self.rng, half, self.halves[1 - side], self.z, self.w, self.chain._base)
+        self.fly(side, 0.0, 0)
+
+    def fly(self, side, step, steps, margin=-1.0):
+        room = self.halves[side], *self.sweep._room[side], self.sweep._scores
+        return fly(self.rng, *room, side, self.chain._base, step, steps, margin)
+
+    def propose(self, side, kind, task=0):
+        room = self.halves[side], self.sweep._room[side][1], self.sweep._scores
+        turns, rates = np.array([[kind, task, task + 1]]), np.zeros(1)
+        corrected.correct(self.rng, *room, side, self.chain._base, turns, 0.0, rates)
+        assert rates[0] > 1 - 1e-8
 
     def theta(self):
         state = self.chain.state()
@@ -108,6 +126,12 @@ def assert_statistics(gram, linear, expected):
     assert_allclose(from_tiles(linear, n), expected[1], **CLOSE)
 
 
+def assert_scored(case, side):
+    fits = -0.5 * case.w * (case.z - case.x(case.theta())) ** 2
+    expected = np.bincount((case.at.rows, case.at.cols)[side], fits)
+    assert_allclose(case.sweep._scores.log_likelihood[: expected.size], expected, **CLOSE)
+
+
 def test_the_terms_and_both_compiled_engines_give_the_plain_x(case):
     problem, state, rank = case.problem, case.chain.state(), case.problem.spec.rank
     for side, half in zip(problem.sides, case.halves, strict=True):
@@ -125,9 +149,8 @@ def test_the_terms_and_both_compiled_engines_give_the_plain_x(case):
 @pytest.mark.parametrize("side", [0, 1])
 def test_each_row_s_statistics_with_and_without_its_own_effects(case, side):
     rows = case.halves[side].rows
-    case.step(side, corrected._BEGIN)
+    case.begin(side)
     assert_statistics(rows.gram, rows.linear, case.statistics(side))
-    case.step(side, corrected._WHITEN)
     assert_statistics(rows.marginal_gram, rows.marginal_linear, case.marginal_statistics(side))
 
 
@@ -141,14 +164,13 @@ def test_own_effects_go_to_standard_normals_and_back(rank, effects, side):
     precision = gram[:, own, own] + np.diag(sd[own] ** -2)
     score = linear[..., None] - gram @ from_tiles(rows.mean, rows.n)[..., None]
     mean, upper = np.linalg.solve(precision, score[:, own]), np.linalg.cholesky(precision).mT
-    case.step(side, corrected._BEGIN)
-    for step in (corrected._WHITEN, corrected._RESIDUALS):
+    for step in (case.begin, lambda side: case.propose(side, corrected.RESIDUALS)):
         before = rows.white.copy()
-        case.step(side, step)
+        step(side)
         white, residual = (from_tiles(a, rows.n)[:, own, None] for a in (rows.white, rows.residual))
         assert not np.allclose(rows.white, before)
         assert_allclose(white, upper @ (residual - mean), **CLOSE)
-    assert_allclose(case.chain.x, case.x(case.theta()), **CLOSE)
+    assert_scored(case, side)
 
 
 @pytest.mark.parametrize("side", [0, 1])
@@ -156,8 +178,7 @@ def test_coefficients_are_drawn_from_their_conditional_law(case, side):
     half, statistics = case.halves[side], case.marginal_statistics(side)
     state, blocks = half.coefficients, np.split(half.blocks.members, half.blocks.member_start[1:-1])
     assert side == 1 or max(map(len, blocks)) > 16
-    case.step(side, corrected._BEGIN)
-    case.step(side, corrected._WHITEN)
+    case.begin(side)
     for task, (k, members) in enumerate(itertools.product(range(state.scale.size), blocks)):
         gram, score = case.regression(side, k, members, statistics)
         precision = gram + np.diag(1 / state.variance[k, members])
@@ -171,9 +192,24 @@ def test_coefficients_are_drawn_from_their_conditional_law(case, side):
             + state.keep * (expected[members, k] - mean)
             + np.sqrt(1 - state.keep**2) * np.linalg.solve(linalg.cholesky(precision), normals)
         )
-        case.step(side, corrected._COEFFICIENTS, task)
+        case.propose(side, corrected.COEFFICIENTS, task)
         assert_allclose(state.coef, expected, **CLOSE)
-    assert_allclose(case.chain.x, case.x(case.theta()), **CLOSE)
+    assert_scored(case, side)
+
+
+@pytest.mark.parametrize("side", [0, 1])
+def test_a_flight_errs_by_the_square_of_its_step_and_can_be_taken_back(case, side):
+    case.begin(side)
+    before, seed = case.chain.state(), case.rng.bit_generator.state
+    rises = []
+    for steps in (50, 100):
+        case.rng.bit_generator.state = seed
+        rises.append(case.fly(side, 1 / steps, steps, -np.inf))
+        np.testing.assert_equal(case.chain.state(), before)
+    assert rises[0] / rises[1] == pytest.approx(4, abs=0.05)  # a wrong force would leave a bias
+    case.fly(side, 0.1, 5, np.inf)
+    assert not np.allclose(case.x(case.theta()), case.chain.x)
+    assert_scored(case, side)
 
 
 @pytest.mark.parametrize("rank", [10, 17])
@@ -190,10 +226,10 @@ def test_a_block_s_indicators_follow_the_enumerated_law(rank):
     weights = special.softmax(evidence + subsets.sum(axis=1) * special.logit(0.4))
     expected = weights @ np.hstack([subsets, means])
 
-    case.step(0, corrected._BEGIN)
+    case.begin(0)
     draws = np.empty((5100, size))
     for draw in draws:
-        case.step(0, corrected._COEFFICIENTS, k)
+        case.propose(0, corrected.COEFFICIENTS, k)
         draw[:] = state.coef[:, k]
     batches = np.hstack([draws != 0, draws])[100:].reshape(50, 100, -1).mean(axis=1)
     error = batches.std(axis=0, ddof=1) / np.sqrt(50) + 1 / len(draws)

@@ -82,6 +82,6 @@ def test_they_alone_lead_from_a_dense_basis_to_the_sparse_one(shearing):
     chain.load(chain.state() | dense | {"sigma": 0.1})
     chain._shears, counts = shearing and chain._shears, []
     for iteration in range(300):
-        chain.warm_up(iteration, 300)
+        chain.warm_up(iteration)
         counts.append(sum(np.count_nonzero(chain.state()[name]) for name in dense))
     assert (np.median(counts[-50:]) <= sum(sim.truth.nonzeros) + 2) == shearing

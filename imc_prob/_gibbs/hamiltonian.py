@@ -1,0 +1,242 @@
+"""A Hamiltonian move of one side's coefficients and residuals together, on the true likelihood.
+
+The surrogate only chooses the coordinates and masses, in which every direction would swing at unit
+frequency if it were true. Residuals move as ``white``. The included coefficients of each component
+and block have their marginal precision as their mass. Leapfrog with kicks of ``tan(step / 2)`` and
+drifts of ``sin(step)`` follows such a swing exactly, so it errs only as far as the surrogate does.
+None of this depends on what moves, so the move is exact whatever the surrogate is.
+"""
+
+import math
+
+import numpy as np
+from numpy.random import Generator
+
+from imc_prob._compiled.jit import kernel, subroutine
+from imc_prob._compiled.pinned import Pinned
+from imc_prob._compiled.simd import LANES, aligned_zeros, load, splat, store, total
+from imc_prob._gibbs.blocks import Blocks
+from imc_prob._gibbs.coefficients import recompute_mean
+from imc_prob._gibbs.residuals import convert
+from imc_prob._gibbs.scoring import Saved, Scores, exchange, score
+from imc_prob._gibbs.workspace import Half, Rows
+from imc_prob._support.types import Array
+
+
+class Flight(Pinned):
+    """One side's room for the move. A place is one in ``Blocks.members``."""
+
+    count: Array  # (width, blocks) coefficients that move
+    moving: Array  # (width, places) which of its block each of those is
+    variance: Array  # (width, places) of their priors
+    cholesky: Array  # (width, .) of each mass, with its diagonal inverted
+    cholesky_start: Array  # (blocks + 1,)
+    momentum: Array  # (width, places), standardised
+    white_momentum: Array  # (tiles, width, 8)
+    force: Array  # (tiles, width, 8) on each row's mean, with white held
+
+
+def new_flight(half: Half) -> Flight:
+    """Allocate for one side of one chain."""
+    (lines, width), sizes = half.coefficients.coef.shape, np.diff(half.blocks.member_start)
+    start = np.r_[0, np.cumsum(sizes**2)]
+    momentum, force = aligned_zeros(2, *half.rows.mean.shape)
+    return Flight(
+        count=np.zeros((width, sizes.size), np.intp),
+        moving=np.zeros((width, lines), np.intp),
+        variance=np.zeros((width, lines)),
+        cholesky=np.zeros((width, start[-1])),
+        cholesky_start=start,
+        momentum=np.zeros((width, lines)),
+        white_momentum=momentum,
+        force=force,
+    )
+
+
+@subroutine
+def _filled(blocks: Blocks, which: int, f: int) -> range:
+    """Give the places in ``filled`` of the tiles where a block's f-th member may be non-zero."""
+    pair = blocks.member_start[which] + f - f % 2
+    return range(np.uint64(blocks.filled_start[pair]), np.uint64(blocks.filled_start[pair + 1]))
+
+
+@subroutine
+def _factorise(half: Half, flight: Flight, k: int, which: int) -> None:
+    """Fill in the Cholesky factor of one mass, a column at a time."""
+    blocks, weight, start = half.blocks, half.scratch.weight, half.blocks.member_start[which]
+    size, count = blocks.member_start[which + 1] - start, flight.count[k, which]
+    origin = blocks.value_start[which] - blocks.tile_start[which] * size
+    low, moving = flight.cholesky[k, flight.cholesky_start[which] :], flight.moving[k, start:]
+    column, last = half.scratch.solution, count - 1
+    for b in range(count):
+        # Four entries at a time, over the tiles of the sparser feature.
+        for a in range(b, count, 4):
+            f0, f1, f2 = moving[a], moving[min(a + 1, last)], moving[min(a + 2, last)]
+            f3 = moving[min(a + 3, last)]
+            s0 = s1 = s2 = s3 = splat(0.0)
+            for place in _filled(blocks, which, moving[b]):
+                t = blocks.filled[place]
+                line = origin + t * size
+                term = load(weight, (blocks.tiles[t],))
+                term *= load(blocks.values, (np.uint64(line + moving[b]),))
+                s0 += term * load(blocks.values, (np.uint64(line + f0),))
+                s1 += term * load(blocks.values, (np.uint64(line + f1),))
+                s2 += term * load(blocks.values, (np.uint64(line + f2),))
+                s3 += term * load(blocks.values, (np.uint64(line + f3),))
+            column[a], column[a + 1] = total(s0), total(s1)
+            column[a + 2], column[a + 3] = total(s2), total(s3)
+        for a in range(b, count):
+            value, own, earlier = column[a], low[a * size :], low[b * size :]
+            for c in range(np.uint64(b)):
+                value -= own[c] * earlier[c]
+            if a == b:
+                own[b] = 1.0 / math.sqrt(max(value, 0.0) + 1.0 / flight.variance[k, start + b])
+            else:
+                own[b] = value * earlier[b]
+
+
+@subroutine
+def _launch(rng: Generator, half: Half, flight: Flight) -> None:
+    """Factorise the masses, and draw the momenta."""
+    blocks, rows, state, weight = half.blocks, half.rows, half.coefficients, half.scratch.weight
+    for k in range(state.scale.size):
+        for t in range(weight.shape[0]):
+            store(weight, (t,), load(rows.marginal_gram, (t, k, k)))
+        for which in range(flight.count.shape[1]):
+            start = place = blocks.member_start[which]
+            for f in range(blocks.member_start[which + 1] - start):
+                member = blocks.members[start + f]
+                variance = state.variance[k, member]
+                if not state.included[k, member]:
+                    variance *= state.prior.spike_ratio**2
+                if variance > 0.0:
+                    flight.moving[k, place], flight.variance[k, place] = f, variance
+                    flight.momentum[k, place] = rng.standard_normal()
+                    place += 1
+            flight.count[k, which] = place - start
+            _factorise(half, flight, k, which)
+    for i in range(rows.n):
+        for k in range(rows.first_residual, state.scale.size):
+            flight.white_momentum[i // LANES, k, i % LANES] = rng.standard_normal()
+
+
+@subroutine
+def _step_rows(rows: Rows, flight: Flight, slope: Array, kick: float, drift: float) -> None:
+    """Fill in ``force``. Kick white's momentum, and let white drift."""
+    first, width = rows.first_residual, rows.mean.shape[1]
+    low, sd, work, force = rows.cholesky, rows.residual_sd, rows.scratch, flight.force
+    for t in range(force.shape[0]):
+        for k in range(np.uint64(width)):
+            for lane in range(LANES):
+                force[t, k, lane] = slope[np.uint64(t * LANES + lane), k]
+        for a in range(first, width):
+            value = sd[a] * load(force, (t, a)) - load(rows.residual, (t, a)) * (1.0 / sd[a])
+            for c in range(first, a):
+                value -= load(low, (t, a, c)) * load(work, (0, c))
+            value *= load(low, (t, a, a))
+            store(work, (0, a), value)
+            momentum = load(flight.white_momentum, (t, a)) + kick * value
+            store(flight.white_momentum, (t, a), momentum)
+            store(rows.white, (t, a), load(rows.white, (t, a)) + drift * momentum)
+        # A change of the mean moves the residual too, by -S inv(L L') S gram.
+        for a in range(width - 1, first - 1, -1):
+            value = load(work, (0, a))
+            for c in range(a + 1, width):
+                value -= load(low, (t, c, a)) * load(work, (0, c))
+            value *= load(low, (t, a, a))
+            store(work, (0, a), value)
+            for b in range(width):
+                pull = sd[a] * value * load(rows.gram, (t, max(a, b), min(a, b)))
+                store(force, (t, b), load(force, (t, b)) - pull)
+
+
+@subroutine
+def _step_coefficients(half: Half, flight: Flight, kick: float, drift: float) -> None:
+    blocks, coef, solved = half.blocks, half.coefficients.coef, half.scratch.solution
+    for k in range(coef.shape[1]):
+        for which in range(flight.count.shape[1]):
+            start, count = blocks.member_start[which], flight.count[k, which]
+            size = blocks.member_start[which + 1] - start
+            origin = blocks.value_start[which] - blocks.tile_start[which] * size
+            low = flight.cholesky[k, flight.cholesky_start[which] :]
+            for a in range(count):
+                f, even, odd = flight.moving[k, start + a], splat(0.0), splat(0.0)
+                for place in _filled(blocks, which, f):
+                    t = blocks.filled[place]
+                    term = load(flight.force, (blocks.tiles[t], k))
+                    even, odd = odd, even + term * load(blocks.values, (origin + t * size + f,))
+                value, line = total(even + odd), low[a * size :]
+                value -= coef[blocks.members[start + f], k] / flight.variance[k, start + a]
+                for c in range(np.uint64(a)):
+                    value -= line[c] * solved[c]
+                solved[a] = value * line[a]
+                flight.momentum[k, start + a] += kick * solved[a]
+            for a in range(count):
+                solved[a] = drift * flight.momentum[k, start + a]
+            for a in range(count - 1, -1, -1):
+                line = low[a * size :]
+                value = solved[a] * line[a]
+                coef[blocks.members[start + flight.moving[k, start + a]], k] += value
+                for c in range(np.uint64(a)):
+                    solved[c] -= line[c] * value
+
+
+@subroutine
+def _energy(half: Half, flight: Flight, log_likelihood: Array, at_start: Array) -> float:
+    """Count each row's log-likelihood from its start, since their total may swamp the rest."""
+    blocks, rows, coef = half.blocks, half.rows, half.coefficients.coef
+    squares = splat(0.0)
+    for t in range(rows.mean.shape[0]):
+        squares -= 2.0 * (load(log_likelihood, (t * LANES,)) - load(at_start, (t * LANES,)))
+        for k in range(rows.first_residual, coef.shape[1]):
+            standard = load(rows.residual, (t, k)) * (1.0 / rows.residual_sd[k])
+            momentum = load(flight.white_momentum, (t, k))
+            squares += standard * standard + momentum * momentum
+    twice = total(squares)
+    for k in range(coef.shape[1]):
+        for which in range(flight.count.shape[1]):
+            start = blocks.member_start[which]
+            for place in range(start, start + flight.count[k, which]):
+                value = coef[blocks.members[start + flight.moving[k, place]], k]
+                twice += value * value / flight.variance[k, place] + flight.momentum[k, place] ** 2
+    return 0.5 * twice
+
+
+@kernel
+def fly(
+    rng: Generator,
+    half: Half,
+    flight: Flight,
+    saved: Saved,
+    scores: Scores,
+    side: int,
+    base: Array,
+    step: float,
+    steps: int,
+    margin: float,
+) -> float:
+    """Take leapfrog steps from a whitened side, and give the rise in energy.
+
+    The side goes back to where it was unless the rise is below ``margin``. It ends scored.
+    """
+    _launch(rng, half, flight)
+    rise = 0.0
+    for turn in range(steps + 1):
+        score(scores, half, side, base, turn == 0 or turn == steps, True)
+        if turn == 0:
+            exchange(half, scores, saved, False)
+            rise = -_energy(half, flight, scores.log_likelihood, saved.log_likelihood)
+        kick = math.tan(0.5 * step) * (2.0 if 0 < turn < steps else 1.0)
+        drift = math.sin(step) if turn < steps else 0.0
+        _step_rows(half.rows, flight, scores.slope, kick, drift)
+        _step_coefficients(half, flight, kick, drift)
+        if turn < steps:
+            recompute_mean(half.blocks, half.coefficients.coef, half.rows.mean)
+            convert(half.rows, False)
+    rise += _energy(half, flight, scores.log_likelihood, saved.log_likelihood)
+    if not rise < margin:
+        exchange(half, scores, saved, True)
+        # An overflow may have reached the rows that only fill the last tile.
+        for k in range(flight.force.shape[1]):
+            store(flight.white_momentum, (flight.force.shape[0] - 1, k), 0.0)
+    return rise

@@ -1,0 +1,54 @@
+"""Force the choice of sweep, and drop acceptance steps to see that the tests would notice."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from imc_prob._gibbs import chain, corrected
+from imc_prob.likelihoods import _ordinal
+
+
+@pytest.fixture
+def corrects(monkeypatch):
+    monkeypatch.setattr(chain, "pays", lambda *_: True)
+
+
+@pytest.fixture
+def augments(monkeypatch):
+    monkeypatch.setattr(chain, "pays", lambda *_: False)
+
+
+@pytest.fixture
+def rough_flights(monkeypatch):
+    """Take long steps with light masses. Good flights on tiny data are all but exact anyway."""
+    fly, begin = corrected.CorrectedSweep._fly, corrected._begin
+
+    def light(rng, half, other, z, w, base):
+        begin(rng, half, other, z, 0.4 * w, base)
+
+    def rough(self, rng, side, base, tuning_rate):
+        self.log_steps[side] = np.log(1.25)
+        return fly(self, rng, side, base, 0.0)
+
+    monkeypatch.setattr(corrected.CorrectedSweep, "_fly", rough)
+    monkeypatch.setattr(corrected, "_begin", light)
+    monkeypatch.setattr(corrected, "_REPEATING", 0.0)  # which would move the same variables
+
+
+@pytest.fixture
+def careless_flights(monkeypatch):
+    fly = corrected.fly
+    # Only a flight that has blown up is undone, so that the tests fail by bias, not by overflow.
+    monkeypatch.setattr(corrected, "fly", lambda *arguments: fly(*arguments[:-1], 50.0))
+
+
+@pytest.fixture
+def careless_cuts(monkeypatch):
+    move = _ordinal.move_all
+
+    def careless(rng, *arguments):
+        draws = {"standard_normal": rng.standard_normal, "standard_exponential": lambda: np.inf}
+        return move(SimpleNamespace(**draws), *arguments)
+
+    monkeypatch.setattr(_ordinal, "move_all", careless)
