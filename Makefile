@@ -35,6 +35,9 @@ notebooks: $(VENV)/.installed-test
 
 bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.speed $(if $(DATA),--data "$(DATA)")
+	$(BIN)/python -m benchmarks.release
+	$(if $(DATA),$(BIN)/python -m benchmarks.defaults --data "$(DATA)")
+	$(if $(DATA),$(BIN)/python -m benchmarks.prediction --data "$(DATA)")
 	$(BIN)/python -m benchmarks.scale
 
 $(BIN)/python:

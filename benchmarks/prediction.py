@@ -5,9 +5,6 @@ in a process of its own, on equal threads, and compiles before it is timed.
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -16,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.measure import describe_machine, show
-from benchmarks.release import RELEASE, ROOT, export
+from benchmarks.release import RELEASE, ROOT, export, run
 
 RANKS = (10, 2)  # the first predicts, and `compare` takes both
 # Only public names, so that these run under both.
@@ -59,14 +56,6 @@ if side == "now":
     timed("check", lambda: post.check().ok, 2)
 pd.to_pickle(found, f"{place}/{side}")
 """
-
-
-def run(package: Path, script: str, threads: int, *arguments: Any) -> None:
-    """Run a script on a copy of the package."""
-    limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), threads)
-    env = os.environ | {name: str(n) for name, n in (limits | {"PYTHONPATH": package}).items()}
-    command = [sys.executable, "-c", script, *map(str, arguments)]
-    subprocess.run(command, cwd=package, env=env, check=True)
 
 
 def write_inputs(data: Path, place: Path) -> dict[str, int]:

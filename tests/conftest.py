@@ -1,4 +1,5 @@
 import functools
+import signal
 
 import numpy as np
 import pandas as pd
@@ -68,3 +69,11 @@ def sim(simulate):
 @pytest.fixture(scope="session")
 def post(sim, method):
     return method()(sim.data)
+
+
+@pytest.fixture
+def interruptible():
+    """Let Ctrl-C through even if the tests run as a background job, which ignores it."""
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, handler)

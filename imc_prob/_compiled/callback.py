@@ -30,7 +30,7 @@ class Callback:
 
     def __init__(self, function: Callable[[Any, int, int], None]) -> None:
         mark_with_source(function)
-        self._function, self._compiled = function, dict[Any, CFunc]()
+        self._function, self._compiled = function, dict[Any, Any]()
 
     def address(self, argument: Pinned) -> int:
         """Give the machine code for arguments of this one's type."""
@@ -38,7 +38,7 @@ class Callback:
         with _COMPILING:
             if signature not in self._compiled:
                 options = {name: OPTIONS[name] for name in ("fastmath", "error_model")}
-                compiled = CFunc(self._function, signature, {}, options | {"_nrt": False})
+                compiled: Any = CFunc(self._function, signature, {}, options | {"_nrt": False})
                 with suppress(RuntimeError):  # no writable cache folder
                     compiled._cache = _CacheByName(self._function)  # noqa: SLF001  (no hook)
                 compiled.compile()

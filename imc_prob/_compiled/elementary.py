@@ -104,8 +104,9 @@ def log(builder: Any, x: Any) -> Any:
 @_unary
 def log1p(builder: Any, x: Any) -> Any:
     """Take ``log(1 + x)``, and put back what the sum rounded away."""
-    rounded = builder.fadd(x, _all(1))
-    lost = builder.fsub(x, builder.fsub(rounded, _all(1)))
+    strict = ["nsz"]  # Numba lets any sum without flags of its own be reordered
+    rounded = builder.fadd(x, _all(1), flags=strict)
+    lost = builder.fsub(x, builder.fsub(rounded, _all(1), flags=strict), flags=strict)
     return builder.fadd(_log(builder, rounded), builder.fdiv(lost, rounded))
 
 

@@ -12,7 +12,7 @@ INVERSE_EXPONENTIAL = 1  # c / s is a standard exponential
 LOG_NORMAL = 2  # log(s) is normal with mean 0 and sd c
 
 HALF_T_DF = 4.0
-_FARTHEST = 300.0  # in log(s); from a start far out in a tail, the slice has almost no end
+_REACH = 8.0  # in log(s); from a start far out in a tail, the slice has almost no end
 
 
 @subroutine
@@ -46,7 +46,7 @@ def draw_scale(
 ) -> float:
     """Slice-sample s from ``prior(s) * s**-count * exp(-cost / s**power)``.
 
-    The density of ``log(s)`` is log-concave, so stepping out finds the whole slice.
+    The steps out are limited, and shared between the ends at random (Neal 2003), which is exact.
     """
     current = math.log(scale)
     level = _log_density(current, count, cost, power, prior, parameter)
@@ -54,12 +54,15 @@ def draw_scale(
     if not math.isfinite(level):
         return scale
     width = 3.0 / math.sqrt(power * count + 1.0)
-    low = current - width * rng.random()
+    steps = int(_REACH / width) + 2
+    below = steps * rng.random()
+    down, up = int(below), steps - 1 - int(below)
+    low = current - width * (below - down)
     high = low + width
-    while _log_density(low, count, cost, power, prior, parameter) > level and low > -_FARTHEST:
-        low -= width
-    while _log_density(high, count, cost, power, prior, parameter) > level and high < _FARTHEST:
-        high += width
+    while down > 0 and _log_density(low, count, cost, power, prior, parameter) > level:
+        low, down = low - width, down - 1
+    while up > 0 and _log_density(high, count, cost, power, prior, parameter) > level:
+        high, up = high + width, up - 1
     while high - low > 1e-13:
         proposal = low + (high - low) * rng.random()
         if _log_density(proposal, count, cost, power, prior, parameter) >= level:

@@ -17,7 +17,7 @@ from imc_prob._data.id_storage import check_storable
 from imc_prob._data.ids import canonical_order, check_letter_case, keys_of, match, merge_dates
 from imc_prob._data.kernel_basis import KernelRecipe
 from imc_prob._data.records import Records, check_not_empty
-from imc_prob._data.tables import Columns
+from imc_prob._data.tables import Columns, show_some
 from imc_prob._support.types import Array, Table
 
 _ROLES = ("offset", "censored", "trials", "precision")
@@ -33,6 +33,7 @@ def joined(
     keep = np.flatnonzero(~np.isnan(cells.values) & (cells.columns.get("trials", 1) > 0))
     values, added = cells.values[keep], cells.take(keep)
     check_not_empty(values)
+    notes += [note for side in records.sides for note in _case_notes(side, table)]
     rows, i = _joined_side(records.rows, records.at.rows, added.rows, of_rows)
     cols, j = _joined_side(records.cols, records.at.cols, added.cols, of_cols)
     columns = {
@@ -76,6 +77,21 @@ def unknown_parts(entities: Entities, ids: Array) -> tuple[Array, Array]:
         for members in entities.encoding.encode(lines).unseen.values():
             unseen[members] += 1
     return leftover, unseen
+
+
+def _case_notes(side: Entities, table: Table) -> list[str]:
+    """Name ids that were matched only up to letter case. Here they may well be new ones."""
+    if side.listed_ids.dtype.kind != "O":
+        return []
+    columns, known = Columns(table, "The table"), keys_of(side.listed_ids)
+    met = keys_of(pd.Index(columns[columns.require(side.name, "ids")].dropna().unique()))
+    folded = {key.casefold() for key in known}
+    if not (twins := [key for key in met.difference(known) if key.casefold() in folded]):
+        return []
+    return [
+        f"Column {side.name!r} has ids that differ from known ones only by letter case, and are "
+        f"taken as those: {show_some(twins)}. If they are new, give them other names."
+    ]
 
 
 def _as_cold(entities: Entities, lines: Lines) -> Cold:

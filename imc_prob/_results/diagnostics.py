@@ -83,7 +83,7 @@ def diagnose(
 
     more = "Draw more, with post.extend(draws) or a larger draws= or thin=."
     if stride is None:
-        more = "Sample again, with more draws."
+        more = "For more draws, fit or sample again."
     elif stride > 1:
         more += f" Only one draw in {stride} was stored: store= or a larger memory_gb= keeps more."
     advice = []

@@ -18,9 +18,10 @@ from imc_prob._support.checks import check_probability
 from imc_prob._support.types import Array, Matrix
 
 _MOST_DRAWS = 1000
-_NOISE_CELLS = 20_000
+_MOST_CELLS = 20_000
 _AGREEMENT = 0.2  # of a component that counts as found; spare ones reach about 0.1
 _FEATURE_PAIRS, _OWN_PAIRS = "feature interactions", "own interactions"
+_CELL_FEATURES = "cell features"
 
 
 def variance_explained(latent: Latent, prob: float) -> pd.DataFrame:
@@ -29,16 +30,12 @@ def variance_explained(latent: Latent, prob: float) -> pd.DataFrame:
     latent = thinned(latent, _MOST_DRAWS)
     problem, noise = latent.problem, _noise(latent)
     splits = _Split(problem, 0), _Split(problem, 1)
+    cells = _CellFeatures(problem) if problem.cell_features else None
     table = pd.DataFrame(
-        [_variances(splits, select_draws(latent.flat, draw)) for draw in range(latent.size)]
+        [_variances(splits, cells, select_draws(latent.flat, draw)) for draw in range(latent.size)]
     )
-    if problem.cell_features:
-        design = problem.cell_features.design(problem.response.at)
-        covariance = np.atleast_2d(np.cov(design, rowvar=False, bias=True))
-        weights = np.asarray(latent.flat["cell_weights"])
-        table["cell features"] = ((weights @ covariance) * weights).sum(axis=1)
     table["noise"] = noise
-    order = [each.features for each in splits] + [_FEATURE_PAIRS, "cell features"]
+    order = [each.features for each in splits] + [_FEATURE_PAIRS, _CELL_FEATURES]
     order += [name for each in splits for name in each.groups] + [each.own for each in splits]
     rows, cols = splits
     with_own = {
@@ -86,15 +83,15 @@ class _Split:
         own[:, side.first_residual :] = state[f"{side.name}_residual"]
         return own
 
-    def moments(self, state: State) -> tuple[Array, Array, dict[str, Array]]:
-        """Give the factors' mean (k,) and covariance (k, k), and each part's covariance."""
+    def moments(self, state: State) -> tuple[Array, dict[str, Array]]:
+        """Give the factors (ids, k), and each part's covariance (k, k)."""
         side = self.side
         names = [*self.designs, *[self.own] * (side.first_residual < side.width)]
         whole = low_rank(self.terms, self.k, side.theta(state))
         spreads = {
             name: _spread(low_rank(self.terms, self.k, self.part(state, name))) for name in names
         }
-        return whole.mean(axis=0), _spread(whole), spreads
+        return whole, spreads
 
 
 class _Pair(Interaction):
@@ -122,6 +119,30 @@ class _Pair(Interaction):
         return weak
 
 
+class _CellFeatures:
+    """The cell features' term, on a sample of the observations."""
+
+    def __init__(self, problem: Problem) -> None:
+        assert problem.cell_features is not None
+        self._at = problem.response.at.take(matrix.some(len(problem.response.at), _MOST_CELLS))
+        design = problem.cell_features.design(self._at)
+        self._design = design - design.mean(axis=0)
+
+    def regression(self, state: State, u: Array, v: Array) -> tuple[Array, float]:
+        """Regress it on the rows' means, the columns' means and the rest, each of variance 1.
+
+        Gives the three slopes, and the variance that is left.
+        """
+        u_mean, v_mean = u.mean(axis=0), v.mean(axis=0)
+        rows, cols = u[self._at.rows] - u_mean, v[self._at.cols] - v_mean
+        strata = np.column_stack([rows @ v_mean, cols @ u_mean, np.einsum("ck,ck->c", rows, cols)])
+        sds = strata.std(axis=0)
+        strata = (strata - strata.mean(axis=0)) / np.where(sds > 0, sds, 1.0)
+        term = self._design @ state["cell_weights"]
+        slopes = np.linalg.lstsq(strata, term, rcond=None)[0]
+        return slopes, float(np.var(term - strata @ slopes))
+
+
 def _owners(splits: tuple[_Split, _Split], a: str, b: str) -> list[str]:
     """Name the parts that share the interaction of the rows' part a and the columns' part b."""
     rows, cols = splits
@@ -136,14 +157,17 @@ def _spread(factor: Array) -> Array:
     return centred.T @ centred / len(factor)
 
 
-def _variances(splits: tuple[_Split, _Split], state: State) -> dict[str, float]:
+def _variances(
+    splits: tuple[_Split, _Split], cells: _CellFeatures | None, state: State
+) -> dict[str, float]:
     """Split one draw's variance of x over the whole matrix.
 
     The rows' means, the columns' means and the rest are orthogonal, so each has its exact variance.
     Within each, parts may overlap, and they share it in proportion to their own variances.
     """
     rows, cols = splits
-    (u_mean, u, u_parts), (v_mean, v, v_parts) = (each.moments(state) for each in splits)
+    factors, (u_parts, v_parts) = zip(*(each.moments(state) for each in splits), strict=True)
+    (u_mean, u), (v_mean, v) = ((each.mean(axis=0), _spread(each)) for each in factors)
     pairs: dict[str, float] = defaultdict(float)
     for a in rows.interacting:
         for b in cols.interacting:
@@ -155,7 +179,14 @@ def _variances(splits: tuple[_Split, _Split], state: State) -> dict[str, float]:
         (np.sum(u * v), pairs),
     ]
     found: dict[str, float] = defaultdict(float)
-    for total, parts in strata:
+    slopes = np.zeros(len(strata))
+    if cells is not None:
+        slopes, found[_CELL_FEATURES] = cells.regression(state, *factors)
+    for (total, parts), slope in zip(strata, slopes, strict=True):
+        if slope:  # the cell features add to this stratum, or cancel it
+            joint = (np.sqrt(max(total, 0.0)) + slope) ** 2 / (total + slope**2)
+            found[_CELL_FEATURES] += joint * slope**2
+            total *= joint
         for name, variance in parts.items():
             found[name] += total * variance / (sum(parts.values()) or 1.0)
     return found
@@ -164,6 +195,6 @@ def _variances(splits: tuple[_Split, _Split], state: State) -> dict[str, float]:
 def _noise(latent: Latent) -> Array:
     problem = latent.problem
     lookups = matrix.observed_ids(problem.rows), matrix.observed_ids(problem.cols)
-    places = matrix.some(problem.rows.size * problem.cols.size, _NOISE_CELLS)
+    places = matrix.some(problem.rows.size * problem.cols.size, _MOST_CELLS)
     cells = matrix.typical_cells(problem.records, lookups, *np.divmod(places, problem.cols.size))
     return noise_variance(latent, cells, np.zeros(places.size, dtype=np.intp))[0]

@@ -9,8 +9,11 @@ _WATCHED_CELLS = 200
 _SHORTEST_TUNE = 200  # less says too little about mixing
 _MOST_SWEEPS = 20
 _MOST_WORK = 1_000_000  # observations times sweeps in a draw
-# The slowest autocorrelation time, in draws. A pilot underestimates long ones severalfold.
-_WANTED_TIME = 4.0
+# `diagnose` passes 4 x 1,000 draws whose slowest autocorrelation time is up to about 15 draws. The
+# slowest cell is several times slower than what a pilot sees, above all a short one.
+_QUICK_TIME = 4.5  # in sweeps: a short pilot that sees no more has seen all
+_WANTED_TIME = 3.0  # in draws, as a long pilot sees it
+_WHOLE_TRACE = 2.5  # the log-likelihood's time is seen in full, so it may be this much longer
 
 
 class Pilot:
@@ -37,16 +40,23 @@ class Pilot:
     def verdict(self, sweeps: int) -> int:
         """Give the sweeps for each draw after this much warm-up, or 0 if it should go on."""
         if sweeps == self._tune:
-            return int(self._most <= 1 or sweeps_needed(self.traces[sweeps // 2 : sweeps]) == 1)
+            return int(
+                self._most <= 1 or slow_time(self.traces[sweeps // 2 : sweeps]) <= _QUICK_TIME
+            )
         if sweeps == 3 * self._tune:
             return min(sweeps_needed(self.traces[self._tune :]), self._most)
         return 0
 
 
 def sweeps_needed(traces: Array) -> int:
-    """Give the sweeps for each draw, from traces (sweeps, cells) with the log-likelihood last."""
+    """Give the sweeps for each draw, from a long pilot's traces."""
+    return max(int(slow_time(traces) / _WANTED_TIME), 1)
+
+
+def slow_time(traces: Array) -> float:
+    """Sum up traces (sweeps, cells), with the log-likelihood last, in one autocorrelation time."""
     times = autocorrelation_times(traces)
-    return int(np.ceil(max(np.quantile(times[:-1], 0.98), times[-1]) / _WANTED_TIME))
+    return float(max(np.quantile(times[:-1], 0.98), times[-1] / _WHOLE_TRACE))
 
 
 def autocorrelation_times(traces: Array) -> Array:

@@ -5,6 +5,7 @@ Arrays of fewer axes, such as an engine's, go to SciPy, so that a fit compiles n
 """
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -66,7 +67,7 @@ def normal_log_mass(low: Array, high: Array) -> Array:
 
 @cache
 def _polynomial() -> tuple[float, ...]:
-    def exact(s: Array) -> Array:
+    def exact(s: Any) -> Any:
         t = (s + 1) / 2
         return special.erfcx(_KNEE * (1 / t - 1) / np.sqrt(2)) / (2 * t)
 

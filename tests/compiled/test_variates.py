@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy import integrate, special, stats
 
+from imc_prob._compiled.scales import HALF_T, draw_scale
 from imc_prob._compiled.variates import inverse_gaussian, normal_between, polya_gamma
 
 SIZE = 100_000
@@ -60,3 +61,12 @@ def test_truncated_normal(low, high):
     draws = many(np.random.default_rng(0), 2, float(low), float(high))
     upper = special.ndtr(-float(low))
     assert_follows(draws, lambda v: (upper - special.ndtr(-v)) / (upper - special.ndtr(-high)))
+
+
+def test_a_scale_far_too_small_comes_back_without_a_wild_overshoot():
+    step = numba.njit(lambda rng, scale: draw_scale(rng, scale, 4.0, 200.0, 2.0, HALF_T, 10.0))
+    rng, scale, path = np.random.default_rng(0), 1e-3, []
+    for _ in range(50):
+        path.append(scale := step(rng, scale))
+    assert max(path) < 1e9
+    assert 5 < np.median(path) < 20

@@ -21,18 +21,18 @@ def augments(monkeypatch):
 
 @pytest.fixture
 def rough_flights(monkeypatch):
-    """Take long steps with light masses. Good flights on tiny data are all but exact anyway."""
+    """Take long steps with heavy masses. Good flights on tiny data are all but exact anyway."""
     fly, begin = corrected.CorrectedSweep._fly, corrected._begin
 
-    def light(rng, half, other, z, w, base):
-        begin(rng, half, other, z, 0.4 * w, base)
+    def heavy(rng, half, other, z, w, base):
+        begin(rng, half, other, z, 4 * w, base)
 
     def rough(self, rng, side, base, tuning_rate):
         self.log_steps[side] = np.log(1.25)
         return fly(self, rng, side, base, 0.0)
 
     monkeypatch.setattr(corrected.CorrectedSweep, "_fly", rough)
-    monkeypatch.setattr(corrected, "_begin", light)
+    monkeypatch.setattr(corrected, "_begin", heavy)
     monkeypatch.setattr(corrected, "_REPEATING", 0.0)  # which would move the same variables
 
 

@@ -88,3 +88,10 @@ def test_a_rate_is_how_often_its_variables_move(move, shop, rough_flights):
     rate = idata.sample_stats[f"acceptance_{move}"].values[0, 1:].mean()
     error = np.sqrt(rate * (1 - rate) / moved.size)
     assert abs(moved.mean() - rate) < 4 * error < (1 - rate) / 2
+
+
+def test_a_chain_without_warm_up_still_moves_every_part(shop):
+    counts = ip.simulate(shape=(60, 50), n_features=(6, 6), n_observed=2500, likelihood="poisson")
+    post = shop.fit(ip.IMC(5, likelihood="poisson"), counts.data, chains=1, tune=0, draws=40)
+    assert post.idata.sample_stats["acceptance_residuals"].min() > 0.2
+    assert (np.diff(post.idata.posterior["x"].values[0], axis=0) != 0).mean() > 0.9

@@ -56,7 +56,7 @@ class Case:
         self.z, self.w = rng.normal(2, 1, i.size), precision * rng.uniform(0.1, 2, i.size)
 
     def begin(self, side):
-        """Whiten and score a side, under a likelihood that is the surrogate, so that moves stand."""
+        """Whiten and score a side, with the surrogate as its likelihood, so that moves stand."""
         self.sweep, half = corrected.CorrectedSweep(self.halves, None), self.halves[side]
         columns = self.z, np.sqrt(self.w), 0.0
         aim(self.sweep._scores, Scorer(_scoring.normal, _scoring.normal_slope, columns))

@@ -197,7 +197,7 @@ def test_an_edited_matrix_goes_to_pymc_and_the_other_stays():
 @pytest.mark.parametrize(("tune", "told"), [(30, False), (600, False), (10, True)])
 def test_the_warm_up_lasts_as_long_as_pymcs(tune, told, monkeypatch):
     calls = []
-    monkeypatch.setattr(Chain, "warm_up", lambda _, sweep, total: calls.append(sweep < total))
+    monkeypatch.setattr(Chain, "warm_up", lambda _, sweep: calls.append(sweep < tune))
     monkeypatch.setattr(Chain, "start", lambda _, start=Chain.start: calls.append(start(_)))
     with with_slope() as model:
         steps = [ip.GibbsStep(tune=tune if told else None), pm.Metropolis([model["slope"]])]

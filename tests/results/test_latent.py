@@ -85,7 +85,7 @@ def test_the_default_keeps_to_the_limit_on_blas():
         assert allowed_threads() == 1
 
 
-def test_ctrl_c_drops_the_work_that_has_not_begun():
+def test_ctrl_c_drops_the_work_that_has_not_begun(interruptible):
     begun = []
 
     def work(k):

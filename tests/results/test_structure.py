@@ -252,3 +252,16 @@ def test_all_go_on_after_a_quick_update(post):
     assert len(later.next_cells(15).merge(picks[:1], on=["row", "col"])) == 0
     for call in CALLS.values():
         assert np.isfinite(call(later).select_dtypes(float)).all(axis=None)
+
+
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_a_cell_feature_that_follows_the_columns_adds_to_them_or_cancels_them(shop, sign):
+    rng = np.random.default_rng(0)
+    (row, col), quality = np.divmod(np.arange(2000), 20), 2 * rng.normal(size=20)
+    price = quality[col] + 0.3 * rng.normal(size=2000)
+    x, noise = quality[col] + sign * price, rng.normal(size=2000)
+    table = pd.DataFrame({"row": row, "col": col, "price": price, "value": x + noise})
+    post = shop.fit(ip.IMC(1), ip.Data(table, cell_features=["price"]), draws=200, tune=100)
+    found = post.variance_explained(prob=0.99).loc["noise"]
+    assert found["lower"] < noise.var() / (noise.var() + x.var()) < found["upper"]
+    assert found["upper"] - found["lower"] < 0.1

@@ -62,3 +62,16 @@ def test_without_the_compiler_the_error_names_the_fix():
     env = os.environ | {"NUMBA_DISABLE_JIT": "1"}
     ended = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
     assert "NUMBA_DISABLE_JIT is set. Unset it" in ended.stderr.splitlines()[-1]
+
+
+def test_a_second_process_compiles_no_scorer_again(tmp_path):
+    code = """
+from imc_prob._compiled.simd import aligned_zeros as zeros
+from imc_prob.likelihoods._scoring import Batch, poisson_log
+poisson_log.address(Batch(zeros(3, 8), zeros(1), zeros(8), zeros(8)))
+"""
+    env, written = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}, []
+    for _ in range(2):
+        subprocess.run([sys.executable, "-c", code], env=env, check=True)
+        written.append({file: file.stat().st_mtime_ns for file in tmp_path.rglob("*.nbc")})
+    assert written[0] == written[1] != {}

@@ -116,9 +116,7 @@ def test_ctrl_c_returns_the_draws_so_far(shop, interruptible, monkeypatch, cores
 
 
 def test_ctrl_c_before_any_draw_is_raised(shop, interruptible, monkeypatch):
-    monkeypatch.setattr(
-        Chain, "warm_up", lambda _, step, total: step == 5 and _thread.interrupt_main()
-    )
+    monkeypatch.setattr(Chain, "warm_up", lambda _, step: step == 5 and _thread.interrupt_main())
     with pytest.raises(KeyboardInterrupt):
         shop.fit(tune=10**6, thin=1, chains=1)
 

@@ -349,3 +349,11 @@ def test_patched_draws_read_as_the_whole_array_does():
         np.testing.assert_array_equal(found[key], expected[key])
     assert "_whole" not in vars(found)
     np.testing.assert_array_equal(2 * found, 2 * expected)
+
+
+def test_an_id_that_is_known_only_up_to_letter_case_is_named(shop):
+    table = pd.DataFrame({"row": [*"abcd"] * 10, "col": np.arange(40) // 4, "value": range(40)})
+    post = shop.fit(ip.IMC(1), ip.Data(table))
+    with pytest.warns(UserWarning, match="only by letter case, and are taken as those: 'A'"):
+        new = post.update(pd.DataFrame({"row": ["a", "A"], "col": [1, 2], "value": [4.5, 8.5]}))
+    assert new.data.shape == (4, 10)
