@@ -1,7 +1,8 @@
 """Effective samples per CPU second against nutpie, myFM and Macau, and the gain from two cores.
 
-Every sampler runs its chains one after another on one thread, each for 500 + 1,000 iterations.
-Times include warm-up. Compilation is reported apart. ESS is the bulk ESS of x at 100 cells.
+Every sampler runs its chains one after another on one thread, each for 500 + 1,000 iterations, or
+500 + 4,000 on fungi, where the peers mix too slowly for fewer to show an ESS. Times include warm-up.
+Compilation is reported apart. ESS is the bulk ESS of x at 100 cells.
 """
 
 import argparse
@@ -27,7 +28,8 @@ from benchmarks.measure import (
 )
 
 L = ip.likelihoods
-CHAINS, TUNE, DRAWS = 2, 500, 1000
+CHAINS, TUNE, DRAWS, LONG_DRAWS = 2, 500, 1000, 4000
+SHORT_RUNS = 5  # a run of a few seconds is at the mercy of the machine, so their median is taken
 # The file in models/, the likelihood that simulates, and the one that is fitted.
 NOISE = {
     "gaussian": (L.Gaussian(0.5), L.Gaussian()),
@@ -37,11 +39,14 @@ NOISE = {
 }
 
 
-def ours(model: ip.IMC, data: ip.Data, cells: Any) -> tuple[ip.Posterior, dict]:
+def ours(
+    model: ip.IMC, data: ip.Data, cells: Any, draws: int = DRAWS, seed: int = 0
+) -> tuple[ip.Posterior, dict]:
     """Fit with one sweep for each draw, after a tiny fit that loads or compiles the kernels."""
     _, compiling = cpu_seconds(lambda: model.fit(data, draws=1, tune=1, chains=1, **QUIET))
+    lengths = {"draws": draws, "tune": TUNE, "thin": 1, "chains": CHAINS, "memory_gb": 4.0}
     post, seconds = cpu_seconds(
-        lambda: model.fit(data, draws=DRAWS, tune=TUNE, thin=1, chains=CHAINS, cores=1, **QUIET)
+        lambda: model.fit(data, cores=1, random_seed=seed, **lengths, **QUIET)
     )
     line = {
         "sampler": "imc_prob",
@@ -58,7 +63,9 @@ def against_nutpie(name: str) -> list[dict[str, Any]]:
     sim = ip.simulate(likelihood=NOISE[name][0])
     cells, table, a, b = random_cells(sim.data.shape), sim.data.to_frame(), sim.truth.A, sim.truth.B
     model = ip.IMC(5, likelihood=NOISE[name][1], prior="laplace", effects="none")
-    own = ours(model, sim.data, cells)[1]
+    runs = [ours(model, sim.data, cells, seed=seed)[1] for seed in range(SHORT_RUNS)]
+    own = sorted(runs, key=lambda run: run["ESS/s"])[SHORT_RUNS // 2]
+    own["compile s"] = runs[0]["compile s"]
 
     columns = (table[column].to_numpy() for column in ("row", "col", "value"))
     reference = importlib.import_module(f"models.{name}").build(
@@ -92,14 +99,15 @@ def against_peers(folder: str, name: str) -> list[dict[str, Any]]:
         return np.sqrt(np.mean((mean - y) ** 2))
 
     model = ip.IMC(peers.RANK, likelihood=L.Bernoulli("probit") if one_bit else "gaussian")
-    post, own = ours(model, train, test.iloc[watched])
+    length = LONG_DRAWS if one_bit else DRAWS
+    post, own = ours(model, train, test.iloc[watched], length)
     lines = [own | {"score": score(post.predict(test)["mean"].to_numpy())}]
     task = peers.Task.of(train, test, watched, one_bit)
     for label, chain in (("myFM", peers.myfm_chain), ("Macau", peers.macau_chain)):
         draws, seconds, means = zip(
-            *(chain(task, TUNE, DRAWS, seed) for seed in range(CHAINS)), strict=True
+            *(chain(task, TUNE, length, seed) for seed in range(CHAINS)), strict=True
         )
-        line = {"sampler": label, "ms/sweep": 1e3 * sum(seconds) / CHAINS / (TUNE + DRAWS)}
+        line = {"sampler": label, "ms/sweep": 1e3 * sum(seconds) / CHAINS / (TUNE + length)}
         line |= mixing(np.array(draws), sum(seconds))
         lines.append(line | {"score": score(np.mean(means, axis=0))})
     lines[0]["ratio"] = own["ESS/s"] / max(line["ESS/s"] for line in lines[1:])

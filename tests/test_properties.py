@@ -127,8 +127,9 @@ def test_a_constant_column_does_not_collapse_its_noise_scale(shop, noise, seed):
     rng = np.random.default_rng(seed)
     values = rng.normal(size=(30, 4))
     values[:, 0] = 0
-    data = ip.Data.from_matrix(values)
-    model = ip.IMC(2, likelihood=getattr(ip.likelihoods, noise)(scale_by="col"))
+    # Rows' own factors could fit any one column exactly, which is a true mode of the posterior.
+    data = ip.Data.from_matrix(values, row_features=rng.normal(size=(30, 2)))
+    model = ip.IMC(2, likelihood=getattr(ip.likelihoods, noise)(scale_by="col"), effects="none")
     found = shop.fit(model, data, chains=1, tune=400).predict(data.to_frame())
     width = (found["upper"] - found["lower"]).groupby(found["col"]).mean()
     assert 1e-5 < width[0] < 0.1

@@ -68,6 +68,11 @@ class Response:
         return np.flatnonzero(self.at.columns.get("censored", ()))
 
     @cached_property
+    def log_counts(self) -> Array:
+        """The log of each count, or 0 for a count of 0."""
+        return np.log(np.maximum(self.y, 1))
+
+    @cached_property
     def constants(self) -> dict[str, float]:
         """Room for what a likelihood works out from the observations once."""
         return {}

@@ -106,7 +106,7 @@ class Poisson(Counts):
 
     def scorer(self, response: Response, params: Params) -> Scorer:
         if self.x_min is None:
-            columns = response.y, np.log(np.maximum(response.y, 1))
+            columns = response.y, response.log_counts
             return Scorer(_scoring.poisson_log, _scoring.poisson_log_slope, columns)
         return Scorer(
             _scoring.poisson_identity, _scoring.poisson_identity_slope, (response.y,), self.x_min

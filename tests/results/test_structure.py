@@ -134,7 +134,9 @@ def test_each_part_gets_what_was_planted_in_it(method):
     rng = np.random.default_rng(0)
     a, tag, level = rng.normal(size=100), np.arange(100) % 2, rng.normal(size=100)
     b, price = rng.normal(size=30), rng.normal(size=(100, 30))
-    a, b = (a - a.mean()) / a.std(), (b - b.mean()) / b.std()
+    # Without chance overlap, the planted variances add up.
+    a, level = 10 * np.linalg.qr(np.column_stack([tag, 1 - tag, a, level]))[0][:, 2:].T
+    b = (b - b.mean()) / b.std()
     parts = {
         "row features": a[:, None],
         "col features": 1.5 * b,
