@@ -1,8 +1,8 @@
 """Effective samples per CPU second against nutpie, myFM and Macau, and the gain from two cores.
 
 Every sampler runs its chains one after another on one thread, each for 500 + 1,000 iterations, or
-500 + 4,000 on fungi, where the peers mix too slowly for fewer to show an ESS. Times include warm-up.
-Compilation is reported apart. ESS is the bulk ESS of x at 100 cells.
+500 + 4,000 on fungi, where the peers mix too slowly for fewer to show an ESS. Times include
+warm-up. Compilation is reported apart. ESS is the bulk ESS of x at 100 cells.
 """
 
 import argparse

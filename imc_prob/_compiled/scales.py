@@ -1,6 +1,7 @@
 """The conditional draw of a scale parameter from its sufficient statistics."""
 
 import math
+from typing import Any
 
 from numpy.random import Generator
 
@@ -13,6 +14,9 @@ LOG_NORMAL = 2  # log(s) is normal with mean 0 and sd c
 
 HALF_T_DF = 4.0
 _REACH = 8.0  # in log(s); from a start far out in a tail, the slice has almost no end
+# Reflections keep the density about as it is, so plain draws must bring a stray chain back.
+REFLECTED_SHARE = 0.85
+_BISECTIONS = 4
 
 
 @subroutine
@@ -72,3 +76,41 @@ def draw_scale(
         else:
             high = proposal
     return scale
+
+
+@subroutine
+def reflect(rng: Generator, density: Any, arguments: Any, old: float, width: float) -> float:
+    """Go to the far side of a slice of ``density(x, *arguments)``, within a random bracket.
+
+    This is overrelaxed slice sampling (Neal 2003, section 6), and reversible for any density.
+    """
+    level = density(old, *arguments) - rng.standard_exponential()
+    low = old - width * rng.random()
+    while width > 1e-9 and not density(low + 0.5 * width, *arguments) > level:
+        width *= 0.5
+        low += width * (old > low + width)
+    left, right, step = low, low + width, width
+    for _ in range(_BISECTIONS):
+        step *= 0.5
+        left += step * (density(left + step, *arguments) <= level)
+        right -= step * (density(right - step, *arguments) <= level)
+    new = left + right - old
+    return new if low < new < low + width and density(new, *arguments) > level else old
+
+
+@subroutine
+def overrelax_scale(
+    rng: Generator,
+    scale: float,
+    count: float,
+    cost: float,
+    power: float,
+    prior: int,
+    parameter: float,
+) -> float:
+    """Do as `draw_scale`, but mostly lean to the far side, which speeds up slow directions."""
+    if rng.random() > REFLECTED_SHARE:
+        return draw_scale(rng, scale, count, cost, power, prior, parameter)
+    width = min(30.0 / math.sqrt(power * count + 1.0), _REACH)
+    arguments = count, cost, power, prior, parameter
+    return math.exp(reflect(rng, _log_density, arguments, math.log(scale), width))

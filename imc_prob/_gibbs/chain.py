@@ -145,6 +145,11 @@ class Chain:
         """Give the log-likelihood of all observations at the current state."""
         return self._likelihood.total_log_density(self._response, self.x, self._params)
 
+    def at_cells(self, i: Array, j: Array) -> Array:
+        """Give what the two sides add to x at some cells, which need not be observed."""
+        rows, cols = (half.factors for half in self._halves)
+        return np.einsum("ck,ck->c", rows.theta[i], cols.regressors[j]) + cols.bias[j]
+
     def state(self) -> State:
         """Copy the current state."""
         state: dict[str, Any] = {name: np.array(value) for name, value in self._params.items()}

@@ -8,14 +8,15 @@ import math
 
 from numpy.random import Generator
 
+from imc_prob._compiled.elementary import log
 from imc_prob._compiled.jit import subroutine
-from imc_prob._compiled.scales import HALF_T, log_scale_prior
+from imc_prob._compiled.scales import HALF_T, REFLECTED_SHARE, log_scale_prior, reflect
 from imc_prob._compiled.simd import LANES, load, root_at_least, splat, store, total
 from imc_prob._gibbs.workspace import Rows
 from imc_prob._support.types import Array
 
 _BRACKET = 3.0  # in log sd
-_FACTORS_PER_LOG = 16  # so a product overflows only where factors exceed 1e19
+_FACTORS_PER_LOG = 8  # so a product overflows only where factors exceed 1e38
 
 
 @subroutine
@@ -95,21 +96,35 @@ def refresh_white(rng: Generator, rows: Rows, keep: Array) -> None:
 
 
 @subroutine
-def _sd_log_density(rows: Rows, k: int, log_sd: float) -> float:
+def _sd_log_density(log_sd: float, rows: Rows, k: int) -> float:
     """Give the log density of component k's log sd, with its residuals integrated out."""
     variance, tiles = math.exp(2.0 * log_sd), rows.component.shape[1]
-    fit, log_determinant = splat(0.0), 0.0
+    fit = log_determinant = splat(0.0)
     for first in range(0, tiles, _FACTORS_PER_LOG):
         product = splat(1.0)
         for t in range(first, min(first + _FACTORS_PER_LOG, tiles)):
             factor = 1.0 + variance * load(rows.component, (0, t))
             fit += load(rows.component, (1, t)) * load(rows.component, (1, t)) / factor
             product *= factor
-        store(rows.scratch, (0, 0), product)
-        for lane in range(LANES):
-            log_determinant += math.log(rows.scratch[0, 0, lane])
+        log_determinant += log(product) + 0.0 * product  # NaN after an overflow
     prior = log_scale_prior(log_sd, HALF_T, rows.residual_scale[k])
-    return prior + 0.5 * (variance * total(fit) - log_determinant)
+    return prior + 0.5 * total(variance * fit - log_determinant)
+
+
+@subroutine
+def _next_log_sd(rng: Generator, rows: Rows, k: int, old: float) -> float:
+    """Slice-sample, in a bracket that may span a spare component's wide posterior."""
+    if rng.random() < REFLECTED_SHARE:
+        return reflect(rng, _sd_log_density, (rows, k), old, _BRACKET)
+    level = _sd_log_density(old, rows, k) - rng.standard_exponential()
+    low = old - _BRACKET * rng.random()
+    high = low + _BRACKET
+    while high - low > 1e-9:
+        new = low + (high - low) * rng.random()
+        if _sd_log_density(new, rows, k) >= level:
+            return new
+        low, high = (new, high) if new < old else (low, new)
+    return old
 
 
 @subroutine
@@ -131,18 +146,8 @@ def draw_residual_sds(rng: Generator, rows: Rows) -> None:
             store(rows.component, (0, t), precision)
             store(rows.component, (1, t), score)
 
-        # Slice sampling, in a bracket that may span a spare component's wide posterior.
         old = rows.residual_sd[k]
-        level = _sd_log_density(rows, k, math.log(old)) - rng.standard_exponential()
-        low = -_BRACKET * rng.random()
-        high, new = low + _BRACKET, old
-        while high - low > 1e-9:
-            shift = low + (high - low) * rng.random()
-            if _sd_log_density(rows, k, math.log(old) + shift) >= level:
-                new = old * math.exp(shift)
-                break
-            low, high = (shift, high) if shift < 0.0 else (low, shift)
-
+        new = math.exp(_next_log_sd(rng, rows, k, math.log(old)))
         rows.residual_sd[k] = new
         for t in range(rows.gram.shape[0]):
             precision, score = load(rows.component, (0, t)), load(rows.component, (1, t))

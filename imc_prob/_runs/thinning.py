@@ -17,7 +17,7 @@ _WHOLE_TRACE = 2.5  # the log-likelihood's time is seen in full, so it may be th
 
 
 class Pilot:
-    """Traces of some cells and of the log-likelihood over the second half of warm-up.
+    """Traces of random cells and of the log-likelihood over the second half of warm-up.
 
     If they show slow mixing, they are too short to measure it, so warm-up goes on for twice as
     long again, and the traces of that part decide.
@@ -27,14 +27,16 @@ class Pilot:
         m = chain.x.size
         self._chain, self._tune = chain, tune
         self._most = min(_MOST_SWEEPS, _MOST_WORK // m) if tune >= _SHORTEST_TUNE else 1
-        self._watched = np.linspace(0, m - 1, min(_WATCHED_CELLS, m)).astype(int)
-        shape = (3 * tune if self._most > 1 else 0, self._watched.size + 1)
+        # Not observed cells, which would favour the ids that are best known, and mix best.
+        rng, count = np.random.default_rng(1), min(_WATCHED_CELLS, m)
+        self._watched = [rng.integers(side.size, size=count) for side in chain.problem.sides]
+        shape = (3 * tune if self._most > 1 else 0, count + 1)
         self.traces = np.zeros(shape) if traces is None else traces.copy()
 
     def record(self, sweep: int) -> None:
         """Note the chain's state after a warm-up sweep."""
         if self._tune // 2 <= sweep < len(self.traces):
-            self.traces[sweep, :-1] = self._chain.x[self._watched]
+            self.traces[sweep, :-1] = self._chain.at_cells(*self._watched)
             self.traces[sweep, -1] = self._chain.log_likelihood()
 
     def verdict(self, sweeps: int) -> int:

@@ -13,6 +13,7 @@ from imc_prob._compiled.scales import (
     LOG_NORMAL,
     draw_scale,
     log_scale_prior,
+    overrelax_scale,
 )
 from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._base import Response
@@ -22,7 +23,7 @@ from imc_prob.likelihoods._base import Response
 def draw_common_scale(
     rng: Generator, scale: float, count: float, cost: float, power: float, prior: float
 ) -> float:
-    return draw_scale(rng, scale, count, cost, power, INVERSE_EXPONENTIAL, prior)
+    return overrelax_scale(rng, scale, count, cost, power, INVERSE_EXPONENTIAL, prior)
 
 
 @kernel

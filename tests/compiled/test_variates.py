@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import integrate, special, stats
 
-from imc_prob._compiled.scales import HALF_T, draw_scale
+from imc_prob._compiled.scales import HALF_T, draw_scale, reflect
 from imc_prob._compiled.variates import inverse_gaussian, normal_between, polya_gamma
 
 SIZE = 100_000
@@ -70,3 +70,18 @@ def test_a_scale_far_too_small_comes_back_without_a_wild_overshoot():
         path.append(scale := step(rng, scale))
     assert max(path) < 1e9
     assert 5 < np.median(path) < 20
+
+
+def test_a_reflection_keeps_a_law_of_two_uneven_humps():
+    def density(x, gap):
+        return np.logaddexp(-0.5 * x**2, -8 * (x - gap) ** 2 + np.log(4))
+
+    rng, size = np.random.default_rng(0), 20_000
+    old = np.where(rng.random(size) < 0.5, rng.normal(size=size), rng.normal(3, 0.25, size))
+    new = np.array([reflect(rng, density, (3.0,), each, 8.0) for each in old])
+    for power in (1, 2, 4):
+        change = (new - 3) ** power - (old - 3) ** power
+        assert abs(change.mean()) < 4 * change.std() / np.sqrt(size)
+    law = stats.kstest(new, lambda x: (special.ndtr(x) + special.ndtr(4 * (x - 3))) / 2)
+    assert law.pvalue > 1e-4
+    assert np.mean(np.abs(new - old) > 0.1) > 0.6

@@ -95,3 +95,11 @@ def test_a_chain_without_warm_up_still_moves_every_part(shop):
     post = shop.fit(ip.IMC(5, likelihood="poisson"), counts.data, chains=1, tune=0, draws=40)
     assert post.idata.sample_stats["acceptance_residuals"].min() > 0.2
     assert (np.diff(post.idata.posterior["x"].values[0], axis=0) != 0).mean() > 0.9
+
+
+def test_the_cells_that_a_pilot_watches_have_their_x(sim):
+    problem = Problem.build(spec_of(ip.IMC(3)), sim.data)
+    chain, response = Chain(problem, np.random.default_rng(0)), problem.response
+    chain.start()
+    found = chain.at_cells(response.rows, response.cols) + response.centre
+    np.testing.assert_allclose(found, chain.x, atol=1e-10)
