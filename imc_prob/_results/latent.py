@@ -242,6 +242,7 @@ class Latent:
             warm = positions >= 0
             residual = np.ascontiguousarray(stored[draws, positions[warm]])
             positions = np.where(warm, np.cumsum(warm, dtype=np.intp) - 1, -1)
+        residual.flags.writeable = False  # of this view, so that both sides have one Numba type
         lifted = np.zeros((padded(count), ids.used.size + 1, ids.constant.size))
         lifted[:count, :-1, ids.target] = self.flat[f"{name}_coef"][draws, ids.used]
         lifted[:count, -1] = ids.constant

@@ -122,7 +122,7 @@ def _quick(fit: Fit, records: Records, seed: int) -> Fit:
         ]
     if doubts:
         warn(" ".join([*doubts, "refit=True is exact."]))
-    return Fit(problem, draws, fit.source, fit.seed, fit.sample_stats, held=held)
+    return Fit(problem, draws, fit.source, fit.seed, fit.sample_stats, held=held, cores=fit.cores)
 
 
 def _refit(fit: Fit, records: Records, seed: int, resources: Resources) -> Fit:
@@ -143,5 +143,6 @@ def _refit(fit: Fit, records: Records, seed: int, resources: Resources) -> Fit:
         )
     sample(problem, run, resources)
     refitted = Fit.of_run(problem, run, marked(plan.seed, "gibbs"))
+    refitted = replace(refitted, cores=resources.cores or fit.cores)
     refitted.warn_unless_converged()
     return refitted

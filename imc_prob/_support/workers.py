@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import psutil
-from threadpoolctl import ThreadpoolController, threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from imc_prob._support.threads import single_threaded_blas
 
@@ -35,7 +36,9 @@ def workers(count: int | None) -> Iterator[Map]:
         if count == 1:
             yield map
             return
-        pool = ThreadPoolExecutor(count, "imc_prob", initializer=threadpool_limits, initargs=(1,))
+        # Libraries are found here: in the threads, that can deadlock with a sibling's import.
+        hold_back = partial(ThreadpoolController().limit, limits=1)
+        pool = ThreadPoolExecutor(count, "imc_prob", initializer=hold_back)
         try:
             yield pool.map
         finally:

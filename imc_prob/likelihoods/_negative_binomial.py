@@ -31,12 +31,15 @@ def _log_coefficient(y: Array, dispersion: Any) -> Array:
 
 def _total_by_dispersion(response: Response, x: Array) -> Callable[[float], float]:
     """Give the log-likelihood of all observations, as a function of the dispersion."""
-    (counts, repeats), y, x = response.distinct, response.y, np.minimum(x, _LARGEST_X)
-    means, linear, events = np.exp(x), y @ x, y.sum()
+    (counts, repeats), y, no_weights = response.distinct, response.y, np.empty(0)
+    means = np.exp(np.clip(x, -_LARGEST_X, _LARGEST_X))
+    inverses, beyond = 1 / means, y @ np.minimum(x + _LARGEST_X, 0.0)
 
     def total(dispersion: float) -> float:
-        constant = repeats @ _log_coefficient(counts, dispersion) - events * math.log(dispersion)
-        return float(linear + constant - sum_log1p(means, 1 / dispersion, y, dispersion))
+        # Two sums of one sign. Taking out the sum of y x would cancel large counts' digits.
+        events = sum_log1p(inverses, dispersion, y, 0.0)
+        rest = sum_log1p(means, 1 / dispersion, no_weights, dispersion)
+        return float(repeats @ _log_coefficient(counts, dispersion) + beyond - events - rest)
 
     return total
 

@@ -25,14 +25,15 @@ def rough_flights(monkeypatch):
     fly, begin = corrected.CorrectedSweep._fly, corrected._begin
 
     def heavy(rng, half, other, z, w, base):
-        begin(rng, half, other, z, 4 * w, base)
+        begin(rng, half, other, z, 16 * w, base)
 
     def rough(self, rng, side, base, tuning_rate):
-        self.log_steps[side] = np.log(1.25)
+        self.log_steps[side] = np.log(1.8)
         return fly(self, rng, side, base, 0.0)
 
     monkeypatch.setattr(corrected.CorrectedSweep, "_fly", rough)
     monkeypatch.setattr(corrected, "_begin", heavy)
+    monkeypatch.setattr(corrected, "_ANGLE", 3.6)
     monkeypatch.setattr(corrected, "_REPEATING", 0.0)  # which would move the same variables
 
 

@@ -107,6 +107,20 @@ def as_recorded(response, y):
     return replace(response, y=recorded, at=replace(response.at, columns=columns))
 
 
+def learned_surrogate(rng, problem, response):
+    """Learn from another chain, which knows y alone. Unlearned, most proposals are refused."""
+    guide, surrogate = Chain(problem, rng), Surrogate(replace(problem, response=response))
+    guide._response = response
+    guide.load(draw_state(rng, problem))
+    for _ in range(10):
+        guide.sweep()
+    surrogate.reset(guide.x, guide._params)
+    for k in range(10):
+        guide.sweep()
+        surrogate.learn(guide.x, guide._params, 1 / (2 + k))
+    return surrogate
+
+
 def z_scores(problem, replicates, sweeps, sampled=None, corrects=False):
     rng = np.random.default_rng(1)
     chain, likelihood, response = (
@@ -131,6 +145,8 @@ def z_scores(problem, replicates, sweeps, sampled=None, corrects=False):
         chain._response = as_recorded(response, y)
         if chain._corrected:
             chain._corrected.surrogate = Surrogate(replace(problem, response=chain._response))
+        if corrects:
+            chain._corrected.surrogate = learned_surrogate(rng, problem, chain._response)
         before.append(statistics(chain))
         for _ in range(sweeps):
             chain.sweep()
@@ -173,7 +189,6 @@ def test_censoring_precisions_and_trials_keep_it_too(case):
     ],
 )
 def test_corrected_sweeps_keep_it_in_place_of_augmentation(case, replicates):
-    # An unlearned surrogate is often refused, so these need more sweeps to move everything.
     z = z_scores(small_problem(*(CASES | KINDS)[case]), replicates, 10, corrects=True)
     assert z.abs().max() < 4.5, z[z.abs() > 3]
 

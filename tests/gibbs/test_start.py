@@ -34,8 +34,8 @@ def test_a_huge_spread_of_noise_factors_does_not_overflow():
     noise = Gaussian(scale_by="row").default_parameters(response)
     response = replace(response, noise=noise)
     spreads = []
-    for _ in range(200):
-        params = {"row_log_scale": np.zeros(2), "row_log_scale_sd": 0.4}
+    for start in np.geomspace(0.4, 1e7, 200):  # a step has a limited reach
+        params = {"row_log_scale": np.zeros(2), "row_log_scale_sd": start}
         result = update_factors(rng, response, "row", np.full(80, 1e-4), 2.0, 1.0, 0.2, params)
         assert np.isfinite(result).all()
         spreads.append(params["row_log_scale_sd"])

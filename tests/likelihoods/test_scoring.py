@@ -71,3 +71,11 @@ def test_the_total_is_the_sum_over_the_cells(name, reach):
     likelihood, response, params, by_cell = set_up(*SUMMED[name])
     expected = likelihood.log_density(response.y, reach * X, by_cell).sum()
     assert_allclose(likelihood.total_log_density(response, reach * X, params), expected, rtol=1e-11)
+
+
+def test_the_total_of_huge_negative_binomial_counts_keeps_its_digits():
+    x = 32 + np.sin(TURN)
+    y = np.round(np.random.default_rng(0).gamma(2.0, np.exp(x) / 2))
+    likelihood, response, params, _ = set_up(lk.NegativeBinomial(2.0), y, {})
+    gamma_limit = (np.log(4 * y) - 2 * x - 2 * y / np.exp(x)).sum()
+    assert_allclose(likelihood.total_log_density(response, x, params), gamma_limit, atol=1e-6)

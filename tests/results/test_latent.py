@@ -54,6 +54,15 @@ def test_x_is_that_of_the_terms_however_it_is_divided(fitted, budgets, wide, den
             assert_allclose(draws.means(cells), expected.mean(axis=1), atol=1e-9)
 
 
+def test_one_side_s_draws_may_be_read_only_as_joblib_leaves_large_arrays(fitted):
+    fit = fit_of(fitted[0])
+    frozen = fit.draws["row_residual"].view()
+    frozen.flags.writeable = False
+    post = ip.Posterior(replace(fit, draws={**fit.draws, "row_residual": frozen}))
+    assert_frame_equal(post.predict(fitted[1]), fitted[0].predict(fitted[1]))
+    assert fit.draws["col_residual"].flags.writeable
+
+
 def test_any_number_of_threads_gives_the_same_bits(fitted, monkeypatch):
     monkeypatch.setattr(latent, "BLOCK_BUDGET", 30_000)
     one, three = (ip.Posterior(replace(fit_of(fitted[0]), cores=count)) for count in (1, 3))
@@ -78,6 +87,13 @@ def test_a_fit_s_cores_limit_what_reads_it(shop, cores, monkeypatch):
         assert threadpool_info() == before
     assert len(seen) <= cores
     assert (threading.main_thread() in seen) == (cores == 1)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_update_keeps_the_limit_on_cores_or_takes_its_own(shop):
+    post, lines = shop.fit(cores=1), shop.observations[:2]
+    assert fit_of(post.update(lines)).cores == 1
+    assert fit_of(post.update(lines, refit=True, cores=2, progressbar=False)).cores == 2
 
 
 def test_the_default_keeps_to_the_limit_on_blas():

@@ -17,7 +17,6 @@ import pandas as pd
 import pytest
 import xarray as xr
 from pandas.testing import assert_frame_equal
-from runs.conftest import interruptible  # noqa: F401
 from runs.test_faults import at_each_start, failing
 from storage.test_saving import assert_same_draws
 
@@ -151,7 +150,7 @@ def test_extend_goes_on_in_the_folder_and_leaves_the_first_result(folder, plain,
 
 
 @pytest.mark.slow
-def test_ctrl_c_keeps_the_draws(fit, interruptible, tmp_path, monkeypatch):  # noqa: F811
+def test_ctrl_c_keeps_the_draws(fit, interruptible, tmp_path, monkeypatch):
     sweep, count = Chain.sweep, iter(range(10**9))
 
     def interrupting(self, *arguments, **options):
