@@ -137,6 +137,11 @@ def correct(
             rates[turn] = taken / rows.n
         else:
             rates[turn] = 0.0 if math.isnan(gain) else math.exp(min(gain, 0.0))
+            if kind == SDS:  # a reflection may stay put, which is no move however it is judged
+                changed = 0
+                for k in range(rows.first_residual, state.scale.size):
+                    changed += abs(rows.residual_sd[k] / saved.residual_sd[k] - 1.0) > 1e-12
+                rates[turn] *= changed / (state.scale.size - rows.first_residual)
             if not gain > -rng.standard_exponential():
                 exchange(half, scores, saved, True)
 
