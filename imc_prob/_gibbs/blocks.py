@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import sparse
 
+from imc_prob._compiled.jit import subroutine
 from imc_prob._compiled.pinned import Pinned
 from imc_prob._compiled.simd import LANES, aligned_zeros
 from imc_prob._support.types import Array, Matrix
@@ -28,6 +29,13 @@ class Blocks(Pinned):
     values: Array  # (., 8)
     filled_start: Array  # (p + 1,) into filled, for each place in members
     filled: Array  # at a block's even places: those in tiles where it or the next is not all zero
+
+
+@subroutine
+def filled_tiles(blocks: Blocks, which: int, f: int) -> range:
+    """Give the places in ``filled`` of the tiles where a block's f-th member may be non-zero."""
+    pair = blocks.member_start[which] + f - f % 2
+    return range(np.uint64(blocks.filled_start[pair]), np.uint64(blocks.filled_start[pair + 1]))
 
 
 def build_blocks(matrix: Matrix, uneven: bool, n_features: int, related: Array) -> Blocks:

@@ -11,7 +11,7 @@ from numpy.random import Generator
 
 from imc_prob._compiled.jit import subroutine
 from imc_prob._compiled.simd import LANES, load, splat, store, total
-from imc_prob._gibbs.blocks import Blocks
+from imc_prob._gibbs.blocks import Blocks, filled_tiles
 from imc_prob._gibbs.indicators import gain_of_adding, update_indicators
 from imc_prob._gibbs.workspace import BlockScratch, Coefficients, Rows
 from imc_prob._support.types import Array
@@ -285,22 +285,25 @@ def recompute_mean(blocks: Blocks, coef: Array, mean: Array) -> None:
     for t in range(mean.shape[0]):
         for k in range(mean.shape[1]):
             store(mean, (t, k), 0.0)
-    for which in range(blocks.member_start.size - 1):
-        start = blocks.member_start[which]
-        size = blocks.member_start[which + 1] - start
-        origin = blocks.value_start[which] - blocks.tile_start[which] * size
-        for f in range(size):
-            member = blocks.members[start + f]
-            pair = start + f - f % 2
-            first, last = blocks.filled_start[pair], blocks.filled_start[pair + 1]
-            for k in range(mean.shape[1]):
-                value = coef[member, k]
-                if value == 0.0:
+    last = mean.shape[1] - 1
+    # Four components at a time. Those past the edge repeat the last, and store the same sum.
+    for k0 in range(0, last + 1, 4):
+        k1, k2, k3 = min(k0 + 1, last), min(k0 + 2, last), min(k0 + 3, last)
+        for which in range(blocks.member_start.size - 1):
+            start = blocks.member_start[which]
+            size = blocks.member_start[which + 1] - start
+            origin = blocks.value_start[which] - blocks.tile_start[which] * size
+            for f in range(size):
+                line = coef[blocks.members[start + f]]
+                c0, c1, c2, c3 = line[k0], line[k1], line[k2], line[k3]
+                if c0 == c1 == c2 == c3 == 0.0:
                     continue
-                for place in range(np.uint64(first), np.uint64(last)):
+                for place in filled_tiles(blocks, which, f):
                     t = blocks.filled[place]
-                    tile, term = (
-                        blocks.tiles[t],
-                        value * load(blocks.values, (origin + t * size + f,)),
-                    )
-                    store(mean, (tile, k), load(mean, (tile, k)) + term)
+                    tile, value = blocks.tiles[t], load(blocks.values, (origin + t * size + f,))
+                    s0, s1 = load(mean, (tile, k0)), load(mean, (tile, k1))
+                    s2, s3 = load(mean, (tile, k2)), load(mean, (tile, k3))
+                    store(mean, (tile, k0), s0 + c0 * value)
+                    store(mean, (tile, k1), s1 + c1 * value)
+                    store(mean, (tile, k2), s2 + c2 * value)
+                    store(mean, (tile, k3), s3 + c3 * value)

@@ -47,7 +47,7 @@ _MOVES = ("coefficients", "residuals", "sds")
 @kernel
 def _begin(rng: Generator, half: Half, other: Half, z: Array, w: Array, base: Array) -> None:
     """Draw a side's hyperparameters, and whiten its residuals under the surrogate."""
-    accumulate(half.cells, other.factors, z, w, base, half.rows, half.batch)
+    accumulate(half, other.factors, z, w, base)
     update_prior(rng, half.coefficients, True, True)
     marginalise(half.rows)
     convert(half.rows, True)
@@ -87,11 +87,8 @@ def _gains(rows: Rows, saved: Saved, log_likelihood: Array, out: Array) -> None:
 @kernel
 def correct(
     rng: Generator,
-    half: Half,
-    saved: Saved,
     scores: Scores,
-    side: int,
-    base: Array,
+    saved: Saved,
     turns: Array,
     tuning_rate: float,
     rates: Array,
@@ -100,10 +97,11 @@ def correct(
 
     Each line of ``turns`` has a kind, and a range of tasks. `SDS` undo the whitening, so come last.
     """
+    half = scores.half
     rows, state, gains = half.rows, half.coefficients, half.scratch.gradient
     for turn in range(len(turns)):
         kind, first, last = turns[turn, 0], turns[turn, 1], turns[turn, 2]
-        exchange(half, scores, saved, False)
+        exchange(scores, saved, False)
         if kind == SDS:
             draw_residual_sds(rng, rows)
         elif kind == RESIDUALS:
@@ -115,7 +113,7 @@ def correct(
             )
         if kind != SDS:
             convert(rows, False)
-        score(scores, half, side, base, True, False)
+        score(scores, True, False)
         _gains(rows, saved, scores.log_likelihood, gains)
         gain, taken = 0.0, 0
         for i in range(rows.n):
@@ -143,7 +141,7 @@ def correct(
                     changed += abs(rows.residual_sd[k] / saved.residual_sd[k] - 1.0) > 1e-12
                 rates[turn] *= changed / (state.scale.size - rows.first_residual)
             if not gain > -rng.standard_exponential():
-                exchange(half, scores, saved, True)
+                exchange(scores, saved, True)
 
 
 class CorrectedSweep:
@@ -163,21 +161,21 @@ class CorrectedSweep:
     ) -> dict[str, float]:
         """Update both sides, but not x, and give the acceptance rate of each kind of move made."""
         rates = dict[str, list[float]]()
-        aim(self._scores, scorer)
+        aim(self._scores, scorer, base)
         for side, (half, other) in enumerate([self.halves, self.halves[::-1]]):
             _begin(rng, half, other, self.surrogate.z, self.surrogate.w, base)
-            rates.setdefault("hamiltonian", []).append(self._fly(rng, side, base, tuning_rate))
-            for move, rate in self._correct(rng, side, base, tuning_rate).items():
+            rates.setdefault("hamiltonian", []).append(self._fly(rng, side, tuning_rate))
+            for move, rate in self._correct(rng, side, tuning_rate).items():
                 rates.setdefault(move, []).append(rate)
             rates["rescale"] = [_end(rng, half, other, side)]
         return {move: sum(each) / len(each) for move, each in rates.items()}
 
-    def _fly(self, rng: Generator, side: int, base: Array, tuning_rate: float) -> float:
+    def _fly(self, rng: Generator, side: int, tuning_rate: float) -> float:
         log_step = math.log(_FIRST_STEP) if self._untuned(side) else self.log_steps[side]
         # Rounded at random, so that the acceptance rate is smooth in the tuned step.
         steps = int(_ANGLE / math.exp(log_step) + rng.random())
         step = (_ANGLE / steps) * (1 + _JITTER * (2 * rng.random() - 1))
-        arguments = (self.halves[side], *self._room[side], self._scores, side, base)
+        arguments = (self._scores[side], *self._room[side])
         rise = fly(rng, *arguments, step, min(steps, _MOST_STEPS), rng.standard_exponential())
         rate = 0.0 if math.isnan(rise) else math.exp(min(-rise, 0.0))
         if tuning_rate:
@@ -188,9 +186,7 @@ class CorrectedSweep:
     def _untuned(self, side: int) -> bool:
         return math.isnan(self.log_steps[side])
 
-    def _correct(
-        self, rng: Generator, side: int, base: Array, tuning_rate: float
-    ) -> dict[str, float]:
+    def _correct(self, rng: Generator, side: int, tuning_rate: float) -> dict[str, float]:
         # Untuned flights may all be refused, so the other moves then do the whole work.
         half, alone = self.halves[side], self._untuned(side)
         state, repeats = half.coefficients, alone or rng.random() < _REPEATING
@@ -205,7 +201,7 @@ class CorrectedSweep:
         ]
         turns += ([(RESIDUALS, 0, 0)] * repeats + [(SDS, 0, 0)]) * has_residual
         rates = np.zeros(len(turns))
-        arguments = (half, self._room[side][1], self._scores, side, base)
+        arguments = (self._scores[side], self._room[side][1])
         correct(rng, *arguments, np.array(turns, dtype=np.intp).reshape(-1, 3), tuning_rate, rates)
         found = {_MOVES[turn[0]]: rate for turn, rate in zip(turns, rates.tolist(), strict=True)}
         if tried:

@@ -14,8 +14,8 @@ from numpy.random import Generator
 
 from imc_prob._compiled.jit import kernel, subroutine
 from imc_prob._compiled.pinned import Pinned
-from imc_prob._compiled.simd import LANES, aligned_zeros, load, splat, store, total
-from imc_prob._gibbs.blocks import Blocks
+from imc_prob._compiled.simd import LANES, aligned_zeros, load, padded, splat, store, total
+from imc_prob._gibbs.blocks import filled_tiles
 from imc_prob._gibbs.coefficients import recompute_mean
 from imc_prob._gibbs.residuals import convert
 from imc_prob._gibbs.scoring import Saved, Scores, exchange, score
@@ -33,14 +33,13 @@ class Flight(Pinned):
     cholesky_start: Array  # (blocks + 1,)
     momentum: Array  # (width, places), standardised
     white_momentum: Array  # (tiles, width, 8)
-    force: Array  # (tiles, width, 8) on each row's mean, with white held
+    force: Array  # (lines, padded width) of the likelihood on coef
 
 
 def new_flight(half: Half) -> Flight:
     """Allocate for one side of one chain."""
     (lines, width), sizes = half.coefficients.coef.shape, np.diff(half.blocks.member_start)
     start = np.r_[0, np.cumsum(sizes**2)]
-    momentum, force = aligned_zeros(2, *half.rows.mean.shape)
     return Flight(
         count=np.zeros((width, sizes.size), np.intp),
         moving=np.zeros((width, lines), np.intp),
@@ -48,16 +47,9 @@ def new_flight(half: Half) -> Flight:
         cholesky=np.zeros((width, start[-1])),
         cholesky_start=start,
         momentum=np.zeros((width, lines)),
-        white_momentum=momentum,
-        force=force,
+        white_momentum=aligned_zeros(*half.rows.mean.shape),
+        force=np.zeros((lines, padded(width))),
     )
-
-
-@subroutine
-def _filled(blocks: Blocks, which: int, f: int) -> range:
-    """Give the places in ``filled`` of the tiles where a block's f-th member may be non-zero."""
-    pair = blocks.member_start[which] + f - f % 2
-    return range(np.uint64(blocks.filled_start[pair]), np.uint64(blocks.filled_start[pair + 1]))
 
 
 @subroutine
@@ -74,7 +66,7 @@ def _factorise(half: Half, flight: Flight, k: int, which: int) -> None:
             f0, f1, f2 = moving[a], moving[min(a + 1, last)], moving[min(a + 2, last)]
             f3 = moving[min(a + 3, last)]
             s0 = s1 = s2 = s3 = splat(0.0)
-            for place in _filled(blocks, which, moving[b]):
+            for place in filled_tiles(blocks, which, moving[b]):
                 t = blocks.filled[place]
                 line = origin + t * size
                 term = load(weight, (blocks.tiles[t],))
@@ -121,14 +113,11 @@ def _launch(rng: Generator, half: Half, flight: Flight) -> None:
 
 
 @subroutine
-def _step_rows(rows: Rows, flight: Flight, slope: Array, kick: float, drift: float) -> None:
-    """Fill in ``force``. Kick white's momentum, and let white drift."""
+def _step_rows(rows: Rows, flight: Flight, force: Array, kick: float, drift: float) -> None:
+    """Kick white, and let it drift. Turn the slope into the force on the mean, with white held."""
     first, width = rows.first_residual, rows.mean.shape[1]
-    low, sd, work, force = rows.cholesky, rows.residual_sd, rows.scratch, flight.force
+    low, sd, work = rows.cholesky, rows.residual_sd, rows.scratch
     for t in range(force.shape[0]):
-        for k in range(np.uint64(width)):
-            for lane in range(LANES):
-                force[t, k, lane] = slope[np.uint64(t * LANES + lane), k]
         for a in range(first, width):
             value = sd[a] * load(force, (t, a)) - load(rows.residual, (t, a)) * (1.0 / sd[a])
             for c in range(first, a):
@@ -151,22 +140,44 @@ def _step_rows(rows: Rows, flight: Flight, slope: Array, kick: float, drift: flo
 
 
 @subroutine
+def _pull_back(half: Half, force: Array, out: Array) -> None:
+    """Turn a force on the rows' means into that on the coefficients, where they move."""
+    blocks, state, last = half.blocks, half.coefficients, force.shape[1] - 1
+    for k0 in range(0, last + 1, 4):
+        k1, k2, k3 = min(k0 + 1, last), min(k0 + 2, last), min(k0 + 3, last)
+        for which in range(blocks.member_start.size - 1):
+            start = blocks.member_start[which]
+            size = blocks.member_start[which + 1] - start
+            origin = blocks.value_start[which] - blocks.tile_start[which] * size
+            for f in range(size):
+                member, moves = blocks.members[start + f], state.prior.spike_ratio > 0.0
+                for k in range(k0, k3 + 1):
+                    moves |= state.included[k, member]
+                if not moves:
+                    continue
+                s0 = s1 = s2 = s3 = splat(0.0)
+                for place in filled_tiles(blocks, which, f):
+                    t = blocks.filled[place]
+                    tile, value = blocks.tiles[t], load(blocks.values, (origin + t * size + f,))
+                    s0 += value * load(force, (tile, k0))
+                    s1 += value * load(force, (tile, k1))
+                    s2 += value * load(force, (tile, k2))
+                    s3 += value * load(force, (tile, k3))
+                line = out[member, k0:]
+                line[0], line[1], line[2], line[3] = total(s0), total(s1), total(s2), total(s3)
+
+
+@subroutine
 def _step_coefficients(half: Half, flight: Flight, kick: float, drift: float) -> None:
     blocks, coef, solved = half.blocks, half.coefficients.coef, half.scratch.solution
     for k in range(coef.shape[1]):
         for which in range(flight.count.shape[1]):
             start, count = blocks.member_start[which], flight.count[k, which]
             size = blocks.member_start[which + 1] - start
-            origin = blocks.value_start[which] - blocks.tile_start[which] * size
             low = flight.cholesky[k, flight.cholesky_start[which] :]
             for a in range(count):
-                f, even, odd = flight.moving[k, start + a], splat(0.0), splat(0.0)
-                for place in _filled(blocks, which, f):
-                    t = blocks.filled[place]
-                    term = load(flight.force, (blocks.tiles[t], k))
-                    even, odd = odd, even + term * load(blocks.values, (origin + t * size + f,))
-                value, line = total(even + odd), low[a * size :]
-                value -= coef[blocks.members[start + f], k] / flight.variance[k, start + a]
+                member, line = blocks.members[start + flight.moving[k, start + a]], low[a * size :]
+                value = flight.force[member, k] - coef[member, k] / flight.variance[k, start + a]
                 for c in range(np.uint64(a)):
                     value -= line[c] * solved[c]
                 solved[a] = value * line[a]
@@ -205,12 +216,9 @@ def _energy(half: Half, flight: Flight, log_likelihood: Array, at_start: Array) 
 @kernel
 def fly(
     rng: Generator,
-    half: Half,
+    scores: Scores,
     flight: Flight,
     saved: Saved,
-    scores: Scores,
-    side: int,
-    base: Array,
     step: float,
     steps: int,
     margin: float,
@@ -219,24 +227,25 @@ def fly(
 
     The side goes back to where it was unless the rise is below ``margin``. It ends scored.
     """
+    half, rise = scores.half, 0.0
     _launch(rng, half, flight)
-    rise = 0.0
     for turn in range(steps + 1):
-        score(scores, half, side, base, turn == 0 or turn == steps, True)
+        score(scores, turn == 0 or turn == steps, True)
         if turn == 0:
-            exchange(half, scores, saved, False)
+            exchange(scores, saved, False)
             rise = -_energy(half, flight, scores.log_likelihood, saved.log_likelihood)
         kick = math.tan(0.5 * step) * (2.0 if 0 < turn < steps else 1.0)
         drift = math.sin(step) if turn < steps else 0.0
         _step_rows(half.rows, flight, scores.slope, kick, drift)
+        _pull_back(half, scores.slope, flight.force)
         _step_coefficients(half, flight, kick, drift)
         if turn < steps:
             recompute_mean(half.blocks, half.coefficients.coef, half.rows.mean)
             convert(half.rows, False)
     rise += _energy(half, flight, scores.log_likelihood, saved.log_likelihood)
     if not rise < margin:
-        exchange(half, scores, saved, True)
+        exchange(scores, saved, True)
         # An overflow may have reached the rows that only fill the last tile.
-        for k in range(flight.force.shape[1]):
-            store(flight.white_momentum, (flight.force.shape[0] - 1, k), 0.0)
+        for k in range(scores.slope.shape[1]):
+            store(flight.white_momentum, (scores.slope.shape[0] - 1, k), 0.0)
     return rise

@@ -29,7 +29,7 @@ def draw_half_t_sds(rng: Generator, sds: Array, count: int, squares: Array, scal
 def _whiten(half: Half, other: Half, z: Array, w: Array, base: Array, to_white: bool) -> None:
     """Gather the rows' statistics and standardise the residuals, or else restore the residuals."""
     if to_white:
-        accumulate(half.cells, other.factors, z, w, base, half.rows, half.batch)
+        accumulate(half, other.factors, z, w, base)
         marginalise(half.rows)
     convert(half.rows, to_white)
 

@@ -71,7 +71,7 @@ def gibbs_sweep(
         half, other = halves[side], halves[1 - side]
         rows, state = half.rows, half.coefficients
         has_residual = rows.first_residual < state.scale.size
-        accumulate(half.cells, other.factors, z, w, base, rows, half.batch)
+        accumulate(half, other.factors, z, w, base)
         update_prior(rng, state, stage >= SPARSE, stage == EXACT)
         if has_residual:
             if stage == EXACT:

@@ -7,6 +7,7 @@ import numpy as np
 from imc_prob._compiled.pinned import Pinned
 from imc_prob._compiled.simd import LANES, aligned_zeros, padded
 from imc_prob._gibbs.blocks import LARGEST_BLOCK, Blocks, build_blocks
+from imc_prob._gibbs.tiling import Tiling, build_tilings
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
 from imc_prob._support.types import Array
@@ -97,18 +98,19 @@ class Half(Pinned):
     """All the arrays of one side of one chain."""
 
     cells: CellIndex
+    tiling: Tiling
     blocks: Blocks
     n_tasks: int  # components times blocks
     factors: Factors
     rows: Rows
     coefficients: Coefficients
     scratch: BlockScratch
-    batch: Array  # (BATCH, padded width + 8): each cell's regressors and value, then its weight
+    batch: Array  # (BATCH, .) the regressors of each cell or slot, then its values and weights
     keep: Array  # (n,) how much of its standardised residual each row keeps in a step
 
 
 # For each side, what chains only read, and so can share.
-Layout: TypeAlias = list[tuple[CellIndex, Blocks]]
+Layout: TypeAlias = list[tuple[CellIndex, Tiling, Blocks]]
 
 
 def build_layout(problem: Problem) -> Layout:
@@ -118,9 +120,10 @@ def build_layout(problem: Problem) -> Layout:
     return [
         (
             _index_cells(cells[k], cells[1 - k], side.size),
+            tiling,
             build_blocks(side.matrix, uneven, side.n_features, _may_share_blocks(side)),
         )
-        for k, side in enumerate(problem.sides)
+        for k, (side, tiling) in enumerate(zip(problem.sides, build_tilings(problem), strict=True))
     ]
 
 
@@ -130,16 +133,17 @@ def new_halves(problem: Problem, layout: Layout) -> tuple[Half, Half]:
     rows, cols = (
         Half(
             cells=index,
+            tiling=tiling,
             blocks=blocks,
             n_tasks=side.width * (blocks.member_start.size - 1),
             factors=_new_factors(side),
             rows=_new_rows(side),
             coefficients=_new_coefficients(side, intercept_sd),
             scratch=_new_block_scratch(side),
-            batch=aligned_zeros(BATCH, padded(side.width) + LANES),
+            batch=aligned_zeros(BATCH, padded(side.width) + LANES * (3 if tiling.cell.size else 1)),
             keep=np.full(side.size, _OVERRELAXATION),
         )
-        for side, (index, blocks) in zip(problem.sides, layout, strict=True)
+        for side, (index, tiling, blocks) in zip(problem.sides, layout, strict=True)
     )
     return rows, cols
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from imc_prob._gibbs.choice import may_correct
+from imc_prob._gibbs.tiling import may_tile
 from imc_prob._model.problem import Problem
 from imc_prob._support.memory import GB, NotEnoughMemoryError, require_memory
 
@@ -48,7 +49,9 @@ def storage_stride(problem: Problem, chains: int, draws: int, memory_gb: float) 
 def working_bytes(problem: Problem, chains: int, at_once: int) -> int:
     """Estimate what the sampler needs beside the data and the stored draws."""
     m, corrects = problem.response.y.size, may_correct(problem)
-    shared, running, paused = 24 * m, 8 * m * (19 if corrects else 4), 56 * m * corrects
+    shared, running, paused = 24 * m, 8 * m * (20 if corrects else 4), 56 * m * corrects
+    if may_tile(problem):  # each side has up to two lanes for an observation
+        shared, running = shared + 64 * m, running + 120 * m * corrects
     for side in problem.sides:
         matrix = side.matrix
         shared += 64 * getattr(matrix, "nnz", matrix.size)

@@ -5,13 +5,20 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from imc_prob._gibbs import chain, corrected
+from imc_prob._gibbs import chain, corrected, tiling
 from imc_prob.likelihoods import _ordinal
 
 
 @pytest.fixture
 def corrects(monkeypatch):
     monkeypatch.setattr(chain, "pays", lambda *_: True)
+
+
+@pytest.fixture(params=["by cells", "by tiles"])
+def tiled(request, monkeypatch):
+    """Take each kind of pass over the observations, however full the matrix is."""
+    monkeypatch.setattr(tiling, "LEAST_FILLED", 0.0 if request.param == "by tiles" else np.inf)
+    return request.param == "by tiles"
 
 
 @pytest.fixture
@@ -27,9 +34,9 @@ def rough_flights(monkeypatch):
     def heavy(rng, half, other, z, w, base):
         begin(rng, half, other, z, 16 * w, base)
 
-    def rough(self, rng, side, base, tuning_rate):
+    def rough(self, rng, side, tuning_rate):
         self.log_steps[side] = np.log(1.8)
-        return fly(self, rng, side, base, 0.0)
+        return fly(self, rng, side, 0.0)
 
     monkeypatch.setattr(corrected.CorrectedSweep, "_fly", rough)
     monkeypatch.setattr(corrected, "_begin", heavy)

@@ -12,6 +12,7 @@ from scipy import sparse
 
 import imc_prob as ip
 from imc_prob import likelihoods as lk
+from imc_prob._gibbs import tiling
 from imc_prob._gibbs.chain import Chain
 from imc_prob._gibbs.surrogate import Surrogate
 from imc_prob._imc import spec_of
@@ -190,6 +191,13 @@ def test_censoring_precisions_and_trials_keep_it_too(case):
 )
 def test_corrected_sweeps_keep_it_in_place_of_augmentation(case, replicates):
     z = z_scores(small_problem(*(CASES | KINDS)[case]), replicates, 10, corrects=True)
+    assert z.abs().max() < 4.5, z[z.abs() > 3]
+
+
+@pytest.mark.parametrize("case", ["gaussian", "poisson"])
+def test_passes_by_tiles_keep_it_too(case, monkeypatch):
+    monkeypatch.setattr(tiling, "LEAST_FILLED", 0.0)
+    z = z_scores(small_problem(*CASES[case]), 600, 4)
     assert z.abs().max() < 4.5, z[z.abs() > 3]
 
 

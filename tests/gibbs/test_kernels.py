@@ -17,6 +17,7 @@ from imc_prob._gibbs import corrected
 from imc_prob._gibbs.chain import Chain
 from imc_prob._gibbs.hamiltonian import fly
 from imc_prob._gibbs.scoring import aim
+from imc_prob._gibbs.tiling import build_tilings
 from imc_prob._gibbs.workspace import BATCH, from_tiles
 from imc_prob._imc import spec_of
 from imc_prob._map.assembly import pilot_point, unpenalised
@@ -59,18 +60,22 @@ class Case:
         """Whiten and score a side, with the surrogate as its likelihood, so that moves stand."""
         self.sweep, half = corrected.CorrectedSweep(self.halves, None), self.halves[side]
         columns = self.z, np.sqrt(self.w), 0.0
-        aim(self.sweep._scores, Scorer(_scoring.normal, _scoring.normal_slope, columns))
+        aim(
+            self.sweep._scores,
+            Scorer(_scoring.normal, _scoring.normal_slope, columns),
+            self.chain._base,
+        )
         corrected._begin(self.rng, half, self.halves[1 - side], self.z, self.w, self.chain._base)
         self.fly(side, 0.0, 0)
 
     def fly(self, side, step, steps, margin=-1.0):
-        room = self.halves[side], *self.sweep._room[side], self.sweep._scores
-        return fly(self.rng, *room, side, self.chain._base, step, steps, margin)
+        room = self.sweep._scores[side], *self.sweep._room[side]
+        return fly(self.rng, *room, step, steps, margin)
 
     def propose(self, side, kind, task=0):
-        room = self.halves[side], self.sweep._room[side][1], self.sweep._scores
+        room = self.sweep._scores[side], self.sweep._room[side][1]
         turns, rates = np.array([[kind, task, task + 1]]), np.zeros(1)
-        corrected.correct(self.rng, *room, side, self.chain._base, turns, 0.0, rates)
+        corrected.correct(self.rng, *room, turns, 0.0, rates)
         assert rates[0] > 1 - 1e-8
 
     def theta(self):
@@ -115,8 +120,10 @@ class Case:
 
 
 @pytest.fixture(params=itertools.product([10, 17], ["none", "bias", "full"]), ids=str)
-def case(request):
-    return Case(*request.param)
+def case(request, tiled):
+    found = Case(*request.param)
+    assert all(bool(half.tiling.cell.size) == tiled for half in found.halves)
+    return found
 
 
 def assert_statistics(gram, linear, expected):
@@ -129,7 +136,22 @@ def assert_statistics(gram, linear, expected):
 def assert_scored(case, side):
     fits = -0.5 * case.w * (case.z - case.x(case.theta())) ** 2
     expected = np.bincount((case.at.rows, case.at.cols)[side], fits)
-    assert_allclose(case.sweep._scores.log_likelihood[: expected.size], expected, **CLOSE)
+    assert_allclose(case.sweep._scores[side].log_likelihood[: expected.size], expected, **CLOSE)
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (np.arange(16 * 24), True),
+        (np.arange(16 * 24)[::5], False),
+        (np.arange(16 * 24) % 2, False),  # as many, but each repeat would take a slot
+    ],
+)
+def test_only_a_matrix_that_fills_its_tiles_is_passed_over_by_them(cells, expected):
+    table = pd.DataFrame({"row": cells // 24, "col": cells % 24, "value": np.sin(cells)})
+    data = ip.Data(table, row_features=np.eye(16), col_features=np.eye(24))
+    for tiling in build_tilings(Problem.build(spec_of(ip.IMC(2)), data)):
+        assert sorted(tiling.cell[tiling.filled > 0]) == list(range(cells.size * expected))
 
 
 def test_the_terms_and_both_compiled_engines_give_the_plain_x(case):
