@@ -92,8 +92,8 @@ class IMC(Summarised):
         draws, tune, chains : int
             The draws kept and the warm-up sweeps dropped, for each of the chains.
         thin : int, optional
-            Sweeps for each draw. By default each chain chooses from 1 to 20, by how slowly its
-            warm-up mixes; if that is slowly, the warm-up is tripled. With ``tune`` under 200 or
+            Sweeps for each draw. By default it is from 1 to 20, by how slowly the chains
+            mix in warm-up; if that is slowly, the warm-up is tripled. With ``tune`` under 200 or
             over 500,000 observations the default is 1.
         cores : int, optional
             Chains run at once, on threads. By default as many as there are processors. The

@@ -298,7 +298,8 @@ class Posterior(Reading, Acting, Summarised):
                 fields[f"{side.name} groups"] = ", ".join(each.name for each in bases)
                 notes += [each.note for each in bases if each.note]
         if self._fit.run:
-            thins = [each.thin for each in self._fit.run.chains if each.thin]
+            # Chains from a file of format 1 may differ.
+            thins = sorted({each.thin for each in self._fit.run.chains if each.thin})
             fields["sweeps per draw"] = ", ".join(map(str, thins))
             if self._fit.run.plan.stride > 1:
                 notes.append(f"One draw in {self._fit.run.plan.stride} is stored, to save memory.")

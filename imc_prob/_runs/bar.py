@@ -2,12 +2,12 @@
 
 import heapq
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Any
 
 from tqdm import tqdm
 
-from imc_prob._runs.run import Plan, Progress, Run
+from imc_prob._runs.pilot import Course
+from imc_prob._runs.run import Progress, Run
 
 _LOOK = "{l_bar}{bar}| {n_fmt}/{total_fmt} sweeps [{elapsed}, {left}]"
 
@@ -36,17 +36,15 @@ class Tally:
             self.tuned += 1
 
 
-def sweeps_left(plan: Plan, tallies: list[Tally]) -> list[int]:
-    """Give each chain's sweeps to come. Until it has warmed up, it is like those that have."""
-    decided, start = [each for each in tallies if each.thin], max(t.starting for t in tallies)
-    warm_up = round(fmean(each.tuned for each in decided)) if decided else plan.tune
-    thin = plan.thin or (fmean(each.thin for each in decided) if decided else 1)
+def sweeps_left(draws: int, course: Course, tallies: list[Tally]) -> list[int]:
+    """Give each chain's sweeps to come, or the fewest while the thinning is not chosen."""
+    start = max(each.starting for each in tallies)
 
     def left(own: Tally) -> int:
         if own.thin:
-            return plan.draws * own.thin - own.sweeps
+            return draws * own.thin - own.sweeps
         starting = 0 if own.tuned else start - own.starting
-        return starting + max(warm_up - own.tuned, 0) + round(plan.draws * thin)
+        return starting + max(course.warm_up - own.tuned, 0) + draws * (course.thin or 1)
 
     return [left(each) for each in tallies]
 
@@ -66,10 +64,10 @@ def seconds_left(left: list[int], at_once: int, rate: float) -> float:
 class Bar(tqdm):
     """Shows a run's sweeps, of which ``at_once`` chains work at a time."""
 
-    def __init__(self, run: Run, at_once: int, **options: Any) -> None:
+    def __init__(self, run: Run, course: Course, at_once: int, **options: Any) -> None:
         self.tallies = [Tally.of(each) for each in run.chains]
-        self._plan, self._at_once = run.plan, at_once
-        total = self.taken + sum(sweeps_left(run.plan, self.tallies))
+        self.course, self._draws, self._at_once = course, run.plan.draws, at_once
+        total = self.taken + sum(self._left)
         look = {"desc": "Sampling", "bar_format": _LOOK, "mininterval": 0.5, "miniters": 1}
         super().__init__(total=total, initial=self.taken, **look | options)
 
@@ -83,21 +81,24 @@ class Bar(tqdm):
         """Those of them that a pause would keep."""
         return sum(each.tuned + each.sweeps for each in self.tallies)
 
+    @property
+    def _left(self) -> list[int]:
+        return sweeps_left(self._draws, self.course, self.tallies)
+
     def catch_up(self) -> None:
         """Show the tallies as they are now."""
         taken = self.taken
         if taken > self.n:
-            self.total = taken + sum(sweeps_left(self._plan, self.tallies))
+            self.total = taken + sum(self._left)
             self.update(taken - self.n)
 
     @property
     def format_dict(self) -> dict[str, Any]:
         """What tqdm fills `_LOOK` with."""
-        fields, left = super().format_dict, sweeps_left(self._plan, self.tallies)
+        fields, left = super().format_dict, self._left
         if not any(left):
             return fields | {"left": "done"}
         if not fields["rate"]:
             return fields | {"left": "? left"}
         time = self.format_interval(seconds_left(left, self._at_once, fields["rate"]))
-        known = self._plan.thin or any(each.thin for each in self.tallies)
-        return fields | {"left": f"{time} left" if known else f"at least {time} left"}
+        return fields | {"left": f"{time} left" if self.course.thin else f"at least {time} left"}

@@ -11,10 +11,11 @@ from imc_prob._gibbs.chain import Chain, acceptance_names
 from imc_prob._gibbs.workspace import Layout
 from imc_prob._model.parameters import State, empty_draws, select_draws
 from imc_prob._model.problem import Problem
-from imc_prob._runs.thinning import Pilot
+from imc_prob._runs.pilot import Course, Pilot
 from imc_prob._support.types import Array
 
 LOG_LIKELIHOOD = "total_log_likelihood"
+PILOT = "pilot"  # in the snapshot of a chain whose thinning is yet to be chosen
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Plan:
     seed: int
     tune: int
     draws: int
-    thin: int | None  # sweeps for each draw; None lets each chain choose in warm-up
+    thin: int | None  # sweeps for each draw; None leaves it to the warm-up
     memory_gb: float
     stride: int  # only every stride-th draw is stored
 
@@ -70,6 +71,10 @@ class Run:
     def unfinished(self) -> list[Progress]:
         """The chains that still have draws to take."""
         return [each for each in self.chains if each.draws < self.plan.draws]
+
+    def behind(self, course: Course) -> list[Progress]:
+        """Give the chains that have not come to the end of a course."""
+        return [each for each in self.unfinished if course.thin or each.tuned < course.warm_up]
 
     @property
     def has_draws(self) -> bool:
@@ -149,12 +154,13 @@ def advance(
     problem: Problem,
     layout: Layout | None,
     plan: Plan,
+    course: Course,
     progress: Progress,
     keep: Callable[[int, State], None],
     stop: Callable[[bool], bool] = lambda resumable: False,
     tick: Callable[..., None] = lambda thin=0: None,
 ) -> Progress:
-    """Run one chain until it finishes, or until ``stop(resumable)`` is true between two sweeps.
+    """Run one chain to the end of a course, or until ``stop(resumable)`` between two sweeps.
 
     Stored draws go to ``keep(place, values)``. A sweep of the start calls ``tick(None)``, one of
     warm-up ``tick()``, and a later one ``tick(thin)``.
@@ -177,17 +183,15 @@ def advance(
         rng.bit_generator.state = progress.rng_state
 
     tuned, sweeps, thin = progress.tuned, progress.sweeps, progress.thin
-    # A given thin needs no pilot, and one of length 0 records nothing.
-    pilot = Pilot(chain, 0 if thin or plan.thin else plan.tune, progress.snapshot.get("pilot"))
-    while not thin:
-        if tuned >= plan.tune and (thin := plan.thin or pilot.verdict(tuned)):
-            break
-        if stop(True):
-            break
+    pilot = None if course.thin else Pilot(chain, course.warm_up, progress.snapshot.get(PILOT))
+    while not thin and tuned < course.warm_up and not stop(True):
         chain.warm_up(tuned)
-        pilot.record(tuned)
+        if pilot:
+            pilot.record(tuned)
         tuned += 1
         tick()
+    if not thin and tuned >= course.warm_up:
+        thin = course.thin
     while sweeps < plan.draws * thin and not stop(True):
         rates = chain.sweep()
         sweeps += 1
@@ -199,7 +203,7 @@ def advance(
         raise FloatingPointError(
             "The sampler overflowed. Check for extreme values, offsets or fixed scales."
         )
-    snapshot = chain.snapshot() | ({} if thin else {"pilot": pilot.traces})
+    snapshot = chain.snapshot() | ({PILOT: pilot.traces} if pilot else {})
     state = dict(rng.bit_generator.state)
     return replace(
         progress, tuned=tuned, sweeps=sweeps, thin=thin, rng_state=state, snapshot=snapshot

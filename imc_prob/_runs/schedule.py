@@ -11,7 +11,9 @@ from imc_prob._gibbs.workspace import build_layout
 from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
 from imc_prob._runs.bar import Bar, Tally
+from imc_prob._runs.pilot import Course
 from imc_prob._runs.run import Plan, Progress, Run, advance, new_store, put_draw
+from imc_prob._runs.thinning import next_course
 from imc_prob._support.threads import single_threaded_blas
 
 _POLL_SECONDS = 0.05
@@ -32,12 +34,17 @@ def complete(
 
     After a KeyboardInterrupt the run holds all that was sampled.
     """
+    course = next_course(run, problem.response.y.size)
     if executor is not None:
         # Chains report only as they end, so only the mean rate so far says anything.
-        with Bar(run, 1, smoothing=0, disable=not progressbar) as bar:
-            _on_executor(problem, run, executor, bar, save)
+        with Bar(run, course, 1, smoothing=0, disable=not progressbar) as bar:
+            while run.unfinished:
+                _on_executor(problem, run, executor, bar, save)
         return
-    with Bar(run, cores, smoothing=0.1, disable=not progressbar) as bar, single_threaded_blas():
+    with (
+        Bar(run, course, cores, smoothing=0.1, disable=not progressbar) as bar,
+        single_threaded_blas(),
+    ):
         _on_threads(problem, run, cores, bar, save)
 
 
@@ -50,21 +57,22 @@ def _on_threads(
     def stop(resumable: bool) -> bool:
         return interrupted.is_set() or (resumable and time.monotonic() > deadline)
 
-    def work(progress: Progress) -> None:
+    def work(course: Course, progress: Progress) -> None:
         if not stop(True):
             keep, tick = partial(run.keep, progress.chain), bar.tallies[progress.chain].tick
             with single_threaded_blas():
                 run.chains[progress.chain] = advance(
-                    problem, layout, run.plan, progress, keep, stop, tick
+                    problem, layout, run.plan, course, progress, keep, stop, tick
                 )
 
     while run.unfinished:
+        bar.course = course = next_course(run, problem.response.y.size)
         before = bar.lasting
         if save:
             deadline = time.monotonic() + interval
         pool, futures = ThreadPoolExecutor(cores, thread_name_prefix="imc_prob"), []
         try:
-            futures += [pool.submit(work, each) for each in run.unfinished]
+            futures += [pool.submit(work, course, each) for each in run.behind(course)]
             pending = set(futures)
             while pending:
                 finished, pending = wait(pending, _POLL_SECONDS)
@@ -86,16 +94,22 @@ def _on_threads(
             interval = max(shortest, _WORK_PER_SAVE * (time.monotonic() - began))
 
 
-def _remote_chain(problem: Problem, plan: Plan, progress: Progress) -> tuple[Progress, State]:
-    store = new_store(problem, plan.stored)
+def _remote_chain(
+    problem: Problem, plan: Plan, course: Course, progress: Progress
+) -> tuple[Progress, State]:
+    store = new_store(problem, plan.stored if course.thin else 0)
     with single_threaded_blas():
-        return advance(problem, None, plan, progress, partial(put_draw, store)), store
+        return advance(problem, None, plan, course, progress, partial(put_draw, store)), store
 
 
 def _on_executor(
     problem: Problem, run: Run, executor: Any, bar: Bar, save: Callable[[], None] | None
 ) -> None:
-    pending = [executor.submit(_remote_chain, problem, run.plan, each) for each in run.unfinished]
+    bar.course = course = next_course(run, problem.response.y.size)
+    pending = [
+        executor.submit(_remote_chain, problem, run.plan, course, each)
+        for each in run.behind(course)
+    ]
     try:
         while pending:
             time.sleep(_POLL_SECONDS)

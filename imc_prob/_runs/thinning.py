@@ -1,71 +1,68 @@
-"""Choose how many sweeps make a draw, from how slowly the chain mixes in a pilot run."""
+"""Choose how many sweeps make a draw, from how slowly the chains mix in warm-up.
+
+They choose together. One chain alone sees too little of a slow direction, which shows first as a
+gap between the chains.
+"""
+
+import math
 
 import numpy as np
 
-from imc_prob._gibbs.chain import Chain
+from imc_prob._runs.pilot import Course
+from imc_prob._runs.run import PILOT, Run
 from imc_prob._support.types import Array
 
-_WATCHED_CELLS = 200
 _SHORTEST_TUNE = 200  # less says too little about mixing
 _MOST_SWEEPS = 20
 _MOST_WORK = 1_000_000  # observations times sweeps in a draw
-# `diagnose` passes 4 x 1,000 draws whose slowest autocorrelation time is up to about 15 draws. The
-# slowest cell is several times slower than what a pilot sees, above all a short one.
-_QUICK_TIME = 4.5  # in sweeps: a short pilot that sees no more has seen all
-_WANTED_TIME = 3.0  # in draws, as a long pilot sees it
-_WHOLE_TRACE = 2.5  # the log-likelihood's time is seen in full, so it may be this much longer
+_QUICK_TIME = 10.0  # in sweeps: if the second half of warm-up shows no more, it needs no thinning
+_WANTED_TIME = 20.0  # in draws: an ESS of 200 in 4 x 1,000, which is twice what `diagnose` asks
+_HALF_SEEN = 0.1  # a time that comes out as this share of the traces is about twice as long
+_SETTLED_TIME = 2.0  # in draws, within each chain
 
 
-class Pilot:
-    """Traces of random cells and of the log-likelihood over the second half of warm-up.
+def next_course(run: Run, n_observed: int) -> Course:
+    """Say how far to take the chains now. Where they paused on the way makes no difference."""
+    tune, chains = run.plan.tune, run.chains
+    most = min(_MOST_SWEEPS, _MOST_WORK // n_observed) if tune >= _SHORTEST_TUNE else 1
+    if run.plan.thin or most <= 1:
+        return Course(tune, run.plan.thin or 1)
+    if decided := [each for each in chains if each.thin]:
+        return Course(max(each.tuned for each in decided), max(each.thin for each in decided))
 
-    If they show slow mixing, they are too short to measure it, so warm-up goes on for twice as
-    long again, and the traces of that part decide.
-    """
+    def traces(first: int, last: int) -> Array:
+        return np.array([each.snapshot[PILOT][first:last] for each in chains])
 
-    def __init__(self, chain: Chain, tune: int, traces: Array | None) -> None:
-        m = chain.x.size
-        self._chain, self._tune = chain, tune
-        self._most = min(_MOST_SWEEPS, _MOST_WORK // m) if tune >= _SHORTEST_TUNE else 1
-        # Not observed cells, which would favour the ids that are best known, and mix best.
-        rng, count = np.random.default_rng(1), min(_WATCHED_CELLS, m)
-        self._watched = [rng.integers(side.size, size=count) for side in chain.problem.sides]
-        shape = (3 * tune if self._most > 1 else 0, count + 1)
-        self.traces = np.zeros(shape) if traces is None else traces.copy()
-
-    def record(self, sweep: int) -> None:
-        """Note the chain's state after a warm-up sweep."""
-        if self._tune // 2 <= sweep < len(self.traces):
-            self.traces[sweep, :-1] = self._chain.at_cells(*self._watched)
-            self.traces[sweep, -1] = self._chain.log_likelihood()
-
-    def verdict(self, sweeps: int) -> int:
-        """Give the sweeps for each draw after this much warm-up, or 0 if it should go on."""
-        if sweeps == self._tune:
-            return int(
-                self._most <= 1 or slow_time(self.traces[sweeps // 2 : sweeps]) <= _QUICK_TIME
-            )
-        if sweeps == 3 * self._tune:
-            return min(sweeps_needed(self.traces[self._tune :]), self._most)
-        return 0
+    least = min(each.tuned for each in chains)
+    if least < tune:
+        return Course(tune, 0)
+    if slowest_time(traces(tune // 2, tune)) <= _QUICK_TIME:
+        return Course(tune, 1)
+    # Those traces are too short to measure slow mixing.
+    if least < 3 * tune:
+        return Course(3 * tune, 0)
+    return Course(3 * tune, min(sweeps_needed(traces(tune, 3 * tune)), most))
 
 
 def sweeps_needed(traces: Array) -> int:
-    """Give the sweeps for each draw, from a long pilot's traces."""
-    return max(int(slow_time(traces) / _WANTED_TIME), 1)
+    """Give the sweeps for each draw, from traces (chains, sweeps, quantities)."""
+    seen = slowest_time(traces)
+    time = seen * (1 + seen / (_HALF_SEEN * traces.shape[1]))
+    # Chains in separate modes seem endlessly slow, but more sweeps would not join them.
+    within = slowest_time(traces - traces.mean(axis=1, keepdims=True))
+    return math.ceil(min(time / _WANTED_TIME, within / _SETTLED_TIME))
 
 
-def slow_time(traces: Array) -> float:
-    """Sum up traces (sweeps, cells), with the log-likelihood last, in one autocorrelation time."""
-    times = autocorrelation_times(traces)
-    return float(max(np.quantile(times[:-1], 0.98), times[-1] / _WHOLE_TRACE))
+def slowest_time(traces: Array) -> float:
+    """Give the longest autocorrelation time of any quantity, about the mean of all chains.
 
-
-def autocorrelation_times(traces: Array) -> Array:
-    """Estimate each column's autocorrelation time (by Geyer's initial positive sequence)."""
-    n = len(traces)
-    spectrum = np.abs(np.fft.rfft(traces - traces.mean(axis=0), 2 * n, axis=0)) ** 2
+    It is estimated by Geyer's initial positive sequence.
+    """
+    n = traces.shape[1]
+    centred = traces - traces.mean(axis=(0, 1))
+    spectrum = np.mean([np.abs(np.fft.rfft(each, 2 * n, axis=0)) ** 2 for each in centred], axis=0)
     covariance = np.fft.irfft(spectrum, axis=0)[: n - n % 2]
     pairs = covariance[::2] + covariance[1::2]
     total = (pairs * np.logical_and.accumulate(pairs > 0)).sum(axis=0)
-    return np.maximum(2 * total / np.where(covariance[0] > 0, covariance[0], 1) - 1, 1)
+    varies = np.ptp(traces, axis=(0, 1)) > 0
+    return float(np.max(2 * total[varies] / covariance[0, varies] - 1, initial=1.0))

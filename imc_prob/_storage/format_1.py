@@ -26,7 +26,7 @@ _SCALE_NAMES = {"spike_slab": "slab_sd", "laplace": "scale", "normal": "sd"}
 
 
 def migrate(metadata: Json, groups: Groups) -> tuple[Json, Groups]:
-    """Add what format 2 stores. The draws and the sampler's state mean what they did."""
+    """Add what format 2 stores. The draws and the chains' states mean what they did."""
     data, model, arrays = dict(metadata["data"]), metadata["model"], groups["data"]
     offset = data.pop("offset_name")
     data["column_names"] = {} if offset is None else {"offset": offset}
@@ -41,6 +41,10 @@ def migrate(metadata: Json, groups: Groups) -> tuple[Json, Groups]:
     metadata = metadata | {"data": data, "resolved": resolved}
     if metadata["kind"] == "run":
         metadata["seed"] = metadata["plan"]["seed"]
+        # Its pilots watched other cells, so a chain in one begins its warm-up again where it is.
+        for chain in metadata["chains"]:
+            if len(groups[f"chain_{chain['chain']}"].pop("pilot", ())):
+                chain["tuned"] = 0
     return metadata, groups | {"resolved": sizes}
 
 

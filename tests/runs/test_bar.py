@@ -6,15 +6,16 @@ import pytest
 
 from imc_prob._results.fit import fit_of
 from imc_prob._runs.bar import Bar, Tally, seconds_left, sweeps_left
+from imc_prob._runs.pilot import Course
 from imc_prob._runs.run import Plan, Progress, Run
 
 PLAN = Plan(seed=0, tune=500, draws=1000, thin=None, memory_gb=1, stride=1)
 
 
-def test_chains_that_have_not_decided_take_the_mean_of_those_that_have():
-    tallies = [Tally(1500, 9000, 9, 80), Tally(500, 400, 1, 80), Tally(700, 0, 0, 80)]
-    left = sweeps_left(PLAN, [*tallies, Tally(0, 0, 0)])
-    assert left == [0, 600, 300 + 5000, 80 + 1000 + 5000]
+def test_chains_that_have_not_warmed_up_have_the_course_ahead_of_them():
+    tallies = [Tally(1500, 8400, 9, 80), Tally(700, 0, 0, 80), Tally(0, 0, 0)]
+    assert sweeps_left(1000, Course(1500, 9), tallies) == [600, 800 + 9000, 80 + 1500 + 9000]
+    assert sweeps_left(1000, Course(1500, 0), tallies[1:]) == [800 + 1000, 80 + 1500 + 1000]
 
 
 def test_the_time_left_is_that_of_the_last_chain_to_end():
@@ -24,12 +25,13 @@ def test_the_time_left_is_that_of_the_last_chain_to_end():
     assert seconds_left([0, 0, 100], at_once=4, rate=10) == 10
 
 
-def test_the_time_is_a_lower_bound_until_a_chain_has_chosen_its_thinning():
+def test_the_time_is_a_lower_bound_until_the_thinning_is_chosen():
     clock, run = [0.0], Run(PLAN, [Progress(0), Progress(1)], {})
-    with Bar(run, 1, file=io.StringIO()) as bar:
+    with Bar(run, Course(500, 0), 1, file=io.StringIO()) as bar:
         bar._time, bar.start_t, bar.last_print_t = lambda: clock[0], 0.0, 0.0
         shown = []
         for thin in (0, 5):
+            bar.course = Course(500, thin)
             clock[0] += 50
             for _ in range(500):
                 bar.tallies[0].tick(thin)

@@ -21,7 +21,6 @@ from imc_prob._imc import spec_of
 from imc_prob._model.problem import Problem
 from imc_prob._results.fit import fit_of
 from imc_prob._runs.budget import bytes_per_draw
-from imc_prob._runs.thinning import autocorrelation_times, sweeps_needed
 from imc_prob._support import memory
 
 pytestmark = pytest.mark.filterwarnings("ignore::imc_prob.ConvergenceWarning")
@@ -144,17 +143,6 @@ def test_sweeps_leak_no_references(shop, likelihood):
     for _ in range(20):
         chain.sweep()
     assert sys.getrefcount(rng) <= before
-
-
-def test_slow_chains_take_more_sweeps_for_each_draw():
-    rng = np.random.default_rng(0)
-    traces = rng.normal(size=(4000, 50))
-    assert sweeps_needed(traces) == 1
-    for step in range(1, len(traces)):
-        traces[step] += 0.9 * traces[step - 1]
-    times = autocorrelation_times(traces)
-    assert abs(times.mean() - 19) < 4 * times.std() / np.sqrt(50)
-    assert sweeps_needed(traces) >= 3
 
 
 def peak_bytes(work):
