@@ -4,6 +4,8 @@ A pass then takes eight cells at once, and never sums across a vector. Empty lan
 so sparser data keep to the passes of `cells`.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from imc_prob._compiled.pinned import Pinned
@@ -11,7 +13,7 @@ from imc_prob._compiled.simd import LANES, aligned_zeros, padded
 from imc_prob._model.problem import Problem
 from imc_prob._support.types import Array
 
-LEAST_FILLED = 0.5  # of the lanes; about here the two kinds of pass cost the same
+LEAST_FILLED = 0.5  # of both sides' lanes; about here the two kinds of pass cost the same
 STRIDE = 4  # slots that a pass may read at once, and so past the last
 
 
@@ -36,26 +38,39 @@ def build_tilings(problem: Problem) -> list[Tiling]:
     """Lay out both sides, or neither."""
     ids, sizes = (problem.response.rows, problem.response.cols), [s.size for s in problem.sides]
     if may_tile(problem):
-        tilings = [_tile(ids[k], ids[1 - k], sizes[k]) for k in range(2)]
-        if np.mean([each.filled.mean() for each in tilings]) >= LEAST_FILLED:
-            return tilings
-    return [_tile(ids[0][:0], ids[1][:0], 0)] * 2
+        sides = [_Slots.of(ids[k], ids[1 - k], sizes[k]) for k in range(2)]
+        lanes = LANES * sum(int(each.start[-1]) for each in sides)
+        if 2 * problem.response.y.size >= LEAST_FILLED * lanes:
+            return [each.tiling() for each in sides]
+    return [_Slots.of(ids[0][:0], ids[1][:0], 0).tiling()] * 2
 
 
-def _tile(own: Array, partner: Array, n: int) -> Tiling:
-    tile, lane = np.divmod(own.astype(np.intp), LANES)
-    order = np.lexsort((lane, partner, tile))
-    tile, lane, partner = tile[order], lane[order], partner[order]
-    new_pair = (np.diff(tile, prepend=-1) != 0) | (np.diff(partner, prepend=0) != 0)
-    new_cell = new_pair | (np.diff(lane, prepend=0) != 0)
-    repeat = np.arange(order.size) - np.flatnonzero(new_cell)[np.cumsum(new_cell) - 1]
-    depth = np.maximum.reduceat(repeat, np.flatnonzero(new_pair)) + 1
-    first = np.r_[0, np.cumsum(depth)]
-    slot = first[np.cumsum(new_pair) - 1] + repeat
+class _Slots(NamedTuple):
+    """Where the observations would go. It takes no room for empty lanes, however many they are."""
 
-    cell, filled = np.zeros((first[-1], LANES), np.intp), aligned_zeros(first[-1], LANES)
-    cell[slot, lane], filled[slot, lane] = order, 1.0
-    partners = np.zeros(first[-1] + STRIDE, np.uint32)
-    partners[slot] = partner
-    start = first[np.searchsorted(tile[new_pair], np.arange(padded(n) // LANES + 1))]
-    return Tiling(start, partners, cell, filled)
+    start: Array
+    order: Array  # (m,) the observation of each entry in the next three
+    slot: Array
+    lane: Array
+    partner: Array
+
+    @classmethod
+    def of(cls, own: Array, partner: Array, n: int) -> "_Slots":
+        tile, lane = np.divmod(own.astype(np.intp), LANES)
+        order = np.lexsort((lane, partner, tile))
+        tile, lane, partner = tile[order], lane[order].astype(np.uint8), partner[order]
+        new_pair = (np.diff(tile, prepend=-1) != 0) | (np.diff(partner, prepend=0) != 0)
+        new_cell = new_pair | (np.diff(lane, prepend=0) != 0)
+        repeat = np.arange(order.size) - np.flatnonzero(new_cell)[np.cumsum(new_cell) - 1]
+        depth = np.maximum.reduceat(repeat, np.flatnonzero(new_pair)) + 1
+        first = np.r_[0, np.cumsum(depth)]
+        start = first[np.searchsorted(tile[new_pair], np.arange(padded(n) // LANES + 1))]
+        return cls(start, order, first[np.cumsum(new_pair) - 1] + repeat, lane, partner)
+
+    def tiling(self) -> Tiling:
+        count = self.start[-1]
+        cell, filled = np.zeros((count, LANES), np.intp), aligned_zeros(count, LANES)
+        cell[self.slot, self.lane], filled[self.slot, self.lane] = self.order, 1.0
+        partners = np.zeros(count + STRIDE, np.uint32)
+        partners[self.slot] = self.partner
+        return Tiling(self.start, partners, cell, filled)

@@ -50,7 +50,7 @@ def working_bytes(problem: Problem, chains: int, at_once: int) -> int:
     """Estimate what the sampler needs beside the data and the stored draws."""
     m, corrects = problem.response.y.size, may_correct(problem)
     shared, running, paused = 24 * m, 8 * m * (20 if corrects else 4), 56 * m * corrects
-    if may_tile(problem):  # each side has up to two lanes for an observation
+    if may_tile(problem):  # an observation has up to four lanes, in both sides together
         shared, running = shared + 64 * m, running + 120 * m * corrects
     for side in problem.sides:
         matrix = side.matrix

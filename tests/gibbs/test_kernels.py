@@ -145,6 +145,7 @@ def assert_scored(case, side):
         (np.arange(16 * 24), True),
         (np.arange(16 * 24)[::5], False),
         (np.arange(16 * 24) % 2, False),  # as many, but each repeat would take a slot
+        (np.arange(16 * 24) % 16 * 24, False),  # one column, which fills only the rows' tiles
     ],
 )
 def test_only_a_matrix_that_fills_its_tiles_is_passed_over_by_them(cells, expected):
