@@ -170,15 +170,17 @@ def learned_cuts(y, x):
 LEARNED_CUTS = ("ordinal", "normal", lk.Ordinal(), [2, 0, 1, 0, 2, 2, 2], learned_cuts)
 
 
-def test_learned_cuts():
-    assert largest_error(*LEARNED_CUTS) < 4.5
+@pytest.mark.parametrize("draws", [2500, pytest.param(10_000, marks=pytest.mark.slow)])
+def test_learned_cuts(draws):
+    assert largest_error(*LEARNED_CUTS, draws=draws) < 4.5
 
 
+@pytest.mark.slow
 def test_joint_moves_of_the_cuts_that_always_stand_are_caught(careless_cuts):
-    assert largest_error(*LEARNED_CUTS) > 4.5
+    assert largest_error(*LEARNED_CUTS, draws=10_000) > 4.5
 
 
-def largest_error(name, prior, likelihood, values, density, columns=()):
+def largest_error(name, prior, likelihood, values, density, columns=(), draws=2500):
     """Give the worst cell's error in its mean or variance, in Monte Carlo standard errors."""
     matrices = prior_matrices(prior)
     weights = density(np.array(values), matrices[:, ROWS, COLS]).prod(axis=1)
@@ -191,12 +193,12 @@ def largest_error(name, prior, likelihood, values, density, columns=()):
     # Augmented chains reach a tail seldom, and a run that misses it understates its own error.
     # So it is with the identity link's plateau.
     thin = 4 if (likelihood.conjugate and name != "gaussian") or "identity" in name else 1
-    post = model.fit(data, draws=2500, tune=200, chains=2, thin=thin, cores=1, progressbar=False)
-    draws, reference = post.sample_cells(EVERY_CELL).values, matrices.reshape(-1, 9)
+    post = model.fit(data, draws=draws, tune=200, chains=2, thin=thin, cores=1, progressbar=False)
+    sampled, reference = post.sample_cells(EVERY_CELL).values, matrices.reshape(-1, 9)
 
     mean, errors = weights @ reference, []
     for power in (1, 2):
-        ours, theirs = (draws - mean) ** power, (reference - mean) ** power
+        ours, theirs = (sampled - mean) ** power, (reference - mean) ** power
         expected = weights @ theirs
         error = np.hypot(mcse(ours), np.sqrt(weights**2 @ (theirs - expected) ** 2))
         errors.append((ours.mean(axis=(0, 1)) - expected) / error)
