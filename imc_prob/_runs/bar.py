@@ -64,9 +64,12 @@ def seconds_left(left: list[int], at_once: int, rate: float) -> float:
 class Bar(tqdm):
     """Shows a run's sweeps, of which ``at_once`` chains work at a time."""
 
+    n: int
+
     def __init__(self, run: Run, course: Course, at_once: int, **options: Any) -> None:
         self.tallies = [Tally.of(each) for each in run.chains]
         self.course, self._draws, self._at_once = course, run.plan.draws, at_once
+        self._kept_before, self._is_compiled = self.lasting, False
         total = self.taken + sum(self._left)
         look = {"desc": "Sampling", "bar_format": _LOOK, "mininterval": 0.5, "miniters": 1}
         super().__init__(total=total, initial=self.taken, **look | options)
@@ -88,9 +91,16 @@ class Bar(tqdm):
     def catch_up(self) -> None:
         """Show the tallies as they are now."""
         taken = self.taken
-        if taken > self.n:
-            self.total = taken + sum(self._left)
+        if self.disable or taken <= self.n:
+            return
+        self.total = taken + sum(self._left)
+        if self._is_compiled:
             self.update(taken - self.n)
+            return
+        # Up to the first whole sweep, the time goes on compiling or loading kernels.
+        self._is_compiled = self.lasting > self._kept_before
+        self.n, self.last_print_n, self.last_print_t = taken, taken, self._time()
+        self.refresh()
 
     @property
     def format_dict(self) -> dict[str, Any]:
@@ -98,7 +108,10 @@ class Bar(tqdm):
         fields, left = super().format_dict, self._left
         if not any(left):
             return fields | {"left": "done"}
-        if not fields["rate"]:
+        rate = fields["rate"]
+        if fields["elapsed"] and not self.smoothing:  # tqdm then leaves the mean to its formatter
+            rate = (self.n - self.initial) / fields["elapsed"]
+        if not rate:
             return fields | {"left": "? left"}
-        time = self.format_interval(seconds_left(left, self._at_once, fields["rate"]))
+        time = self.format_interval(round(seconds_left(left, self._at_once, rate)))
         return fields | {"left": f"{time} left" if self.course.thin else f"at least {time} left"}

@@ -25,22 +25,31 @@ def test_the_time_left_is_that_of_the_last_chain_to_end():
     assert seconds_left([0, 0, 100], at_once=4, rate=10) == 10
 
 
-def test_the_time_is_a_lower_bound_until_the_thinning_is_chosen():
-    clock, run = [0.0], Run(PLAN, [Progress(0), Progress(1)], {})
-    with Bar(run, Course(500, 0), 1, file=io.StringIO()) as bar:
+def shown(steps, **options):
+    """Give the bar's text after each (seconds, sweeps, thin) of one chain in two."""
+    clock, run, texts = [0.0], Run(PLAN, [Progress(0), Progress(1)], {}), []
+    with Bar(run, Course(500, 0), 1, file=io.StringIO(), **options) as bar:
         bar._time, bar.start_t, bar.last_print_t = lambda: clock[0], 0.0, 0.0
-        shown = []
-        for thin in (0, 5):
+        for seconds, sweeps, thin in steps:
             bar.course = Course(500, thin)
-            clock[0] += 50
-            for _ in range(500):
+            clock[0] += seconds
+            for _ in range(sweeps):
                 bar.tallies[0].tick(thin)
             bar.catch_up()
-            shown.append(str(bar).rpartition("| ")[2])
-    assert shown == [
-        "500/3000 sweeps [00:50, at least 04:10 left]",
-        "1000/11000 sweeps [01:40, 16:40 left]",
+            texts.append(str(bar).rpartition("| ")[2])
+    return texts
+
+
+def test_the_time_leaves_out_compilation_and_is_a_lower_bound_until_the_thinning_is_chosen():
+    assert shown([(60, 100, 0), (40, 400, 0), (50, 500, 5)]) == [
+        "100/3000 sweeps [01:00, ? left]",
+        "500/3000 sweeps [01:40, at least 04:10 left]",
+        "1000/11000 sweeps [02:30, 16:40 left]",
     ]
+
+
+def test_chains_that_report_only_as_they_end_are_timed_by_the_mean_rate():
+    assert shown([(50, 500, 0)], smoothing=0) == ["500/3000 sweeps [00:50, at least 04:10 left]"]
 
 
 @pytest.mark.parametrize("options", [{"thin": 3}, {"tune": 200}])
