@@ -6,10 +6,10 @@ from typing import Any as _Any
 from imc_prob import datasets, features, likelihoods, priors
 from imc_prob._data import Data, train_test_split
 from imc_prob._imc import IMC
-from imc_prob._results.diagnostics import ConvergenceWarning
+from imc_prob._results.check.diagnostics import ConvergenceWarning
+from imc_prob._results.loading import load
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
-from imc_prob._storage.loading import load
 from imc_prob._studies.compare import compare
 from imc_prob._studies.cross_validation import cross_validate
 from imc_prob._studies.features import feature_table

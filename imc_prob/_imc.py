@@ -8,7 +8,7 @@ import numpy as np
 
 from imc_prob._data import Data
 from imc_prob._frontends import sampling
-from imc_prob._frontends.fit_map import fit_map
+from imc_prob._map.options import fit_map
 from imc_prob._model.problem import Problem
 from imc_prob._model.spec import Spec, as_likelihood, as_prior_pair
 from imc_prob._results.point_estimate import PointEstimate
@@ -283,7 +283,7 @@ class IMC(Summarised):
             The default seed of the posterior's methods.
         """
         problem, seed = Problem.build(spec_of(self), data), as_entropy(random_seed)
-        from imc_prob._frontends.plugin import from_pymc
+        from imc_prob._pymc.conversion import from_pymc
 
         return from_pymc(problem, idata, offset=offset, name=name, seed=seed)
 

@@ -8,7 +8,7 @@ from pandas.testing import assert_frame_equal
 from results.test_prediction import LIKELIHOODS
 
 import imc_prob as ip
-from imc_prob._results.arviz import mcse
+from imc_prob._support.arviz import mcse
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::UserWarning")
 

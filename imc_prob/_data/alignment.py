@@ -8,7 +8,7 @@ import pandas as pd
 
 from imc_prob._data.entities import Entities
 from imc_prob._data.features import Lines, as_columns, has_columns, id_column, read_lines
-from imc_prob._data.groups import Given
+from imc_prob._data.groups import FeatureInput
 from imc_prob._data.id_columns import (
     check_ids_are_meant,
     column_holding,
@@ -31,7 +31,7 @@ from imc_prob._support.types import Array
 
 
 def align_table(
-    name: str, side: str, codes: Array, ids: pd.Index, given: Given, notes: list[str]
+    name: str, side: str, codes: Array, ids: pd.Index, given: FeatureInput, notes: list[str]
 ) -> tuple[Entities, Array]:
     """Build a side from a long table. Observation k has the id ``ids[codes[k]]``."""
     title, features, tags = given.listing_title, given.listing(name), given.separators()
@@ -59,7 +59,7 @@ def align_matrix(
     side: str,
     codes: Array,
     ids: pd.Index,
-    given: Given,
+    given: FeatureInput,
     notes: list[str],
     *,
     positional: bool,

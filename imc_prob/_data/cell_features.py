@@ -61,7 +61,7 @@ class CellFeatures:
 
     @cached_property
     def columns(self) -> dict[str, Array]:
-        """The observations' part of `At.columns`."""
+        """The observations' part of `CellPositions.columns`."""
         if not self.encoding.names:
             return {}
         return {"features": self.encoding.encode(self.lines).values}
@@ -92,7 +92,7 @@ class CellFeatures:
         return lines
 
     def read_new(self, table: Columns, describe: Describe, notes: list[str]) -> dict[str, Array]:
-        """Give other cells' part of `At.columns`. Remarks go to `notes`."""
+        """Give other cells' part of `CellPositions.columns`. Remarks go to `notes`."""
         if not self.encoding.names:
             return {}
         values, unseen, filled = self.encoding.encode(self.lines_in(table, describe))

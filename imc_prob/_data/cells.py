@@ -7,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from imc_prob._data.at import At
 from imc_prob._data.cell_features import CellFeatures
 from imc_prob._data.entities import Entities, Lookup
 from imc_prob._data.observations import describe_cell
 from imc_prob._data.parsing import to_numbers
+from imc_prob._data.positions import CellPositions
 from imc_prob._data.roles import read_columns
 from imc_prob._data.tables import Columns, is_table
 from imc_prob._support.types import Array, Table
@@ -24,7 +24,7 @@ class Cells:
 
     rows: Lookup
     cols: Lookup
-    columns: Mapping[str, Array]  # as `At.columns`
+    columns: Mapping[str, Array]  # as `CellPositions.columns`
     values: Array | None  # (cells,), NaN where there is none
     frame: pd.DataFrame  # the two id columns, as given
 
@@ -32,9 +32,9 @@ class Cells:
         return len(self.frame)
 
     @cached_property
-    def at(self) -> At:
+    def at(self) -> CellPositions:
         """The cells, as places in the two lookups."""
-        return At(self.rows.index, self.cols.index, self.columns)
+        return CellPositions(self.rows.index, self.cols.index, self.columns)
 
     def take(self, index: Array) -> "Cells":
         """Keep some of the cells."""

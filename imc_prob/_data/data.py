@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from imc_prob._data.alignment import align_matrix, align_table
-from imc_prob._data.at import At
 from imc_prob._data.bases import FeatureGroup
 from imc_prob._data.entities import Entities
-from imc_prob._data.groups import Given
+from imc_prob._data.groups import FeatureInput
 from imc_prob._data.matrices import read_matrix
 from imc_prob._data.observations import read_long
+from imc_prob._data.positions import CellPositions
 from imc_prob._data.records import HoldsRecords, Records, check_not_empty
 from imc_prob._support.display import Summarised
 from imc_prob._support.types import Matrix, Table
@@ -81,12 +81,12 @@ class Data(HoldsRecords, Summarised):
         notes: list[str] = []
         seen = read_long(observations, row, col, value, names, _feature_names(cell_features), notes)
         check_not_empty(seen.values)
-        of_rows = Given.read(row_features, "row_features")
-        of_cols = Given.read(col_features, "col_features")
+        of_rows = FeatureInput.read(row_features, "row_features")
+        of_cols = FeatureInput.read(col_features, "col_features")
         rows, i = align_table(row, "row", seen.rows, seen.row_ids, of_rows, notes)
         cols, j = align_table(col, "col", seen.cols, seen.col_ids, of_cols, notes)
         rows, cols = rows.with_groups(of_rows, i, j), cols.with_groups(of_cols, j, i)
-        at = At(i, j, seen.columns)
+        at = CellPositions(i, j, seen.columns)
         super().__init__(
             Records(rows, cols, at, seen.values, value, names, seen.n_missing, seen.features)
         )
@@ -115,8 +115,8 @@ class Data(HoldsRecords, Summarised):
         col_features : DataFrame, array or sparse matrix, shape (n2, r2), optional
             One line for each column, so the transpose of B in ``X = A P Q B``.
         """
-        of_rows = Given.read(row_features, "row_features")
-        of_cols = Given.read(col_features, "col_features")
+        of_rows = FeatureInput.read(row_features, "row_features")
+        of_cols = FeatureInput.read(col_features, "col_features")
         seen = read_matrix(matrix, of_rows.table)
         of_rows = of_rows._replace(order=None if seen.numbered[0] else seen.row_ids)
         of_cols = of_cols._replace(order=None if seen.numbered[1] else seen.col_ids)
@@ -138,7 +138,7 @@ class Data(HoldsRecords, Summarised):
         _warn_once(notes, rows, cols)
         data, records = (
             cls.__new__(cls),
-            Records(rows, cols, At(i, j), seen.values, "value", {}, seen.n_missing),
+            Records(rows, cols, CellPositions(i, j), seen.values, "value", {}, seen.n_missing),
         )
         HoldsRecords.__init__(data, records)
         return data

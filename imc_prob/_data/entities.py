@@ -13,7 +13,7 @@ from imc_prob._data.bases import Basis, BasisLines, Cold, Training
 from imc_prob._data.encoder import Encoder
 from imc_prob._data.encoding import Encoded, Encoding
 from imc_prob._data.features import Lines, as_columns, read_lines_like
-from imc_prob._data.groups import Given, Groups
+from imc_prob._data.groups import FeatureInput, Groups
 from imc_prob._data.id_columns import check_ids_are_meant
 from imc_prob._data.ids import hash_texts, keys_of, match, merge_spellings
 from imc_prob._data.novelty import FeatureRange
@@ -105,7 +105,7 @@ class Entities:
         """The raw lines of `ids`."""
         return self.lines.take(np.flatnonzero(self.observed))
 
-    def with_groups(self, given: Given, own: Array, other: Array) -> "Entities":
+    def with_groups(self, given: FeatureInput, own: Array, other: Array) -> "Entities":
         """Add the user's groups. Observation k is at ``own[k]``, and ``other[k]`` across."""
         if not given.requests:
             return self
@@ -143,7 +143,7 @@ class Entities:
 
     def predictable_ids(self, new_features: Any = None) -> pd.Index:
         """Give the listed ids, then those of `new_features`, less any that a kernel lacks."""
-        given = Given.read(new_features, self._title)
+        given = FeatureInput.read(new_features, self._title)
         groups = self.groups.with_new(given, self.ids)
         ids, _ = self._known(*self._read_new(given.table), groups)
         lacking = np.zeros(len(ids), dtype=bool)
@@ -152,7 +152,7 @@ class Entities:
         lacking[np.flatnonzero(self.observed)] = False
         return ids[~lacking].infer_objects()
 
-    def known_lines(self, given: Given) -> tuple[pd.Index, tuple[Lines, Array] | None]:
+    def known_lines(self, given: FeatureInput) -> tuple[pd.Index, tuple[Lines, Array] | None]:
         """Give the listed ids and then the new ones, and any given lines with their places."""
         new, places = self._read_new(given.table)
         ids, _ = self._known(new, places, self.groups.with_new(given, self.ids))
@@ -173,7 +173,7 @@ class Entities:
         codes, ids = merge_spellings(codes, ids, where)
         if (codes < 0).any():
             raise ValueError(f"{where} has no id on line {np.argmax(codes < 0)} (counting from 0).")
-        given = Given.read(new_features, self._title)
+        given = FeatureInput.read(new_features, self._title)
         new, new_places = self._read_new(given.table, ids)
         groups = self.groups.with_new(given, self.ids)
         known, keys = self._known(new, new_places, groups)

@@ -37,7 +37,7 @@ RECIPES: dict[str, type[Recipe]] = {
 _ENDINGS = re.compile(r"(_basis|_bias|_sd|_z)+$")
 
 
-class Given(NamedTuple):
+class FeatureInput(NamedTuple):
     """What the user gave as a side's features."""
 
     table: Any  # or an array, or None
@@ -186,7 +186,7 @@ class Groups:
             if learned is None
         ]
 
-    def with_new(self, given: Given, observed: pd.Index) -> "Groups":
+    def with_new(self, given: FeatureInput, observed: pd.Index) -> "Groups":
         """Let the kernels know the lines that were given at prediction."""
         new = given.kernels(str(observed.name))
         if not new:

@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from imc_prob._data.at import At
 from imc_prob._data.bases import Cold, Learned
 from imc_prob._data.cell_features import CellFeatures
 from imc_prob._data.entities import Entities, Lookup
 from imc_prob._data.features import Lines
-from imc_prob._data.groups import Given, Groups
+from imc_prob._data.groups import FeatureInput, Groups
 from imc_prob._data.id_storage import check_storable
 from imc_prob._data.ids import canonical_order, check_letter_case, keys_of, match, merge_dates
 from imc_prob._data.kernel_basis import KernelRecipe
+from imc_prob._data.positions import CellPositions
 from imc_prob._data.records import Records, check_not_empty
 from imc_prob._data.tables import Columns, show_some
 from imc_prob._support.types import Array, Table
@@ -49,7 +49,7 @@ def joined(
         records,
         rows=rows,
         cols=cols,
-        at=At(i, j, columns),
+        at=CellPositions(i, j, columns),
         values=np.concatenate([records.values, values]),
         n_missing=records.n_missing + len(cells) - len(keep),
         cell_features=own,
@@ -100,7 +100,7 @@ def _as_cold(entities: Entities, lines: Lines) -> Cold:
 
 def _joined_side(old: Entities, index: Array, found: Lookup, source: Any) -> tuple[Entities, Array]:
     """Give the side with its new ids, and the places in it of the old and the new observations."""
-    given = Given.read(source, f"{old.side}_features")
+    given = FeatureInput.read(source, f"{old.side}_features")
     met, index_met = np.unique(found.index, return_inverse=True)
     if source is None and (found.position[met] >= 0).all():
         return old, np.append(index, found.position[found.index]).astype(np.int32)
@@ -135,7 +135,7 @@ def _joined_side(old: Entities, index: Array, found: Lookup, source: Any) -> tup
     return new, np.append(before[index], position[places][index_met])
 
 
-def _listing(old: Entities, given: Given, met: pd.Index) -> tuple[Lines, Array]:
+def _listing(old: Entities, given: FeatureInput, met: pd.Index) -> tuple[Lines, Array]:
     """Give the lines of the listed ids and then of the new ones, and the places of those met."""
     known, parts = old.known_lines(given)
     where = f"Column {old.name!r}"
@@ -173,7 +173,7 @@ def _typed_like(listed: pd.Index, added: pd.Index) -> pd.Index:
     return listed.astype(object).append(added.astype(object))
 
 
-def _with_kernel_lines(old: Entities, given: Given) -> Groups:
+def _with_kernel_lines(old: Entities, given: FeatureInput) -> Groups:
     """Give the groups, with kernels that keep the lines given for new ids."""
     recipes, learned = list(old.groups.recipes), list(old.groups.learned)
     for k, new in enumerate(old.groups.with_new(given, old.ids).recipes):

@@ -25,7 +25,7 @@ class Observations(NamedTuple):
     cols: Array
     col_ids: pd.Index
     values: Array
-    columns: dict[str, Array]  # as `At.columns`
+    columns: dict[str, Array]  # as `CellPositions.columns`
     n_missing: int
     numbered: tuple[bool, bool] = (False, False)  # whether the ids are a matrix's positions
     header: pd.Index | None = None  # the names of columns whose ids are positions

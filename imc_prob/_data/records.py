@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from imc_prob._data.at import At
 from imc_prob._data.cell_features import CellFeatures
 from imc_prob._data.cells import Cells, read_cells
 from imc_prob._data.entities import Entities
-from imc_prob._data.groups import Given
+from imc_prob._data.groups import FeatureInput
 from imc_prob._data.observations import describe_cell
+from imc_prob._data.positions import CellPositions
 from imc_prob._data.roles import NOISE_ROLES, as_column
 from imc_prob._support.types import Array, Matrix, Table
 
@@ -26,7 +26,7 @@ class Records:
 
     rows: Entities
     cols: Entities
-    at: At  # int32 places among the observed ids
+    at: CellPositions  # int32 places among the observed ids
     values: Array
     value_name: str
     column_names: Mapping[str, str]  # the user's name for each role of one column
@@ -81,7 +81,7 @@ class Records:
         cols, j = self.cols.restrict(at.cols, at.rows)
         own = None if self.cell_features is None else self.cell_features.subset(keep)
         columns = {role: at.columns[role] for role in self.column_names}
-        at = At(i, j, columns | ({} if own is None else own.columns))
+        at = CellPositions(i, j, columns | ({} if own is None else own.columns))
         return Records(rows, cols, at, values, self.value_name, self.column_names, 0, own)
 
     def cells(
@@ -210,7 +210,7 @@ def _own_lines(other: Entities, fitted: Entities, given: Any) -> Any:
     """Let another data set bring its features along, unless the user gave some."""
     if not (fitted.reads_table and other.lines.features):
         return given
-    read = Given.read(given, f"{fitted.side}_features")
+    read = FeatureInput.read(given, f"{fitted.side}_features")
     return read if read.table is not None else read._replace(table=other.observed_lines)
 
 

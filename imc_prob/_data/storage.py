@@ -28,7 +28,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from imc_prob._data.at import At
 from imc_prob._data.bases import Basis, Learned
 from imc_prob._data.cell_features import CellFeatures
 from imc_prob._data.encoding import Encoding
@@ -36,6 +35,7 @@ from imc_prob._data.entities import Entities
 from imc_prob._data.features import Feature, Lines
 from imc_prob._data.groups import RECIPES, Groups
 from imc_prob._data.id_storage import ids_from_json, ids_to_json
+from imc_prob._data.positions import CellPositions
 from imc_prob._data.records import Records
 from imc_prob._support.types import Array, Matrix
 
@@ -76,7 +76,7 @@ def records_from_arrays(meta: Mapping[str, Any], arrays: Mapping[str, Array]) ->
         raw, encoding = np.array(arrays["cell_lines"]), Encoding.from_json(stored["encoding"])
         cells = CellFeatures(features, raw, encoding, np.array(stored["has_gaps"], dtype=bool))
         columns |= cells.columns
-    at = At(i, j, columns)
+    at = CellPositions(i, j, columns)
     values = np.array(arrays["values"], dtype=np.float64)
     return Records(rows, cols, at, values, meta["value_name"], names, meta["n_missing"], cells)
 

@@ -5,7 +5,7 @@ from numpy.random import Generator
 from scipy import linalg, sparse
 
 from imc_prob._gibbs.stretch import draw_half_t_sds
-from imc_prob._gibbs.workspace import Half, from_tiles, to_tiles
+from imc_prob._gibbs.workspace import SideWorkspace, from_tiles, to_tiles
 from imc_prob._model.problem import Problem
 from imc_prob._model.terms import CellEffects
 from imc_prob._support.types import Array
@@ -47,7 +47,14 @@ class CellWeights:
             rng, self.arrays["cell_weights_sd"].reshape(1), standard.size, squares, scale
         )
 
-    def draw(self, rng: Generator, halves: tuple[Half, Half], z: Array, w: Array, x: Array) -> None:
+    def draw(
+        self,
+        rng: Generator,
+        halves: tuple[SideWorkspace, SideWorkspace],
+        z: Array,
+        w: Array,
+        x: Array,
+    ) -> None:
         """Draw gamma for Gaussian observations z of precision w. The caller refreshes x."""
         with_biases = bool(self._means) and rng.random() < 0.5
         design, w = self._swept if with_biases else self._design, np.broadcast_to(w, x.shape)
@@ -61,10 +68,10 @@ class CellWeights:
         moved = [
             (h.rows, means) for h, means in zip(halves, self._means, strict=False) if with_biases
         ]
-        biases = [from_tiles(rows.residual[:, -1:], rows.n) for rows, _ in moved]
+        biases = [from_tiles(rows.own[:, -1:], rows.n) for rows, _ in moved]
         for (rows, means), bias in zip(moved, biases, strict=True):
-            precision += means.T @ means / rows.residual_sd[-1] ** 2
-            score += means.T @ bias[:, 0] / rows.residual_sd[-1] ** 2
+            precision += means.T @ means / rows.own_sd[-1] ** 2
+            score += means.T @ bias[:, 0] / rows.own_sd[-1] ** 2
         # By eigenvalues, since rounding can push those of collinear features below the prior's.
         values, vectors = linalg.eigh(precision)
         values = np.maximum(values, prior)
@@ -73,4 +80,4 @@ class CellWeights:
         )
         weights += step / self._term.size
         for (rows, means), bias in zip(moved, biases, strict=True):
-            to_tiles(bias - means @ step[:, None], rows.residual[:, -1:])
+            to_tiles(bias - means @ step[:, None], rows.own[:, -1:])

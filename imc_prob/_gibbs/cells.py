@@ -4,7 +4,7 @@ import numpy as np
 
 from imc_prob._compiled.jit import subroutine
 from imc_prob._compiled.simd import LANES, load, prefetch, splat, store, total
-from imc_prob._gibbs.workspace import BATCH, CellIndex, Factors, Half, Rows
+from imc_prob._gibbs.workspace import BATCH, CellIndex, Factors, Rows, SideWorkspace
 from imc_prob._support.types import Array
 
 _STRIP = 6  # vectors of sums that fit in the registers, even in AVX2's
@@ -14,7 +14,7 @@ _AHEAD = np.uint64(16)  # cells
 
 
 @subroutine
-def accumulate(half: Half, other: Factors, z: Array, w: Array, base: Array) -> None:
+def accumulate(half: SideWorkspace, other: Factors, z: Array, w: Array, base: Array) -> None:
     """Sum each row's ``gram = w q q'`` and ``linear = w (z - base - bias) q`` over its partners q.
 
     ``w`` and ``base`` may each hold one value for all cells.
@@ -26,7 +26,7 @@ def accumulate(half: Half, other: Factors, z: Array, w: Array, base: Array) -> N
 
 
 @subroutine
-def _by_tiles(half: Half, other: Factors, z: Array, w: Array, base: Array) -> None:
+def _by_tiles(half: SideWorkspace, other: Factors, z: Array, w: Array, base: Array) -> None:
     tiling, rows, batch = half.tiling, half.rows, half.batch
     width, weights, values = (
         rows.linear.shape[1],
@@ -78,7 +78,7 @@ def _add_slots(batch: Array, count: int, vector: int, a: int, b: int, sums: Arra
 
 
 @subroutine
-def _by_cells(half: Half, other: Factors, z: Array, w: Array, base: Array) -> None:
+def _by_cells(half: SideWorkspace, other: Factors, z: Array, w: Array, base: Array) -> None:
     index, rows, batch = half.cells, half.rows, half.batch
     # Unsigned indices need no check for wrapping.
     width, sums, regressors = np.uint64(rows.linear.shape[1]), rows.scratch, other.regressors
@@ -137,12 +137,12 @@ def _add_strip(batch: Array, count: int, k: int, vector: int, sums: Array, resum
 
 @subroutine
 def publish(rows: Rows, rank: int, factors: Factors) -> None:
-    """Write ``mean + residual`` into a side's factors."""
+    """Write ``mean + own`` into a side's factors."""
     width = rows.mean.shape[1]
     for i in range(rows.n):
         tile, lane = i // LANES, i % LANES
         for k in range(width):
-            value = rows.mean[tile, k, lane] + rows.residual[tile, k, lane]
+            value = rows.mean[tile, k, lane] + rows.own[tile, k, lane]
             factors.theta[i, k] = value
             if k < rank:
                 factors.regressors[i, k] = value

@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from imc_prob._gibbs.choice import may_correct, pays
 from imc_prob._gibbs.corrected import CorrectedSweep
-from imc_prob._gibbs.extras import Extras, Gaussian, Move
+from imc_prob._gibbs.extras import Extras, Move, PseudoData
 from imc_prob._gibbs.shears import ShearSchedule, has_shears, shear
 from imc_prob._gibbs.start import randomise, to_sparse_basis
 from imc_prob._gibbs.surrogate import Surrogate
@@ -32,8 +32,8 @@ def acceptance_names(problem: Problem) -> list[str]:
     """Name what `Chain.sweep` reports: a rate for each kind of Metropolis move that it may make."""
     moves = ["rescale", *["shears"] * has_shears(problem)]
     if may_correct(problem):
-        has_residual = any(side.first_residual < side.width for side in problem.sides)
-        moves += ["hamiltonian", "coefficients", *["sds", "residuals"] * has_residual]
+        has_own = any(side.first_own < side.width for side in problem.sides)
+        moves += ["hamiltonian", "coefficients", *["sds", "residuals"] * has_own]
         moves += ["group_sds"] * any(side.groups for side in problem.sides)
         moves += ["cell_weights"] * bool(problem.cell_features)
     return [f"acceptance_{move}" for move in moves]
@@ -154,22 +154,22 @@ class Chain:
         """Copy the current state."""
         state: dict[str, Any] = {name: np.array(value) for name, value in self._params.items()}
         for side, half in zip(self.problem.sides, self._halves, strict=True):
-            first, name = side.first_residual, side.name
+            first, name = side.first_own, side.name
             state[f"{name}_coef"] = half.coefficients.coef.copy()
             state[f"{name}_scale"] = half.coefficients.scale.copy()
-            state[f"{name}_residual"] = from_tiles(half.rows.residual[:, first:], side.size)
-            state[f"{name}_residual_sd"] = half.rows.residual_sd[first:].copy()
+            state[f"{name}_residual"] = from_tiles(half.rows.own[:, first:], side.size)
+            state[f"{name}_residual_sd"] = half.rows.own_sd[first:].copy()
         return state | {name: values.copy() for name, values in self._extras.arrays.items()}
 
     def load(self, state: State) -> None:
         """Jump to a state."""
         self._params = {name: np.array(state[name], dtype=float)[()] for name in self._params}
         for side, half in zip(self.problem.sides, self._halves, strict=True):
-            first, name = side.first_residual, side.name
+            first, name = side.first_own, side.name
             half.coefficients.coef[:] = state[f"{name}_coef"]
             half.coefficients.scale[:] = state[f"{name}_scale"]
-            half.rows.residual_sd[first:] = state[f"{name}_residual_sd"]
-            to_tiles(state[f"{name}_residual"], half.rows.residual[:, first:])
+            half.rows.own_sd[first:] = state[f"{name}_residual_sd"]
+            to_tiles(state[f"{name}_residual"], half.rows.own[:, first:])
         for name, values in self._extras.arrays.items():
             values[...] = state[name]
         self._rebase()
@@ -208,7 +208,7 @@ class Chain:
             z, w = self._corrected.surrogate.z, self._corrected.surrogate.w
         rate = gibbs_sweep(self.rng, self._halves, z, w, self._base, stage, self.x)
         for move in self._extras.moves(stage).values():
-            move(self.rng, Gaussian(z, w, self._base, self.x))
+            move(self.rng, PseudoData(z, w, self._base, self.x))
             self._rebase()
         return rate
 
@@ -217,7 +217,7 @@ class Chain:
         assert self._corrected is not None
         state, x, fit = self.state(), self.x.copy(), self.log_likelihood()
         surrogate = self._corrected.surrogate
-        move(self.rng, Gaussian(surrogate.z, surrogate.w, self._base, self.x))
+        move(self.rng, PseudoData(surrogate.z, surrogate.w, self._base, self.x))
         self._rebase()
         gain = self.log_likelihood() - fit - surrogate.gain(x, self.x)
         if gain > -self.rng.standard_exponential():

@@ -3,7 +3,7 @@
 Each side takes a Hamiltonian move, and then the Gibbs sweep's own updates as proposals. Those are
 reversible under the surrogate's posterior, so each is accepted with the ratio of
 ``likelihood / surrogate`` at the new and the old x. They do what a gradient cannot: they flip
-indicators, move sds with the residuals integrated out, and free single rows.
+indicators, move sds with the own effects integrated out, and free single rows.
 """
 
 import math
@@ -15,13 +15,13 @@ from imc_prob._compiled.jit import kernel, subroutine
 from imc_prob._compiled.simd import LANES, load, store
 from imc_prob._gibbs.cells import accumulate, publish
 from imc_prob._gibbs.coefficients import update_coefficients
-from imc_prob._gibbs.hamiltonian import fly, new_flight
+from imc_prob._gibbs.hamiltonian import leapfrog, new_trajectory
 from imc_prob._gibbs.hyper import update_prior
-from imc_prob._gibbs.residuals import convert, draw_residual_sds, marginalise, refresh_white
+from imc_prob._gibbs.own_effects import convert, draw_own_sds, marginalise, refresh_white
 from imc_prob._gibbs.scoring import Saved, Scores, aim, exchange, new_saved, new_scores, score
 from imc_prob._gibbs.surrogate import Surrogate
 from imc_prob._gibbs.sweep import move_gauge, pass_intercept
-from imc_prob._gibbs.workspace import Half, Rows
+from imc_prob._gibbs.workspace import Rows, SideWorkspace
 from imc_prob._support.types import Array
 from imc_prob.likelihoods._scoring import Scorer
 
@@ -29,24 +29,26 @@ _MOST_CHUNKS = 256
 _CHUNKS_TRIED = 2  # in one sweep
 _CHUNK_ACCEPTANCE = 0.5
 _ROW_ACCEPTANCE = 0.35
-# The share of the sweeps that propose what a flight has just moved. That frees a stuck row or
-# block, but spoils the flight's overrelaxation.
+# The share of the sweeps that propose what a trajectory has just moved. That frees a stuck row or
+# block, but spoils the trajectory's overrelaxation.
 _REPEATING = 0.25
-_FLIGHT_ACCEPTANCE = 0.8
-# Under a perfect surrogate a flight turns the state about its mean by this angle. Past a right
+_TRAJECTORY_ACCEPTANCE = 0.8
+# Under a perfect surrogate a trajectory turns the state about its mean by this angle. Past a right
 # angle it overrelaxes, as the Gibbs sweep does.
 _ANGLE = 2.5
 _MOST_STEPS = 16
 _FIRST_STEP = 0.3
 _JITTER = 0.15  # of the step, so that no direction returns to its start every time
 
-COEFFICIENTS, RESIDUALS, SDS = range(3)
+COEFFICIENTS, OWN, SDS = range(3)
 _MOVES = ("coefficients", "residuals", "sds")
 
 
 @kernel
-def _begin(rng: Generator, half: Half, other: Half, z: Array, w: Array, base: Array) -> None:
-    """Draw a side's hyperparameters, and whiten its residuals under the surrogate."""
+def _begin(
+    rng: Generator, half: SideWorkspace, other: SideWorkspace, z: Array, w: Array, base: Array
+) -> None:
+    """Draw a side's hyperparameters, and whiten its own effects under the surrogate."""
     accumulate(half, other.factors, z, w, base)
     update_prior(rng, half.coefficients, True, True)
     marginalise(half.rows)
@@ -54,7 +56,7 @@ def _begin(rng: Generator, half: Half, other: Half, z: Array, w: Array, base: Ar
 
 
 @kernel
-def _end(rng: Generator, half: Half, other: Half, side: int) -> float:
+def _end(rng: Generator, half: SideWorkspace, other: SideWorkspace, side: int) -> float:
     """Make the moves that change no cell, and give the acceptance rate of `rescale`."""
     rate = 0.0
     pass_intercept(half.coefficients, half.rows, other.coefficients, other.rows)
@@ -72,8 +74,8 @@ def _gains(rows: Rows, saved: Saved, log_likelihood: Array, out: Array) -> None:
     for t in range(out.shape[0]):
         gain = load(log_likelihood, (t * LANES,)) - load(saved.log_likelihood, (t * LANES,))
         for a in range(rows.mean.shape[1]):
-            new = load(rows.mean, (t, a)) + load(rows.residual, (t, a))
-            old = load(saved.mean, (t, a)) + load(saved.residual, (t, a))
+            new = load(rows.mean, (t, a)) + load(rows.own, (t, a))
+            old = load(saved.mean, (t, a)) + load(saved.own, (t, a))
             change, middle = new - old, 0.5 * (new + old)
             store(work, (0, a), change)
             store(work, (1, a), middle)
@@ -103,8 +105,8 @@ def correct(
         kind, first, last = turns[turn, 0], turns[turn, 1], turns[turn, 2]
         exchange(scores, saved, False)
         if kind == SDS:
-            draw_residual_sds(rng, rows)
-        elif kind == RESIDUALS:
+            draw_own_sds(rng, rows)
+        elif kind == OWN:
             refresh_white(rng, rows, half.keep)
         else:
             backwards = rng.random() < 0.5
@@ -119,7 +121,7 @@ def correct(
         for i in range(rows.n):
             tile, lane = i // LANES, i % LANES
             gain += gains[tile, lane]
-            if kind != RESIDUALS:
+            if kind != OWN:
                 continue
             accepted = gains[tile, lane] > -rng.standard_exponential()
             taken += accepted
@@ -127,19 +129,19 @@ def correct(
                 scores.log_likelihood[i] = saved.log_likelihood[i]
                 for k in range(state.scale.size):
                     rows.white[tile, k, lane] = saved.white[tile, k, lane]
-                    rows.residual[tile, k, lane] = saved.residual[tile, k, lane]
+                    rows.own[tile, k, lane] = saved.own[tile, k, lane]
             if tuning_rate:
                 step = (1.0 - half.keep[i]) * math.exp(tuning_rate * (accepted - _ROW_ACCEPTANCE))
                 half.keep[i] = 1.0 - min(max(step, 1e-4), 1.0)
-        if kind == RESIDUALS:
+        if kind == OWN:
             rates[turn] = taken / rows.n
         else:
             rates[turn] = 0.0 if math.isnan(gain) else math.exp(min(gain, 0.0))
             if kind == SDS:  # a reflection may stay put, which is no move however it is judged
                 changed = 0
-                for k in range(rows.first_residual, state.scale.size):
-                    changed += abs(rows.residual_sd[k] / saved.residual_sd[k] - 1.0) > 1e-12
-                rates[turn] *= changed / (state.scale.size - rows.first_residual)
+                for k in range(rows.first_own, state.scale.size):
+                    changed += abs(rows.own_sd[k] / saved.own_sd[k] - 1.0) > 1e-12
+                rates[turn] *= changed / (state.scale.size - rows.first_own)
             if not gain > -rng.standard_exponential():
                 exchange(scores, saved, True)
 
@@ -147,14 +149,14 @@ def correct(
 class CorrectedSweep:
     """The sweep, and the step sizes that it tunes in warm-up."""
 
-    def __init__(self, halves: tuple[Half, Half], surrogate: Surrogate) -> None:
+    def __init__(self, halves: tuple[SideWorkspace, SideWorkspace], surrogate: Surrogate) -> None:
         self.halves, self.surrogate = halves, surrogate
         # A step is NaN until it is tuned. It stays so under tune=0, and in runs saved without one.
         self.log_chunks, self.log_steps = np.zeros(2), np.full(2, np.nan)
         for half in halves:
             half.keep[:] = 0.0  # tuned for each row
         self._scores = new_scores(halves)
-        self._room = [(new_flight(half), new_saved(half)) for half in halves]
+        self._room = [(new_trajectory(half), new_saved(half)) for half in halves]
 
     def run(
         self, rng: Generator, base: Array, scorer: Scorer, tuning_rate: float
@@ -164,22 +166,22 @@ class CorrectedSweep:
         aim(self._scores, scorer, base)
         for side, (half, other) in enumerate([self.halves, self.halves[::-1]]):
             _begin(rng, half, other, self.surrogate.z, self.surrogate.w, base)
-            rates.setdefault("hamiltonian", []).append(self._fly(rng, side, tuning_rate))
+            rates.setdefault("hamiltonian", []).append(self._leapfrog(rng, side, tuning_rate))
             for move, rate in self._correct(rng, side, tuning_rate).items():
                 rates.setdefault(move, []).append(rate)
             rates["rescale"] = [_end(rng, half, other, side)]
         return {move: sum(each) / len(each) for move, each in rates.items()}
 
-    def _fly(self, rng: Generator, side: int, tuning_rate: float) -> float:
+    def _leapfrog(self, rng: Generator, side: int, tuning_rate: float) -> float:
         log_step = math.log(_FIRST_STEP) if self._untuned(side) else self.log_steps[side]
         # Rounded at random, so that the acceptance rate is smooth in the tuned step.
         steps = int(_ANGLE / math.exp(log_step) + rng.random())
         step = (_ANGLE / steps) * (1 + _JITTER * (2 * rng.random() - 1))
         arguments = (self._scores[side], *self._room[side])
-        rise = fly(rng, *arguments, step, min(steps, _MOST_STEPS), rng.standard_exponential())
+        rise = leapfrog(rng, *arguments, step, min(steps, _MOST_STEPS), rng.standard_exponential())
         rate = 0.0 if math.isnan(rise) else math.exp(min(-rise, 0.0))
         if tuning_rate:
-            tuned = log_step + 0.5 * tuning_rate * (rate - _FLIGHT_ACCEPTANCE)
+            tuned = log_step + 0.5 * tuning_rate * (rate - _TRAJECTORY_ACCEPTANCE)
             self.log_steps[side] = min(max(tuned, -10.0), math.log(_ANGLE / 2))
         return rate
 
@@ -187,10 +189,10 @@ class CorrectedSweep:
         return math.isnan(self.log_steps[side])
 
     def _correct(self, rng: Generator, side: int, tuning_rate: float) -> dict[str, float]:
-        # Untuned flights may all be refused, so the other moves then do the whole work.
+        # Untuned trajectories may all be refused, so the other moves then do the whole work.
         half, alone = self.halves[side], self._untuned(side)
         state, repeats = half.coefficients, alone or rng.random() < _REPEATING
-        has_residual = half.rows.first_residual < state.scale.size
+        has_own = half.rows.first_own < state.scale.size
         selects = state.prior.has_spike and state.n_features > 0
         chunks = round(math.exp(self.log_chunks[side]))
         first = int(rng.random() * chunks)
@@ -199,7 +201,7 @@ class CorrectedSweep:
             (COEFFICIENTS, half.n_tasks * chunk // chunks, half.n_tasks * (chunk + 1) // chunks)
             for chunk in ((first + k) % chunks for k in range(tried))
         ]
-        turns += ([(RESIDUALS, 0, 0)] * repeats + [(SDS, 0, 0)]) * has_residual
+        turns += ([(OWN, 0, 0)] * repeats + [(SDS, 0, 0)]) * has_own
         rates = np.zeros(len(turns))
         arguments = (self._scores[side], self._room[side][1])
         correct(rng, *arguments, np.array(turns, dtype=np.intp).reshape(-1, 3), tuning_rate, rates)

@@ -12,12 +12,12 @@ from numpy.random import Generator
 from imc_prob._gibbs.cell_weights import CellWeights
 from imc_prob._gibbs.stretch import stretch, update_group_sds
 from imc_prob._gibbs.sweep import DENSE, EXACT
-from imc_prob._gibbs.workspace import Half
+from imc_prob._gibbs.workspace import SideWorkspace
 from imc_prob._model.problem import Problem
 from imc_prob._support.types import Array
 
 
-class Gaussian(NamedTuple):
+class PseudoData(NamedTuple):
     """Observations z, of precision w, of the current x; ``base`` is the part that is no side's."""
 
     z: Array
@@ -26,13 +26,13 @@ class Gaussian(NamedTuple):
     x: Array
 
 
-Move = Callable[[Generator, Gaussian], None]  # reversible; x must be refreshed afterwards
+Move = Callable[[Generator, PseudoData], None]  # reversible; x must be refreshed afterwards
 
 
 class Extras:
     """One chain's values of them. ``arrays`` has each under its key in a `State`."""
 
-    def __init__(self, problem: Problem, halves: tuple[Half, Half]) -> None:
+    def __init__(self, problem: Problem, halves: tuple[SideWorkspace, SideWorkspace]) -> None:
         self._sides, self._halves = problem.sides, halves
         self._cell_weights = problem.cell_features and CellWeights(problem, problem.cell_features)
         self.arrays: dict[str, Array] = (
@@ -83,6 +83,6 @@ class Extras:
             )
         return moves
 
-    def _stretch(self, rng: Generator, seen: Gaussian) -> None:
+    def _stretch(self, rng: Generator, seen: PseudoData) -> None:
         k = self._grouped[rng.integers(len(self._grouped))]
         stretch(rng, self._sides[k], self._halves[k], self._halves[1 - k], *seen[:3])

@@ -24,9 +24,9 @@ def _carries_scale(state: Coefficients, k: int) -> bool:
 
 @subroutine
 def _terms(rng: Generator, state: Coefficients, rows: Rows, k: int) -> Terms:
-    count, cost, power, constant, own, residual = 0.0, 0.0, 2.0, 0.0, math.nan, math.nan
+    count, cost, power, constant, slab, own = 0.0, 0.0, 2.0, 0.0, math.nan, math.nan
     if _carries_scale(state, k):
-        own = math.log(state.scale[k] / state.scale_prior[k])
+        slab = math.log(state.scale[k] / state.scale_prior[k])
     else:
         if state.prior.has_spike:
             draw_indicators(rng, state, k)
@@ -35,16 +35,16 @@ def _terms(rng: Generator, state: Coefficients, rows: Rows, k: int) -> Terms:
     if state.scale.size > state.rank:
         count += 1.0
         constant = 0.5 * (state.coef[state.n_features, k] / state.constant_sd[k]) ** 2
-    if k >= rows.first_residual:
-        residual = math.log(rows.residual_sd[k] / rows.residual_scale[k])
-    return count, cost, power, constant, own, residual
+    if k >= rows.first_own:
+        own = math.log(rows.own_sd[k] / rows.own_scale[k])
+    return count, cost, power, constant, slab, own
 
 
 @subroutine
 def _log_density(terms: Terms, state: Coefficients, k: int, t: float) -> float:
-    count, cost, power, constant, own, residual = terms
+    count, cost, power, constant, slab, own = terms
     value = count * t - cost * math.exp(power * t) - constant * math.exp(2.0 * t)
-    for log_scale in (own, residual):
+    for log_scale in (slab, own):
         if not math.isnan(log_scale):
             value += log_scale_prior(log_scale + t, HALF_T, 1.0)
     for g in range(state.group_sd.shape[0]):
@@ -60,12 +60,12 @@ def _multiply(state: Coefficients, rows: Rows, k: int, factor: float) -> None:
         state.coef[f, k] *= factor
     if _carries_scale(state, k):
         state.scale[k] *= factor
-    rows.residual_sd[k] *= factor
+    rows.own_sd[k] *= factor
     for g in range(state.group_sd.shape[0]):
         state.group_sd[g, k] *= factor
     for t in range(rows.mean.shape[0]):
         store(rows.mean, (t, k), factor * load(rows.mean, (t, k)))
-        store(rows.residual, (t, k), factor * load(rows.residual, (t, k)))
+        store(rows.own, (t, k), factor * load(rows.own, (t, k)))
 
 
 @subroutine
@@ -112,14 +112,14 @@ def translate(rng: Generator, p: Coefficients, rows: Rows, q: Coefficients, cols
             score += q.coef[f, k] * q.coef[f, bias] / q.variance[bias, f]
         squares = products = splat(0.0)
         for t in range(cols.mean.shape[0]):
-            squares += load(cols.residual, (t, k)) * load(cols.residual, (t, k))
-            products += load(cols.residual, (t, k)) * load(cols.residual, (t, bias))
-        precision += total(squares) / cols.residual_sd[bias] ** 2
-        score += total(products) / cols.residual_sd[bias] ** 2
+            squares += load(cols.own, (t, k)) * load(cols.own, (t, k))
+            products += load(cols.own, (t, k)) * load(cols.own, (t, bias))
+        precision += total(squares) / cols.own_sd[bias] ** 2
+        score += total(products) / cols.own_sd[bias] ** 2
         shift = (score + rng.standard_normal() * math.sqrt(precision)) / precision
         shift_constant(p, rows, k, shift)
         for f in range(q.coef.shape[0]):
             q.coef[f, bias] -= shift * q.coef[f, k]
         for t in range(cols.mean.shape[0]):
-            for part in (cols.mean, cols.residual):
+            for part in (cols.mean, cols.own):
                 store(part, (t, bias), load(part, (t, bias)) - shift * load(part, (t, k)))

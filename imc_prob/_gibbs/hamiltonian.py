@@ -1,7 +1,7 @@
-"""A Hamiltonian move of one side's coefficients and residuals together, on the true likelihood.
+"""A Hamiltonian move of one side's coefficients and own effects together, on the true likelihood.
 
 The surrogate only chooses the coordinates and masses, in which every direction would swing at unit
-frequency if it were true. Residuals move as ``white``. The included coefficients of each component
+frequency if it were true. Own effects move as ``white``. The included coefficients of a component
 and block have their marginal precision as their mass. Leapfrog with kicks of ``tan(step / 2)`` and
 drifts of ``sin(step)`` follows such a swing exactly, so it errs only as far as the surrogate does.
 None of this depends on what moves, so the move is exact whatever the surrogate is.
@@ -17,13 +17,13 @@ from imc_prob._compiled.pinned import Pinned
 from imc_prob._compiled.simd import LANES, aligned_zeros, load, padded, splat, store, total
 from imc_prob._gibbs.blocks import filled_tiles
 from imc_prob._gibbs.coefficients import recompute_mean
-from imc_prob._gibbs.residuals import convert
+from imc_prob._gibbs.own_effects import convert
 from imc_prob._gibbs.scoring import Saved, Scores, exchange, score
-from imc_prob._gibbs.workspace import Half, Rows
+from imc_prob._gibbs.workspace import Rows, SideWorkspace
 from imc_prob._support.types import Array
 
 
-class Flight(Pinned):
+class Trajectory(Pinned):
     """One side's room for the move. A place is one in ``Blocks.members``."""
 
     count: Array  # (width, blocks) coefficients that move
@@ -36,11 +36,11 @@ class Flight(Pinned):
     force: Array  # (lines, padded width) of the likelihood on coef
 
 
-def new_flight(half: Half) -> Flight:
+def new_trajectory(half: SideWorkspace) -> Trajectory:
     """Allocate for one side of one chain."""
     (lines, width), sizes = half.coefficients.coef.shape, np.diff(half.blocks.member_start)
     start = np.r_[0, np.cumsum(sizes**2)]
-    return Flight(
+    return Trajectory(
         count=np.zeros((width, sizes.size), np.intp),
         moving=np.zeros((width, lines), np.intp),
         variance=np.zeros((width, lines)),
@@ -53,12 +53,15 @@ def new_flight(half: Half) -> Flight:
 
 
 @subroutine
-def _factorise(half: Half, flight: Flight, k: int, which: int) -> None:
+def _factorise(half: SideWorkspace, trajectory: Trajectory, k: int, which: int) -> None:
     """Fill in the Cholesky factor of one mass, a column at a time."""
     blocks, weight, start = half.blocks, half.scratch.weight, half.blocks.member_start[which]
-    size, count = blocks.member_start[which + 1] - start, flight.count[k, which]
+    size, count = blocks.member_start[which + 1] - start, trajectory.count[k, which]
     origin = blocks.value_start[which] - blocks.tile_start[which] * size
-    low, moving = flight.cholesky[k, flight.cholesky_start[which] :], flight.moving[k, start:]
+    low, moving = (
+        trajectory.cholesky[k, trajectory.cholesky_start[which] :],
+        trajectory.moving[k, start:],
+    )
     column, last = half.scratch.solution, count - 1
     for b in range(count):
         # Four entries at a time, over the tiles of the sparser feature.
@@ -82,19 +85,19 @@ def _factorise(half: Half, flight: Flight, k: int, which: int) -> None:
             for c in range(np.uint64(b)):
                 value -= own[c] * earlier[c]
             if a == b:
-                own[b] = 1.0 / math.sqrt(max(value, 0.0) + 1.0 / flight.variance[k, start + b])
+                own[b] = 1.0 / math.sqrt(max(value, 0.0) + 1.0 / trajectory.variance[k, start + b])
             else:
                 own[b] = value * earlier[b]
 
 
 @subroutine
-def _launch(rng: Generator, half: Half, flight: Flight) -> None:
+def _launch(rng: Generator, half: SideWorkspace, trajectory: Trajectory) -> None:
     """Factorise the masses, and draw the momenta."""
     blocks, rows, state, weight = half.blocks, half.rows, half.coefficients, half.scratch.weight
     for k in range(state.scale.size):
         for t in range(weight.shape[0]):
             store(weight, (t,), load(rows.marginal_gram, (t, k, k)))
-        for which in range(flight.count.shape[1]):
+        for which in range(trajectory.count.shape[1]):
             start = place = blocks.member_start[which]
             for f in range(blocks.member_start[which + 1] - start):
                 member = blocks.members[start + f]
@@ -102,32 +105,32 @@ def _launch(rng: Generator, half: Half, flight: Flight) -> None:
                 if not state.included[k, member]:
                     variance *= state.prior.spike_ratio**2
                 if variance > 0.0:
-                    flight.moving[k, place], flight.variance[k, place] = f, variance
-                    flight.momentum[k, place] = rng.standard_normal()
+                    trajectory.moving[k, place], trajectory.variance[k, place] = f, variance
+                    trajectory.momentum[k, place] = rng.standard_normal()
                     place += 1
-            flight.count[k, which] = place - start
-            _factorise(half, flight, k, which)
+            trajectory.count[k, which] = place - start
+            _factorise(half, trajectory, k, which)
     for i in range(rows.n):
-        for k in range(rows.first_residual, state.scale.size):
-            flight.white_momentum[i // LANES, k, i % LANES] = rng.standard_normal()
+        for k in range(rows.first_own, state.scale.size):
+            trajectory.white_momentum[i // LANES, k, i % LANES] = rng.standard_normal()
 
 
 @subroutine
-def _step_rows(rows: Rows, flight: Flight, force: Array, kick: float, drift: float) -> None:
+def _step_rows(rows: Rows, trajectory: Trajectory, force: Array, kick: float, drift: float) -> None:
     """Kick white, and let it drift. Turn the slope into the force on the mean, with white held."""
-    first, width = rows.first_residual, rows.mean.shape[1]
-    low, sd, work = rows.cholesky, rows.residual_sd, rows.scratch
+    first, width = rows.first_own, rows.mean.shape[1]
+    low, sd, work = rows.cholesky, rows.own_sd, rows.scratch
     for t in range(force.shape[0]):
         for a in range(first, width):
-            value = sd[a] * load(force, (t, a)) - load(rows.residual, (t, a)) * (1.0 / sd[a])
+            value = sd[a] * load(force, (t, a)) - load(rows.own, (t, a)) * (1.0 / sd[a])
             for c in range(first, a):
                 value -= load(low, (t, a, c)) * load(work, (0, c))
             value *= load(low, (t, a, a))
             store(work, (0, a), value)
-            momentum = load(flight.white_momentum, (t, a)) + kick * value
-            store(flight.white_momentum, (t, a), momentum)
+            momentum = load(trajectory.white_momentum, (t, a)) + kick * value
+            store(trajectory.white_momentum, (t, a), momentum)
             store(rows.white, (t, a), load(rows.white, (t, a)) + drift * momentum)
-        # A change of the mean moves the residual too, by -S inv(L L') S gram.
+        # A change of the mean moves the own effect too, by -S inv(L L') S gram.
         for a in range(width - 1, first - 1, -1):
             value = load(work, (0, a))
             for c in range(a + 1, width):
@@ -140,7 +143,7 @@ def _step_rows(rows: Rows, flight: Flight, force: Array, kick: float, drift: flo
 
 
 @subroutine
-def _pull_back(half: Half, force: Array, out: Array) -> None:
+def _pull_back(half: SideWorkspace, force: Array, out: Array) -> None:
     """Turn a force on the rows' means into that on the coefficients, where they move."""
     blocks, state, last = half.blocks, half.coefficients, force.shape[1] - 1
     for k0 in range(0, last + 1, 4):
@@ -168,56 +171,69 @@ def _pull_back(half: Half, force: Array, out: Array) -> None:
 
 
 @subroutine
-def _step_coefficients(half: Half, flight: Flight, kick: float, drift: float) -> None:
+def _step_coefficients(
+    half: SideWorkspace, trajectory: Trajectory, kick: float, drift: float
+) -> None:
     blocks, coef, solved = half.blocks, half.coefficients.coef, half.scratch.solution
     for k in range(coef.shape[1]):
-        for which in range(flight.count.shape[1]):
-            start, count = blocks.member_start[which], flight.count[k, which]
+        for which in range(trajectory.count.shape[1]):
+            start, count = blocks.member_start[which], trajectory.count[k, which]
             size = blocks.member_start[which + 1] - start
-            low = flight.cholesky[k, flight.cholesky_start[which] :]
+            low = trajectory.cholesky[k, trajectory.cholesky_start[which] :]
             for a in range(count):
-                member, line = blocks.members[start + flight.moving[k, start + a]], low[a * size :]
-                value = flight.force[member, k] - coef[member, k] / flight.variance[k, start + a]
+                member, line = (
+                    blocks.members[start + trajectory.moving[k, start + a]],
+                    low[a * size :],
+                )
+                value = (
+                    trajectory.force[member, k]
+                    - coef[member, k] / trajectory.variance[k, start + a]
+                )
                 for c in range(np.uint64(a)):
                     value -= line[c] * solved[c]
                 solved[a] = value * line[a]
-                flight.momentum[k, start + a] += kick * solved[a]
+                trajectory.momentum[k, start + a] += kick * solved[a]
             for a in range(count):
-                solved[a] = drift * flight.momentum[k, start + a]
+                solved[a] = drift * trajectory.momentum[k, start + a]
             for a in range(count - 1, -1, -1):
                 line = low[a * size :]
                 value = solved[a] * line[a]
-                coef[blocks.members[start + flight.moving[k, start + a]], k] += value
+                coef[blocks.members[start + trajectory.moving[k, start + a]], k] += value
                 for c in range(np.uint64(a)):
                     solved[c] -= line[c] * value
 
 
 @subroutine
-def _energy(half: Half, flight: Flight, log_likelihood: Array, at_start: Array) -> float:
+def _energy(
+    half: SideWorkspace, trajectory: Trajectory, log_likelihood: Array, at_start: Array
+) -> float:
     """Count each row's log-likelihood from its start, since their total may swamp the rest."""
     blocks, rows, coef = half.blocks, half.rows, half.coefficients.coef
     squares = splat(0.0)
     for t in range(rows.mean.shape[0]):
         squares -= 2.0 * (load(log_likelihood, (t * LANES,)) - load(at_start, (t * LANES,)))
-        for k in range(rows.first_residual, coef.shape[1]):
-            standard = load(rows.residual, (t, k)) * (1.0 / rows.residual_sd[k])
-            momentum = load(flight.white_momentum, (t, k))
+        for k in range(rows.first_own, coef.shape[1]):
+            standard = load(rows.own, (t, k)) * (1.0 / rows.own_sd[k])
+            momentum = load(trajectory.white_momentum, (t, k))
             squares += standard * standard + momentum * momentum
     twice = total(squares)
     for k in range(coef.shape[1]):
-        for which in range(flight.count.shape[1]):
+        for which in range(trajectory.count.shape[1]):
             start = blocks.member_start[which]
-            for place in range(start, start + flight.count[k, which]):
-                value = coef[blocks.members[start + flight.moving[k, place]], k]
-                twice += value * value / flight.variance[k, place] + flight.momentum[k, place] ** 2
+            for place in range(start, start + trajectory.count[k, which]):
+                value = coef[blocks.members[start + trajectory.moving[k, place]], k]
+                twice += (
+                    value * value / trajectory.variance[k, place]
+                    + trajectory.momentum[k, place] ** 2
+                )
     return 0.5 * twice
 
 
 @kernel
-def fly(
+def leapfrog(
     rng: Generator,
     scores: Scores,
-    flight: Flight,
+    trajectory: Trajectory,
     saved: Saved,
     step: float,
     steps: int,
@@ -228,24 +244,24 @@ def fly(
     The side goes back to where it was unless the rise is below ``margin``. It ends scored.
     """
     half, rise = scores.half, 0.0
-    _launch(rng, half, flight)
+    _launch(rng, half, trajectory)
     for turn in range(steps + 1):
         score(scores, turn == 0 or turn == steps, True)
         if turn == 0:
             exchange(scores, saved, False)
-            rise = -_energy(half, flight, scores.log_likelihood, saved.log_likelihood)
+            rise = -_energy(half, trajectory, scores.log_likelihood, saved.log_likelihood)
         kick = math.tan(0.5 * step) * (2.0 if 0 < turn < steps else 1.0)
         drift = math.sin(step) if turn < steps else 0.0
-        _step_rows(half.rows, flight, scores.slope, kick, drift)
-        _pull_back(half, scores.slope, flight.force)
-        _step_coefficients(half, flight, kick, drift)
+        _step_rows(half.rows, trajectory, scores.slope, kick, drift)
+        _pull_back(half, scores.slope, trajectory.force)
+        _step_coefficients(half, trajectory, kick, drift)
         if turn < steps:
             recompute_mean(half.blocks, half.coefficients.coef, half.rows.mean)
             convert(half.rows, False)
-    rise += _energy(half, flight, scores.log_likelihood, saved.log_likelihood)
+    rise += _energy(half, trajectory, scores.log_likelihood, saved.log_likelihood)
     if not rise < margin:
         exchange(scores, saved, True)
         # An overflow may have reached the rows that only fill the last tile.
         for k in range(scores.slope.shape[1]):
-            store(flight.white_momentum, (scores.slope.shape[0] - 1, k), 0.0)
+            store(trajectory.white_momentum, (scores.slope.shape[0] - 1, k), 0.0)
     return rise

@@ -9,7 +9,7 @@ from imc_prob._compiled.pinned import Pinned
 from imc_prob._compiled.simd import LANES, aligned_zeros, flat, load, padded, splat, store
 from imc_prob._gibbs.cells import cell_value, publish
 from imc_prob._gibbs.tiling import STRIDE
-from imc_prob._gibbs.workspace import CellIndex, Factors, Half
+from imc_prob._gibbs.workspace import CellIndex, Factors, SideWorkspace
 from imc_prob._support.types import Array
 from imc_prob.likelihoods._scoring import MOST_COLUMNS, Batch, Scorer
 
@@ -21,7 +21,7 @@ _PASS, _FIT, _SLOPE = range(3)
 class Scores(Pinned):
     """What one side's passes read and write."""
 
-    half: Half
+    half: SideWorkspace
     side: int
     by_row: CellIndex
     rows: Factors
@@ -40,21 +40,21 @@ class Saved(Pinned):
     coef: Array
     included: Array
     mean: Array
-    residual: Array
+    own: Array
     white: Array
-    residual_sd: Array
+    own_sd: Array
     log_likelihood: Array
 
 
-def new_saved(half: Half) -> Saved:
+def new_saved(half: SideWorkspace) -> Saved:
     """Allocate for one side of one chain."""
     rows, state = half.rows, half.coefficients
-    mean, residual, white = aligned_zeros(3, *rows.mean.shape)
-    coef, included, sd = state.coef.copy(), state.included.copy(), rows.residual_sd.copy()
-    return Saved(coef, included, mean, residual, white, sd, aligned_zeros(padded(rows.n)))
+    mean, own, white = aligned_zeros(3, *rows.mean.shape)
+    coef, included, sd = state.coef.copy(), state.included.copy(), rows.own_sd.copy()
+    return Saved(coef, included, mean, own, white, sd, aligned_zeros(padded(rows.n)))
 
 
-def new_scores(halves: tuple[Half, Half]) -> list[Scores]:
+def new_scores(halves: tuple[SideWorkspace, SideWorkspace]) -> list[Scores]:
     """Allocate for both sides of one chain."""
     index, factors = halves[0].cells, [half.factors for half in halves]
     longest = padded(_BATCH + int(np.diff(index.start).max()) + LANES)
@@ -112,7 +112,7 @@ def _by_tiles(scores: Scores, fit: int, slope: int) -> None:
     theta, filled = rows.scratch, tiling.filled
     for t in range(rows.mean.shape[0]):
         for k in range(rows.mean.shape[1]):
-            store(theta, (0, k), load(rows.mean, (t, k)) + load(rows.residual, (t, k)))
+            store(theta, (0, k), load(rows.mean, (t, k)) + load(rows.own, (t, k)))
             if slope:
                 store(scores.slope, (t, k), 0.0)
         total = splat(0.0)
@@ -148,11 +148,11 @@ def _fill_slots(scores: Scores, first: int, count: int) -> None:
         x2 = load(batch.columns, (_KNOWN, place + 2 * LANES)) + other.bias[j2]
         x3 = load(batch.columns, (_KNOWN, place + 3 * LANES)) + other.bias[j3]
         for k in range(np.uint64(scores.slope.shape[1])):
-            own = load(theta, (0, k))
-            x0 += own * other.regressors[j0, k]
-            x1 += own * other.regressors[j1, k]
-            x2 += own * other.regressors[j2, k]
-            x3 += own * other.regressors[j3, k]
+            mine = load(theta, (0, k))
+            x0 += mine * other.regressors[j0, k]
+            x1 += mine * other.regressors[j1, k]
+            x2 += mine * other.regressors[j2, k]
+            x3 += mine * other.regressors[j3, k]
         for step, value in enumerate((x0, x1, x2, x3)):
             store(batch.x, ((s + step) * LANES,), value)
 
@@ -227,10 +227,10 @@ def _add_slopes(scores: Scores, first: int, last: int) -> None:
         begin, end = np.uint64(start[i]), np.uint64(start[i + 1])
         for k in range(0, slopes.shape[1], LANES):
             if scores.side == 1:
-                own = load(scores.rows.regressors, (i, k))
+                mine = load(scores.rows.regressors, (i, k))
                 for cell in range(begin, end):
                     j = partner[cell]
-                    store(slopes, (j, k), load(slopes, (j, k)) + out[cell - origin] * own)
+                    store(slopes, (j, k), load(slopes, (j, k)) + out[cell - origin] * mine)
                 continue
             even = odd = splat(0.0)
             for cell in range(begin, end):
@@ -243,20 +243,20 @@ def _add_slopes(scores: Scores, first: int, last: int) -> None:
 def exchange(scores: Scores, saved: Saved, back: bool) -> None:
     """Remember where a scored side stands, or go back there."""
     rows, state = scores.half.rows, scores.half.coefficients
-    for own, old in (
+    for mine, old in (
         (flat(rows.mean), flat(saved.mean)),
-        (flat(rows.residual), flat(saved.residual)),
+        (flat(rows.own), flat(saved.own)),
         (flat(rows.white), flat(saved.white)),
-        (rows.residual_sd, saved.residual_sd),
+        (rows.own_sd, saved.own_sd),
         (flat(state.coef), flat(saved.coef)),
         (scores.log_likelihood, saved.log_likelihood),
     ):
-        _copy(own, old, back)
+        _copy(mine, old, back)
     _copy(flat(state.included), flat(saved.included), back)
 
 
 @subroutine
-def _copy(own: Array, old: Array, back: bool) -> None:
-    source, target = (old, own) if back else (own, old)
+def _copy(mine: Array, old: Array, back: bool) -> None:
+    source, target = (old, mine) if back else (mine, old)
     for place in range(np.uint64(old.size)):
         target[place] = source[place]

@@ -4,7 +4,7 @@ A shear adds ``t P[:, b]`` to ``P[:, a]`` and takes ``t Q[a]`` from ``Q[b]``, wh
 is. Some values of t bring entries near zero, and so lead to other supports. To get there and back,
 each zero that would move is first given a small normal value, as if the spike had a width. t and
 the indicators are then drawn under that soft prior, and the entries in the spike become zero
-again. The likelihood, which only those small changes and the residuals affect, has the last word.
+again. The likelihood, which only those small changes and the own effects affect, has the last word.
 """
 
 import math
@@ -14,14 +14,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob._gibbs.workspace import Half
+from imc_prob._gibbs.workspace import SideWorkspace
 from imc_prob._model.problem import Problem
 from imc_prob._support.types import Array
 
 _PROPOSALS = 24  # in one round
 _MOST_ENTRIES = 24  # that a shear moves in each matrix; a denser pair has no sparse basis to find
 _LEAST_STEP = 3.0  # in spike widths; the sweep's own updates make smaller ones
-_TOLERATED_MISFIT = 8.0  # nats that the residuals, which stay behind, may be expected to cost
+_TOLERATED_MISFIT = 8.0  # nats that the own effects, which stay behind, may be expected to cost
 # In standard errors. If a typical entry of P Q is smaller, the sweep crosses between bases itself.
 _LEAST_SHARPNESS = 10.0
 # Of the sweeps, those that try a round: a few, and more where rounds succeed, but not so many as to
@@ -78,7 +78,7 @@ class _Shear(NamedTuple):
 def shear(
     rng: Generator,
     problem: Problem,
-    halves: tuple[Half, Half],
+    halves: tuple[SideWorkspace, SideWorkspace],
     information: float,
     log_likelihood: Callable[[], float],
 ) -> float:
@@ -126,7 +126,7 @@ def shear(
     return accepted / _PROPOSALS
 
 
-def _counts(halves: tuple[Half, Half]) -> Array:
+def _counts(halves: tuple[SideWorkspace, SideWorkspace]) -> Array:
     """Count each side's non-zeros (2, rank)."""
     states = (half.coefficients for half in halves)
     return np.array(
@@ -134,11 +134,11 @@ def _counts(halves: tuple[Half, Half]) -> Array:
     )
 
 
-def _live(halves: tuple[Half, Half]) -> Array:
+def _live(halves: tuple[SideWorkspace, SideWorkspace]) -> Array:
     return np.asarray(_counts(halves).all(axis=0))
 
 
-def _pairs(halves: tuple[Half, Half]) -> Array:
+def _pairs(halves: tuple[SideWorkspace, SideWorkspace]) -> Array:
     """List the (a, b) whose shear moves both matrices, and involves a live component."""
     p, q = _counts(halves)
     live = (p > 0) & (q > 0)
@@ -149,7 +149,7 @@ def _pairs(halves: tuple[Half, Half]) -> Array:
 
 
 def _lines(
-    half: Half, mean_squares: Array, changed: Array, along: Array, precision: Array
+    half: SideWorkspace, mean_squares: Array, changed: Array, along: Array, precision: Array
 ) -> _Lines:
     """Give one side's entries; ``precision`` is the information on each changed component."""
     state = half.coefficients
@@ -170,7 +170,11 @@ def _lines(
 
 
 def _propose(
-    rng: Generator, problem: Problem, halves: tuple[Half, Half], pairs: Array, information: float
+    rng: Generator,
+    problem: Problem,
+    halves: tuple[SideWorkspace, SideWorkspace],
+    pairs: Array,
+    information: float,
 ) -> list[_Shear]:
     a, b = pairs.T
     # A shear leaves v_a and u_b alone, so what follows from them is the same on the way back.
@@ -188,9 +192,7 @@ def _propose(
     moved = filled + t[:, None] * lines.direction
     is_zero = _spike_odds(lines, moved) > rng.logistic(size=moved.shape)
     misfit = (
-        0.5
-        * t**2
-        * (on_p * halves[0].rows.residual_sd[b] ** 2 + on_q * halves[1].rows.residual_sd[a] ** 2)
+        0.5 * t**2 * (on_p * halves[0].rows.own_sd[b] ** 2 + on_q * halves[1].rows.own_sd[a] ** 2)
     )
     # These filters spare the likelihood hopeless or idle proposals. Each is the same both ways.
     passed = np.abs(t) * np.abs(lines.direction / lines.spike).max(axis=1) > _LEAST_STEP

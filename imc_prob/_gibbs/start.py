@@ -9,7 +9,7 @@ from imc_prob._model.sides import Side
 from imc_prob._model.sparse_basis import principal_basis, sparse_basis
 from imc_prob._support.types import Array
 
-_RESIDUAL_ROWS = 64  # enough to show the residuals' size in each direction
+_OWN_ROWS = 64  # enough to show the own effects' size in each direction
 
 
 def randomise(rng: Generator, problem: Problem, state: State) -> State:
@@ -17,15 +17,15 @@ def randomise(rng: Generator, problem: Problem, state: State) -> State:
     state = dict(state)
     for side in problem.sides:
         name, rank = side.name, side.rank
-        coef, residual = state[f"{name}_coef"].copy(), state[f"{name}_residual"].copy()
+        coef, own = state[f"{name}_coef"].copy(), state[f"{name}_residual"].copy()
         size = np.sqrt(side.features.mean_squares @ side.features.size**-2.0) or 1.0
         sd = side.magnitude / size / side.features.size[:, None]
         coef[: side.n_features, :rank] = sd * rng.standard_normal((side.n_features, rank))
         for group, scale in zip(side.groups, side.group_scale, strict=True):
             coef[group.lines, :rank] = rng.normal(0, scale[:rank], coef[group.lines, :rank].shape)
-        if side.first_residual == 0:
-            residual[:, :rank] = side.residual_scale[:rank] * rng.standard_normal((side.size, rank))
-        state[f"{name}_coef"], state[f"{name}_residual"] = coef, residual
+        if side.first_own == 0:
+            own[:, :rank] = side.own_scale[:rank] * rng.standard_normal((side.size, rank))
+        state[f"{name}_coef"], state[f"{name}_residual"] = coef, own
     return state
 
 
@@ -43,11 +43,11 @@ def to_sparse_basis(rng: Generator, problem: Problem, state: State) -> State:
     size[size == 0] = 1
     state = dict(state)
     for side, basis in zip(sides, (bases[0] * size, bases[1] / size), strict=True):
-        coef, residual = state[f"{side.name}_coef"].copy(), state[f"{side.name}_residual"].copy()
+        coef, own = state[f"{side.name}_coef"].copy(), state[f"{side.name}_residual"].copy()
         coef[:, :rank] = coef[:, :rank] @ basis
-        if side.first_residual == 0:
-            residual[:, :rank] = residual[:, :rank] @ basis
-        state[f"{side.name}_coef"], state[f"{side.name}_residual"] = coef, residual
+        if side.first_own == 0:
+            own[:, :rank] = own[:, :rank] @ basis
+        state[f"{side.name}_coef"], state[f"{side.name}_residual"] = coef, own
     return state
 
 
@@ -57,8 +57,8 @@ def _loadings(side: Side, state: State) -> Array:
     if not side.prior.is_sparse or not side.n_features:
         return coef[:0]
     loadings = coef * np.sqrt(side.features.mean_squares)[:, None]
-    if side.first_residual > 0:
+    if side.first_own > 0:
         return loadings
-    # The residuals count as one more feature, so that no basis thins P by swelling them.
-    sample = state[f"{side.name}_residual"][:: -(-side.size // _RESIDUAL_ROWS), : side.rank]
+    # The own effects count as one more feature, so that no basis thins P by swelling them.
+    sample = state[f"{side.name}_residual"][:: -(-side.size // _OWN_ROWS), : side.rank]
     return np.vstack([loadings, sample / len(sample)])

@@ -1,7 +1,7 @@
 """The learned sds of a side's kernels, smooths, tags and patterns.
 
 An sd is drawn given its coefficients, which mixes well where the data pin those down. It is also
-stretched together with them, with the residuals integrated out, which mixes well where they do not.
+stretched together with them, with the own effects integrated out, which helps where they do not.
 """
 
 import math
@@ -12,8 +12,8 @@ from numpy.random import Generator
 from imc_prob._compiled.jit import kernel
 from imc_prob._compiled.scales import HALF_T, HALF_T_DF, draw_scale
 from imc_prob._gibbs.cells import accumulate
-from imc_prob._gibbs.residuals import convert, marginalise
-from imc_prob._gibbs.workspace import Half, to_tiles
+from imc_prob._gibbs.own_effects import convert, marginalise
+from imc_prob._gibbs.workspace import SideWorkspace, to_tiles
 from imc_prob._model.sides import Side
 from imc_prob._support.types import Array
 
@@ -26,15 +26,17 @@ def draw_half_t_sds(rng: Generator, sds: Array, count: int, squares: Array, scal
 
 
 @kernel
-def _whiten(half: Half, other: Half, z: Array, w: Array, base: Array, to_white: bool) -> None:
-    """Gather the rows' statistics and standardise the residuals, or else restore the residuals."""
+def _whiten(
+    half: SideWorkspace, other: SideWorkspace, z: Array, w: Array, base: Array, to_white: bool
+) -> None:
+    """Gather the rows' statistics and standardise the own effects, or else restore those."""
     if to_white:
         accumulate(half, other.factors, z, w, base)
         marginalise(half.rows)
     convert(half.rows, to_white)
 
 
-def update_group_sds(rng: Generator, side: Side, half: Half, learn: bool) -> None:
+def update_group_sds(rng: Generator, side: Side, half: SideWorkspace, learn: bool) -> None:
     """Draw the sds given the coefficients (if ``learn``), and hand them to the kernels."""
     state = half.coefficients
     for group, sds, scales in zip(side.groups, state.group_sd, state.group_scale, strict=True):
@@ -45,7 +47,13 @@ def update_group_sds(rng: Generator, side: Side, half: Half, learn: bool) -> Non
 
 
 def stretch(
-    rng: Generator, side: Side, half: Half, other: Half, z: Array, w: Array, base: Array
+    rng: Generator,
+    side: Side,
+    half: SideWorkspace,
+    other: SideWorkspace,
+    z: Array,
+    w: Array,
+    base: Array,
 ) -> None:
     """Multiply each component of one random group, and its sd, by a factor.
 

@@ -7,13 +7,13 @@ from imc_prob._gibbs.cells import accumulate, predict, publish
 from imc_prob._gibbs.coefficients import recompute_mean, update_coefficients
 from imc_prob._gibbs.gauge import rescale, shift_constant, translate
 from imc_prob._gibbs.hyper import update_prior
-from imc_prob._gibbs.residuals import (
+from imc_prob._gibbs.own_effects import (
     convert,
-    draw_residual_sds,
+    draw_own_sds,
     marginalise,
     refresh_white,
 )
-from imc_prob._gibbs.workspace import Coefficients, Half, Rows
+from imc_prob._gibbs.workspace import Coefficients, Rows, SideWorkspace
 from imc_prob._support.types import Array
 
 # A chain starts with dense priors, then turns sparsity on, then learns its hyperparameters.
@@ -44,8 +44,8 @@ def move_gauge(rng: Generator, p: Coefficients, rows: Rows, q: Coefficients, col
 
 
 @kernel
-def refresh(halves: tuple[Half, Half], base: Array, x: Array) -> None:
-    """Recompute all that follows from the coefficients and the residuals."""
+def refresh(halves: tuple[SideWorkspace, SideWorkspace], base: Array, x: Array) -> None:
+    """Recompute all that follows from the coefficients and the own effects."""
     for half in halves:
         recompute_mean(half.blocks, half.coefficients.coef, half.rows.mean)
         publish(half.rows, half.coefficients.rank, half.factors)
@@ -55,7 +55,7 @@ def refresh(halves: tuple[Half, Half], base: Array, x: Array) -> None:
 @kernel
 def gibbs_sweep(
     rng: Generator,
-    halves: tuple[Half, Half],
+    halves: tuple[SideWorkspace, SideWorkspace],
     z: Array,
     w: Array,
     base: Array,
@@ -70,18 +70,18 @@ def gibbs_sweep(
     for side in range(2):
         half, other = halves[side], halves[1 - side]
         rows, state = half.rows, half.coefficients
-        has_residual = rows.first_residual < state.scale.size
+        has_own = rows.first_own < state.scale.size
         accumulate(half, other.factors, z, w, base)
         update_prior(rng, state, stage >= SPARSE, stage == EXACT)
-        if has_residual:
+        if has_own:
             if stage == EXACT:
-                draw_residual_sds(rng, rows)
+                draw_own_sds(rng, rows)
             marginalise(rows)
             convert(rows, True)
         update_coefficients(
             rng, half.blocks, rows, state, half.scratch, stage >= SPARSE, 0, half.n_tasks, False
         )
-        if has_residual:
+        if has_own:
             refresh_white(rng, rows, half.keep)
             convert(rows, False)
         pass_intercept(state, rows, other.coefficients, other.rows)

@@ -44,17 +44,17 @@ class Rows(Pinned):
     """
 
     n: int
-    first_residual: int
+    first_own: int
     gram: Array  # (tiles, width, width, 8)
     linear: Array  # (tiles, width, 8)
-    marginal_gram: Array  # the same two with the residual integrated out
+    marginal_gram: Array  # the same two with the own effect integrated out
     marginal_linear: Array
-    cholesky: Array  # of I + S gram S, S = diag(residual_sd), with its diagonal inverted
+    cholesky: Array  # of I + S gram S, S = diag(own_sd), with its diagonal inverted
     mean: Array  # (tiles, width, 8) features @ coef
-    residual: Array
-    white: Array  # the residual, standardised by its conditional distribution
-    residual_sd: Array  # (width,)
-    residual_scale: Array
+    own: Array
+    white: Array  # the own effect, standardised by its conditional distribution
+    own_sd: Array  # (width,)
+    own_scale: Array
     component: Array  # (2, tiles, 8) one component's precision and score, given the others
     scratch: Array  # (padded width + 8, padded width, 8)
 
@@ -94,7 +94,7 @@ class BlockScratch(Pinned):
     active: Array
 
 
-class Half(Pinned):
+class SideWorkspace(Pinned):
     """All the arrays of one side of one chain."""
 
     cells: CellIndex
@@ -106,7 +106,7 @@ class Half(Pinned):
     coefficients: Coefficients
     scratch: BlockScratch
     batch: Array  # (BATCH, .) the regressors of each cell or slot, then its values and weights
-    keep: Array  # (n,) how much of its standardised residual each row keeps in a step
+    keep: Array  # (n,) how much of its standardised own effect each row keeps in a step
 
 
 # For each side, what chains only read, and so can share.
@@ -127,11 +127,11 @@ def build_layout(problem: Problem) -> Layout:
     ]
 
 
-def new_halves(problem: Problem, layout: Layout) -> tuple[Half, Half]:
+def new_halves(problem: Problem, layout: Layout) -> tuple[SideWorkspace, SideWorkspace]:
     """Allocate one chain's arrays."""
     intercept_sd = problem.rows.constant_sd[problem.spec.rank :]
     rows, cols = (
-        Half(
+        SideWorkspace(
             cells=index,
             tiling=tiling,
             blocks=blocks,
@@ -174,20 +174,20 @@ def _new_rows(side: Side) -> Rows:
     vector = (padded(side.size) // LANES, side.width, LANES)
     matrix = (vector[0], side.width, side.width, LANES)
     gram, linear = aligned_zeros(*matrix), aligned_zeros(*vector)
-    has_residual = side.first_residual < side.width
+    has_own = side.first_own < side.width
     return Rows(
         n=side.size,
-        first_residual=side.first_residual,
+        first_own=side.first_own,
         gram=gram,
         linear=linear,
-        marginal_gram=aligned_zeros(*matrix) if has_residual else gram,
-        marginal_linear=aligned_zeros(*vector) if has_residual else linear,
-        cholesky=aligned_zeros(*matrix) if has_residual else gram,
+        marginal_gram=aligned_zeros(*matrix) if has_own else gram,
+        marginal_linear=aligned_zeros(*vector) if has_own else linear,
+        cholesky=aligned_zeros(*matrix) if has_own else gram,
         mean=aligned_zeros(*vector),
-        residual=aligned_zeros(*vector),
+        own=aligned_zeros(*vector),
         white=aligned_zeros(*vector),
-        residual_sd=side.residual_scale.copy(),
-        residual_scale=side.residual_scale.copy(),
+        own_sd=side.own_scale.copy(),
+        own_scale=side.own_scale.copy(),
         component=aligned_zeros(2, vector[0], LANES),
         scratch=aligned_zeros(padded(side.width) + LANES, padded(side.width), LANES),
     )

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from imc_prob._map.losses import Observed
+from imc_prob._map.losses import LikelihoodLoss
 from imc_prob._map.objective import BOUND, L1, PRICE, RIDGE, Design, Objective, Penalties, Point
 from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
@@ -35,7 +35,7 @@ def unpenalised(problem: Problem, scales: State, q_max: float | None) -> Objecti
         for side, other, bound in zip(problem.sides, problem.sides[::-1], bounds, strict=True)
     ]
     names = problem.likelihood.initial_parameters(problem.response)
-    observed = Observed.of(problem, {name: scales[name] for name in names})
+    observed = LikelihoodLoss.of(problem, {name: scales[name] for name in names})
     if term := problem.cell_features:
         held = term.design(problem.response.at) @ scales["cell_weights"]
         observed = replace(observed, shift=observed.shift + held)
@@ -55,8 +55,8 @@ def _half(side: Side, other: Side, scales: State, bound: float) -> Penalties:
         terms[BOUND, r1, pinned] = 0
     for g, group in enumerate(side.groups):
         terms[RIDGE, group.lines] = scales[f"{side.name}_group_sd"][g] ** -2.0
-    if side.prior.penalty_degree() == PRICE and other.first_residual < rank:
-        # Under a flat slab this side could grow until the other's residuals cost nothing.
+    if side.prior.penalty_degree() == PRICE and other.first_own < rank:
+        # Under a flat slab this side could grow until the other's own effects cost nothing.
         terms[RIDGE, :r1, :rank] = np.outer(side.unit, scale[:rank]) ** -2.0
     precision = np.tile(scales[f"{side.name}_residual_sd"] ** -2.0, (side.size, 1))
     return Penalties(Design(side, side.matrix), terms, precision)
@@ -65,14 +65,14 @@ def _half(side: Side, other: Side, scales: State, bound: float) -> Penalties:
 def _with_uncertainty(objective: Objective, scales: State) -> Objective:
     """Shrink each factor by the variance of those it multiplies, as variational Bayes would.
 
-    A joint minimum treats the other side's residuals as known, and would otherwise fit noise.
+    A joint minimum treats the other side's own effects as known, and would otherwise fit noise.
     """
     point, observed = pilot_point(objective, scales), objective.observed
     weight, halves = observed.information(point.x[0]), list(objective.halves)
     for index, (half, other) in enumerate(
         zip(objective.halves, objective.halves[::-1], strict=True)
     ):
-        if other.side.first_residual >= objective.rank:
+        if other.side.first_own >= objective.rank:
             continue
         own, theirs = observed.cells[index], observed.cells[1 - index]
         shrinkage = np.zeros(point.theta[index].shape)
@@ -116,7 +116,7 @@ def pilot_point(objective: Objective, scales: State) -> Point:
 def as_state(problem: Problem, scales: State, point: Point) -> State:
     """Join a point to the scales that it was found under."""
     state = {each.key: each.start for each in problem.parameters} | scales
-    for side, coef, residual in zip(problem.sides, point.coef, point.residual, strict=True):
+    for side, coef, effects in zip(problem.sides, point.coef, point.effects, strict=True):
         state[f"{side.name}_coef"] = coef + 0.0  # no negative zeros
-        state[f"{side.name}_residual"] = residual
+        state[f"{side.name}_residual"] = effects
     return state

@@ -11,7 +11,7 @@ from imc_prob._support.types import Array
 
 # A descent ends when a sweep gains less than this many nats for each non-zero unknown.
 ROUGH, FINE = 3e-4, 1e-6
-_FINE_WITH_RESIDUALS = 3e-5
+_FINE_WITH_OWN_EFFECTS = 3e-5
 _DAMPINGS = (1.0, 2.0, 4.0, 16.0, 64.0, 1e3, 1e5, 1e8)
 _MOST_FINE_SWEEPS = 500
 
@@ -43,7 +43,7 @@ def descend(
     for _ in range(sweeps):
         for index in (0, 1):
             point = _step(objective, point, index, scoring, tolerance)
-        balanced = rebalance(objective, point.coef, point.residual)
+        balanced = rebalance(objective, point.coef, point.effects)
         if balanced is not None and balanced.value <= point.value + 1e-13 * abs(point.value):
             point = balanced
         history.append(point.value)
@@ -54,26 +54,26 @@ def descend(
 
 def finish(objective: Objective, point: Point) -> Descent:
     """Descend to full precision, ending with the likelihood's own curvature."""
-    tolerance = _FINE_WITH_RESIDUALS if objective.has_free_factors else FINE
+    tolerance = _FINE_WITH_OWN_EFFECTS if objective.has_free_factors else FINE
     run = descend(objective, point, sweeps=_MOST_FINE_SWEEPS // 10, tolerance=tolerance)
     return run.then(
         descend(objective, run.point, sweeps=_MOST_FINE_SWEEPS, tolerance=tolerance, scoring=False)
     )
 
 
-def enter(objective: Objective, coef: Sequence[Array], residual: Sequence[Array]) -> Point:
+def enter(objective: Objective, coef: Sequence[Array], effects: Sequence[Array]) -> Point:
     """Evaluate at unknowns from elsewhere, scaled to suit the penalties and bounds."""
-    return rebalance(objective, coef, residual) or objective.at(coef, residual)
+    return rebalance(objective, coef, effects) or objective.at(coef, effects)
 
 
 def _step(objective: Objective, point: Point, index: int, scoring: bool, tolerance: float) -> Point:
     """Take a Newton step on one side, raising the curvature until the step is downhill."""
     gram, slope = row_statistics(objective, point, index, scoring)
-    coef, residual = list(point.coef), list(point.residual)
+    coef, effects = list(point.coef), list(point.effects)
     for damping in _DAMPINGS:
-        model = Quadratic.of(objective.halves[index], gram * damping, slope, point.residual[index])
-        coef[index], residual[index] = model.minimise(point.coef[index])
-        trial = objective.at(list(coef), list(residual))
+        model = Quadratic.of(objective.halves[index], gram * damping, slope, point.effects[index])
+        coef[index], effects[index] = model.minimise(point.coef[index])
+        trial = objective.at(list(coef), list(effects))
         if trial.value <= point.value:
             return trial
         if trial.value - point.value < 0.1 * tolerance:
@@ -82,11 +82,11 @@ def _step(objective: Objective, point: Point, index: int, scoring: bool, toleran
 
 
 def rebalance(
-    objective: Objective, coef: Sequence[Array], residual: Sequence[Array]
+    objective: Objective, coef: Sequence[Array], effects: Sequence[Array]
 ) -> Point | None:
     """Scale each component's u by c and its v by 1 / c, at the cheapest c. None if all are 1."""
     rank, halves = objective.rank, objective.halves
-    up, down = (h.costs(c, e)[:, :rank] for h, c, e in zip(halves, coef, residual, strict=True))
+    up, down = (h.costs(c, e)[:, :rank] for h, c, e in zip(halves, coef, effects, strict=True))
     with np.errstate(divide="ignore", invalid="ignore"):
         high, low = (
             sign * np.log(np.max(np.abs(c[:, :rank]) / h.terms[BOUND, :, :rank], axis=0))
@@ -112,5 +112,5 @@ def rebalance(
     scales = (scale, 1 / scale)
     return objective.at(
         [c * s for c, s in zip(coef, scales, strict=True)],
-        [e * s[h.side.first_residual :] for h, e, s in zip(halves, residual, scales, strict=True)],
+        [e * s[h.side.first_own :] for h, e, s in zip(halves, effects, scales, strict=True)],
     )

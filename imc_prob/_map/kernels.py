@@ -37,7 +37,7 @@ def accumulate(
 
 @kernel
 def eliminate(gram: Array, slope: Array, precision: Array, steps: Array) -> None:
-    """Minimise each row's quadratic over its residuals, and record how to recover them."""
+    """Minimise each row's quadratic over its own effects, and record how to recover them."""
     width = slope.shape[1]
     for i in range(slope.shape[0]):
         for e in range(precision.shape[1]):

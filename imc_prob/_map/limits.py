@@ -13,7 +13,7 @@ from imc_prob._support.types import Array, Matrix
 _BLOCK = 1 << 20  # cells held at once
 _MARGIN = 1e-5  # the walls stand this share of the range inside it
 _MOST_ROUNDS = 60
-_PINNED = 1e100  # the precision that holds an unobserved line's residuals at zero
+_PINNED = 1e100  # the precision that holds an unobserved line's own effects at zero
 
 
 @dataclass(frozen=True)
@@ -68,14 +68,14 @@ def confine(objective: Objective, run: Descent, limits: Limits) -> Descent | Non
     sides = list(zip(objective.halves, limits.unobserved, strict=True))
     wide = replace(objective, halves=[_extended(*each) for each in sides])
     padded = [
-        np.pad(residual, ((0, lines.shape[0]), (0, 0)))
-        for residual, lines in zip(run.point.residual, limits.unobserved, strict=True)
+        np.pad(effects, ((0, lines.shape[0]), (0, 0)))
+        for effects, lines in zip(run.point.effects, limits.unobserved, strict=True)
     ]
     inside, converged = _push_inside(wide, wide.at(run.point.coef, padded), limits)
-    residual = [
-        e[: half.side.size] for e, half in zip(inside.residual, objective.halves, strict=True)
+    effects = [
+        e[: half.side.size] for e, half in zip(inside.effects, objective.halves, strict=True)
     ]
-    point = objective.at(inside.coef, residual)
+    point = objective.at(inside.coef, effects)
     if limits.excess(objective, point) == 0:
         return Descent(point, [point.value], converged)
     shrunk = _shrunk(objective, point, limits)
@@ -134,11 +134,11 @@ def _shrunk(objective: Objective, point: Point, limits: Limits) -> Point | None:
     if room <= 0:
         return None
     factor = room / (room + limits.excess(objective, point)) * (1 - 1e-12)
-    coef, residual = [c.copy() for c in point.coef], [e.copy() for e in point.residual]
+    coef, effects = [c.copy() for c in point.coef], [e.copy() for e in point.effects]
     coef[0] *= factor
-    residual[0] *= factor
+    effects[0] *= factor
     if has_intercept:
         coef[1][:, -1] *= factor
-        residual[1][:, -1] *= factor
+        effects[1][:, -1] *= factor
         coef[0][-1, -1] += (1 - factor) * (target - limits.centre)
-    return objective.at(coef, residual)
+    return objective.at(coef, effects)

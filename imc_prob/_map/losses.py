@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from imc_prob._data import At
+from imc_prob._data import CellPositions
 from imc_prob._model.problem import Problem
 from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._base import Likelihood
@@ -29,20 +29,22 @@ class Loss(Protocol):
 
 
 @dataclass(frozen=True)
-class Observed:
+class LikelihoodLoss:
     """The negative log-likelihood, with all constants."""
 
-    at: At  # with places of one integer type, so that the kernels compile once
+    at: CellPositions  # with places of one integer type, so that the kernels compile once
     y: Array
     shift: Array  # offset plus centre
     likelihood: Likelihood
     params: Params
 
     @classmethod
-    def of(cls, problem: Problem, params: Params) -> "Observed":
+    def of(cls, problem: Problem, params: Params) -> "LikelihoodLoss":
         """Take all of a problem's observations."""
         response = problem.response
-        at = At(response.rows.astype(np.intp), response.cols.astype(np.intp), response.at.columns)
+        at = CellPositions(
+            response.rows.astype(np.intp), response.cols.astype(np.intp), response.at.columns
+        )
         return cls(at, response.y, problem.offset + response.centre, problem.likelihood, params)
 
     @property
@@ -50,7 +52,7 @@ class Observed:
         """The row and the column of each observation."""
         return self.at.rows, self.at.cols
 
-    def take(self, keep: Array | slice) -> "Observed":
+    def take(self, keep: Array | slice) -> "LikelihoodLoss":
         """Keep some of the observations."""
         return replace(self, at=self.at.take(keep), y=self.y[keep], shift=self.shift[keep])
 
@@ -59,7 +61,7 @@ class Observed:
         return self.likelihood.at_cells(self.params, self.at)
 
     @cached_property
-    def _sample(self) -> tuple[slice, "Observed"]:
+    def _sample(self) -> tuple[slice, "LikelihoodLoss"]:
         some = slice(None, None, 1 + self.y.size // _SAMPLE)
         return some, self.take(some)
 

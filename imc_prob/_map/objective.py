@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from imc_prob._map import kernels
-from imc_prob._map.losses import Loss, Observed
+from imc_prob._map.losses import LikelihoodLoss, Loss
 from imc_prob._model.sides import Side
 from imc_prob._support.types import Array, Matrix
 
@@ -43,12 +43,12 @@ class Penalties:
     """One side's penalties.
 
     A coefficient t costs ``price [t != 0] + l1 |t| + ridge t^2 / 2`` within ``|t| <= bound``, and
-    a residual e costs ``precision e^2 / 2``. An entry of theta costs ``shrinkage theta^2 / 2``.
+    an own effect e costs ``precision e^2 / 2``. An entry of theta costs ``shrinkage theta^2 / 2``.
     """
 
     design: Design
     terms: Array  # (4, r1 + constant, width)
-    precision: Array  # (n, residuals)
+    precision: Array  # (n, own effects)
     shrinkage: Array | None = None  # (n, width)
 
     @property
@@ -61,19 +61,19 @@ class Penalties:
         """Where P (or Q') lies among the coefficients."""
         return slice(self.side.n_features), slice(self.side.rank)
 
-    def theta(self, coef: Array, residual: Array) -> Array:
+    def theta(self, coef: Array, effects: Array) -> Array:
         """Give the factors (n, width)."""
         theta = np.ascontiguousarray(self.design.matrix @ coef)
-        theta[:, self.side.first_residual :] += residual
+        theta[:, self.side.first_own :] += effects
         return theta
 
-    def costs(self, coef: Array, residual: Array) -> Array:
+    def costs(self, coef: Array, effects: Array) -> Array:
         """Give each column's penalties (3, width) of degree 0, 1 and 2."""
         powers = (coef != 0, np.abs(coef), 0.5 * coef * coef)
         costs = np.array([np.einsum("fk,fk->k", self.terms[d], powers[d]) for d in range(3)])
-        costs[RIDGE, self.side.first_residual :] += 0.5 * (self.precision * residual**2).sum(axis=0)
+        costs[RIDGE, self.side.first_own :] += 0.5 * (self.precision * effects**2).sum(axis=0)
         if self.shrinkage is not None:
-            costs[RIDGE] += 0.5 * (self.shrinkage * self.theta(coef, residual) ** 2).sum(axis=0)
+            costs[RIDGE] += 0.5 * (self.shrinkage * self.theta(coef, effects) ** 2).sum(axis=0)
         return costs
 
 
@@ -82,7 +82,7 @@ class Point:
     """Both sides' unknowns, and what follows from them under one objective."""
 
     coef: Sequence[Array]
-    residual: Sequence[Array]
+    effects: Sequence[Array]
     theta: Sequence[Array]
     x: Sequence[Array]  # at the cells of each loss
     value: float
@@ -90,7 +90,7 @@ class Point:
     @property
     def n_free(self) -> int:
         """The number of unknowns that are not zero."""
-        return sum(int(np.count_nonzero(each)) for each in (*self.coef, *self.residual))
+        return sum(int(np.count_nonzero(each)) for each in (*self.coef, *self.effects))
 
 
 @dataclass(frozen=True)
@@ -106,9 +106,9 @@ class Objective:
         return self.halves[0].side.rank
 
     @property
-    def observed(self) -> Observed:
+    def observed(self) -> LikelihoodLoss:
         """The likelihood's loss, which comes first."""
-        assert isinstance(self.losses[0], Observed)
+        assert isinstance(self.losses[0], LikelihoodLoss)
         return self.losses[0]
 
     @property
@@ -118,8 +118,8 @@ class Objective:
 
     @property
     def has_free_factors(self) -> bool:
-        """Whether u or v has residuals."""
-        return any(half.side.first_residual < self.rank for half in self.halves)
+        """Whether u or v has own effects."""
+        return any(half.side.first_own < self.rank for half in self.halves)
 
     def latent(self, theta: Sequence[Array], cells: tuple[Array, Array]) -> Array:
         """Give x at some cells, without offset and centre."""
@@ -127,22 +127,22 @@ class Objective:
         kernels.latent_values(*cells, *theta, self.rank, x)
         return x
 
-    def at(self, coef: Sequence[Array], residual: Sequence[Array]) -> Point:
+    def at(self, coef: Sequence[Array], effects: Sequence[Array]) -> Point:
         """Evaluate the objective, after clipping the coefficients to their bounds."""
         coef = [
             np.ascontiguousarray(np.clip(each, -half.terms[BOUND], half.terms[BOUND]))
             for half, each in zip(self.halves, coef, strict=True)
         ]
-        parts = list(zip(self.halves, coef, residual, strict=True))
+        parts = list(zip(self.halves, coef, effects, strict=True))
         theta = [half.theta(*own) for half, *own in parts]
         x = [self.latent(theta, loss.cells) for loss in self.losses]
         value = sum(loss.value(each) for loss, each in zip(self.losses, x, strict=True))
         value += sum(float(half.costs(*own).sum()) for half, *own in parts)
-        return Point(coef, residual, theta, x, value)
+        return Point(coef, effects, theta, x, value)
 
     def adopt(self, point: Point) -> Point:
         """Evaluate at a point of another objective."""
-        return self.at(point.coef, point.residual)
+        return self.at(point.coef, point.effects)
 
     def origin(self) -> Point:
         """Evaluate with every unknown at zero."""
@@ -161,9 +161,9 @@ class Objective:
 
     def transformed(self, point: Point, bases: Sequence[Array]) -> tuple[list[Array], list[Array]]:
         """Multiply each side's components by a matrix (rank, rank), and give the unknowns."""
-        coef, residual = [c.copy() for c in point.coef], [e.copy() for e in point.residual]
+        coef, effects = [c.copy() for c in point.coef], [e.copy() for e in point.effects]
         for index, basis in enumerate(bases):
             coef[index][:, : self.rank] = coef[index][:, : self.rank] @ basis
-            if self.halves[index].side.first_residual < self.rank:
-                residual[index][:, : self.rank] = residual[index][:, : self.rank] @ basis
-        return coef, residual
+            if self.halves[index].side.first_own < self.rank:
+                effects[index][:, : self.rank] = effects[index][:, : self.rank] @ basis
+        return coef, effects

@@ -39,18 +39,18 @@ def row_statistics(
 
 @dataclass(frozen=True)
 class Quadratic:
-    """A side's quadratic model in its coefficients, with the residuals at their best."""
+    """A side's quadratic model in its coefficients, with the own effects at their best."""
 
     half: Penalties
     gram: Array
     slope: Array  # kept up to date as `minimise` moves the coefficients
-    steps: Array  # (n, residuals, width + 1), from `kernels.eliminate`
+    steps: Array  # (n, own effects, width + 1), from `kernels.eliminate`
 
     @classmethod
-    def of(cls, half: Penalties, gram: Array, slope: Array, residual: Array) -> "Quadratic":
+    def of(cls, half: Penalties, gram: Array, slope: Array, effects: Array) -> "Quadratic":
         """Build the model from `row_statistics`. It takes over ``gram``."""
-        slope = slope + np.einsum("ike,ie->ik", gram[:, :, half.side.first_residual :], residual)
-        steps = np.empty((*residual.shape, slope.shape[1] + 1))
+        slope = slope + np.einsum("ike,ie->ik", gram[:, :, half.side.first_own :], effects)
+        steps = np.empty((*effects.shape, slope.shape[1] + 1))
         kernels.eliminate(gram, slope, half.precision, steps)
         return cls(half, gram, slope, steps)
 
@@ -58,7 +58,7 @@ class Quadratic:
     def at(cls, objective: Objective, point: Point, index: int) -> "Quadratic":
         """Build the model that Fisher scoring uses."""
         statistics = row_statistics(objective, point, index, scoring=True)
-        return cls.of(objective.halves[index], *statistics, point.residual[index])
+        return cls.of(objective.halves[index], *statistics, point.effects[index])
 
     @cached_property
     def curvature(self) -> Array:
@@ -71,7 +71,7 @@ class Quadratic:
         return self.half.design.matrix.T @ self.slope
 
     def minimise(self, start: Array) -> tuple[Array, Array]:
-        """Give better coefficients and residuals."""
+        """Give better coefficients and own effects."""
         coef, (n, _) = start.copy(), self.slope.shape
         per_row = self.half.design.columns.nnz / max(n * len(coef), 1)
         cost = n * max(per_row, 1e-3)  # of one entry of a Hessian
@@ -83,7 +83,7 @@ class Quadratic:
             self._solve_jointly(coef, candidates)
         else:
             self._coordinate_passes(coef, 2)
-        return coef, self._residuals(coef - start)
+        return coef, self._own_effects(coef - start)
 
     def _coordinate_passes(self, coef: Array, passes: int) -> None:
         columns = self.half.design.columns
@@ -109,14 +109,14 @@ class Quadratic:
             hessian.flat[:: features.size + 1] += own[RIDGE]
             coef[at] = _solve(hessian, pull[at] - own[RIDGE] * coef[at], own, coef[at])
 
-    def _residuals(self, change: Array) -> Array:
-        residual, first = np.empty(self.steps.shape[:2]), self.half.side.first_residual
+    def _own_effects(self, change: Array) -> Array:
+        effects, first = np.empty(self.steps.shape[:2]), self.half.side.first_own
         moved = self.half.design.matrix @ change
         for e in reversed(range(self.steps.shape[1])):
             step = self.steps[:, e]
-            residual[:, e] = step[:, -1] - np.einsum("ik,ik->i", step[:, :-1], moved)
-            moved[:, first + e] += residual[:, e]
-        return residual
+            effects[:, e] = step[:, -1] - np.einsum("ik,ik->i", step[:, :-1], moved)
+            moved[:, first + e] += effects[:, e]
+        return effects
 
 
 def _hessian(design: Design, gram: Array, features: Array, components: Array) -> Array:

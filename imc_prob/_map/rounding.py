@@ -41,7 +41,7 @@ class _Grid:
     def __init__(self, objective: Objective, gaps: float) -> None:
         self.objective, self.gaps = objective, gaps
         self.bounds = [float(half.terms[BOUND].max()) for half in objective.halves]
-        self.residual = objective.origin().residual
+        self.effects = objective.origin().effects
 
     def nearest(self, coef: Sequence[Array]) -> Point:
         """Evaluate at the nearest levels, keeping the zeros."""
@@ -49,7 +49,7 @@ class _Grid:
         for own, bound in zip(coef, self.bounds, strict=True):
             level = np.round((own / bound + 1) / 2 * self.gaps)
             rounded.append(np.where(own == 0, 0.0, (2 * level / self.gaps - 1) * bound))
-        return self.objective.at(rounded, self.residual)
+        return self.objective.at(rounded, self.effects)
 
     def improve(self, best: Point, exact: Point, limits: Limits) -> list[Point]:
         """Round many scalings of the exact fit, and step between levels from the best few.

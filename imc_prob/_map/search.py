@@ -29,7 +29,7 @@ def search(objective: Objective, start: Point, rng: Generator) -> Descent:
     cheap = objective.repriced(0.5)
     start = descend(cheap, cheap.adopt(start), sweeps=3).point
     run = descend(objective, objective.adopt(start))
-    if objective.has_free_factors:  # the residuals' ridge fixes the basis, and no component dies
+    if objective.has_free_factors:  # the own effects' ridge fixes the basis, and no component dies
         return run
     moves: list[Move] = [_shears, _removals, _new_basis, _other_prices, _revival]
     failures = 0
@@ -120,5 +120,5 @@ def _revival(objective: Objective, point: Point, rng: Generator) -> Iterator[Poi
     if dead.size:
         dense, cheap = relaxed(objective, dead), objective.repriced(0.3)
         point = descend(dense, dense.at(*seeded(dense, point, dead, rng)), sweeps=5).point
-        point = descend(cheap, enter(cheap, point.coef, point.residual), sweeps=3).point
+        point = descend(cheap, enter(cheap, point.coef, point.effects), sweeps=3).point
         yield objective.adopt(point)

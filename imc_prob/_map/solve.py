@@ -49,7 +49,7 @@ def solve(problem: Problem, options: Options, rng: Generator) -> Solution:
     base = unpenalised(problem, scales, options.q_max)
 
     def first_start(objective: Objective) -> Point:
-        # Residual sds belong to the pilot's own components, so only its basis suits them.
+        # Own effects' sds belong to the pilot's own components, so only its basis suits them.
         if objective.has_free_factors:
             return pilot_point(objective, scales)
         return dense_start(objective, rng)
@@ -68,7 +68,7 @@ def solve(problem: Problem, options: Options, rng: Generator) -> Solution:
     starts = [start, *(_restart(objective, number, rng) for number in range(1, restarts))]
     if needs_pilot(problem) and not objective.has_free_factors:
         starts.append(in_sparse_basis(objective, pilot_point(objective, scales)))
-    runs = [search(objective, enter(objective, s.coef, s.residual), rng) for s in starts]
+    runs = [search(objective, enter(objective, s.coef, s.effects), rng) for s in starts]
     run = _best(objective, runs, options)
     state = as_state(problem, scales, run.point)
     return Solution(state, penalty, run.history, run.converged, restarts)

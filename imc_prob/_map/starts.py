@@ -37,17 +37,17 @@ def seeded(
     """Give unknowns in which some components have u = 0 and a random v, on a share of features."""
     keep = np.ones(objective.rank)
     keep[components] = 0
-    coef, residual = objective.transformed(point, [np.diag(keep)] * 2)
+    coef, effects = objective.transformed(point, [np.diag(keep)] * 2)
     half = objective.halves[1]
     draws = rng.standard_normal((half.side.n_features, components.size))
     if share < 1 and draws.size:
         lots = rng.random(draws.shape)
         draws *= lots <= np.maximum(share, lots.min(axis=0))
     coef[1][half.block[0], components] = _dense_sd(half) * draws
-    if half.side.first_residual < objective.rank:
-        shape = (len(residual[1]), components.size)
-        residual[1][:, components] = rng.normal(0, half.side.magnitude / 2, shape)
-    return coef, residual
+    if half.side.first_own < objective.rank:
+        shape = (len(effects[1]), components.size)
+        effects[1][:, components] = rng.normal(0, half.side.magnitude / 2, shape)
+    return coef, effects
 
 
 def dense_start(objective: Objective, rng: Generator, *, least_squares: bool = True) -> Point:

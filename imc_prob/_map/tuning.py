@@ -95,7 +95,7 @@ def _ebic(objective: Objective, point: Point) -> float:
     total = objective.observed.value(point.x[0])
     for index, half in enumerate(objective.halves):
         coef = point.coef[index][half.block]
-        total += 0.5 * float(np.sum(half.precision * point.residual[index] ** 2))
+        total += 0.5 * float(np.sum(half.precision * point.effects[index] ** 2))
         if half.side.prior.penalty_degree() == RIDGE:  # effective parameters, one by one
             curvature = Quadratic.at(objective, point, index).curvature[half.block]
             total += per_parameter * np.sum(curvature / (curvature + half.terms[RIDGE][half.block]))
@@ -134,5 +134,5 @@ def _path(
     """Fit under rising penalties, each from the last fit."""
     for penalty in penalties:
         own = penalised(objective, penalty)
-        point = search(own, enter(own, point.coef, point.residual), rng).point
+        point = search(own, enter(own, point.coef, point.effects), rng).point
         yield own, point

@@ -13,7 +13,7 @@ from imc_prob.priors._base import Prior
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
+class TableFeatures:
     """Features as the model uses them: shifted by `centre`, in their raw units."""
 
     names: list[str]  # (r1,)

@@ -36,7 +36,7 @@ def _draw_side(rng: Generator, side: Side) -> State:
         hyper["group_sd"] = side.group_scale * _half_t(rng, side.group_scale.shape)
         sizes = [group.basis.values.shape[1] for group in side.groups]
         coef = np.vstack([coef, rng.normal(0, np.repeat(hyper["group_sd"], sizes, axis=0))])
-    residual_sd = (side.residual_scale * _half_t(rng, side.width))[side.first_residual :]
+    residual_sd = (side.residual_scale * _half_t(rng, side.width))[side.first_own :]
     residual = residual_sd * rng.standard_normal((side.size, residual_sd.size))
     return hyper | {"coef": coef, "scale": scale, "residual": residual, "residual_sd": residual_sd}
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from imc_prob._data import At, Data, Records, records_of
+from imc_prob._data import CellPositions, Data, Records, records_of
 from imc_prob._model.parameters import Parameter, Variable
 from imc_prob._model.sides import Side
 from imc_prob._model.sizing import default_cell_features, default_sides
@@ -95,7 +95,9 @@ class Problem:
         return [variable for each in self.parameters for variable in each.variables]
 
 
-def sorted_observations(likelihood: Likelihood, records: Records) -> tuple[Array, At, Array]:
+def sorted_observations(
+    likelihood: Likelihood, records: Records
+) -> tuple[Array, CellPositions, Array]:
     """Give y, its cells and each one's line, in an order that ignores that of the user's lines."""
     y, at = likelihood.encode(records.values, records.describe), records.at
     cell = at.rows.astype(np.int64) * len(records.cols.ids) + at.cols

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from imc_prob._data import Entities
-from imc_prob._model.groups import BasisGroup, Group
+from imc_prob._model.groups import BasisGroup, TableFeatures
 from imc_prob._model.parameters import Parameter, State, Variable
 from imc_prob._support.types import Array, Matrix
 from imc_prob.priors._base import Entries, Hyperparameter, Prior
@@ -36,7 +36,7 @@ class Side:
     """
 
     entities: Entities
-    features: Group
+    features: TableFeatures
     rank: int
     scale: Array  # (width,) each fixed value, or the scale of its half-t prior
     learns_scale: Array  # (width,) bool
@@ -76,7 +76,7 @@ class Side:
         return self.width > self.rank
 
     @cached_property
-    def first_residual(self) -> int:
+    def first_own(self) -> int:
         """The first column of theta with a residual; all later ones have one too."""
         return self.width - int(np.count_nonzero(self.residual_scale))
 
@@ -131,7 +131,7 @@ class Side:
     def theta(self, state: State) -> Array:
         """Give the observed ids' factors (n, width)."""
         theta = np.asarray(self.matrix @ state[f"{self.name}_coef"])
-        theta[:, self.first_residual :] += state[f"{self.name}_residual"]
+        theta[:, self.first_own :] += state[f"{self.name}_residual"]
         return theta
 
     def hyper(self, state: State) -> dict[str, Array]:
@@ -151,10 +151,10 @@ class Side:
             slice(rank),
             own == "row",
         )
-        biased, free = self.has_constant, self.first_residual == 0
+        biased, free = self.has_constant, self.first_own == 0
         weighted, shared = biased and r1 > 0, self.prior.shares_scale
         by_entry = (feature, "component") if is_row else ("component", feature)
-        sd = self.residual_scale[self.first_residual :]
+        sd = self.residual_scale[self.first_own :]
 
         def listed(*candidates: tuple[bool, Variable]) -> tuple[Variable, ...]:
             return tuple(variable for present, variable in candidates if present)

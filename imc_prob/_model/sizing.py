@@ -3,7 +3,7 @@
 import numpy as np
 
 from imc_prob._data import Entities, Records
-from imc_prob._model.groups import Group, masked, shifted
+from imc_prob._model.groups import TableFeatures, masked, shifted
 from imc_prob._model.sides import Side, raw_features
 from imc_prob._model.spec import Spec
 from imc_prob._model.terms import CellEffects
@@ -29,7 +29,7 @@ def default_sides(spec: Spec, rows: Entities, cols: Entities, spread: float) -> 
 
     def build(index: int) -> Side:
         group, magnitude = groups[index], magnitudes[index]
-        has_residual = spec.effects == "full" or not (group.names or entities[index].bases)
+        has_own = spec.effects == "full" or not (group.names or entities[index].bases)
         linear_reach = float(np.sqrt(group.mean_squares @ (1 / group.size) ** 2)) or 1.0
         return Side(
             entities=entities[index],
@@ -38,7 +38,7 @@ def default_sides(spec: Spec, rows: Entities, cols: Entities, spread: float) -> 
             scale=columns(float(fixed[index] or magnitude / reach[index]), spread / linear_reach),
             learns_scale=columns(learns[index], True) & bool(group.names),
             constant_sd=columns(_CONSTANT_SD * magnitude, _INTERCEPT_SD * spread * (index == 0)),
-            residual_scale=columns(magnitude / 2 * has_residual, spread / 2),
+            residual_scale=columns(magnitude / 2 * has_own, spread / 2),
             magnitude=magnitude,
             group_scale=np.tile(
                 columns(magnitude / 2, spread / 2), (len(entities[index].bases), 1)
@@ -73,7 +73,7 @@ def _names(spec: Spec, entities: Entities) -> list[str]:
     return [str(each) for each in entities.ids] if is_identity else list(entities.feature_names)
 
 
-def _group(spec: Spec, index: int, both: tuple[Entities, Entities]) -> Group:
+def _group(spec: Spec, index: int, both: tuple[Entities, Entities]) -> TableFeatures:
     """Centre and measure the features of the observed rows or columns."""
     entities, prior = both[index], spec.priors[index]
     n_other = len(_names(spec, both[1 - index])) * spec.priors[1 - index].selects
@@ -93,7 +93,7 @@ def _group(spec: Spec, index: int, both: tuple[Entities, Entities]) -> Group:
         raise ValueError(f"The feature {name!r} is beyond 1e-100 to 1e100 in size: rescale it.")
     size, varies = np.where(flat, 1.0, size), ~(flat & numeric)
     values = masked(values, varies)
-    return Group(
+    return TableFeatures(
         names=names,
         is_identity=is_identity,
         centre=centre,
@@ -106,7 +106,7 @@ def _group(spec: Spec, index: int, both: tuple[Entities, Entities]) -> Group:
     )
 
 
-def _reach(group: Group) -> float:
+def _reach(group: TableFeatures) -> float:
     """Give the size of a'p when the entries of p have the group's prior with scale 1."""
     everything = float(group.mean_squares @ group.size**-2.0) or 1.0
     square = float(group.mean_squares @ group.unit**2) * group.prior.mean_square(everything)

@@ -13,7 +13,7 @@ from numpy.random import Generator
 
 from imc_prob._compiled.jit import kernel
 from imc_prob._compiled.scales import HALF_T_DF
-from imc_prob._data import At
+from imc_prob._data import CellPositions
 from imc_prob._model.parameters import Parameter, State, Variable
 from imc_prob._support.types import Array
 
@@ -44,7 +44,7 @@ class Term(ABC):
         """Write it as ``left @ right.T``: give one of those, from theta (ids, width, ...)."""
         return None
 
-    def at_cells(self, draws: State, at: At) -> Array | float:
+    def at_cells(self, draws: State, at: CellPositions) -> Array | float:
         """Give the rest, to broadcast with (cells, draws)."""
         return 0.0
 
@@ -52,12 +52,14 @@ class Term(ABC):
         """Draw each of `parameters` from its prior."""
         return {}
 
-    def unknown(self, draws: State, at: At, rng_of: Callable[[int], Generator]) -> Array | float:
+    def unknown(
+        self, draws: State, at: CellPositions, rng_of: Callable[[int], Generator]
+    ) -> Array | float:
         """Draw from the prior what `at_cells` cannot know of some cells, by keyed generators."""
         return 0.0
 
     @abstractmethod
-    def graph(self, tensors: Tensors, at: At) -> Any:
+    def graph(self, tensors: Tensors, at: CellPositions) -> Any:
         """Give it (cells,) in PyTensor."""
 
 
@@ -70,7 +72,7 @@ class Interaction(Term):
     def factor(self, side_index: int, theta: Array) -> Array:
         return theta[:, : self.rank]
 
-    def graph(self, tensors: Tensors, at: At) -> Any:
+    def graph(self, tensors: Tensors, at: CellPositions) -> Any:
         return (tensors.u[at.rows] * tensors.v[at.cols]).sum(axis=1)
 
 
@@ -84,17 +86,17 @@ class Biases(Term):
         bias, ones = theta[:, -1:], np.ones_like(theta[:, -1:])
         return np.hstack([ones, bias] if side_index else [bias + self.centre, ones])
 
-    def graph(self, tensors: Tensors, at: At) -> Any:
+    def graph(self, tensors: Tensors, at: CellPositions) -> Any:
         return (tensors.intercept() + tensors.alpha)[at.rows] + tensors.beta[at.cols]
 
 
 class Offset(Term):
     """The known part of each cell."""
 
-    def at_cells(self, draws: State, at: At) -> Array:
+    def at_cells(self, draws: State, at: CellPositions) -> Array:
         return at.offset[:, None]
 
-    def graph(self, tensors: Tensors, at: At) -> Any:
+    def graph(self, tensors: Tensors, at: CellPositions) -> Any:
         return at.offset
 
 
@@ -108,7 +110,7 @@ class CellEffects(Term):
     varies: Array  # (k,) False where the training data say nothing, so new values are ignored
     scale: float  # of cell_weights_sd's half-t prior
 
-    def design(self, at: At) -> Array:
+    def design(self, at: CellPositions) -> Array:
         """Give the centred features (cells, k)."""
         return (at.columns["features"] - self.centre) * self.varies
 
@@ -119,7 +121,7 @@ class CellEffects(Term):
             Parameter("cell_weights_sd", np.array(self.scale), (Variable("cell_weights_sd", ()),)),
         ]
 
-    def at_cells(self, draws: State, at: At) -> Array | float:
+    def at_cells(self, draws: State, at: CellPositions) -> Array | float:
         # Cells that stand for no observation, as in rankings, have their features at the centre.
         return self.design(at) @ draws["cell_weights"].T if "features" in at.columns else 0.0
 
@@ -127,7 +129,9 @@ class CellEffects(Term):
         sd = self.scale * abs(rng.standard_t(HALF_T_DF))
         return {"cell_weights": rng.normal(0, sd / self.size), "cell_weights_sd": sd}
 
-    def unknown(self, draws: State, at: At, rng_of: Callable[[int], Generator]) -> Array | float:
+    def unknown(
+        self, draws: State, at: CellPositions, rng_of: Callable[[int], Generator]
+    ) -> Array | float:
         if "unseen" not in at.columns or not at.columns["unseen"].any():
             return 0.0
         keys, places = np.unique(at.columns["unseen"], return_inverse=True)
@@ -135,7 +139,7 @@ class CellEffects(Term):
         drawn = np.array([rng_of(key).normal(0, sd * bool(key)) for key in keys])
         return sum(drawn[column] for column in places.reshape(len(at), -1).T)
 
-    def graph(self, tensors: Tensors, at: At) -> Any:
+    def graph(self, tensors: Tensors, at: CellPositions) -> Any:
         return self.design(at) @ tensors.weights("cell_weights", self.scale, self.size)
 
 
@@ -146,7 +150,7 @@ def low_rank(terms: Sequence[Term], side_index: int, theta: Array) -> Array:
 
 
 def latent_values(
-    terms: Sequence[Term], factors: tuple[Array, Array], draws: State, at: At
+    terms: Sequence[Term], factors: tuple[Array, Array], draws: State, at: CellPositions
 ) -> Array:
     """Give x (cells, draws), from what `low_rank` gave as (ids, k, draws) and flat draws."""
     x = np.zeros((len(at), factors[0].shape[2]))

@@ -128,7 +128,7 @@ class Graph:
             return u, None
         sd = side.constant_sd[:rank]
         u = u + self._normal(f"{side.matrix_name}_constant", sd, sd)
-        if side.first_residual == 0:
+        if side.first_own == 0:
             u = u + self._add_non_centred(f"{own}_residual", side.residual_scale[:rank])
         if side.n_features:
             weights = self.weights(f"{own}_weights", side.scale[rank], side.features.size)

@@ -9,9 +9,9 @@ from pymc.step_methods.compound import Competence, CompoundStep, StepMethodState
 from pymc.step_methods.state import dataclass_state
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
 
-from imc_prob._pymc.block import Block, Point
 from imc_prob._pymc.built import Built, EditedModelError, all_built, built_of
 from imc_prob._pymc.generations import ChainStep, other_steps, wants_external_nuts
+from imc_prob._pymc.model_chain import ModelChain, Point
 from imc_prob._support.checks import check_count
 from imc_prob._support.warnings import warn
 
@@ -95,7 +95,9 @@ class GibbsStep(ChainStep):
         given = None if vars is None else get_value_vars_from_user_vars(vars, model)
         rvs = model.free_RVs if given is None else [model.values_to_rvs[each] for each in given]
         with _refusing_edits():
-            self._blocks = [Block(model, built, compile_kwargs or {}) for built in all_built(rvs)]
+            self._blocks = [
+                ModelChain(model, built, compile_kwargs or {}) for built in all_built(rvs)
+            ]
             self.vars = [each for block in self._blocks for each in block.vars]
             _check_given([model.values_to_rvs[each] for each in self.vars], given and rvs)
         stats = [name for block in self._blocks for name in block.stats.values()]

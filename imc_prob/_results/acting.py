@@ -4,10 +4,10 @@ from typing import Any
 
 import pandas as pd
 
-from imc_prob._results import associations, shares, similar
-from imc_prob._results.choosing.batch import next_cells
+from imc_prob._results.act.next_cells import next_cells
 from imc_prob._results.fit import HoldsFit
-from imc_prob._results.matrix import side_index_of
+from imc_prob._results.predict.matrix import side_index_of
+from imc_prob._results.read import associations, shares, similar
 from imc_prob._support.types import Seed, Table
 
 
@@ -52,8 +52,8 @@ class Acting(HoldsFit):
         observation as x plus noise whose precision is the expected Fisher information.
         """
         self._require_whole_model("next_cells")
-        latent = self._fit.latent(random_seed)
-        return next_cells(latent, k, goal, candidates, (row_features, col_features))
+        predictor = self._fit.predictor(random_seed)
+        return next_cells(predictor, k, goal, candidates, (row_features, col_features))
 
     def associations(
         self,
@@ -88,7 +88,9 @@ class Acting(HoldsFit):
         """
         self._require_whole_model("associations")
         features = (row_features, col_features)[side_index_of(side)]
-        return associations.associations(self._fit.latent(random_seed), side, ids, features, prob)
+        return associations.associations(
+            self._fit.predictor(random_seed), side, ids, features, prob
+        )
 
     def variance_explained(self, *, prob: float = 0.9) -> pd.DataFrame:
         """Split the variance of x plus noise among the parts of the model.
@@ -114,7 +116,7 @@ class Acting(HoldsFit):
         could be either, so they lower their part's ``lower``, and raise the noise's ``upper``.
         """
         self._require_whole_model("variance_explained")
-        return shares.variance_explained(self._fit.latent(), prob)
+        return shares.variance_explained(self._fit.predictor(), prob)
 
     def similar(
         self,
@@ -143,7 +145,7 @@ class Acting(HoldsFit):
         its part in 200 directions.
         """
         features = (row_features, col_features)[side_index_of(side)]
-        return similar.similar(self._fit.latent(), ids, side, k, features)
+        return similar.similar(self._fit.predictor(), ids, side, k, features)
 
     def _require_whole_model(self, method: str) -> None:
         if self._fit.user_offset is not None:

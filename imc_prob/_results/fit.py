@@ -13,10 +13,12 @@ from imc_prob._data.joining import relearned
 from imc_prob._gibbs.chain import acceptance_names
 from imc_prob._model.parameters import Dims, State
 from imc_prob._model.problem import Problem
-from imc_prob._results import loo, prediction, selection
-from imc_prob._results.components import Interaction
-from imc_prob._results.diagnostics import ConvergenceWarning, Diagnosis, diagnose
-from imc_prob._results.latent import Latent, UserOffset
+from imc_prob._results.check import loo
+from imc_prob._results.check.diagnostics import ConvergenceWarning, Diagnosis, diagnose
+from imc_prob._results.predict import prediction
+from imc_prob._results.predict.predictor import Predictor, UserOffset
+from imc_prob._results.read import selection
+from imc_prob._results.read.components import Interaction
 from imc_prob._runs.run import LOG_LIKELIHOOD, Plan, Run
 from imc_prob._support.seeds import as_entropy, with_mark_of
 from imc_prob._support.types import Array, Seed
@@ -25,7 +27,7 @@ from imc_prob._support.warnings import warn
 _WATCHED_CELLS = 200
 
 
-class Held(NamedTuple):
+class QuickUpdate(NamedTuple):
     """The fit whose shared parameters a quick update holds, and how to sample it again."""
 
     n_fitted: int  # it was given this many observations, which are the first
@@ -46,7 +48,7 @@ class Fit:
     report: Mapping[str, Any] = field(default_factory=dict)  # of a point estimate
     user_offset: UserOffset | None = None  # if the model was only part of the user's
     cores: int | None = None  # what the fit was limited to, and so is all that reads it
-    held: Held | None = None  # if these draws are a quick update's
+    held: QuickUpdate | None = None  # if these draws are a quick update's
 
     @classmethod
     def of_run(cls, problem: Problem, run: Run, seed: int) -> "Fit":
@@ -91,12 +93,12 @@ class Fit:
         """Whether sampling was interrupted before it had all its draws."""
         return self.run is not None and bool(self.run.unfinished)
 
-    def latent(self, random_seed: Seed = None) -> Latent:
+    def predictor(self, random_seed: Seed = None) -> Predictor:
         """Give the draws, ready to be evaluated at any cells."""
         seed = (
             self.seed if random_seed is None else with_mark_of(self.seed, as_entropy(random_seed))
         )
-        return Latent(self.problem, self.draws, seed, self.user_offset, self.cores)
+        return Predictor(self.problem, self.draws, seed, self.user_offset, self.cores)
 
     @cached_property
     def watched(self) -> Cells:
@@ -111,7 +113,7 @@ class Fit:
     @cached_property
     def identified(self) -> dict[str, tuple[Dims, Array]]:
         """The dims and draws of what the data identify, and so all chains should agree on."""
-        latent = Latent(self.problem, self.draws, self.seed, cores=self.cores)
+        predictor = Predictor(self.problem, self.draws, self.seed, cores=self.cores)
         found: dict[str, tuple[Dims, Array]] = {
             each.name: ((each.dim,) if each.dim else (), self.draws[each.name])
             for each in self.problem.response.noise
@@ -121,9 +123,9 @@ class Fit:
             found["cell_weights"] = ("cell_feature",), self.draws["cell_weights"]
         if self.user_offset is None:  # else it would need the user's part of the model
             total = self.draws.get(LOG_LIKELIHOOD)
-            total = prediction.total_log_likelihood(latent) if total is None else total
+            total = prediction.total_log_likelihood(predictor) if total is None else total
             found[LOG_LIKELIHOOD] = (), total
-        found["x"] = ("cell",), prediction.cell_draws(latent, self.watched, "latent")
+        found["x"] = ("cell",), prediction.cell_draws(predictor, self.watched, "latent")
         return found
 
     @cached_property
@@ -146,7 +148,7 @@ class Fit:
     @cached_property
     def interaction(self) -> Interaction:
         """The draws of U V'."""
-        return Interaction(self.latent())
+        return Interaction(self.predictor())
 
     @cached_property
     def live(self) -> Array:
@@ -154,7 +156,7 @@ class Fit:
         if self.source == "prior" or not any(side.prior.selects for side in self.problem.sides):
             return np.ones((self.problem.spec.rank, 1), dtype=bool)
         return selection.live_components(
-            Latent(self.problem, self.draws, self.seed, cores=self.cores)
+            Predictor(self.problem, self.draws, self.seed, cores=self.cores)
         )
 
     def check_exact(self, refusal: str) -> None:
@@ -170,14 +172,14 @@ class Fit:
         if self.source == "prior":
             raise ValueError(f"{title} holds prior draws, but LOO needs a posterior: use fit.")
         self.check_exact(f"{title} has no LOO")
-        if (size := self.latent().size) < loo.FEWEST_DRAWS:
+        if (size := self.predictor().size) < loo.FEWEST_DRAWS:
             raise ValueError(f"{title} has {size} draws: LOO needs at least {loo.FEWEST_DRAWS}.")
 
     @cached_property
     def loo(self) -> pd.DataFrame:
         """The table of `Posterior.loo`."""
         r_eff = loo.relative_efficiency([values for _, values in self.identified.values()])
-        return loo.pointwise(self.latent(), self.records.own_cells(), r_eff)
+        return loo.pointwise(self.predictor(), self.records.own_cells(), r_eff)
 
 
 class HoldsFit:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from imc_prob._model.sides import Side
 from imc_prob._results.fit import HoldsFit
-from imc_prob._results.prediction import expected_values
+from imc_prob._results.predict.prediction import expected_values
 from imc_prob._storage.netcdf import FilePath
 from imc_prob._storage.saving import save_fit
 from imc_prob._support.display import Summarised
@@ -92,7 +92,7 @@ class PointEstimate(HoldsFit, Summarised):
             which mark ids without observations. Those are predicted from their features alone.
         """
         found = self._fit.records.cells(cells, row_features, col_features, needs=["trials"])
-        return expected_values(self._fit.latent(), found, cold_noise=False)
+        return expected_values(self._fit.predictor(), found, cold_noise=False)
 
     def check(self) -> NoReturn:
         """Refuse, since the residuals of a minimum are smaller than the noise."""

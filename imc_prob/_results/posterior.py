@@ -9,18 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from imc_prob._results import inference_data, prediction
+from imc_prob._results.act.update import update
 from imc_prob._results.acting import Acting
-from imc_prob._results.arviz import native
-from imc_prob._results.check import Check, check
-from imc_prob._results.diagnostics import Diagnosis
+from imc_prob._results.check.diagnostics import Diagnosis
+from imc_prob._results.check.report import Check, check
 from imc_prob._results.fit import Fit
-from imc_prob._results.log_prior import log_priors
+from imc_prob._results.predict import prediction
+from imc_prob._results.read import inference_data
+from imc_prob._results.read.log_prior import log_priors
 from imc_prob._results.reading import Reading
-from imc_prob._results.update import update
 from imc_prob._runs.sampling import Resources, budgeted, sample
 from imc_prob._storage.netcdf import FilePath
 from imc_prob._storage.saving import save_fit
+from imc_prob._support.arviz import native
 from imc_prob._support.checks import check_choice, check_count, check_probability
 from imc_prob._support.display import Summarised
 from imc_prob._support.memory import require_memory
@@ -101,9 +102,9 @@ class Posterior(Reading, Acting, Summarised):
             raise ValueError(f"above must be finite, not {above}.")
         if prob is None:
             found = self._fit.records.cells(cells, row_features, col_features, needs=["trials"])
-            return prediction.expected_values(self._fit.latent(random_seed), found)
+            return prediction.expected_values(self._fit.predictor(random_seed), found)
         found = self._fit.records.cells(cells, row_features, col_features)
-        return prediction.summarise(self._fit.latent(random_seed), found, prob, above)
+        return prediction.summarise(self._fit.predictor(random_seed), found, prob, above)
 
     def sample_cells(
         self,
@@ -120,13 +121,13 @@ class Posterior(Reading, Acting, Summarised):
         ``"observation"`` (a new value).
         """
         check_choice("kind", kind, ["latent", "mean", "observation"])
-        latent = self._fit.latent(random_seed)
+        predictor = self._fit.predictor(random_seed)
         needs = {"latent": [], "mean": ["trials"], "observation": ["trials", "precision"]}[kind]
         found = self._fit.records.cells(cells, row_features, col_features, needs=needs)
         require_memory(
-            8 * latent.size * len(found), "These draws", "Ask for fewer cells at a time."
+            8 * predictor.size * len(found), "These draws", "Ask for fewer cells at a time."
         )
-        draws = prediction.cell_draws(latent, found, kind)
+        draws = prediction.cell_draws(predictor, found, kind)
         ids = inference_data.id_labels(found)
         return inference_data.dataset({kind: (("cell",), draws)}, **ids)[kind]
 
@@ -143,7 +144,7 @@ class Posterior(Reading, Acting, Summarised):
         A line without a value gets NaN, and a censored one the mass of its tail.
         """
         found = self._fit.records.cells(observations, row_features, col_features, with_values=True)
-        return prediction.log_predictive(self._fit.latent(random_seed), found)
+        return prediction.log_predictive(self._fit.predictor(random_seed), found)
 
     def diagnose(self) -> Diagnosis:
         """Report whether the chains have converged, and what to try if not.
@@ -187,24 +188,26 @@ class Posterior(Reading, Acting, Summarised):
         whose size is not learned, under its variable's name. That of P or Q is in units of its
         scale, and takes a zero's mass for its density.
         """
-        latent = self._fit.latent(random_seed)
+        predictor = self._fit.predictor(random_seed)
         # ArviZ 1 cannot summarise beside a coordinate that is no index, so the ids go apart.
         groups = {
-            "posterior": inference_data.posterior_group(latent.problem, self._fit.identified),
+            "posterior": inference_data.posterior_group(predictor.problem, self._fit.identified),
             "constant_data": inference_data.constant_group(self._fit.watched),
-            "factors": inference_data.factor_group(latent.problem, self._fit.draws, self._fit.seed),
-            "observed_data": inference_data.observed_group(latent.problem),
+            "factors": inference_data.factor_group(
+                predictor.problem, self._fit.draws, self._fit.seed
+            ),
+            "observed_data": inference_data.observed_group(predictor.problem),
         }
         if self._fit.sample_stats:
             stats = {name: ((), values) for name, values in self._fit.sample_stats.items()}
             groups["sample_stats"] = inference_data.dataset(dict(stats))
         if log_prior:
-            densities = log_priors(latent.problem, self._fit.draws).items()
+            densities = log_priors(predictor.problem, self._fit.draws).items()
             groups["log_prior"] = inference_data.dataset({name: ((), a) for name, a in densities})
         if log_likelihood or posterior_predictive:
             cells = self._fit.records.own_cells()
             groups |= inference_data.pointwise_groups(
-                latent, cells, log_likelihood, posterior_predictive
+                predictor, cells, log_likelihood, posterior_predictive
             )
         if self._fit.approximation:
             groups["posterior"].attrs["approximation"] = self._fit.approximation

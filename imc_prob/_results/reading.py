@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from imc_prob._results import coefficients, components, ranking, selection
 from imc_prob._results.fit import HoldsFit
+from imc_prob._results.predict import ranking
+from imc_prob._results.read import coefficients, components, selection
 from imc_prob._support.checks import check_choice, check_count
 from imc_prob._support.types import Seed
 
@@ -50,11 +51,11 @@ class Reading(HoldsFit):
         pandas.DataFrame
             By row, best first: the two ids, ``rank`` (from 1), ``score`` and the cold marks.
         """
-        problem, latent = self._fit.problem, self._fit.latent(random_seed)
+        problem, predictor = self._fit.problem, self._fit.predictor(random_seed)
         wanted = ranking.find(problem.rows, rows, row_features)
         offered = ranking.find(problem.cols, cols, col_features)
         return ranking.top_k(
-            latent, wanted, offered, k=k, by=by, prob=prob, exclude_seen=exclude_seen
+            predictor, wanted, offered, k=k, by=by, prob=prob, exclude_seen=exclude_seen
         )
 
     def coefficients(
@@ -85,7 +86,7 @@ class Reading(HoldsFit):
             It is NaN if neither prior has a spike.
         """
         return coefficients.pair_table(
-            self._fit.latent(), self._fit.live, (row_names, col_names), top, prob
+            self._fit.predictor(), self._fit.live, (row_names, col_names), top, prob
         )
 
     def cell_coefficients(self, *, prob: float = 0.9) -> pd.DataFrame:
@@ -98,7 +99,7 @@ class Reading(HoldsFit):
             ``prob``, ``lower`` to ``upper``. Every category has a line, so the data identify only
             their differences; take those from the draws of ``cell_weights`` in `idata`.
         """
-        return coefficients.cell_table(self._fit.latent(), prob)
+        return coefficients.cell_table(self._fit.predictor(), prob)
 
     def sample_coefficients(
         self, *, row_names: Any = None, col_names: Any = None, top: int | None = None
@@ -108,7 +109,7 @@ class Reading(HoldsFit):
         Unlike P and Q, their product is the same under any sign, order and scale of the
         components. The arguments choose features, as in `coefficients`.
         """
-        return coefficients.pair_draws(self._fit.latent(), (row_names, col_names), top)
+        return coefficients.pair_draws(self._fit.predictor(), (row_names, col_names), top)
 
     def inclusion(self) -> pd.DataFrame:
         """Say what each feature does.
@@ -129,7 +130,7 @@ class Reading(HoldsFit):
         A dead component, which has shrunk too far for the data to see, does not count as using a
         feature. The prior probability counts every component, so ``bayes_factor`` errs low.
         """
-        return coefficients.feature_table(self._fit.latent(), self._fit.live)
+        return coefficients.feature_table(self._fit.predictor(), self._fit.live)
 
     def select(self, *, fdr: float = 0.1) -> pd.DataFrame:
         """Give the features that are discoveries at a Bayesian false discovery rate.

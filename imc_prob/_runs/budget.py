@@ -55,7 +55,7 @@ def working_bytes(problem: Problem, chains: int, at_once: int) -> int:
     for side in problem.sides:
         matrix = side.matrix
         shared += 64 * getattr(matrix, "nnz", matrix.size)
-        matrices = 3 if side.first_residual < side.width else 1
+        matrices = 3 if side.first_own < side.width else 1
         running += (
             8
             * side.width

@@ -21,7 +21,7 @@ def stamp(path: Path) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-class Block:
+class BlockFile:
     """A file of draws. An array is held to its checksum when first read, and after any change."""
 
     def __init__(self, path: Path, length: int, checksums: dict[str, int]) -> None:

@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from imc_prob._model.problem import Problem
+from imc_prob._results.loading import interpreting, read_problem, read_run
 from imc_prob._runs.run import Plan, Run
 from imc_prob._storage import netcdf
-from imc_prob._storage.loading import interpreting, read_problem, read_run
 from imc_prob._storage.netcdf import FilePath, Groups
 from imc_prob._storage.resolved import model_from_arrays
 from imc_prob._storage.saving import save_run

@@ -175,12 +175,12 @@ def _sides(model: Json, records: Records, spread: float) -> tuple[Json, dict[str
     stored: dict[str, Array] = {}
     for k, side in enumerate(("row", "col")):
         numbers, magnitude, has_features = arrays[k], magnitudes[k], bool(meta[k]["names"])
-        has_residual = model["effects"] == "full" or not has_features
+        has_own = model["effects"] == "full" or not has_features
         linear = spread / _reach(numbers, 1 / numbers["size"], "normal")
         numbers["scale"] = columns(float(fixed[k] or magnitude / reach[k]), linear)
         numbers["learns_scale"] = columns(learns[k], True) & has_features
         numbers["constant_sd"] = columns(0.25 * magnitude, 5.0 * spread * (k == 0))
-        numbers["residual_scale"] = columns(magnitude / 2 * has_residual, spread / 2)
+        numbers["residual_scale"] = columns(magnitude / 2 * has_own, spread / 2)
         numbers["group_scale"] = np.empty((0, numbers["scale"].size))
         meta[k]["magnitude"] = magnitude
         stored |= {f"{side}_{name}": values for name, values in numbers.items()}

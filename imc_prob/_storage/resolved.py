@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from imc_prob._data import Data, records_of
-from imc_prob._model.groups import Group
+from imc_prob._model.groups import TableFeatures
 from imc_prob._model.problem import Problem, sorted_observations
 from imc_prob._model.sides import Side
 from imc_prob._model.spec import Spec
@@ -46,7 +46,7 @@ def model_from_arrays(
     records, sides = records_of(data), []
     for entities, prior in zip(records.sides, spec.priors, strict=True):
         own = meta[entities.side]
-        group = Group(
+        group = TableFeatures(
             names=own["names"],
             is_identity=own["is_identity"],
             prior=prior,

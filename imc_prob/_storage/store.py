@@ -19,7 +19,7 @@ from imc_prob._model.problem import Problem
 from imc_prob._runs.budget import block_length, bytes_per_draw
 from imc_prob._runs.run import Plan, Progress, Run, fill_draws, new_store, put_draw
 from imc_prob._storage import netcdf
-from imc_prob._storage.blocks import Block, checksums, stamp
+from imc_prob._storage.blocks import BlockFile, checksums, stamp
 from imc_prob._storage.netcdf import FilePath, Groups
 from imc_prob._storage.saving import counts_of, save_model
 from imc_prob._support.locks import exclusively
@@ -92,7 +92,7 @@ class StoredRun(Run):
         self.folder, self._problem, self._length = folder, problem, head["block_length"]
         self._head = {name: head[name] for name in ("id", "plan", "chains", "block_length")}
         self._stamp = stamp(folder / HEAD)
-        self._blocks: list[list[Block | State]] = []
+        self._blocks: list[list[BlockFile | State]] = []
         self._saved: dict[int, tuple[Progress, int]] = {}  # with the draws that were asked for
         chains = [self._read_chain(chain) for chain in range(head["chains"])]
         if plan is None:
@@ -157,7 +157,7 @@ class StoredRun(Run):
             path = self._block_path(chain, number)
             details = {"kind": "store_block", "chain": chain, "first": number * self._length}
             self._write(path, details, {"draws": last}, mappable=True)
-            block = Block(path, self._length, checksums(last))
+            block = BlockFile(path, self._length, checksums(last))
             blocks[number:] = [block, new_store(self._problem, self._length)]
 
     def save(self) -> None:
@@ -203,7 +203,7 @@ class StoredRun(Run):
             raise ValueError(f"{str(path)!r} is of another fit, or of another chain.")
         progress = Progress(**details["progress"], snapshot=groups["state"])
         full = [
-            Block(self._block_path(chain, number), self._length, each)
+            BlockFile(self._block_path(chain, number), self._length, each)
             for number, each in enumerate(details["blocks"])
         ]
         if missing := [each.path for each in full if not each.path.is_file()]:
@@ -246,7 +246,11 @@ class StoredRun(Run):
 
 
 def _fetch(
-    blocks: list[list[Block | State]], length: int, draws: int, name: str, numbers: Sequence[int]
+    blocks: list[list[BlockFile | State]],
+    length: int,
+    draws: int,
+    name: str,
+    numbers: Sequence[int],
 ) -> Iterator[Array]:
     """Yield an array's draws, numbered chain by chain. One that is yet to be taken is zero."""
     places = ((number // draws, *divmod(number % draws, length)) for number in numbers)

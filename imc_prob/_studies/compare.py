@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from imc_prob._results.check.loo import good_k
 from imc_prob._results.fit import Fit, fit_of
-from imc_prob._results.loo import good_k
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
 from imc_prob._studies import outside

@@ -13,11 +13,11 @@ import pandas as pd
 from imc_prob._data import Data, as_data, records_of, splits
 from imc_prob._imc import spec_of
 from imc_prob._model.problem import Problem
-from imc_prob._results.diagnostics import ConvergenceWarning
+from imc_prob._results.check.diagnostics import ConvergenceWarning
 from imc_prob._results.fit import fit_of
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
-from imc_prob._results.scores import distribution_scores, randomised_pit
+from imc_prob._results.predict.scores import distribution_scores, randomised_pit
 from imc_prob._studies import score_tables
 from imc_prob._studies.compare import warn_of_mixed_measures
 from imc_prob._studies.methods import Method, Rival, predicted_means, read_methods
@@ -290,11 +290,14 @@ def _score(
         sampled = isinstance(fit, Posterior)
         means = fit.predict(test, prob=None) if isinstance(fit, Posterior) else fit.predict(test)
         lines = means[["mean", "cold_row", "cold_col"]].set_axis(split[1])
-        latent, found = fit_of(fit).latent(), fit_of(fit).records.cells(test, with_values=True)
-        scores = distribution_scores(latent, found, prob, cold_noise=sampled)
-        pit = randomised_pit(latent, found, np.random.default_rng([2, seed]), cold_noise=sampled)
+        predictor, found = (
+            fit_of(fit).predictor(),
+            fit_of(fit).records.cells(test, with_values=True),
+        )
+        scores = distribution_scores(predictor, found, prob, cold_noise=sampled)
+        pit = randomised_pit(predictor, found, np.random.default_rng([2, seed]), cold_noise=sampled)
         ok = fit.diagnose().ok if isinstance(fit, Posterior) else fit.converged
-        discrete = latent.problem.likelihood.discrete
+        discrete = predictor.problem.likelihood.discrete
         return Scored(lines.assign(**scores, pit=pit), float(ok), discrete, plug_in=not sampled)
 
 

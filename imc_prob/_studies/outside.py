@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imc_prob._data import Records
+from imc_prob._results.check.loo import FEWEST_DRAWS
 from imc_prob._results.fit import Fit
-from imc_prob._results.loo import FEWEST_DRAWS
 from imc_prob._support.types import Array
 
 
@@ -25,7 +25,7 @@ class Pointwise(NamedTuple):
     def of_fit(cls, fit: Fit) -> "Pointwise":
         """Take those of one of our own fits."""
         elpd, pareto_k = (fit.loo[name].to_numpy() for name in ("elpd", "pareto_k"))
-        size, discrete = fit.latent().size, fit.problem.likelihood.discrete
+        size, discrete = fit.predictor().size, fit.problem.likelihood.discrete
         return cls(fit.records, elpd, pareto_k, fit.loo["p"].sum(), size, discrete)
 
 

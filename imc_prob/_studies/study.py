@@ -11,13 +11,13 @@ from typing import Any
 
 import pandas as pd
 
-from imc_prob._results.diagnostics import ConvergenceWarning
+from imc_prob._results.check.diagnostics import ConvergenceWarning
 from imc_prob._studies import study_runs, study_tables
 from imc_prob._studies.identity import as_plain, code_of, digest
 from imc_prob._studies.methods import Method, Rival, read_methods
 from imc_prob._studies.study_folder import StudyFolder, open_folder
 from imc_prob._studies.study_plan import read_settings
-from imc_prob._studies.study_runs import BadSimulationError, Run
+from imc_prob._studies.study_runs import BadSimulationError, StudyTask
 from imc_prob._studies.tasks import check_executor, describe_failure, run_tasks
 from imc_prob._support.checks import check_choice, check_count
 from imc_prob._support.display import html_summary, text_summary
@@ -170,7 +170,9 @@ def run_study(
     # 52 bits survive as a float. Other libraries' generators take only 32.
     seeds = 2**52 if simulator is None else 2**31
     runs = [
-        Run(name, method, simulator or simulate, each, matched, k, _seed(entropy, each, k) % seeds)
+        StudyTask(
+            name, method, simulator or simulate, each, matched, k, _seed(entropy, each, k) % seeds
+        )
         for each in grid
         for name, method in methods.items()
         for k in range(replicates)
@@ -215,8 +217,8 @@ def _code(method: Method | Rival, simulator: Any) -> str | None:
 
 
 def _complete(
-    runs: list[Run],
-    measure: Callable[[Run], dict[str, float]],
+    runs: list[StudyTask],
+    measure: Callable[[StudyTask], dict[str, float]],
     codes: dict[str, str | None],
     folder: StudyFolder | None,
     executor: Any,
@@ -248,7 +250,7 @@ def _complete(
     return records
 
 
-def _labels(run: Run, given: list[str]) -> dict[str, Any]:
+def _labels(run: StudyTask, given: list[str]) -> dict[str, Any]:
     likelihood = run.setting.get("likelihood")
     noise = float(getattr(likelihood, getattr(likelihood, "scale_name", ""), None) or "nan")
     shown = {name: _label(run.setting.get(name)) for name in given}

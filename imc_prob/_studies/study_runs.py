@@ -12,11 +12,11 @@ import pandas as pd
 
 from imc_prob._data import Data, Records, records_of
 from imc_prob._model.grid import METHODS
-from imc_prob._results.diagnostics import ConvergenceWarning
+from imc_prob._results.check.diagnostics import ConvergenceWarning
 from imc_prob._results.fit import Fit, fit_of
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
-from imc_prob._results.scores import thinned
+from imc_prob._results.predict.scores import thinned
 from imc_prob._studies.concordance import concordance
 from imc_prob._studies.identity import digest
 from imc_prob._studies.methods import Method, Rival, predicted_means
@@ -24,7 +24,7 @@ from imc_prob._studies.study_tables import MEANS, SHARES
 from imc_prob._support.types import Array
 from imc_prob._theory import low_rank, premises
 from imc_prob._theory.comparison import compare_to_bound
-from imc_prob._theory.observed import Observed
+from imc_prob._theory.observed import ObservedTruth
 from imc_prob._theory.truth import Sample, Truth, floor_of, true_factors, with_sample
 
 SCORED_CELLS = 2000  # behind `value_error` and `concordance`
@@ -37,7 +37,7 @@ class BadSimulationError(TypeError):
 
 
 @dataclass(frozen=True)
-class Run:
+class StudyTask:
     """One method on one data set."""
 
     name: str
@@ -54,7 +54,7 @@ class Run:
         return digest(self.name, self.setting, self.replicate)
 
 
-def measure(run: Run, *, shares_cores: bool, checks: bool) -> dict[str, float]:
+def measure(run: StudyTask, *, shares_cores: bool, checks: bool) -> dict[str, float]:
     """Carry out a run, and give the figures that apply to it."""
     data, truth = _checked(run.simulator(**run.setting, random_seed=run.seed))
     start = time.perf_counter()
@@ -105,7 +105,7 @@ def _checked(simulation: Any) -> tuple[Data, Truth]:
     return simulation.data, truth
 
 
-def _fit(run: Run, data: Data, truth: Truth, shares_cores: bool) -> Any:
+def _fit(run: StudyTask, data: Data, truth: Truth, shares_cores: bool) -> Any:
     method = run.method
     if isinstance(method, Rival):
         return method.function(data)
@@ -135,8 +135,8 @@ def _own_means(fit: Fit, cells: tuple[Array, Array]) -> Array | None:
     if fit.records.column_names:  # the truth does not say what they are at other cells
         return None
     found, means = fit.records.cells(_as_table(fit.records, cells)), np.empty(cells[0].size)
-    latent = thinned(fit.latent(), _SCORED_DRAWS)
-    for index, x, params in latent.blocks(found, cold_noise=not fit.is_point):
+    predictor = thinned(fit.predictor(), _SCORED_DRAWS)
+    for index, x, params in predictor.blocks(found, cold_noise=not fit.is_point):
         means[index] = fit.problem.likelihood.mean(x, params).mean(axis=1)
     return means
 
@@ -149,7 +149,7 @@ def _score_rival(
     rng: np.random.Generator,
 ) -> tuple[Array, dict[str, float]]:
     """Give its means at the cells, and the figures that follow from means alone."""
-    observed, whole = Observed(records, truth), _some_cells(rng, truth, RIVAL_CELLS)
+    observed, whole = ObservedTruth(records, truth), _some_cells(rng, truth, RIVAL_CELLS)
     tables = [_as_table(records, each) for each in (cells, whole, observed.cells)]
     means = predicted_means(result, pd.concat(tables, ignore_index=True))
     at_cells, *others = np.split(means, np.cumsum([len(each) for each in tables[:2]]))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from imc_prob._data import At
+from imc_prob._data import CellPositions
 from imc_prob._model.spec import as_likelihood
 from imc_prob._support.checks import check_count, check_positive
 from imc_prob._support.memory import require_memory
@@ -73,7 +73,9 @@ def fully_fixed(value: str | Likelihood, user: str) -> Likelihood:
         raise ValueError(f"{user} needs one noise scale, but {likelihood!r} has scale_by.")
     else:
         cell = np.zeros(1, dtype=int)
-        response = Response(np.ones(1), At(cell, cell), 1, 1, 0.0, 1.0, has_intercept=False)
+        response = Response(
+            np.ones(1), CellPositions(cell, cell), 1, 1, 0.0, 1.0, has_intercept=False
+        )
         unknown = [each.name for each in likelihood.default_parameters(response)]
     if unknown:
         example = ", ".join(f"{name}=..." for name in unknown)

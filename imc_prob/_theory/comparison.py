@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from imc_prob._model.grid import METHODS
-from imc_prob._results import arviz
 from imc_prob._results.fit import Fit, fit_of
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
+from imc_prob._support import arviz
 from imc_prob._support.checks import check_probability
 from imc_prob._support.display import html_summary, text_summary
 from imc_prob._support.seeds import as_entropy

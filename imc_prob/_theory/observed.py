@@ -9,7 +9,7 @@ from scipy import sparse
 
 from imc_prob._data import Records
 from imc_prob._results.fit import Fit
-from imc_prob._results.scores import thinned
+from imc_prob._results.predict.scores import thinned
 from imc_prob._support.types import Array, Matrix
 from imc_prob._theory import low_rank
 from imc_prob._theory.truth import Truth, positions, true_factors
@@ -22,7 +22,7 @@ _IMPLAUSIBLE_SDS, _IMPLAUSIBLE_NATS = 6, 20
 
 
 @dataclass(frozen=True, eq=False)
-class Observed:
+class ObservedTruth:
     """Some data's cells, in their order, and the truth behind them."""
 
     records: Records
@@ -103,13 +103,13 @@ class Distances(NamedTuple):
     variance: float  # V: of x, averaged over the cells
 
 
-def distances(fit: Fit, observed: Observed) -> Distances:
+def distances(fit: Fit, observed: ObservedTruth) -> Distances:
     """Measure a fit at its own cells, under the truth's likelihood."""
     likelihood, count = observed.likelihood, observed.x.size
-    latent = thinned(fit.latent(), max(_MOST_VALUES // count, _FEWEST_DRAWS))
+    predictor = thinned(fit.predictor(), max(_MOST_VALUES // count, _FEWEST_DRAWS))
     divergence = gain = variance = 0.0
     fixed = likelihood.fixed_parameters()
-    for index, x, _ in latent.blocks(fit.records.own_cells()):
+    for index, x, _ in predictor.blocks(fit.records.own_cells()):
         true, y = observed.x[index, None], observed.y[index, None]
         divergence += likelihood.hellinger_divergence(true, x).mean(axis=1).sum()
         gain += likelihood.log_kernel(y, x, fixed).mean(axis=1).sum()

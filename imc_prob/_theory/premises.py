@@ -146,8 +146,8 @@ def plugged_in(fit: Fit, factors: MatrixDraws) -> Premises:
 
 def _widened_features(side: Side) -> tuple[int, float]:
     """Give the width and amplitude of A, with an indicator for each row that has a residual."""
-    matrix, has_residual = side.matrix, side.first_residual < side.width
-    return matrix.shape[1] + side.size * has_residual, max(abs(matrix).max(), float(has_residual))
+    matrix, has_own = side.matrix, side.first_own < side.width
+    return matrix.shape[1] + side.size * has_own, max(abs(matrix).max(), float(has_own))
 
 
 def _figures(fit: Fit, factors: MatrixDraws, draw: int) -> tuple[float, ...]:
@@ -162,7 +162,7 @@ def _figures(fit: Fit, factors: MatrixDraws, draw: int) -> tuple[float, ...]:
 
 def _widened_factor(fit: Fit, side: Side, place: tuple[Any, ...]) -> Array:
     """Give P or Q' of the widened model, in which each bias is one more component."""
-    residual = np.pad(fit.draws[f"{side.name}_residual"][place], ((0, 0), (side.first_residual, 0)))
+    residual = np.pad(fit.draws[f"{side.name}_residual"][place], ((0, 0), (side.first_own, 0)))
     factor = np.vstack([fit.draws[f"{side.name}_coef"][place], residual])
     if not side.has_constant:
         return factor

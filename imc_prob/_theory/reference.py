@@ -11,7 +11,7 @@ from imc_prob._data import Entities
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import raw_features
 from imc_prob._support.types import Array, Matrix
-from imc_prob._theory.observed import Observed
+from imc_prob._theory.observed import ObservedTruth
 from imc_prob._theory.truth import positions
 
 Pair = tuple[Array, Array]  # for P and for Q', each (features, rank)
@@ -24,12 +24,12 @@ class Reference:
     The bounds hold for any reference that does not depend on the values.
     """
 
-    observed: Observed
+    observed: ObservedTruth
     designs: tuple[Matrix, Matrix]  # A and B', for the ids with observations
     coef: Pair
 
     @classmethod
-    def build(cls, problem: Problem, observed: Observed) -> "Reference":
+    def build(cls, problem: Problem, observed: ObservedTruth) -> "Reference":
         """Keep the strongest components, or add empty ones."""
         truth, rank, (u, v) = observed.truth, problem.spec.rank, observed.factors
         strength = np.sum(u**2 * (observed.information_matrix @ v**2), axis=0)

@@ -9,7 +9,7 @@ from imc_prob._model import grid
 from imc_prob._results.fit import Fit
 from imc_prob._theory import grid_cost, low_rank
 from imc_prob._theory.kappa import Kappa, kappa_of, listed_features
-from imc_prob._theory.observed import Distances, Observed, distances
+from imc_prob._theory.observed import Distances, ObservedTruth, distances
 from imc_prob._theory.posterior_cost import posterior_cost
 from imc_prob._theory.premises import beyond_the_model, is_drawn_with
 from imc_prob._theory.reference import Reference, has_features
@@ -49,7 +49,7 @@ def sharp_figures(fit: Fit, truth: Truth | None, kappa: Kappa, seed: int) -> dic
         return line | {"divergence_reason": "it needs a truth"}
     if extra := beyond_the_model(fit):
         return line | {"divergence_reason": f"no bound applies ({extra})"}
-    observed, count = Observed(fit.records, truth), len(fit.records)
+    observed, count = ObservedTruth(fit.records, truth), len(fit.records)
     try:
         line["zero_divergence"] = observed.divergence(np.zeros(count))
         measured = distances(fit, observed)
@@ -86,7 +86,7 @@ def _spans(fit: Fit, truth: Truth) -> bool:
     return True
 
 
-def _unmet_by_any_fit(fit: Fit, observed: Observed) -> str:
+def _unmet_by_any_fit(fit: Fit, observed: ObservedTruth) -> str:
     spec, truth = fit.problem.spec, observed.truth
     if spec.effects != "none":
         return f'it has effects="{spec.effects}", not "none"'

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob._data import At
+from imc_prob._data import CellPositions
 from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._parameters import NoiseParameter
 from imc_prob.likelihoods._scoring import Scorer
@@ -19,7 +19,7 @@ from imc_prob.likelihoods._scoring import Scorer
 Describe = Callable[[int], str]
 
 NO_COLUMNS: Params = MappingProxyType({})
-# The roles of `At.columns` that are part of the law of y, and the likelihoods that take each.
+# The cells' columns that are part of the law of y, and the likelihoods that take each.
 _REAL = '"gaussian", "laplace" or "student_t"'
 _TAKERS = {"censored": _REAL, "precision": _REAL, "trials": '"binomial"'}
 
@@ -29,7 +29,7 @@ class Response:
     """The observed values, as a likelihood needs them."""
 
     y: Array  # (m,) encoded values
-    at: At
+    at: CellPositions
     n_rows: int
     n_cols: int
     centre: float  # a typical x - offset; 0 without an intercept
@@ -121,7 +121,7 @@ class Likelihood(ABC):
     Pointwise methods broadcast ``y``, ``x`` and the entries of ``params``, which hold fixed and
     learned parameters alike. A vector parameter has its own axis last, and one that belongs to
     rows or columns has been through `at_cells`. That also adds the cells' own ``"censored"``,
-    ``"trials"`` and ``"precision"``, which go along x's first axis. ``columns`` is `At.columns`.
+    ``"trials"`` and ``"precision"``, which go along x's first axis.
     """
 
     name: ClassVar[str]
@@ -189,7 +189,7 @@ class Likelihood(ABC):
         learned = {each.name: each.start for each in response.noise}
         return self.fixed_parameters(response) | learned
 
-    def at_cells(self, params: Params, at: At) -> Params:
+    def at_cells(self, params: Params, at: CellPositions) -> Params:
         """Index the parameters of rows and columns (arrays or tensors) by cell."""
         own = {role: at.columns[role] for role in self.roles if role in at.columns}
         return {**params, **own} if own else params

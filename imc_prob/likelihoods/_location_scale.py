@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from imc_prob._compiled.callback import Callback
 from imc_prob._compiled.scales import HALF_T_DF
-from imc_prob._data import At
+from imc_prob._data import CellPositions
 from imc_prob._support.checks import check_choice, check_optional_positive
 from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._base import (
@@ -227,7 +227,7 @@ class LocationScale(Likelihood):
             )
         return learned
 
-    def at_cells(self, params: Params, at: At) -> Params:
+    def at_cells(self, params: Params, at: CellPositions) -> Params:
         indexed = dict(super().at_cells(params, at))
         for side in _SIDES[self.scale_by]:
             name = f"{side}_log_scale"

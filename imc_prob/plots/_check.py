@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from imc_prob._results.check import Check
-from imc_prob._results.misfits import TWO_SIDED
+from imc_prob._results.check.misfits import TWO_SIDED
+from imc_prob._results.check.report import Check
 from imc_prob.plots._axes import add_legend, axes_or_new
 from imc_prob.plots._labels import label_ticks
 

@@ -10,8 +10,8 @@ from imc_prob._data import Data, Records
 from imc_prob._data.tables import Columns, show
 from imc_prob._results.fit import fit_of
 from imc_prob._results.posterior import Posterior
-from imc_prob._results.prediction import encoded_values, summarise
-from imc_prob._results.scores import randomised_pit
+from imc_prob._results.predict.prediction import encoded_values, summarise
+from imc_prob._results.predict.scores import randomised_pit
 from imc_prob._support.checks import check_choice, check_count, check_probability
 from imc_prob._support.types import Array, Seed, Table
 from imc_prob.plots._axes import add_legend, axes_or_new, plain
@@ -98,12 +98,12 @@ def _pit_table(fit: Posterior, observations: Table, rows: Any, cols: Any, seed: 
     check_posterior(fit)
     if observations is None:
         raise TypeError("calibration needs held-out observations: see train_test_split.")
-    cells, latent = (
+    cells, predictor = (
         fit_of(fit).records.cells(observations, rows, cols, with_values=True),
-        fit_of(fit).latent(seed),
+        fit_of(fit).predictor(seed),
     )
     cold_row, cold_col = (side.position[side.index] < 0 for side in (cells.rows, cells.cols))
-    pit = randomised_pit(latent, cells, np.random.default_rng([2, latent.seed]))
+    pit = randomised_pit(predictor, cells, np.random.default_rng([2, predictor.seed]))
     return pd.DataFrame({"pit": pit, "cold_row": cold_row, "cold_col": cold_col})
 
 
@@ -207,7 +207,7 @@ def _shown_predictions(
     seed: Seed,
 ) -> tuple[pd.DataFrame, Array, int]:
     """Give the chosen cells' predictions and values in order of the mean, and the number given."""
-    records, latent = fit_of(posterior).records, fit_of(posterior).latent(seed)
+    records, predictor = fit_of(posterior).records, fit_of(posterior).predictor(seed)
     check_probability("prob", prob)
     found = records.cells(cells, *features, with_values=_has_values(records, cells))
     if not len(found):
@@ -215,9 +215,9 @@ def _shown_predictions(
     chosen = np.linspace(0, len(found) - 1, min(most, len(found))).round().astype(int)
     few = found.take(chosen)
     few = few if few.values is not None else replace(few, values=np.full(chosen.size, np.nan))
-    y, present = encoded_values(latent, few)
-    values = np.where(present, latent.problem.likelihood.decode(y), np.nan)
-    table = summarise(latent, few, prob).assign(**{_SIDE: few.columns.get("censored", 0)})
+    y, present = encoded_values(predictor, few)
+    values = np.where(present, predictor.problem.likelihood.decode(y), np.nan)
+    table = summarise(predictor, few, prob).assign(**{_SIDE: few.columns.get("censored", 0)})
     order = np.argsort(table["mean"].to_numpy(), kind="stable")
     return table.iloc[order], values[order], len(found)
 

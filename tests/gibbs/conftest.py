@@ -29,14 +29,14 @@ def augments(monkeypatch):
 @pytest.fixture
 def rough_flights(monkeypatch):
     """Take long steps with heavy masses. Good flights on tiny data are all but exact anyway."""
-    fly, begin = corrected.CorrectedSweep._fly, corrected._begin
+    leapfrog, begin = corrected.CorrectedSweep._leapfrog, corrected._begin
 
     def heavy(rng, half, other, z, w, base):
         begin(rng, half, other, z, 16 * w, base)
 
     def rough(self, rng, side, tuning_rate):
         self.log_steps[side] = np.log(1.8)
-        return fly(self, rng, side, 0.0)
+        return leapfrog(self, rng, side, 0.0)
 
     monkeypatch.setattr(corrected.CorrectedSweep, "_fly", rough)
     monkeypatch.setattr(corrected, "_begin", heavy)
@@ -46,9 +46,9 @@ def rough_flights(monkeypatch):
 
 @pytest.fixture
 def careless_flights(monkeypatch):
-    fly = corrected.fly
+    leapfrog = corrected.leapfrog
     # Only a flight that has blown up is undone, so that the tests fail by bias, not by overflow.
-    monkeypatch.setattr(corrected, "fly", lambda *arguments: fly(*arguments[:-1], 50.0))
+    monkeypatch.setattr(corrected, "fly", lambda *arguments: leapfrog(*arguments[:-1], 50.0))
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from scipy import special, stats
 import imc_prob as ip
 from imc_prob._imc import spec_of
 from imc_prob._model.problem import Problem
-from imc_prob._results.arviz import mcse
+from imc_prob._support.arviz import mcse
 
 F, L = ip.features, ip.likelihoods
 CASES = {

@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import imc_prob as ip
 from imc_prob import likelihoods as lk
-from imc_prob._results.arviz import mcse
+from imc_prob._support.arviz import mcse
 
 A = np.array([[1.0, 0.8], [-0.5, -0.7], [1.2, 0.6]])  # correlated, so drawn as a block
 B = np.array([[1.0, 0.3], [-0.4, 1.1], [0.7, -0.6]])  # not, so drawn one at a time

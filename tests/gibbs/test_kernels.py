@@ -15,7 +15,7 @@ from scipy import linalg, sparse, special
 import imc_prob as ip
 from imc_prob._gibbs import corrected
 from imc_prob._gibbs.chain import Chain
-from imc_prob._gibbs.hamiltonian import fly
+from imc_prob._gibbs.hamiltonian import leapfrog
 from imc_prob._gibbs.scoring import aim
 from imc_prob._gibbs.tiling import build_tilings
 from imc_prob._gibbs.workspace import BATCH, from_tiles
@@ -66,11 +66,11 @@ class Case:
             self.chain._base,
         )
         corrected._begin(self.rng, half, self.halves[1 - side], self.z, self.w, self.chain._base)
-        self.fly(side, 0.0, 0)
+        self.leapfrog(side, 0.0, 0)
 
-    def fly(self, side, step, steps, margin=-1.0):
+    def leapfrog(self, side, step, steps, margin=-1.0):
         room = self.sweep._scores[side], *self.sweep._room[side]
-        return fly(self.rng, *room, step, steps, margin)
+        return leapfrog(self.rng, *room, step, steps, margin)
 
     def propose(self, side, kind, task=0):
         room = self.sweep._scores[side], self.sweep._room[side][1]
@@ -107,7 +107,7 @@ class Case:
 
     def residual_sd(self, side):
         own = self.problem.sides[side]
-        return np.r_[np.zeros(own.first_residual), self.chain.state()[f"{own.name}_residual_sd"]]
+        return np.r_[np.zeros(own.first_own), self.chain.state()[f"{own.name}_residual_sd"]]
 
     def regression(self, side, k, members, statistics):
         """Give the Gram matrix and score of some coefficients of component k, given the rest."""
@@ -183,7 +183,7 @@ def test_each_row_s_statistics_with_and_without_its_own_effects(case, side):
 def test_own_effects_go_to_standard_normals_and_back(rank, effects, side):
     case = Case(rank, effects)
     rows, (gram, linear) = case.halves[side].rows, case.statistics(side)
-    own, sd = slice(rows.first_residual, None), case.residual_sd(side)
+    own, sd = slice(rows.first_own, None), case.residual_sd(side)
     precision = gram[:, own, own] + np.diag(sd[own] ** -2)
     score = linear[..., None] - gram @ from_tiles(rows.mean, rows.n)[..., None]
     mean, upper = np.linalg.solve(precision, score[:, own]), np.linalg.cholesky(precision).mT
@@ -227,10 +227,10 @@ def test_a_flight_errs_by_the_square_of_its_step_and_can_be_taken_back(case, sid
     rises = []
     for steps in (50, 100):
         case.rng.bit_generator.state = seed
-        rises.append(case.fly(side, 1 / steps, steps, -np.inf))
+        rises.append(case.leapfrog(side, 1 / steps, steps, -np.inf))
         np.testing.assert_equal(case.chain.state(), before)
     assert rises[0] / rises[1] == pytest.approx(4, abs=0.05)  # a wrong force would leave a bias
-    case.fly(side, 0.1, 5, np.inf)
+    case.leapfrog(side, 0.1, 5, np.inf)
     assert not np.allclose(case.x(case.theta()), case.chain.x)
     assert_scored(case, side)
 

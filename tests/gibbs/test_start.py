@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.testing import assert_allclose
 
-from imc_prob._data import At
+from imc_prob._data import CellPositions
 from imc_prob._model.sparse_basis import sparse_basis
 from imc_prob.likelihoods import Gaussian
 from imc_prob.likelihoods._base import Response
@@ -30,7 +30,9 @@ def test_a_scale_far_below_its_residuals_catches_up():
 
 def test_a_huge_spread_of_noise_factors_does_not_overflow():
     rng, rows = np.random.default_rng(0), np.arange(80) % 2
-    response = Response(np.zeros(80), At(rows, 0 * rows), 2, 1, 0.0, 1.0, has_intercept=False)
+    response = Response(
+        np.zeros(80), CellPositions(rows, 0 * rows), 2, 1, 0.0, 1.0, has_intercept=False
+    )
     noise = Gaussian(scale_by="row").default_parameters(response)
     response = replace(response, noise=noise)
     spreads = []

@@ -5,7 +5,7 @@ import pytest
 from scipy import integrate, special, stats
 
 from imc_prob import likelihoods as lk
-from imc_prob._data import At
+from imc_prob._data import CellPositions
 
 LAWS = {
     "gaussian": (lk.Gaussian(0.7), stats.norm()),
@@ -18,7 +18,9 @@ SIDES, PRECISION = np.array([0, -1, -1, 1, 1, 0], np.int8), np.array([1, 2, 0.5,
 
 
 def at_cells(likelihood, **columns):
-    return likelihood.at_cells(likelihood.fixed_parameters(), At(SIDES * 0, SIDES * 0, columns))
+    return likelihood.at_cells(
+        likelihood.fixed_parameters(), CellPositions(SIDES * 0, SIDES * 0, columns)
+    )
 
 
 def slope(function, x):

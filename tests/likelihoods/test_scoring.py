@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from imc_prob import likelihoods as lk
 from imc_prob._compiled.simd import aligned_zeros
-from imc_prob._data import At
+from imc_prob._data import CellPositions
 from imc_prob.likelihoods._base import Response
 from imc_prob.likelihoods._scoring import MOST_COLUMNS, Batch
 
@@ -35,7 +35,9 @@ SUMMED = CASES | {
 
 
 def set_up(likelihood, y, columns):
-    response = Response(y.astype(float), At(0 * TURN, 0 * TURN, columns), 1, 1, 0.0, 1.0, False)
+    response = Response(
+        y.astype(float), CellPositions(0 * TURN, 0 * TURN, columns), 1, 1, 0.0, 1.0, False
+    )
     params = likelihood.fixed_parameters()
     return likelihood, response, params, likelihood.at_cells(params, response.at)
 

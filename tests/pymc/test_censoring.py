@@ -8,7 +8,7 @@ from scipy import stats
 
 import imc_prob as ip
 from imc_prob import likelihoods as lk
-from imc_prob._results.arviz import mcse
+from imc_prob._support.arviz import mcse
 from tests.pymc.cases import PYTHON, QUIET, evaluate, log_density, random_point, small_problem
 
 

@@ -11,8 +11,8 @@ from scipy import special
 
 import imc_prob as ip
 from imc_prob._data import records_of
-from imc_prob._results.arviz import mcse
 from imc_prob._results.fit import fit_of
+from imc_prob._support.arviz import mcse
 from tests.pymc.cases import QUIET, small_problem
 
 PRICE = np.random.default_rng(2).standard_normal(32)
@@ -59,7 +59,7 @@ def test_a_users_offset_is_asked_for_and_never_dropped(tmp_path):
     assert post.effective_rank <= 2 and len(post.coefficients()) == 12
     for call in (
         lambda: post.loo(),
-        lambda: next(fit_of(post).latent().every(2).blocks(records_of(data).cells(data))),
+        lambda: next(fit_of(post).predictor().every(2).blocks(records_of(data).cells(data))),
         lambda: complete.predict(cells),
         lambda: post.sample_cells(cells),
         lambda: post.log_predictive(cells),

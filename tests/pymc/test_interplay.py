@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import imc_prob as ip
-from imc_prob._results.arviz import native
+from imc_prob._support.arviz import native
 from tests.pymc.cases import QUIET, small_problem
 
 

@@ -9,7 +9,7 @@ import pytest
 from scipy import special, stats
 
 import imc_prob as ip
-from imc_prob._results.arviz import mcse, rhat
+from imc_prob._support.arviz import mcse, rhat
 from tests.pymc.cases import QUIET, small_problem
 
 A = np.array([[1.0, 0.3], [-0.5, 1.0], [0.8, -1.2], [0.2, 0.6]])

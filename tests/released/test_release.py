@@ -15,7 +15,7 @@ from released import cases
 import imc_prob as ip
 from imc_prob._model import sizing
 from imc_prob._results.fit import fit_of
-from imc_prob._results.prediction import cell_seeds
+from imc_prob._results.predict.prediction import cell_seeds
 from imc_prob.likelihoods import _location_scale
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -39,7 +39,7 @@ def test_every_name_and_argument_is_still_there():
 
 def with_exact_count_quantiles(name, post, pinned):
     """The release took them from one simulated count for each draw. Today's draws give the same."""
-    latent, expected, probs = fit_of(post).latent(), pinned.copy(), np.array([0.05, 0.5, 0.95])
+    latent, expected, probs = fit_of(post).predictor(), pinned.copy(), np.array([0.05, 0.5, 0.95])
     table = cases.CELLS[:4].assign(site=[1, 11, 2, 11]) if name == "poisson" else cases.CELLS
     cells, likelihood = fit_of(post).records.cells(table), latent.problem.likelihood
     seeds, columns = cell_seeds(cells, latent.seed), ["lower", "median", "upper"]

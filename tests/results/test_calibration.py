@@ -6,7 +6,7 @@ from scipy import stats
 import imc_prob as ip
 from imc_prob._data import records_of
 from imc_prob._results.fit import fit_of
-from imc_prob._results.scores import pit_range
+from imc_prob._results.predict.scores import pit_range
 
 L = ip.likelihoods
 NOISES = [
@@ -32,7 +32,7 @@ def coverage_with_own_effects(likelihood, method, rng):
     train = ip.Data(frame[kept], row_features=a, col_features=b)
     fit = method(2, likelihood, chains=1)(train)
     cells = records_of(train).cells(frame[~kept], with_values=True)
-    covered = np.abs(rng.uniform(*pit_range(fit_of(fit).latent(), cells)) - 0.5) < 0.45
+    covered = np.abs(rng.uniform(*pit_range(fit_of(fit).predictor(), cells)) - 0.5) < 0.45
     return [covered[group[~kept] == code].mean() for code in range(4)]
 
 
@@ -59,7 +59,7 @@ def test_ninety_percent_intervals_cover_warm_and_cold_cells(noise, simulate, met
         train = ip.Data(frame[kept], row_features=sim.truth.A, col_features=sim.truth.B.T)
         fit = method(4, noise.name, draws=150, tune=200)(train)
         cells = records_of(train).cells(frame[~kept], with_values=True)
-        low, high = pit_range(fit_of(fit).latent(), cells)
+        low, high = pit_range(fit_of(fit).predictor(), cells)
         covered = np.abs(rng.uniform(low, high) - 0.5) < 0.45
         group = (cells.frame["row"] >= 100) + 2 * (cells.frame["col"] >= 100)
         for code, name in enumerate(["warm", "cold row", "cold col", "cold both"]):

@@ -8,11 +8,11 @@ from scipy import stats
 
 import imc_prob as ip
 from benchmarks import check as benchmark
-from imc_prob._results import residuals
-from imc_prob._results.check import LEVEL, judge
+from imc_prob._results.check import residuals
+from imc_prob._results.check.misfits import REPLICATES
+from imc_prob._results.check.report import LEVEL, judge
 from imc_prob._results.embedded import with_user_offset, without_likelihood
 from imc_prob._results.fit import fit_of
-from imc_prob._results.misfits import REPLICATES
 
 CASES = {case.name: case for case in benchmark.CASES}
 QUICK = {"draws": 40, "tune": 60, "chains": 1, "thin": 1, "cores": 1} | benchmark.QUIET
@@ -111,7 +111,7 @@ def test_residuals_of_values_that_a_draw_made_are_standard_normal(likelihood):
     model = ip.IMC(2, likelihood=likelihood)
     fit, rng = fit_of(model.sample_prior(ip.Data(table), draws=1)), np.random.default_rng(0)
     cells, y, law = fit.records.own_cells(), np.empty(len(table)), fit.problem.likelihood
-    for index, x, params in fit.latent().blocks(cells):
+    for index, x, params in fit.predictor().blocks(cells):
         y[index] = law.sample(rng, x, params)[:, 0]
     limits = residuals.Limit.pair(y, law.discrete)
     (found,) = residuals.residuals(fit, cells, y, limits, 1, rng)

@@ -3,7 +3,7 @@ import pytest
 from scipy import signal
 
 import imc_prob as ip
-from imc_prob._results.diagnostics import diagnose
+from imc_prob._results.check.diagnostics import diagnose
 
 
 def chains(correlation, seed=0, shape=(4, 500, 50)):

@@ -14,8 +14,9 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import imc_prob as ip
 from imc_prob._model.terms import latent_values
-from imc_prob._results import latent, products
 from imc_prob._results.fit import fit_of
+from imc_prob._results.predict import predictor as latent
+from imc_prob._results.predict import products
 from imc_prob._support.workers import allowed_threads, workers
 
 
@@ -37,7 +38,7 @@ def fitted(shop):
 def test_x_is_that_of_the_terms_however_it_is_divided(fitted, budgets, wide, dense, monkeypatch):
     fit = fit_of(fitted[0])
     cells = fit.records.cells(fitted[1][: 546 if budgets[0] > 1 else 9])
-    for draws in (fit.latent(), fit.latent().every(7)):
+    for draws in (fit.predictor(), fit.predictor().every(7)):
         u, v = (
             draws.factors(k, each, np.arange(len(each.ids)))
             for k, each in enumerate((cells.rows, cells.cols))
@@ -83,7 +84,7 @@ def test_a_fit_s_cores_limit_what_reads_it(shop, cores, monkeypatch):
 
     with threadpool_limits(2):
         before = threadpool_info()
-        fit.latent().every(2).apply(work, fit.records.own_cells())
+        fit.predictor().every(2).apply(work, fit.records.own_cells())
         assert threadpool_info() == before
     assert len(seen) <= cores
     assert (threading.main_thread() in seen) == (cores == 1)

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import imc_prob as ip
-from imc_prob._results import latent
-from imc_prob._results.psis import leave_one_out
+from imc_prob._results.check.psis import leave_one_out
+from imc_prob._results.predict import predictor as latent
 from imc_prob._studies.compare import _doubtful_leads, stacking_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(Pareto k|shape parameter)")

@@ -11,9 +11,9 @@ from scipy import integrate, stats
 
 import imc_prob as ip
 from imc_prob._data import records_of
-from imc_prob._results.choosing import batch
+from imc_prob._results.act import next_cells as batch
 from imc_prob._results.fit import fit_of
-from imc_prob._results.noise import detection_limits, information
+from imc_prob._results.predict.noise import detection_limits, information
 
 GOALS = ["learn", "maximum"]
 

@@ -10,8 +10,8 @@ from scipy import special, stats
 
 import imc_prob as ip
 from imc_prob import likelihoods as lk
-from imc_prob._results import latent
-from imc_prob._results.diagnostics import diagnose
+from imc_prob._results.check.diagnostics import diagnose
+from imc_prob._results.predict import predictor as latent
 from imc_prob._support import memory
 
 LIKELIHOODS = [

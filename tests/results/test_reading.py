@@ -5,8 +5,9 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import imc_prob as ip
-from imc_prob._results import coefficients, ranking, selection
 from imc_prob._results.fit import Fit, fit_of
+from imc_prob._results.predict import ranking
+from imc_prob._results.read import coefficients, selection
 
 L = ip.likelihoods
 

@@ -10,10 +10,11 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import imc_prob as ip
-from imc_prob._results import associations, matrix, similar
 from imc_prob._results.embedded import with_user_offset, without_likelihood
 from imc_prob._results.fit import fit_of
-from imc_prob._results.noise import noise_variance
+from imc_prob._results.predict import matrix
+from imc_prob._results.predict.noise import noise_variance
+from imc_prob._results.read import associations, similar
 
 L = ip.likelihoods
 CALLS = {
@@ -100,7 +101,7 @@ def test_the_plots_show_text_as_it_is_and_name_what_they_take(post):
 
 def test_shares_are_those_of_the_whole_matrix(post):
     fit, x = fit_of(post), whole(post)
-    found, noise = post.variance_explained(prob=0.8), fit.latent().noise["sigma"] ** 2
+    found, noise = post.variance_explained(prob=0.8), fit.predictor().noise["sigma"] ** 2
     total = x.var(axis=(1, 2)) + noise
     assert found["mean"].sum() == pytest.approx(1)
     assert found.loc["noise", "mean"] == pytest.approx(np.mean(noise / total))
@@ -122,7 +123,7 @@ def test_only_interactions_that_stand_out_of_the_noise_are_certain(strength, met
     rng = np.random.default_rng(0)
     y = rng.normal(strength * np.outer(rng.normal(size=100), rng.choice([-1, 1], 20)))
     post = method(10, random_seed=0)(ip.Data.from_matrix(y))
-    found, sigma = post.variance_explained(prob=0.99), fit_of(post).latent().noise["sigma"]
+    found, sigma = post.variance_explained(prob=0.99), fit_of(post).predictor().noise["sigma"]
     own, true = found.loc["own interactions"], strength**2 / y.var()
     assert own["lower"] <= true <= own["upper"]
     assert own["lower"] >= 0.7 * true

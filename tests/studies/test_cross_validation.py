@@ -11,7 +11,7 @@ from scipy import stats
 import imc_prob as ip
 from imc_prob._data import records_of
 from imc_prob._results.fit import fit_of
-from imc_prob._results.scores import distribution_scores, pit_range
+from imc_prob._results.predict.scores import distribution_scores, pit_range
 from imc_prob._studies.concordance import concordance
 from imc_prob._studies.score_tables import standard_error
 
@@ -62,11 +62,11 @@ def test_count_scores_match_sums_over_the_mass_function(simulate, method):
     )
     rates, counts = fit.sample_cells(frame, kind="mean").values, np.arange(-1, 80)
     cdf = np.array([stats.poisson.cdf(count, rates).mean(axis=(0, 1)) for count in counts])
-    scores = distribution_scores(fit_of(fit).latent(), cells, 0.9)
+    scores = distribution_scores(fit_of(fit).predictor(), cells, 0.9)
     errors = scores["crps"] - ((cdf - (counts[:, None] >= y)) ** 2).sum(axis=0)
     assert abs(errors.mean()) < 4 * stats.sem(errors) < 0.02
     assert_allclose(scores["log_predictive"], fit.log_predictive(frame))
-    assert_allclose(pit_range(fit_of(fit).latent(), cells), cdf[[y, y + 1], np.arange(200)])
+    assert_allclose(pit_range(fit_of(fit).predictor(), cells), cdf[[y, y + 1], np.arange(200)])
 
 
 def test_one_bit_scores_ignore_the_coding(simulate, method):

@@ -14,7 +14,7 @@ from imc_prob._data import records_of
 from imc_prob._imc import spec_of
 from imc_prob._model.problem import Problem
 from imc_prob._theory import grid_cost, posterior_cost
-from imc_prob._theory.observed import Observed
+from imc_prob._theory.observed import ObservedTruth
 from imc_prob._theory.reference import Reference
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -36,7 +36,7 @@ def model(rank=2, likelihood=NOISE, prior=FIXED, effects="none"):
 
 def prepared(sim, imc):
     problem = Problem.build(spec_of(imc), sim.data)
-    return problem, Reference.build(problem, Observed(records_of(sim.data), sim.truth))
+    return problem, Reference.build(problem, ObservedTruth(records_of(sim.data), sim.truth))
 
 
 def cost(sim, imc):

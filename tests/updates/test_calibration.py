@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import imc_prob as ip
-from imc_prob._data import At
-from imc_prob._updates.conditional import Conditional, squares
-from imc_prob._updates.metropolis import draw_effects
-from imc_prob._updates.redraw import _RENEWALS
+from imc_prob._data import CellPositions
+from imc_prob._results.act.conditional import Conditional, squares
+from imc_prob._results.act.metropolis import draw_effects
+from imc_prob._results.act.redraw import _RENEWALS
 
 L = ip.likelihoods
 IDS, DRAWS, WIDTH = 400, 16, 11
@@ -37,7 +37,7 @@ def test_a_draw_given_the_values_has_the_law_of_the_truth(case, cells):
     law = Conditional(
         likelihood,
         noise,
-        At(owner, owner, columns),
+        CellPositions(owner, owner, columns),
         y[:, None],
         likelihood.working_response(y, columns)[0][:, None],
         owner,

@@ -17,12 +17,12 @@ from imc_prob._gibbs.chain import Chain
 from imc_prob._model.parameters import select_draws
 from imc_prob._model.problem import Problem
 from imc_prob._model.terms import latent_values, low_rank
-from imc_prob._results import prediction
+from imc_prob._results.act import metropolis, redraw
+from imc_prob._results.act.patched import Patched
 from imc_prob._results.embedded import with_user_offset, without_likelihood
 from imc_prob._results.fit import fit_of
-from imc_prob._updates import metropolis, redraw
-from imc_prob._updates.patched import Patched
-from imc_prob._updates.restart import carried_over
+from imc_prob._results.predict import prediction
+from imc_prob._runs.restart import carried_over
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 REFIT = {"refit": True, "cores": 1, "progressbar": False}
@@ -90,7 +90,7 @@ def test_the_approximation_is_named_and_kept_in_a_file(fitted, updated, tmp_path
 
 def test_the_log_likelihood_is_that_of_all_the_observations(updated):
     fit = fit_of(updated.update({"user": ["u1", "u20"], "item": [12, 12], "value": [1, 7]}))
-    expected = prediction.total_log_likelihood(fit.latent())
+    expected = prediction.total_log_likelihood(fit.predictor())
     np.testing.assert_allclose(fit.draws["total_log_likelihood"], expected, rtol=1e-5)
 
 

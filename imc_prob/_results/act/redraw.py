@@ -1,0 +1,259 @@
+"""The quick update: in each stored draw, draw some ids' own effects again and hold all else."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.random import Generator
+from scipy import sparse, special
+
+from imc_prob._data import CellPositions
+from imc_prob._model.parameters import State, select_draws
+from imc_prob._model.problem import Problem
+from imc_prob._model.sides import Side
+from imc_prob._model.terms import latent_values, low_rank
+from imc_prob._results.act.choice import Chosen
+from imc_prob._results.act.conditional import EffectsLaw, squares, summing
+from imc_prob._results.act.metropolis import draw_effects
+from imc_prob._results.act.own_prior import OwnPrior
+from imc_prob._results.act.patched import Patched
+from imc_prob._runs.run import LOG_LIKELIHOOD
+from imc_prob._support.memory import require_memory
+from imc_prob._support.types import Array
+
+_BUDGET = 3_000_000  # numbers in the largest working array
+_FEWEST_DRAWS = 16  # at a time, so that they can tune the proposals together
+_ROUNDS = 6  # of Gibbs sampling, between effects that depend on each other
+_RENEWALS, _LATER_RENEWALS = 8.0, 1.5
+_SCALE_STEPS = 8
+_EXTREME = 1e-6  # the prior's chance of larger effects
+
+
+class Redrawn(NamedTuple):
+    """The draws of the larger problem, and the ids of each side that call for doubt."""
+
+    draws: State
+    stuck: tuple[pd.Index, ...]  # their chains hardly moved
+    extreme: tuple[pd.Index, ...]  # their effects lie far out in the prior's tail
+
+
+def redraw(
+    rng: Generator,
+    problem: Problem,
+    old: State,
+    chosen: tuple[Chosen, Chosen],
+    n_before: int,
+) -> Redrawn:
+    """Update draws that were given the first ``n_before`` of a problem's observations."""
+    shape = old["row_coef"].shape[:2]
+    size, task = shape[0] * shape[1], _Task(problem, chosen, n_before)
+    counts = [int(each.redrawn.sum()) for each in chosen]
+    width = problem.rows.width
+    require_memory(16 * size * sum(counts) * width, "This update", "Use refit=True.")
+    flat = {name: values.reshape(size, *values.shape[2:]) for name, values in old.items()}
+    out = {
+        name: np.empty((size, count, *flat[name].shape[2:]), flat[name].dtype)
+        for half, count in zip(task.halves, counts, strict=True)
+        for name in half.own_names
+    }
+    change, doubts = np.empty(size), [np.zeros((2, half.ids.size)) for half in task.halves]
+    room = (width + 1) * max(len(task.at), width * max(counts))
+    for part in np.array_split(np.arange(size), -(-size // max(_BUDGET // room, _FEWEST_DRAWS))):
+        some = slice(part[0], part[-1] + 1)
+        batch = _Redraw(rng, task, select_draws(flat, some))
+        before = batch.log_likelihood(task.is_old)
+        for k, marks in enumerate(batch.run()):
+            doubts[k] += np.array([marks, batch.extremes(k)]) * part.size / size
+        change[some] = batch.log_likelihood(slice(None)) - before
+        for name, values in batch.results().items():
+            out[name][some] = values
+    draws = dict(old)
+    for half in task.halves:
+        for name in half.own_names if half.redrawn.any() else []:
+            values = out[name].reshape(*shape, *out[name].shape[1:])
+            draws[name] = _replaced(old[name], half.source, half.ids[half.redrawn], values)
+    if LOG_LIKELIHOOD in old:
+        draws[LOG_LIKELIHOOD] = old[LOG_LIKELIHOOD] + change.reshape(shape)
+    marked = [
+        [half.side.entities.ids[half.ids[share > 0.5]] for share in shares]
+        for half, shares in zip(task.halves, doubts, strict=True)
+    ]
+    return Redrawn(draws, *zip(*marked, strict=True))
+
+
+def _replaced(old: Array, source: Array, ids: Array, values: Array) -> Array | Patched:
+    if values.ndim == 4:
+        return Patched.over(old, source, ids, values)
+    whole = old[:, :, source]
+    whole[:, :, ids] = values
+    return whole
+
+
+class _Touched:
+    """One side's ids that are redrawn, or that share a cell with one that is."""
+
+    def __init__(self, problem: Problem, side: Side, chosen: Chosen, index: Array) -> None:
+        self.side = side
+        self.ids, self.owner = np.unique(index, return_inverse=True)
+        source, late, self.grown, self.redrawn = (each[self.ids] for each in chosen)
+        self.new, self.source = source < 0, np.maximum(chosen.source, 0)
+        self.prior = OwnPrior(side, self.ids[self.redrawn], late[self.redrawn])
+        self.scales = [each for each in problem.response.noise if each.dim == side.name]
+        self.own_names = [f"{side.name}_residual", *(each.name for each in self.scales)]
+        design = side.matrix[self.ids]
+        is_sparse = sparse.issparse(design)
+        self.lines = np.unique(design.indices) if is_sparse else np.arange(design.shape[1])
+        self.design = design[:, self.lines]
+
+
+class _Task:
+    """All the observations of the redrawn ids."""
+
+    def __init__(self, problem: Problem, chosen: tuple[Chosen, Chosen], n_before: int) -> None:
+        response = problem.response
+        lines = np.flatnonzero(chosen[0].redrawn[response.rows] | chosen[1].redrawn[response.cols])
+        at = response.at.take(lines)
+        rows = _Touched(problem, problem.rows, chosen[0], at.rows)
+        cols = _Touched(problem, problem.cols, chosen[1], at.cols)
+        self.problem, self.halves = problem, (rows, cols)
+        self.at, self.is_old = (
+            CellPositions(rows.owner, cols.owner, at.columns),
+            problem.order[lines] < n_before,
+        )
+        guess = problem.likelihood.working_response(response.y, response.at.columns)[0]
+        self.y, self.guess = response.y[lines, None], guess[lines, None]
+        self.shared_noise = set(problem.likelihood.initial_parameters(response)) - {
+            each.name for half in self.halves for each in half.scales
+        }
+        both = rows.grown[rows.owner] & cols.grown[cols.owner]
+        # One turn is too few for an id with a noise scale, or if it and a partner both move far.
+        self.coupled = [
+            half.redrawn if half.scales else np.bincount(half.owner, both) > 0
+            for half in self.halves
+        ]
+
+
+@dataclass
+class _Effects:
+    """A `_Touched` in some draws. Its theta is ``explained``, plus ``own`` in the last columns."""
+
+    explained: Array  # (ids, width, draws)
+    own: Array  # (ids, d, draws)
+    sd: Array  # (ids, d, draws) of the redrawn ids' prior
+
+    def standard(self, ids: Array) -> Array:
+        sd = self.sd[ids]
+        return np.divide(self.own[ids], sd, out=np.zeros(sd.shape), where=sd > 0)
+
+    def theta(self) -> Array:
+        theta = self.explained.copy()
+        theta[:, -self.own.shape[1] :] += self.own
+        return theta
+
+
+class _Redraw:
+    """A `_Task` in some draws."""
+
+    def __init__(self, rng: Generator, task: _Task, draws: State) -> None:
+        self._rng, self._task, self._draws = rng, task, draws
+        self._terms, self._likelihood = task.problem.terms, task.problem.likelihood
+        self._noise = {name: np.asarray(draws[name]) for name in task.shared_noise}
+        self._effects = [self._read(half) for half in task.halves]
+        self._factors = [low_rank(self._terms, k, e.theta()) for k, e in enumerate(self._effects)]
+
+    def _read(self, half: _Touched) -> _Effects:
+        """Take the stored values, and start the new ids from their prior."""
+        rng, draws, name, source = self._rng, self._draws, half.side.name, half.source[half.ids]
+        coef = draws[f"{name}_coef"][:, half.lines].transpose(1, 2, 0)
+        product = half.design @ coef.reshape(half.lines.size, -1)
+        own = np.array(draws[f"{name}_residual"][:, source].transpose(1, 2, 0), float, order="C")
+        sd = np.zeros(own.shape)
+        sd[half.redrawn] = half.prior.sd(rng, draws)
+        own[half.new] = rng.normal(0, sd[half.new])
+        for scale in half.scales:
+            values = self._noise[scale.name] = np.array(draws[scale.name][:, source].T, order="C")
+            for line in np.flatnonzero(half.new):
+                values[line] = scale.draw_prior(rng, self._noise, values.shape[1])
+        return _Effects(product.reshape(half.ids.size, *coef.shape[1:]), own, sd)
+
+    def run(self) -> list[Array]:
+        """Redraw everything, and mark each side's ids whose chains hardly moved."""
+        halves = self._task.halves
+        stuck = [self._draw(k, half.new, True, _RENEWALS) for k, half in enumerate(halves)]
+        for k, half in enumerate(halves):
+            stuck[k] |= self._draw(k, half.redrawn & ~half.new, False, _RENEWALS)
+        for _ in range(_ROUNDS):
+            for k in (1, 0):
+                self._draw_scales(k)
+                self._draw(k, self._task.coupled[k], False, _LATER_RENEWALS)
+        return stuck
+
+    def extremes(self, k: int) -> Array:
+        """Give the share (ids,) of the draws in which a side's effects are hardly credible."""
+        standard = self._effects[k].standard(np.arange(self._task.halves[k].ids.size))
+        return np.mean(squares(standard) > special.chdtri(standard.shape[1], _EXTREME), axis=1)
+
+    def results(self) -> State:
+        """Give the redrawn ids' values (draws, ids, ...), by their keys in a `State`."""
+        found = State()
+        for half, effects in zip(self._task.halves, self._effects, strict=True):
+            arrays = [effects.own, *(self._noise[each.name] for each in half.scales)]
+            for name, values in zip(half.own_names, arrays, strict=True):
+                found[name] = np.moveaxis(values[half.redrawn], -1, 0)
+        return found
+
+    def log_likelihood(self, cells: Array | slice) -> Array:
+        """Give the log-likelihood (draws,) of some of the task's observations."""
+        at = self._task.at.take(cells)
+        params = self._likelihood.at_cells(self._noise, at)
+        return self._likelihood.log_density(self._task.y[cells], self._x(at), params).sum(axis=0)
+
+    def _x(self, at: CellPositions) -> Array:
+        return latent_values(self._terms, (self._factors[0], self._factors[1]), self._draws, at)
+
+    def _cells(self, k: int, ids: Array) -> tuple[Array, Array]:
+        """Give the cells of a mask of ids, id by id, and their owners' places among those ids."""
+        owner = self._task.halves[k].owner
+        cells = np.flatnonzero(ids[owner])
+        cells = cells[np.argsort(owner[cells], kind="stable")]
+        return cells, (np.cumsum(ids) - 1)[owner[cells]]
+
+    def _draw(self, k: int, ids: Array, is_fresh: bool, renewals: float) -> Array:
+        stuck = np.zeros_like(ids)
+        if not ids.any():
+            return stuck
+        task, effects, (cells, owner) = self._task, self._effects[k], self._cells(k, ids)
+        at, sd, present = task.at.take(cells), effects.sd[ids], effects.standard(ids)
+        self._factors[k][ids] = low_rank(self._terms, k, effects.explained[ids])
+        # x is linear in theta, and this is how each own effect enters its side's factor.
+        width, d = effects.explained.shape[1], sd.shape[1]
+        unit = low_rank(self._terms, k, np.eye(d + 1, width, width - d)[..., None])[..., 0]
+        columns = np.argmax(unit[:-1] - unit[-1], axis=1)
+        slopes = self._factors[1 - k][np.ix_(task.halves[1 - k].owner[cells], columns)] * sd[owner]
+        y, guess = task.y[cells], task.guess[cells]
+        law = EffectsLaw(self._likelihood, self._noise, at, y, guess, owner, self._x(at), slopes)
+        standard, stuck[ids] = draw_effects(self._rng, law, present, is_fresh, renewals)
+        effects.own[ids] = standard * sd
+        self._factors[k][np.ix_(ids, columns)] += effects.own[ids]
+        return stuck
+
+    def _draw_scales(self, k: int) -> None:
+        """Move the redrawn ids' log noise scales, by steps that leave their normal prior alone."""
+        rng, half = self._rng, self._task.halves[k]
+        for scale in half.scales if half.redrawn.any() else []:
+            cells, owner = self._cells(k, half.redrawn)
+            at, y, sums = self._task.at.take(cells), self._task.y[cells], summing(owner)
+            x, values = self._x(at), self._noise[scale.name]
+            prior_sd = scale.prior_arguments(self._noise)["sigma"]
+            sine = np.minimum(1.5 / np.sqrt(np.bincount(owner))[:, None] / prior_sd, 1)
+            present, height = values[half.redrawn], np.full(sine.shape, -np.inf)
+            proposal = present
+            for _ in range(_SCALE_STEPS + 1):  # the first only finds the present height
+                values[half.redrawn] = proposal
+                params = self._likelihood.at_cells(self._noise, at)
+                reached = sums @ self._likelihood.log_density(y, x, params)
+                taken = reached + rng.standard_exponential(reached.shape) > height
+                present, height = np.where(taken, [proposal, reached], [present, height])
+                proposal = np.sqrt(1 - sine**2) * present + rng.normal(0, sine * prior_sd)
+            values[half.redrawn] = present

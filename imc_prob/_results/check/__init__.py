@@ -1,0 +1,1 @@
+"""Whether to trust a fit: convergence, misfits and leave-one-out densities."""

@@ -1,0 +1,162 @@
+"""Statistics that each measure one way in which a model can miss the data.
+
+Each is an array (draws, 1 + REPLICATES): that of the data, then those of replicates. A replicate is
+as likely as the data under the fit, and keeps the faults that the statistic is not about. So
+patterns are held against the residuals with random signs, which keep their sizes, and uneven noise
+against the residuals shuffled, which keep their tails.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.random import Generator
+from scipy import sparse
+
+from imc_prob._compiled.jit import kernel
+from imc_prob._model.parameters import select_draws
+from imc_prob._model.problem import Problem
+from imc_prob._model.sides import Side
+from imc_prob._results.check.residuals import Limit, Residuals
+from imc_prob._support.types import Array, Matrix
+
+REPLICATES = 3  # for each draw
+COUNTED = ("lower_limit", "upper_limit", "zeros")  # these move in steps of up to 1
+TWO_SIDED = ("dispersion", "skew", "tails")
+_POWER_STEPS = 12
+_CLIP = 3.0  # so that a few wild values make no pattern
+_RARE_ZERO = 0.1  # zeros count the more the less likely they are, down to about this chance
+
+
+class Misfits:
+    """The statistics that apply to a model and its encoded values y, in the data's order."""
+
+    def __init__(self, problem: Problem, y: Array, limits: tuple[Limit, Limit]) -> None:
+        self._problem, self._y, self._limits = problem, y, limits
+        at = problem.records.at
+        self._index = at.rows.astype(np.intp), at.cols.astype(np.intp)
+        self._counts = [np.bincount(index) for index in self._index]
+        # Without the mean count, the residuals of barely observed ids would be all that shows.
+        self._own = [sparse.diags_array((each + each.mean()) ** -0.5) for each in self._counts]
+        self._features = [
+            _feature_basis(side, counts)
+            for side, counts in zip(problem.sides, self._counts, strict=True)
+        ]
+
+    def measure(self, found: Residuals, rng: Generator) -> Iterator[tuple[str, Array]]:
+        """Yield each statistic by name, causes before what they also bring about."""
+        likelihood = self._problem.likelihood
+        is_bits = likelihood.name == "bernoulli"  # their mean fixes their whole distribution
+        if not is_bits and likelihood.name != "ordinal":  # whose cut points fit each level's share
+            yield from self._piles(found, rng)
+        yield from self._patterns(found, rng)
+        if not is_bits:
+            yield from self._shapes(found.z, rng)
+
+    def _piles(self, found: Residuals, rng: Generator) -> Iterator[tuple[str, Array]]:
+        names = ("lower_limit", "upper_limit")
+        for name, limit, chance in zip(names, self._limits, found.chances, strict=True):
+            there, size = (self._y == limit.value) & found.exact, (chance.shape[1], REPLICATES)
+            if name == "lower_limit" and limit.value == 0 and self._problem.likelihood.discrete:
+                weight = _RARE_ZERO / (_RARE_ZERO + chance)
+                again = rng.random((REPLICATES, *chance.shape), np.float32) < chance
+                hits = [there[:, None], *again]
+                yield "zeros", np.stack([(weight * hit).sum(0, float) for hit in hits], axis=1)
+                continue
+            # A scale that has collapsed onto a pile expects it, so the neighbours have a say too.
+            expected = np.minimum(chance.sum(0, float), limit.most)
+            counts = 1 + rng.poisson(expected[:, None], size)  # one value is there by definition
+            yield name, np.column_stack([np.full(size[0], there.sum()), counts]).astype(float)
+
+    def _patterns(self, found: Residuals, rng: Generator) -> Iterator[tuple[str, Array]]:
+        effects, sides = self._problem.spec.effects, self._problem.sides
+        z = np.clip(found.z, -_CLIP, _CLIP)
+        signs = 2 * rng.integers(2, size=(*z.shape, 1 + REPLICATES), dtype=np.int8) - 1
+        signs[..., 0] = 1
+        if effects == "none":
+            for k, side in enumerate(sides):
+                yield f"{side.name}_effects", self._between(k, z[..., None] * signs)
+        signed = (z - z.mean(0, float).astype(z.dtype))[..., None] * signs
+        if effects != "full":
+            states = [select_draws(found.draws, draw) for draw in range(z.shape[1])]
+            factors = [
+                np.stack([side.theta(state)[:, : side.rank] for state in states], axis=1)
+                for side in sides
+            ]
+            for k, side in enumerate(sides):
+                yield f"{side.name}_factors", self._along_factors(k, signed, factors)
+        if any(basis is not None for basis in self._features):
+            pairs = zip(self._features, self._own, strict=True)
+            bases = [own if basis is None else basis for basis, own in pairs]
+            yield "feature_structure", self._singular_value(signed, bases, rng)
+        yield "structure", self._singular_value(signed, self._own, rng)
+
+    def _shapes(self, z: Array, rng: Generator) -> Iterator[tuple[str, Array]]:
+        fresh = np.concatenate([z[None], rng.standard_normal((REPLICATES, *z.shape), np.float32)])
+        squares = fresh * fresh
+        variance = squares.mean(1, float)
+        likelihood = self._problem.likelihood
+        if likelihood.discrete or likelihood.fixed_parameters(self._problem.response):
+            yield "dispersion", np.sqrt(variance).T  # a learned scale matches it by itself
+        size = np.minimum(squares[0], _CLIP**2)
+        size -= size.mean(0, float).astype(size.dtype)
+        shuffled = np.stack([size, *(rng.permuted(size, axis=0) for _ in range(REPLICATES))], -1)
+        for k, side in enumerate(self._problem.sides):
+            yield f"{side.name}_noise", self._between(k, shuffled)
+        variance = np.maximum(variance, np.finfo(np.float32).tiny)
+        yield "tails", ((squares * np.abs(fresh)).mean(1, float) / variance**1.5).T
+        if not likelihood.discrete:
+            yield "skew", ((squares * fresh).mean(1, float) / variance**1.5).T
+
+    def _times(self, k: int, values: Array, vectors: Array) -> Array:
+        """Multiply matrices with these values (m, ...) at the cells by vectors, giving side k's."""
+        out = np.zeros((self._counts[k].size, vectors.shape[1]), np.float32)
+        vectors = np.ascontiguousarray(vectors, np.float32)
+        _add_product(
+            values.reshape(len(values), -1), self._index[k], self._index[1 - k], vectors, out
+        )
+        return out
+
+    def _between(self, k: int, values: Array) -> Array:
+        """Measure how far the means of side k's ids are from 0."""
+        sums = self._times(k, values, np.ones((self._counts[1 - k].size, values[0].size)))
+        return _root_mean_square(self._own[k] @ sums).reshape(values.shape[1:])
+
+    def _along_factors(self, k: int, values: Array, factors: list[Array]) -> Array:
+        """Measure the pull on side k's factors (ids, draws, rank), most for large components."""
+        other = factors[1 - k] * np.sqrt(np.mean(factors[k] ** 2, axis=0))
+        other /= np.maximum(np.sqrt(np.mean(other**2, axis=(0, 2), keepdims=True)), 1e-300)
+        pulls = [
+            _root_mean_square(self._own[k] @ self._times(k, values, vectors))
+            for vectors in (np.repeat(part.T, 1 + REPLICATES, axis=1) for part in other.T)
+        ]
+        return _root_mean_square(np.array(pulls)).reshape(values.shape[1:])
+
+    def _singular_value(self, values: Array, bases: list[Matrix], rng: Generator) -> Array:
+        """Approach the largest singular value of ``bases[0].T @ matrix @ bases[1]``."""
+        vectors = rng.standard_normal((bases[1].shape[1], values[0].size))
+        transposed = [basis.T for basis in bases]
+        for k in (0, 1) * _POWER_STEPS:
+            vectors /= np.maximum(np.linalg.norm(vectors, axis=0), 1e-300)
+            vectors = transposed[k] @ self._times(k, values, bases[1 - k] @ vectors)
+        return np.linalg.norm(vectors, axis=0).reshape(values.shape[1:])
+
+
+def _root_mean_square(values: Array) -> Array:
+    return np.sqrt(np.mean(values**2, axis=0))
+
+
+def _feature_basis(side: Side, counts: Array) -> Matrix | None:
+    """Give a side's features, each of length 1 over the observations, or None without any."""
+    if not side.n_features or side.features.is_identity:
+        return None
+    matrix = side.matrix[:, : side.n_features]
+    length = np.sqrt((matrix * matrix).T @ counts)
+    return matrix @ sparse.diags_array(1 / np.where(length > 0, length, 1))
+
+
+@kernel
+def _add_product(values: Array, into: Array, source: Array, vectors: Array, out: Array) -> None:
+    for cell in range(into.size):
+        i, j = into[cell], source[cell]
+        for k in range(values.shape[1]):
+            out[i, k] += values[cell, k] * vectors[j, k]

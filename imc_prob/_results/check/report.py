@@ -1,0 +1,107 @@
+"""Whether the model suits the data: each misfit's statistic, judged against its replicates."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from imc_prob._results.check.misfits import COUNTED, REPLICATES, TWO_SIDED, Misfits
+from imc_prob._results.check.remedies import remedies
+from imc_prob._results.check.residuals import Limit, residuals
+from imc_prob._results.fit import Fit
+from imc_prob._results.predict.prediction import encoded_values
+from imc_prob._support.display import Summarised
+from imc_prob._support.seeds import as_entropy
+from imc_prob._support.types import Array, Seed
+
+LEVEL = 0.01  # the chance that a right model fails any check
+_DRAWS = 20
+_FEWEST_OBSERVATIONS = 30  # with fewer, the statistics are far from normal
+_STREAM = 1701  # keeps the generator apart from others of the same seed
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Check(Summarised):
+    """A report on whether a model suits its data, from `Posterior.check`.
+
+    Attributes
+    ----------
+    ok : bool
+        Whether every check passed. A right model fails at most about 1 time in 100.
+    table : pandas.DataFrame
+        For each check: its statistic as ``observed``, and as ``expected`` from replicates;
+        ``score``, their difference in standard errors; ``limit``, the largest score that passes;
+        an approximate ``p_value``, multiplied by the number of checks; and ``ok``.
+    advice : str
+        What is wrong and which argument to change, with the likeliest cause first.
+    """
+
+    ok: bool
+    table: pd.DataFrame
+    advice: str
+
+    def _summary(self) -> tuple[str, Mapping[str, str], list[str]]:
+        fields = {
+            str(name): f"{'ok' if ok else 'FAILED'} (score {score:.1f})"
+            for name, ok, score in self.table[["ok", "score"]].itertuples()
+        }
+        title = "No misfit found" if self.ok else "The model does not suit the data"
+        return title, fields, self.advice.splitlines()
+
+
+def check(fit: Fit, random_seed: Seed) -> Check:
+    """Give the report of `Posterior.check`."""
+    if fit.source == "prior":
+        raise ValueError("These are prior draws, but check() needs a posterior: use fit.")
+    predictor = fit.predictor()
+    if predictor.size < _DRAWS:
+        raise ValueError(
+            f"check() needs at least {_DRAWS} draws, but the fit has {predictor.size}."
+        )
+    if len(fit.records) < _FEWEST_OBSERVATIONS:
+        raise ValueError(
+            f"check() needs at least {_FEWEST_OBSERVATIONS} observations, but the data have "
+            f"{len(fit.records)}."
+        )
+    seed = fit.seed if random_seed is None else as_entropy(random_seed)
+    rng, cells = np.random.default_rng([_STREAM, seed]), fit.records.own_cells()
+    y = encoded_values(predictor, cells)[0]
+    limits = Limit.pair(y, fit.problem.likelihood.discrete)
+    misfits, statistics = Misfits(fit.problem, y, limits), defaultdict(list)
+    for found in residuals(fit, cells, y, limits, _DRAWS, rng):
+        for name, values in misfits.measure(found, rng):
+            statistics[name].append(values)
+    table = judge({name: np.concatenate(parts) for name, parts in statistics.items()})
+    advice = remedies(fit.problem, table[~table["ok"]], limits)
+    if len(advice) > 1:
+        advice.append("One misfit can bring about those after it: mend the first, and check again.")
+    if not fit.diagnosis.ok:
+        advice.append("The chains have not converged, so this may change: see diagnose().")
+    return Check(bool(table["ok"].all()), table, "\n".join(advice) or "Nothing to change.")
+
+
+def judge(statistics: Mapping[str, Array]) -> pd.DataFrame:
+    """Give `Check.table`, from statistics (draws, 1 + REPLICATES) with those of the data first."""
+    lines = {}
+    for name, values in statistics.items():
+        observed, again, draws = values[:, 0], values[:, 1:], len(values)
+        excess = observed - again.mean(axis=1)
+        # At one draw, the data's statistic varies as the replicates do. The part of that which is
+        # between draws averages out, and to ignore this would make the check conservative. It is
+        # a difference of two rough estimates, so it may take away no more than half.
+        single = again.var(axis=1, ddof=1).mean()
+        between = excess.var(ddof=1)
+        lasting = np.clip(single * (1 + 1 / REPLICATES) - between, single / 2, single)
+        variance = lasting + min(between, 2 * single) / draws + (name in COUNTED)
+        score = excess.mean() / np.sqrt(variance) if variance else 0.0
+        # So few replicates cannot give a small p-value by counting, but they do give a t-test.
+        freedom, tests = draws * (REPLICATES - 1), len(statistics) * (1 + (name in TWO_SIDED))
+        tail = special.stdtr(freedom, -abs(score) if name in TWO_SIDED else -score)
+        limit = -special.stdtrit(freedom, LEVEL / tests)
+        lines[name] = observed.mean(), again.mean(), score, limit, np.minimum(1.0, tail * tests)
+    columns = ["observed", "expected", "score", "limit", "p_value"]
+    table = pd.DataFrame.from_dict(lines, orient="index", columns=columns).rename_axis("check")
+    return table.assign(ok=table["p_value"] >= LEVEL)

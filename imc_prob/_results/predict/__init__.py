@@ -1,0 +1,1 @@
+"""What a fit says of cells: their draws, summaries, rankings and scores."""

@@ -1,0 +1,167 @@
+"""Summaries of the posterior predictive distribution at given cells."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from imc_prob._data import Cells
+from imc_prob._model.parameters import select_draws
+from imc_prob._model.terms import latent_values, low_rank
+from imc_prob._results.predict.predictor import Predictor
+from imc_prob._support.seeds import as_uint64
+from imc_prob._support.types import Array, Params
+from imc_prob._support.warnings import warn
+from imc_prob.likelihoods._location_scale import LocationScale
+from imc_prob.likelihoods._quantiles import POINTS, quantiles_in_place
+
+_SUMMARIES = ("mean", "mean_lower", "mean_upper", "median", "sd", "lower", "upper")
+_CEILING_OVER_MEDIAN = math.log(3)
+
+
+def with_ids(cells: Cells, columns: dict[str, Array]) -> pd.DataFrame:
+    """Put the cells' ids before the columns, and their cold marks after."""
+    cold = {
+        f"cold_{name}": lookup.position[lookup.index] < 0
+        for name, lookup in (("row", cells.rows), ("col", cells.cols))
+    }
+    if clash := sorted(set(cells.frame.columns) & set(columns | cold)):
+        raise ValueError(f"The id column {clash[0]!r} has the name of a result: rename it.")
+    return cells.frame.assign(**columns, **cold)
+
+
+def expected_values(predictor: Predictor, cells: Cells, *, cold_noise: bool = True) -> pd.DataFrame:
+    """Give the table of `Posterior.predict` with ``prob=None``, and that of a point estimate."""
+    problem, likelihood = predictor.problem, predictor.problem.likelihood
+    if cold_noise and isinstance(likelihood, LocationScale):
+        return with_ids(cells, {"mean": predictor.means(cells)})
+    ceiling = likelihood.moment_ceiling(problem.response.y, problem.offset) if cold_noise else None
+    mean, offset = np.empty(len(cells)), cells.at.offset
+
+    def work(index: Array, x: Array, params: Params) -> None:
+        if ceiling is not None:
+            cap_log_rates(x, ceiling + offset[index])
+        mean[index] = likelihood.mean(x, params).mean(axis=1)
+
+    predictor.apply(work, cells, cold_noise=cold_noise)
+    return with_ids(cells, {"mean": mean})
+
+
+def summarise(
+    predictor: Predictor, cells: Cells, prob: float, above: float | None = None
+) -> pd.DataFrame:
+    """Give the table of `Posterior.predict`."""
+    problem, likelihood = predictor.problem, predictor.problem.likelihood
+    probs = np.array([(1 - prob) / 2, 0.5, (1 + prob) / 2])
+    if predictor.size * probs[0] < 0.5:
+        warn(f"{predictor.size} draws are too few for prob={prob}: the intervals are too narrow.")
+    ceiling = likelihood.moment_ceiling(problem.response.y, problem.offset)
+    seeds, offset = cell_seeds(cells, predictor.seed), cells.at.offset
+    shared = likelihood.quantile_parameters(predictor.noise, predictor.size)
+    levels = likelihood.level_names
+    names = (*_SUMMARIES, *levels) + ("prob_above",) * (above is not None)
+    out = {name: np.empty(len(cells)) for name in names}
+
+    def work(index: Array, x: Array, params: Params) -> None:
+        quantiles, means, variance, shares = likelihood.mixture(
+            x, {**params, **shared}, probs, seeds[index]
+        )
+        out["lower"][index], out["median"][index], out["upper"][index] = likelihood.decode(
+            quantiles
+        )
+        for name, values in zip(levels, shares, strict=True):
+            out[name][index] = values
+        if above is not None:
+            out["prob_above"][index] = likelihood.prob_above(above, x, params).mean(axis=1)
+        capped = means
+        if ceiling is not None and cap_log_rates(x, ceiling + offset[index]):
+            capped, variance = likelihood.mean(x, params), likelihood.variance(x, params).mean(1)
+        out["mean"][index] = mean = capped.mean(axis=1)
+        apart = capped - mean[:, None]
+        out["sd"][index] = np.sqrt(variance + np.einsum("cd,cd->c", apart, apart) / predictor.size)
+        out["mean_lower"][index], out["mean_upper"][index] = quantiles_in_place(means, probs[::2])
+
+    predictor.apply(work, cells, room=POINTS if shared else 1)
+    return with_ids(cells, out)
+
+
+def cap_log_rates(x: Array, ceiling: Array | float) -> bool:
+    """Cap draws (cells, draws) in place, at the ceiling or well above the cell's median.
+
+    exp(u v) has no finite moments for a cold cell, so a few draws would otherwise decide them.
+    Says whether any draw was above the ceiling.
+    """
+    ceiling = np.broadcast_to(ceiling, len(x))
+    high = x.max(axis=1) > ceiling
+    if not high.any():
+        return False
+    median = quantiles_in_place(x[high], np.array([0.5]))[0]
+    x[high] = np.minimum(x[high], np.maximum(ceiling[high], median + _CEILING_OVER_MEDIAN)[:, None])
+    return True
+
+
+def cell_seeds(cells: Cells, seed: int) -> Array:
+    """Give each cell a seed that does not depend on the other cells."""
+    rows, cols = (lookup.keys[lookup.index] for lookup in (cells.rows, cells.cols))
+    return rows * np.uint64(3) + cols + as_uint64(seed)
+
+
+def cell_draws(predictor: Predictor, cells: Cells, kind: str) -> Array:
+    """Give draws (chain, draw, cell) of the latent value, the mean or an observation."""
+    likelihood, out = predictor.problem.likelihood, np.empty((predictor.size, len(cells)))
+    # Keyed by the cells, so that separate calls for different cells get independent noise.
+    rng = np.random.default_rng([predictor.seed, int(cell_seeds(cells, 0).sum())])
+    for index, x, params in predictor.blocks(cells):
+        if kind == "mean":
+            x = likelihood.mean(x, params)
+        elif kind == "observation":
+            x = likelihood.decode(likelihood.sample(rng, x, params))
+        out[:, index] = x.T
+    return out.reshape(*predictor.shape, len(cells))
+
+
+def encoded_values(predictor: Predictor, cells: Cells) -> tuple[Array, Array]:
+    """Give the cells' y, with a harmless value where there is none, and which have one."""
+    assert cells.values is not None
+    present = ~np.isnan(cells.values)
+    places, y = np.flatnonzero(present), np.zeros(len(cells))
+    y[places] = predictor.problem.likelihood.encode(
+        cells.values[places], lambda k: cells.describe(places[k])
+    )
+    return y, present
+
+
+def log_predictive(predictor: Predictor, cells: Cells) -> Array:
+    """Give ln of each value's density, averaged over the draws; NaN where there is no value."""
+    (y, present), out = encoded_values(predictor, cells), np.empty(len(cells))
+
+    def work(index: Array, x: Array, params: Params) -> None:
+        out[index] = log_mean_exp(
+            predictor.problem.likelihood.log_density(y[index, None], x, params)
+        )
+
+    predictor.apply(work, cells)
+    return np.where(present, out, np.nan)
+
+
+def log_mean_exp(values: Array) -> Array:
+    """Average densities (cells, draws) by their logarithms, several times as fast as SciPy."""
+    largest = values.max(axis=1)
+    largest[~np.isfinite(largest)] = 0
+    shifted = values - largest[:, None]
+    with np.errstate(divide="ignore"):
+        return largest + np.log(np.exp(shifted, out=shifted).mean(axis=1))
+
+
+def total_log_likelihood(predictor: Predictor) -> Array:
+    """Give the log-likelihood (chain, draw) of the training data."""
+    problem, totals = predictor.problem, np.empty(predictor.size)
+    terms, response = problem.terms, problem.response
+    for draw in range(predictor.size):
+        state = select_draws(predictor.flat, draw)
+        u, v = (
+            low_rank(terms, k, side.theta(state)[..., None]) for k, side in enumerate(problem.sides)
+        )
+        x = latent_values(terms, (u, v), select_draws(predictor.flat, [draw]), response.at)
+        totals[draw] = problem.likelihood.total_log_density(response, x[:, 0], state)
+    return totals.reshape(predictor.shape)

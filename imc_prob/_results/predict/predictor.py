@@ -1,0 +1,361 @@
+"""Draws of cells' latent values, computed from the stored factors in blocks."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from imc_prob._compiled.simd import LANES, aligned_zeros, padded
+from imc_prob._data import CellPositions, Cells, Lookup
+from imc_prob._model.parameters import State, select_draws
+from imc_prob._model.prior_draws import draw_coefficients
+from imc_prob._model.problem import Problem
+from imc_prob._model.sides import Side
+from imc_prob._model.terms import low_rank
+from imc_prob._results.predict.batches import CellBatch, batches
+from imc_prob._results.predict.products import (
+    AT_ONCE,
+    Parts,
+    products,
+    scaled_normals,
+    summed_products,
+)
+from imc_prob._support.types import Array, Matrix, Params
+from imc_prob._support.workers import Map, workers
+
+# Numbers held at once: of one side's factors or a tile's latent draws, and of a block's.
+_FACTOR_BUDGET = 12_000_000
+BLOCK_BUDGET = 1_500_000
+_CACHE_SHARE = 16  # this part of a block stays in the processor's cache
+_STRETCH = 128  # the most draws in one piece of work
+_WIDE = 100  # with more dense features than this, BLAS is worth holding its product
+
+# Each kind of keyed randomness has its own stream.
+_RESIDUAL, _CATEGORY, _NOISE_SCALE, THOMPSON, _LEFTOVER, _TERM = range(6)
+
+# The draws (cells, draws) of a term that a user added in PyMC.
+UserOffset = Callable[[Cells], Array]
+CellBlock = tuple[Array, Array, Params]
+
+
+class _Ids(NamedTuple):
+    """One side of a tile, as far as it is the same for all stretches of draws. See `Parts`."""
+
+    side: Side
+    used: Array  # the lines of coef that the design has columns for
+    design: tuple[Array, Array, Array]  # compressed rows, with a last column of ones
+    constant: Array  # (k,) the factor where theta is zero
+    target: Array
+    positions: Array
+    held: Array
+    slots: Array
+
+
+class Predictor:
+    """A fit's draws, ready to be evaluated at any cells.
+
+    A cold row's own effects are drawn from their prior, once for each draw, by a generator that
+    depends only on the seed and the row's id. No result depends on ``cores``, the most threads.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        draws: State,
+        seed: int,
+        user_offset: UserOffset | None = None,
+        cores: int | None = None,
+    ) -> None:
+        self.problem, self.seed, self._user_offset, self.cores = problem, seed, user_offset, cores
+        self.shape = draws["row_coef"].shape[:2]
+        self.size = self.shape[0] * self.shape[1]
+        self.flat = {name: a.reshape(self.size, *a.shape[2:]) for name, a in draws.items()}
+        likelihood, response = problem.likelihood, problem.response
+        self._grouped = [each for each in response.noise if each.dim in ("row", "col")]
+        names = set(likelihood.initial_parameters(response)) - {p.name for p in self._grouped}
+        self.noise = {name: self.flat[name] for name in names}  # those that all cells share
+
+    def every(self, step: int) -> "Predictor":
+        """Keep every ``step``-th draw, as one chain."""
+        draws = select_draws(self.flat, None, slice(None, None, step))
+        whole = self._user_offset
+        offset = None if whole is None else lambda cells: whole(cells)[:, ::step]
+        return Predictor(self.problem, draws, self.seed, offset, self.cores)
+
+    def blocks(
+        self, cells: Cells, *, cold_noise: bool = True, room: int = 1
+    ) -> Iterator[CellBlock]:
+        """Yield places in ``cells``, their x (places, draws) and the likelihood's parameters.
+
+        ``room`` is how many numbers the caller works with for each cell, if more than the draws.
+        """
+        step = max(1, BLOCK_BUDGET // max(self.size, room))
+        offset = None if self._user_offset is None else self._user_offset(cells)
+        for batch in self._batches(cells, cold_noise, _FACTOR_BUDGET // padded(self.size)):
+            with self._workers(batch.places.size) as run:
+                block = self._evaluate(cells, batch, cold_noise, offset, run)
+            yield from map(block, _slices(batch.places.size, step))
+
+    def apply(
+        self,
+        work: Callable[[Array, Array, Params], object],
+        cells: Cells,
+        *,
+        cold_noise: bool = True,
+        room: int = 1,
+    ) -> None:
+        """Call ``work`` with what `blocks` would yield, in small blocks and on several threads."""
+        step = max(1, BLOCK_BUDGET // _CACHE_SHARE // max(self.size, room))
+        offset = None if self._user_offset is None else self._user_offset(cells)
+
+        def finish(batch: CellBatch, run: Map) -> None:
+            block = self._evaluate(cells, batch, cold_noise, offset, run)
+            list(run(lambda lines: work(*block(lines)), _slices(batch.places.size, step)))
+
+        with self._workers(len(cells), room) as run:
+            for batch in self._batches(cells, cold_noise, _FACTOR_BUDGET // padded(self.size)):
+                finish(batch, run)
+
+    def means(self, cells: Cells) -> Array:
+        """Give each cell's x, averaged over the draws."""
+        out, terms = np.empty(len(cells)), self.problem.terms
+        if self._user_offset is not None or "unseen" in cells.columns:
+            self.apply(lambda index, x, _: out.put(index, x.mean(axis=1)), cells)
+            return out
+        keys = [each.key for term in terms for each in term.parameters()]
+        average = {key: np.mean(self.flat[key], axis=0, keepdims=True) for key in keys}
+
+        def total(batch: CellBatch, run: Map) -> Array:
+            read, stretches = self._reader(cells, batch, True, run)
+            sums = run(lambda draws: summed_products(read(draws), draws.start, batch), stretches)
+            return sum(sums, np.zeros(batch.places.size))
+
+        with self._workers(len(cells)) as run:
+            for batch in self._batches(cells, True, BLOCK_BUDGET // LANES):
+                at = cells.at.take(batch.places)
+                rest = sum(term.at_cells(average, at) for term in terms)  # linear in the draws
+                out[batch.places] = total(batch, run) / self.size + np.ravel(rest)
+        return out
+
+    def factors(
+        self, side_index: int, lookup: Lookup, which: Array, cold_noise: bool = True
+    ) -> Array:
+        """Give a side's `low_rank` factor (len(which), k, draws) for some of a lookup's ids."""
+        theta = self._theta(side_index, lookup, which, cold_noise)
+        return low_rank(self.problem.terms, side_index, theta)
+
+    def rng(self, stream: int, side_index: int, key: int) -> np.random.Generator:
+        """Give the generator that belongs to one id."""
+        return np.random.default_rng([stream, side_index, int(key), self.seed])
+
+    def _workers(self, cells: int, room: int = 1) -> AbstractContextManager[Map]:
+        is_small = cells * max(self.size, room) < BLOCK_BUDGET // _CACHE_SHARE
+        return workers(1 if is_small else self.cores)
+
+    def _batches(self, cells: Cells, cold_noise: bool, most_cells: int) -> Iterator[CellBatch]:
+        lookups, sides = (cells.rows, cells.cols), self.problem.sides
+        # Noise parameters that belong to ids are held for all draws too.
+        light = LANES * (sides[0].width + 1) + self.size * bool(self._grouped)
+        heavy = light + padded(self.size) * sides[0].width
+        held = [
+            _is_wide(side, lookup) | (_is_noisy(side, lookup) & cold_noise)
+            for side, lookup in zip(sides, lookups, strict=True)
+        ]
+        room = [np.where(each, heavy, light) for each in held]
+        return batches(lookups, held, room, _FACTOR_BUDGET, max(1, most_cells))
+
+    def _evaluate(
+        self, cells: Cells, batch: CellBatch, cold_noise: bool, user_offset: Array | None, run: Map
+    ) -> Callable[[slice], CellBlock]:
+        """Compute a tile's low-rank part, and give what makes a block of some of its cells."""
+        read, stretches = self._reader(cells, batch, cold_noise, run)
+        whole = aligned_zeros(padded(self.size) // LANES, batch.places.size, LANES)
+
+        def multiply(draws: slice) -> None:
+            steps = whole[draws.start // LANES : draws.stop // LANES]
+            products(read(draws), draws.start, batch, steps)
+
+        list(run(multiply, stretches))
+        grouped = self._group_parameters((cells.rows, cells.cols), batch.ids, cold_noise)
+        terms = self.problem.terms
+
+        def block(lines: slice) -> CellBlock:
+            index = batch.places[lines]
+            at = CellPositions(batch.rows[lines], batch.cols[lines], cells.at.take(index).columns)
+            x = whole[:, lines].transpose(1, 0, 2).reshape(index.size, -1)
+            x = np.ascontiguousarray(x[:, : self.size])
+            parts = [term.at_cells(self.flat, at) for term in terms]
+            for k, term in enumerate(terms if cold_noise else ()):
+                parts.append(term.unknown(self.flat, at, partial(self.rng, _TERM, k)))
+            for part in (*parts, 0.0 if user_offset is None else user_offset[index]):
+                if np.any(part):
+                    x += part
+            return index, x, self.problem.likelihood.at_cells(self.noise | grouped, at)
+
+        return block
+
+    def _reader(
+        self, cells: Cells, batch: CellBatch, cold_noise: bool, run: Map
+    ) -> tuple[Callable[[slice], tuple[Parts, Parts]], list[slice]]:
+        """Give what reads a tile's parts for a stretch of draws, and all the stretches."""
+        rows, cols = (
+            self._ids(k, lookup, batch.ids[k], batch.held[k], cold_noise, run)
+            for k, lookup in enumerate((cells.rows, cells.cols))
+        )
+        lines = max(rows.used.size, cols.used.size, rows.slots.size, cols.slots.size)
+        stretch = min(_STRETCH, padded(1 + BLOCK_BUDGET // (lines * rows.constant.size)))
+        return (
+            lambda draws: (self._parts(rows, draws), self._parts(cols, draws)),
+            _slices(padded(self.size), stretch),
+        )
+
+    def _ids(
+        self, side_index: int, lookup: Lookup, which: Array, held: Array, cold_noise: bool, run: Map
+    ) -> _Ids:
+        side, chosen = self.problem.sides[side_index], which[held]
+        design = _design(side, lookup, which)
+        theta = aligned_zeros(chosen.size, side.width, padded(self.size))
+        if cold_noise and chosen.size:
+            self._draw_unknown(side_index, lookup, chosen, theta[..., : self.size], run)
+        if _is_wide(side, lookup):
+            self._add_explained(side, design, theta[..., : self.size], run)
+            design = design[:, :0]
+        design = sparse.csr_array(design)
+        used, columns = np.unique(design.indices, return_inverse=True)
+        ends = design.indptr[1:]
+        compressed = (
+            (design.indptr + np.arange(which.size + 1)).astype(np.uintp),
+            np.insert(columns.astype(np.uintp), ends, used.size),
+            np.insert(design.data.astype(float), ends, 1.0),
+        )
+        # Each column of theta lands in one of the factor, which a NaN shows.
+        probes = np.vstack([np.diag(np.full(side.width, np.nan)), np.zeros(side.width)])
+        found = low_rank(self.problem.terms, side_index, probes)
+        target = np.isnan(found[:-1]).argmax(axis=1)
+        positions = lookup.position[which].astype(np.intp)
+        slots = np.where(held, np.cumsum(held, dtype=np.intp) - 1, -1)
+        constant = np.pad(found[-1], (0, -found.shape[1] % AT_ONCE))
+        return _Ids(side, used, compressed, constant, target, positions, theta, slots)
+
+    def _parts(self, ids: _Ids, draws: slice) -> Parts:
+        """Read a stretch of the stored draws. No other method does, but for `factors`."""
+        name, positions = ids.side.name, ids.positions
+        stored, count = self.flat[f"{name}_residual"], min(draws.stop, self.size) - draws.start
+        if isinstance(stored, np.ndarray) and stored.flags.c_contiguous:
+            residual = stored[draws]
+        else:
+            warm = positions >= 0
+            residual = np.ascontiguousarray(stored[draws, positions[warm]])
+            positions = np.where(warm, np.cumsum(warm, dtype=np.intp) - 1, -1)
+        residual.flags.writeable = False  # of this view, so that both sides have one Numba type
+        lifted = np.zeros((padded(count), ids.used.size + 1, ids.constant.size))
+        lifted[:count, :-1, ids.target] = self.flat[f"{name}_coef"][draws, ids.used]
+        lifted[:count, -1] = ids.constant
+        coef = aligned_zeros(len(lifted) // LANES, *lifted.shape[1:], LANES)
+        coef[:] = lifted.reshape(-1, LANES, *lifted.shape[1:]).transpose(0, 2, 3, 1)
+        return Parts(*ids.design, coef, ids.target, residual, positions, ids.held, ids.slots)
+
+    def _theta(self, side_index: int, lookup: Lookup, which: Array, cold_noise: bool) -> Array:
+        side = self.problem.sides[side_index]
+        theta = np.zeros((which.size, side.width, self.size))
+        if cold_noise:
+            self._draw_unknown(side_index, lookup, which, theta, map)
+        self._add_explained(side, _design(side, lookup, which), theta, map)
+        if (first := side.first_own) < side.width:
+            warm = np.flatnonzero(lookup.position[which] >= 0)
+            stored, positions = self.flat[f"{side.name}_residual"], lookup.position[which[warm]]
+            for draws in _slices(self.size, BLOCK_BUDGET // max(warm.size * side.width, 1)):
+                theta[warm, first:, draws] += stored[draws, positions].transpose(1, 2, 0)
+        return theta
+
+    def _draw_unknown(
+        self, side_index: int, lookup: Lookup, which: Array, theta: Array, run: Map
+    ) -> None:
+        """Draw into zeros (ids, width, draws) what the data say nothing of, from the prior."""
+        side = self.problem.sides[side_index]
+        first, sd = side.first_own, self.flat[f"{side.name}_residual_sd"]
+        sd = np.array(np.transpose(sd), dtype=float, order="C")
+
+        def draw_residual(line: int) -> None:
+            rng = self.rng(_RESIDUAL, side_index, lookup.keys[which[line]])
+            scaled_normals(rng, sd, drawn := np.empty(sd.shape))
+            theta[line, first:] = drawn
+
+        if first < side.width:
+            list(run(draw_residual, np.flatnonzero(lookup.position[which] < 0)))
+        if side.groups:
+            leftover = np.column_stack([lines.leftover[which] for lines in lookup.bases])
+            variance = self.flat[f"{side.name}_group_sd"].T ** 2
+            for line in np.flatnonzero(leftover.any(axis=1)).tolist():
+                rng = self.rng(_LEFTOVER, side_index, lookup.keys[which[line]])
+                theta[line] += rng.normal(0, np.sqrt(leftover[line] @ variance))
+        if lookup.unseen.nnz:
+            scale = self.flat[f"{side.name}_scale"]
+            hyper = {name: a for name, a in side.hyper(self.flat).items() if a.ndim == scale.ndim}
+            marks = sparse.csc_array(lookup.unseen[which])
+            for level in np.flatnonzero(np.diff(marks.indptr)):
+                rng = self.rng(_CATEGORY, side_index, lookup.unseen_keys[level])
+                lines = marks.indices[marks.indptr[level] : marks.indptr[level + 1]]
+                theta[lines] += draw_coefficients(rng, side, scale, hyper).T
+
+    def _add_explained(self, side: Side, design: Matrix, theta: Array, run: Map) -> None:
+        """Add ``design @ coef`` to (lines, width, draws), reading only the features in use."""
+        coef, lines = self.flat[f"{side.name}_coef"], design.shape[0]
+        used = np.unique(design.indices) if sparse.issparse(design) else np.arange(design.shape[1])
+        design = design[:, used]
+
+        def add(draws: slice) -> None:
+            part = coef[draws, used].transpose(1, 2, 0)
+            product = design @ part.reshape(used.size, side.width * part.shape[2])
+            theta[:, :, draws] += product.reshape(lines, *part.shape[1:])
+
+        list(run(add, _slices(self.size, BLOCK_BUDGET // (max(used.size, lines, 1) * side.width))))
+
+    def _group_parameters(
+        self, lookups: tuple[Lookup, Lookup], chosen: tuple[Array, Array], cold_noise: bool
+    ) -> dict[str, Array]:
+        """Give the noise parameters (entities, draws) that belong to rows or columns."""
+        found = {}
+        for parameter in self._grouped:
+            side_index = int(parameter.dim == "col")
+            lookup, which = lookups[side_index], chosen[side_index]
+            values = np.ascontiguousarray(self.flat[parameter.name][:, lookup.position[which]].T)
+            for line in np.flatnonzero(lookup.position[which] < 0):
+                rng = self.rng(_NOISE_SCALE, side_index, lookup.keys[which[line]])
+                values[line] = parameter.draw_prior(rng, self.noise, self.size) if cold_noise else 0
+            found[parameter.name] = values
+        return found
+
+
+def _design(side: Side, lookup: Lookup, which: Array) -> Matrix:
+    if side.features.is_identity:
+        cold = which[lookup.position[which] < 0]
+        if cold.size:
+            raise ValueError(
+                f"The {side.name} id {lookup.ids[cold[:1]].tolist()[0]!r} has no observations, and "
+                f'with effects="none" and no {side.name}_features nothing else can predict it. '
+                'Use features, or effects="full".'
+            )
+        return side.matrix[lookup.position[which]]
+    raw = np.empty((which.size, 0)) if lookup.features is None else lookup.features[which]
+    return side.design(raw, [lines.values[which] for lines in lookup.bases])
+
+
+def _is_wide(side: Side, lookup: Lookup) -> bool:
+    return side.n_lines > _WIDE and not sparse.issparse(_design(side, lookup, np.arange(0)))
+
+
+def _is_noisy(side: Side, lookup: Lookup) -> Array:
+    """Mark the ids for which `Predictor` has something to draw from the prior."""
+    marks = (lookup.position < 0) & (side.first_own < side.width)
+    for lines in lookup.bases:
+        marks |= lines.leftover != 0
+    return marks | (np.diff(lookup.unseen.indptr) > 0)
+
+
+def _slices(size: int, step: int) -> list[slice]:
+    step = max(step, 1)
+    return [slice(first, first + step) for first in range(0, size, step)]

@@ -1,0 +1,134 @@
+"""The best columns for each of many rows, found one tile of the matrix at a time."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from imc_prob._data import CellPositions, Cells, Lookup, Records
+from imc_prob._model.sides import Side
+from imc_prob._model.terms import latent_values
+from imc_prob._results.predict.prediction import cap_log_rates, with_ids
+from imc_prob._results.predict.predictor import BLOCK_BUDGET, THOMPSON, Predictor
+from imc_prob._support.checks import check_choice, check_count, check_probability
+from imc_prob._support.memory import require_memory
+from imc_prob._support.types import Array, Matrix
+from imc_prob.likelihoods._location_scale import LocationScale
+from imc_prob.likelihoods._quantiles import quantiles_in_place
+
+_FACTOR_BUDGET = 8_000_000  # numbers in one side of a tile
+_LONGEST_SIDE = 1000
+_BYTES_PER_LINE = 130  # of the result, at the peak
+
+
+def find(side: Side, ids: Any, features: Any) -> Lookup:
+    """Look up some ids, by default all that the model can predict, those of ``features`` last."""
+    entities = side.entities
+    if ids is None:
+        ids = entities.ids if side.features.is_identity else entities.predictable_ids(features)
+    elif np.ndim(ids) > 1:
+        raise TypeError(f"{side.name}s must be a list of ids, such as one column of a table.")
+    elif not isinstance(ids, pd.Series | pd.Index | np.ndarray):
+        ids = list(ids) if pd.api.types.is_list_like(ids) else [ids]
+    return entities.lookup(ids, features)
+
+
+def top_k(
+    predictor: Predictor,
+    rows: Lookup,
+    cols: Lookup,
+    *,
+    k: int,
+    by: str,
+    prob: float,
+    exclude_seen: bool,
+) -> pd.DataFrame:
+    """Give the table of `Posterior.top_k`."""
+    check_count("k", k)
+    check_choice("by", by, ["mean", "upper", "thompson"])
+    check_probability("prob", prob)
+    records = predictor.problem.records
+    wanted, n_cols = pd.unique(rows.index), len(cols.ids)
+    size = wanted.size * min(k, n_cols)
+    require_memory(
+        _BYTES_PER_LINE * size, f"A table of {size:,} lines", "Lower k, or ask for fewer rows."
+    )
+    seen = _seen(records, rows, cols) if exclude_seen else sparse.csr_array((len(rows.ids), n_cols))
+    step = max(
+        1, min(_LONGEST_SIDE, _FACTOR_BUDGET // (predictor.size * predictor.problem.rows.width))
+    )
+    scores = np.full((wanted.size, min(k, n_cols)), -np.inf)
+    best = np.zeros(scores.shape, dtype=np.intp)
+    for start in range(0, wanted.size, step):
+        lines = slice(start, start + step)
+        u, own_seen = predictor.factors(0, rows, wanted[lines]), seen[wanted[lines]]
+        picks = _thompson_picks(predictor, rows.keys[wanted[lines]]) if by == "thompson" else None
+        for first in range(0, n_cols, step):
+            block = np.arange(first, min(first + step, n_cols))
+            v = predictor.factors(1, cols, block)
+            tile = (
+                _summary(predictor, u, v, by, prob)
+                if picks is None
+                else _drawn(predictor, u, v, picks)
+            )
+            tile[own_seen[:, first : first + step].nonzero()] = -np.inf
+            scores[lines], best[lines] = _merge(scores[lines], best[lines], tile, block)
+    line, place = np.nonzero(scores > -np.inf)
+    i, j = wanted[line], best[line, place]
+    frame = pd.DataFrame({records.rows.name: rows.ids[i], records.cols.name: cols.ids[j]})
+    cells = Cells(replace(rows, index=i), replace(cols, index=j), {}, None, frame)
+    return with_ids(cells, {"rank": place + 1, "score": scores[line, place]})
+
+
+def _seen(records: Records, rows: Lookup, cols: Lookup) -> Matrix:
+    """Mark the observed cells among the two lookups' entities."""
+    i = pd.Index(rows.position[rows.position >= 0]).get_indexer(records.at.rows)
+    j = pd.Index(cols.position[cols.position >= 0]).get_indexer(records.at.cols)
+    both = (i >= 0) & (j >= 0)
+    places = (
+        np.flatnonzero(rows.position >= 0)[i[both]],
+        np.flatnonzero(cols.position >= 0)[j[both]],
+    )
+    return sparse.csr_array((np.ones(both.sum()), places), shape=(len(rows.ids), len(cols.ids)))
+
+
+def _merge(scores: Array, best: Array, tile: Array, block: Array) -> tuple[Array, Array]:
+    """Keep each line's largest scores and their columns. A tie goes to the earlier column."""
+    joined = np.hstack([scores, tile])
+    columns = np.hstack([best, np.broadcast_to(block, tile.shape)])
+    order = np.argsort(-joined, axis=1, kind="stable")[:, : scores.shape[1]]
+    return np.take_along_axis(joined, order, 1), np.take_along_axis(columns, order, 1)
+
+
+def _thompson_picks(predictor: Predictor, keys: Array) -> Array:
+    """Choose a draw for each row, whatever other rows are asked for."""
+    return np.array([predictor.rng(THOMPSON, 0, key).integers(predictor.size) for key in keys])
+
+
+def _drawn(predictor: Predictor, u: Array, v: Array, picks: Array) -> Array:
+    """Give the expected values (rows, cols) under each row's own draw."""
+    x = np.column_stack([v[:, :, draw] @ u[line, :, draw] for line, draw in enumerate(picks)])
+    params = {name: values[picks] for name, values in predictor.noise.items()}
+    return predictor.problem.likelihood.mean(x, params).T
+
+
+def _summary(predictor: Predictor, u: Array, v: Array, by: str, prob: float) -> Array:
+    """Give `predict`'s ``mean`` or ``mean_upper`` (rows, cols)."""
+    problem, likelihood = predictor.problem, predictor.problem.likelihood
+    if by == "mean" and isinstance(likelihood, LocationScale):  # linear, so one matrix product
+        return u.reshape(len(u), -1) @ v.reshape(len(v), -1).T / predictor.size
+    ceiling = likelihood.moment_ceiling(problem.response.y, problem.offset)
+    out, step = np.empty(len(u) * len(v)), max(1, BLOCK_BUDGET // (8 * predictor.size))
+    for first in range(0, out.size, step):
+        places = np.arange(first, min(first + step, out.size))
+        x = latent_values([], (u, v), predictor.flat, CellPositions(*np.divmod(places, len(v))))
+        if by == "upper":
+            means = likelihood.mean(x, predictor.noise)
+            out[places] = quantiles_in_place(means, np.array([(1 + prob) / 2]))[0]
+            continue
+        if ceiling is not None:
+            cap_log_rates(x, ceiling)
+        out[places] = likelihood.mean(x, predictor.noise).mean(axis=1)
+    return out.reshape(len(u), len(v))

@@ -1,0 +1,163 @@
+"""The components of the interaction U V', which unlike U and V is the same in all chains."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from imc_prob._model.labels import labels
+from imc_prob._model.parameters import State, select_draws
+from imc_prob._model.sparse_basis import sparse_basis
+from imc_prob._results.predict.predictor import Predictor
+from imc_prob._results.predict.scores import thinned
+from imc_prob._support.types import Array
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_DRAWS = 250
+_SPARE_DIRECTIONS = 8
+_POWER_STEPS = 3
+_NEGLIGIBLE = 1e-6  # a singular value, relative to the largest
+
+
+class Interaction:
+    """Some draws of U V', doubly centred if the model has biases, and never formed.
+
+    Rows and columns are weighted by their share of the observations, so that barely observed ones
+    add little noise and a singular value is a root mean square in the units of x.
+    """
+
+    def __init__(self, predictor: Predictor) -> None:
+        self.predictor, self.problem = thinned(predictor, _DRAWS), predictor.problem
+        response = self.problem.response
+        self.weights = [
+            np.sqrt(np.bincount(index) / index.size)[:, None]
+            for index in (response.rows, response.cols)
+        ]
+
+    def draws(self) -> Iterator[tuple[State, list[Array]]]:
+        """Yield each state, with its U and V."""
+        for draw in range(self.predictor.size):
+            state = select_draws(self.predictor.flat, draw)
+            yield state, self.factors(state)
+
+    def factors(self, state: State) -> list[Array]:
+        """Give a state's U and V."""
+        return [side.theta(state)[:, : side.rank] for side in self.problem.sides]
+
+    def centred(self, side_index: int, factor: Array) -> Array:
+        """Take off the part of a factor that the biases could stand in for."""
+        if not self.problem.response.has_intercept:
+            return factor
+        return factor - self.weights[side_index][:, 0] ** 2 @ factor
+
+    def _weighted(self) -> Iterator[list[Array]]:
+        for _, pair in self.draws():
+            yield [self.weights[k] * self.centred(k, pair[k]) for k in (0, 1)]
+
+    def _mean_times(self, vectors: Array, side_index: int) -> Array:
+        """Multiply by the mean of U V' (side 0) or by its transpose."""
+        total = np.zeros((len(self.weights[side_index]), vectors.shape[1]))
+        for pair in self._weighted():
+            total += pair[side_index] @ (pair[1 - side_index].T @ vectors)
+        return total / self.predictor.size
+
+    @cached_property
+    def svd(self) -> tuple[Array, Array, Array]:
+        """The mean's leading singular triples (n1, k), (k,), (n2, k), by subspace iteration."""
+        rank = self.problem.spec.rank
+        right = np.random.default_rng(0).normal(
+            size=(len(self.weights[1]), rank + _SPARE_DIRECTIONS)
+        )
+        for _ in range(_POWER_STEPS):
+            left = np.linalg.qr(self._mean_times(right, 0))[0]
+            right, triangle = np.linalg.qr(self._mean_times(left, 1))
+        u, singular, vt = np.linalg.svd(triangle.T, full_matrices=False)
+        kept = np.flatnonzero(singular > _NEGLIGIBLE * singular[0])[:rank]
+        return left @ u[:, kept], singular[kept], right @ vt[kept].T
+
+    @cached_property
+    def effective_rank(self) -> int:
+        """The number of leading components whose mean holds most of their draws' square."""
+        return int(np.cumprod(self.agreement() > 0.5).sum())
+
+    def agreement(self) -> Array:
+        """Give the share of each leading component's square in the draws that their mean holds."""
+        left, singular, right = self.svd
+        squares = np.zeros(singular.size)
+        for u, v in self._weighted():
+            # With the first k singular directions taken out of both factors, the square of the
+            # draw's largest singular value is the largest eigenvalue of the Gram matrices' product.
+            values, vectors = np.linalg.eigh(_deflated_grams(u, left))
+            root = vectors * np.sqrt(np.maximum(values, 0))[:, None]
+            squares += np.linalg.eigvalsh(root.mT @ _deflated_grams(v, right) @ root)[:, -1]
+        return singular**2 * self.predictor.size / np.maximum(squares, np.finfo(float).tiny)
+
+    def _projected(self, count: int) -> Iterator[list[Array]]:
+        """Yield each draw's U, V, P and Q', in the basis of the mean's leading components."""
+        left, singular, right = (each[..., :count] for each in self.svd)
+        for state, pair in self.draws():
+            u, v = (self.centred(k, pair[k]) for k in (0, 1))
+            to_rows = (self.weights[1] * v).T @ right / np.sqrt(singular)
+            to_cols = (self.weights[0] * u).T @ left / np.sqrt(singular)
+            p, q = (state[f"{s.name}_coef"][: s.n_features, : s.rank] for s in self.problem.sides)
+            yield [u @ to_rows, v @ to_cols, p @ to_rows, q @ to_cols]
+
+    def aligned(self, count: int, sparse: bool) -> tuple[list[Array], list[Array]]:
+        """Give the means and standard deviations of U, V, P and Q' in one common basis."""
+        count = min(count, self.svd[1].size)
+        means = self._average(self._projected(count))
+        sizes = [np.sqrt(side.features.mean_squares)[:, None] for side in self.problem.sides]
+        turns = [np.eye(count)] * 2
+        if sparse and count > 1 and (means[2].size or means[3].size):
+            turns = list(sparse_basis(sizes[0] * means[2], sizes[1] * means[3]))
+        if count:
+            turns = self._conventional(means, sizes[0], turns)
+        means = [mean @ turn for mean, turn in zip(means, turns * 2, strict=True)]
+        variances = self._average(
+            [(a @ turn - mean) ** 2 for a, turn, mean in zip(draw, turns * 2, means, strict=True)]
+            for draw in self._projected(count)
+        )
+        return means, [np.sqrt(each) for each in variances]
+
+    def _average(self, draws: Iterator[list[Array]]) -> list[Array]:
+        totals = next(draws)
+        for draw in draws:
+            totals = [total + each for total, each in zip(totals, draw, strict=True)]
+        return [total / self.predictor.size for total in totals]
+
+    def _conventional(self, means: list[Array], size: Array, turns: list[Array]) -> list[Array]:
+        """Make U and V equal in size, the largest component first and P's top entry positive."""
+        u, v = (np.linalg.norm(self.weights[k] * means[k] @ turns[k], axis=0) for k in (0, 1))
+        guide = (size * means[2] if means[2].any() else means[0]) @ turns[0]
+        signs = np.where(guide.max(axis=0) >= -guide.min(axis=0), 1, -1)
+        scale, order = signs * np.sqrt(v / u), np.argsort(-u * v, kind="stable")
+        return [(turns[0] * scale)[:, order], (turns[1] / scale)[:, order]]
+
+
+def _deflated_grams(factor: Array, directions: Array) -> Array:
+    """Give a factor's Gram matrix without its first 0, 1, ... orthonormal directions."""
+    along = directions.T @ factor
+    outer = along[:, :, None] * along[:, None]
+    return factor.T @ factor - (np.cumsum(outer, axis=0) - outer)
+
+
+def aligned_factors(interaction: Interaction, count: int, sparse: bool) -> "xr.Dataset":
+    """Give the dataset of `Posterior.aligned_factors`."""
+    import xarray as xr
+
+    means, sds = interaction.aligned(count, sparse)
+    dims = {"U": "row", "V": "col", "P": "row_feature", "Q": "col_feature"}
+    variables = {
+        name + suffix: ((dim, "component"), values[k])
+        for k, (name, dim) in enumerate(dims.items())
+        for suffix, values in (("", means), ("_sd", sds))
+    }
+    coords = {"component": np.arange(means[0].shape[1])}
+    for side in interaction.problem.sides:
+        coords[side.name] = labels(side.entities.ids)
+        coords[f"{side.name}_feature"] = labels(side.features.names)
+    found = xr.Dataset(variables, coords)
+    return found.assign(Q=found["Q"].T, Q_sd=found["Q_sd"].T)

@@ -1,0 +1,203 @@
+"""The shares of the matrix's variance, by the part of the model that they come from."""
+
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+
+from imc_prob._model.parameters import State, select_draws
+from imc_prob._model.problem import Problem
+from imc_prob._model.sides import Side
+from imc_prob._model.terms import low_rank
+from imc_prob._results.predict import matrix
+from imc_prob._results.predict.noise import noise_variance
+from imc_prob._results.predict.predictor import Predictor
+from imc_prob._results.predict.scores import thinned
+from imc_prob._results.read.components import Interaction
+from imc_prob._support.checks import check_probability
+from imc_prob._support.types import Array, Matrix
+
+_MOST_DRAWS = 1000
+_MOST_CELLS = 20_000
+_AGREEMENT = 0.2  # of a component that counts as found; spare ones reach about 0.1
+_FEATURE_PAIRS, _OWN_PAIRS = "feature interactions", "own interactions"
+_CELL_FEATURES = "cell features"
+
+
+def variance_explained(predictor: Predictor, prob: float) -> pd.DataFrame:
+    """Give the table of `Posterior.variance_explained`."""
+    check_probability("prob", prob)
+    predictor = thinned(predictor, _MOST_DRAWS)
+    problem, noise = predictor.problem, _noise(predictor)
+    splits = _Split(problem, 0), _Split(problem, 1)
+    cells = _CellFeatures(problem) if problem.cell_features else None
+    table = pd.DataFrame(
+        [
+            _variances(splits, cells, select_draws(predictor.flat, draw))
+            for draw in range(predictor.size)
+        ]
+    )
+    table["noise"] = noise
+    order = [each.features for each in splits] + [_FEATURE_PAIRS, _CELL_FEATURES]
+    order += [name for each in splits for name in each.groups] + [each.own for each in splits]
+    rows, cols = splits
+    with_own = {
+        _owners(splits, *pair)[0]: pair
+        for pair in ((rows.features, cols.own), (rows.own, cols.features), (rows.own, cols.own))
+        if pair[0] in rows.interacting and pair[1] in cols.interacting
+    }
+    table = table[[name for name in (*order, *with_own, "noise") if name in table]]
+    shares = table.div(table.sum(axis=1), axis=0).rename_axis(columns="part")
+    found = pd.DataFrame(matrix.interval_columns(shares.to_numpy().T, prob), shares.columns)
+    # Every spare component takes a little of the noise, and the draws are sure of their sum.
+    for name, pair in with_own.items():
+        weak = shares[name] * _Pair(predictor, splits, pair).weak_part(predictor)
+        found.loc[name, "lower"] = (shares[name] - weak).quantile((1 - prob) / 2)
+        shares["noise"] += weak
+    found.loc["noise", "upper"] = shares["noise"].quantile((1 + prob) / 2)
+    return found
+
+
+class _Split:
+    """One side's factors, as the sum of a mean and of centred parts."""
+
+    def __init__(self, problem: Problem, k: int) -> None:
+        self.terms, self.k = problem.terms, k
+        self.side: Side = problem.sides[k]
+        side = self.side
+        self.features, self.own = f"{side.name} features", f"{side.name} effects"
+        self.groups = [f"{side.name} group: {each.basis.name}" for each in side.groups]
+        lines = dict(zip(self.groups, (each.lines for each in side.groups), strict=True))
+        if side.n_features:
+            lines[self.own if side.features.is_identity else self.features] = slice(side.n_features)
+        self.designs: dict[str, tuple[Matrix, slice]] = {
+            name: (side.matrix[:, each], each) for name, each in lines.items()
+        }
+        # The parts that can interact: without own factors, own effects are only levels.
+        self.interacting = [*lines, *[self.own] * (side.first_own == 0)]
+
+    def part(self, state: State, name: str) -> Array:
+        """Give one summand (ids, width) of theta."""
+        side = self.side
+        if name in self.designs:
+            design, lines = self.designs[name]
+            return np.asarray(design @ state[f"{side.name}_coef"][lines])
+        own = np.zeros((side.size, side.width))
+        own[:, side.first_own :] = state[f"{side.name}_residual"]
+        return own
+
+    def moments(self, state: State) -> tuple[Array, dict[str, Array]]:
+        """Give the factors (ids, k), and each part's covariance (k, k)."""
+        side = self.side
+        names = [*self.designs, *[self.own] * (side.first_own < side.width)]
+        whole = low_rank(self.terms, self.k, side.theta(state))
+        spreads = {
+            name: _spread(low_rank(self.terms, self.k, self.part(state, name))) for name in names
+        }
+        return whole, spreads
+
+
+class _Pair(Interaction):
+    """The product of one part of the rows' factors and one of the columns'."""
+
+    def __init__(
+        self, predictor: Predictor, splits: tuple[_Split, _Split], names: tuple[str, str]
+    ) -> None:
+        super().__init__(predictor)
+        self._parts = list(zip(splits, names, strict=True))
+
+    def factors(self, state: State) -> list[Array]:
+        return [split.part(state, name)[:, : split.side.rank] for split, name in self._parts]
+
+    def centred(self, side_index: int, factor: Array) -> Array:
+        return factor - self.weights[side_index][:, 0] ** 2 @ factor
+
+    def weak_part(self, predictor: Predictor) -> Array:
+        """Give the share (draws,) of its variance beyond the components that the draws agree on."""
+        found, weak = int(np.cumprod(self.agreement() > _AGREEMENT).sum()), np.ones(predictor.size)
+        for draw in range(predictor.size if found else 0):
+            u, v = map(_spread, self.factors(select_draws(predictor.flat, draw)))
+            squares = np.sort(np.abs(np.linalg.eigvals(u @ v)))[::-1]
+            weak[draw] = squares[found:].sum() / (squares.sum() or 1.0)
+        return weak
+
+
+class _CellFeatures:
+    """The cell features' term, on a sample of the observations."""
+
+    def __init__(self, problem: Problem) -> None:
+        assert problem.cell_features is not None
+        self._at = problem.response.at.take(matrix.some(len(problem.response.at), _MOST_CELLS))
+        design = problem.cell_features.design(self._at)
+        self._design = design - design.mean(axis=0)
+
+    def regression(self, state: State, u: Array, v: Array) -> tuple[Array, float]:
+        """Regress it on the rows' means, the columns' means and the rest, each of variance 1.
+
+        Gives the three slopes, and the variance that is left.
+        """
+        u_mean, v_mean = u.mean(axis=0), v.mean(axis=0)
+        rows, cols = u[self._at.rows] - u_mean, v[self._at.cols] - v_mean
+        strata = np.column_stack([rows @ v_mean, cols @ u_mean, np.einsum("ck,ck->c", rows, cols)])
+        sds = strata.std(axis=0)
+        strata = (strata - strata.mean(axis=0)) / np.where(sds > 0, sds, 1.0)
+        term = self._design @ state["cell_weights"]
+        slopes = np.linalg.lstsq(strata, term, rcond=None)[0]
+        return slopes, float(np.var(term - strata @ slopes))
+
+
+def _owners(splits: tuple[_Split, _Split], a: str, b: str) -> list[str]:
+    """Name the parts that share the interaction of the rows' part a and the columns' part b."""
+    rows, cols = splits
+    if groups := [name for name in (a, b) if name in rows.groups + cols.groups]:
+        return groups
+    alike = {(rows.features, cols.features): _FEATURE_PAIRS, (rows.own, cols.own): _OWN_PAIRS}
+    return [alike.get((a, b), f"{a} x {b}")]
+
+
+def _spread(factor: Array) -> Array:
+    centred = factor - factor.mean(axis=0)
+    return centred.T @ centred / len(factor)
+
+
+def _variances(
+    splits: tuple[_Split, _Split], cells: _CellFeatures | None, state: State
+) -> dict[str, float]:
+    """Split one draw's variance of x over the whole matrix.
+
+    The rows' means, the columns' means and the rest are orthogonal, so each has its exact variance.
+    Within each, parts may overlap, and they share it in proportion to their own variances.
+    """
+    rows, cols = splits
+    factors, (u_parts, v_parts) = zip(*(each.moments(state) for each in splits), strict=True)
+    (u_mean, u), (v_mean, v) = ((each.mean(axis=0), _spread(each)) for each in factors)
+    pairs: dict[str, float] = defaultdict(float)
+    for a in rows.interacting:
+        for b in cols.interacting:
+            for name in (owners := _owners(splits, a, b)):
+                pairs[name] += np.sum(u_parts[a] * v_parts[b]) / len(owners)
+    strata = [
+        (v_mean @ u @ v_mean, {name: v_mean @ a @ v_mean for name, a in u_parts.items()}),
+        (u_mean @ v @ u_mean, {name: u_mean @ a @ u_mean for name, a in v_parts.items()}),
+        (np.sum(u * v), pairs),
+    ]
+    found: dict[str, float] = defaultdict(float)
+    slopes = np.zeros(len(strata))
+    if cells is not None:
+        slopes, found[_CELL_FEATURES] = cells.regression(state, *factors)
+    for (total, parts), slope in zip(strata, slopes, strict=True):
+        if slope:  # the cell features add to this stratum, or cancel it
+            joint = (np.sqrt(max(total, 0.0)) + slope) ** 2 / (total + slope**2)
+            found[_CELL_FEATURES] += joint * slope**2
+            total *= joint
+        for name, variance in parts.items():
+            found[name] += total * variance / (sum(parts.values()) or 1.0)
+    return found
+
+
+def _noise(predictor: Predictor) -> Array:
+    problem = predictor.problem
+    lookups = matrix.observed_ids(problem.rows), matrix.observed_ids(problem.cols)
+    places = matrix.some(problem.rows.size * problem.cols.size, _MOST_CELLS)
+    cells = matrix.typical_cells(problem.records, lookups, *np.divmod(places, problem.cols.size))
+    return noise_variance(predictor, cells, np.zeros(places.size, dtype=np.intp))[0]

@@ -1,0 +1,94 @@
+"""The nearest ids, by the correlation of their predicted profiles."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from imc_prob._data import Lookup
+from imc_prob._results.predict import matrix
+from imc_prob._results.predict.predictor import BLOCK_BUDGET, Predictor
+from imc_prob._results.predict.scores import thinned
+from imc_prob._support.checks import check_count
+from imc_prob._support.memory import require_memory
+from imc_prob._support.types import Array
+
+_MOST_DRAWS = 500
+_DIRECTIONS = 200  # that a profile is reduced to, if it is longer
+_SKETCHED_IDS = 2000
+_BYTES_PER_LINE = 60  # of the result, at the peak
+_FLAT = 1e-10  # a profile's spread, relative to the data's, below which it is only rounding
+
+
+def similar(predictor: Predictor, ids: Any, side: str, k: int, features: Any) -> pd.DataFrame:
+    """Give the table of `Posterior.similar`."""
+    check_count("k", k)
+    own = matrix.side_index_of(side)
+    lookup, wanted = matrix.places_of(predictor.problem, own, ids, features)
+    count, length = len(lookup.ids), predictor.problem.sides[1 - own].size
+    if length < 3:
+        raise ValueError(
+            f"similar needs profiles of at least 3 cells, but each {side} has {length}."
+        )
+    k = min(k, count - 1)
+    require_memory(
+        _BYTES_PER_LINE * wanted.size * k + 8 * (count + 3 * length) * min(length, _DIRECTIONS),
+        f"The {k:,} neighbours of {wanted.size:,} ids, among {count:,},",
+        "Lower k, or ask for fewer ids.",
+    )
+    profiles = _profiles(thinned(predictor, _MOST_DRAWS), own, lookup)
+    nearest, values = np.empty((wanted.size, k), dtype=np.intp), np.empty((wanted.size, k))
+    step = max(1, 4 * BLOCK_BUDGET // count)
+    for first in range(0, wanted.size, step):
+        part = slice(first, first + step)
+        distance = -profiles[wanted[part]] @ profiles.T
+        distance[np.arange(len(distance)), wanted[part]] = np.inf
+        best = np.sort(np.argpartition(distance, k, axis=1)[:, :k], axis=1)
+        order = np.argsort(np.take_along_axis(distance, best, 1), axis=1, kind="stable")
+        nearest[part] = np.take_along_axis(best, order, 1)
+        values[part] = -np.take_along_axis(distance, nearest[part], 1)
+    return pd.DataFrame(
+        {
+            "id": lookup.ids[np.repeat(wanted, k)],
+            "neighbour": lookup.ids[nearest.ravel()],
+            "similarity": np.clip(values.ravel(), -1, 1),
+        }
+    )
+
+
+def _profiles(predictor: Predictor, k: int, lookup: Lookup) -> Array:
+    """Give each id's mean x over the other side, centred and of length 1, in few coordinates."""
+    other = matrix.observed_ids(predictor.problem.sides[1 - k])
+    count, length = len(lookup.ids), len(other.ids)
+    if length <= _DIRECTIONS:
+        directions = np.eye(length) - 1 / length
+    else:
+        # Random mixtures of profiles span their leading directions, and a mean has few others.
+        sample = matrix.some(count, _SKETCHED_IDS)
+        weights = np.random.default_rng(0).normal(size=(sample.size, _DIRECTIONS))
+        mixtures = _times(predictor, 1 - k, other, _mixed(predictor, k, lookup, sample, weights))
+        directions = np.linalg.qr(mixtures - mixtures.mean(axis=0))[0]
+        directions -= directions.mean(axis=0)
+    profiles = _times(
+        predictor, k, lookup, _mixed(predictor, 1 - k, other, np.arange(length), directions)
+    )
+    norms = np.sqrt(np.einsum("ij,ij->i", profiles, profiles))
+    flat = norms <= _FLAT * predictor.problem.response.spread * np.sqrt(length)
+    profiles /= np.where(flat, np.inf, norms)[:, None]
+    return profiles
+
+
+def _mixed(predictor: Predictor, k: int, lookup: Lookup, which: Array, weights: Array) -> Array:
+    """Give weighted sums (k * draws, sums) of some ids' factors."""
+    blocks = matrix.factor_blocks(predictor, k, lookup, which, cold_noise=False)
+    return np.asarray(sum(a.reshape(len(a), -1).T @ weights[part] for part, a in blocks))
+
+
+def _times(predictor: Predictor, k: int, lookup: Lookup, mixed: Array) -> Array:
+    """Give the same sums (ids, sums) of mean x, for all of a lookup's ids."""
+    out = np.empty((len(lookup.ids), mixed.shape[1]))
+    for part, a in matrix.factor_blocks(
+        predictor, k, lookup, np.arange(len(out)), cold_noise=False
+    ):
+        out[part] = a.reshape(len(a), -1) @ mixed / predictor.size
+    return out

@@ -1,0 +1,58 @@
+"""Start the chains of a problem where those of a smaller one stand."""
+
+import numpy as np
+import pandas as pd
+from scipy.sparse.linalg import lsqr
+
+from imc_prob._model.labels import coords
+from imc_prob._model.parameters import State, from_named, to_named
+from imc_prob._model.problem import Problem
+from imc_prob._model.sides import Side
+from imc_prob._support.types import Array
+
+_DAMPING = 1.0  # keeps a group's coefficients small along directions that the ids hardly span
+
+
+def carried_over(old: Problem, state: State, new: Problem, places: tuple[Array, ...]) -> State:
+    """Give a state of ``new`` with nearly the same x. ``places`` has the old ids among the new.
+
+    Features, centres and bases were learned again, so values go by their labels, and what the
+    old problem lacked has its usual start.
+    """
+    had = to_named(old.parameters, state)
+    named = to_named(new.parameters, {each.key: each.start for each in new.parameters})
+    before, labels = coords(old), coords(new)
+    moves = {
+        dim: pd.Index(labels[dim]).get_indexer(before[dim])
+        for dim in before.keys() & labels.keys() - {"row", "col"}
+    }
+    for side, place in zip(new.sides, places, strict=True):
+        moves[side.name] = place
+        moves |= {f"{side.name}_feature": place} if side.features.is_identity else {}
+    values = {name: np.array(start, dtype=float) for name, (_, start) in named.items()}
+    for name in had.keys() & values.keys():
+        dims, value = had[name]
+        kept = [np.flatnonzero(moves[dim] >= 0) for dim in dims]
+        targets = [moves[dim][lines] for dim, lines in zip(dims, kept, strict=True)]
+        values[name][np.ix_(*targets)] = value[np.ix_(*kept)]
+    start = from_named(new.parameters, values)
+    for earlier, side, place in zip(old.sides, new.sides, places, strict=True):
+        theta = earlier.theta(state)
+        theta[:, side.rank :] += (old.response.centre - new.response.centre) * (side.name == "row")
+        _match(side, start, place, theta)
+    return start
+
+
+def _match(side: Side, state: State, ids: Array, theta: Array) -> None:
+    """Set the constant, the groups and the own effects so that some ids have this theta."""
+    coef, own = state[f"{side.name}_coef"], state[f"{side.name}_residual"]
+    free = np.arange(side.n_features, side.n_lines)
+    coef[free[side.has_constant :]] = 0
+    if free.size:
+        gap, design = theta - side.theta(state)[ids], side.matrix[ids][:, free]
+        for k in range(side.width):
+            # The columns' bias has no constant: the intercept is the rows'.
+            skip = int(side.has_constant and side.constant_sd[k] == 0)
+            if free.size > skip:
+                coef[free[skip:], k] += lsqr(design[:, skip:], gap[:, k], _DAMPING)[0]
+    own[ids] += (theta - side.theta(state)[ids])[:, side.first_own :]

@@ -1,1 +1,0 @@
-"""Draws for a problem with more observations, from the draws of the one before it."""
