@@ -5,9 +5,8 @@ from typing import Any as _Any
 
 from imc_prob import datasets, features, likelihoods, priors
 from imc_prob._data import Data, train_test_split
-from imc_prob._imc import IMC
+from imc_prob._imc import IMC, load
 from imc_prob._results.check.diagnostics import ConvergenceWarning
-from imc_prob._results.loading import load
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
 from imc_prob._studies.compare import compare

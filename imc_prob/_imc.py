@@ -1,18 +1,22 @@
 """The front door: a model, and the ways to fit it."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from imc_prob._data import Data
-from imc_prob._frontends import sampling
 from imc_prob._map.options import fit_map
+from imc_prob._model.draws import Draws
 from imc_prob._model.problem import Problem
 from imc_prob._model.spec import Spec, as_likelihood, as_prior_pair
+from imc_prob._results import fitting
+from imc_prob._results.check.diagnostics import ConvergenceWarning
+from imc_prob._results.fit import Fit
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
+from imc_prob._results.saving import load_fit
 from imc_prob._runs.run import Plan
 from imc_prob._runs.sampling import Resources
 from imc_prob._storage.netcdf import FilePath
@@ -20,6 +24,7 @@ from imc_prob._support.checks import check_choice, check_count, check_positive, 
 from imc_prob._support.display import Summarised
 from imc_prob._support.seeds import as_entropy
 from imc_prob._support.types import Seed
+from imc_prob._support.warnings import warn
 from imc_prob.likelihoods._base import Likelihood
 from imc_prob.priors._base import Prior
 
@@ -92,9 +97,9 @@ class IMC(Summarised):
         draws, tune, chains : int
             The draws kept and the warm-up sweeps dropped, for each of the chains.
         thin : int, optional
-            Sweeps for each draw. By default it is from 1 to 20, by how slowly the chains
-            mix in warm-up; if that is slowly, the warm-up is tripled. With ``tune`` under 200 or
-            over 500,000 observations the default is 1.
+            Sweeps for each draw. By default it is 1, and doubles up to 16 while the draws fail
+            `Posterior.diagnose`. It stays 1 with ``tune`` under 200, under 1,000 draws in all, or
+            over 500,000 observations.
         cores : int, optional
             Chains run at once, on threads. By default as many as there are processors. The
             result keeps to this many threads when it predicts.
@@ -108,8 +113,7 @@ class IMC(Summarised):
             The same seed gives the same draws, whatever ``cores`` and ``executor`` are.
         progressbar : bool
         memory_gb : float
-            The budget for stored draws. Beyond it only some are stored, with a warning. With
-            ``store`` all are kept, and the rest are read from disk when needed.
+            The budget for draws in memory. Beyond it they lie in temporary files, or in ``store``.
         executor : concurrent.futures.Executor or dask.distributed.Client, optional
             Runs the chains in place of local threads.
         checkpoint : path, optional
@@ -118,7 +122,7 @@ class IMC(Summarised):
         store : path, optional
             A new or empty folder, to which the draws go as they are made, and from which the
             result reads them. It resumes as a checkpoint does, and `load` opens it. If it cannot
-            be written, the fit stops with an ``OSError``. Not with ``checkpoint`` or ``executor``.
+            be written, the fit stops with an ``OSError``. Not with ``checkpoint``.
         compute_convergence_checks : bool
             Run `Posterior.diagnose`, and give a `ConvergenceWarning` if it fails.
 
@@ -138,14 +142,13 @@ class IMC(Summarised):
                 raise ValueError('target_accept needs sampler="nuts".')
         resources, seed = Resources(cores, executor, progressbar), as_entropy(random_seed)
         problem = Problem.build(spec_of(self), data)
-        plan = Plan(seed, int(tune), int(draws), thin and int(thin), float(memory_gb), stride=1)
+        plan = Plan(seed, int(chains), int(tune), int(draws), thin and int(thin), float(memory_gb))
         if sampler == "gibbs":
-            fit = sampling.by_gibbs(problem, plan, int(chains), resources, checkpoint, store)
+            fit = fitting.by_gibbs(problem, plan, resources, checkpoint, store)
         elif any(each is not None for each in (thin, executor, checkpoint, store)):
             raise ValueError('thin, executor, checkpoint and store need sampler="gibbs".')
         else:
-            fit = sampling.by_nuts(problem, plan, int(chains), resources, target_accept)
-        fit = replace(fit, cores=cores)
+            fit = fitting.by_nuts(problem, plan, resources, target_accept)
         if compute_convergence_checks:
             fit.warn_unless_converged()
         return Posterior(fit)
@@ -195,7 +198,7 @@ class IMC(Summarised):
         -------
         PointEstimate
         """
-        return fit_map(
+        problem, state, report = fit_map(
             spec_of(self),
             data,
             penalty=penalty,
@@ -206,6 +209,13 @@ class IMC(Summarised):
             restarts=restarts,
             random_seed=random_seed,
         )
+        if not report["converged"]:
+            message = (
+                "fit_map stopped before its objective had settled: see the estimate's .history."
+            )
+            warn(message, ConvergenceWarning)
+        draws = Draws((1, 1), {name: np.asarray(value)[None] for name, value in state.items()})
+        return PointEstimate(Fit(problem, draws, "map", seed=0, report=report))
 
     def sample_prior(self, data: Data, *, draws: int = 500, random_seed: Seed = 0) -> Posterior:
         """Draw from the prior, as one chain that predicts and plots as a fit does.
@@ -214,7 +224,7 @@ class IMC(Summarised):
         """
         check_count("draws", draws)
         problem, seed = Problem.build(spec_of(self), data), as_entropy(random_seed)
-        return Posterior(sampling.from_prior(problem, draws, seed))
+        return Posterior(fitting.from_prior(problem, draws, seed))
 
     def to_pymc(self, data: Data, *, offset: Any = None) -> "pm.Model":
         """Add this model to the enclosing PyMC model, or build a new one.
@@ -283,9 +293,22 @@ class IMC(Summarised):
             The default seed of the posterior's methods.
         """
         problem, seed = Problem.build(spec_of(self), data), as_entropy(random_seed)
-        from imc_prob._pymc.conversion import from_pymc
+        return Posterior(fitting.from_pymc(problem, idata, offset, name, seed))
 
-        return from_pymc(problem, idata, offset=offset, name=name, seed=seed)
+
+def load(path: FilePath) -> Posterior | PointEstimate:
+    """Open a file written by `Posterior.save`, `PointEstimate.save` or a checkpoint, or a store.
+
+    The file holds no code, and needs neither the original data nor the same PyMC. A store's
+    draws stay in its folder, so keep it for as long as the result is in use.
+
+    Raises
+    ------
+    ValueError
+        If it is truncated, damaged, not a saved fit, or from a newer release.
+    """
+    fit = load_fit(path)
+    return PointEstimate(fit) if fit.is_point else Posterior(fit)
 
 
 def spec_of(model: IMC) -> Spec:

@@ -36,7 +36,7 @@ def random_values(rng, likelihood, m):
         return np.full(m, float(rng.integers(2)))
     if likelihood.name == "bernoulli":
         return rng.random(m) < 0.3
-    if likelihood.discrete:
+    if likelihood.support.discrete:
         return np.where(rng.random(m) < 0.1, 3000 * (kind == 1), rng.poisson(0.5, m))
     return rng.standard_cauchy(m) * 10.0 ** rng.integers(-12, 12)
 

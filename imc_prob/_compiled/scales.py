@@ -52,9 +52,8 @@ def draw_scale(
 
     The steps out are limited, and shared between the ends at random (Neal 2003), which is exact.
     """
-    current = math.log(scale)
-    level = _log_density(current, count, cost, power, prior, parameter)
-    level -= rng.standard_exponential()
+    current, arguments = math.log(scale), (count, cost, power, prior, parameter)
+    level = _log_density(current, *arguments) - rng.standard_exponential()
     if not math.isfinite(level):
         return scale
     width = 3.0 / math.sqrt(power * count + 1.0)
@@ -63,19 +62,31 @@ def draw_scale(
     down, up = int(below), steps - 1 - int(below)
     low = current - width * (below - down)
     high = low + width
-    while down > 0 and _log_density(low, count, cost, power, prior, parameter) > level:
+    while down > 0 and _log_density(low, *arguments) > level:
         low, down = low - width, down - 1
-    while up > 0 and _log_density(high, count, cost, power, prior, parameter) > level:
+    while up > 0 and _log_density(high, *arguments) > level:
         high, up = high + width, up - 1
-    while high - low > 1e-13:
-        proposal = low + (high - low) * rng.random()
-        if _log_density(proposal, count, cost, power, prior, parameter) >= level:
-            return math.exp(proposal)
-        if proposal < current:
-            low = proposal
-        else:
-            high = proposal
-    return scale
+    return math.exp(_shrink(rng, _log_density, arguments, current, level, low, high))
+
+
+@subroutine
+def slice_sample(rng: Generator, density: Any, arguments: Any, old: float, width: float) -> float:
+    """Draw from a slice of ``density(x, *arguments)``, within a random bracket (Neal 2003)."""
+    level = density(old, *arguments) - rng.standard_exponential()
+    low = old - width * rng.random()
+    return _shrink(rng, density, arguments, old, level, low, low + width)
+
+
+@subroutine
+def _shrink(
+    rng: Generator, density: Any, arguments: Any, old: float, level: float, low: float, high: float
+) -> float:
+    while high - low > 1e-12:
+        new = low + (high - low) * rng.random()
+        if density(new, *arguments) >= level:
+            return new
+        low, high = (new, high) if new < old else (low, new)
+    return old
 
 
 @subroutine

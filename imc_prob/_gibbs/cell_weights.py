@@ -6,8 +6,8 @@ from scipy import linalg, sparse
 
 from imc_prob._gibbs.stretch import draw_half_t_sds
 from imc_prob._gibbs.workspace import SideWorkspace, from_tiles, to_tiles
+from imc_prob._model.cell_effects import CellEffects
 from imc_prob._model.problem import Problem
-from imc_prob._model.terms import CellEffects
 from imc_prob._support.types import Array
 
 _BATCH = 8192  # cells whose features stay in the cache
@@ -22,11 +22,11 @@ class CellWeights:
     """
 
     def __init__(self, problem: Problem, term: CellEffects) -> None:
-        self._term, at = term, problem.response.at
+        self._term, at = term, problem.outcome.at
         self._design = term.design(at) / term.size
-        self.arrays = {each.key: np.array(each.start) for each in term.parameters()}
+        self.arrays = {each.key: np.array(each.start) for each in term.parameters}
         self._swept, self._means = self._design, list[Array]()
-        if problem.response.has_intercept:
+        if problem.outcome.has_intercept:
             self._swept = self._design.copy()
             self._means = [np.zeros((side.size, term.size.size)) for side in problem.sides]
             for index, means in [*zip((at.rows, at.cols), self._means, strict=True)] * _SWEEPS:

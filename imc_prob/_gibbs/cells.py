@@ -9,7 +9,6 @@ from imc_prob._support.types import Array
 
 _STRIP = 6  # vectors of sums that fit in the registers, even in AVX2's
 _CACHED = 500_000  # numbers; beyond this many, reading them in any order waits for memory
-_SLOTS = BATCH // 2  # each takes twice a cell's room
 _AHEAD = np.uint64(16)  # cells
 
 
@@ -19,66 +18,6 @@ def accumulate(half: SideWorkspace, other: Factors, z: Array, w: Array, base: Ar
 
     ``w`` and ``base`` may each hold one value for all cells.
     """
-    if half.tiling.cell.size:
-        _by_tiles(half, other, z, w, base)
-    else:
-        _by_cells(half, other, z, w, base)
-
-
-@subroutine
-def _by_tiles(half: SideWorkspace, other: Factors, z: Array, w: Array, base: Array) -> None:
-    tiling, rows, batch = half.tiling, half.rows, half.batch
-    width, weights, values = (
-        rows.linear.shape[1],
-        batch.shape[1] - 2 * LANES,
-        batch.shape[1] - LANES,
-    )
-    w_step, base_step = np.uint64(w.size > 1), np.uint64(base.size > 1)
-    for t in range(rows.linear.shape[0]):
-        for a in range(width):
-            store(rows.linear, (t, a), 0.0)
-            for b in range(a + 1):
-                store(rows.gram, (t, a, b), 0.0)
-        for first in range(tiling.start[t], tiling.start[t + 1], _SLOTS):
-            count = np.uint64(min(_SLOTS, tiling.start[t + 1] - first))
-            for c in range(count):
-                slot = np.uint64(first) + c
-                j, line = tiling.partner[slot], batch[c, weights:]
-                for k in range(0, other.regressors.shape[1], LANES):
-                    store(batch, (c, k), load(other.regressors, (j, k)))
-                batch[c, width] = 1.0  # so that linear is one more line of gram
-                for lane in range(LANES):
-                    cell = np.uint64(tiling.cell[slot, lane])
-                    line[lane] = weight = tiling.filled[slot, lane] * w[cell * w_step]
-                    line[LANES + lane] = weight * (z[cell] - base[cell * base_step] - other.bias[j])
-            for a in range(width + 1):
-                sums = rows.gram[t, a, : a + 1] if a < width else rows.linear[t]
-                for b in range(0, len(sums), _STRIP):
-                    _add_slots(batch, count, weights if a < width else values, a, b, sums)
-
-
-@subroutine
-def _add_slots(batch: Array, count: int, vector: int, a: int, b: int, sums: Array) -> None:
-    """Add each slot's vector, times its regressors a and b, to ``sums[b]``; so for six from b."""
-    s0 = s1 = s2 = s3 = s4 = s5 = splat(0.0)
-    for c in range(count):
-        weighted, right = (
-            batch[c, np.uint64(a)] * load(batch, (c, vector)),
-            batch[c, np.uint64(b) :],
-        )
-        s0 += right[0] * weighted
-        s1 += right[1] * weighted
-        s2 += right[2] * weighted
-        s3 += right[3] * weighted
-        s4 += right[4] * weighted
-        s5 += right[5] * weighted
-    for step, value in enumerate((s0, s1, s2, s3, s4, s5)):
-        if b + step < len(sums):
-            store(sums, (b + step,), load(sums, (b + step,)) + value)
-
-
-@subroutine
-def _by_cells(half: SideWorkspace, other: Factors, z: Array, w: Array, base: Array) -> None:
     index, rows, batch = half.cells, half.rows, half.batch
     # Unsigned indices need no check for wrapping.
     width, sums, regressors = np.uint64(rows.linear.shape[1]), rows.scratch, other.regressors

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob._gibbs.choice import may_correct, pays
 from imc_prob._gibbs.corrected import CorrectedSweep
 from imc_prob._gibbs.extras import Extras, Move, PseudoData
 from imc_prob._gibbs.shears import ShearSchedule, has_shears, shear
@@ -18,6 +17,7 @@ from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
 from imc_prob._support.types import Array
 from imc_prob.likelihoods._base import Intercept
+from imc_prob.likelihoods._protocols import Augmented, Scored
 
 _DENSE_SWEEPS = 50
 _SPARSE_SWEEPS = 10
@@ -25,18 +25,39 @@ _SPARSE_SWEEPS = 10
 _JUMPS = 3
 _PLAIN_SWEEPS = 14  # before a surrogate starts to follow the chain
 _SAMPLED_CELLS = 200
+# Augmented data hold back an id whose values are mostly censored. Past this share of such ids, that
+# costs more than the corrected sweep does.
+_MOSTLY, _FEW_IDS = 2 / 3, 0.1
 _EAGER_SWEEPS, _LEARNING_GAP = 60, 4  # later, the surrogate learns from one sweep in so many
 
 
+def is_corrected(problem: Problem) -> bool:
+    """Say whether chains take the corrected sweep, and not the one on augmented data."""
+    likelihood, outcome = problem.likelihood, problem.outcome
+    if not isinstance(likelihood, Augmented):
+        return True
+    if not (isinstance(likelihood, Scored) and outcome.censored.size):
+        return False
+    censored = outcome.at.columns["censored"] != 0
+    shares = (np.bincount(ids, censored) / np.bincount(ids) for ids in outcome.ids)
+    return any(np.mean(each > _MOSTLY) > _FEW_IDS for each in shares)
+
+
 def acceptance_names(problem: Problem) -> list[str]:
-    """Name what `Chain.sweep` reports: a rate for each kind of Metropolis move that it may make."""
-    moves = ["rescale", *["shears"] * has_shears(problem)]
-    if may_correct(problem):
-        has_own = any(side.first_own < side.width for side in problem.sides)
-        moves += ["hamiltonian", "coefficients", *["sds", "residuals"] * has_own]
-        moves += ["group_sds"] * any(side.groups for side in problem.sides)
-        moves += ["cell_weights"] * bool(problem.cell_features)
-    return [f"acceptance_{move}" for move in moves]
+    """Name what `Chain.sweep` reports: a rate for each kind of Metropolis move that it makes."""
+    corrected = is_corrected(problem)
+    has_own = corrected and any(side.has_own_effects for side in problem.sides)
+    made = {
+        "rescale": True,
+        "shears": has_shears(problem),
+        "hamiltonian": corrected,
+        "coefficients": corrected,
+        "sds": has_own,
+        "residuals": has_own,
+        "group_sds": corrected and any(side.groups for side in problem.sides),
+        "cell_weights": corrected and problem.cell_features is not None,
+    }
+    return [f"acceptance_{move}" for move in made if made[move]]
 
 
 class Chain:
@@ -44,21 +65,22 @@ class Chain:
 
     def __init__(self, problem: Problem, rng: Generator, layout: Layout | None = None) -> None:
         self.problem, self.rng = problem, rng
-        self._likelihood, self._response = problem.likelihood, problem.response
+        self._outcome = problem.outcome
+        self._likelihood: Any = problem.likelihood  # which is `Augmented` or `Scored`, as needed
         self._halves = new_halves(problem, layout or build_layout(problem))
-        self._params = self._likelihood.initial_parameters(self._response)
+        self._params = self._outcome.start
         self._extras = Extras(problem, self._halves)
         self._shears = ShearSchedule() if has_shears(problem) else None
         self._rates = {name: np.array(np.nan) for name in acceptance_names(problem)}
-        self._corrected: CorrectedSweep | None = None
-        if not self._likelihood.conjugate:
-            self._correct_from_now()
-        self.x = np.empty(self._response.y.size)  # each observation's latent value
-        self.set_offset(problem.offset)
+        self._corrected = (
+            CorrectedSweep(self._halves, Surrogate(problem)) if is_corrected(problem) else None
+        )
+        self.x = np.empty(self._outcome.y.size)  # each observation's latent value
+        self.set_offset(problem.outcome.at.offset)
 
     def set_offset(self, offset: Array) -> None:
         """Replace the observations' offsets (m,)."""
-        self._known = (offset if offset.any() else np.zeros(1)) + self._response.centre
+        self._known = (offset if offset.any() else np.zeros(1)) + self._outcome.centre
         self._rebase()
 
     def start(self, check: Callable[[], None] = lambda: None) -> None:
@@ -76,7 +98,7 @@ class Chain:
             if iteration >= _DENSE_SWEEPS and (iteration - _DENSE_SWEEPS) % _SPARSE_SWEEPS == 0:
                 self.load(to_sparse_basis(self.rng, self.problem, self.state()))
             if iteration > 0:
-                self._likelihood.update_parameters(self.rng, self._response, self.x, self._params)
+                self._likelihood.update(self.rng, self._outcome, self.x, self._params, None)
             stage = DENSE if iteration < _DENSE_SWEEPS else SPARSE
             self._extras.update_priors(self.rng, stage)
             if surrogate is None or iteration < _PLAIN_SWEEPS:
@@ -96,9 +118,6 @@ class Chain:
 
     def warm_up(self, iteration: int) -> None:
         """Take sweep number ``iteration`` of those that also tune the proposals."""
-        undecided = iteration == 0 and self._corrected is None
-        if undecided and pays(self.rng, self.problem, self.x, self._params):
-            self._correct_from_now().surrogate.reset(self.x, self._params)
         gap = 1 if iteration < _EAGER_SWEEPS else _LEARNING_GAP
         if self._corrected is not None and iteration % gap == 0:
             # The memory grows, so that the final surrogate averages many settled draws.
@@ -117,8 +136,7 @@ class Chain:
         if self._corrected is None:
             rates["rescale"] = self._gibbs_sweep(EXACT)
         else:
-            scorer = self._likelihood.scorer(self._response, self._params)
-            assert scorer is not None
+            scorer = self._likelihood.scorer(self._outcome, self._params)
             rates |= self._corrected.run(self.rng, self._base, scorer, tuning_rate)
             self._refresh()
             rates |= {name: self._try(move) for name, move in self._extras.moves(EXACT).items()}
@@ -128,11 +146,11 @@ class Chain:
 
     def shear(self) -> float:
         """Try a round of moves between sparse bases, and give the share that were accepted."""
-        likelihood, response = self._likelihood, self._response
+        likelihood, outcome = self._likelihood, self._outcome
         some = slice(None, None, 1 + self.x.size // _SAMPLED_CELLS)
-        at = response.at.take(some)
-        params = likelihood.at_cells(self._params, at)
-        guess = likelihood.working_response(response.y[some], at.columns)[0]
+        at = outcome.at.take(some)
+        params = outcome.at_cells(self._params, at)
+        guess = likelihood.guess(outcome.y[some], at.columns)[0]
         information = self.x.size * float(likelihood.fisher_information(guess, params).mean())
 
         def log_likelihood() -> float:
@@ -143,33 +161,28 @@ class Chain:
 
     def log_likelihood(self) -> float:
         """Give the log-likelihood of all observations at the current state."""
-        return self._likelihood.total_log_density(self._response, self.x, self._params)
-
-    def at_cells(self, i: Array, j: Array) -> Array:
-        """Give what the two sides add to x at some cells, which need not be observed."""
-        rows, cols = (half.factors for half in self._halves)
-        return np.einsum("ck,ck->c", rows.theta[i], cols.regressors[j]) + cols.bias[j]
+        return self._likelihood.total_log_density(self._outcome, self.x, self._params)
 
     def state(self) -> State:
         """Copy the current state."""
         state: dict[str, Any] = {name: np.array(value) for name, value in self._params.items()}
         for side, half in zip(self.problem.sides, self._halves, strict=True):
-            first, name = side.first_own, side.name
-            state[f"{name}_coef"] = half.coefficients.coef.copy()
-            state[f"{name}_scale"] = half.coefficients.scale.copy()
-            state[f"{name}_residual"] = from_tiles(half.rows.own[:, first:], side.size)
-            state[f"{name}_residual_sd"] = half.rows.own_sd[first:].copy()
+            first = side.first_own
+            state[side.key("coef")] = half.coefficients.coef.copy()
+            state[side.key("scale")] = half.coefficients.scale.copy()
+            state[side.key("own")] = from_tiles(half.rows.own[:, first:], side.size)
+            state[side.key("own_sd")] = half.rows.own_sd[first:].copy()
         return state | {name: values.copy() for name, values in self._extras.arrays.items()}
 
     def load(self, state: State) -> None:
         """Jump to a state."""
         self._params = {name: np.array(state[name], dtype=float)[()] for name in self._params}
         for side, half in zip(self.problem.sides, self._halves, strict=True):
-            first, name = side.first_own, side.name
-            half.coefficients.coef[:] = state[f"{name}_coef"]
-            half.coefficients.scale[:] = state[f"{name}_scale"]
-            half.rows.own_sd[first:] = state[f"{name}_residual_sd"]
-            to_tiles(state[f"{name}_residual"], half.rows.own[:, first:])
+            first = side.first_own
+            half.coefficients.coef[:] = state[side.key("coef")]
+            half.coefficients.scale[:] = state[side.key("scale")]
+            half.rows.own_sd[first:] = state[side.key("own_sd")]
+            to_tiles(state[side.key("own")], half.rows.own[:, first:])
         for name, values in self._extras.arrays.items():
             values[...] = state[name]
         self._rebase()
@@ -179,31 +192,28 @@ class Chain:
         return self.state() | {name: array.copy() for name, array in self._carried().items()}
 
     def restore(self, snapshot: dict[str, Array]) -> None:
-        """Return to a snapshot, bit for bit."""
+        """Return to a snapshot, bit for bit; or start at a bare state, with nothing tuned."""
         self.load(snapshot)
-        if self._corrected is None and "surrogate_z" in snapshot:
-            self._correct_from_now()
+        if self._corrected is not None and "surrogate_z" not in snapshot:
+            self._corrected.surrogate.reset(self.x, self._params)
         for name, array in self._carried().items():
-            array[...] = snapshot.get(name, array)  # a run's release may have lacked it
+            array[...] = snapshot.get(name, array)
 
     def _update_noise(self) -> None:
         rows = self._halves[0].coefficients  # which hold the intercept between sweeps
-        place, intercept = (rows.n_features, rows.rank), None
-        if self._response.has_intercept:
+        place, intercept = (rows.n_features, rows.rank), Intercept(0.0, 0.0)
+        if self._outcome.has_intercept:
             intercept = Intercept(rows.coef[place], rows.constant_sd[rows.rank])
-        arguments = (self.rng, self._response, self.x, self._params, intercept)
-        if shift := self._likelihood.update_with_intercept(*arguments):
+        if shift := self._likelihood.update(
+            self.rng, self._outcome, self.x, self._params, intercept
+        ):
             rows.coef[place] += shift
             self._refresh()
-
-    def _correct_from_now(self) -> CorrectedSweep:
-        self._corrected = CorrectedSweep(self._halves, Surrogate(self.problem))
-        return self._corrected
 
     def _gibbs_sweep(self, stage: int) -> float:
         """Update both sides from the augmented data or, with no correction, from the surrogate."""
         if self._corrected is None:
-            z, w = self._likelihood.augment(self.rng, self._response, self.x, self._params)
+            z, w = self._likelihood.augment(self.rng, self._outcome, self.x, self._params)
         else:
             z, w = self._corrected.surrogate.z, self._corrected.surrogate.w
         rate = gibbs_sweep(self.rng, self._halves, z, w, self._base, stage, self.x)

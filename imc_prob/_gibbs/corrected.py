@@ -151,7 +151,7 @@ class CorrectedSweep:
 
     def __init__(self, halves: tuple[SideWorkspace, SideWorkspace], surrogate: Surrogate) -> None:
         self.halves, self.surrogate = halves, surrogate
-        # A step is NaN until it is tuned. It stays so under tune=0, and in runs saved without one.
+        # A step is NaN until it is tuned. It stays so under tune=0.
         self.log_chunks, self.log_steps = np.zeros(2), np.full(2, np.nan)
         for half in halves:
             half.keep[:] = 0.0  # tuned for each row

@@ -39,14 +39,12 @@ class Extras:
             dict(self._cell_weights.arrays) if self._cell_weights else {}
         )
         for side, half in zip(self._sides, halves, strict=True):
-            self.arrays |= {
-                f"{side.name}_{h.name}": np.array(h.start) for h in side.hyperparameters
-            }
+            self.arrays |= {side.key(h.name): np.array(h.start) for h in side.hyperparameters}
             # These two are the kernels' own arrays.
             if half.coefficients.prior.has_spike:
-                self.arrays[f"{side.name}_inclusion"] = half.coefficients.inclusion
+                self.arrays[side.key("inclusion")] = half.coefficients.inclusion
             if side.groups:
-                self.arrays[f"{side.name}_group_sd"] = half.coefficients.group_sd
+                self.arrays[side.key("group_sd")] = half.coefficients.group_sd
         self._grouped = [k for k, side in enumerate(self._sides) if side.groups]
         self._mixtures = [
             (side, half.coefficients)

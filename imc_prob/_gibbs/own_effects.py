@@ -10,7 +10,13 @@ from numpy.random import Generator
 
 from imc_prob._compiled.elementary import log
 from imc_prob._compiled.jit import subroutine
-from imc_prob._compiled.scales import HALF_T, REFLECTED_SHARE, log_scale_prior, reflect
+from imc_prob._compiled.scales import (
+    HALF_T,
+    REFLECTED_SHARE,
+    log_scale_prior,
+    reflect,
+    slice_sample,
+)
 from imc_prob._compiled.simd import LANES, load, root_at_least, splat, store, total
 from imc_prob._gibbs.workspace import Rows
 from imc_prob._support.types import Array
@@ -116,15 +122,7 @@ def _next_log_sd(rng: Generator, rows: Rows, k: int, old: float) -> float:
     """Slice-sample, in a bracket that may span a spare component's wide posterior."""
     if rng.random() < REFLECTED_SHARE:
         return reflect(rng, _sd_log_density, (rows, k), old, _BRACKET)
-    level = _sd_log_density(old, rows, k) - rng.standard_exponential()
-    low = old - _BRACKET * rng.random()
-    high = low + _BRACKET
-    while high - low > 1e-9:
-        new = low + (high - low) * rng.random()
-        if _sd_log_density(new, rows, k) >= level:
-            return new
-        low, high = (new, high) if new < old else (low, new)
-    return old
+    return slice_sample(rng, _sd_log_density, (rows, k), old, _BRACKET)
 
 
 @subroutine

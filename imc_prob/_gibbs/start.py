@@ -16,16 +16,16 @@ def randomise(rng: Generator, problem: Problem, state: State) -> State:
     """Give the state with random components of the size that the priors expect."""
     state = dict(state)
     for side in problem.sides:
-        name, rank = side.name, side.rank
-        coef, own = state[f"{name}_coef"].copy(), state[f"{name}_residual"].copy()
+        rank = side.rank
+        coef, own = state[side.key("coef")].copy(), state[side.key("own")].copy()
         size = np.sqrt(side.features.mean_squares @ side.features.size**-2.0) or 1.0
         sd = side.magnitude / size / side.features.size[:, None]
         coef[: side.n_features, :rank] = sd * rng.standard_normal((side.n_features, rank))
         for group, scale in zip(side.groups, side.group_scale, strict=True):
             coef[group.lines, :rank] = rng.normal(0, scale[:rank], coef[group.lines, :rank].shape)
-        if side.first_own == 0:
+        if side.has_own_factors:
             own[:, :rank] = side.own_scale[:rank] * rng.standard_normal((side.size, rank))
-        state[f"{name}_coef"], state[f"{name}_residual"] = coef, own
+        state[side.key("coef")], state[side.key("own")] = coef, own
     return state
 
 
@@ -43,22 +43,22 @@ def to_sparse_basis(rng: Generator, problem: Problem, state: State) -> State:
     size[size == 0] = 1
     state = dict(state)
     for side, basis in zip(sides, (bases[0] * size, bases[1] / size), strict=True):
-        coef, own = state[f"{side.name}_coef"].copy(), state[f"{side.name}_residual"].copy()
+        coef, own = state[side.key("coef")].copy(), state[side.key("own")].copy()
         coef[:, :rank] = coef[:, :rank] @ basis
-        if side.first_own == 0:
+        if side.has_own_factors:
             own[:, :rank] = own[:, :rank] @ basis
-        state[f"{side.name}_coef"], state[f"{side.name}_residual"] = coef, own
+        state[side.key("coef")], state[side.key("own")] = coef, own
     return state
 
 
 def _loadings(side: Side, state: State) -> Array:
     """Give the coefficients that should be sparse, in the units of u."""
-    coef = state[f"{side.name}_coef"][: side.n_features, : side.rank]
+    coef = side.coefficients(state)
     if not side.prior.is_sparse or not side.n_features:
         return coef[:0]
     loadings = coef * np.sqrt(side.features.mean_squares)[:, None]
-    if side.first_own > 0:
+    if not side.has_own_factors:
         return loadings
     # The own effects count as one more feature, so that no basis thins P by swelling them.
-    sample = state[f"{side.name}_residual"][:: -(-side.size // _OWN_ROWS), : side.rank]
+    sample = state[side.key("own")][:: -(-side.size // _OWN_ROWS), : side.rank]
     return np.vstack([loadings, sample / len(sample)])

@@ -63,7 +63,7 @@ def stretch(
     group, sds, scales = side.groups[g], state.group_sd[g], state.group_scale[g]
     _whiten(half, other, z, w, base, True)
     direction = np.zeros_like(rows.mean)
-    to_tiles(group.basis.values @ (state.coef[group.lines] / sds), direction)
+    to_tiles(group.design @ (state.coef[group.lines] / sds), direction)
     lower = rows.marginal_gram  # its upper triangle is zero
     precision = np.einsum("tal,tabl,tbl->ab", direction, lower, direction)
     precision += np.tril(precision, -1).T

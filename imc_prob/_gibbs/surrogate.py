@@ -12,8 +12,8 @@ class Surrogate:
     """Each cell's log-likelihood, approximated by ``-w (z - x)^2 / 2``."""
 
     def __init__(self, problem: Problem) -> None:
-        self._likelihood, self._response = problem.likelihood, problem.response
-        guess = problem.likelihood.working_response(self._response.y, self._response.at.columns)
+        self._likelihood, self._outcome = problem.likelihood, problem.outcome
+        guess = problem.likelihood.guess(self._outcome.y, self._outcome.at.columns)
         self.z, self.w = (np.array(a) for a in guess)
         # Running means of x, the score, the curvature, var(x) and cov(x, score).
         self.moments = np.zeros((5, self.z.size))
@@ -21,7 +21,7 @@ class Surrogate:
 
     def follow(self, x: Array, params: Params) -> None:
         """Expand the likelihood around a point that trails x, slowly enough not to overshoot."""
-        point, reach = self.moments[0], self._response.spread
+        point, reach = self.moments[0], self._outcome.spread
         point += np.clip(x - point, -reach, reach) / 2
         score, curvature = self._derivatives(point, params)
         self._set(point, score, np.maximum(curvature, np.abs(score) / reach))
@@ -41,7 +41,7 @@ class Surrogate:
         variance += rate * ((1 - rate) * x_change**2 - variance)
         covariance += rate * ((1 - rate) * x_change * score_change - covariance)
         # The curvature decides where x has hardly moved, and the fitted slope elsewhere.
-        trust = 0.02 / (mean_curvature + self._response.spread**-2)
+        trust = 0.02 / (mean_curvature + self._outcome.spread**-2)
         self._set(mean, mean_score, (trust * mean_curvature - covariance) / (trust + variance))
 
     def gain(self, old: Array, new: Array) -> float:
@@ -49,11 +49,11 @@ class Surrogate:
         return float(self.w * (new - old) @ (self.z - 0.5 * (new + old)))
 
     def _derivatives(self, x: Array, params: Params) -> tuple[Array, Array]:
-        response = self._response
-        params = self._likelihood.at_cells(params, response.at)
-        return self._likelihood.derivatives(response.y, x, params)
+        outcome = self._outcome
+        params = outcome.at_cells(params, outcome.at)
+        return self._likelihood.derivatives(outcome.y, x, params)
 
     def _set(self, point: Array, score: Array, weight: Array) -> None:
-        floor = np.maximum(_LEAST_WEIGHT / self._response.spread, 1e-3 * np.abs(score))
-        self.w = np.maximum(weight, floor / self._response.spread)
+        floor = np.maximum(_LEAST_WEIGHT / self._outcome.spread, 1e-3 * np.abs(score))
+        self.w = np.maximum(weight, floor / self._outcome.spread)
         self.z = point + score / self.w

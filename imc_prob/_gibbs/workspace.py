@@ -7,7 +7,6 @@ import numpy as np
 from imc_prob._compiled.pinned import Pinned
 from imc_prob._compiled.simd import LANES, aligned_zeros, padded
 from imc_prob._gibbs.blocks import LARGEST_BLOCK, Blocks, build_blocks
-from imc_prob._gibbs.tiling import Tiling, build_tilings
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
 from imc_prob._support.types import Array
@@ -98,32 +97,30 @@ class SideWorkspace(Pinned):
     """All the arrays of one side of one chain."""
 
     cells: CellIndex
-    tiling: Tiling
     blocks: Blocks
     n_tasks: int  # components times blocks
     factors: Factors
     rows: Rows
     coefficients: Coefficients
     scratch: BlockScratch
-    batch: Array  # (BATCH, .) the regressors of each cell or slot, then its values and weights
+    batch: Array  # (BATCH, .) the regressors of each cell, then its value and weight
     keep: Array  # (n,) how much of its standardised own effect each row keeps in a step
 
 
 # For each side, what chains only read, and so can share.
-Layout: TypeAlias = list[tuple[CellIndex, Tiling, Blocks]]
+Layout: TypeAlias = list[tuple[CellIndex, Blocks]]
 
 
 def build_layout(problem: Problem) -> Layout:
     """Index the observations and block the features of both sides."""
-    cells = (problem.response.rows, problem.response.cols)
+    cells = problem.outcome.ids
     uneven = problem.likelihood.uneven_weights
     return [
         (
             _index_cells(cells[k], cells[1 - k], side.size),
-            tiling,
             build_blocks(side.matrix, uneven, side.n_features, _may_share_blocks(side)),
         )
-        for k, (side, tiling) in enumerate(zip(problem.sides, build_tilings(problem), strict=True))
+        for k, side in enumerate(problem.sides)
     ]
 
 
@@ -133,17 +130,16 @@ def new_halves(problem: Problem, layout: Layout) -> tuple[SideWorkspace, SideWor
     rows, cols = (
         SideWorkspace(
             cells=index,
-            tiling=tiling,
             blocks=blocks,
             n_tasks=side.width * (blocks.member_start.size - 1),
             factors=_new_factors(side),
             rows=_new_rows(side),
             coefficients=_new_coefficients(side, intercept_sd),
             scratch=_new_block_scratch(side),
-            batch=aligned_zeros(BATCH, padded(side.width) + LANES * (3 if tiling.cell.size else 1)),
+            batch=aligned_zeros(BATCH, padded(side.width) + LANES),
             keep=np.full(side.size, _OVERRELAXATION),
         )
-        for side, (index, tiling, blocks) in zip(problem.sides, layout, strict=True)
+        for side, (index, blocks) in zip(problem.sides, layout, strict=True)
     )
     return rows, cols
 
@@ -174,7 +170,7 @@ def _new_rows(side: Side) -> Rows:
     vector = (padded(side.size) // LANES, side.width, LANES)
     matrix = (vector[0], side.width, side.width, LANES)
     gram, linear = aligned_zeros(*matrix), aligned_zeros(*vector)
-    has_own = side.first_own < side.width
+    has_own = side.has_own_effects
     return Rows(
         n=side.size,
         first_own=side.first_own,

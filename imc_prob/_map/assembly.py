@@ -11,7 +11,7 @@ from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
 
 # The variance that a side's own curvature gives leaves the shrinkage just at the level where noise
-# starts to be fitted, so it is inflated. Chosen on simulations: `benchmarks.estimator --inflation`.
+# starts to be fitted, so it is inflated. Chosen on simulations.
 _INFLATION = 1.5
 
 
@@ -34,17 +34,17 @@ def unpenalised(problem: Problem, scales: State, q_max: float | None) -> Objecti
         _half(side, other, scales, bound)
         for side, other, bound in zip(problem.sides, problem.sides[::-1], bounds, strict=True)
     ]
-    names = problem.likelihood.initial_parameters(problem.response)
+    names = problem.outcome.start
     observed = LikelihoodLoss.of(problem, {name: scales[name] for name in names})
     if term := problem.cell_features:
-        held = term.design(problem.response.at) @ scales["cell_weights"]
+        held = term.design(problem.outcome.at) @ scales["cell_weights"]
         observed = replace(observed, shift=observed.shift + held)
     objective = Objective(halves, [observed])
     return _with_uncertainty(objective, scales) if objective.has_free_factors else objective
 
 
 def _half(side: Side, other: Side, scales: State, bound: float) -> Penalties:
-    r1, rank, scale = side.n_features, side.rank, scales[f"{side.name}_scale"]
+    r1, rank, scale = side.n_features, side.rank, scales[side.key("scale")]
     terms = np.zeros((4, side.matrix.shape[1], side.width))
     terms[BOUND] = np.inf
     terms[BOUND, :r1, :rank] = bound
@@ -54,11 +54,11 @@ def _half(side: Side, other: Side, scales: State, bound: float) -> Penalties:
         terms[RIDGE, r1] = np.where(pinned, 1.0, side.constant_sd) ** -2.0
         terms[BOUND, r1, pinned] = 0
     for g, group in enumerate(side.groups):
-        terms[RIDGE, group.lines] = scales[f"{side.name}_group_sd"][g] ** -2.0
-    if side.prior.penalty_degree() == PRICE and other.first_own < rank:
+        terms[RIDGE, group.lines] = scales[side.key("group_sd")][g] ** -2.0
+    if side.prior.penalty_degree() == PRICE and other.has_own_factors:
         # Under a flat slab this side could grow until the other's own effects cost nothing.
         terms[RIDGE, :r1, :rank] = np.outer(side.unit, scale[:rank]) ** -2.0
-    precision = np.tile(scales[f"{side.name}_residual_sd"] ** -2.0, (side.size, 1))
+    precision = np.tile(scales[side.key("own_sd")] ** -2.0, (side.size, 1))
     return Penalties(Design(side, side.matrix), terms, precision)
 
 
@@ -72,7 +72,7 @@ def _with_uncertainty(objective: Objective, scales: State) -> Objective:
     for index, (half, other) in enumerate(
         zip(objective.halves, objective.halves[::-1], strict=True)
     ):
-        if other.side.first_own >= objective.rank:
+        if not other.side.has_own_factors:
             continue
         own, theirs = observed.cells[index], observed.cells[1 - index]
         shrinkage = np.zeros(point.theta[index].shape)
@@ -106,17 +106,15 @@ def penalised(objective: Objective, penalty: Penalty) -> Objective:
 
 def pilot_point(objective: Objective, scales: State) -> Point:
     """Evaluate at the pilot chain's last draw."""
-    names = [half.side.name for half in objective.halves]
-    return objective.at(
-        [scales[f"{name}_coef"] for name in names],
-        [np.array(scales[f"{name}_residual"], dtype=float) for name in names],
-    )
+    sides = [half.side for half in objective.halves]
+    coef, effects = ([scales[side.key(part)] for side in sides] for part in ("coef", "own"))
+    return objective.at(coef, effects)
 
 
 def as_state(problem: Problem, scales: State, point: Point) -> State:
     """Join a point to the scales that it was found under."""
     state = {each.key: each.start for each in problem.parameters} | scales
     for side, coef, effects in zip(problem.sides, point.coef, point.effects, strict=True):
-        state[f"{side.name}_coef"] = coef + 0.0  # no negative zeros
-        state[f"{side.name}_residual"] = effects
+        state[side.key("coef")] = coef + 0.0  # no negative zeros
+        state[side.key("own")] = effects
     return state

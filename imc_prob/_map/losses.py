@@ -9,7 +9,7 @@ import numpy as np
 from imc_prob._data import CellPositions
 from imc_prob._model.problem import Problem
 from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods._base import Likelihood
+from imc_prob.likelihoods._base import Outcome
 
 _SAMPLE = 500  # cells enough to compare two averages of curvature
 
@@ -35,17 +35,17 @@ class LikelihoodLoss:
     at: CellPositions  # with places of one integer type, so that the kernels compile once
     y: Array
     shift: Array  # offset plus centre
-    likelihood: Likelihood
+    outcome: Outcome
     params: Params
 
     @classmethod
     def of(cls, problem: Problem, params: Params) -> "LikelihoodLoss":
         """Take all of a problem's observations."""
-        response = problem.response
+        outcome = problem.outcome
         at = CellPositions(
-            response.rows.astype(np.intp), response.cols.astype(np.intp), response.at.columns
+            outcome.at.rows.astype(np.intp), outcome.at.cols.astype(np.intp), outcome.at.columns
         )
-        return cls(at, response.y, problem.offset + response.centre, problem.likelihood, params)
+        return cls(at, outcome.y, outcome.at.offset + outcome.centre, outcome, params)
 
     @property
     def cells(self) -> tuple[Array, Array]:
@@ -58,7 +58,7 @@ class LikelihoodLoss:
 
     @cached_property
     def _at_cells(self) -> Params:
-        return self.likelihood.at_cells(self.params, self.at)
+        return self.outcome.at_cells(self.params, self.at)
 
     @cached_property
     def _sample(self) -> tuple[slice, "LikelihoodLoss"]:
@@ -67,14 +67,16 @@ class LikelihoodLoss:
 
     def value(self, x: Array) -> float:
         with np.errstate(over="ignore", invalid="ignore"):  # a wild step is simply rejected
-            return -float(self.likelihood.log_density(self.y, x + self.shift, self._at_cells).sum())
+            return -float(
+                self.outcome.likelihood.log_density(self.y, x + self.shift, self._at_cells).sum()
+            )
 
     def information(self, x: Array) -> Array:
         """Give each cell's Fisher information."""
-        return self.likelihood.fisher_information(x + self.shift, self._at_cells)
+        return self.outcome.likelihood.fisher_information(x + self.shift, self._at_cells)
 
     def derivatives(self, x: Array, scoring: bool) -> tuple[Array, Array]:
-        score, weight = self.likelihood.derivatives(self.y, x + self.shift, self._at_cells)
+        score, weight = self.outcome.likelihood.derivatives(self.y, x + self.shift, self._at_cells)
         if scoring:
             # A reweighting curvature, such as Laplace noise's, hides what a new non-zero gains.
             some, sample = self._sample
@@ -84,13 +86,13 @@ class LikelihoodLoss:
 
     def working(self) -> "Squares":
         """Give a least-squares stand-in, to start from."""
-        target, weight = self.likelihood.working_response(self.y, self.at.columns)
+        target, weight = self.outcome.likelihood.guess(self.y, self.at.columns)
         return Squares(self.cells, target - self.shift, weight)
 
 
 @dataclass(frozen=True)
 class Squares:
-    """Penalties a weighted sum of squares."""
+    """Half a weighted sum of squares."""
 
     cells: tuple[Array, Array]
     target: Array

@@ -119,7 +119,7 @@ class Objective:
     @property
     def has_free_factors(self) -> bool:
         """Whether u or v has own effects."""
-        return any(half.side.first_own < self.rank for half in self.halves)
+        return any(half.side.has_own_factors for half in self.halves)
 
     def latent(self, theta: Sequence[Array], cells: tuple[Array, Array]) -> Array:
         """Give x at some cells, without offset and centre."""
@@ -164,6 +164,6 @@ class Objective:
         coef, effects = [c.copy() for c in point.coef], [e.copy() for e in point.effects]
         for index, basis in enumerate(bases):
             coef[index][:, : self.rank] = coef[index][:, : self.rank] @ basis
-            if self.halves[index].side.first_own < self.rank:
+            if self.halves[index].side.has_own_factors:
                 effects[index][:, : self.rank] = effects[index][:, : self.rank] @ basis
         return coef, effects

@@ -1,4 +1,4 @@
-"""Check the arguments of `IMC.fit_map`, call the solver and wrap its answer."""
+"""Check the arguments of `IMC.fit_map`, and call the solver."""
 
 import math
 from numbers import Real
@@ -13,18 +13,15 @@ from imc_prob._map.solve import Options, solve
 from imc_prob._map.tuning import FOLDS
 from imc_prob._model import grid
 from imc_prob._model.grid import METHODS, prescribed_penalties
+from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
 from imc_prob._model.spec import Spec
-from imc_prob._results.check.diagnostics import ConvergenceWarning
-from imc_prob._results.fit import Fit
-from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._runs.budget import working_bytes
 from imc_prob._support.checks import check_choice, check_count, check_optional_positive
 from imc_prob._support.memory import require_memory
 from imc_prob._support.seeds import as_entropy
 from imc_prob._support.types import Matrix, Seed
-from imc_prob._support.warnings import warn
 
 _RULES = ("auto", "ebic", "cv", *METHODS)
 _MOST_BITS = 52  # of a double
@@ -41,8 +38,8 @@ def fit_map(
     grid_bits: int | None,
     restarts: int | None,
     random_seed: Seed,
-) -> PointEstimate:
-    """Do the work of `IMC.fit_map`."""
+) -> tuple[Problem, State, dict[str, Any]]:
+    """Do the work of `IMC.fit_map`: give the problem, the estimate and a report on it."""
     check_optional_positive("x_max", x_max)
     check_optional_positive("q_max", q_max)
     if grid_bits is not None:
@@ -57,7 +54,7 @@ def fit_map(
     rng = np.random.default_rng(as_entropy(random_seed))
     degrees = [prior.penalty_degree() for prior in spec.priors]
     problem = Problem.build(spec, data)
-    bases = [group.basis.name for side in problem.sides for group in side.groups]
+    bases = [basis.name for side in problem.sides for basis in side.entities.bases]
     if bases and (spec.effects != "full" or x_max is not None):
         raise ValueError(f'With {bases[0]}, fit_map needs effects="full" and no x_max. Or use fit.')
     if rule == "cv" and data.n_observed < FOLDS:
@@ -86,9 +83,6 @@ def fit_map(
         "That grows with the square of the rank: lower it.",
     )
     solution = solve(problem, Options(choice, q_max, limits, bits, restarts), rng)
-    if not solution.converged:
-        message = "fit_map stopped before its objective had settled: see the estimate's .history."
-        warn(message, ConvergenceWarning)
     report = {
         "penalty": [float(weight) for weight in solution.penalty.weights],
         "penalty_rule": rule,
@@ -102,8 +96,7 @@ def fit_map(
         "converged": bool(solution.converged),
         "is_estimator_4": not any(degrees) and not needs_pilot(problem),
     }
-    draws = {name: np.asarray(value)[None, None] for name, value in solution.state.items()}
-    return PointEstimate(Fit(problem, draws, "map", seed=0, report=report))
+    return problem, solution.state, report
 
 
 def _read_penalty(penalty: Any) -> tuple[str, str | tuple[float, float]]:
@@ -126,11 +119,11 @@ def _read_penalty(penalty: Any) -> tuple[str, str | tuple[float, float]]:
 
 
 def _limits(problem: Problem, x_max: float) -> Limits:
-    low = getattr(problem.likelihood, "x_min", None) or -x_max
+    low = problem.likelihood.mean_link.floor or -x_max
     if low >= x_max:
         raise ValueError(f"x_max ({x_max:g}) must exceed the likelihood's x_min ({low:g}).")
     unobserved = _unobserved(problem.rows), _unobserved(problem.cols)
-    return Limits(low, x_max, problem.response.centre, unobserved)
+    return Limits(low, x_max, problem.outcome.centre, unobserved)
 
 
 def _unobserved(side: Side) -> Matrix:

@@ -6,6 +6,7 @@ Minimising over a variance too would drive it, and the objective, down without l
 import numpy as np
 from numpy.random import Generator
 
+from imc_prob._gibbs.chain import Chain
 from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
 
@@ -14,21 +15,21 @@ _WARM_UP, _DRAWS = 100, 50
 
 def needs_pilot(problem: Problem) -> bool:
     """Whether the objective has a noise parameter or an added effect's sd that is not given."""
-    return bool(problem.response.noise or problem.cell_features) or problem.spec.effects != "none"
+    return bool(problem.outcome.noise or problem.cell_features) or problem.spec.effects != "none"
 
 
 def pilot(problem: Problem, rng: Generator) -> State:
-    """Descent one short Gibbs chain, and give its last coefficients with its mean scales."""
-    from imc_prob._gibbs.chain import Chain
-
+    """Run one short Gibbs chain, and give its last coefficients with its mean scales."""
     chain = Chain(problem, rng)
     chain.start()
     for iteration in range(_WARM_UP):
         chain.warm_up(iteration)
-    names = [each.name for each in problem.response.noise]
-    names += [f"{side.name}_{part}" for side in problem.sides for part in ("scale", "residual_sd")]
-    names += [f"{side.name}_group_sd" for side in problem.sides if side.groups]
-    names += [each.key for term in problem.terms for each in term.parameters()]
+    names = [each.name for each in problem.outcome.noise]
+    names += [side.key(part) for side in problem.sides for part in ("scale", "own_sd")]
+    names += [side.key("group_sd") for side in problem.sides if side.groups]
+    names += (
+        [each.key for each in problem.cell_features.parameters] if problem.cell_features else []
+    )
     draws = []
     for _ in range(_DRAWS):
         chain.sweep()
@@ -41,8 +42,8 @@ def pilot(problem: Problem, rng: Generator) -> State:
 
 def known_scales(problem: Problem) -> State:
     """Give the scales of a problem that needs no pilot, and no coefficients."""
-    state = dict(problem.likelihood.fixed_parameters(problem.response))
+    state = dict(problem.outcome.fixed)
     for side in problem.sides:
-        state[f"{side.name}_scale"] = side.scale.copy()
-        state[f"{side.name}_residual_sd"] = np.empty(0)
+        state[side.key("scale")] = side.scale.copy()
+        state[side.key("own_sd")] = np.empty(0)
     return state

@@ -44,7 +44,7 @@ def seeded(
         lots = rng.random(draws.shape)
         draws *= lots <= np.maximum(share, lots.min(axis=0))
     coef[1][half.block[0], components] = _dense_sd(half) * draws
-    if half.side.first_own < objective.rank:
+    if half.side.has_own_factors:
         shape = (len(effects[1]), components.size)
         effects[1][:, components] = rng.normal(0, half.side.magnitude / 2, shape)
     return coef, effects

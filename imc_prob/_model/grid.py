@@ -3,7 +3,8 @@
 import math
 
 from imc_prob._support.checks import check_choice
-from imc_prob.likelihoods._base import BoundConstants, Likelihood
+from imc_prob.likelihoods._base import Likelihood
+from imc_prob.likelihoods._protocols import BoundConstants, bounded
 
 METHODS = ("paper", "direct")
 LEAST_PRICE = 2 * math.log(2)  # nats for each bit of code, under any of the bounds
@@ -40,7 +41,7 @@ def least_prices(level_bits: int, *, n_features: tuple[int, int], rank: int) -> 
 def constants(likelihood: Likelihood, x_max: float) -> BoundConstants:
     """Give the likelihood's constants, infinite where they are beyond floating point."""
     try:
-        return likelihood.bound_constants(x_max)
+        return bounded(likelihood).bound_constants(x_max)
     except OverflowError:
         return BoundConstants(math.inf, 0.0, math.inf)
 

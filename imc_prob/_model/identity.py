@@ -15,9 +15,9 @@ def identity(problem: Problem) -> str:
     """
     spec = json.loads(json.dumps(problem.spec.to_json(), default=float), parse_int=float)
     digest = hashlib.sha256(json.dumps(spec, sort_keys=True).encode())
-    response = problem.response
-    parts = [response.at.rows, response.at.cols]
-    for values in (response.y, *(each for _, each in sorted(response.at.columns.items()))):
+    outcome = problem.outcome
+    parts = [outcome.at.rows, outcome.at.cols]
+    for values in (outcome.y, *(each for _, each in sorted(outcome.at.columns.items()))):
         if (steps := np.sign(np.diff(values, axis=0))).any():
             parts.append(steps)
     for side in problem.records.sides:

@@ -26,10 +26,11 @@ def coords(problem: Problem) -> dict[str, Array]:
         found[side.name] = labels(side.entities.ids)
         names = side.entities.ids if side.features.is_identity else side.features.names
         found[f"{side.name}_feature"] = labels(names)
-        found |= {f"{g.name}_basis": np.arange(g.basis.values.shape[1]) for g in side.groups}
+        for basis in side.entities.bases:
+            found[f"{side.name}_{basis.key}_basis"] = np.arange(basis.values.shape[1])
     if problem.cell_features:
         found["cell_feature"] = labels(problem.cell_features.names)
-    for each in problem.response.noise:
+    for each in problem.outcome.noise:
         if each.dim and each.dim not in found:
             found[each.dim] = np.arange(np.size(each.start))
     used = {dim for variable in problem.variables for dim in variable.dims}

@@ -1,29 +1,33 @@
 """The resolved model, joined to its data: what every engine reads."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.random import Generator
 
+from imc_prob._compiled.entries import add_products
 from imc_prob._data import CellPositions, Data, Records, records_of
-from imc_prob._model.parameters import Parameter, Variable
+from imc_prob._model.cell_effects import CellEffects
+from imc_prob._model.parameters import Parameter, State, Variable, starting_state
 from imc_prob._model.sides import Side
 from imc_prob._model.sizing import default_cell_features, default_sides
 from imc_prob._model.spec import Spec
-from imc_prob._model.terms import Biases, CellEffects, Interaction, Offset, Term
-from imc_prob._support.types import Array
-from imc_prob._support.warnings import warn
-from imc_prob.likelihoods._base import Likelihood, Response
+from imc_prob._support.types import Array, Params
+from imc_prob.likelihoods._base import Likelihood, Outcome
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """A model with every centre and size as a number, and the observations sorted by cell."""
+    """A model with every centre and size as a number, and its observations.
+
+    ``x_ij = factor(0, rows' theta)[i] . factor(1, cols' theta)[j] + of_cells``.
+    """
 
     spec: Spec
     data: Data
-    response: Response
-    order: Array  # (m,) each observation's line in the data
+    outcome: Outcome
     rows: Side
     cols: Side
     cell_features: CellEffects | None = None
@@ -32,21 +36,12 @@ class Problem:
     def build(cls, spec: Spec, data: Data) -> "Problem":
         """Check the data against the model, and resolve it under today's defaults."""
         records = records_of(data)
-        likelihood, has_intercept = (
-            spec.likelihood.for_values(records.values),
-            spec.effects != "none",
+        outcome = spec.likelihood.resolve(records, has_intercept=spec.effects != "none")
+        spec = replace(spec, likelihood=outcome.likelihood)
+        cell_features = default_cell_features(records, outcome.spread, outcome.has_intercept)
+        return cls(
+            spec, data, outcome, *default_sides(spec, *records.sides, outcome), cell_features
         )
-        y, at, order = sorted_observations(likelihood, records)
-        for remark in likelihood.remarks(y, at.columns):
-            warn(remark)
-        centre, spread = likelihood.latent_scale(y, at.offset, has_intercept, at.columns)
-        n_rows, n_cols = (len(side.ids) for side in records.sides)
-        response = Response(y, at, n_rows, n_cols, centre, spread, has_intercept)
-        response = replace(response, noise=tuple(likelihood.default_parameters(response)))
-        spec = replace(spec, likelihood=likelihood)
-        rows, cols = default_sides(spec, *records.sides, spread)
-        cell_features = default_cell_features(records, spread, has_intercept)
-        return cls(spec, data, response, order, rows, cols, cell_features)
 
     @property
     def records(self) -> Records:
@@ -56,58 +51,80 @@ class Problem:
     @property
     def likelihood(self) -> Likelihood:
         """The likelihood, completed from the data."""
-        return self.spec.likelihood
+        return self.outcome.likelihood
 
     @property
     def sides(self) -> tuple[Side, Side]:
         """The rows, then the columns."""
         return self.rows, self.cols
 
-    @property
-    def offset(self) -> Array:
-        """The sorted observations' offsets (m,)."""
-        return self.response.at.offset
-
-    @cached_property
-    def terms(self) -> list[Term]:
-        """The summands of x."""
-        terms: list[Term] = [Interaction(self.spec.rank)]
-        if self.response.has_intercept:
-            terms.append(Biases(self.response.centre))
-        if "offset" in self.response.at.columns:
-            terms.append(Offset())
-        return [*terms, self.cell_features] if self.cell_features else terms
-
     @cached_property
     def parameters(self) -> list[Parameter]:
         """Every array of a `State`."""
-        found = [each for side in self.sides for each in side.parameters(self.response.centre)]
-        found += [each for term in self.terms for each in term.parameters()]
-        for each in self.response.noise:
-            variable = Variable(each.name, (each.dim,) if each.dim else ())
-            found.append(Parameter(each.name, np.asarray(each.start), (variable,)))
-        fixed = self.likelihood.fixed_parameters(self.response)
-        return found + [Parameter(name, np.asarray(value)) for name, value in fixed.items()]
+        found = self.rows.parameters + self.cols.parameters
+        found += self.cell_features.parameters if self.cell_features else []
+        return found + [Parameter(name, np.asarray(a)) for name, a in self.outcome.start.items()]
 
-    @property
+    @cached_property
     def variables(self) -> list[Variable]:
-        """Everything that the model learns."""
-        return [variable for each in self.parameters for variable in each.variables]
+        """Everything that the model learns, each after any variable that its prior refers to."""
+        found = [
+            each for side in self.sides for effect in side.effects for each in effect.variables
+        ]
+        found += self.cell_features.variables if self.cell_features else []
+        noise = self.outcome.noise
+        return found + [
+            Variable(name, (dim,) if dim else (), name, (), law) for name, law, _, dim in noise
+        ]
 
+    def named(self, state: Params) -> dict[str, Array]:
+        """Give each variable's values, with the leading axes of the state's arrays."""
+        return {each.name: each.read(state) for each in self.variables}
 
-def sorted_observations(
-    likelihood: Likelihood, records: Records
-) -> tuple[Array, CellPositions, Array]:
-    """Give y, its cells and each one's line, in an order that ignores that of the user's lines."""
-    y, at = likelihood.encode(records.values, records.describe), records.at
-    cell = at.rows.astype(np.int64) * len(records.cols.ids) + at.cols
-    order = np.argsort(cell)
-    tied = np.diff(cell[order]) == 0
-    places = np.flatnonzero(np.r_[tied, False] | np.r_[False, tied])
-    repeats = order[places]
-    own = [np.atleast_2d(values[repeats].T) for values in at.columns.values()]
-    order[places] = repeats[
-        np.lexsort((*(key for each in own for key in each), y[repeats], cell[repeats]))
-    ]
-    order = order.astype(np.int32 if order.size < 2**31 else np.int64)
-    return y[order], at.take(order), order
+    def packed(self, named: Mapping[str, Array]) -> State:
+        """Undo `named`, and fill in what is fixed."""
+        first = self.variables[0]
+        shape = np.shape(named[first.name])
+        state = starting_state(self.parameters, *shape[: len(shape) - len(first.dims)])
+        for variable in self.variables:
+            variable.write(state, np.asarray(named[variable.name]))
+        return {key: whole if whole.ndim else float(whole) for key, whole in state.items()}
+
+    def draw_prior(self, rng: Generator) -> State:
+        """Draw everything unknown from the prior."""
+        state, earlier = starting_state(self.parameters), dict[str, Array]()
+        for each in self.variables:
+            if each.law:
+                earlier[each.name] = each.law.draw(rng, earlier, each.read(state).shape)
+                each.write(state, np.asarray(earlier[each.name]))
+        for side in self.sides:
+            side.draw_matrix(rng, state)
+        return state
+
+    def factor(self, side_index: int, theta: Array) -> Array:
+        """Turn theta (ids, width, ...) into ``[u, mu + alpha, 1]`` or ``[v, 1, beta]``."""
+        if not self.outcome.has_intercept:
+            return np.ascontiguousarray(theta)
+        bias, ones = theta[:, -1:], np.ones_like(theta[:, -1:])
+        last = [ones, bias] if side_index else [bias + self.outcome.centre, ones]
+        return np.ascontiguousarray(np.hstack([theta[:, :-1], *last]))
+
+    def factor_columns(self, side_index: int) -> Array:
+        """Say where `factor` puts each column of theta."""
+        columns = np.arange(self.rows.width)
+        columns[self.spec.rank :] += side_index
+        return columns
+
+    def of_cells(self, draws: Params, at: CellPositions) -> Array | float:
+        """Give the offset and the cell features' part of x, to broadcast with (cells, draws)."""
+        part = at.offset[:, None] if "offset" in at.columns else 0.0
+        # Cells that stand for no observation, as in rankings, have their features at the centre.
+        if self.cell_features and "features" in at.columns:
+            return part + self.cell_features.design(at) @ draws["cell_weights"].T
+        return part
+
+    def latent_values(self, u: Array, v: Array, draws: Params, at: CellPositions) -> Array:
+        """Give x (cells, draws), from two of `factor` (ids, k, draws)."""
+        x = np.zeros((len(at), u.shape[2])) + self.of_cells(draws, at)
+        add_products(u, v, at.rows.astype(np.intp), at.cols.astype(np.intp), x)
+        return x

@@ -3,34 +3,39 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 from scipy import sparse
 
 from imc_prob._data import Entities
-from imc_prob._model.groups import BasisGroup, TableFeatures
-from imc_prob._model.parameters import Parameter, State, Variable
-from imc_prob._support.types import Array, Matrix
+from imc_prob._model.effects import Effect
+from imc_prob._model.parameters import Dims, Parameter, State, Variable, half_t, normal
+from imc_prob._model.table_features import TableFeatures
+from imc_prob._support.laws import Law
+from imc_prob._support.types import Array, Matrix, Params
 from imc_prob.priors._base import Entries, Hyperparameter, Prior
 
 _SINGLE_PRECISION_RANGE = 20  # powers of ten
+_COMPONENT = ("component",)
 
 
 @dataclass(frozen=True, eq=False)
 class Side:
     """The rows' or the columns' half of the model.
 
-    Its factors are ``theta = matrix @ coef + residual``, of shape (n, width). The first
-    ``rank`` columns are u (or v). With biases, one more column is alpha (or beta) and one more
-    row of ``coef`` belongs to the constant feature. So ``coef[:r1, :rank]`` is P (or Q'), and
+    Its factors are ``theta = matrix @ coef + own``, of shape (n, width): the sum of its `effects`.
+    The first ``rank`` columns are u (or v). With biases, one more column is alpha (or beta) and
+    one more line of ``coef`` is the constant feature's. So ``coef[:r1, :rank]`` is P (or Q'), and
 
     - ``coef[f, k]`` has `prior` with scale ``scale[k] * unit[f]``, for k < rank;
     - ``coef[f, rank]`` is normal with sd ``scale[rank] / features.size[f]``;
     - ``coef[r1, k]`` is normal with sd ``constant_sd[k]``. The rows' ``coef[r1, rank]`` is the
-      intercept less `Response.centre`, and the columns' is 0;
+      intercept less `Outcome.centre`, and the columns' is 0;
     - the further lines belong to the `groups`, and ``coef[f, k]`` is normal with sd
       ``group_sd[group of f, k]``;
-    - ``residual[i, k]`` is normal with sd ``residual_sd[k]``.
+    - ``own[i, k]`` is normal with sd ``own_sd[k]``. Files and PyMC call these ``residual``.
 
     A learned scale is half-t, with the scale given here.
     """
@@ -41,9 +46,10 @@ class Side:
     scale: Array  # (width,) each fixed value, or the scale of its half-t prior
     learns_scale: Array  # (width,) bool
     constant_sd: Array  # (width,)
-    residual_scale: Array  # (width,) of residual_sd's half-t prior; 0 where there is no residual
+    own_scale: Array  # (width,) of own_sd's half-t prior; 0 where there is no own effect
     magnitude: float  # the typical size of an entry of u under the prior
     group_scale: Array  # (groups, width) of group_sd's half-t prior
+    centre: float  # of the intercept's prior
 
     @property
     def name(self) -> str:
@@ -77,8 +83,18 @@ class Side:
 
     @cached_property
     def first_own(self) -> int:
-        """The first column of theta with a residual; all later ones have one too."""
-        return self.width - int(np.count_nonzero(self.residual_scale))
+        """The first column of theta with an own effect; all later ones have one too."""
+        return self.width - int(np.count_nonzero(self.own_scale))
+
+    @property
+    def has_own_effects(self) -> bool:
+        """Whether each id has any effect that its features do not explain."""
+        return self.first_own < self.width
+
+    @property
+    def has_own_factors(self) -> bool:
+        """Whether those include a part of u, and not only of alpha."""
+        return self.first_own == 0
 
     @property
     def prior(self) -> Prior:
@@ -100,26 +116,16 @@ class Side:
         """The prior's own unknowns."""
         return self.prior.hyperparameters(self.entries)
 
-    @cached_property
-    def groups(self) -> list[BasisGroup]:
-        """The kernels, smooths, tags and patterns, in the order of their lines of coef."""
-        sizes = [basis.values.shape[1] for basis in self.entities.bases]
-        edges = np.cumsum([self.n_features + self.has_constant, *sizes]).tolist()
-        return [
-            BasisGroup(basis, f"{self.name}_{basis.key}", slice(edges[g], edges[g + 1]))
-            for g, basis in enumerate(self.entities.bases)
-        ]
-
     @property
     def n_lines(self) -> int:
         """The number of lines of coef."""
-        return self.groups[-1].lines.stop if self.groups else self.n_features + self.has_constant
+        return self.matrix.shape[1]
 
     @cached_property
     def matrix(self) -> Matrix:
         """The design (n, n_lines) of the observed ids."""
         raw = raw_features(self.entities, self.features.is_identity)
-        return self.design(raw, [group.basis.values for group in self.groups])
+        return self.design(raw, [basis.values for basis in self.entities.bases])
 
     def design(self, raw: Matrix, bases: Sequence[Matrix] = ()) -> Matrix:
         """Give the lines of `matrix` for some ids' encoded features (k, r1) and groups' lines."""
@@ -128,98 +134,181 @@ class Side:
             return sparse.csr_array(sparse.hstack(list(map(sparse.csr_array, parts)), format="csr"))
         return np.ascontiguousarray(np.hstack(parts))
 
-    def theta(self, state: State) -> Array:
+    def key(self, part: str) -> str:
+        """Give the key in a `State` of coef, scale, own, own_sd, group_sd or a hyperparameter."""
+        return f"{self.name}_{part.replace('own', 'residual')}"
+
+    def theta(self, state: Params) -> Array:
         """Give the observed ids' factors (n, width)."""
-        theta = np.asarray(self.matrix @ state[f"{self.name}_coef"])
-        theta[:, self.first_own :] += state[f"{self.name}_residual"]
+        theta = np.asarray(self.matrix @ state[self.key("coef")])
+        theta[:, self.first_own :] += state[self.key("own")]
         return theta
 
-    def hyper(self, state: State) -> dict[str, Array]:
+    def coefficients(self, state: Params) -> Array:
+        """Give P, or Q' (..., r1, rank)."""
+        return state[self.key("coef")][..., : self.n_features, : self.rank]
+
+    def hyper(self, state: Params) -> dict[str, Array]:
         """Pick the prior's hyperparameters out of a state, under the prior's own names."""
-        return {each.name: state[f"{self.name}_{each.name}"] for each in self.hyperparameters}
+        return {each.name: state[self.key(each.name)] for each in self.hyperparameters}
 
-    def entry_sd(self, state: State) -> Array:
+    def entry_sd(self, state: Params) -> Array:
         """Give ``scale * unit`` (..., r1, rank), by which the prior's standard entries grow."""
-        return state[f"{self.name}_scale"][..., None, : self.rank] * self.unit[:, None]
+        return state[self.key("scale")][..., None, : self.rank] * self.unit[:, None]
 
-    def parameters(self, centre: float) -> list[Parameter]:
-        """List the side's unknowns, for an intercept whose prior is around ``centre``."""
-        own, matrix, rank, r1 = self.name, self.matrix_name, self.rank, self.n_features
-        feature, component, parts, is_row = (
-            f"{own}_feature",
-            ("component",),
-            slice(rank),
-            own == "row",
-        )
-        biased, free = self.has_constant, self.first_own == 0
-        weighted, shared = biased and r1 > 0, self.prior.shares_scale
-        by_entry = (feature, "component") if is_row else ("component", feature)
-        sd = self.residual_scale[self.first_own :]
+    def draw_new_feature(self, rng: Generator, draws: Params) -> Array:
+        """Draw from the prior the coefficients (draws, width) of one more feature, of size 1."""
+        scale = draws[self.key("scale")]
+        by_component = [each.name for each in self.hyperparameters if each.start.ndim == 1]
+        hyper = {name: draws[self.key(name)] for name in by_component}
+        standard = rng.standard_normal(scale.shape)
+        standard[:, : self.rank] = self.prior.draw(rng, standard[:, : self.rank], hyper)
+        return scale * standard
 
-        def listed(*candidates: tuple[bool, Variable]) -> tuple[Variable, ...]:
-            return tuple(variable for present, variable in candidates if present)
+    def draw_matrix(self, rng: Generator, state: State) -> None:
+        """Draw P or Q and its hyperparameters from the prior, given the scales in a state."""
+        hyper = self.prior.draw_hyperparameters(rng, self.entries)
+        state |= {self.key(name): value for name, value in hyper.items()}
+        standard = self.prior.draw(rng, rng.standard_normal((self.n_features, self.rank)), hyper)
+        self.coefficients(state)[:] = standard * self.entry_sd(state)
 
-        coef = listed(
-            (r1 > 0, Variable(matrix, by_entry, (slice(r1), parts), transposed=not is_row)),
-            (biased, Variable(f"{matrix}_constant", component, (r1, parts))),
-            (biased and is_row, Variable("intercept", (), (r1, rank), shift=centre)),
-            (weighted, Variable(f"{own}_weights", (feature,), (slice(r1), rank))),
+    @cached_property
+    def parameters(self) -> list[Parameter]:
+        """The packed arrays of the side's unknowns."""
+        sd = self.own_scale[self.first_own :]
+        # Own effects are the bulk of a fit, so they get single precision where its range allows.
+        precision = (
+            np.float32 if all(np.abs(np.log10(sd)) < _SINGLE_PRECISION_RANGE) else np.float64
         )
-        scale_dims = () if shared else component
-        scale = listed(
-            (
-                self.learns_scale[0],
-                Variable(f"{matrix}_scale", scale_dims, (parts,), shared=shared),
-            ),
-            (weighted, Variable(f"{own}_weights_sd", (), (rank,))),
-        )
-        residual = listed(
-            (biased, Variable(f"{own}_bias", (own,), (slice(None), -1), non_centred=True)),
-            (
-                free,
-                Variable(
-                    f"{own}_residual", (own, "component"), (slice(None), parts), non_centred=True
-                ),
-            ),
-        )
-        residual_sd = listed(
-            (biased, Variable(f"{own}_bias_sd", (), (-1,))),
-            (free, Variable(f"{own}_residual_sd", component, (parts,))),
-        )
-        group_coef, group_sd = listed(), listed()
-        for g, (_, name, lines) in enumerate(self.groups):
-            line = f"{name}_basis"
-            group_coef += listed(
-                (True, Variable(name, (line, "component"), (lines, parts), non_centred=True)),
-                (biased, Variable(f"{name}_bias", (line,), (lines, rank), non_centred=True)),
-            )
-            group_sd += listed(
-                (True, Variable(f"{name}_sd", component, (g, parts))),
-                (biased, Variable(f"{name}_bias_sd", (), (g, rank))),
-            )
-        # Residuals are the bulk of a fit, so they get single precision where its range allows.
-        single = all(np.abs(np.log10(sd)) < _SINGLE_PRECISION_RANGE)
         found = [
-            Parameter(f"{own}_coef", _zeros(self.n_lines, self.width), coef + group_coef),
-            Parameter(f"{own}_scale", self.scale, scale),
-            Parameter(
-                f"{own}_residual",
-                _zeros(self.size, sd.size),
-                residual,
-                np.float32 if single else np.float64,
-            ),
-            Parameter(f"{own}_residual_sd", sd, residual_sd),
+            Parameter(self.key("coef"), np.broadcast_to(0.0, (self.n_lines, self.width))),
+            Parameter(self.key("scale"), self.scale),
+            Parameter(self.key("own"), np.broadcast_to(0.0, (self.size, sd.size)), precision),
+            Parameter(self.key("own_sd"), sd),
         ]
-        found += [Parameter(f"{own}_group_sd", self.group_scale, group_sd)] * bool(self.groups)
-        for name, start, learned in self.hyperparameters:
-            is_matrix = start.ndim == 2
-            variable = Variable(
-                f"{matrix}_{name}",
-                by_entry if is_matrix else component,
-                transposed=is_matrix and not is_row,
+        if self.groups:
+            found.append(Parameter(self.key("group_sd"), self.group_scale))
+        return found + [Parameter(self.key(each.name), each.start) for each in self.hyperparameters]
+
+    @property
+    def effects(self) -> list[Effect]:
+        """The summands of theta that the side has."""
+        return [each for each in (self.table, self.constant, *self.groups, self.own) if each]
+
+    @cached_property
+    def table(self) -> Effect | None:
+        """P or Q, and the features' weights in the bias."""
+        if not self.n_features:
+            return None
+        name, rank, lines, coef = (
+            self.matrix_name,
+            self.rank,
+            slice(self.n_features),
+            self.key("coef"),
+        )
+        feature, transposed, shared = (
+            f"{self.name}_feature",
+            self.name == "col",
+            self.prior.shares_scale,
+        )
+        by_entry = ("component", feature) if transposed else (feature, "component")
+        scales, weights = [], None
+        if self.learns_scale[0]:
+            dims, law = () if shared else _COMPONENT, half_t(self.scale[0])
+            scales.append(
+                Variable(
+                    f"{name}_scale", dims, self.key("scale"), (slice(rank),), law, shared=shared
+                )
             )
-            found.append(Parameter(f"{own}_{name}", start, listed((learned, variable))))
+        for hyper, start, learned in self.hyperparameters:
+            if learned:
+                along, turned = (by_entry, transposed) if start.ndim == 2 else (_COMPONENT, False)
+                scales.append(
+                    Variable(f"{name}_{hyper}", along, self.key(hyper), transposed=turned)
+                )
+        if self.has_constant:
+            sd, unit = f"{self.name}_weights_sd", 1 / self.features.size
+            scales.append(Variable(sd, (), self.key("scale"), (rank,), half_t(self.scale[rank])))
+            weights = Variable(
+                f"{self.name}_weights",
+                (feature,),
+                coef,
+                (lines, rank),
+                normal(sd, unit),
+                self.scale[rank] * unit,
+            )
+        matrix = Variable(name, by_entry, coef, (lines, slice(rank)), transposed=transposed)
+        label = f"{self.name} {'effects' if self.features.is_identity else 'features'}"
+        return Effect(label, coef, lines, self.matrix[:, lines], scales, matrix, weights)
+
+    @cached_property
+    def constant(self) -> Effect | None:
+        """The mean of u or v, and for the rows the intercept."""
+        if not self.has_constant:
+            return None
+        line, rank, coef, sd = self.n_features, self.rank, self.key("coef"), self.constant_sd
+        name, place = f"{self.matrix_name}_constant", (line, slice(rank))
+        factors, intercept = (
+            Variable(name, _COMPONENT, coef, place, normal(sd[:rank]), sd[:rank]),
+            None,
+        )
+        if sd[rank]:
+            law = Law("Normal", {"mu": self.centre, "sigma": sd[rank]})
+            intercept = Variable("intercept", (), coef, (line, rank), law, sd[rank], self.centre)
+        return Effect(
+            "constant", coef, slice(line, line + 1), np.ones((self.size, 1)), [], factors, intercept
+        )
+
+    @cached_property
+    def groups(self) -> list[Effect]:
+        """The kernels, smooths, tags and patterns, in the order of their lines of coef."""
+        found, first = [], self.n_features + self.has_constant
+        for g, basis in enumerate(self.entities.bases):
+            name, lines = f"{self.name}_{basis.key}", slice(first, first + basis.values.shape[1])
+            empty = Effect(
+                f"{self.name} group: {basis.name}",
+                self.key("coef"),
+                lines,
+                basis.values,
+                [],
+                None,
+                None,
+            )
+            names, sd = (name, f"{name}_bias"), (self.key("group_sd"), g)
+            found.append(self._normal(empty, names, f"{name}_basis", sd, self.group_scale[g]))
+            first = lines.stop
         return found
+
+    @cached_property
+    def own(self) -> Effect | None:
+        """What each id has beyond its features."""
+        if not self.has_own_effects:
+            return None
+        empty = Effect(f"{self.name} effects", self.key("own"), slice(None), None, [], None, None)
+        names = self.key("own"), f"{self.name}_bias"
+        return self._normal(empty, names, self.name, (self.key("own_sd"),), self.own_scale)
+
+    def _normal(
+        self, effect: Effect, names: tuple[str, str], dim: str, sd: tuple[Any, ...], scale: Array
+    ) -> Effect:
+        """Give an effect normal coefficients, whose sds are learned wherever ``scale`` is not 0.
+
+        ``sd`` is the key of the sds, and then their line in that array if it has several.
+        """
+
+        def pair(name: str, dims: Dims, columns: Any) -> tuple[Variable, Variable]:
+            law, place = normal(f"{name}_sd"), (effect.lines, columns)
+            return (
+                Variable(f"{name}_sd", dims, sd[0], (*sd[1:], columns), half_t(scale[columns])),
+                Variable(name, (dim, *dims), effect.key, place, law, non_centred=True),
+            )
+
+        factor_sd, factors = (
+            pair(names[0], _COMPONENT, slice(self.rank)) if scale[0] else (None, None)
+        )
+        level_sd, levels = pair(names[1], (), -1) if self.has_constant else (None, None)
+        scales = [each for each in (factor_sd, level_sd) if each]
+        return effect._replace(scales=scales, factors=factors, levels=levels)
 
 
 def raw_features(entities: Entities, is_identity: bool) -> Matrix:
@@ -228,7 +317,3 @@ def raw_features(entities: Entities, is_identity: bool) -> Matrix:
     if is_identity:
         return sparse.eye_array(n, format="csr")
     return np.empty((n, 0)) if entities.features is None else entities.features
-
-
-def _zeros(*shape: int) -> Array:
-    return np.broadcast_to(0.0, shape)

@@ -3,18 +3,21 @@
 import numpy as np
 
 from imc_prob._data import Entities, Records
-from imc_prob._model.groups import TableFeatures, masked, shifted
+from imc_prob._model.cell_effects import CellEffects
 from imc_prob._model.sides import Side, raw_features
 from imc_prob._model.spec import Spec
-from imc_prob._model.terms import CellEffects
+from imc_prob._model.table_features import TableFeatures, masked, shifted
+from imc_prob.likelihoods._base import Outcome
 
 _INTERCEPT_SD = 5.0  # in spreads of the response
 _CONSTANT_SD = 0.25  # in magnitudes of a factor
 
 
-def default_sides(spec: Spec, rows: Entities, cols: Entities, spread: float) -> tuple[Side, Side]:
+def default_sides(
+    spec: Spec, rows: Entities, cols: Entities, outcome: Outcome
+) -> tuple[Side, Side]:
     """Size both sides' priors, so that a component's u v is about half the response's spread."""
-    entities, has_constant = (rows, cols), spec.effects != "none"
+    entities, has_constant, spread = (rows, cols), outcome.has_intercept, outcome.spread
     groups = [_group(spec, k, entities) for k in (0, 1)]
     fixed = [each.prior.fixed_scale if each.names else None for each in groups]
     reach = [_reach(each) for each in groups]
@@ -38,8 +41,9 @@ def default_sides(spec: Spec, rows: Entities, cols: Entities, spread: float) -> 
             scale=columns(float(fixed[index] or magnitude / reach[index]), spread / linear_reach),
             learns_scale=columns(learns[index], True) & bool(group.names),
             constant_sd=columns(_CONSTANT_SD * magnitude, _INTERCEPT_SD * spread * (index == 0)),
-            residual_scale=columns(magnitude / 2 * has_own, spread / 2),
+            own_scale=columns(magnitude / 2 * has_own, spread / 2),
             magnitude=magnitude,
+            centre=outcome.centre,
             group_scale=np.tile(
                 columns(magnitude / 2, spread / 2), (len(entities[index].bases), 1)
             ),

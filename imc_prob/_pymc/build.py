@@ -15,7 +15,6 @@ from imc_prob._gibbs.chain import Chain
 from imc_prob._model.free import FreeVariables
 from imc_prob._model.problem import Problem
 from imc_prob._pymc.built import Built
-from imc_prob._pymc.free import require_gradients
 from imc_prob._pymc.graph import SIGNATURE, Graph
 from imc_prob._support.types import Array
 
@@ -39,7 +38,7 @@ def checksum(problem: Problem) -> int:
 def add_model(problem: Problem, offset: Any) -> pm.Model:
     """Add the whole model to the enclosing one, or to a new one, marked for `GibbsStep`."""
     model = pm.Model.get_context(error_if_none=False) or pm.Model()
-    offset = None if offset is None else _as_offset(offset, problem.order.size)
+    offset = None if offset is None else _as_offset(offset, len(problem.records))
     graph = Graph(model, problem)
     x = graph.add_latent(with_likelihood=True)
     observed = graph.add_likelihood(x if offset is None else x + offset)
@@ -59,6 +58,13 @@ def add_latent(problem: Problem, rng: Generator) -> Any:
     x = graph.add_latent(with_likelihood=False)
     _sign(model, problem, Use.LATENT)
     return x
+
+
+def require_gradients(problem: Problem, user: str) -> None:
+    """Refuse a prior that NUTS cannot sample."""
+    for side in problem.sides:
+        if side.n_features:
+            side.prior.require_gradients(user)
 
 
 def start_values(problem: Problem, rng: Generator) -> dict[str, Array]:

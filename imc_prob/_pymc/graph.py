@@ -9,9 +9,9 @@ import pytensor
 import pytensor.tensor as pt
 from scipy import sparse
 
-from imc_prob._compiled.scales import HALF_T_DF
 from imc_prob._model.free import FreeVariables, oriented
 from imc_prob._model.labels import coords
+from imc_prob._model.parameters import Variable
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
 from imc_prob._pymc.distributions import Indicator, Rescale, started
@@ -42,7 +42,7 @@ class Graph:
     ) -> None:
         self.model, self._problem = model, problem
         self._start, self._unit = dict(start or {}), unit
-        self._coords = coords(problem) | {OBSERVATION: np.arange(problem.order.size)}
+        self._coords = coords(problem) | {OBSERVATION: np.arange(problem.outcome.index.size)}
         self._dims = {each.name: each.dims for each in problem.variables}
         self._dims[OBSERVED] = (OBSERVATION,)
         mapping = FreeVariables(problem)
@@ -50,42 +50,33 @@ class Graph:
             self._dims |= dict.fromkeys(mapping.sources(name), dims)
         self._rng = np.random.default_rng(0)  # only to break the symmetry of the default start
         self.free: dict[str, Any] = {}
+        self._values: dict[str, Any] = {}  # of the variables that have a law
 
     def add_latent(self, *, with_likelihood: bool) -> Any:
         """Add everything that x depends on, and give x (m,) in the order of the data's lines."""
         if with_likelihood:
             _check_precision(self._problem)
         self._claim_names(with_likelihood)
-        (self.u, self.alpha), (self.v, self.beta) = map(self._add_side, self._problem.sides)
-        first, *others = (
-            term.graph(self, self._problem.records.at) for term in self._problem.terms
-        )
-        return sum(others, first)
-
-    def intercept(self) -> Any:
-        """Add mu."""
-        response, sd = self._problem.response, self._problem.rows.constant_sd[-1]
-        return self._normal("intercept", sd, response.spread, response.centre)
-
-    def weights(self, name: str, scale: float, size: Array) -> Any:
-        """Add normal weights of sd ``s / size``, and s, which is half-t of this scale."""
-        return self._normal(name, self._half_t(f"{name}_sd", scale) / size, scale / size)
+        problem, at = self._problem, self._problem.records.at
+        (u, alpha), (v, beta) = map(self._add_side, problem.sides)
+        x = (u[at.rows] * v[at.cols]).sum(axis=1)
+        if problem.outcome.has_intercept:
+            x = x + alpha[at.rows] + beta[at.cols]
+        if "offset" in at.columns:
+            x = x + at.offset
+        if term := problem.cell_features:
+            x = x + term.design(at) @ [self._add_variable(each) for each in term.variables][-1]
+        return x
 
     def add_likelihood(self, x: Any) -> Any:
         """Add the noise parameters, and give the observed variable."""
-        problem = self._problem
-        likelihood, response = problem.likelihood, problem.response
-        params = likelihood.fixed_parameters(response)
-        for each in response.noise:
-            arguments = each.prior_arguments(params)
-            dist = getattr(pm, each.family).dist(**arguments, shape=self.shape(each.name))
-            params[each.name] = self.add(each.name, dist)
-        at_cells = likelihood.at_cells(params, problem.records.at)
-        family, arguments = likelihood.pymc_distribution(x, at_cells)
-        y = np.empty(problem.order.size)  # counts too: PyMC would cut integers to 32 bits or 16
-        y[self._problem.order] = response.y
+        problem, outcome = self._problem, self._problem.outcome
+        noise = [each.name for each in outcome.noise]
+        learned = {v.name: self._add_variable(v) for v in problem.variables if v.name in noise}
+        params = outcome.at_cells(outcome.fixed | learned, problem.records.at)
+        family, arguments = outcome.likelihood.pymc_distribution(x, params)
+        y, dims = observed_values(problem), self._model_dims(OBSERVED)
         with self.model:
-            dims = self._model_dims(OBSERVED)
             return family(OBSERVED, **arguments, observed=y, shape=y.shape, dims=dims)
 
     def _claim_names(self, with_likelihood: bool) -> None:
@@ -93,7 +84,7 @@ class Graph:
         model, problem = self.model, self._problem
         names = [*self._dims, SIGNATURE]
         if not with_likelihood:
-            noise = [each.name for each in problem.response.noise]
+            noise = [each.name for each in problem.outcome.noise]
             names = [name for name in names if name not in (OBSERVED, *noise)]
         labels = {model.name_for(dim): values for dim, values in self._coords.items()}
         taken = [
@@ -113,49 +104,43 @@ class Graph:
 
     def _add_side(self, side: Side) -> tuple[Any, Any]:
         """Give u (n, rank), and alpha (n,) if there are biases."""
-        own, rank, has_bias = side.name, side.rank, side.has_constant
-        features = side.matrix[:, : side.n_features]
         u = alpha = 0
-        if side.n_features:
-            matrix = self._add_matrix(side)
-            u = matrix if side.features.is_identity else _product(features, matrix)
-        for (basis, name, _), scale in zip(side.groups, side.group_scale, strict=True):
-            u = u + _product(basis.values, self._add_non_centred(name, scale[:rank]))
-            if has_bias:
-                weights = self._add_non_centred(f"{name}_bias", scale[rank])
-                alpha = alpha + _product(basis.values, weights[:, None])[:, 0]
-        if not has_bias:
-            return u, None
-        sd = side.constant_sd[:rank]
-        u = u + self._normal(f"{side.matrix_name}_constant", sd, sd)
-        if side.first_own == 0:
-            u = u + self._add_non_centred(f"{own}_residual", side.residual_scale[:rank])
-        if side.n_features:
-            weights = self.weights(f"{own}_weights", side.scale[rank], side.features.size)
-            alpha = alpha + _product(features, weights[:, None])[:, 0]
-        return u, alpha + self._add_non_centred(f"{own}_bias", side.residual_scale[rank])
+        for effect in side.effects:
+            for each in effect.variables:
+                if each.law:
+                    self._add_variable(each)
+            if effect.factors:
+                is_matrix = effect is side.table
+                factors = self._add_matrix(side) if is_matrix else self._values[effect.factors.name]
+                u = u + _product(effect.design, pt.atleast_2d(factors))
+            if effect.levels:
+                levels = pt.atleast_1d(self._values[effect.levels.name])
+                alpha = alpha + _product(effect.design, levels[:, None])[:, 0]
+        return u, alpha
 
     def _add_matrix(self, side: Side) -> Any:
         """Add P or Q, and give it as (feature, component)."""
-        scale = pt.constant(side.scale[0], dtype="float64")
-        if side.learns_scale[0]:
-            scale = self._half_t(f"{side.matrix_name}_scale", side.scale[0])
-        builder = _MatrixBuilder(self, side)
+        fixed = pt.constant(side.scale[0], dtype="float64")
+        builder, scale = (
+            _MatrixBuilder(self, side),
+            self._values.get(f"{side.matrix_name}_scale", fixed),
+        )
         sd = builder.by_component(scale) * oriented(side, side.unit[:, None])
         return oriented(side, side.prior.pymc_matrix(builder, side.entries, sd))
 
-    def _add_non_centred(self, name: str, scale: Any) -> Any:
-        sd, shape = self._half_t(f"{name}_sd", scale), self.shape(name)
-        start = self.near_zero(name) if len(shape) == 2 else None
-        z = self.add(f"{name}_z", pm.Normal.dist(shape=shape), start)
-        return self.deterministic(name, sd * z)
-
-    def _half_t(self, name: str, scale: Any) -> Any:
-        dist = pm.HalfStudentT.dist(nu=HALF_T_DF, sigma=scale, shape=self.shape(name))
-        return self.add(name, dist)
-
-    def _normal(self, name: str, sd: Any, typical: Any, mean: float = 0.0) -> Any:
-        return self.add(name, pm.Normal.dist(mean, sd, shape=self.shape(name)), None, typical)
+    def _add_variable(self, variable: Variable) -> Any:
+        """Add a variable that has a law."""
+        assert variable.law is not None
+        name, shape = variable.name, self.shape(variable.name)
+        arguments = variable.law.given(self._values)
+        if variable.non_centred:
+            start = self.near_zero(name) if "component" in variable.dims else None
+            z = self.add(f"{name}_z", pm.Normal.dist(shape=shape), start)
+            self._values[name] = self.deterministic(name, arguments["sigma"] * z)
+        else:
+            dist = getattr(pm, variable.law.family).dist(**arguments, shape=shape)
+            self._values[name] = self.add(name, dist, None, variable.typical)
+        return self._values[name]
 
     def add(self, name: str, dist: Any, start: Any = None, typical: Any = None) -> Any:
         """Add a free variable, with its default start and the size of a typical value."""
@@ -213,18 +198,28 @@ class _MatrixBuilder:
         return self._graph.deterministic(self._name, value)
 
 
+def observed_values(problem: Problem) -> Array:
+    """Give the observed variable's values: floats, since PyMC cuts integers to 32 bits or 16."""
+    y = problem.records.values.copy()
+    if problem.likelihood.support.discrete:
+        y[problem.outcome.index] = problem.outcome.y
+    return y
+
+
 def _check_precision(problem: Problem) -> None:
     """Refuse counts that PyMC's floating-point type would round."""
-    y, precision = problem.response.y, pytensor.config.floatX
-    if problem.likelihood.discrete and (rounded := y[y.astype(precision) != y]).size:
+    y, precision = problem.outcome.y, pytensor.config.floatX
+    if problem.likelihood.support.discrete and (rounded := y[y.astype(precision) != y]).size:
         raise ValueError(
             f"PyMC would round the count {rounded[0]:.0f}, since PyTensor's floatX is "
             f'"{precision}". Set it to "float64".'
         )
 
 
-def _product(features: Matrix, matrix: Any) -> Any:
+def _product(features: Matrix | None, matrix: Any) -> Any:
     """Give ``features @ matrix``; sparse features by indexing, which every backend has."""
+    if features is None:
+        return matrix
     if not sparse.issparse(features):
         return pt.dot(np.ascontiguousarray(features), matrix)
     entries = features.tocoo()

@@ -49,8 +49,10 @@ class ModelChain:
         offset = built.check(model)
         self.built = built
         self._problem, self._free = built.problem, FreeVariables(built.problem)
-        noise = built.problem.response.noise
-        lower = {each.name: float(each.arguments["m"]) for each in noise if each.family == "Pareto"}
+        noise = built.problem.outcome.noise
+        lower = {
+            each.name: each.law.arguments["m"] for each in noise if each.law.family == "Pareto"
+        }
         self.vars = [model.rvs_to_values[model.named_vars[rv.name]] for rv in built.free.values()]
         self._values = {
             name: _Value(variable, built.transforms[name], lower.get(name, 0.0))
@@ -128,4 +130,4 @@ class ModelChain:
         if not np.isfinite(offset).all():
             line = int(np.argmin(np.isfinite(offset)))
             raise ValueError(f"The offset is {offset[line]} on line {line} (counting from 0).")
-        return self._problem.offset + offset[self._problem.order]
+        return self._problem.outcome.at.offset + offset[self._problem.outcome.index]

@@ -12,11 +12,12 @@ import pymc as pm
 import pytensor
 from threadpoolctl import threadpool_limits
 
-from imc_prob._model.parameters import State, from_named
+from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
-from imc_prob._pymc.build import start_values
-from imc_prob._pymc.free import require_gradients
+from imc_prob._pymc.build import require_gradients, start_values
 from imc_prob._pymc.graph import Graph
+from imc_prob._runs.run import Plan
+from imc_prob._runs.sampling import Resources
 from imc_prob._support.types import Array
 
 _STATS = ("diverging", "energy", "tree_depth", "n_steps", "step_size", "acceptance_rate")
@@ -58,24 +59,17 @@ def _stopping_at_ctrl_c(steps: int, cores: int) -> Iterator[Callable[..., None]]
 
 
 def sample_nuts(
-    problem: Problem,
-    *,
-    draws: int,
-    tune: int,
-    chains: int,
-    cores: int,
-    seed: int,
-    progressbar: bool,
-    target_accept: float | None = None,
+    problem: Problem, plan: Plan, resources: Resources, target_accept: float | None
 ) -> tuple[State, dict[str, Array]]:
     """Give the draws, and NUTS's statistics (chain, draw). Each chain has its own start."""
     require_gradients(problem, 'sampler="nuts"')
-    *start_rngs, rng = np.random.default_rng(seed).spawn(chains + 1)
+    draws, tune, chains = plan.draws, plan.tune, plan.chains
+    *start_rngs, rng = np.random.default_rng(plan.seed).spawn(chains + 1)
     model = pm.Model(model=None)
     graph = Graph(model, problem, unit=1.0)
     graph.add_likelihood(graph.add_latent(with_likelihood=True))
     names = [each.name for each in problem.variables]
-    cores = cores if _can_fork() else 1
+    cores = resources.threads(chains) if _can_fork() else 1
     # Rounding, and so the draws, would otherwise depend on the cores and on the compile cache.
     with (
         threadpool_limits(1),
@@ -97,12 +91,12 @@ def sample_nuts(
             target_accept=target_accept or _TARGET_ACCEPT,
             var_names=names,
             random_seed=rng,
-            progressbar=progressbar,
-            quiet=not progressbar,
+            progressbar=resources.progressbar,
+            quiet=not resources.progressbar,
             compute_convergence_checks=False,
         )
     if idata.posterior[names[0]].shape[:2] != (chains, draws):
         raise KeyboardInterrupt  # which PyMC swallows, to return what it has
     named = {name: idata.posterior[name].to_numpy() for name in names}
     stats = {name: idata.sample_stats[name].to_numpy() for name in _STATS}
-    return from_named(problem.parameters, named), stats
+    return problem.packed(named), stats

@@ -10,13 +10,14 @@ import pandas as pd
 
 from imc_prob._data import Cells, Data, Records, as_data
 from imc_prob._data.joining import relearned
-from imc_prob._gibbs.chain import acceptance_names
-from imc_prob._model.parameters import Dims, State
+from imc_prob._model.draws import Draws
+from imc_prob._model.parameters import Dims
 from imc_prob._model.problem import Problem
 from imc_prob._results.check import loo
 from imc_prob._results.check.diagnostics import ConvergenceWarning, Diagnosis, diagnose
+from imc_prob._results.embedding import Embedding
 from imc_prob._results.predict import prediction
-from imc_prob._results.predict.predictor import Predictor, UserOffset
+from imc_prob._results.predict.predictor import Predictor
 from imc_prob._results.read import selection
 from imc_prob._results.read.components import Interaction
 from imc_prob._runs.run import LOG_LIKELIHOOD, Plan, Run
@@ -32,7 +33,6 @@ class QuickUpdate(NamedTuple):
 
     n_fitted: int  # it was given this many observations, which are the first
     plan: Plan
-    chains: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,22 +40,25 @@ class Fit:
     """Draws of a resolved model. A point estimate is a single one."""
 
     problem: Problem
-    draws: State  # (chain, draw, ...)
+    draws: Draws
     source: str  # "gibbs", "nuts", "pymc", "prior" or "map"
     seed: int  # the default one of predictions
     sample_stats: Mapping[str, Array] = field(default_factory=dict)
     run: Run | None = None  # what `Posterior.extend` goes on from
     report: Mapping[str, Any] = field(default_factory=dict)  # of a point estimate
-    user_offset: UserOffset | None = None  # if the model was only part of the user's
+    embedding: Embedding | None = None  # if the model was only part of the user's
     cores: int | None = None  # what the fit was limited to, and so is all that reads it
-    held: QuickUpdate | None = None  # if these draws are a quick update's
+    quick_update: QuickUpdate | None = None  # if that is where these draws come from
 
     @classmethod
-    def of_run(cls, problem: Problem, run: Run, seed: int) -> "Fit":
-        """Take the usable draws of a run."""
-        draws = run.usable_draws()
-        stats = {name: draws.pop(name) for name in acceptance_names(problem)}
-        return cls(problem, draws, "gibbs", seed, stats, run)
+    def of_run(cls, run: Run, cores: int | None = None) -> "Fit":
+        """Take the draws of a run."""
+        found = run.draws()
+        stats = {name: found.by_chain(name) for name in found if name.startswith("acceptance_")}
+        draws = Draws(
+            found.shape, {name: a for name, a in found.arrays.items() if name not in stats}
+        )
+        return cls(run.problem, draws, "gibbs", run.seed, stats, run, cores=cores)
 
     @property
     def records(self) -> Records:
@@ -65,23 +68,18 @@ class Fit:
     @cached_property
     def data(self) -> Data:
         """The data, encoded as for a new fit. A quick update's problem keeps the old encoding."""
-        return self.problem.data if self.held is None else as_data(relearned(self.records))
+        return self.problem.data if self.quick_update is None else as_data(relearned(self.records))
 
     @property
     def approximation(self) -> str:
         """What keeps these draws from being those of the posterior, if anything does."""
-        if self.held is None:
+        if self.quick_update is None:
             return ""
-        added = len(self.records) - self.held.n_fitted
+        added = len(self.records) - self.quick_update.n_fitted
         return (
             f"Approximate: a quick update added {added:,} of the observations, and the shared "
             "parameters have not learned from those."
         )
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """The numbers of chains, and of draws in each."""
-        return self.draws["row_coef"].shape[:2]
 
     @property
     def is_point(self) -> bool:
@@ -89,16 +87,28 @@ class Fit:
         return self.source == "map"
 
     @property
+    def has_likelihood(self) -> bool:
+        """Whether the law of the observations is known, as it is not after `IMC.latent`."""
+        return self.embedding is None or self.embedding.has_likelihood
+
+    @property
     def partial(self) -> bool:
         """Whether sampling was interrupted before it had all its draws."""
-        return self.run is not None and bool(self.run.unfinished)
+        return self.run is not None and not self.run.ended
 
-    def predictor(self, random_seed: Seed = None) -> Predictor:
-        """Give the draws, ready to be evaluated at any cells."""
+    def predictor(self, random_seed: Seed = None, offset: Any = None) -> Predictor:
+        """Give the draws, ready to be evaluated at any cells; with the user's own offset there."""
+        if offset is not None and self.embedding is None:
+            raise ValueError(
+                "offset= is for the draws of to_pymc(data, offset=...). The data's own offset is a "
+                "column of the cells."
+            )
         seed = (
             self.seed if random_seed is None else with_mark_of(self.seed, as_entropy(random_seed))
         )
-        return Predictor(self.problem, self.draws, seed, self.user_offset, self.cores)
+        embedding, shape = self.embedding, self.draws.shape
+        added = (lambda cells: embedding.offset(offset, shape, cells)) if embedding else None
+        return Predictor(self.problem, self.draws, seed, added, self.cores)
 
     @cached_property
     def watched(self) -> Cells:
@@ -115,15 +125,19 @@ class Fit:
         """The dims and draws of what the data identify, and so all chains should agree on."""
         predictor = Predictor(self.problem, self.draws, self.seed, cores=self.cores)
         found: dict[str, tuple[Dims, Array]] = {
-            each.name: ((each.dim,) if each.dim else (), self.draws[each.name])
-            for each in self.problem.response.noise
+            each.name: ((each.dim,) if each.dim else (), self.draws.by_chain(each.name))
+            for each in self.problem.outcome.noise
             if each.dim not in ("row", "col")
         }
         if self.problem.cell_features:
-            found["cell_weights"] = ("cell_feature",), self.draws["cell_weights"]
-        if self.user_offset is None:  # else it would need the user's part of the model
-            total = self.draws.get(LOG_LIKELIHOOD)
-            total = prediction.total_log_likelihood(predictor) if total is None else total
+            found["cell_weights"] = ("cell_feature",), self.draws.by_chain("cell_weights")
+        if self.embedding is None:  # else it would need the user's part of the model
+            stored = LOG_LIKELIHOOD in self.draws
+            total = (
+                self.draws.by_chain(LOG_LIKELIHOOD)
+                if stored
+                else prediction.total_log_likelihood(predictor)
+            )
             found[LOG_LIKELIHOOD] = (), total
         found["x"] = ("cell",), prediction.cell_draws(predictor, self.watched, "latent")
         return found
@@ -133,10 +147,10 @@ class Fit:
         """Whether the chains have converged."""
         found = diagnose(
             {name: values for name, (_, values) in self.identified.items()},
-            stride=self.run.plan.stride if self.run else None,
+            can_extend=self.run is not None,
             divergences=int(np.sum(self.sample_stats.get("diverging", 0))),
-            hint=self.problem.likelihood.mixing_hint,
-            spreads=dict.fromkeys(("sigma", "scale"), self.problem.response.spread),
+            hint=self.problem.likelihood.advice("modes"),
+            spreads={self.problem.likelihood.scale_name or "": self.problem.outcome.spread},
         )
         return replace(found, advice=f"{found.advice} {self.approximation}".rstrip())
 
@@ -161,7 +175,7 @@ class Fit:
 
     def check_exact(self, refusal: str) -> None:
         """Refuse the result of a quick update."""
-        if self.held is not None:
+        if self.quick_update is not None:
             raise ValueError(
                 f"{refusal}: it comes from a quick update, which is an approximation. Use "
                 "update(..., refit=True), or fit its .data."
@@ -182,18 +196,6 @@ class Fit:
         return loo.pointwise(self.predictor(), self.records.own_cells(), r_eff)
 
 
-class HoldsFit:
-    """The base of the public results, which keep their `Fit` out of the public interface."""
-
-    def __init__(self, fit: Fit) -> None:
-        self._fit = fit
-
-    @property
-    def data(self) -> Data:
-        """The data that were fitted."""
-        return self._fit.data
-
-
-def fit_of(result: HoldsFit) -> Fit:
+def fit_of(result: Any) -> Fit:
     """Give what a `Posterior` or a `PointEstimate` holds."""
-    return result._fit  # noqa: SLF001  (this module's own class)
+    return result._fit  # noqa: SLF001  (they keep it out of the public interface)

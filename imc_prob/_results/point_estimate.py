@@ -6,32 +6,40 @@ from typing import NoReturn
 import numpy as np
 import pandas as pd
 
-from imc_prob._model.sides import Side
-from imc_prob._results.fit import HoldsFit
+from imc_prob._data import Data
+from imc_prob._results.fit import Fit
 from imc_prob._results.predict.prediction import expected_values
+from imc_prob._results.saving import save_fit
 from imc_prob._storage.netcdf import FilePath
-from imc_prob._storage.saving import save_fit
 from imc_prob._support.display import Summarised
 from imc_prob._support.types import Array, Matrix, Table
 
 _FORMS = ("l0", "l1", "ridge")
 
 
-class PointEstimate(HoldsFit, Summarised):
+class PointEstimate(Summarised):
     """A minimum of the negative log-likelihood plus penalties, from `IMC.fit_map`.
 
     The problem is not convex, so this is the lowest local minimum that the solver found.
     """
 
+    def __init__(self, fit: Fit) -> None:
+        self._fit = fit
+
+    @property
+    def data(self) -> Data:
+        """The data that were fitted."""
+        return self._fit.data
+
     @property
     def P(self) -> Array:
         """The rows' coefficients (r1, rank), in the raw units of ``data.row_feature_names``."""
-        return self._coefficients(self._fit.problem.rows)
+        return self._fit.problem.rows.coefficients(self._fit.draws)[0].copy()
 
     @property
     def Q(self) -> Array:
         """The columns' coefficients (rank, r2), in the raw units of ``data.col_feature_names``."""
-        return self._coefficients(self._fit.problem.cols).T
+        return self._fit.problem.cols.coefficients(self._fit.draws)[0].T.copy()
 
     @property
     def objective(self) -> float:
@@ -98,9 +106,6 @@ class PointEstimate(HoldsFit, Summarised):
         """Refuse, since the residuals of a minimum are smaller than the noise."""
         raise ValueError("This is a point estimate, but check() needs a posterior: use fit.")
 
-    def _coefficients(self, side: Side) -> Array:
-        return np.array(self._fit.draws[f"{side.name}_coef"][0, 0, : side.n_features, : side.rank])
-
     def save(self, path: FilePath) -> None:
         """Write the model, data and estimate to one netCDF file, for `load`.
 
@@ -122,18 +127,24 @@ class PointEstimate(HoldsFit, Summarised):
             f"{name}: {np.count_nonzero(each):,} of {each.size:,}"
             for name, each in (("P", self.P), ("Q", self.Q))
         )
-        for parameter in problem.response.noise:
+        for parameter in problem.outcome.noise:
             if parameter.dim is None:
-                value = float(self._fit.draws[parameter.name][0, 0])
+                value = float(self._fit.draws[parameter.name][0])
                 fields[parameter.name] = f"{value:.4g} (estimated first, then held fixed)"
         if problem.cell_features:
             fields["cell features"] = "their coefficients were estimated first, then held fixed"
         limits = [f"{name}={report[name]:g}" for name in ("x_max", "q_max") if report[name]]
         if limits:
-            fields["limits"] = ", ".join(limits + ["rounded to the grid"] * report["rounded"])
+            fields["limits"] = ", ".join(
+                [*limits, "rounded to the grid"] if report["rounded"] else limits
+            )
         state = "converged" if self.converged else "not converged"
         fields["objective"] = f"{self.objective:,.2f} ({state})"
         notes = []
         if problem.spec.effects == "none" and not self.P[:, self.Q.any(axis=1)].any():
             notes.append("P Q is zero: at this penalty no feature is worth its price.")
-        return "PointEstimate" + ": estimator (4)" * self.is_estimator_4, fields, notes
+        return (
+            "PointEstimate: estimator (4)" if self.is_estimator_4 else "PointEstimate",
+            fields,
+            notes,
+        )

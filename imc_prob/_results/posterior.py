@@ -9,29 +9,41 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from imc_prob._data import Data
+from imc_prob._results.act.next_cells import next_cells
 from imc_prob._results.act.update import update
-from imc_prob._results.acting import Acting
 from imc_prob._results.check.diagnostics import Diagnosis
 from imc_prob._results.check.report import Check, check
+from imc_prob._results.embedding import LIKELIHOOD_NEEDED
 from imc_prob._results.fit import Fit
-from imc_prob._results.predict import prediction
-from imc_prob._results.read import inference_data
-from imc_prob._results.read.log_prior import log_priors
-from imc_prob._results.reading import Reading
-from imc_prob._runs.sampling import Resources, budgeted, sample
+from imc_prob._results.fitting import finish
+from imc_prob._results.predict import prediction, ranking
+from imc_prob._results.predict.matrix import side_index_of
+from imc_prob._results.predict.predictor import Predictor
+from imc_prob._results.read import (
+    associations,
+    coefficients,
+    components,
+    inference_data,
+    selection,
+    shares,
+    similar,
+)
+from imc_prob._results.saving import save_fit
+from imc_prob._runs.sampling import Resources
 from imc_prob._storage.netcdf import FilePath
-from imc_prob._storage.saving import save_fit
 from imc_prob._support.arviz import native
 from imc_prob._support.checks import check_choice, check_count, check_probability
 from imc_prob._support.display import Summarised
 from imc_prob._support.memory import require_memory
+from imc_prob._support.seeds import as_entropy
 from imc_prob._support.types import Array, Seed, Table
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
-class Posterior(Reading, Acting, Summarised):
+class Posterior(Summarised):
     """Draws of a model's factors, from which any cell can be predicted.
 
     Made by `IMC.fit`, `IMC.sample_prior`, `IMC.from_pymc`, `update` and `load`. No method
@@ -53,6 +65,14 @@ class Posterior(Reading, Acting, Summarised):
         Only after `IMC.from_pymc`, if the model had an offset: its draws (chain, draw, cell).
     """
 
+    def __init__(self, fit: Fit) -> None:
+        self._fit = fit
+
+    @property
+    def data(self) -> Data:
+        """The data that were fitted."""
+        return self._fit.data
+
     @property
     def partial(self) -> bool:
         """Whether sampling was interrupted before it had all its draws."""
@@ -67,6 +87,7 @@ class Posterior(Reading, Acting, Summarised):
         row_features: Any = None,
         col_features: Any = None,
         random_seed: Seed = None,
+        offset: Any = None,
     ) -> pd.DataFrame:
         """Predict cells, with central intervals of probability ``prob``.
 
@@ -102,9 +123,9 @@ class Posterior(Reading, Acting, Summarised):
             raise ValueError(f"above must be finite, not {above}.")
         if prob is None:
             found = self._fit.records.cells(cells, row_features, col_features, needs=["trials"])
-            return prediction.expected_values(self._fit.predictor(random_seed), found)
+            return prediction.expected_values(self._predictor(random_seed, offset), found)
         found = self._fit.records.cells(cells, row_features, col_features)
-        return prediction.summarise(self._fit.predictor(random_seed), found, prob, above)
+        return prediction.summarise(self._predictor(random_seed, offset), found, prob, above)
 
     def sample_cells(
         self,
@@ -114,6 +135,7 @@ class Posterior(Reading, Acting, Summarised):
         row_features: Any = None,
         col_features: Any = None,
         random_seed: Seed = None,
+        offset: Any = None,
     ) -> "xr.DataArray":
         """Give joint draws (chain, draw, cell) of some cells.
 
@@ -121,7 +143,10 @@ class Posterior(Reading, Acting, Summarised):
         ``"observation"`` (a new value).
         """
         check_choice("kind", kind, ["latent", "mean", "observation"])
-        predictor = self._fit.predictor(random_seed)
+        if kind == "latent" and not self._fit.has_likelihood:
+            predictor = self._fit.predictor(random_seed, offset=0.0)
+        else:
+            predictor = self._predictor(random_seed, offset)
         needs = {"latent": [], "mean": ["trials"], "observation": ["trials", "precision"]}[kind]
         found = self._fit.records.cells(cells, row_features, col_features, needs=needs)
         require_memory(
@@ -138,13 +163,14 @@ class Posterior(Reading, Acting, Summarised):
         row_features: Any = None,
         col_features: Any = None,
         random_seed: Seed = None,
+        offset: Any = None,
     ) -> Array:
         """Give ``ln mean_over_draws p(y | x)`` for each line of a table of cells and values.
 
         A line without a value gets NaN, and a censored one the mass of its tail.
         """
         found = self._fit.records.cells(observations, row_features, col_features, with_values=True)
-        return prediction.log_predictive(self._fit.predictor(random_seed), found)
+        return prediction.log_predictive(self._predictor(random_seed, offset), found)
 
     def diagnose(self) -> Diagnosis:
         """Report whether the chains have converged, and what to try if not.
@@ -159,7 +185,13 @@ class Posterior(Reading, Acting, Summarised):
         The residuals of 20 draws are held against replicates, for patterns left over, effects
         left out, piles at a limit, excess zeros, dispersion, uneven noise, tails and skew.
         """
-        return check(self._fit, random_seed)
+        fit = self._fit
+        if fit.source == "prior":
+            raise ValueError("These are prior draws, but check() needs a posterior: use fit.")
+        if not fit.has_likelihood:
+            raise ValueError(f"check() needs the likelihood. {LIKELIHOOD_NEEDED}")
+        seed = fit.seed if random_seed is None else as_entropy(random_seed)
+        return check(fit.predictor(), seed, fit.diagnosis.ok)
 
     @cached_property
     def idata(self) -> Any:
@@ -202,8 +234,7 @@ class Posterior(Reading, Acting, Summarised):
             stats = {name: ((), values) for name, values in self._fit.sample_stats.items()}
             groups["sample_stats"] = inference_data.dataset(dict(stats))
         if log_prior:
-            densities = log_priors(predictor.problem, self._fit.draws).items()
-            groups["log_prior"] = inference_data.dataset({name: ((), a) for name, a in densities})
+            groups["log_prior"] = inference_data.log_prior_group(predictor.problem, self._fit.draws)
         if log_likelihood or posterior_predictive:
             cells = self._fit.records.own_cells()
             groups |= inference_data.pointwise_groups(
@@ -230,19 +261,19 @@ class Posterior(Reading, Acting, Summarised):
         self._fit.check_exact("This posterior cannot be extended")
         if draws is not None or not self.partial:
             check_count("draws", draws)
-        resources, run = Resources(cores, executor, progressbar), self._fit.run
+        resources, run = Resources(cores or self._fit.cores, executor, progressbar), self._fit.run
         if run is None:
             raise ValueError(
                 f'Only a fit with sampler="gibbs" can go on, not {self._fit.source} draws.'
             )
-        plan = run.plan
-        if draws is not None:
-            plan = replace(plan, draws=max(each.draws for each in run.chains) + int(draws))
-        plan = budgeted(self._fit.problem, plan, len(run.chains), resources, run.on_disk)
-        with run.continued(self._fit.problem, plan) as (longer, save):
-            sample(self._fit.problem, longer, resources, save)
-        fit = Fit.of_run(self._fit.problem, longer, self._fit.seed)
-        fit = replace(fit, cores=cores or self._fit.cores)
+        with run.sink.continued(run) as longer:
+            last = None
+            if draws is not None:
+                last = longer.round._replace(draws=int(run.taken.max()) + int(draws))
+                longer.plan = replace(longer.plan, draws=last.draws)
+            elif not longer.ended:
+                longer.begin(longer.round)
+            fit = finish(longer, resources, last)
         fit.warn_unless_converged()
         return Posterior(fit)
 
@@ -286,26 +317,344 @@ class Posterior(Reading, Acting, Summarised):
         """
         save_fit(path, self._fit)
 
+    def top_k(
+        self,
+        rows: Any = None,
+        *,
+        k: int = 10,
+        by: str = "mean",
+        prob: float = 0.9,
+        cols: Any = None,
+        exclude_seen: bool = True,
+        row_features: Any = None,
+        col_features: Any = None,
+        random_seed: Seed = None,
+    ) -> pd.DataFrame:
+        """Find each row's k columns with the highest expected value, at an offset of 0.
+
+        Any cell features are held at their training means, or at 0 under ``effects="none"``.
+
+        Parameters
+        ----------
+        rows, cols : list of ids, optional
+            The rows, and the columns to choose from. By default all that the data list, and the
+            new ones in ``row_features`` or ``col_features``.
+        k : int
+        by : {"mean", "upper", "thompson"}
+            Rank by `predict`'s ``mean``, by its ``mean_upper`` at ``prob``, or by one posterior
+            draw for each row. Change ``random_seed`` to get other draws.
+        exclude_seen : bool
+            Leave out the observed cells. A row may then have fewer than k columns.
+
+        Returns
+        -------
+        pandas.DataFrame
+            By row, best first: the two ids, ``rank`` (from 1), ``score`` and the cold marks.
+        """
+        problem, predictor = self._fit.problem, self._fit.predictor(random_seed)
+        wanted = ranking.find(problem.rows, rows, row_features)
+        offered = ranking.find(problem.cols, cols, col_features)
+        return ranking.top_k(
+            predictor, wanted, offered, k=k, by=by, prob=prob, exclude_seen=exclude_seen
+        )
+
+    def coefficients(
+        self,
+        *,
+        prob: float = 0.9,
+        row_names: Any = None,
+        col_names: Any = None,
+        top: int | None = None,
+    ) -> pd.DataFrame:
+        """Summarise P Q: the change in x for each unit of a row feature times a column feature.
+
+        Parameters
+        ----------
+        prob : float
+            The probability of the central intervals.
+        row_names, col_names : str or list of str, optional
+            Only these features. The name of a text column stands for all its categories.
+        top : int, optional
+            Only this many features of each side: those with most importance in `inclusion`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            For each pair: ``row_feature``, ``col_feature``; ``mean``, ``sd``, ``lower`` and
+            ``upper`` in raw units; and ``inclusion``, the probability that some live component
+            has both features in its slab, and so under a point mass that the entry is not zero.
+            It is NaN if neither prior has a spike.
+        """
+        return coefficients.pair_table(
+            self._fit.predictor(), self._fit.live, (row_names, col_names), top, prob
+        )
+
+    def cell_coefficients(self, *, prob: float = 0.9) -> pd.DataFrame:
+        """Summarise gamma: the change in x for each raw unit of a feature of one observation.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by encoded feature: ``mean``, ``sd``, and the central interval of probability
+            ``prob``, ``lower`` to ``upper``. Every category has a line, so the data identify only
+            their differences; take those from the draws of ``cell_weights`` in `idata`.
+        """
+        return coefficients.cell_table(self._fit.predictor(), prob)
+
+    def sample_coefficients(
+        self, *, row_names: Any = None, col_names: Any = None, top: int | None = None
+    ) -> "xr.DataArray":
+        """Give the draws (chain, draw, row_feature, col_feature) of P Q, labelled for ArviZ.
+
+        Unlike P and Q, their product is the same under any sign, order and scale of the
+        components. The arguments choose features, as in `coefficients`.
+        """
+        return coefficients.pair_draws(self._fit.predictor(), (row_names, col_names), top)
+
+    def inclusion(self) -> pd.DataFrame:
+        """Say what each feature does.
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``side`` and ``feature``; ``inclusion``, the probability that it interacts with some
+            feature of the other side (NaN under a prior without a spike); ``importance``, the
+            root mean square of its part of the interaction, in the units of x; and ``slope``, its
+            mean effect on x for each raw unit. Those two are means over up to 250 draws.
+            ``prior_inclusion`` is the probability before seeing the values, and ``bayes_factor``
+            the posterior odds over the prior odds, as far as the number of draws resolves them.
+            Each group of `imc_prob.features` has a last line, with its ``importance`` alone.
+
+        Notes
+        -----
+        A dead component, which has shrunk too far for the data to see, does not count as using a
+        feature. The prior probability counts every component, so ``bayes_factor`` errs low.
+        """
+        return coefficients.feature_table(self._fit.predictor(), self._fit.live)
+
+    def select(self, *, fdr: float = 0.1) -> pd.DataFrame:
+        """Give the features that are discoveries at a Bayesian false discovery rate.
+
+        Parameters
+        ----------
+        fdr : float
+            The largest expected share of false ones among them: the mean of ``1 - inclusion``.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The most lines of `inclusion` that keep to that rate, most probable first. A feature
+            that is less likely than not is never among them.
+        """
+        return selection.discoveries(self.inclusion(), fdr)
+
+    @property
+    def effective_rank(self) -> int:
+        """The number of components that the data determine; a rule of thumb, not a test.
+
+        These are the leading singular components of the posterior mean of U V' (doubly centred, in
+        a model with biases) that are larger than the posterior's uncertainty about them.
+        """
+        return self._fit.interaction.effective_rank
+
+    def aligned_factors(self, *, rank: int | None = None, basis: str = "sparse") -> "xr.Dataset":
+        """Give the factors in one basis for all chains, for display and not for prediction.
+
+        Parameters
+        ----------
+        rank : int, optional
+            The most components. By default `effective_rank`.
+        basis : {"sparse", "principal"}
+            The basis in which P and Q are sparsest, or that of the singular vectors.
+
+        Returns
+        -------
+        xarray.Dataset
+            Means over up to 250 draws of ``P`` (row_feature, component), ``Q`` (component,
+            col_feature), ``U`` (row, component) and ``V`` (col, component), largest component
+            first. ``P_sd`` and so on are their standard deviations, given the basis.
+        """
+        check_choice("basis", basis, ["sparse", "principal"])
+        check_count("rank", 1 if rank is None else rank)
+        count = self.effective_rank if rank is None else rank
+        return components.aligned_factors(self._fit.interaction, count, basis == "sparse")
+
+    def loo(self) -> pd.DataFrame:
+        """Approximate each observation's leave-one-out density by PSIS, as `compare` does.
+
+        Returns
+        -------
+        pandas.DataFrame
+            In the order of `Data.to_frame`: the two ids, ``elpd``, ``p`` and ``pareto_k``. Above
+            0.7 (less with few draws) k marks an unreliable value. It is NaN where the importance
+            weights have no tail, which is harmless.
+        """
+        self._fit.check_loo("This")
+        return self._fit.loo.copy()
+
+    def next_cells(
+        self,
+        k: int,
+        *,
+        goal: str = "learn",
+        candidates: Table | None = None,
+        row_features: Any = None,
+        col_features: Any = None,
+        random_seed: Seed = None,
+    ) -> pd.DataFrame:
+        """Choose a batch of k cells to measure, each given the ones before it.
+
+        Parameters
+        ----------
+        k : int
+            At most 2,000, and no more than the candidates.
+        goal : {"learn", "maximum"}
+            Lower the posterior variance of x over the whole matrix, or find cells with a large x.
+        candidates : DataFrame or dict of columns, optional
+            Cells as for `predict`, measured or not. By default all unmeasured cells, those of new
+            ids in ``row_features`` or ``col_features`` included, at the data's median offset,
+            trials and precision, and with cell features as in `top_k`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            In the order chosen, under the index of ``candidates``: the two ids, ``rank`` (from 1),
+            ``score`` and the cold marks. The score is what a cell adds to those before it: the
+            expected fall in x's mean variance, or the rise in ``E ln(1 + hits)``, where a hit is a
+            cell among about the k largest.
+
+        Notes
+        -----
+        The batch is an approximation to the best one. It is built greedily, from up to 800 draws
+        and a shortlist of 12,000 candidates. ``"learn"`` takes the posterior as Gaussian, and an
+        observation as x plus noise whose precision is the expected Fisher information.
+        """
+        self._require_whole_model("next_cells")
+        predictor = self._fit.predictor(random_seed)
+        return next_cells(predictor, k, goal, candidates, (row_features, col_features))
+
+    def associations(
+        self,
+        side: str = "col",
+        *,
+        ids: Any = None,
+        prob: float = 0.9,
+        row_features: Any = None,
+        col_features: Any = None,
+        random_seed: Seed = None,
+    ) -> pd.DataFrame:
+        """Give the correlations between columns (or rows) that the features do not explain.
+
+        For columns j and l it is ``v_j' C v_l / sqrt((v_j' C v_j + s_j) (v_l' C v_l + s_l))``,
+        where C is the covariance of the rows' own factors, and s the noise's variance on the scale
+        of x. So it is the correlation of two observations in one row, given that row's features
+        and overall level, and it vanishes with the own factors.
+
+        Parameters
+        ----------
+        side : {"col", "row"}
+        ids : list of ids, optional
+            From 2 to 1,000, which may be cold. By default all that have observations.
+        prob : float
+            The probability of the central intervals.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A line for each pair: ``first``, ``second``, ``mean``, ``lower`` and ``upper``, from
+            up to 1,000 draws. `imc_prob.plots.associations` draws it.
+        """
+        self._require_whole_model("associations")
+        features = (row_features, col_features)[side_index_of(side)]
+        return associations.associations(
+            self._fit.predictor(random_seed), side, ids, features, prob
+        )
+
+    def variance_explained(self, *, prob: float = 0.9) -> pd.DataFrame:
+        """Split the variance of x plus noise among the parts of the model.
+
+        The variance is on the scale of x, without its offset, over all cells of the observed rows
+        and columns. Parts that overlap share in proportion to their own variances.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by part: ``mean``, which sums to 1, and the central interval of probability
+            ``prob``, ``lower`` to ``upper``, from up to 1,000 draws. The parts are those that the
+            model has of ``row features``, ``col features``, ``feature interactions``,
+            ``cell features``, each ``row group: <name>`` and ``col group: <name>``,
+            ``row effects``, ``col effects``, ``row features x col effects`` (each column's own
+            response to the rows' features), ``row effects x col features``, ``own interactions``
+            and ``noise``.
+
+        Notes
+        -----
+        The noise of counts and of binomial values has no exact variance on the scale of x, so its
+        share is an approximation. Own effects' interactions that are too weak to tell from noise
+        could be either, so they lower their part's ``lower``, and raise the noise's ``upper``.
+        """
+        self._require_whole_model("variance_explained")
+        return shares.variance_explained(self._fit.predictor(), prob)
+
+    def similar(
+        self,
+        ids: Any,
+        *,
+        side: str = "col",
+        k: int = 10,
+        row_features: Any = None,
+        col_features: Any = None,
+    ) -> pd.DataFrame:
+        """Find the k columns (or rows) whose predicted profiles are most like those of ``ids``.
+
+        A column's profile is its posterior mean of x in every observed row, without offsets and
+        cell features. Neighbours come from all listed ids, and the new ones in the side's features.
+
+        Returns
+        -------
+        pandas.DataFrame
+            By id, nearest first: ``id``, ``neighbour``, and ``similarity``, the correlation of the
+            two profiles, or 0 if one is flat. An id has fewer than k lines if there are fewer
+            other ids.
+
+        Notes
+        -----
+        The means are over up to 500 draws. A profile of more than 200 cells is approximated by
+        its part in 200 directions.
+        """
+        features = (row_features, col_features)[side_index_of(side)]
+        return similar.similar(self._fit.predictor(), ids, side, k, features)
+
+    def _predictor(self, random_seed: Seed, offset: Any) -> Predictor:
+        if not self._fit.has_likelihood:
+            raise ValueError(LIKELIHOOD_NEEDED)
+        return self._fit.predictor(random_seed, offset)
+
+    def _require_whole_model(self, method: str) -> None:
+        if self._fit.embedding is not None:
+            raise ValueError(
+                f"{method} needs the whole model, but this one had an offset or a likelihood of "
+                "your own in PyMC. Work from the draws of sample_cells."
+            )
+
     def _summary(self) -> tuple[str, Mapping[str, str], list[str]]:
-        chains, draws = self._fit.shape
+        chains, draws = self._fit.draws.shape
         data = self._fit.problem.data
         n_rows, n_cols = data.shape
         fields = self._fit.problem.spec.fields() | {
             "data": f"{data.n_observed:,} observations of {n_rows:,} x {n_cols:,}",
             "draws": f"{chains} x {draws:,} ({self._fit.source})",
         }
-        notes = ["Partial: sampling was interrupted."] * self.partial
+        notes = ["Partial: sampling was interrupted."] if self.partial else []
         notes += filter(None, [self._fit.approximation])
+        if self._fit.embedding:
+            notes.append("Your own variables are not checked here.")
         for side in self._fit.problem.sides:
             if bases := side.entities.bases:
                 fields[f"{side.name} groups"] = ", ".join(each.name for each in bases)
                 notes += [each.note for each in bases if each.note]
         if self._fit.run:
-            # Chains from a file of format 1 may differ.
-            thins = sorted({each.thin for each in self._fit.run.chains if each.thin})
-            fields["sweeps per draw"] = ", ".join(map(str, thins))
-            if self._fit.run.plan.stride > 1:
-                notes.append(f"One draw in {self._fit.run.plan.stride} is stored, to save memory.")
+            fields["sweeps per draw"] = str(self._fit.run.round.thin)
         if self._fit.source == "prior":
             return "Prior draws", fields, notes
         found = self.diagnose()

@@ -1,1 +1,1 @@
-"""Runs of several Gibbs chains: their plans, budgets, thinning and scheduling."""
+"""Runs of several Gibbs chains: one sampling loop, and the memory that it needs."""

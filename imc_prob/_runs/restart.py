@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.sparse.linalg import lsqr
 
 from imc_prob._model.labels import coords
-from imc_prob._model.parameters import State, from_named, to_named
+from imc_prob._model.parameters import State, starting_state
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
 from imc_prob._support.types import Array
@@ -19,8 +19,7 @@ def carried_over(old: Problem, state: State, new: Problem, places: tuple[Array, 
     Features, centres and bases were learned again, so values go by their labels, and what the
     old problem lacked has its usual start.
     """
-    had = to_named(old.parameters, state)
-    named = to_named(new.parameters, {each.key: each.start for each in new.parameters})
+    had, values = old.named(state), new.named(starting_state(new.parameters))
     before, labels = coords(old), coords(new)
     moves = {
         dim: pd.Index(labels[dim]).get_indexer(before[dim])
@@ -29,23 +28,23 @@ def carried_over(old: Problem, state: State, new: Problem, places: tuple[Array, 
     for side, place in zip(new.sides, places, strict=True):
         moves[side.name] = place
         moves |= {f"{side.name}_feature": place} if side.features.is_identity else {}
-    values = {name: np.array(start, dtype=float) for name, (_, start) in named.items()}
-    for name in had.keys() & values.keys():
-        dims, value = had[name]
+    for name, dims in {
+        each.name: each.dims for each in old.variables if each.name in values
+    }.items():
         kept = [np.flatnonzero(moves[dim] >= 0) for dim in dims]
         targets = [moves[dim][lines] for dim, lines in zip(dims, kept, strict=True)]
-        values[name][np.ix_(*targets)] = value[np.ix_(*kept)]
-    start = from_named(new.parameters, values)
+        values[name][np.ix_(*targets)] = had[name][np.ix_(*kept)]
+    start = new.packed(values)
     for earlier, side, place in zip(old.sides, new.sides, places, strict=True):
         theta = earlier.theta(state)
-        theta[:, side.rank :] += (old.response.centre - new.response.centre) * (side.name == "row")
+        theta[:, side.rank :] += (old.outcome.centre - new.outcome.centre) * (side.name == "row")
         _match(side, start, place, theta)
     return start
 
 
 def _match(side: Side, state: State, ids: Array, theta: Array) -> None:
     """Set the constant, the groups and the own effects so that some ids have this theta."""
-    coef, own = state[f"{side.name}_coef"], state[f"{side.name}_residual"]
+    coef, own = state[side.key("coef")], state[side.key("own")]
     free = np.arange(side.n_features, side.n_lines)
     coef[free[side.has_constant :]] = 0
     if free.size:

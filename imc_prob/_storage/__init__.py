@@ -1,1 +1,1 @@
-"""Saved fits and checkpoints, with one module for each old format."""
+"""Files and folders: their container, their contents, stores, and old formats."""

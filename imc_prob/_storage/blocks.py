@@ -2,17 +2,12 @@
 
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from imc_prob._model.parameters import State
 from imc_prob._storage import netcdf
 from imc_prob._support.types import Array
-
-
-def checksums(draws: State) -> dict[str, int]:
-    """Give each array's CRC-32."""
-    return {name: zlib.crc32(values) for name, values in draws.items()}
 
 
 def stamp(path: Path) -> tuple[int, ...]:
@@ -24,14 +19,12 @@ def stamp(path: Path) -> tuple[int, ...]:
 class BlockFile:
     """A file of draws. An array is held to its checksum when first read, and after any change."""
 
-    def __init__(self, path: Path, length: int, checksums: dict[str, int]) -> None:
-        self.path, self.checksums, self._length = path, checksums, length
+    def __init__(self, path: Path, checksums: dict[str, int]) -> None:
+        self.path, self.checksums = path, checksums
         self._known: tuple[tuple[int, ...], dict[str, netcdf.Extent], set[str]] = (), {}, set()
 
     def __getitem__(self, name: str) -> Array:
         """Map an array (draw, ...) into memory, for as long as the result is kept."""
-        if name.startswith("acceptance_") and name not in self.checksums:
-            return np.full(self._length, np.nan)  # a move that the run's release lacked
         try:
             now = stamp(self.path)
             if now != self._known[0]:
@@ -48,3 +41,25 @@ class BlockFile:
             ) from error
         checked.add(name)
         return values
+
+
+class BlockSource:
+    """One array of some chains' draws, as a `Source`."""
+
+    def __init__(self, blocks: list[list[Any]], places: Array, name: str) -> None:
+        """Take each chain's blocks, and the places (chain, draw) of its draws; -1 for zeros."""
+        self._blocks, self._places, self._name = blocks, places, name
+        last = blocks[0][-1][name]
+        self._length, self.each, self.dtype = len(last), last.shape[1:], last.dtype
+
+    def read(self, draws: Array, ids: Any) -> Array:
+        """Give some ids' values in some draws, touching only the pages that hold them."""
+        out = np.zeros((draws.size, *np.broadcast_to(0, self.each)[ids].shape), self.dtype)
+        chains, places = draws // self._places.shape[1], self._places.ravel()[draws]
+        numbers, lines = np.divmod(places, self._length)
+        for chain, number in np.unique([chains, numbers], axis=1).T:
+            if number >= 0:
+                values = self._blocks[chain][number][self._name]
+                for k in np.flatnonzero((chains == chain) & (numbers == number)):
+                    out[k] = values[lines[k]][ids]
+        return out

@@ -15,8 +15,8 @@ from imc_prob._data import Entities, Records
 from imc_prob._data.encoder import made_unique
 from imc_prob._data.features import Feature, Lines
 from imc_prob._data.storage import records_from_arrays, stored_lines
-from imc_prob._model.groups import masked, shifted
 from imc_prob._model.sides import raw_features
+from imc_prob._model.table_features import masked, shifted
 from imc_prob._storage.netcdf import Groups
 from imc_prob._support.types import Array
 
@@ -41,10 +41,8 @@ def migrate(metadata: Json, groups: Groups) -> tuple[Json, Groups]:
     metadata = metadata | {"data": data, "resolved": resolved}
     if metadata["kind"] == "run":
         metadata["seed"] = metadata["plan"]["seed"]
-        # Its pilots watched other cells, so a chain in one begins its warm-up again where it is.
-        for chain in metadata["chains"]:
-            if len(groups[f"chain_{chain['chain']}"].pop("pilot", ())):
-                chain["tuned"] = 0
+        for chain in metadata["chains"]:  # which tune the moves that came later, where they stand
+            chain["tuned"] = 0
     return metadata, groups | {"resolved": sizes}
 
 

@@ -18,7 +18,7 @@ from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array
 from imc_prob._support.warnings import warn
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _VERSION = "imc_prob_format_version"
 _OWN = "imc_prob"  # the group that holds all but ArviZ's groups; the root, in version 1
 

@@ -5,24 +5,24 @@ from dataclasses import replace
 from typing import Any
 
 from imc_prob._data import Data, records_of
-from imc_prob._model.groups import TableFeatures
-from imc_prob._model.problem import Problem, sorted_observations
+from imc_prob._model.cell_effects import CellEffects
+from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
 from imc_prob._model.spec import Spec
-from imc_prob._model.terms import CellEffects
+from imc_prob._model.table_features import TableFeatures
+from imc_prob._support.laws import Law
 from imc_prob._support.types import Array
-from imc_prob.likelihoods._base import Response
 
 _GROUP_ARRAYS = ("centre", "size", "mean_squares", "varies", "unit")
-_SIDE_ARRAYS = ("scale", "learns_scale", "constant_sd", "residual_scale", "group_scale")
+_SIDE_ARRAYS = ("scale", "learns_scale", "constant_sd", "own_scale", "group_scale")
 _CELL_ARRAYS = ("centre", "size", "varies")
 
 
 def model_to_arrays(problem: Problem) -> tuple[dict[str, Any], dict[str, Array]]:
     """Give every centre and size of a problem."""
-    response, arrays = problem.response, dict[str, Array]()
-    meta: dict[str, Any] = {"centre": response.centre, "spread": response.spread}
-    meta["noise"] = {each.name: [each.family, each.arguments] for each in response.noise}
+    outcome, arrays = problem.outcome, dict[str, Array]()
+    meta: dict[str, Any] = {"centre": outcome.centre, "spread": outcome.spread}
+    meta["noise"] = {each.name: [each.law.family, each.law.arguments] for each in outcome.noise}
     for side in problem.sides:
         group = side.features
         meta[side.name] = {
@@ -54,19 +54,22 @@ def model_from_arrays(
             **{name: arrays[f"{entities.side}_{name}"] for name in _GROUP_ARRAYS},
         )
         sizes = {name: arrays[f"{entities.side}_{name}"] for name in _SIDE_ARRAYS}
-        sides.append(Side(entities, group, spec.rank, magnitude=own["magnitude"], **sizes))
-    y, at, order = sorted_observations(spec.likelihood, records)
+        sides.append(
+            Side(
+                entities,
+                group,
+                spec.rank,
+                magnitude=own["magnitude"],
+                centre=meta["centre"],
+                **sizes,
+            )
+        )
     rows, cols = sides
-    response = Response(
-        y, at, rows.size, cols.size, meta["centre"], meta["spread"], rows.has_constant
-    )
+    outcome = spec.likelihood.resolve(records, rows.has_constant, (meta["centre"], meta["spread"]))
     # The likelihood knows each parameter's shape and start, and the file its prior.
-    noise = [
-        replace(each, family=meta["noise"][each.name][0], arguments=meta["noise"][each.name][1])
-        for each in spec.likelihood.default_parameters(response)
-    ]
+    noise = [each._replace(law=Law(*meta["noise"][each.name])) for each in outcome.noise]
     term = None
     if "cell_features" in meta:
         numbers: dict[str, Any] = {name: arrays[f"cell_{name}"] for name in _CELL_ARRAYS}
         term = CellEffects(**meta["cell_features"], **numbers)
-    return Problem(spec, data, replace(response, noise=tuple(noise)), order, rows, cols, term)
+    return Problem(spec, data, replace(outcome, noise=tuple(noise)), rows, cols, term)

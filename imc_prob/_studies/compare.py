@@ -187,7 +187,7 @@ def _common_orders(fits: Mapping[str, Fit]) -> dict[str, Array]:
             shown = [_show(fits[each], lines[each][0][differs.argmax()]) for each in (first, name)]
             raise _different(first, name, f"one has {shown[0]} where the other has {shown[1]}")
     # Recoding one-bit values leaves a mass function alone, but it stretches a density.
-    real = [name for name, fit in fits.items() if not fit.problem.likelihood.discrete]
+    real = [name for name, fit in fits.items() if not fit.problem.likelihood.support.discrete]
     for name in real[1:]:
         if fits[name].records.values.min() != fits[real[0]].records.values.min():
             raise _different(real[0], name, "one has a density for 0/1 and the other for -1/+1")

@@ -297,7 +297,7 @@ def _score(
         scores = distribution_scores(predictor, found, prob, cold_noise=sampled)
         pit = randomised_pit(predictor, found, np.random.default_rng([2, seed]), cold_noise=sampled)
         ok = fit.diagnose().ok if isinstance(fit, Posterior) else fit.converged
-        discrete = predictor.problem.likelihood.discrete
+        discrete = predictor.problem.likelihood.support.discrete
         return Scored(lines.assign(**scores, pit=pit), float(ok), discrete, plug_in=not sampled)
 
 

@@ -25,7 +25,7 @@ class Pointwise(NamedTuple):
     def of_fit(cls, fit: Fit) -> "Pointwise":
         """Take those of one of our own fits."""
         elpd, pareto_k = (fit.loo[name].to_numpy() for name in ("elpd", "pareto_k"))
-        size, discrete = fit.predictor().size, fit.problem.likelihood.discrete
+        size, discrete = fit.predictor().size, fit.problem.likelihood.support.discrete
         return cls(fit.records, elpd, pareto_k, fit.loo["p"].sum(), size, discrete)
 
 

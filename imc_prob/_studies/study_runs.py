@@ -16,7 +16,6 @@ from imc_prob._results.check.diagnostics import ConvergenceWarning
 from imc_prob._results.fit import Fit, fit_of
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
-from imc_prob._results.predict.scores import thinned
 from imc_prob._studies.concordance import concordance
 from imc_prob._studies.identity import digest
 from imc_prob._studies.methods import Method, Rival, predicted_means
@@ -135,7 +134,7 @@ def _own_means(fit: Fit, cells: tuple[Array, Array]) -> Array | None:
     if fit.records.column_names:  # the truth does not say what they are at other cells
         return None
     found, means = fit.records.cells(_as_table(fit.records, cells)), np.empty(cells[0].size)
-    predictor = thinned(fit.predictor(), _SCORED_DRAWS)
+    predictor = fit.predictor().thinned(_SCORED_DRAWS)
     for index, x, params in predictor.blocks(found, cold_noise=not fit.is_point):
         means[index] = fit.problem.likelihood.mean(x, params).mean(axis=1)
     return means

@@ -1,10 +1,16 @@
-"""Keep BLAS to one thread, so that `cores` means what it says and draws do not depend on it."""
+"""Threads for independent work, with BLAS on one: `cores` means what it says, and no more."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
 
+import psutil
 from threadpoolctl import ThreadpoolController
+
+Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 
 # Some libraries keep one limit for the process: overlapping users share it, and the last lifts it.
 # Others keep one for each thread, which each user sets and lifts itself.
@@ -35,3 +41,37 @@ def _on_a_spare_thread(change: Callable[[], object]) -> None:
     thread = threading.Thread(target=change)
     thread.start()
     thread.join()
+
+
+def processors() -> int:
+    """Count the processors that this process may use."""
+    process = psutil.Process()
+    return (
+        len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
+    ) or 1
+
+
+def allowed_threads() -> int:
+    """Keep that within BLAS's limit, by which ``OMP_NUM_THREADS``, joblib and Dask hold back."""
+    limits = [each["num_threads"] for each in ThreadpoolController().select(user_api="blas").info()]
+    return min([processors(), *limits])
+
+
+@contextmanager
+def workers(count: int | None) -> Iterator[Map]:
+    """Give a `map` on this many threads, by default all that are allowed. BLAS keeps to one.
+
+    After an error or Ctrl-C, only the pieces that have begun are waited for.
+    """
+    count = count or allowed_threads()
+    with single_threaded_blas():
+        if count == 1:
+            yield map
+            return
+        # Libraries are found here: in the threads, that can deadlock with a sibling's import.
+        hold_back = partial(ThreadpoolController().limit, limits=1)
+        pool = ThreadPoolExecutor(count, "imc_prob", initializer=hold_back)
+        try:
+            yield pool.map
+        finally:
+            pool.shutdown(cancel_futures=True)

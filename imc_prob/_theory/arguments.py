@@ -6,13 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from imc_prob._data import CellPositions
 from imc_prob._model.spec import as_likelihood
 from imc_prob._support.checks import check_count, check_positive
 from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array
-from imc_prob.likelihoods import Ordinal
-from imc_prob.likelihoods._base import Likelihood, Response
+from imc_prob.likelihoods._base import Likelihood
 
 _LARGEST_ENTRY = 1e30  # the square of a product of four stays finite
 
@@ -67,20 +65,5 @@ def as_real_matrix(name: str, value: Any) -> Array:
 def fully_fixed(value: str | Likelihood, user: str) -> Likelihood:
     """Require a likelihood with nothing to learn."""
     likelihood = as_likelihood(value)
-    if isinstance(likelihood, Ordinal):
-        unknown = [] if likelihood.cutpoints else ["cutpoints"]
-    elif getattr(likelihood, "scale_by", None):
-        raise ValueError(f"{user} needs one noise scale, but {likelihood!r} has scale_by.")
-    else:
-        cell = np.zeros(1, dtype=int)
-        response = Response(
-            np.ones(1), CellPositions(cell, cell), 1, 1, 0.0, 1.0, has_intercept=False
-        )
-        unknown = [each.name for each in likelihood.default_parameters(response)]
-    if unknown:
-        example = ", ".join(f"{name}=..." for name in unknown)
-        raise ValueError(
-            f"{user} needs a fixed {' and '.join(unknown)}: pass "
-            f"likelihoods.{type(likelihood).__name__}({example})."
-        )
+    likelihood.require_known(user)
     return likelihood

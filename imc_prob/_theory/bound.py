@@ -113,8 +113,9 @@ def error_bound(
     for name, value in amplitudes.items():
         check_positive(name, value)
 
-    k_up, k_lo, c_d = grid.constants(as_likelihood(likelihood), x_max)
-    if x_max < 2 * (x_min := getattr(likelihood, "x_min", None) or 0.0):
+    likelihood = as_likelihood(likelihood)
+    k_up, k_lo, c_d = grid.constants(likelihood, x_max)
+    if x_max < 2 * (x_min := likelihood.mean_link.floor or 0.0):
         raise ValueError(
             f"x_max ({x_max:g}) must be at least twice x_min ({x_min:g}): the bound is for true "
             "rates from x_min to x_max / 2."

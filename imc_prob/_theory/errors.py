@@ -7,7 +7,6 @@ import numpy as np
 from scipy import sparse
 
 from imc_prob._data import Lookup
-from imc_prob._model.parameters import select_draws
 from imc_prob._model.sides import Side
 from imc_prob._results.fit import Fit
 from imc_prob._results.predict.predictor import Predictor
@@ -25,8 +24,8 @@ class MatrixDraws:
 
     def __init__(self, fit: Fit, truth: Truth | None, *, seed: int) -> None:
         self.problem, self._cold_noise, self._seed = fit.problem, not fit.is_point, seed
-        self._draws = select_draws(fit.predictor().flat, None)
-        self.sample_shape, self.count = fit.shape, fit.shape[0] * fit.shape[1]
+        self._draws = fit.draws
+        self.sample_shape, self.count = fit.draws.shape, fit.draws.size
         self.lookups: list[Lookup] = [
             side.lookup(side.ids if truth is None else np.arange(truth.shape[axis]))
             for axis, side in enumerate(fit.records.sides)
@@ -41,7 +40,7 @@ class MatrixDraws:
 
     def between(self, start: int, stop: int) -> tuple[Array, Array]:
         """Give one chunk."""
-        draws = {name: value[:, start:stop] for name, value in self._draws.items()}
+        draws = self._draws.take(slice(start, stop))
         predictor = Predictor(self.problem, draws, self._seed + start)
         u, v = (
             predictor.factors(axis, lookup, lookup.index, self._cold_noise).transpose(0, 2, 1)
@@ -109,7 +108,7 @@ def _shortener(
     The mean of many draws has no low rank, so it is held as a k1 x k2 image under these maps.
     """
     n, features = len(lookup.index), lookup.features
-    only_features = side.first_own == side.width and features is not None and not side.groups
+    only_features = not side.has_own_effects and features is not None and not side.groups
     if only_features and side.n_features < min(n, LONGEST_SIDE):
         span = sparse.csr_array(side.design(features))[lookup.index].toarray()
         return np.linalg.qr(span if true is None else np.hstack([span, true]))[0].T, False

@@ -9,6 +9,7 @@ import numpy as np
 from imc_prob._model import grid
 from imc_prob._support.types import Array
 from imc_prob._theory.reference import Pair, Reference
+from imc_prob.likelihoods._protocols import bounded
 
 _MOST_BITS = 52
 _PATIENCE = 4  # finer grids tried in vain
@@ -36,7 +37,7 @@ def candidates(
         coef = _rounded(p * worth_p, 1.0, bits), _rounded(q * worth_q, q_max, bits)
         x = observed.entries(*reference.factors(coef))
         penalty = float(np.dot(prices, [np.count_nonzero(each) for each in coef]))
-        kl = float(observed.likelihood.kl_divergence(observed.x, x).sum())
+        kl = float(bounded(observed.likelihood).kl_divergence(observed.x, x).sum())
         yield Candidate(kl + penalty + grid.LEAST_PRICE * grid.KRAFT_BITS, penalty, coef, bits)
 
 

@@ -9,11 +9,11 @@ from scipy import sparse
 
 from imc_prob._data import Records
 from imc_prob._results.fit import Fit
-from imc_prob._results.predict.scores import thinned
 from imc_prob._support.types import Array, Matrix
 from imc_prob._theory import low_rank
 from imc_prob._theory.truth import Truth, positions, true_factors
 from imc_prob.likelihoods._base import Likelihood
+from imc_prob.likelihoods._protocols import bounded
 
 _MOST_VALUES = 20_000_000  # draws times cells; beyond it the draws are thinned
 _FEWEST_DRAWS = 200
@@ -72,7 +72,7 @@ class ObservedTruth:
     def divergence(self, x: Array) -> float:
         """Give D, the mean Hellinger divergence of one x from the truth."""
         with np.errstate(invalid="ignore"):
-            return float(self.likelihood.hellinger_divergence(self.x, x).mean())
+            return float(bounded(self.likelihood).hellinger_divergence(self.x, x).mean())
 
     def gain(self, x: Array) -> float:
         """Give the log-likelihood of one x, less the truth's."""
@@ -106,12 +106,12 @@ class Distances(NamedTuple):
 def distances(fit: Fit, observed: ObservedTruth) -> Distances:
     """Measure a fit at its own cells, under the truth's likelihood."""
     likelihood, count = observed.likelihood, observed.x.size
-    predictor = thinned(fit.predictor(), max(_MOST_VALUES // count, _FEWEST_DRAWS))
+    predictor = fit.predictor().thinned(max(_MOST_VALUES // count, _FEWEST_DRAWS))
     divergence = gain = variance = 0.0
     fixed = likelihood.fixed_parameters()
     for index, x, _ in predictor.blocks(fit.records.own_cells()):
         true, y = observed.x[index, None], observed.y[index, None]
-        divergence += likelihood.hellinger_divergence(true, x).mean(axis=1).sum()
+        divergence += bounded(likelihood).hellinger_divergence(true, x).mean(axis=1).sum()
         gain += likelihood.log_kernel(y, x, fixed).mean(axis=1).sum()
         gain -= likelihood.log_kernel(y, true, fixed).sum()
         variance += x.var(axis=1).sum()

@@ -13,7 +13,7 @@ import numpy as np
 from imc_prob._model.problem import Problem
 from imc_prob._support.types import Array
 from imc_prob._theory.reference import Pair, Reference
-from imc_prob.likelihoods import Poisson
+from imc_prob.likelihoods._protocols import bounded
 
 _BALANCES = 2.0 ** np.linspace(-2, 2, 17)  # multiples of P, and fractions of Q, that are tried
 _WORTHS = (1e-9, 1, 2, 3, 4, 6, 8, 12, 16, math.inf)  # entries worth less are set to zero
@@ -36,7 +36,7 @@ def posterior_cost(problem: Problem, reference: Reference, rng: np.random.Genera
     search = _Search(problem, reference)
     rho = search.best()
     likelihood = reference.observed.likelihood
-    if not (isinstance(likelihood, Poisson) and likelihood.link == "log"):
+    if likelihood.mean_link.name != "log" or not likelihood.support.discrete:
         return float(search.from_prior(rho).sum()) + _mean_kl(reference, rho, rng)
     # The exponential of a product of normals may have no mean, so narrower rhos are tried too.
     least = math.inf
@@ -118,7 +118,7 @@ def _mean_kl(reference: Reference, rho: Rho, rng: np.random.Generator) -> float:
     for draw in range(rest.size):
         p, q = (rng.normal(m, np.sqrt(s)) for m, s in zip(rho.mean, rho.variance, strict=True))
         x = observed.entries(*reference.factors((p, q)))
-        rest[draw] = observed.likelihood.kl_divergence(observed.x, x).sum()
+        rest[draw] = bounded(observed.likelihood).kl_divergence(observed.x, x).sum()
         rest[draw] -= observed.information @ (x - observed.x) ** 2 / 2
     return float(quadratic + rest.mean() + _STANDARD_ERRORS * rest.std() / np.sqrt(rest.size))
 

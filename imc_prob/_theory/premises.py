@@ -10,7 +10,7 @@ from imc_prob._data import Records
 from imc_prob._data.ids import keys_of
 from imc_prob._model.sides import Side
 from imc_prob._results.fit import Fit
-from imc_prob._support.types import Array
+from imc_prob._support.types import Array, Params
 from imc_prob._theory import low_rank
 from imc_prob._theory.bound import ErrorBound
 from imc_prob._theory.errors import MatrixDraws
@@ -89,9 +89,9 @@ def _related(records: Records, truth: Truth) -> bool:
 def beyond_the_model(fit: Fit, *, allow_offsets: bool = False) -> str:
     """Name what a fit has that ``X = A P Q B`` and its noise lack, if anything."""
     allowed = ["offset"] * allow_offsets
-    if fit.user_offset is not None and not allow_offsets:
+    if fit.embedding is not None and not allow_offsets:
         return "the fit is part of a larger PyMC model"
-    if roles := [role for role in fit.problem.response.at.columns if role not in allowed]:
+    if roles := [role for role in fit.problem.outcome.at.columns if role not in allowed]:
         return f"the theory has no place for the cells' own {roles[0]!r}"
     if any(side.bases for side in fit.records.sides):
         return "the theory has no place for groups of features with priors of their own"
@@ -130,46 +130,46 @@ def plugged_in(fit: Fit, factors: MatrixDraws) -> Premises:
     sizes = {
         "shape": factors.shape,
         "n_features": (r1, r2),
-        "rank": problem.spec.rank + 2 * problem.response.has_intercept,
+        "rank": problem.spec.rank + 2 * problem.outcome.has_intercept,
         "nonzeros": (round(nonzeros_p), round(nonzeros_q)),
         "n_observed": min(len(fit.records), factors.shape[0] * factors.shape[1]),
         "a_max": a_max,
         "b_max": b_max,
         "q_max": q_max,
-        "x_max": 2 * (largest + float(np.abs(problem.offset).max())),
+        "x_max": 2 * (largest + float(np.abs(problem.outcome.at.offset).max())),
     }
     likelihood: Any = problem.likelihood
-    if scale := getattr(likelihood, "scale_name", None):
+    if scale := likelihood.scale_name:
         likelihood = replace(likelihood, **{scale: float(np.median(fit.draws[scale]))})
     return Premises(likelihood, sizes, zero_error)
 
 
 def _widened_features(side: Side) -> tuple[int, float]:
     """Give the width and amplitude of A, with an indicator for each row that has a residual."""
-    matrix, has_own = side.matrix, side.first_own < side.width
+    matrix, has_own = side.matrix, side.has_own_effects
     return matrix.shape[1] + side.size * has_own, max(abs(matrix).max(), float(has_own))
 
 
 def _figures(fit: Fit, factors: MatrixDraws, draw: int) -> tuple[float, ...]:
     """Give one draw's non-zeros of P and Q, q_max, largest |X| and mean square of X."""
-    place = np.unravel_index(draw, factors.sample_shape)
-    p, q = (_widened_factor(fit, side, place) for side in fit.problem.sides)
+    state = fit.draws.state(draw)
+    p, q = (_widened_factor(fit, side, state) for side in fit.problem.sides)
     reach = np.abs(p).max(axis=0) * np.abs(q).max(axis=0)
     u, v = (each[:, 0] for each in factors.between(draw, draw + 1))
     counts = (int(np.count_nonzero(each[:, reach > 0])) for each in (p, q))
     return *counts, reach.max(), low_rank.largest_size(u, v), low_rank.mean_square(u, v)
 
 
-def _widened_factor(fit: Fit, side: Side, place: tuple[Any, ...]) -> Array:
+def _widened_factor(fit: Fit, side: Side, state: Params) -> Array:
     """Give P or Q' of the widened model, in which each bias is one more component."""
-    residual = np.pad(fit.draws[f"{side.name}_residual"][place], ((0, 0), (side.first_own, 0)))
-    factor = np.vstack([fit.draws[f"{side.name}_coef"][place], residual])
+    residual = np.pad(state[side.key("own")], ((0, 0), (side.first_own, 0)))
+    factor = np.vstack([state[side.key("coef")], residual])
     if not side.has_constant:
         return factor
     constant = np.arange(len(factor)) == side.n_features
     if side.name == "col":
         return np.insert(factor, side.rank, constant, axis=1)
-    factor[constant, side.rank] += fit.problem.response.centre
+    factor[constant, side.rank] += fit.problem.outcome.centre
     return np.insert(factor, side.rank + 1, constant, axis=1)
 
 
@@ -194,7 +194,7 @@ def theorem_covers(
     for name, least in (("x_max", truth.x_max), ("q_max", truth.q_max)):
         if (limits[name] or 0.0) < least * (1 - _ROUNDING):
             return False, f"it was not held to an {name} of at least the truth's {least:.4g}"
-    if x_min := getattr(truth.likelihood, "x_min", None):
+    if x_min := truth.likelihood.mean_link.floor:
         u, v = true_factors(truth)
         if -low_rank.largest_entry(-u, v) < x_min + bounds["paper"].delta:
             return False, "the truth comes within a grid step of x_min"

@@ -14,7 +14,6 @@ from imc_prob._theory.posterior_cost import posterior_cost
 from imc_prob._theory.premises import beyond_the_model, is_drawn_with
 from imc_prob._theory.reference import Reference, has_features
 from imc_prob._theory.truth import Truth
-from imc_prob.likelihoods import Gaussian
 
 COLUMNS = [
     *["divergence", "divergence_bound", "zero_divergence", "divergence_covered"],
@@ -62,7 +61,7 @@ def sharp_figures(fit: Fit, truth: Truth | None, kappa: Kappa, seed: int) -> dic
     except ValueError as error:  # how a likelihood or a prior says that it has no bound
         return line | {"divergence_reason": f"no bound applies ({str(error).rstrip('.')})"}
     line["divergence_bound"] = bound.divergence / count
-    if isinstance(truth.likelihood, Gaussian) and _spans(fit, truth):
+    if truth.likelihood.quadratic and _spans(fit, truth):
         variance = truth.likelihood.fixed_parameters()["sigma"] ** 2
         line["sharp_bound"] = kappa.value * variance * bound.squared_error / count
     if unmet := _unmet_by_any_fit(fit, observed) or bound.unmet:
@@ -90,8 +89,8 @@ def _unmet_by_any_fit(fit: Fit, observed: ObservedTruth) -> str:
     spec, truth = fit.problem.spec, observed.truth
     if spec.effects != "none":
         return f'it has effects="{spec.effects}", not "none"'
-    if fit.problem.response.noise:
-        return f"it learns the noise's {fit.problem.response.noise[0].name}"
+    if fit.problem.outcome.noise:
+        return f"it learns the noise's {fit.problem.outcome.noise[0].name}"
     if spec.likelihood != truth.likelihood:
         return f"the data come from {truth.likelihood!r}, not {spec.likelihood!r}"
     if not is_drawn_with(fit.records, truth) and not observed.looks_drawn_from_truth():
@@ -104,7 +103,7 @@ def _posterior_bound(fit: Fit, reference: Reference, measured: Distances, seed: 
     unmet = ""
     if fit.source == "prior":
         unmet = "these are draws from the prior"
-    elif fit.held is not None:
+    elif fit.quick_update is not None:
         unmet = "the draws come from a quick update, which is an approximation"
     elif fit.source == "pymc":
         unmet = "the draws come from a PyMC model that may differ from this one"
@@ -141,14 +140,14 @@ def _on_own_grid(
     if any(price < each * (1 - _ROUNDING) for price, each in zip(prices, least, strict=True)):
         return None, "its penalty is below the {:.4g} and {:.4g} that its grid needs".format(*least)
     a, b = (listed_features(side) for side in fit.records.sides)
-    low = getattr(fit.problem.likelihood, "x_min", None) or -report["x_max"]
+    low = fit.problem.likelihood.mean_link.floor or -report["x_max"]
     for each in sorted(
         grid_cost.candidates(reference, bits, prices, report["q_max"]), key=lambda each: each.cost
     ):
         u, v = a @ each.coef[0], b @ each.coef[1]
         if -low_rank.largest_entry(-u, v) < low or low_rank.largest_entry(u, v) > report["x_max"]:
             continue
-        counts = [np.count_nonzero(fit.draws[f"{side.name}_coef"]) for side in sides]
+        counts = [np.count_nonzero(fit.draws[side.key("coef")]) for side in sides]
         objective = np.dot(prices, counts) - measured.gain
         rival = each.penalty - observed.gain(observed.entries(*reference.factors(each.coef)))
         missed = objective > rival + 1e-6 * (1 + abs(rival))

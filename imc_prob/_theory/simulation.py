@@ -34,7 +34,7 @@ from imc_prob._theory.truth import (
     truth_fields,
     with_sample,
 )
-from imc_prob.likelihoods import Gaussian, Poisson
+from imc_prob.likelihoods import Gaussian
 from imc_prob.likelihoods._base import Likelihood
 
 _STANDARD_NOISE = Gaussian(sigma=0.5)
@@ -171,7 +171,7 @@ def _refuse_unused(given: Mapping[str, Any]) -> None:
 
 def _draw_truth(rng: Generator, given: Mapping[str, Any]) -> Truth:
     likelihood, widths = given["likelihood"], given["n_features"]
-    x_min = likelihood.x_min if isinstance(likelihood, Poisson) else None
+    x_min = likelihood.mean_link.floor
     a, b = (
         _draw_features(rng, n, width, given["features"], given["correlation"])
         for n, width in zip(given["shape"], widths, strict=True)
@@ -221,7 +221,7 @@ def _check(given: Mapping[str, Any]) -> Likelihood:
     for name in ("signal_sd", "x_max"):
         check_optional_positive(name, given[name])
     likelihood = fully_fixed(given["likelihood"], "simulate")
-    if getattr(likelihood, "x_min", None) and min(n_features) < 2:
+    if likelihood.mean_link.floor and min(n_features) < 2:
         raise ValueError("The identity link needs n_features of at least 2: one is a constant.")
     return likelihood
 

@@ -15,8 +15,8 @@ from imc_prob._support.display import Summarised
 from imc_prob._support.types import Array, Table
 from imc_prob._theory import low_rank
 from imc_prob._theory.arguments import as_real_matrix, fully_fixed
-from imc_prob.likelihoods._base import Likelihood
-from imc_prob.likelihoods._counts import LARGEST_COUNT, Counts
+from imc_prob.likelihoods._base import Likelihood, Support
+from imc_prob.likelihoods._counts import LARGEST_COUNT
 
 _NEGLIGIBLE = 1e-11  # of the largest eigenvalue
 
@@ -168,10 +168,10 @@ def _check_shapes(given: dict[str, Array]) -> None:
 
 def _check_range(truth: Truth) -> None:
     """Refuse an X that the likelihood cannot have."""
-    if not isinstance(truth.likelihood, Counts):
+    if truth.likelihood.support is not Support.COUNTS:
         return
     u, v = true_factors(truth)
-    if x_min := getattr(truth.likelihood, "x_min", None):
+    if x_min := truth.likelihood.mean_link.floor:
         if (least := -low_rank.largest_entry(-u, v)) < x_min * (1 - 1e-9):
             raise ValueError(
                 f"Under the identity link X is the rate, so it must be at least x_min = {x_min:g} "

@@ -2,54 +2,116 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from functools import cached_property
-from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob._data import CellPositions
+from imc_prob._data import CellPositions, Records
+from imc_prob._support.laws import Law
 from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods._parameters import NoiseParameter
-from imc_prob.likelihoods._scoring import Scorer
+from imc_prob._support.warnings import warn
+from imc_prob.likelihoods._links import Link
+from imc_prob.likelihoods._quantiles import POINTS
 
 Describe = Callable[[int], str]
 
-NO_COLUMNS: Params = MappingProxyType({})
 # The cells' columns that are part of the law of y, and the likelihoods that take each.
 _REAL = '"gaussian", "laplace" or "student_t"'
 _TAKERS = {"censored": _REAL, "precision": _REAL, "trials": '"binomial"'}
+_GENERAL_REMEDIES = {
+    "modes": "",
+    "pile": 'If the counts stop there, use likelihood="ordinal".',
+    "wider": "Try another likelihood=, and choose with compare().",
+    "narrower": "Try another likelihood=, and choose with compare().",
+    "zeros": 'If some mean "not measured", drop those lines. If not, fit value > 0 with '
+    'likelihood="bernoulli" for the chance of a zero.',
+    "uneven": "This likelihood has one noise level, so their intervals are too narrow. Only the "
+    'real-valued ones take scale_by=, as in Gaussian(scale_by="both").',
+    "heavier": "Look for faulty values among those with the lowest elpd in loo().",
+    "lighter": "Wide intervals are then on the safe side, and narrow ones cover too little.",
+}
 
 
-@dataclass(frozen=True)
-class Response:
-    """The observed values, as a likelihood needs them."""
+class Support(Enum):
+    """The values that an observation can have."""
 
+    REAL = auto()
+    POSITIVE = auto()
+    COUNTS = auto()
+    BITS = auto()
+    LEVELS = auto()
+
+    @property
+    def discrete(self) -> bool:
+        """Whether a value has a mass, and not a density."""
+        return self not in (Support.REAL, Support.POSITIVE)
+
+
+class NoiseParameter(NamedTuple):
+    """A learned parameter of a likelihood."""
+
+    name: str
+    law: Law
+    start: Any  # a number, or a vector along `dim`
+    dim: str | None = None  # "row" and "col" mean one value for each row or column
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """A likelihood with its observations, sorted by cell, and its sizes as numbers."""
+
+    likelihood: "Likelihood"
+    index: Array  # (m,) each observation's place in the data
     y: Array  # (m,) encoded values
     at: CellPositions
-    n_rows: int
-    n_cols: int
-    centre: float  # a typical x - offset; 0 without an intercept
-    spread: float  # the typical size of x - offset - centre
+    shape: tuple[int, int]
     has_intercept: bool
-    noise: tuple[NoiseParameter, ...] = ()  # the learned parameters, with their resolved priors
+    centre: float = 0.0  # a typical x - offset; 0 without an intercept
+    spread: float = 1.0  # the typical size of x - offset - centre
+    noise: tuple[NoiseParameter, ...] = ()  # the learned parameters, with their priors
+    # What the likelihood has worked out from the observations once.
+    constants: dict[str, Any] = field(default_factory=dict, init=False)
 
     @property
-    def rows(self) -> Array:
-        """Each observation's row."""
-        return self.at.rows
+    def ids(self) -> tuple[Array, Array]:
+        """Each observation's row, and its column."""
+        return self.at.rows, self.at.cols
 
     @property
-    def cols(self) -> Array:
-        """Each observation's column."""
-        return self.at.cols
+    def fixed(self) -> dict[str, Any]:
+        """The parameters that are not learned."""
+        return self.likelihood.fixed_parameters(self.has_intercept)
+
+    @property
+    def start(self) -> dict[str, Any]:
+        """A starting value of every parameter."""
+        return self.fixed | {each.name: each.start for each in self.noise}
+
+    @cached_property
+    def by_id(self) -> list[NoiseParameter]:
+        """The parameters that have a value for each row, or for each column."""
+        return [each for each in self.noise if each.dim in ("row", "col")]
+
+    @property
+    def shared(self) -> list[str]:
+        """The names of the other parameters, fixed or learned."""
+        return [name for name in self.start if name not in {each.name for each in self.by_id}]
 
     def prior(self, name: str) -> dict[str, Any]:
         """Give the arguments of a learned parameter's prior."""
-        return next(each.arguments for each in self.noise if each.name == name)
+        return next(each.law.arguments for each in self.noise if each.name == name)
+
+    def at_cells(self, params: Params, at: CellPositions) -> Params:
+        """Index the parameters of ids (arrays or tensors) by cell, and add the cells' own."""
+        found = {role: at.columns[role] for role in self.likelihood.roles if role in at.columns}
+        for each in self.by_id:
+            found[each.name] = params[each.name][at.rows if each.dim == "row" else at.cols]
+        return {**params, **found}
 
     @cached_property
     def distinct(self) -> tuple[Array, Array]:
@@ -57,40 +119,24 @@ class Response:
         return np.unique(self.y, return_counts=True)
 
     @cached_property
-    def by_value(self) -> tuple[Array, Array]:
-        """The order that sorts y, and y in that order."""
-        order = np.argsort(self.y, kind="stable")
-        return order, self.y[order]
-
-    @cached_property
     def censored(self) -> Array:
         """The places of the censored observations."""
         return np.flatnonzero(self.at.columns.get("censored", ()))
 
     @cached_property
-    def log_counts(self) -> Array:
-        """The log of each count, or 0 for a count of 0."""
-        return np.log(np.maximum(self.y, 1))
-
-    @cached_property
-    def constants(self) -> dict[str, float]:
-        """Room for what a likelihood works out from the observations once."""
-        return {}
+    def ceiling(self) -> float | None:
+        """The largest credible ``x - offset`` under a log link, whose means need not be finite."""
+        if self.likelihood.mean_link.name != "log":
+            return None
+        largest = self.likelihood.decode(self.y) + self.likelihood.support.discrete
+        return float(np.max(np.log(largest) - self.at.offset)) + math.log(2)
 
 
 class Intercept(NamedTuple):
-    """The intercept less `Response.centre`, and the sd of its normal prior."""
+    """The intercept less `Outcome.centre`, and the sd of its normal prior; 0 without one."""
 
     value: float
     sd: float
-
-
-class BoundConstants(NamedTuple):
-    """KL <= k_up d^2, -2 ln affinity >= k_lo d^2 and KL <= c_d, where d = x - x'."""
-
-    k_up: float
-    k_lo: float
-    c_d: float
 
 
 class Mixture(NamedTuple):
@@ -102,136 +148,49 @@ class Mixture(NamedTuple):
     levels: Sequence[Array] = ()  # (cells,) for each of `Likelihood.level_names`
 
 
-def by_cell(column: Array, x: Any) -> Array:
-    """Shape a column (cells,) to broadcast with x, which is (cells,) or (cells, draws)."""
-    return column.reshape(-1, *[1] * (x.ndim - 1))
-
-
-def refuse_values(bad: Array, values: Array, describe: Describe, rule: str) -> None:
-    """Raise an error that names the first cell marked bad."""
-    if bad.any():
-        first, count = int(np.argmax(bad)), int(bad.sum())
-        others = f" (and {count - 1} more)" if count > 1 else ""
-        raise ValueError(f"{rule}, but {describe(first)} has the value {values[first]:g}{others}.")
-
-
 class Likelihood(ABC):
     """The law p(y | x) of an observation given its latent value.
 
-    Pointwise methods broadcast ``y``, ``x`` and the entries of ``params``, which hold fixed and
-    learned parameters alike. A vector parameter has its own axis last, and one that belongs to
-    rows or columns has been through `at_cells`. That also adds the cells' own ``"censored"``,
-    ``"trials"`` and ``"precision"``, which go along x's first axis.
+    y is the user's value after `encode`. Pointwise methods broadcast ``y``, ``x`` and the entries
+    of ``params``, which hold fixed and learned parameters alike and have been through
+    `Outcome.at_cells`. A vector parameter has its own axis last. The cells' own ``"censored"``,
+    ``"trials"`` and ``"precision"`` go along x's first axis.
+
+    The sampler also needs it to be `Augmented` or `Scored`. `Bounded` is optional.
     """
 
     name: ClassVar[str]
-    discrete: ClassVar[bool] = False
-    # Whether `augment` is available. If not, the sampler corrects a Gaussian proposal instead.
-    conjugate: ClassVar[bool] = True
-    # Whether a few cells can outweigh the rest, so that coefficients are best drawn jointly.
-    uneven_weights: ClassVar[bool] = False
-    # What else to try when the chains disagree.
-    mixing_hint: ClassVar[str] = ""
+    support: ClassVar[Support]
     # Which of "censored", "precision" and "trials" it takes.
     roles: ClassVar[tuple[str, ...]] = ()
+    # The fields that are learned if they are None, and the one that is in the units of x.
+    learnable: ClassVar[tuple[str, ...]] = ()
+    scale_name: ClassVar[str | None] = None
+    # Whether an exact y is x plus normal noise.
+    quadratic: ClassVar[bool] = False
+    # Whether the noise can treat a minority of the values as outliers from the rest.
+    heavy_tailed: ClassVar[bool] = False
+    # Whether a few cells can outweigh the rest, so that coefficients are best drawn jointly.
+    uneven_weights: ClassVar[bool] = False
+    # What to try for each misfit, where it knows better than `_GENERAL_REMEDIES`.
+    remedies: ClassVar[Mapping[str, str]] = {}
 
-    # Values
-
-    def check_columns(self, columns: Params) -> None:
-        """Refuse a kind of observation that this likelihood would ignore."""
-        for role, takers in _TAKERS.items():
-            if role in columns and role not in self.roles:
-                raise ValueError(
-                    f"The {self.name} likelihood does not take Data(..., {role}=). Leave that out, "
-                    f"or use likelihood={takers}."
-                )
-
-    def for_values(self, values: Array) -> Self:
-        """Fill in whatever the likelihood reads off the training values."""
-        return self
-
-    def encode(self, values: Array, describe: Describe) -> Array:
-        """Check the user's values, and turn them into the ``y`` of the other methods."""
-        return values
-
-    def decode(self, y: Array) -> Array:
-        """Turn ``y`` back into the user's values."""
-        return y
-
-    def remarks(self, y: Array, columns: Params = NO_COLUMNS) -> list[str]:
-        """Give the warnings that these training values call for."""
-        return []
-
-    def latent_scale(
-        self, y: Array, offset: Array, has_intercept: bool, columns: Params = NO_COLUMNS
-    ) -> tuple[float, float]:
-        """Give `Response.centre` and `Response.spread`, which set the default priors."""
-        z, _ = self.working_response(y)
-        return (float(np.mean(z - offset)) if has_intercept else 0.0), 1.0
-
+    @property
     @abstractmethod
-    def working_response(self, y: Array, columns: Params = NO_COLUMNS) -> tuple[Array, Array]:
-        """Give a rough guess z of each x, and its weight, to start an engine."""
-
-    # Parameters
-
-    def fixed_parameters(self, response: Response | None = None) -> dict[str, Any]:
-        """Give the parameters that are not learned."""
-        return {}
-
-    def default_parameters(self, response: Response) -> list[NoiseParameter]:
-        """Give the others, with default priors, each after any that its prior refers to."""
-        self.check_columns(response.at.columns)
-        return []
-
-    def initial_parameters(self, response: Response) -> dict[str, Any]:
-        """Give a starting value of every parameter."""
-        learned = {each.name: each.start for each in response.noise}
-        return self.fixed_parameters(response) | learned
-
-    def at_cells(self, params: Params, at: CellPositions) -> Params:
-        """Index the parameters of rows and columns (arrays or tensors) by cell."""
-        own = {role: at.columns[role] for role in self.roles if role in at.columns}
-        return {**params, **own} if own else params
-
-    # The distribution
+    def mean_link(self) -> Link:
+        """How the mean follows from x."""
 
     @abstractmethod
     def log_density(self, y: Array, x: Array, params: Params) -> Array:
-        """Give ln p(y | x), with all constants. A censored line has its tail's mass."""
-
-    def log_kernel(self, y: Array, x: Array, params: Params) -> Array:
-        """Give ln p(y | x), up to terms without x."""
-        return self.log_density(y, x, params)
-
-    def total_log_density(self, response: Response, x: Array, params: Params) -> float:
-        """Give the log-likelihood of all observations."""
-        params = self.at_cells(params, response.at)
-        return float(self.log_density(response.y, x, params).sum())
+        """Give the log density or mass of the user's value. A censored one has its tail's mass."""
 
     @abstractmethod
     def cdf(self, y: Array, x: Array, params: Params) -> Array:
         """Give Pr(Y <= y | x). A discrete y is a whole number, from -1 up."""
 
-    def places(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
-        """Give the part of (0, 1) that an observation takes up: Pr(Y < y) and Pr(Y <= y).
-
-        A censored line takes up its whole tail.
-        """
-        high = self.cdf(y, x, params)
-        return (self.cdf(y - 1, x, params) if self.discrete else high), high
-
-    def prob_above(self, value: float, x: Array, params: Params) -> Array:
-        """Give Pr(a new value > ``value`` | x), in the user's values."""
-        return 1 - self.cdf(np.array(max(math.floor(value), -1), dtype=float), x, params)
-
     @abstractmethod
     def mean(self, x: Array, params: Params) -> Array:
         """Give E(value | x), in the user's values."""
-
-    def latent_with_mean(self, mean: Array) -> Array:
-        """Undo `mean`. NaN where no x has that mean, or if the link has no closed inverse."""
-        return np.full(mean.shape, np.nan)
 
     @abstractmethod
     def variance(self, x: Array, params: Params) -> Array:
@@ -242,33 +201,6 @@ class Likelihood(ABC):
         """Draw a y for each x."""
 
     @abstractmethod
-    def predictive_quantiles(self, x: Array, params: Params, probs: Array, seeds: Array) -> Array:
-        """Give quantiles (probs, cells) of y, mixed over the draws of x (cells, draws).
-
-        Any randomness comes from each cell's own entry of ``seeds``.
-        """
-
-    def quantile_parameters(self, params: Params, draws: int) -> dict[str, Array]:
-        """Give further parameters of `predictive_quantiles`, from those that all cells share."""
-        return {}
-
-    def mixture(self, x: Array, params: Params, probs: Array, seeds: Array) -> Mixture:
-        """Give `predictive_quantiles` with the moments, which may share their work."""
-        quantiles = self.predictive_quantiles(x, params, probs, seeds)
-        return Mixture(quantiles, self.mean(x, params), self.variance(x, params).mean(axis=1))
-
-    def moment_ceiling(self, y: Array, offset: Array) -> float | None:
-        """Give the largest credible ``x - offset`` if moments of the mean may not exist."""
-        return None
-
-    @property
-    def level_names(self) -> list[str]:
-        """The names of any further columns of a prediction."""
-        return []
-
-    # Engines
-
-    @abstractmethod
     def derivatives(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
         """Give d ln p / dx, and a non-negative curvature for Newton or reweighting steps."""
 
@@ -276,57 +208,163 @@ class Likelihood(ABC):
     def fisher_information(self, x: Array, params: Params) -> Array:
         """Give E (d ln p / dx)^2, shaped like x. It is that of the true value, uncensored."""
 
-    def update_parameters(  # noqa: B027  (nothing to do when none is learned)
-        self, rng: Generator, response: Response, x: Array, params: dict[str, Any]
-    ) -> None:
-        """Replace the learned entries of ``params`` by an exact MCMC step given x."""
-
-    def update_with_intercept(
-        self,
-        rng: Generator,
-        response: Response,
-        x: Array,
-        params: dict[str, Any],
-        intercept: Intercept | None,
-    ) -> float:
-        """Do as `update_parameters`, but the intercept may move too. Give what to add to it."""
-        self.update_parameters(rng, response, x, params)
-        return 0.0
-
-    def augment(
-        self, rng: Generator, response: Response, x: Array, params: Params
-    ) -> tuple[Array, Array]:
-        """Draw z and w given which the likelihood of each x is exp(-w (z - x)^2 / 2).
-
-        A w that is the same for all cells may have length 1.
-        """
-        raise NotImplementedError
-
-    def scorer(self, response: Response, params: Params) -> Scorer | None:
-        """Give `log_kernel` and its slope in compiled form, for moves on the true likelihood.
-
-        One that is not `conjugate` must. ``params`` have not been through `at_cells`.
-        """
-        return None
+    @abstractmethod
+    def guess(self, y: Array, columns: Params) -> tuple[Array, Array]:
+        """Give a rough guess of each x, and its weight, to start an engine."""
 
     @abstractmethod
     def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
-        """Give the PyMC distribution class of y, and its arguments."""
+        """Give PyMC's distribution class of a discrete y, or else of the value; and arguments."""
 
-    def bound_constants(self, x_max: float) -> BoundConstants:
-        """Give the error bound's constants for |x| <= x_max."""
-        raise self._no_bound()
+    def encode(self, values: Array, describe: Describe) -> Array:
+        """Check the user's values, and turn them into y by an increasing function."""
+        return values
 
-    def kl_divergence(self, true: Array, x: Array) -> Array:
-        """Give KL(p(. | true) || p(. | x)). Every parameter must be fixed."""
-        raise self._no_bound()
+    def decode(self, y: Array) -> Array:
+        """Turn y back into the user's values."""
+        return y
 
-    def hellinger_divergence(self, true: Array, x: Array) -> Array:
-        """Give -2 ln of the integral of sqrt(p(y | true) p(y | x)), which is at most the KL."""
-        raise self._no_bound()
+    def resolve(
+        self, records: Records, has_intercept: bool, sizes: tuple[float, float] | None = None
+    ) -> Outcome:
+        """Check some observations, and size the priors by them or by a saved centre and spread."""
+        for role, takers in _TAKERS.items():
+            if role in records.at.columns and role not in self.roles:
+                raise ValueError(
+                    f"The {self.name} likelihood does not take Data(..., {role}=). Leave that out, "
+                    f"or use likelihood={takers}."
+                )
+        whole, shape = self._completed_by(records), (len(records.rows.ids), len(records.cols.ids))
+        y = whole.encode(records.values, records.describe)
+        index = _order_by_cell(y, records.at, shape[1])
+        outcome = Outcome(whole, index, y[index], records.at.take(index), shape, has_intercept)
+        if sizes is None:
+            for remark in whole._remarks(outcome):  # noqa: SLF001  (a copy of this object)
+                warn(remark)
+            sizes = whole._centre_and_spread(outcome)  # noqa: SLF001
+        outcome = replace(outcome, centre=sizes[0], spread=sizes[1])
+        return replace(outcome, noise=tuple(whole._learned_parameters(outcome)))  # noqa: SLF001
 
-    def _no_bound(self) -> ValueError:
-        return ValueError(
-            f"There is no error bound for the {self.name} likelihood: it covers the gaussian, "
-            "laplace, poisson and bernoulli likelihoods."
-        )
+    def fixed_parameters(self, has_intercept: bool = False) -> dict[str, Any]:
+        """Give the parameters that are not learned."""
+        fields = {name: getattr(self, name) for name in self.learnable}
+        return {name: float(value) for name, value in fields.items() if value is not None}
+
+    def require_known(self, user: str) -> None:
+        """Refuse, unless it has nothing to learn."""
+        if unknown := [name for name in self.learnable if getattr(self, name) is None]:
+            raise ValueError(
+                f"{user} needs a fixed {' and '.join(unknown)}: pass likelihoods."
+                f"{type(self).__name__}({', '.join(f'{name}=...' for name in unknown)})."
+            )
+
+    def update(
+        self,
+        rng: Generator,
+        outcome: Outcome,
+        x: Array,
+        params: dict[str, Any],
+        intercept: Intercept | None,
+    ) -> float | None:
+        """Replace the learned ``params`` by an exact MCMC step; give any shift of the intercept.
+
+        ``intercept`` is None during a chain's start, when it must stay put.
+        """
+        return None
+
+    def log_kernel(self, y: Array, x: Array, params: Params) -> Array:
+        """Give `log_density` up to terms without x, where that is quicker."""
+        return self.log_density(y, x, params)
+
+    def total_log_density(self, outcome: Outcome, x: Array, params: Params) -> float:
+        """Give the log-likelihood of all observations. ``params`` are not yet indexed by cell."""
+        return float(self.log_density(outcome.y, x, outcome.at_cells(params, outcome.at)).sum())
+
+    def places(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+        """Give the part of (0, 1) that an observation takes up: Pr(Y < y) and Pr(Y <= y)."""
+        high = self.cdf(y, x, params)
+        if "censored" in params:  # which takes up its whole tail
+            sides = by_cell(params["censored"], x)
+            return np.where(sides < 0, 0.0, high), np.where(sides > 0, 1.0, high)
+        return (self.cdf(y - 1, x, params) if self.support.discrete else high), high
+
+    def prob_above(self, value: float, x: Array, params: Params) -> Array:
+        """Give Pr(a new value > ``value`` | x). Override this along with `decode`."""
+        y = max(math.floor(value), -1) if self.support.discrete else value
+        return 1 - self.cdf(np.array(y, dtype=float), x, params)
+
+    def mixture(self, x: Array, params: Params, probs: Array, seeds: Array) -> Mixture:
+        """Mix over the draws of x. Any randomness comes from each cell's entry of ``seeds``."""
+        quantiles = self._quantiles(x, params, probs, seeds)
+        return Mixture(quantiles, self.mean(x, params), self.variance(x, params).mean(axis=1))
+
+    @property
+    def level_names(self) -> list[str]:
+        """The names of any further columns of a prediction."""
+        return []
+
+    def advice(self, misfit: str) -> str:
+        """Say what to try for a key of `_GENERAL_REMEDIES`. ``{by}`` stands for a scale_by."""
+        fixed = [name for name in self.learnable if getattr(self, name) is not None]
+        if fixed and misfit in ("wider", "narrower"):
+            return f"Leave out {'= and '.join(fixed)}=, so that the fit learns the noise."
+        return self.remedies.get(misfit, _GENERAL_REMEDIES[misfit])
+
+    def _completed_by(self, records: Records) -> Self:
+        """Fill in whatever it reads off the training data, or refuse those."""
+        return self
+
+    def _remarks(self, outcome: Outcome) -> list[str]:
+        """Give the warnings that the training values call for."""
+        return []
+
+    def _centre_and_spread(self, outcome: Outcome) -> tuple[float, float]:
+        guess, _ = self.guess(outcome.y, outcome.at.columns)
+        return (float(np.mean(guess - outcome.at.offset)) if outcome.has_intercept else 0.0), 1.0
+
+    def _learned_parameters(self, outcome: Outcome) -> list[NoiseParameter]:
+        """Give them with their default priors, each after any that its prior refers to."""
+        return []
+
+    def _quantiles(self, x: Array, params: Params, probs: Array, seeds: Array) -> Array:
+        """Give `Mixture.quantiles`, by simulation."""
+        shape, found = (-(-POINTS // x.shape[1]), x.shape[1]), np.empty((probs.size, len(x)))
+        ranks = np.ceil(probs * shape[0] * shape[1]).astype(int) - 1
+        for cell, seed in enumerate(seeds):
+            rng, own = np.random.default_rng(seed), of_cells(params, np.array([cell]))
+            values = self.sample(rng, np.broadcast_to(x[cell], shape), own)
+            found[:, cell] = np.sort(values, axis=None)[ranks]
+        return found
+
+
+def by_cell(column: Array, x: Any) -> Array:
+    """Shape a column (cells,) to broadcast with x, which is (cells,) or (cells, draws)."""
+    return column.reshape(-1, *[1] * (x.ndim - 1))
+
+
+def of_cells(params: Params, cells: Array) -> Params:
+    """Keep some cells' parameters, for x (cells, draws). Those of ids are (cells, draws) too."""
+    return {
+        name: values[cells] if name in _TAKERS or np.ndim(values) == 2 else values
+        for name, values in params.items()
+    }
+
+
+def refuse_values(bad: Array, values: Array, describe: Describe, rule: str) -> None:
+    """Raise an error that names the first cell marked bad."""
+    if bad.any():
+        first, count = int(np.argmax(bad)), int(bad.sum())
+        others = f" (and {count - 1} more)" if count > 1 else ""
+        raise ValueError(f"{rule}, but {describe(first)} has the value {values[first]:g}{others}.")
+
+
+def _order_by_cell(y: Array, at: CellPositions, n_cols: int) -> Array:
+    """Sort observations in a way that ignores the order of the user's table."""
+    cell = at.rows.astype(np.int64) * n_cols + at.cols
+    order = np.argsort(cell)
+    tied = np.diff(cell[order]) == 0
+    places = np.flatnonzero(np.r_[tied, False] | np.r_[False, tied])
+    repeats = order[places]
+    keys = [key for values in at.columns.values() for key in np.atleast_2d(values[repeats].T)]
+    order[places] = repeats[np.lexsort((*keys, y[repeats], cell[repeats]))]
+    return order.astype(np.int32 if order.size < 2**31 else np.int64)

@@ -12,18 +12,24 @@ from imc_prob._compiled.jit import kernel
 from imc_prob._compiled.variates import normal_above, polya_gamma
 from imc_prob._support.checks import check_choice
 from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods import _scoring
 from imc_prob.likelihoods._base import (
-    NO_COLUMNS,
-    BoundConstants,
     Describe,
     Likelihood,
     Mixture,
-    Response,
+    Outcome,
+    Support,
     refuse_values,
 )
-from imc_prob.likelihoods._links import logistic, normal_cdf, normal_log_cdf
-from imc_prob.likelihoods._scoring import Scorer
+from imc_prob.likelihoods._links import (
+    LOGISTIC_SD,
+    LOGIT,
+    PROBIT,
+    Link,
+    logistic,
+    normal_cdf,
+    normal_log_cdf,
+)
+from imc_prob.likelihoods._protocols import BoundConstants
 from imc_prob.likelihoods._sums import sum_normal_log_cdf
 
 
@@ -61,14 +67,14 @@ class Bernoulli(Likelihood):
     link: str = "logit"
 
     name: ClassVar[str] = "bernoulli"
-    discrete: ClassVar[bool] = True
+    support: ClassVar[Support] = Support.BITS
 
     def __post_init__(self) -> None:
         check_choice("link", self.link, ["logit", "probit"])
 
     @property
-    def _noise_sd(self) -> float:
-        return math.pi / math.sqrt(3) if self.link == "logit" else 1.0
+    def mean_link(self) -> Link:
+        return LOGIT if self.link == "logit" else PROBIT
 
     def encode(self, values: Array, describe: Describe) -> Array:
         low = -1 if np.sum(values == -1) > np.sum(values == 0) else 0
@@ -78,7 +84,8 @@ class Bernoulli(Likelihood):
         refuse_values((values != 1) & (values != low), values, describe, rule)
         return (values == 1).astype(float)
 
-    def remarks(self, y: Array, columns: Params = NO_COLUMNS) -> list[str]:
+    def _remarks(self, outcome: Outcome) -> list[str]:
+        y = outcome.y
         if y.min() < y.max():
             return []
         held, lacking = ("1", "0") if y[0] else ("0 (or -1)", "1")
@@ -88,14 +95,12 @@ class Bernoulli(Likelihood):
             f"that are known to be {lacking}."
         ]
 
-    def latent_scale(
-        self, y: Array, offset: Array, has_intercept: bool, columns: Params = NO_COLUMNS
-    ) -> tuple[float, float]:
-        share = (y.sum() + 0.5) / (y.size + 1)
-        link = special.logit if self.link == "logit" else special.ndtri
-        return (float(link(share) - offset.mean()) if has_intercept else 0.0), self._noise_sd
+    def _centre_and_spread(self, outcome: Outcome) -> tuple[float, float]:
+        share = (outcome.y.sum() + 0.5) / (outcome.y.size + 1)
+        link, sd = (special.logit, LOGISTIC_SD) if self.link == "logit" else (special.ndtri, 1.0)
+        return (float(link(share) - outcome.at.offset.mean()) if outcome.has_intercept else 0.0), sd
 
-    def working_response(self, y: Array, columns: Params = NO_COLUMNS) -> tuple[Array, Array]:
+    def guess(self, y: Array, columns: Params) -> tuple[Array, Array]:
         score, weight = self.derivatives(y, np.zeros(y.shape), {})
         return score / weight, weight
 
@@ -105,10 +110,10 @@ class Bernoulli(Likelihood):
             return normal_log_cdf(margin)
         return np.minimum(margin, 0) - np.log1p(np.exp(-np.abs(margin)))
 
-    def total_log_density(self, response: Response, x: Array, params: Params) -> float:
+    def total_log_density(self, outcome: Outcome, x: Array, params: Params) -> float:
         if self.link == "probit":
-            return float(sum_normal_log_cdf((2 * response.y - 1) * x))
-        return super().total_log_density(response, x, params)
+            return float(sum_normal_log_cdf((2 * outcome.y - 1) * x))
+        return super().total_log_density(outcome, x, params)
 
     def cdf(self, y: Array, x: Array, params: Params) -> Array:
         return np.where(y == 0, self.mean(-x, params), y > 0)
@@ -120,18 +125,12 @@ class Bernoulli(Likelihood):
     def mean(self, x: Array, params: Params) -> Array:
         return logistic(x) if self.link == "logit" else normal_cdf(x)
 
-    def latent_with_mean(self, mean: Array) -> Array:
-        return special.logit(mean) if self.link == "logit" else special.ndtri(mean)
-
     def variance(self, x: Array, params: Params) -> Array:
         probability = self.mean(x, params)
         return probability * (1 - probability)
 
     def sample(self, rng: Generator, x: Array, params: Params) -> Array:
         return (rng.random(x.shape) < self.mean(x, params)).astype(np.int64)
-
-    def predictive_quantiles(self, x: Array, params: Params, probs: Array, seeds: Array) -> Array:
-        return self.mixture(x, params, probs, seeds).quantiles
 
     def mixture(self, x: Array, params: Params, probs: Array, seeds: Array) -> Mixture:
         ones = self.mean(x, params)
@@ -152,20 +151,15 @@ class Bernoulli(Likelihood):
         return _mills_ratio(x) * _mills_ratio(-x)
 
     def augment(
-        self, rng: Generator, response: Response, x: Array, params: Params
+        self, rng: Generator, outcome: Outcome, x: Array, params: Params
     ) -> tuple[Array, Array]:
         z = np.empty_like(x)
         if self.link == "probit":
-            _augment_probit(rng, response.y, x, z)
+            _augment_probit(rng, outcome.y, x, z)
             return z, np.ones(1)
         weights = np.empty_like(x)
-        _augment_logit(rng, response.y, x, z, weights)
+        _augment_logit(rng, outcome.y, x, z, weights)
         return z, weights
-
-    def scorer(self, response: Response, params: Params) -> Scorer:
-        if self.link == "logit":
-            return Scorer(_scoring.logistic, _scoring.logistic_slope, (response.y, 1 - response.y))
-        return Scorer(_scoring.normal, _scoring.normal_slope, (0.0, 1.0, 2 * response.y - 1))
 
     def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
         import pymc as pm

@@ -1,22 +1,24 @@
 """Successes out of a known number of trials."""
 
-import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.random import Generator
 from scipy import special
 
+from imc_prob._data import Records
 from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods import _scoring
-from imc_prob.likelihoods._base import NO_COLUMNS, Response, by_cell
-from imc_prob.likelihoods._counts import exp_rate
-from imc_prob.likelihoods._links import logistic
+from imc_prob.likelihoods._base import Outcome, by_cell
+from imc_prob.likelihoods._counts import LEAST_LOG_MASS, MOST_SUMMED, Recurrence, Summed, exp_rate
+from imc_prob.likelihoods._links import LOGISTIC_SD, LOGIT, Link, logistic
 from imc_prob.likelihoods._scoring import Scorer
-from imc_prob.likelihoods._summed import LEAST_LOG_MASS, MOST_SUMMED, Recurrence, Summed
 
-_LOGISTIC_SD = math.pi / math.sqrt(3)
+_DEPENDENT_TRIALS = (
+    "The trials of a line seem not to be independent. Raise rank=, or fit each line's share with "
+    'likelihood="student_t" and Data(..., precision=) for the trials.'
+)
 
 
 def _trials(params: Params, x: Any) -> Any:
@@ -37,30 +39,28 @@ class Binomial(Summed):
     """
 
     name: ClassVar[str] = "binomial"
-    discrete: ClassVar[bool] = True
-    # Polya-Gamma draws cost time for each trial, and barely move when successes are rare.
-    conjugate: ClassVar[bool] = False
-    uneven_weights: ClassVar[bool] = True
     roles: ClassVar[tuple[str, ...]] = ("trials",)
+    remedies: ClassVar = dict.fromkeys(("pile", "wider", "narrower"), _DEPENDENT_TRIALS)
 
-    def check_columns(self, columns: Params) -> None:
-        super().check_columns(columns)
-        if "trials" not in columns:
+    @property
+    def mean_link(self) -> Link:
+        return LOGIT
+
+    def _completed_by(self, records: Records) -> Self:
+        if "trials" not in records.at.columns:
             raise ValueError(
                 "The binomial likelihood needs each line's number of trials, from "
                 'Data(..., trials=). For one trial on every line, use likelihood="bernoulli".'
             )
+        return self
 
-    def latent_scale(
-        self, y: Array, offset: Array, has_intercept: bool, columns: Params = NO_COLUMNS
-    ) -> tuple[float, float]:
-        if not has_intercept or "trials" not in columns:
-            return 0.0, _LOGISTIC_SD
-        share = (y.sum() + 0.5) / (columns["trials"].sum() + 1)
-        return float(special.logit(share) - offset.mean()), _LOGISTIC_SD
+    def _centre_and_spread(self, outcome: Outcome) -> tuple[float, float]:
+        share = (outcome.y.sum() + 0.5) / (outcome.at.columns["trials"].sum() + 1)
+        centre = float(special.logit(share) - outcome.at.offset.mean())
+        return (centre if outcome.has_intercept else 0.0), LOGISTIC_SD
 
-    def working_response(self, y: Array, columns: Params = NO_COLUMNS) -> tuple[Array, Array]:
-        trials = columns.get("trials", np.maximum(y, 1))
+    def guess(self, y: Array, columns: Params) -> tuple[Array, Array]:
+        trials = columns["trials"]
         # One more trial, at the overall rate, keeps the log odds finite.
         share = (y.sum() + 0.5) / (trials.sum() + 1)
         hits, misses = y + share, trials - y + 1 - share
@@ -74,12 +74,12 @@ class Binomial(Summed):
     def log_density(self, y: Array, x: Array, params: Params) -> Array:
         return self.log_kernel(y, x, params) + _log_coefficient(y, _trials(params, x))
 
-    def total_log_density(self, response: Response, x: Array, params: Params) -> float:
-        if "binomial" not in response.constants:
-            trials = response.at.columns["trials"]
-            response.constants["binomial"] = float(_log_coefficient(response.y, trials).sum())
-        kernel = self.log_kernel(response.y, x, self.at_cells(params, response.at))
-        return float(kernel.sum()) + response.constants["binomial"]
+    def total_log_density(self, outcome: Outcome, x: Array, params: Params) -> float:
+        if "binomial" not in outcome.constants:
+            trials = outcome.at.columns["trials"]
+            outcome.constants["binomial"] = float(_log_coefficient(outcome.y, trials).sum())
+        kernel = self.log_kernel(outcome.y, x, outcome.at_cells(params, outcome.at))
+        return float(kernel.sum()) + outcome.constants["binomial"]
 
     def cdf(self, y: Array, x: Array, params: Params) -> Array:
         trials = _trials(params, x)
@@ -101,13 +101,13 @@ class Binomial(Summed):
         sound = (log_first.min(axis=1) > LEAST_LOG_MASS) | (np.ravel(trials) > 4 * MOST_SUMMED)
         return Recurrence(log_first, trials * odds, -odds, sound)
 
-    def predictive_quantiles(self, x: Array, params: Params, probs: Array, seeds: Array) -> Array:
+    def _quantiles(self, x: Array, params: Params, probs: Array, seeds: Array) -> Array:
         # Whichever of successes and failures are fewer take less summing.
         mirrored, trials = x.mean(axis=1) > 0, np.broadcast_to(np.ravel(_trials(params, x)), len(x))
         quantiles = np.empty((probs.size, len(x)))
         for cells, sign in ((~mirrored, 1), (mirrored, -1)):
             own, shares = {"trials": trials[cells]}, probs if sign > 0 else 1 - probs
-            found = super().predictive_quantiles(sign * x[cells], own, shares, seeds[cells])
+            found = super()._quantiles(sign * x[cells], own, shares, seeds[cells])
             quantiles[:, cells] = found if sign > 0 else trials[cells] - found
         return quantiles
 
@@ -118,12 +118,9 @@ class Binomial(Summed):
     def fisher_information(self, x: Array, params: Params) -> Array:
         return self.variance(x, params)
 
-    def scorer(self, response: Response, params: Params) -> Scorer:
-        return Scorer(
-            _scoring.logistic,
-            _scoring.logistic_slope,
-            (response.y, response.at.columns["trials"] - response.y),
-        )
+    def scorer(self, outcome: Outcome, params: Params) -> Scorer:
+        # Polya-Gamma draws would cost time for each trial, and barely move when successes are rare.
+        return Scorer(*_scoring.LOGISTIC, (outcome.y, outcome.at.columns["trials"] - outcome.y))
 
     def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
         import pymc as pm

@@ -11,10 +11,12 @@ from scipy import special
 from imc_prob._compiled.jit import kernel
 from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods import _scoring
-from imc_prob.likelihoods._base import BoundConstants, Response
+from imc_prob.likelihoods._base import Outcome
 from imc_prob.likelihoods._censoring import normals_above
 from imc_prob.likelihoods._links import normal_cdf, normal_log_cdf
-from imc_prob.likelihoods._location_scale import LocationScale
+from imc_prob.likelihoods._location_scale import LocationScale, dealt_probabilities
+from imc_prob.likelihoods._protocols import BoundConstants
+from imc_prob.likelihoods._scoring import Scorer
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -45,8 +47,9 @@ class Gaussian(LocationScale):
 
     name: ClassVar[str] = "gaussian"
     scale_name: ClassVar[str] = "sigma"
-    censored_formulas: ClassVar = _scoring.normal, _scoring.normal_slope
-    mixing_hint: ClassVar[str] = 'Outliers make such modes: try likelihood="student_t".'
+    learnable: ClassVar[tuple[str, ...]] = ("sigma",)
+    quadratic: ClassVar[bool] = True
+    remedies: ClassVar = {"modes": 'Outliers make such modes: try likelihood="student_t".'}
 
     def _standard_log_density(self, z: Array, params: Params) -> Array:
         return -0.5 * z**2 - _LOG_ROOT_TWO_PI
@@ -57,8 +60,8 @@ class Gaussian(LocationScale):
     def _standard_log_cdf(self, z: Array, params: Params) -> Array:
         return normal_log_cdf(z)
 
-    def _standard_quantile(self, probs: Array, params: Params) -> Array:
-        return special.ndtri(probs)
+    def _noise(self, draws: int, params: Params) -> Array:
+        return special.ndtri(dealt_probabilities(draws))
 
     def _standard_weight(self, z: Array, params: Params) -> Array:
         return np.ones(z.shape)
@@ -66,14 +69,14 @@ class Gaussian(LocationScale):
     def _standard_above(self, rng: Generator, bounds: Array, params: Params) -> Array:
         return normals_above(rng, bounds)
 
-    def _has_one_scale(self, response: Response) -> bool:
-        return self.scale_by is None and "precision" not in response.at.columns
+    def _has_one_scale(self, outcome: Outcome) -> bool:
+        return self.scale_by is None and "precision" not in outcome.at.columns
 
-    def total_log_density(self, response: Response, x: Array, params: Params) -> float:
-        if not self._has_one_scale(response) or response.censored.size:
-            return super().total_log_density(response, x, params)
+    def total_log_density(self, outcome: Outcome, x: Array, params: Params) -> float:
+        if not self._has_one_scale(outcome) or outcome.censored.size:
+            return super().total_log_density(outcome, x, params)
         sigma = params["sigma"]
-        cost = _half_squared_distance(response.y, x)
+        cost = _half_squared_distance(outcome.y, x)
         return -cost / sigma**2 - x.size * (math.log(sigma) + _LOG_ROOT_TWO_PI)
 
     def variance(self, x: Array, params: Params) -> Array:
@@ -89,23 +92,26 @@ class Gaussian(LocationScale):
         return (y - x) * precision, precision
 
     def fisher_information(self, x: Array, params: Params) -> Array:
-        return 1 / self.variance(x, params)
+        return np.broadcast_to(1 / self._scale(params, x) ** 2, x.shape)
 
-    def update_parameters(
-        self, rng: Generator, response: Response, x: Array, params: dict[str, Any]
+    def update(
+        self, rng: Generator, outcome: Outcome, x: Array, params: dict[str, Any], _: Any
     ) -> None:
-        y = self._completed(rng, response, x, params)
-        if self._has_one_scale(response):  # only the total matters
+        y = self._completed(rng, outcome, x, params)
+        if self._has_one_scale(outcome):  # only the total matters
             cost = np.array(_half_squared_distance(y, x))
         else:
             cost = 0.5 * (y - x) ** 2
-        self._update_scales(rng, response, cost, 2.0, params)
+        self._update_scales(rng, outcome, cost, 2.0, params)
 
     def augment(
-        self, rng: Generator, response: Response, x: Array, params: Params
+        self, rng: Generator, outcome: Outcome, x: Array, params: Params
     ) -> tuple[Array, Array]:
-        y = self._completed(rng, response, x, params)
-        return y, np.atleast_1d(self._observed_scale(response, params) ** -2.0)
+        y = self._completed(rng, outcome, x, params)
+        return y, np.atleast_1d(self._observed_scale(outcome, params) ** -2.0)
+
+    def scorer(self, outcome: Outcome, params: Params) -> Scorer:
+        return Scorer(*_scoring.NORMAL, self._censored_columns(outcome, params))
 
     def _pymc_family(self, x: Any, scale: Any, params: Params) -> tuple[Any, dict[str, Any]]:
         import pymc as pm

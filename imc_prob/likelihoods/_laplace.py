@@ -11,9 +11,11 @@ from imc_prob._compiled.jit import kernel
 from imc_prob._compiled.variates import inverse_gaussian_from
 from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods import _scoring
-from imc_prob.likelihoods._base import BoundConstants, Response
+from imc_prob.likelihoods._base import Outcome
 from imc_prob.likelihoods._censoring import laplaces_above
-from imc_prob.likelihoods._location_scale import LocationScale
+from imc_prob.likelihoods._location_scale import LocationScale, dealt_probabilities
+from imc_prob.likelihoods._protocols import BoundConstants
+from imc_prob.likelihoods._scoring import Scorer
 
 # Reweighting treats residuals below this many scales alike, so that no weight is infinite.
 _SMALLEST_RESIDUAL = 1e-3
@@ -51,7 +53,7 @@ class Laplace(LocationScale):
 
     name: ClassVar[str] = "laplace"
     scale_name: ClassVar[str] = "scale"
-    censored_formulas: ClassVar = _scoring.laplace, _scoring.laplace_slope
+    learnable: ClassVar[tuple[str, ...]] = ("scale",)
     heavy_tailed: ClassVar[bool] = True
     uneven_weights: ClassVar[bool] = True
 
@@ -65,8 +67,9 @@ class Laplace(LocationScale):
     def _standard_log_cdf(self, z: Array, params: Params) -> Array:
         return np.minimum(z, 0) + np.log1p(-0.5 * np.exp(-np.maximum(z, 0)))
 
-    def _standard_quantile(self, probs: Array, params: Params) -> Array:
-        return -np.sign(probs - 0.5) * np.log1p(-2 * np.abs(probs - 0.5))
+    def _noise(self, draws: int, params: Params) -> Array:
+        centred = dealt_probabilities(draws) - 0.5
+        return -np.sign(centred) * np.log1p(-2 * np.abs(centred))
 
     def _standard_weight(self, z: Array, params: Params) -> Array:
         return 1 / np.maximum(np.abs(z), _SMALLEST_RESIDUAL)
@@ -83,20 +86,23 @@ class Laplace(LocationScale):
     def fisher_information(self, x: Array, params: Params) -> Array:
         return 2 / self.variance(x, params)
 
-    def update_parameters(
-        self, rng: Generator, response: Response, x: Array, params: dict[str, Any]
+    def update(
+        self, rng: Generator, outcome: Outcome, x: Array, params: dict[str, Any], _: Any
     ) -> None:
-        y = self._completed(rng, response, x, params)
-        self._update_scales(rng, response, np.abs(y - x), 1.0, params)
+        y = self._completed(rng, outcome, x, params)
+        self._update_scales(rng, outcome, np.abs(y - x), 1.0, params)
 
     def augment(
-        self, rng: Generator, response: Response, x: Array, params: Params
+        self, rng: Generator, outcome: Outcome, x: Array, params: Params
     ) -> tuple[Array, Array]:
         # A Laplace variable is a normal one with an exponentially distributed variance.
-        y = self._completed(rng, response, x, params)
-        weights = np.full(x.shape, self._observed_scale(response, params))
+        y = self._completed(rng, outcome, x, params)
+        weights = np.full(x.shape, self._observed_scale(outcome, params))
         _draw_weights(rng, y, x, weights)
         return y, weights
+
+    def scorer(self, outcome: Outcome, params: Params) -> Scorer:
+        return Scorer(*_scoring.LAPLACE, self._censored_columns(outcome, params))
 
     def _pymc_family(self, x: Any, scale: Any, params: Params) -> tuple[Any, dict[str, Any]]:
         import pymc as pm

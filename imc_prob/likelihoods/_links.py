@@ -1,11 +1,12 @@
-"""The normal and logistic distribution functions, for draws (cells, draws) of many cells.
+"""Links, and the normal and logistic distribution functions for draws (cells, draws).
 
 SciPy's take one number at a time. These agree with them to 1e-12 of the value, in both tails.
 Arrays of fewer axes, such as an engine's, go to SciPy, so that a fit compiles nothing here.
 """
 
+from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -16,6 +17,21 @@ from imc_prob._support.types import Array
 
 _KNEE, _DEGREE = 4.0, 19  # the tail is exp(-z^2 / 2) t p(2 t - 1), where t = knee / (knee + z)
 _LEAST_MASS = 1e-200
+
+
+class Link(NamedTuple):
+    """How a likelihood's mean follows from x."""
+
+    name: str  # "identity" means that the mean is x, and "log" that it is a multiple of exp(x)
+    to_x: Callable[[Array], Array] | None = None  # from the mean, if that has a closed form
+    floor: float | None = None  # below this x, the law no longer changes
+    noise_variance: float | None = None  # of the noise on x, if the value says where it fell
+
+
+LOGISTIC_SD = np.pi / 3**0.5
+IDENTITY, LOG = Link("identity", np.asarray), Link("log", np.log)
+LOGIT = Link("logit", special.logit, noise_variance=np.pi**2 / 3)
+PROBIT = Link("probit", special.ndtri, noise_variance=1.0)
 
 
 def logistic(x: Array) -> Array:

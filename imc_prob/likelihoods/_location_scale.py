@@ -2,34 +2,34 @@
 
 import math
 from abc import abstractmethod
+from functools import lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob._compiled.callback import Callback
 from imc_prob._compiled.scales import HALF_T_DF
-from imc_prob._data import CellPositions
 from imc_prob._support.checks import check_choice, check_optional_positive
+from imc_prob._support.laws import Law
 from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._base import (
-    NO_COLUMNS,
     Describe,
     Likelihood,
-    Response,
+    NoiseParameter,
+    Outcome,
+    Support,
     by_cell,
     refuse_values,
 )
 from imc_prob.likelihoods._censoring import censored_family, normal_moments
+from imc_prob.likelihoods._links import IDENTITY, Link
 from imc_prob.likelihoods._noise_scales import (
     cell_factors,
     draw_common_scale,
     update_factors,
 )
-from imc_prob.likelihoods._parameters import NoiseParameter
 from imc_prob.likelihoods._quantiles import POINTS, quantiles_in_place
 from imc_prob.likelihoods._robust import centre_and_spread, tame
-from imc_prob.likelihoods._scoring import Scorer
 
 _SIDES: dict[str | None, tuple[str, ...]] = {
     None: (),
@@ -57,13 +57,10 @@ class LocationScale(Likelihood):
     noise's variance, and the sampler draws a censored line's true value afresh for each use.
     """
 
+    support: ClassVar[Support] = Support.REAL
     scale_name: ClassVar[str]
-    # Whether the noise can treat a minority of the values as outliers from the rest.
-    heavy_tailed: ClassVar[bool] = False
     # Whether one wild value leaves the learned scale as it was.
     ignores_outliers: ClassVar[bool] = False
-    # The functions of a `Scorer`. Only censoring makes the augmentation slow enough to need one.
-    censored_formulas: ClassVar[tuple[Callback, Callback] | None] = None
     roles: ClassVar[tuple[str, ...]] = ("censored", "precision")
     scale_by: str | None
 
@@ -72,12 +69,16 @@ class LocationScale(Likelihood):
         check_choice("scale_by", self.scale_by, list(_SIDES))
 
     @property
+    def mean_link(self) -> Link:
+        return IDENTITY
+
+    @property
     def _fixed_scale(self) -> float | None:
         return getattr(self, self.scale_name)
 
     @abstractmethod
-    def _standard_quantile(self, probs: Array, params: Params) -> Array:
-        """Give the noise's quantiles at scale 1."""
+    def _noise(self, draws: int, params: Params) -> Array:
+        """Give the noise's quantiles at scale 1, at `dealt_probabilities`."""
 
     @abstractmethod
     def _standard_cdf(self, z: Array, params: Params) -> Array:
@@ -114,36 +115,48 @@ class LocationScale(Likelihood):
             scale = scale * exp(sum(log_scales[1:], log_scales[0]))
         return scale * by_cell(params["precision"] ** -0.5, x) if "precision" in params else scale
 
-    def _observed_scale(self, response: Response, params: Params) -> Any:
-        scale, columns = params[self.scale_name], response.at.columns
+    def _observed_scale(self, outcome: Outcome, params: Params) -> Any:
+        scale, columns = params[self.scale_name], outcome.at.columns
         if self.scale_by is not None:
-            scale = scale * cell_factors(response, params)
+            scale = scale * cell_factors(outcome, params)
         return scale / np.sqrt(columns["precision"]) if "precision" in columns else scale
 
-    def _completed(self, rng: Generator, response: Response, x: Array, params: Params) -> Array:
+    def _completed(self, rng: Generator, outcome: Outcome, x: Array, params: Params) -> Array:
         """Give y with a draw of the true value on each censored line."""
-        lines = response.censored
+        lines = outcome.censored
         if not lines.size:
-            return response.y
-        scale, y, latent = self._observed_scale(response, params), response.y.copy(), x[lines]
-        step = response.at.columns["censored"][lines] * (scale[lines] if np.ndim(scale) else scale)
+            return outcome.y
+        scale, y, latent = self._observed_scale(outcome, params), outcome.y.copy(), x[lines]
+        step = outcome.at.columns["censored"][lines] * (scale[lines] if np.ndim(scale) else scale)
         y[lines] = latent + step * self._standard_above(rng, (y[lines] - latent) / step, params)
         return y
 
     def _bound_scale(self) -> float:
-        if self._fixed_scale is None or self.scale_by is not None:
-            raise ValueError(
-                "The error bound needs one known noise scale, such as "
-                f"{type(self).__name__}({self.scale_name}=0.5), not {self!r}."
-            )
-        return self._fixed_scale
+        self.require_known("The error bound")
+        return float(self.fixed_parameters()[self.scale_name])
+
+    def require_known(self, user: str) -> None:
+        if self.scale_by is not None:
+            raise ValueError(f"{user} needs one noise scale, but {self!r} has scale_by.")
+        super().require_known(user)
+
+    def advice(self, misfit: str) -> str:
+        if misfit == "uneven":
+            return f'Use ip.likelihoods.{type(self).__name__}(scale_by="{{by}}").'
+        if misfit == "heavier" and self.support is Support.REAL and not self.ignores_outliers:
+            by = f'ip.likelihoods.StudentT(scale_by="{self.scale_by}")'
+            return f"Use likelihood={by}." if self.scale_by else 'Use likelihood="student_t".'
+        if misfit == "lighter" and self.heavy_tailed:
+            return 'Use likelihood="gaussian", or "student_t" with nu learned.'
+        return super().advice(misfit)
 
     def encode(self, values: Array, describe: Describe) -> Array:
         rule = f"Values must be smaller than {_LARGEST_VALUE:g} in size"
         refuse_values(np.abs(values) > _LARGEST_VALUE, values, describe, rule)
         return values
 
-    def remarks(self, y: Array, columns: Params = NO_COLUMNS) -> list[str]:
+    def _remarks(self, outcome: Outcome) -> list[str]:
+        y, columns = outcome.y, outcome.at.columns
         exact = np.broadcast_to(columns.get("censored", 0) == 0, y.shape)
         if not exact.any():
             return [
@@ -162,13 +175,14 @@ class LocationScale(Likelihood):
             return []
         codes, counts = np.unique(y[~usual], return_counts=True)
         if counts.max() >= _FEWEST_CODES:
+            code = self.decode(codes)[counts.argmax()]
             return [
-                f"{counts.max():,} values are exactly {codes[counts.argmax()]:g}, far from the "
-                "rest. If that is a code for a missing value, replace it with NaN."
+                f"{counts.max():,} values are exactly {code:g}, far from the rest. "
+                "If that is a code for a missing value, replace it with NaN."
             ]
         if self.ignores_outliers:
             return []
-        worst = y[np.argmax(np.abs(y - y[usual].mean()))]
+        worst = self.decode(y)[np.argmax(np.abs(y - y[usual].mean()))]
         return [
             f"Some values ({np.sum(~usual):,}, such as {worst:g}) lie far from the rest, and under "
             f"the {self.name} likelihood they widen every interval. If they stand for missing "
@@ -188,11 +202,10 @@ class LocationScale(Likelihood):
             "For counts or ratings, use the negative_binomial or ordinal likelihood."
         ]
 
-    def latent_scale(
-        self, y: Array, offset: Array, has_intercept: bool, columns: Params = NO_COLUMNS
-    ) -> tuple[float, float]:
+    def _centre_and_spread(self, outcome: Outcome) -> tuple[float, float]:
+        columns, has_intercept = outcome.at.columns, outcome.has_intercept
         lines = _informative(columns)
-        values = (y - offset)[lines]
+        values = (outcome.y - outcome.at.offset)[lines]
         centre, spread = centre_and_spread(values, has_intercept)
         if "censored" in columns and (sides := columns["censored"][lines]).any():
             usual = tame(values, has_intercept)
@@ -202,37 +215,29 @@ class LocationScale(Likelihood):
             spread = abs(centre) or 1.0
         return centre, spread
 
-    def working_response(self, y: Array, columns: Params = NO_COLUMNS) -> tuple[Array, Array]:
+    def guess(self, y: Array, columns: Params) -> tuple[Array, Array]:
         usual = y[tame(y)]
         sd = self._fixed_scale or (usual.std() or 1.0) * _scale_unit(columns)
         z = np.clip(y, usual.min(), usual.max()) + columns.get("censored", 0) * usual.std()
         return z, np.full(y.shape, columns.get("precision", 1) / sd**2)
 
-    def fixed_parameters(self, response: Response | None = None) -> dict[str, Any]:
-        return {} if self._fixed_scale is None else {self.scale_name: float(self._fixed_scale)}
-
-    def default_parameters(self, response: Response) -> list[NoiseParameter]:
-        learned = super().default_parameters(response)
+    def _learned_parameters(self, outcome: Outcome) -> list[NoiseParameter]:
+        learned = []
         if self._fixed_scale is None:
-            size = response.spread * _scale_unit(response.at.columns)
-            prior: dict[str, float | str] = {"alpha": 1.0, "beta": _SCALE_PRIOR * size}
-            learned.append(NoiseParameter(self.scale_name, "InverseGamma", prior, size))
+            size = outcome.spread * _scale_unit(outcome.at.columns)
+            prior = {"alpha": 1.0, "beta": _SCALE_PRIOR * size}
+            learned.append(NoiseParameter(self.scale_name, Law("InverseGamma", prior), size))
         for side in _SIDES[self.scale_by]:
             name = f"{side}_log_scale"
-            start = np.zeros(response.n_rows if side == "row" else response.n_cols)
+            start = np.zeros(outcome.shape[side == "col"])
             prior = {"nu": HALF_T_DF, "sigma": _LOG_SCALE_SD_PRIOR}
-            learned.append(NoiseParameter(f"{name}_sd", "HalfStudentT", prior, _LOG_SCALE_SD_PRIOR))
             learned.append(
-                NoiseParameter(name, "Normal", {"mu": 0, "sigma": f"{name}_sd"}, start, side)
+                NoiseParameter(f"{name}_sd", Law("HalfStudentT", prior), _LOG_SCALE_SD_PRIOR)
+            )
+            learned.append(
+                NoiseParameter(name, Law("Normal", {"mu": 0, "sigma": f"{name}_sd"}), start, side)
             )
         return learned
-
-    def at_cells(self, params: Params, at: CellPositions) -> Params:
-        indexed = dict(super().at_cells(params, at))
-        for side in _SIDES[self.scale_by]:
-            name = f"{side}_log_scale"
-            indexed[name] = params[name][at.rows if side == "row" else at.cols]
-        return indexed
 
     def log_density(self, y: Array, x: Array, params: Params) -> Array:
         scale = self._scale(params, x)
@@ -245,13 +250,6 @@ class LocationScale(Likelihood):
 
     def cdf(self, y: Array, x: Array, params: Params) -> Array:
         return self._standard_cdf((y - x) / self._scale(params, x), params)
-
-    def places(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
-        place = self.cdf(y, x, params)
-        if "censored" not in params:
-            return place, place
-        sides = by_cell(params["censored"], x)
-        return np.where(sides < 0, 0.0, place), np.where(sides > 0, 1.0, place)
 
     def prob_above(self, value: float, x: Array, params: Params) -> Array:
         return self._standard_cdf((x - value) / self._scale(params, x), params)
@@ -271,11 +269,9 @@ class LocationScale(Likelihood):
             weight[lines] = np.where(margin < 0, hazard / (1 + np.abs(margin)), bend)
         return score / scale, weight / scale**2
 
-    def scorer(self, response: Response, params: Params) -> Scorer | None:
-        if self.censored_formulas is None or "censored" not in response.at.columns:
-            return None
-        rate, sides = 1 / self._observed_scale(response, params), response.at.columns["censored"]
-        return Scorer(*self.censored_formulas, (response.y, rate, sides))
+    def _censored_columns(self, outcome: Outcome, params: Params) -> tuple[Any, ...]:
+        """Give what `_scoring.normal` and its like read."""
+        return outcome.y, 1 / self._observed_scale(outcome, params), outcome.at.columns["censored"]
 
     def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
         import pymc as pm
@@ -293,43 +289,42 @@ class LocationScale(Likelihood):
     def mean(self, x: Array, params: Params) -> Array:
         return x
 
-    def latent_with_mean(self, mean: Array) -> Array:
-        return mean
-
-    def quantile_parameters(self, params: Params, draws: int) -> dict[str, Array]:
-        # Evenly spaced noise quantiles, dealt out to the draws in golden-ratio order, leave far
-        # less Monte Carlo error than random noise would.
-        points = -(-POINTS // draws) * draws
-        ranks = np.argsort(np.argsort(np.arange(points) * (math.sqrt(5) - 1) / 2 % 1))
-        return {
-            "noise": self._standard_quantile(((ranks + 0.5) / points).reshape(-1, draws), params)
-        }
-
-    def predictive_quantiles(self, x: Array, params: Params, probs: Array, seeds: Array) -> Array:
-        noise = np.atleast_2d(self._scale(params, x))[:, None] * params["noise"]
+    def _quantiles(self, x: Array, params: Params, probs: Array, seeds: Array) -> Array:
+        noise = np.atleast_2d(self._scale(params, x))[:, None] * self._noise(x.shape[1], params)
         return quantiles_in_place((x[:, None] + noise).reshape(len(x), -1), probs)
 
     def _update_scales(
-        self, rng: Generator, response: Response, cost: Array, power: float, params: dict[str, Any]
+        self, rng: Generator, outcome: Outcome, cost: Array, power: float, params: dict[str, Any]
     ) -> None:
         """Update the scales, for a cell likelihood of ``exp(-cost / scale**power) / scale``."""
-        columns = response.at.columns
+        columns = outcome.at.columns
         if "precision" in columns:
             cost = cost * (columns["precision"] if power == 2 else np.sqrt(columns["precision"]))
         scale = float(params[self.scale_name])
-        prior = None if self._fixed_scale else response.prior(self.scale_name)["beta"]
+        prior = None if self._fixed_scale else outcome.prior(self.scale_name)["beta"]
         if self.scale_by is not None:
-            if "scale_unit" not in response.constants:
-                response.constants["scale_unit"] = _scale_unit(columns)
-            size = response.spread * response.constants["scale_unit"]
+            if "scale_unit" not in outcome.constants:
+                outcome.constants["scale_unit"] = _scale_unit(columns)
+            size = outcome.spread * outcome.constants["scale_unit"]
             least = _LEAST_RESIDUAL * min(size, self._fixed_scale or math.inf)
             cost = np.maximum(cost, least**power / power)
         total = float(cost.sum())
         for side in _SIDES[self.scale_by]:
-            scale, total = update_factors(rng, response, side, cost, power, scale, prior, params)
+            scale, total = update_factors(rng, outcome, side, cost, power, scale, prior, params)
         if prior is not None:
-            count = float(response.y.size)
+            count = float(outcome.y.size)
             params[self.scale_name] = draw_common_scale(rng, scale, count, total, power, prior)
+
+
+@lru_cache(4)
+def dealt_probabilities(draws: int) -> Array:
+    """Deal evenly spaced probabilities (., draws) out to the draws, in golden-ratio order.
+
+    Noise at those quantiles leaves far less Monte Carlo error than random noise would.
+    """
+    points = -(-POINTS // draws) * draws
+    ranks = np.argsort(np.argsort(np.arange(points) * (math.sqrt(5) - 1) / 2 % 1))
+    return ((ranks + 0.5) / points).reshape(-1, draws)
 
 
 def _margins(z: Array, params: Params) -> tuple[Array, Array]:

@@ -9,14 +9,14 @@ import numpy as np
 from numpy.random import Generator
 from scipy import special
 
+from imc_prob._compiled.scales import slice_sample
 from imc_prob._support.checks import check_optional_positive
+from imc_prob._support.laws import Law
 from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods import _scoring
-from imc_prob.likelihoods._base import NO_COLUMNS, Response
-from imc_prob.likelihoods._counts import LARGEST_COUNT, Counts, exp_rate
-from imc_prob.likelihoods._parameters import NoiseParameter, slice_sample
+from imc_prob.likelihoods._base import NoiseParameter, Outcome
+from imc_prob.likelihoods._counts import LARGEST_COUNT, Counts, Recurrence, exp_rate
 from imc_prob.likelihoods._scoring import Scorer
-from imc_prob.likelihoods._summed import Recurrence
 from imc_prob.likelihoods._sums import sum_log1p
 
 _LOG_DISPERSION_MEAN = 1.0
@@ -29,9 +29,9 @@ def _log_coefficient(y: Array, dispersion: Any) -> Array:
     return -special.betaln(y + 1, dispersion) - np.log(y + dispersion)
 
 
-def _total_by_dispersion(response: Response, x: Array) -> Callable[[float], float]:
+def _total_by_dispersion(outcome: Outcome, x: Array) -> Callable[[float], float]:
     """Give the log-likelihood of all observations, as a function of the dispersion."""
-    (counts, repeats), y, no_weights = response.distinct, response.y, np.empty(0)
+    (counts, repeats), y, no_weights = outcome.distinct, outcome.y, np.empty(0)
     means = np.exp(np.clip(x, -_LARGEST_X, _LARGEST_X))
     inverses, beyond = 1 / means, y @ np.minimum(x + _LARGEST_X, 0.0)
 
@@ -57,23 +57,22 @@ class NegativeBinomial(Counts):
     dispersion: float | None = None
 
     name: ClassVar[str] = "negative_binomial"
+    learnable: ClassVar[tuple[str, ...]] = ("dispersion",)
 
     def __post_init__(self) -> None:
         check_optional_positive("dispersion", self.dispersion)
 
-    def working_response(self, y: Array, columns: Params = NO_COLUMNS) -> tuple[Array, Array]:
-        z, weight = super().working_response(y)
+    def guess(self, y: Array, columns: Params) -> tuple[Array, Array]:
+        z, weight = super().guess(y, columns)
         return z, 1 / (1 / weight + 1 / (self.dispersion or math.exp(_LOG_DISPERSION_MEAN)))
 
-    def fixed_parameters(self, response: Response | None = None) -> dict[str, Any]:
-        return {} if self.dispersion is None else {"dispersion": float(self.dispersion)}
-
-    def default_parameters(self, response: Response) -> list[NoiseParameter]:
-        self.check_columns(response.at.columns)
+    def _learned_parameters(self, outcome: Outcome) -> list[NoiseParameter]:
         if self.dispersion is not None:
             return []
-        prior: dict[str, float | str] = {"mu": _LOG_DISPERSION_MEAN, "sigma": _LOG_DISPERSION_SD}
-        return [NoiseParameter("dispersion", "LogNormal", prior, math.exp(_LOG_DISPERSION_MEAN))]
+        prior = {"mu": _LOG_DISPERSION_MEAN, "sigma": _LOG_DISPERSION_SD}
+        return [
+            NoiseParameter("dispersion", Law("LogNormal", prior), math.exp(_LOG_DISPERSION_MEAN))
+        ]
 
     def log_kernel(self, y: Array, x: Array, params: Params) -> Array:
         dispersion = params["dispersion"]
@@ -83,8 +82,8 @@ class NegativeBinomial(Counts):
     def log_density(self, y: Array, x: Array, params: Params) -> Array:
         return self.log_kernel(y, x, params) + _log_coefficient(y, params["dispersion"])
 
-    def total_log_density(self, response: Response, x: Array, params: Params) -> float:
-        return _total_by_dispersion(response, x)(float(params["dispersion"]))
+    def total_log_density(self, outcome: Outcome, x: Array, params: Params) -> float:
+        return _total_by_dispersion(outcome, x)(float(params["dispersion"]))
 
     def cdf(self, y: Array, x: Array, params: Params) -> Array:
         dispersion = params["dispersion"]
@@ -113,13 +112,13 @@ class NegativeBinomial(Counts):
     def fisher_information(self, x: Array, params: Params) -> Array:
         return params["dispersion"] * special.expit(x - np.log(params["dispersion"]))
 
-    def update_parameters(
-        self, rng: Generator, response: Response, x: Array, params: dict[str, Any]
+    def update(
+        self, rng: Generator, outcome: Outcome, x: Array, params: dict[str, Any], _: Any
     ) -> None:
         if self.dispersion is not None:
             return
-        mean, sd = (response.prior("dispersion")[name] for name in ("mu", "sigma"))
-        fit = _total_by_dispersion(response, x)
+        mean, sd = (outcome.prior("dispersion")[name] for name in ("mu", "sigma"))
+        fit = _total_by_dispersion(outcome, x)
 
         def log_density(log_dispersion: float) -> float:
             prior = -0.5 * ((log_dispersion - mean) / sd) ** 2
@@ -128,16 +127,11 @@ class NegativeBinomial(Counts):
         # Near the Poisson limit the posterior is far wider, so the bracket's width is random.
         width = min(8.0, 15 * 10 ** rng.random() / math.sqrt(x.size))
         current = math.log(params["dispersion"])
-        params["dispersion"] = math.exp(slice_sample(rng, log_density, current, width))
+        params["dispersion"] = math.exp(slice_sample(rng, log_density, (), current, width))
 
-    def scorer(self, response: Response, params: Params) -> Scorer:
+    def scorer(self, outcome: Outcome, params: Params) -> Scorer:
         dispersion = params["dispersion"]
-        return Scorer(
-            _scoring.logistic,
-            _scoring.logistic_slope,
-            (response.y, dispersion),
-            math.log(dispersion),
-        )
+        return Scorer(*_scoring.LOGISTIC, (outcome.y, dispersion), math.log(dispersion))
 
     def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
         import pymc as pm

@@ -16,7 +16,7 @@ from imc_prob._compiled.scales import (
     overrelax_scale,
 )
 from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods._base import Response
+from imc_prob.likelihoods._base import Outcome
 
 
 @kernel
@@ -71,20 +71,20 @@ def _sum_by_group(
     return counts, costs
 
 
-def _factors(response: Response, params: Params, side: str, power: float) -> Array:
-    size = response.n_rows if side == "row" else response.n_cols
+def _factors(outcome: Outcome, params: Params, side: str, power: float) -> Array:
+    size = outcome.shape[side == "col"]
     return np.exp(power * params.get(f"{side}_log_scale", np.zeros(size)))
 
 
-def cell_factors(response: Response, params: Params) -> Array:
+def cell_factors(outcome: Outcome, params: Params) -> Array:
     """Give the factor (m,) on the common scale at each observation."""
-    rows, cols = (_factors(response, params, side, 1.0) for side in ("row", "col"))
-    return rows.take(response.rows) * cols.take(response.cols)
+    rows, cols = (_factors(outcome, params, side, 1.0) for side in ("row", "col"))
+    return rows.take(outcome.at.rows) * cols.take(outcome.at.cols)
 
 
 def update_factors(
     rng: Generator,
-    response: Response,
+    outcome: Outcome,
     side: str,
     cost: Array,
     power: float,
@@ -97,10 +97,10 @@ def update_factors(
     Gives the common scale, which moves too if it has a prior, and the cost net of all factors.
     """
     key, other = f"{side}_log_scale", "col" if side == "row" else "row"
-    index, log_scales = {"row": response.rows, "col": response.cols}, params[key].copy()
-    factors = _factors(response, params, other, -power)
+    index, log_scales = {"row": outcome.at.rows, "col": outcome.at.cols}, params[key].copy()
+    factors = _factors(outcome, params, other, -power)
     counts, costs = _sum_by_group(cost, index[side], log_scales.size, index[other], factors)
-    sd, sd_prior = float(params[f"{key}_sd"]), response.prior(f"{key}_sd")["sigma"]
+    sd, sd_prior = float(params[f"{key}_sd"]), outcome.prior(f"{key}_sd")["sigma"]
     sd = _draw_log_scales(rng, log_scales, sd, sd_prior, counts, costs / common**power, power)
     if common_prior is not None:
         # The data cannot tell the common scale from the groups' mean log factor.

@@ -11,21 +11,21 @@ from scipy import special
 
 from imc_prob._compiled.jit import kernel
 from imc_prob._compiled.variates import normal_between
+from imc_prob._data import Records
+from imc_prob._support.laws import Law
 from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods import _scoring
 from imc_prob.likelihoods._base import (
-    NO_COLUMNS,
     Describe,
     Intercept,
     Likelihood,
     Mixture,
-    Response,
+    NoiseParameter,
+    Outcome,
+    Support,
     refuse_values,
 )
 from imc_prob.likelihoods._cuts import Levels, move_all, move_each
-from imc_prob.likelihoods._links import normal_cdf, normal_log_mass
-from imc_prob.likelihoods._parameters import NoiseParameter
-from imc_prob.likelihoods._scoring import FAR, Scorer
+from imc_prob.likelihoods._links import Link, normal_cdf, normal_log_mass
 
 _MOST_LEVELS = 50
 _FIRST_CUT_SD = 2.5
@@ -89,7 +89,8 @@ class Ordinal(Likelihood):
     cutpoints: Sequence[float] | None = None
 
     name: ClassVar[str] = "ordinal"
-    discrete: ClassVar[bool] = True
+    support: ClassVar[Support] = Support.LEVELS
+    learnable: ClassVar[tuple[str, ...]] = ("cutpoints",)
 
     def __post_init__(self) -> None:
         if self.levels is not None:
@@ -106,10 +107,14 @@ class Ordinal(Likelihood):
     def _values(self) -> Array:
         return np.array(self.levels or range(1, len(self.cutpoints or ()) + 2), dtype=float)
 
-    def for_values(self, values: Array) -> Self:
+    @property
+    def mean_link(self) -> Link:
+        return Link("ordered probit", noise_variance=1.0)
+
+    def _completed_by(self, records: Records) -> Self:
         if self.levels is not None:
             return self
-        levels = np.unique(values)
+        levels = np.unique(records.values)
         if not 2 <= levels.size <= _MOST_LEVELS:
             raise ValueError(
                 f"The ordinal likelihood needs 2 to {_MOST_LEVELS} levels, but the data have "
@@ -129,14 +134,12 @@ class Ordinal(Likelihood):
         counts = np.bincount(y.astype(np.intp), minlength=self._values.size) + 0.5
         return special.ndtri(np.cumsum(counts)[:-1] / counts.sum())
 
-    def latent_scale(
-        self, y: Array, offset: Array, has_intercept: bool, columns: Params = NO_COLUMNS
-    ) -> tuple[float, float]:
+    def _centre_and_spread(self, outcome: Outcome) -> tuple[float, float]:
         first = self.cutpoints[0] if self.cutpoints else 0.0
-        centre = first - self._marginal_cuts(y)[0] - offset.mean()
-        return (float(centre) if has_intercept else 0.0), 1.0
+        centre = first - self._marginal_cuts(outcome.y)[0] - outcome.at.offset.mean()
+        return (float(centre) if outcome.has_intercept else 0.0), 1.0
 
-    def working_response(self, y: Array, columns: Params = NO_COLUMNS) -> tuple[Array, Array]:
+    def guess(self, y: Array, columns: Params) -> tuple[Array, Array]:
         cuts = np.array(self.cutpoints or self._marginal_cuts(y))
         score, weight = self.derivatives(y, np.zeros(y.shape), self._as_parameters(cuts))
         return score / weight, weight
@@ -145,22 +148,22 @@ class Ordinal(Likelihood):
     def _as_parameters(cuts: Array) -> dict[str, Any]:
         return {"first_cut": float(cuts[0]), "cut_gaps": np.diff(cuts)}
 
-    def fixed_parameters(self, response: Response | None = None) -> dict[str, Any]:
+    def fixed_parameters(self, has_intercept: bool = False) -> dict[str, Any]:
         if self.cutpoints is not None:
             return self._as_parameters(np.array(self.cutpoints))
         fixed: dict[str, Any] = {"cut_gaps": np.empty(0)} if self._values.size == 2 else {}
-        return fixed | ({"first_cut": 0.0} if response and response.has_intercept else {})
+        return fixed | ({"first_cut": 0.0} if has_intercept else {})
 
-    def default_parameters(self, response: Response) -> list[NoiseParameter]:
-        self.check_columns(response.at.columns)
-        cuts = self._marginal_cuts(response.y)
-        gap_prior: dict[str, float | str] = {"mu": _LOG_GAP_MEAN, "sigma": _LOG_GAP_SD}
+    def _learned_parameters(self, outcome: Outcome) -> list[NoiseParameter]:
+        cuts = self._marginal_cuts(outcome.y)
+        gap_prior = {"mu": _LOG_GAP_MEAN, "sigma": _LOG_GAP_SD}
         possible = [
-            NoiseParameter("first_cut", "Normal", {"mu": 0.0, "sigma": _FIRST_CUT_SD}, cuts[0]),
-            NoiseParameter("cut_gaps", "LogNormal", gap_prior, np.diff(cuts), "cut_gap"),
+            NoiseParameter(
+                "first_cut", Law("Normal", {"mu": 0.0, "sigma": _FIRST_CUT_SD}), cuts[0]
+            ),
+            NoiseParameter("cut_gaps", Law("LogNormal", gap_prior), np.diff(cuts), "cut_gap"),
         ]
-        fixed = self.fixed_parameters(response)
-        return [each for each in possible if each.name not in fixed]
+        return [each for each in possible if each.name not in outcome.fixed]
 
     def _interval(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
         edges = _edges(params)
@@ -169,8 +172,8 @@ class Ordinal(Likelihood):
     def log_density(self, y: Array, x: Array, params: Params) -> Array:
         return normal_log_mass(*self._interval(y, x, params))
 
-    def total_log_density(self, response: Response, x: Array, params: Params) -> float:
-        return float(Levels(response, x, self._values.size).sums(_edges(params))[0].sum())
+    def total_log_density(self, outcome: Outcome, x: Array, params: Params) -> float:
+        return float(Levels(outcome, x, self._values.size).sums(_edges(params))[0].sum())
 
     def cdf(self, y: Array, x: Array, params: Params) -> Array:
         return normal_cdf(_edge_at(_edges(params), y + 1) - x)
@@ -196,9 +199,6 @@ class Ordinal(Likelihood):
     def sample(self, rng: Generator, x: Array, params: Params) -> Array:
         edges, latent = _edges(params), rng.normal(x)
         return np.sum(latent[..., None] > edges[..., 1:-1], axis=-1)
-
-    def predictive_quantiles(self, x: Array, params: Params, probs: Array, seeds: Array) -> Array:
-        return self.mixture(x, params, probs, seeds).quantiles
 
     def mixture(self, x: Array, params: Params, probs: Array, seeds: Array) -> Mixture:
         edges, values = _edges(params), self._values - self._values[0]
@@ -231,43 +231,34 @@ class Ordinal(Likelihood):
             information += np.exp(self.log_density(level, x, params)) * score**2
         return information
 
-    def update_parameters(
-        self, rng: Generator, response: Response, x: Array, params: dict[str, Any]
-    ) -> None:
-        if self.cutpoints is None:
-            edges = move_each(rng, response, Levels(response, x, self._values.size), _edges(params))
-            params.update(self._as_parameters(edges[1:-1]))
-
-    def update_with_intercept(
+    def update(
         self,
         rng: Generator,
-        response: Response,
+        outcome: Outcome,
         x: Array,
         params: dict[str, Any],
         intercept: Intercept | None,
     ) -> float:
-        if not response.noise or rng.random() < _SINGLE_SHARE:
-            return super().update_with_intercept(rng, response, x, params, intercept)
-        levels = Levels(response, x, self._values.size)
-        cuts = move_all(rng, response, levels, _edges(params), intercept)[1:-1]
-        shift = 0.0 if intercept is None else -float(cuts[0])
+        if self.cutpoints is not None:
+            return 0.0
+        levels = Levels(outcome, x, self._values.size)
+        # A chain's start may be far from home, where only single moves work.
+        if not outcome.noise or intercept is None or rng.random() < _SINGLE_SHARE:
+            params.update(
+                self._as_parameters(move_each(rng, outcome, levels, _edges(params))[1:-1])
+            )
+            return 0.0
+        cuts = move_all(rng, outcome, levels, _edges(params), intercept)[1:-1]
+        shift = -float(cuts[0]) if intercept.sd else 0.0
         params.update(self._as_parameters(cuts + shift))
         return shift
 
     def augment(
-        self, rng: Generator, response: Response, x: Array, params: Params
+        self, rng: Generator, outcome: Outcome, x: Array, params: Params
     ) -> tuple[Array, Array]:
         z = np.empty_like(x)
-        _draw_latent(rng, response.y, x, _edges(params), z)
+        _draw_latent(rng, outcome.y, x, _edges(params), z)
         return z, np.ones(1)
-
-    def scorer(self, response: Response, params: Params) -> Scorer:
-        edges, levels = np.clip(_edges(params), -FAR, FAR), response.y.astype(np.intp)
-        return Scorer(
-            _scoring.normal_interval,
-            _scoring.normal_interval_slope,
-            (edges[levels], edges[levels + 1]),
-        )
 
     def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
         import pymc as pm

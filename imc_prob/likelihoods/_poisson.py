@@ -11,11 +11,14 @@ from scipy import special
 from imc_prob._support.checks import check_choice, check_positive
 from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods import _scoring
-from imc_prob.likelihoods._base import NO_COLUMNS, BoundConstants, Response
-from imc_prob.likelihoods._counts import LARGEST_COUNT, Counts, exp_rate
+from imc_prob.likelihoods._base import Outcome
+from imc_prob.likelihoods._counts import LARGEST_COUNT, Counts, Recurrence, exp_rate
+from imc_prob.likelihoods._links import LOG, Link
+from imc_prob.likelihoods._protocols import BoundConstants
 from imc_prob.likelihoods._robust import centre_and_spread
 from imc_prob.likelihoods._scoring import Scorer
-from imc_prob.likelihoods._summed import Recurrence
+
+_USE_NEGATIVE_BINOMIAL = 'Use likelihood="negative_binomial".'
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,11 @@ class Poisson(Counts):
     x_min: float | None = None
 
     name: ClassVar[str] = "poisson"
-    mixing_hint: ClassVar[str] = 'Overdispersed counts need likelihood="negative_binomial".'
+    remedies: ClassVar = {
+        **Counts.remedies,
+        **dict.fromkeys(("wider", "zeros", "uneven", "heavier"), _USE_NEGATIVE_BINOMIAL),
+        "modes": 'Overdispersed counts need likelihood="negative_binomial".',
+    }
 
     def __post_init__(self) -> None:
         check_choice("link", self.link, ["log", "identity"])
@@ -47,30 +54,26 @@ class Poisson(Counts):
         if self.x_min is not None:
             check_positive("x_min", self.x_min)
 
-    def latent_scale(
-        self, y: Array, offset: Array, has_intercept: bool, columns: Params = NO_COLUMNS
-    ) -> tuple[float, float]:
+    @property
+    def mean_link(self) -> Link:
+        return LOG if self.x_min is None else Link("floored", np.asarray, floor=self.x_min)
+
+    def _centre_and_spread(self, outcome: Outcome) -> tuple[float, float]:
         if self.x_min is None:
-            return super().latent_scale(y, offset, has_intercept)
-        centre, spread = centre_and_spread(y - offset, has_intercept)
+            return super()._centre_and_spread(outcome)
+        centre, spread = centre_and_spread(outcome.y - outcome.at.offset, outcome.has_intercept)
         return centre, max(spread, self.x_min)
 
-    def working_response(self, y: Array, columns: Params = NO_COLUMNS) -> tuple[Array, Array]:
+    def guess(self, y: Array, columns: Params) -> tuple[Array, Array]:
         if self.x_min is None:
-            return super().working_response(y)
+            return super().guess(y, columns)
         return y, np.full(y.shape, 1 / max(float(y.mean()), self.x_min))
 
     def mean(self, x: Array, params: Params) -> Array:
         return exp_rate(x) if self.x_min is None else np.maximum(x, self.x_min)
 
-    def latent_with_mean(self, mean: Array) -> Array:
-        return super().latent_with_mean(mean) if self.x_min is None else mean
-
     def variance(self, x: Array, params: Params) -> Array:
         return self.mean(x, params)
-
-    def moment_ceiling(self, y: Array, offset: Array) -> float | None:
-        return super().moment_ceiling(y, offset) if self.x_min is None else None
 
     def log_kernel(self, y: Array, x: Array, params: Params) -> Array:
         rate = self.mean(x, params)
@@ -79,10 +82,10 @@ class Poisson(Counts):
     def log_density(self, y: Array, x: Array, params: Params) -> Array:
         return self.log_kernel(y, x, params) - special.gammaln(y + 1)
 
-    def total_log_density(self, response: Response, x: Array, params: Params) -> float:
-        counts, repeats = response.distinct
+    def total_log_density(self, outcome: Outcome, x: Array, params: Params) -> float:
+        counts, repeats = outcome.distinct
         constant = repeats @ special.gammaln(counts + 1)
-        return float(self.log_kernel(response.y, x, params).sum() - constant)
+        return float(self.log_kernel(outcome.y, x, params).sum() - constant)
 
     def cdf(self, y: Array, x: Array, params: Params) -> Array:
         return np.where(y < 0, 0.0, special.pdtr(y, self.mean(x, params)))
@@ -104,13 +107,12 @@ class Poisson(Counts):
         rate = self.mean(x, params)
         return rate if self.x_min is None else (x >= self.x_min) / rate
 
-    def scorer(self, response: Response, params: Params) -> Scorer:
-        if self.x_min is None:
-            columns = response.y, response.log_counts
-            return Scorer(_scoring.poisson_log, _scoring.poisson_log_slope, columns)
-        return Scorer(
-            _scoring.poisson_identity, _scoring.poisson_identity_slope, (response.y,), self.x_min
-        )
+    def scorer(self, outcome: Outcome, params: Params) -> Scorer:
+        if self.x_min is not None:
+            return Scorer(*_scoring.POISSON_IDENTITY, (outcome.y,), self.x_min)
+        if "log_counts" not in outcome.constants:
+            outcome.constants["log_counts"] = np.log(np.maximum(outcome.y, 1))
+        return Scorer(*_scoring.POISSON_LOG, (outcome.y, outcome.constants["log_counts"]))
 
     def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
         import pymc as pm

@@ -3,7 +3,6 @@
 A log-likelihood is exact, up to terms without x. A slope only steers proposals, so it may be rough.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -23,11 +22,9 @@ from imc_prob._compiled.simd import LANES, load, store
 from imc_prob._support.types import Array
 
 MOST_COLUMNS = 3
-FAR = 1e100  # stands for infinity; its square is finite
-_NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
 
 
-class Batch(Pinned):
+class ScoredCells(Pinned):
     """Some consecutive observations. Every array but ``constant`` has a vector of padding."""
 
     columns: Array  # (MOST_COLUMNS, all observations)
@@ -49,7 +46,7 @@ def _batched(formula: Callable[..., Any]) -> Callback:
     """Apply a formula of x, the three columns and the constant to a batch, a vector at a time."""
     subroutine(formula)
 
-    def apply(batch: Batch, first: int, count: int) -> None:
+    def apply(batch: ScoredCells, first: int, count: int) -> None:
         columns = batch.columns
         for c in range(0, count, LANES):
             a, b = load(columns, (0, first + c)), load(columns, (1, first + c))
@@ -126,26 +123,10 @@ def laplace_slope(x: Any, y: Any, rate: Any, side: Any, _: float) -> Any:
     return rate * if_negative(0.0 - side * z, inside, if_negative(z, 1.0, -1.0))
 
 
-@subroutine
-def interval(low: Any, high: Any) -> tuple[Any, Any, Any, Any]:
-    """Give ``Phi(high) - Phi(low)``, ``phi(low)`` and ``phi(high)`` over a factor, and its log."""
-    sign = low + high  # mirrored if negative, so that the upper end is the far one
-    near, far = if_negative(sign, 0.0 - high, low), if_negative(sign, 0.0 - low, high)
-    exponent = if_negative(near, 0.0, -0.5 * near * near)
-    at_near, at_far = exp(-0.5 * near * near - exponent), exp(-0.5 * far * far - exponent)
-    tail = scaled_tail(magnitude(near)) * at_near
-    mass = if_negative(near, 1.0 - tail, tail) - scaled_tail(far) * at_far
-    at_low, at_high = if_negative(sign, at_far, at_near), if_negative(sign, at_near, at_far)
-    return mass, _NORMAL_PEAK * at_low, _NORMAL_PEAK * at_high, exponent
-
-
-@_batched
-def normal_interval(x: Any, low: Any, high: Any, _: Any, __: float) -> Any:
-    mass, _at_low, _at_high, exponent = interval(low - x, high - x)
-    return log(mass) + exponent
-
-
-@_batched
-def normal_interval_slope(x: Any, low: Any, high: Any, _: Any, __: float) -> Any:
-    mass, at_low, at_high, _exponent = interval(low - x, high - x)
-    return (at_low - at_high) / mass
+LOGISTIC, NORMAL, LAPLACE = (
+    (logistic, logistic_slope),
+    (normal, normal_slope),
+    (laplace, laplace_slope),
+)
+POISSON_LOG = poisson_log, poisson_log_slope
+POISSON_IDENTITY = poisson_identity, poisson_identity_slope

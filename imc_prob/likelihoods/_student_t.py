@@ -2,18 +2,20 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
+from functools import lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.random import Generator
 from scipy import special
 
+from imc_prob._compiled.scales import slice_sample
 from imc_prob._support.checks import check_optional_positive
+from imc_prob._support.laws import Law
 from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods._base import Response
+from imc_prob.likelihoods._base import NoiseParameter, Outcome
 from imc_prob.likelihoods._censoring import student_ts_above
-from imc_prob.likelihoods._location_scale import LocationScale
-from imc_prob.likelihoods._parameters import NoiseParameter, slice_sample
+from imc_prob.likelihoods._location_scale import LocationScale, dealt_probabilities
 from imc_prob.likelihoods._sums import sum_log1p
 
 _LEAST_LEARNED_NU = 2.0  # so that the noise has a variance
@@ -48,6 +50,7 @@ class StudentT(LocationScale):
 
     name: ClassVar[str] = "student_t"
     scale_name: ClassVar[str] = "scale"
+    learnable: ClassVar[tuple[str, ...]] = ("scale", "nu")
     heavy_tailed: ClassVar[bool] = True
     ignores_outliers: ClassVar[bool] = True
 
@@ -55,22 +58,19 @@ class StudentT(LocationScale):
         super().__post_init__()
         check_optional_positive("nu", self.nu)
 
-    def fixed_parameters(self, response: Response | None = None) -> dict[str, Any]:
-        return super().fixed_parameters() | ({} if self.nu is None else {"nu": float(self.nu)})
-
-    def default_parameters(self, response: Response) -> list[NoiseParameter]:
-        nu = NoiseParameter("nu", "Pareto", {"alpha": 1.0, "m": _LEAST_LEARNED_NU}, 5.0)
-        return super().default_parameters(response) + ([nu] if self.nu is None else [])
+    def _learned_parameters(self, outcome: Outcome) -> list[NoiseParameter]:
+        nu = NoiseParameter("nu", Law("Pareto", {"alpha": 1.0, "m": _LEAST_LEARNED_NU}), 5.0)
+        return super()._learned_parameters(outcome) + ([nu] if self.nu is None else [])
 
     def _standard_log_density(self, z: Array, params: Params) -> Array:
         nu = params["nu"]
         return _log_normaliser(nu) - (nu + 1) / 2 * np.log1p(z**2 / nu)
 
-    def total_log_density(self, response: Response, x: Array, params: Params) -> float:
-        if response.censored.size:
-            return super().total_log_density(response, x, params)
-        scale = self._observed_scale(response, params)
-        fit = _standard_total(((response.y - x) / scale) ** 2, float(params["nu"]))
+    def total_log_density(self, outcome: Outcome, x: Array, params: Params) -> float:
+        if outcome.censored.size:
+            return super().total_log_density(outcome, x, params)
+        scale = self._observed_scale(outcome, params)
+        fit = _standard_total(((outcome.y - x) / scale) ** 2, float(params["nu"]))
         return fit - x.size * float(np.log(scale).mean())
 
     def _standard_cdf(self, z: Array, params: Params) -> Array:
@@ -86,8 +86,8 @@ class StudentT(LocationScale):
             out[far] = self._standard_log_density(z, {"nu": nu}) + np.log(ratio)
         return out
 
-    def _standard_quantile(self, probs: Array, params: Params) -> Array:
-        return special.stdtrit(params["nu"], probs)
+    def _noise(self, draws: int, params: Params) -> Array:
+        return _dealt_noise(draws, np.asarray(params["nu"], dtype=float).tobytes())
 
     def _standard_weight(self, z: Array, params: Params) -> Array:
         return (params["nu"] + 1) / (params["nu"] + z**2)
@@ -107,26 +107,24 @@ class StudentT(LocationScale):
         nu = params["nu"]
         return np.broadcast_to((nu + 1) / (nu + 3) / self._scale(params, x) ** 2, x.shape)
 
-    def update_parameters(
-        self, rng: Generator, response: Response, x: Array, params: dict[str, Any]
+    def update(
+        self, rng: Generator, outcome: Outcome, x: Array, params: dict[str, Any], _: Any
     ) -> None:
         if rng.random() >= _UPDATE_SHARE:
             return
-        squares = (self._completed(rng, response, x, params) - x) ** 2
-        variance = self._observed_scale(response, params) ** 2
+        squares = (self._completed(rng, outcome, x, params) - x) ** 2
+        variance = self._observed_scale(outcome, params) ** 2
         if self.nu is None:
-            params["nu"] = _draw_nu(
-                rng, squares / variance, params["nu"], response.prior("nu")["m"]
-            )
+            params["nu"] = _draw_nu(rng, squares / variance, params["nu"], outcome.prior("nu")["m"])
         if self.scale is None or self.scale_by is not None:
             mixing = _draw_mixing(rng, squares / variance, params["nu"])
-            self._update_scales(rng, response, 0.5 * mixing * squares, 2.0, params)
+            self._update_scales(rng, outcome, 0.5 * mixing * squares, 2.0, params)
 
     def augment(
-        self, rng: Generator, response: Response, x: Array, params: Params
+        self, rng: Generator, outcome: Outcome, x: Array, params: Params
     ) -> tuple[Array, Array]:
-        y = self._completed(rng, response, x, params)
-        variance = self._observed_scale(response, params) ** 2
+        y = self._completed(rng, outcome, x, params)
+        variance = self._observed_scale(outcome, params) ** 2
         return y, _draw_mixing(rng, (y - x) ** 2 / variance, params["nu"]) / variance
 
     def _pymc_family(self, x: Any, scale: Any, params: Params) -> tuple[Any, dict[str, Any]]:
@@ -146,6 +144,11 @@ class StudentT(LocationScale):
         return pt.where(z < 0, tail, pt.log1p(-pt.exp(tail)))
 
 
+@lru_cache(2)  # every block of a prediction asks for the same, and the quantiles are slow
+def _dealt_noise(draws: int, nu: bytes) -> Array:
+    return special.stdtrit(np.frombuffer(nu), dealt_probabilities(draws))
+
+
 def _draw_mixing(rng: Generator, squares: Array, nu: float) -> Array:
     """Draw the gamma precisions given which t noise is normal."""
     return 2 * rng.standard_gamma((nu + 1) / 2, squares.shape) / (nu + squares)
@@ -162,4 +165,4 @@ def _draw_nu(rng: Generator, squares: Array, nu: float, least: float) -> float:
         return _standard_total(squares, 1 / inverse) if 0 < inverse < 1 / least else -math.inf
 
     # Each observation carries about one unit of information on 1 / nu.
-    return 1 / slice_sample(rng, log_density, 1 / nu, min(1.0, 8 / math.sqrt(squares.size)))
+    return 1 / slice_sample(rng, log_density, (), 1 / nu, min(1.0, 8 / math.sqrt(squares.size)))

@@ -19,7 +19,7 @@ def resolve(matrix, likelihood):
 
 @pytest.mark.parametrize("matrix", [BITS, BITS == 1, 2 * BITS - 1])
 def test_one_bit_values_have_three_spellings(matrix):
-    assert_array_equal(resolve(matrix, "bernoulli").response.y, BITS.ravel())
+    assert_array_equal(resolve(matrix, "bernoulli").outcome.y, BITS.ravel())
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ def test_a_chain_without_warm_up_still_moves_every_part(shop):
 
 def test_the_cells_that_a_pilot_watches_have_their_x(sim):
     problem = Problem.build(spec_of(ip.IMC(3)), sim.data)
-    chain, response = Chain(problem, np.random.default_rng(0)), problem.response
+    chain, outcome = Chain(problem, np.random.default_rng(0)), problem.outcome
     chain.start()
-    found = chain.at_cells(response.rows, response.cols) + response.centre
+    found = chain.at_cells(outcome.at.rows, outcome.at.cols) + outcome.centre
     np.testing.assert_allclose(found, chain.x, atol=1e-10)

@@ -87,7 +87,7 @@ def statistics(chain):
     """Give bounded functions of the state and y, since the priors have heavy tails."""
     values = {name: a for name, (_, a) in to_named(chain.problem.parameters, chain.state()).items()}
     values |= {"x": chain.x, "fit": np.array(chain.log_likelihood() / chain.x.size)}
-    values["error"] = chain.x - chain._response.y
+    values["error"] = chain.x - chain._outcome.y
     found = {}
     for name, value in values.items():
         squashed = value / (1 + np.abs(value))
@@ -98,20 +98,20 @@ def statistics(chain):
     return found
 
 
-def as_recorded(response, y):
+def as_recorded(outcome, y):
     """Censor the values, if the data have a column for it, at limits that differ by line."""
-    if "censored" not in response.at.columns:
-        return replace(response, y=y)
+    if "censored" not in outcome.at.columns:
+        return replace(outcome, y=y)
     low = np.linspace(-0.5, 1.5, y.size)
     recorded = np.clip(y, low, low + 2)
-    columns = {**response.at.columns, "censored": np.sign(y - recorded).astype(np.int8)}
-    return replace(response, y=recorded, at=replace(response.at, columns=columns))
+    columns = {**outcome.at.columns, "censored": np.sign(y - recorded).astype(np.int8)}
+    return replace(outcome, y=recorded, at=replace(outcome.at, columns=columns))
 
 
-def learned_surrogate(rng, problem, response):
+def learned_surrogate(rng, problem, outcome):
     """Learn from another chain, which knows y alone. Unlearned, most proposals are refused."""
-    guide, surrogate = Chain(problem, rng), Surrogate(replace(problem, response=response))
-    guide._response = response
+    guide, surrogate = Chain(problem, rng), Surrogate(replace(problem, outcome=outcome))
+    guide._outcome = outcome
     guide.load(draw_state(rng, problem))
     for _ in range(10):
         guide.sweep()
@@ -124,10 +124,10 @@ def learned_surrogate(rng, problem, response):
 
 def z_scores(problem, replicates, sweeps, sampled=None, corrects=False):
     rng = np.random.default_rng(1)
-    chain, likelihood, response = (
+    chain, likelihood, outcome = (
         Chain(sampled or problem, rng),
         problem.likelihood,
-        problem.response,
+        problem.outcome,
     )
     if corrects:
         chain._correct_from_now()
@@ -139,15 +139,15 @@ def z_scores(problem, replicates, sweeps, sampled=None, corrects=False):
     while len(after) < replicates:
         state = draw_state(rng, problem)
         chain.load(state)
-        params = likelihood.at_cells(state, response.at)
+        params = likelihood.at_cells(state, outcome.at)
         y = likelihood.sample(rng, chain.x, params).astype(float)
         if np.abs(y).max() > 1e6:  # choosing by y alone leaves the test valid
             continue
-        chain._response = as_recorded(response, y)
+        chain._outcome = as_recorded(outcome, y)
         if chain._corrected:
-            chain._corrected.surrogate = Surrogate(replace(problem, response=chain._response))
+            chain._corrected.surrogate = Surrogate(replace(problem, outcome=chain._outcome))
         if corrects:
-            chain._corrected.surrogate = learned_surrogate(rng, problem, chain._response)
+            chain._corrected.surrogate = learned_surrogate(rng, problem, chain._outcome)
         before.append(statistics(chain))
         for _ in range(sweeps):
             chain.sweep()
@@ -214,5 +214,5 @@ def test_joint_moves_of_the_cuts_that_always_stand_are_caught(careless_cuts):
 
 def test_a_slightly_wrong_prior_is_caught():
     problem = small_problem(*CASES["gaussian"])
-    rows = replace(problem.rows, residual_scale=1.5 * problem.rows.residual_scale)
+    rows = replace(problem.rows, residual_scale=1.5 * problem.rows.own_scale)
     assert z_scores(problem, 1200, 4, replace(problem, rows=rows)).abs().max() > 4.5

@@ -53,7 +53,7 @@ class Case:
         if effects != "none":
             state["col_coef"][-1, -1] = 0  # the rows hold the intercept
         self.chain.load(state)
-        self.halves, self.at = self.chain._halves, self.problem.response.at
+        self.halves, self.at = self.chain._halves, self.problem.outcome.at
         self.z, self.w = rng.normal(2, 1, i.size), precision * rng.uniform(0.1, 2, i.size)
 
     def begin(self, side):
@@ -162,7 +162,7 @@ def test_the_terms_and_both_compiled_engines_give_the_plain_x(case):
         assert_allclose(from_tiles(half.rows.mean, side.size), mean, **CLOSE)
     u, v = (each[ids] for each, ids in zip(case.theta(), (case.at.rows, case.at.cols), strict=True))
     x = (u * v)[:, :rank].sum(axis=1) + (u + v)[:, rank:].sum(axis=1)
-    x += problem.response.centre + problem.offset
+    x += problem.outcome.centre + problem.outcome.at.offset
     assert_allclose(case.x(case.theta()), x, **CLOSE)
     assert_allclose(case.chain.x, x, **CLOSE)
     objective = unpenalised(problem, state, None)

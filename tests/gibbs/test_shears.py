@@ -32,7 +32,7 @@ def z_scores(effects, replicates, blind=False):
     prior = ("spike_slab", prior[0]) if effects == "bias" else prior
     model = ip.IMC(rank, likelihood=ip.likelihoods.Gaussian(1.5), prior=prior, effects=effects)
     problem = Problem.build(spec_of(model), data)
-    small = {"residual_scale": 0.1 * problem.rows.residual_scale}
+    small = {"residual_scale": 0.1 * problem.rows.own_scale}
     problem = replace(
         problem, rows=replace(problem.rows, **small), cols=replace(problem.cols, **small)
     )
@@ -50,7 +50,7 @@ def z_scores(effects, replicates, blind=False):
         state = draw_state(rng, problem)
         if state["col_coef"][:3, :rank].any():
             chain.load(state)
-            chain._response = replace(problem.response, y=rng.normal(chain.x, 1.5))
+            chain._outcome = replace(problem.outcome, y=rng.normal(chain.x, 1.5))
             before = statistics()
             chain.shear()
             changes.append(statistics() - before)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from imc_prob._data import CellPositions
 from imc_prob._model.sparse_basis import sparse_basis
 from imc_prob.likelihoods import Gaussian
-from imc_prob.likelihoods._base import Response
+from imc_prob.likelihoods._base import Outcome
 from imc_prob.likelihoods._noise_scales import draw_common_scale, update_factors
 
 
@@ -30,15 +30,15 @@ def test_a_scale_far_below_its_residuals_catches_up():
 
 def test_a_huge_spread_of_noise_factors_does_not_overflow():
     rng, rows = np.random.default_rng(0), np.arange(80) % 2
-    response = Response(
+    outcome = Outcome(
         np.zeros(80), CellPositions(rows, 0 * rows), 2, 1, 0.0, 1.0, has_intercept=False
     )
-    noise = Gaussian(scale_by="row").default_parameters(response)
-    response = replace(response, noise=noise)
+    noise = Gaussian(scale_by="row").default_parameters(outcome)
+    outcome = replace(outcome, noise=noise)
     spreads = []
     for start in np.geomspace(0.4, 1e7, 200):  # a step has a limited reach
         params = {"row_log_scale": np.zeros(2), "row_log_scale_sd": start}
-        result = update_factors(rng, response, "row", np.full(80, 1e-4), 2.0, 1.0, 0.2, params)
+        result = update_factors(rng, outcome, "row", np.full(80, 1e-4), 2.0, 1.0, 0.2, params)
         assert np.isfinite(result).all()
         spreads.append(params["row_log_scale_sd"])
     assert max(spreads) > 1e4

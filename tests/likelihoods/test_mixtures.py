@@ -8,7 +8,7 @@ from scipy import special, stats
 from imc_prob import likelihoods as lk
 from imc_prob.likelihoods import _links
 from imc_prob.likelihoods._quantiles import quantiles_in_place
-from imc_prob.likelihoods._summed import MOST_SUMMED
+from imc_prob.likelihoods._counts import MOST_SUMMED
 
 PROBS = np.array([0.5, 0.005, 0.05, 0.95, 0.995])
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from imc_prob import likelihoods as lk
 from imc_prob._compiled.simd import aligned_zeros
 from imc_prob._data import CellPositions
-from imc_prob.likelihoods._base import Response
+from imc_prob.likelihoods._base import Outcome
 from imc_prob.likelihoods._scoring import MOST_COLUMNS, Batch
 
 X = np.r_[np.linspace(-45, 45, 301), np.linspace(-5, 5, 200)]  # not a whole number of vectors
@@ -35,11 +35,11 @@ SUMMED = CASES | {
 
 
 def set_up(likelihood, y, columns):
-    response = Response(
+    outcome = Outcome(
         y.astype(float), CellPositions(0 * TURN, 0 * TURN, columns), 1, 1, 0.0, 1.0, False
     )
     params = likelihood.fixed_parameters()
-    return likelihood, response, params, likelihood.at_cells(params, response.at)
+    return likelihood, outcome, params, likelihood.at_cells(params, outcome.at)
 
 
 def run(callback, scorer, x):
@@ -55,11 +55,11 @@ def run(callback, scorer, x):
 
 @pytest.mark.parametrize("name", CASES)
 def test_a_scorer_has_the_exact_log_likelihood_and_a_close_slope(name):
-    likelihood, response, params, by_cell = set_up(*CASES[name])
-    scorer = likelihood.scorer(response, params)
+    likelihood, outcome, params, by_cell = set_up(*CASES[name])
+    scorer = likelihood.scorer(outcome, params)
 
     def plain(x):
-        return likelihood.log_density(response.y, x, by_cell)
+        return likelihood.log_density(outcome.y, x, by_cell)
 
     found = run(scorer.log_likelihood, scorer, X) - run(scorer.log_likelihood, scorer, 0 * X)
     assert_allclose(found, plain(X) - plain(0 * X), rtol=1e-11, atol=1e-11)
@@ -70,14 +70,14 @@ def test_a_scorer_has_the_exact_log_likelihood_and_a_close_slope(name):
 @pytest.mark.parametrize("name", SUMMED)
 @pytest.mark.parametrize("reach", [0.1, 1])
 def test_the_total_is_the_sum_over_the_cells(name, reach):
-    likelihood, response, params, by_cell = set_up(*SUMMED[name])
-    expected = likelihood.log_density(response.y, reach * X, by_cell).sum()
-    assert_allclose(likelihood.total_log_density(response, reach * X, params), expected, rtol=1e-11)
+    likelihood, outcome, params, by_cell = set_up(*SUMMED[name])
+    expected = likelihood.log_density(outcome.y, reach * X, by_cell).sum()
+    assert_allclose(likelihood.total_log_density(outcome, reach * X, params), expected, rtol=1e-11)
 
 
 def test_the_total_of_huge_negative_binomial_counts_keeps_its_digits():
     x = 32 + np.sin(TURN)
     y = np.round(np.random.default_rng(0).gamma(2.0, np.exp(x) / 2))
-    likelihood, response, params, _ = set_up(lk.NegativeBinomial(2.0), y, {})
+    likelihood, outcome, params, _ = set_up(lk.NegativeBinomial(2.0), y, {})
     gamma_limit = (np.log(4 * y) - 2 * x - 2 * y / np.exp(x)).sum()
-    assert_allclose(likelihood.total_log_density(response, x, params), gamma_limit, atol=1e-6)
+    assert_allclose(likelihood.total_log_density(outcome, x, params), gamma_limit, atol=1e-6)

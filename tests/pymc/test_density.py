@@ -84,7 +84,7 @@ def test_censoring_precisions_and_trials_match_the_plain_model(name):
     data = ip.Data(table, row_features=a, col_features=b, **columns)
     if name != "binomial":
         options = {"side": side, "precision": n, "noise": name}
-        options["spread"] = Problem.build(spec_of(imc), data).response.spread
+        options["spread"] = Problem.build(spec_of(imc), data).outcome.spread
         plain = censored.build(a, b.T, rows, cols, y, rank=2, **options)
     ours = imc.to_pymc(data)
     point = random_point(ours)
@@ -130,7 +130,7 @@ def side_density(side, raw, v, effects):
     """Give the log prior of one side, with its u and alpha."""
     own, name, rank = side.name, "PQ"[side.name == "col"], side.rank
     total = normal(v[f"{name}_constant"], side.constant_sd[:rank])
-    total += half_t(v[f"{own}_bias_sd"], side.residual_scale[rank]) + normal(v[f"{own}_bias_z"], 1)
+    total += half_t(v[f"{own}_bias_sd"], side.own_scale[rank]) + normal(v[f"{own}_bias_z"], 1)
     u, alpha = v[f"{name}_constant"], v[f"{own}_bias_sd"] * v[f"{own}_bias_z"]
     if raw is not None:
         shifted, sd = raw - side.features.centre, v[f"{own}_weights_sd"]
@@ -140,7 +140,7 @@ def side_density(side, raw, v, effects):
         u, alpha = u + shifted @ matrix, alpha + shifted @ v[f"{own}_weights"]
     if effects == "full" or raw is None:
         sd, z = v[f"{own}_residual_sd"], v[f"{own}_residual_z"]
-        total += half_t(sd, side.residual_scale[:rank]) + normal(z, 1)
+        total += half_t(sd, side.own_scale[:rank]) + normal(z, 1)
         u = u + sd * z
     return total, u, alpha
 

@@ -77,7 +77,7 @@ def test_a_checkpoint_resumes_under_the_priors_that_it_began_with(tmp_path):
     resumed = cases.fit(model, cases.survey(kind), draws=20, checkpoint=path)
     extended = ip.load(PINS / "checkpoint.nc").extend(8, progressbar=False)
     assert resumed.idata.posterior["x"].equals(extended.idata.posterior["x"])
-    assert fit_of(resumed).problem.response.spread > 1000  # the wild value set it
+    assert fit_of(resumed).problem.outcome.spread > 1000  # the wild value set it
 
 
 def test_a_checkpoint_resumes_in_warm_up(tmp_path):

@@ -141,9 +141,9 @@ def test_cross_validation_takes_no_limit_for_a_value(screen, method):
 @pytest.mark.filterwarnings("error")
 def test_default_sizes_look_past_the_limits(table):
     data = ip.Data(table, censored="side")
-    response = Problem.build(spec_of(ip.IMC(likelihood="student_t")), data).response
+    outcome = Problem.build(spec_of(ip.IMC(likelihood="student_t")), data).outcome
     expected = table["true"].mean(), table["true"].std()
-    assert (response.centre, response.spread) == pytest.approx(expected, abs=0.25)
+    assert (outcome.centre, outcome.spread) == pytest.approx(expected, abs=0.25)
 
 
 def test_the_unit_of_the_precisions_does_not_matter(table):

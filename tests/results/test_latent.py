@@ -17,7 +17,7 @@ from imc_prob._model.terms import latent_values
 from imc_prob._results.fit import fit_of
 from imc_prob._results.predict import predictor as latent
 from imc_prob._results.predict import products
-from imc_prob._support.workers import allowed_threads, workers
+from imc_prob._support.threads import allowed_threads, workers
 
 
 @pytest.fixture(scope="module")

@@ -39,7 +39,7 @@ def test_a_draw_given_the_values_has_the_law_of_the_truth(case, cells):
         noise,
         CellPositions(owner, owner, columns),
         y[:, None],
-        likelihood.working_response(y, columns)[0][:, None],
+        likelihood.guess(y, columns)[0][:, None],
         owner,
         np.zeros((owner.size, DRAWS)),
         np.repeat(slopes[..., None], DRAWS, axis=2),

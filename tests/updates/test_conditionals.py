@@ -168,7 +168,7 @@ def test_two_known_ids_with_as_many_observations_are_drawn_together(likelihood):
     alpha, beta = np.ix_(*[np.linspace(-4, 4, 161)] * 2)
     total = stats.norm.logpdf(alpha, 0, 0.8) + stats.norm.logpdf(beta, 0, 0.6)
     for y, x in (1, alpha + beta), (6, alpha + beta), (2, alpha), (0, beta):
-        is_count = likelihood.discrete
+        is_count = likelihood.support.discrete
         total += stats.poisson.logpmf(y, np.exp(0.5 + x)) if is_count else -((y - 0.5 - x) ** 2) / 2
     found = own_effects(post, "row", 0, "bias") + own_effects(post, "col", 0, "bias")
     assert_law(found, (alpha, beta), total)
@@ -227,7 +227,7 @@ def test_each_draw_is_conditioned_on_its_own_shared_parameters(sim, post):
         design = np.column_stack([theta[:, :-1], np.ones(len(theta))])
         rest = (
             theta[:, -1]
-            + fit.problem.response.centre
+            + fit.problem.outcome.centre
             + design @ (rows.matrix[3] @ state["row_coef"])
         )
         precision = design.T @ design / state["sigma"] ** 2 + np.diag(

@@ -10,9 +10,7 @@ from scipy import sparse, special
 from imc_prob._data import CellPositions
 from imc_prob._results.act import algebra
 from imc_prob._support.types import Array, Matrix, Params
-from imc_prob.likelihoods import Gaussian, Poisson
-from imc_prob.likelihoods._base import Likelihood
-from imc_prob.likelihoods._location_scale import LocationScale
+from imc_prob.likelihoods._base import Outcome
 
 _NEWTON_STEPS, _BACKTRACKS = 50, 20
 _PROPAGATIONS, _DAMPING = 8, 0.7
@@ -46,8 +44,8 @@ class EffectsLaw:
     Each id in each draw is a problem of its own. Every id has a cell.
     """
 
-    likelihood: Likelihood
-    noise: Params  # as `Likelihood.at_cells` takes it
+    outcome: Outcome
+    noise: Params  # as `Outcome.at_cells` takes it
     at: CellPositions
     y: Array  # (cells, 1)
     guess: Array  # (cells, 1) of x, from y alone
@@ -64,18 +62,19 @@ class EffectsLaw:
     def is_normal(self) -> bool:
         """Whether `nearest_normal` is the law itself."""
         is_censored = np.any(self.at.columns.get("censored", 0))
-        return isinstance(self.likelihood, Gaussian) and not is_censored
+        return self.outcome.likelihood.quadratic and not is_censored
 
     @property
     def is_rugged(self) -> bool:
         """Whether the likelihood has kinks or flat tails, where the effects can ignore a value."""
-        if isinstance(self.likelihood, Poisson):
-            return self.likelihood.link == "identity"
-        return isinstance(self.likelihood, LocationScale) and self.likelihood.heavy_tailed
+        return (
+            self.outcome.likelihood.heavy_tailed
+            or self.outcome.likelihood.mean_link.floor is not None
+        )
 
     @cached_property
     def _params(self) -> Params:
-        return self.likelihood.at_cells(self.noise, self.at)
+        return self.outcome.at_cells(self.noise, self.at)
 
     @cached_property
     def _sums(self) -> Matrix:
@@ -101,7 +100,7 @@ class EffectsLaw:
     def nearest_normal(self) -> NormalLaws:
         """Fit a normal law, starting from the mode and the curvature there."""
         guess = np.broadcast_to(self.guess, self.base.shape)
-        weights = self.likelihood.fisher_information(guess, self._params)
+        weights = self.outcome.likelihood.fisher_information(guess, self._params)
         pull = ((self.y if self.is_normal else guess) - self.base) * weights
         mode, root, _ = self._newton(np.zeros(self.shape), pull, weights)
         if self.is_normal:
@@ -109,7 +108,7 @@ class EffectsLaw:
         height = self.log_density(mode)
         for _ in range(_NEWTON_STEPS):
             x = self.x(mode)
-            pull, weights = self.likelihood.derivatives(self.y, x, self._params)
+            pull, weights = self.outcome.likelihood.derivatives(self.y, x, self._params)
             step, root, gain = self._newton(mode, pull, weights)
             if (climbing := gain > _NEAR).sum() == 0:
                 break
@@ -126,7 +125,7 @@ class EffectsLaw:
         if not self.is_rugged:
             return self._propagated(weights, pull + weights * (x - self.base))
         # At a kink or on a flat, the weights of Newton's method are far too large.
-        weights = np.minimum(weights, self.likelihood.fisher_information(x, self._params))
+        weights = np.minimum(weights, self.outcome.likelihood.fisher_information(x, self._params))
         return NormalLaws(mode, self._root(weights))
 
     def _propagated(self, weights: Array, pull: Array) -> NormalLaws:
@@ -157,7 +156,7 @@ class EffectsLaw:
 
     def _log_kernel(self, x: Array) -> Array:
         with np.errstate(all="ignore"):  # a wild proposal is simply rejected
-            return self.likelihood.log_kernel(self.y, x, self._params)
+            return self.outcome.likelihood.log_kernel(self.y, x, self._params)
 
     def _newton(self, effects: Array, pull: Array, weights: Array) -> tuple[Array, Array, Array]:
         """Give the step, the root of the curvature, and the gain (ids, draws) that they promise."""

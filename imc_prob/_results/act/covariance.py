@@ -16,7 +16,6 @@ from typing import NamedTuple
 import numpy as np
 
 from imc_prob._data import CellPositions, Cells, Lookup
-from imc_prob._model.terms import latent_values
 from imc_prob._results.predict import matrix
 from imc_prob._results.predict.predictor import BLOCK_BUDGET, Predictor
 from imc_prob._support.types import Array
@@ -130,7 +129,9 @@ def _survey(predictor: Predictor, whole: tuple[Lookup, Lookup]) -> tuple[Basis, 
     core = on_p.mT @ on_q
     places, gram = matrix.some(mean.size, _SAMPLE_CELLS), np.zeros((size, size))
     for part in np.array_split(places, 1 + places.size * size // BLOCK_BUDGET):
-        x = latent_values([], (u, v), predictor.flat, CellPositions(*np.divmod(part, len(v))))
+        x = predictor.problem.latent_values(
+            u, v, predictor.draws, CellPositions(*np.divmod(part, len(v)))
+        )
         x -= x.mean(axis=1, keepdims=True)
         gram += x.T @ x
     return Basis(singular[kept], [on_q, on_p], core - core.mean(axis=0)), gram / places.size

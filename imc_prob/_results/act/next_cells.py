@@ -13,7 +13,6 @@ from imc_prob._results.predict import matrix
 from imc_prob._results.predict.noise import detection_limits, information
 from imc_prob._results.predict.prediction import with_ids
 from imc_prob._results.predict.predictor import Predictor
-from imc_prob._results.predict.scores import thinned
 from imc_prob._support.checks import check_choice, check_count
 from imc_prob._support.types import Array, Table
 from imc_prob._support.warnings import warn
@@ -41,9 +40,9 @@ def next_cells(
         cells = _distinct(records.cells(candidates, *features, needs=needs))
     _check_size(k, len(cells), listed=candidates is not None)
     if len(cells) > _SHORTLIST:
-        promise = _promise(thinned(predictor, _SCREENING_DRAWS), cells, goal)
+        promise = _promise(predictor.thinned(_SCREENING_DRAWS), cells, goal)
         cells = cells.take(_shortlist(cells, promise, rng))
-    predictor = thinned(predictor, _MOST_DRAWS)
+    predictor = predictor.thinned(_MOST_DRAWS)
     if goal == "learn":
         picks, scores = most_informative(predictor, cells, whole, k)
     else:

@@ -5,8 +5,7 @@ from numpy.random import Generator
 
 from imc_prob._data.joining import unknown_parts
 from imc_prob._data.tables import show_some
-from imc_prob._model.parameters import State
-from imc_prob._model.prior_draws import draw_coefficients
+from imc_prob._model.draws import Draws
 from imc_prob._model.sides import Side
 from imc_prob._support.types import Array
 
@@ -25,7 +24,7 @@ class OwnPrior:
         self._side, self._late, self._size = side, np.flatnonzero(is_late), len(ids)
         self._leftover, self._unseen = unknown_parts(side.entities, ids[is_late])
         lost = (self._leftover.sum(axis=1) > _SLIGHT) | (self._unseen > 0)
-        if side.first_own > 0 and lost.any():
+        if not side.has_own_factors and lost.any():
             raise ValueError(
                 f"The fit's features do not describe the {side.name} ids "
                 f"{show_some(side.entities.ids[ids[is_late][lost]])} in full (they have an unseen "
@@ -33,16 +32,14 @@ class OwnPrior:
                 "have no factors of their own to take up the rest. Use refit=True."
             )
 
-    def sd(self, rng: Generator, draws: State) -> Array:
+    def sd(self, rng: Generator, draws: Draws) -> Array:
         """Give the standard deviations (ids, d, draws), for flat draws."""
         side, first = self._side, self._side.first_own
-        variance = np.repeat(draws[f"{side.name}_residual_sd"].T[None] ** 2, self._size, axis=0)
+        variance = np.repeat(draws[side.key("own_sd")].T[None] ** 2, self._size, axis=0)
         if side.groups:
-            by_group = draws[f"{side.name}_group_sd"][..., first:].transpose(1, 2, 0) ** 2
+            by_group = draws[side.key("group_sd")][..., first:].transpose(1, 2, 0) ** 2
             variance[self._late] += np.tensordot(self._leftover, by_group, 1)
         if self._unseen.any():
-            scale = draws[f"{side.name}_scale"]
-            hyper = {name: a for name, a in side.hyper(draws).items() if a.ndim == scale.ndim}
-            squares = sum(draw_coefficients(rng, side, scale, hyper) ** 2 for _ in range(_TRIES))
+            squares = sum(side.draw_new_feature(rng, draws) ** 2 for _ in range(_TRIES))
             variance[self._late] += np.multiply.outer(self._unseen, np.transpose(squares) / _TRIES)
         return np.sqrt(variance)

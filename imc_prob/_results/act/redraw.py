@@ -9,15 +9,14 @@ from numpy.random import Generator
 from scipy import sparse, special
 
 from imc_prob._data import CellPositions
-from imc_prob._model.parameters import State, select_draws
+from imc_prob._model.draws import Draws, Patch
+from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
-from imc_prob._model.terms import latent_values, low_rank
 from imc_prob._results.act.choice import Chosen
 from imc_prob._results.act.conditional import EffectsLaw, squares, summing
 from imc_prob._results.act.metropolis import draw_effects
 from imc_prob._results.act.own_prior import OwnPrior
-from imc_prob._results.act.patched import Patched
 from imc_prob._runs.run import LOG_LIKELIHOOD
 from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array
@@ -33,7 +32,7 @@ _EXTREME = 1e-6  # the prior's chance of larger effects
 class Redrawn(NamedTuple):
     """The draws of the larger problem, and the ids of each side that call for doubt."""
 
-    draws: State
+    draws: Draws
     stuck: tuple[pd.Index, ...]  # their chains hardly moved
     extreme: tuple[pd.Index, ...]  # their effects lie far out in the prior's tail
 
@@ -41,19 +40,18 @@ class Redrawn(NamedTuple):
 def redraw(
     rng: Generator,
     problem: Problem,
-    old: State,
+    old: Draws,
     chosen: tuple[Chosen, Chosen],
     n_before: int,
 ) -> Redrawn:
     """Update draws that were given the first ``n_before`` of a problem's observations."""
-    shape = old["row_coef"].shape[:2]
-    size, task = shape[0] * shape[1], _Task(problem, chosen, n_before)
+    size, task = old.size, _Task(problem, chosen, n_before)
     counts = [int(each.redrawn.sum()) for each in chosen]
     width = problem.rows.width
     require_memory(16 * size * sum(counts) * width, "This update", "Use refit=True.")
-    flat = {name: values.reshape(size, *values.shape[2:]) for name, values in old.items()}
+    first = old.take(slice(1))
     out = {
-        name: np.empty((size, count, *flat[name].shape[2:]), flat[name].dtype)
+        name: np.empty((size, count, *first[name].shape[2:]), first[name].dtype)
         for half, count in zip(task.halves, counts, strict=True)
         for name in half.own_names
     }
@@ -61,33 +59,24 @@ def redraw(
     room = (width + 1) * max(len(task.at), width * max(counts))
     for part in np.array_split(np.arange(size), -(-size // max(_BUDGET // room, _FEWEST_DRAWS))):
         some = slice(part[0], part[-1] + 1)
-        batch = _Redraw(rng, task, select_draws(flat, some))
+        batch = _Redraw(rng, task, old.take(some))
         before = batch.log_likelihood(task.is_old)
         for k, marks in enumerate(batch.run()):
             doubts[k] += np.array([marks, batch.extremes(k)]) * part.size / size
         change[some] = batch.log_likelihood(slice(None)) - before
         for name, values in batch.results().items():
             out[name][some] = values
-    draws = dict(old)
+    arrays = dict(old.arrays)
     for half in task.halves:
         for name in half.own_names if half.redrawn.any() else []:
-            values = out[name].reshape(*shape, *out[name].shape[1:])
-            draws[name] = _replaced(old[name], half.source, half.ids[half.redrawn], values)
+            arrays[name] = Patch.over(old, name, half.source, half.ids[half.redrawn], out[name])
     if LOG_LIKELIHOOD in old:
-        draws[LOG_LIKELIHOOD] = old[LOG_LIKELIHOOD] + change.reshape(shape)
+        arrays[LOG_LIKELIHOOD] = old[LOG_LIKELIHOOD] + change
     marked = [
         [half.side.entities.ids[half.ids[share > 0.5]] for share in shares]
         for half, shares in zip(task.halves, doubts, strict=True)
     ]
-    return Redrawn(draws, *zip(*marked, strict=True))
-
-
-def _replaced(old: Array, source: Array, ids: Array, values: Array) -> Array | Patched:
-    if values.ndim == 4:
-        return Patched.over(old, source, ids, values)
-    whole = old[:, :, source]
-    whole[:, :, ids] = values
-    return whole
+    return Redrawn(Draws(old.shape, arrays), *zip(*marked, strict=True))
 
 
 class _Touched:
@@ -99,8 +88,8 @@ class _Touched:
         source, late, self.grown, self.redrawn = (each[self.ids] for each in chosen)
         self.new, self.source = source < 0, np.maximum(chosen.source, 0)
         self.prior = OwnPrior(side, self.ids[self.redrawn], late[self.redrawn])
-        self.scales = [each for each in problem.response.noise if each.dim == side.name]
-        self.own_names = [f"{side.name}_residual", *(each.name for each in self.scales)]
+        self.scales = [each for each in problem.outcome.noise if each.dim == side.name]
+        self.own_names = [side.key("own"), *(each.name for each in self.scales)]
         design = side.matrix[self.ids]
         is_sparse = sparse.issparse(design)
         self.lines = np.unique(design.indices) if is_sparse else np.arange(design.shape[1])
@@ -111,21 +100,20 @@ class _Task:
     """All the observations of the redrawn ids."""
 
     def __init__(self, problem: Problem, chosen: tuple[Chosen, Chosen], n_before: int) -> None:
-        response = problem.response
-        lines = np.flatnonzero(chosen[0].redrawn[response.rows] | chosen[1].redrawn[response.cols])
-        at = response.at.take(lines)
+        outcome = problem.outcome
+        lines = np.flatnonzero(
+            chosen[0].redrawn[outcome.at.rows] | chosen[1].redrawn[outcome.at.cols]
+        )
+        at = outcome.at.take(lines)
         rows = _Touched(problem, problem.rows, chosen[0], at.rows)
         cols = _Touched(problem, problem.cols, chosen[1], at.cols)
         self.problem, self.halves = problem, (rows, cols)
         self.at, self.is_old = (
             CellPositions(rows.owner, cols.owner, at.columns),
-            problem.order[lines] < n_before,
+            problem.outcome.index[lines] < n_before,
         )
-        guess = problem.likelihood.working_response(response.y, response.at.columns)[0]
-        self.y, self.guess = response.y[lines, None], guess[lines, None]
-        self.shared_noise = set(problem.likelihood.initial_parameters(response)) - {
-            each.name for half in self.halves for each in half.scales
-        }
+        guess = problem.likelihood.guess(outcome.y, outcome.at.columns)[0]
+        self.y, self.guess = outcome.y[lines, None], guess[lines, None]
         both = rows.grown[rows.owner] & cols.grown[cols.owner]
         # One turn is too few for an id with a noise scale, or if it and a partner both move far.
         self.coupled = [
@@ -155,26 +143,28 @@ class _Effects:
 class _Redraw:
     """A `_Task` in some draws."""
 
-    def __init__(self, rng: Generator, task: _Task, draws: State) -> None:
+    def __init__(self, rng: Generator, task: _Task, draws: Draws) -> None:
         self._rng, self._task, self._draws = rng, task, draws
-        self._terms, self._likelihood = task.problem.terms, task.problem.likelihood
-        self._noise = {name: np.asarray(draws[name]) for name in task.shared_noise}
+        self._problem, self._outcome = task.problem, task.problem.outcome
+        self._noise = {name: np.asarray(draws[name]) for name in self._outcome.shared}
         self._effects = [self._read(half) for half in task.halves]
-        self._factors = [low_rank(self._terms, k, e.theta()) for k, e in enumerate(self._effects)]
+        self._factors = [self._problem.factor(k, e.theta()) for k, e in enumerate(self._effects)]
 
     def _read(self, half: _Touched) -> _Effects:
         """Take the stored values, and start the new ids from their prior."""
-        rng, draws, name, source = self._rng, self._draws, half.side.name, half.source[half.ids]
-        coef = draws[f"{name}_coef"][:, half.lines].transpose(1, 2, 0)
+        rng, draws, side, source = self._rng, self._draws, half.side, half.source[half.ids]
+        coef = draws.read(side.key("coef"), ids=half.lines).transpose(1, 2, 0)
         product = half.design @ coef.reshape(half.lines.size, -1)
-        own = np.array(draws[f"{name}_residual"][:, source].transpose(1, 2, 0), float, order="C")
+        own = np.array(draws.read(side.key("own"), ids=source).transpose(1, 2, 0), float, order="C")
         sd = np.zeros(own.shape)
         sd[half.redrawn] = half.prior.sd(rng, draws)
         own[half.new] = rng.normal(0, sd[half.new])
         for scale in half.scales:
-            values = self._noise[scale.name] = np.array(draws[scale.name][:, source].T, order="C")
+            values = self._noise[scale.name] = np.array(
+                draws.read(scale.name, ids=source).T, order="C"
+            )
             for line in np.flatnonzero(half.new):
-                values[line] = scale.draw_prior(rng, self._noise, values.shape[1])
+                values[line] = scale.law.draw(rng, self._noise, values.shape[1])
         return _Effects(product.reshape(half.ids.size, *coef.shape[1:]), own, sd)
 
     def run(self) -> list[Array]:
@@ -206,11 +196,13 @@ class _Redraw:
     def log_likelihood(self, cells: Array | slice) -> Array:
         """Give the log-likelihood (draws,) of some of the task's observations."""
         at = self._task.at.take(cells)
-        params = self._likelihood.at_cells(self._noise, at)
-        return self._likelihood.log_density(self._task.y[cells], self._x(at), params).sum(axis=0)
+        params = self._outcome.at_cells(self._noise, at)
+        return self._outcome.likelihood.log_density(self._task.y[cells], self._x(at), params).sum(
+            axis=0
+        )
 
     def _x(self, at: CellPositions) -> Array:
-        return latent_values(self._terms, (self._factors[0], self._factors[1]), self._draws, at)
+        return self._problem.latent_values(self._factors[0], self._factors[1], self._draws, at)
 
     def _cells(self, k: int, ids: Array) -> tuple[Array, Array]:
         """Give the cells of a mask of ids, id by id, and their owners' places among those ids."""
@@ -225,14 +217,11 @@ class _Redraw:
             return stuck
         task, effects, (cells, owner) = self._task, self._effects[k], self._cells(k, ids)
         at, sd, present = task.at.take(cells), effects.sd[ids], effects.standard(ids)
-        self._factors[k][ids] = low_rank(self._terms, k, effects.explained[ids])
-        # x is linear in theta, and this is how each own effect enters its side's factor.
-        width, d = effects.explained.shape[1], sd.shape[1]
-        unit = low_rank(self._terms, k, np.eye(d + 1, width, width - d)[..., None])[..., 0]
-        columns = np.argmax(unit[:-1] - unit[-1], axis=1)
+        self._factors[k][ids] = self._problem.factor(k, effects.explained[ids])
+        columns = self._problem.factor_columns(k)[-sd.shape[1] :]
         slopes = self._factors[1 - k][np.ix_(task.halves[1 - k].owner[cells], columns)] * sd[owner]
         y, guess = task.y[cells], task.guess[cells]
-        law = EffectsLaw(self._likelihood, self._noise, at, y, guess, owner, self._x(at), slopes)
+        law = EffectsLaw(self._outcome, self._noise, at, y, guess, owner, self._x(at), slopes)
         standard, stuck[ids] = draw_effects(self._rng, law, present, is_fresh, renewals)
         effects.own[ids] = standard * sd
         self._factors[k][np.ix_(ids, columns)] += effects.own[ids]
@@ -245,14 +234,14 @@ class _Redraw:
             cells, owner = self._cells(k, half.redrawn)
             at, y, sums = self._task.at.take(cells), self._task.y[cells], summing(owner)
             x, values = self._x(at), self._noise[scale.name]
-            prior_sd = scale.prior_arguments(self._noise)["sigma"]
+            prior_sd = scale.law.given(self._noise)["sigma"]
             sine = np.minimum(1.5 / np.sqrt(np.bincount(owner))[:, None] / prior_sd, 1)
             present, height = values[half.redrawn], np.full(sine.shape, -np.inf)
             proposal = present
             for _ in range(_SCALE_STEPS + 1):  # the first only finds the present height
                 values[half.redrawn] = proposal
-                params = self._likelihood.at_cells(self._noise, at)
-                reached = sums @ self._likelihood.log_density(y, x, params)
+                params = self._outcome.at_cells(self._noise, at)
+                reached = sums @ self._outcome.likelihood.log_density(y, x, params)
                 taken = reached + rng.standard_exponential(reached.shape) > height
                 present, height = np.where(taken, [proposal, reached], [present, height])
                 proposal = np.sqrt(1 - sine**2) * present + rng.normal(0, sine * prior_sd)

@@ -9,14 +9,14 @@ from imc_prob._data import Records, as_data
 from imc_prob._data.joining import joined, old_places, relearned
 from imc_prob._data.tables import show_some
 from imc_prob._model.identity import identity
-from imc_prob._model.parameters import select_draws
 from imc_prob._model.problem import Problem
 from imc_prob._results.act.choice import choose
 from imc_prob._results.act.redraw import redraw
 from imc_prob._results.fit import Fit, QuickUpdate
+from imc_prob._results.fitting import finish
 from imc_prob._runs.restart import carried_over
 from imc_prob._runs.run import Plan, Progress, Run
-from imc_prob._runs.sampling import Resources, budgeted, sample
+from imc_prob._runs.sampling import Resources
 from imc_prob._storage.resolved import model_from_arrays, model_to_arrays
 from imc_prob._support.seeds import as_entropy, marked, unmarked
 from imc_prob._support.threads import single_threaded_blas
@@ -52,10 +52,10 @@ def _check_possible(fit: Fit, refit: bool) -> None:
         raise TypeError(f"refit must be True or False, not {refit!r}.")
     if fit.source == "prior":
         raise ValueError("These are prior draws, but update needs a posterior: use fit.")
-    if fit.user_offset is not None or (refit and fit.source == "pymc"):
+    if fit.embedding is not None or (refit and fit.source == "pymc"):
         raise ValueError(
-            f"update{'(refit=True)' * refit} cannot reach the rest of the PyMC model that these "
-            "draws come from. Build that model again on all the observations, and sample it."
+            f"{'update(refit=True)' if refit else 'update'} cannot reach the rest of the PyMC "
+            "model that these draws come from. Build it again on all the observations, and sample."
         )
     if fit.problem.spec.effects == "none" and not refit:
         raise ValueError(
@@ -77,12 +77,9 @@ def _repeats(records: Records, n_before: int) -> list[str]:
 
 def _settings(fit: Fit) -> QuickUpdate:
     """Give what an update of this fit holds, and how it would be sampled again."""
-    if fit.held is not None:
-        return fit.held
-    if fit.run is not None:
-        return QuickUpdate(len(fit.records), fit.run.plan, len(fit.run.chains))
-    chains, draws = fit.shape
-    return QuickUpdate(len(fit.records), Plan(0, _TUNE, draws, None, _MEMORY_GB, stride=1), chains)
+    chains, draws = fit.draws.shape
+    plan = fit.run.plan if fit.run else Plan(0, chains, _TUNE, draws, None, _MEMORY_GB)
+    return fit.quick_update or QuickUpdate(len(fit.records), plan)
 
 
 def _quick(fit: Fit, records: Records, seed: int) -> Fit:
@@ -122,27 +119,26 @@ def _quick(fit: Fit, records: Records, seed: int) -> Fit:
         ]
     if doubts:
         warn(" ".join([*doubts, "refit=True is exact."]))
-    return Fit(problem, draws, fit.source, fit.seed, fit.sample_stats, held=held, cores=fit.cores)
+    return Fit(
+        problem, draws, fit.source, fit.seed, fit.sample_stats, quick_update=held, cores=fit.cores
+    )
 
 
 def _refit(fit: Fit, records: Records, seed: int, resources: Resources) -> Fit:
-    _, plan, chains = _settings(fit)
     problem = Problem.build(fit.problem.spec, as_data(relearned(records)))
-    plan = replace(plan, seed=marked(seed, identity(problem), "refit"), stride=1)
-    run = Run.new(problem, budgeted(problem, plan, chains, resources), chains)
-    places = old_places(fit.records, records)
-    for chain in range(chains):
-        state = select_draws(fit.draws, chain % fit.shape[0], -1)
-        rng = np.random.default_rng([chain, plan.seed])
+    plan = replace(_settings(fit).plan, seed=marked(seed, identity(problem), "refit"))
+    run, places = (
+        Run.new(problem, plan, marked(plan.seed, "gibbs")),
+        old_places(fit.records, records),
+    )
+    chains, length = fit.draws.shape
+    for chain in range(plan.chains):
+        state = fit.draws.state((chain % chains + 1) * length - 1)
         with single_threaded_blas():
             start = carried_over(fit.problem, state, problem, places)
-        run.chains[chain] = Progress(
-            chain,
-            rng_state=dict(rng.bit_generator.state),
-            snapshot={name: np.asarray(value) for name, value in start.items()},
-        )
-    sample(problem, run, resources)
-    refitted = Fit.of_run(problem, run, marked(plan.seed, "gibbs"))
-    refitted = replace(refitted, cores=resources.cores or fit.cores)
+        rng_state = dict(np.random.default_rng([chain, plan.seed]).bit_generator.state)
+        snapshot = {name: np.asarray(value) for name, value in start.items()}
+        run.chains[chain] = Progress(chain, rng_state=rng_state, snapshot=snapshot)
+    refitted = finish(run, replace(resources, cores=resources.cores or fit.cores))
     refitted.warn_unless_converged()
     return refitted

@@ -13,7 +13,6 @@ from imc_prob._support.types import Array
 _WORST_RHAT, _GOOD_RHAT = 1.05, 1.01
 _FAR_RHAT = 1.7  # beyond this the chains hardly overlap, and their ESS says nothing
 _LEAST_ESS, _GOOD_ESS = 100, 400
-_FEWEST_JUDGED = 250  # draws in all; with fewer, even independent ones often fail by chance
 _COLLAPSED = 0.005  # a learned noise scale, relative to the spread of the values
 _PARTS = 8  # of a chain, whose means show how far it wanders
 _APART = 4.0  # the gap between modes, in standard deviations of those means
@@ -58,14 +57,13 @@ class Diagnosis(Summarised):
 def diagnose(
     traces: Mapping[str, Array],
     *,
-    stride: int | None,
+    can_extend: bool,
     divergences: int,
     hint: str,
     spreads: Mapping[str, float] | None = None,
 ) -> Diagnosis:
     """Judge named traces (chain, draw, ...). ``hint`` is the model's own advice for bad mixing.
 
-    ``stride`` is that of the Gibbs run behind them, or None if there is none to extend.
     ``spreads`` has the spread of the values, under the name of each trace that is a noise scale.
     """
     names = [
@@ -82,19 +80,11 @@ def diagnose(
     ok = max_rhat <= _WORST_RHAT and min_ess >= _LEAST_ESS and not divergences
 
     more = "Draw more, with post.extend(draws) or a larger draws= or thin=."
-    if stride is None:
+    if not can_extend:
         more = "For more draws, fit or sample again."
-    elif stride > 1:
-        more += f" Only one draw in {stride} was stored: store= or a larger memory_gb= keeps more."
     advice = []
     if np.isnan(max_rhat + min_ess):
         advice.append(f"{draws} draws for each chain are too few to judge. {more}")
-    elif not ok and (stride or 1) > 1 and chains * draws < _FEWEST_JUDGED:
-        advice.append(
-            f"Only one draw in {stride} was stored, and {draws} for each chain are too few to "
-            "judge: even independent ones would often fail. Fit again with a larger memory_gb=, "
-            "or with store=."
-        )
     elif not ok and (collapse := _collapse(traces, spreads or {})):
         advice.append(collapse)
     elif (apart := table["rhat"][(table["rhat"] > _WORST_RHAT) & _in_modes(stacked)]).size:

@@ -13,11 +13,11 @@ from numpy.random import Generator
 from scipy import sparse
 
 from imc_prob._compiled.jit import kernel
-from imc_prob._model.parameters import select_draws
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
 from imc_prob._results.check.residuals import Limit, Residuals
 from imc_prob._support.types import Array, Matrix
+from imc_prob.likelihoods._base import Support
 
 REPLICATES = 3  # for each draw
 COUNTED = ("lower_limit", "upper_limit", "zeros")  # these move in steps of up to 1
@@ -44,9 +44,9 @@ class Misfits:
 
     def measure(self, found: Residuals, rng: Generator) -> Iterator[tuple[str, Array]]:
         """Yield each statistic by name, causes before what they also bring about."""
-        likelihood = self._problem.likelihood
-        is_bits = likelihood.name == "bernoulli"  # their mean fixes their whole distribution
-        if not is_bits and likelihood.name != "ordinal":  # whose cut points fit each level's share
+        support = self._problem.likelihood.support
+        is_bits = support is Support.BITS  # their mean fixes their whole distribution
+        if not is_bits and support is not Support.LEVELS:  # whose cut points fit each level's share
             yield from self._piles(found, rng)
         yield from self._patterns(found, rng)
         if not is_bits:
@@ -56,7 +56,11 @@ class Misfits:
         names = ("lower_limit", "upper_limit")
         for name, limit, chance in zip(names, self._limits, found.chances, strict=True):
             there, size = (self._y == limit.value) & found.exact, (chance.shape[1], REPLICATES)
-            if name == "lower_limit" and limit.value == 0 and self._problem.likelihood.discrete:
+            if (
+                name == "lower_limit"
+                and limit.value == 0
+                and self._problem.likelihood.support.discrete
+            ):
                 weight = _RARE_ZERO / (_RARE_ZERO + chance)
                 again = rng.random((REPLICATES, *chance.shape), np.float32) < chance
                 hits = [there[:, None], *again]
@@ -77,7 +81,7 @@ class Misfits:
                 yield f"{side.name}_effects", self._between(k, z[..., None] * signs)
         signed = (z - z.mean(0, float).astype(z.dtype))[..., None] * signs
         if effects != "full":
-            states = [select_draws(found.draws, draw) for draw in range(z.shape[1])]
+            states = [found.draws.state(draw) for draw in range(z.shape[1])]
             factors = [
                 np.stack([side.theta(state)[:, : side.rank] for state in states], axis=1)
                 for side in sides
@@ -95,7 +99,7 @@ class Misfits:
         squares = fresh * fresh
         variance = squares.mean(1, float)
         likelihood = self._problem.likelihood
-        if likelihood.discrete or likelihood.fixed_parameters(self._problem.response):
+        if likelihood.support.discrete or self._problem.outcome.fixed:
             yield "dispersion", np.sqrt(variance).T  # a learned scale matches it by itself
         size = np.minimum(squares[0], _CLIP**2)
         size -= size.mean(0, float).astype(size.dtype)
@@ -104,7 +108,7 @@ class Misfits:
             yield f"{side.name}_noise", self._between(k, shuffled)
         variance = np.maximum(variance, np.finfo(np.float32).tiny)
         yield "tails", ((squares * np.abs(fresh)).mean(1, float) / variance**1.5).T
-        if not likelihood.discrete:
+        if not likelihood.support.discrete:
             yield "skew", ((squares * fresh).mean(1, float) / variance**1.5).T
 
     def _times(self, k: int, values: Array, vectors: Array) -> Array:

@@ -11,11 +11,10 @@ from scipy import special
 from imc_prob._results.check.misfits import COUNTED, REPLICATES, TWO_SIDED, Misfits
 from imc_prob._results.check.remedies import remedies
 from imc_prob._results.check.residuals import Limit, residuals
-from imc_prob._results.fit import Fit
 from imc_prob._results.predict.prediction import encoded_values
+from imc_prob._results.predict.predictor import Predictor
 from imc_prob._support.display import Summarised
-from imc_prob._support.seeds import as_entropy
-from imc_prob._support.types import Array, Seed
+from imc_prob._support.types import Array
 
 LEVEL = 0.01  # the chance that a right model fails any check
 _DRAWS = 20
@@ -52,33 +51,30 @@ class Check(Summarised):
         return title, fields, self.advice.splitlines()
 
 
-def check(fit: Fit, random_seed: Seed) -> Check:
+def check(predictor: Predictor, seed: int, converged: bool) -> Check:
     """Give the report of `Posterior.check`."""
-    if fit.source == "prior":
-        raise ValueError("These are prior draws, but check() needs a posterior: use fit.")
-    predictor = fit.predictor()
+    problem = predictor.problem
     if predictor.size < _DRAWS:
         raise ValueError(
             f"check() needs at least {_DRAWS} draws, but the fit has {predictor.size}."
         )
-    if len(fit.records) < _FEWEST_OBSERVATIONS:
+    if len(problem.records) < _FEWEST_OBSERVATIONS:
         raise ValueError(
             f"check() needs at least {_FEWEST_OBSERVATIONS} observations, but the data have "
-            f"{len(fit.records)}."
+            f"{len(problem.records)}."
         )
-    seed = fit.seed if random_seed is None else as_entropy(random_seed)
-    rng, cells = np.random.default_rng([_STREAM, seed]), fit.records.own_cells()
+    rng, cells = np.random.default_rng([_STREAM, seed]), problem.records.own_cells()
     y = encoded_values(predictor, cells)[0]
-    limits = Limit.pair(y, fit.problem.likelihood.discrete)
-    misfits, statistics = Misfits(fit.problem, y, limits), defaultdict(list)
-    for found in residuals(fit, cells, y, limits, _DRAWS, rng):
+    limits = Limit.pair(y, problem.likelihood.support.discrete)
+    misfits, statistics = Misfits(problem, y, limits), defaultdict(list)
+    for found in residuals(predictor, cells, y, limits, _DRAWS, rng):
         for name, values in misfits.measure(found, rng):
             statistics[name].append(values)
     table = judge({name: np.concatenate(parts) for name, parts in statistics.items()})
-    advice = remedies(fit.problem, table[~table["ok"]], limits)
+    advice = remedies(problem, table[~table["ok"]], limits)
     if len(advice) > 1:
         advice.append("One misfit can bring about those after it: mend the first, and check again.")
-    if not fit.diagnosis.ok:
+    if not converged:
         advice.append("The chains have not converged, so this may change: see diagnose().")
     return Check(bool(table["ok"].all()), table, "\n".join(advice) or "Nothing to change.")
 

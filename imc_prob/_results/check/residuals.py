@@ -12,8 +12,7 @@ from numpy.random import Generator
 from scipy import special
 
 from imc_prob._data import Cells
-from imc_prob._model.parameters import State
-from imc_prob._results.fit import Fit
+from imc_prob._model.draws import Draws
 from imc_prob._results.predict.predictor import Predictor
 from imc_prob._support.types import Array
 
@@ -53,39 +52,39 @@ class Limit:
 class Residuals:
     """The observations, as some draws see them."""
 
-    draws: State  # (draws, ...)
+    draws: Draws
     z: Array  # (m, draws) the normal quantile of each value's place, at random within an atom
     exact: Array  # (m,) whether a value is known exactly, and not only to lie beyond a bound
     chances: tuple[Array, Array]  # (m, draws) of a value at the lower and at the upper limit
 
 
 def residuals(
-    fit: Fit, cells: Cells, y: Array, limits: tuple[Limit, Limit], count: int, rng: Generator
+    whole: Predictor,
+    cells: Cells,
+    y: Array,
+    limits: tuple[Limit, Limit],
+    count: int,
+    rng: Generator,
 ) -> Iterator[Residuals]:
     """Yield the residuals of the fit's own cells at ``count`` evenly spaced draws, in batches."""
-    whole, likelihood = fit.predictor(), fit.problem.likelihood
+    likelihood = whole.problem.likelihood
     chosen = ((np.arange(count) + 0.5) * whole.size / count).astype(int)
     exact = cells.columns.get("censored", np.zeros(y.size)) == 0
     for batch in np.array_split(chosen, min(count, -(-count * y.size // _BATCH))):
-        predictor = _some_draws(fit, whole, batch)
+        predictor = whole.take(batch)
         z, lower, upper = np.zeros((3, y.size, batch.size), np.float32)
         for index, x, params in predictor.blocks(cells):
             low, high = likelihood.places(y[index, None], x, params)
             place = high if low is high else low + rng.random(x.shape) * (high - low)
             z[index] = special.ndtri(np.clip(place, _LEAST_TAIL, 1 - _LEAST_TAIL))
             for chance, limit in zip((lower, upper), limits, strict=True):
-                if limit.count == 1 and not likelihood.discrete:  # no pile, whatever its chance
+                if (
+                    limit.count == 1 and not likelihood.support.discrete
+                ):  # no pile, whatever its chance
                     continue
                 below, above = (
                     likelihood.cdf(np.full((index.size, 1), edge), x, params)
                     for edge in (limit.below, limit.above)
                 )
                 chance[index] = np.clip(above - below, 0, 1)
-        yield Residuals(predictor.flat, z, exact, (lower, upper))
-
-
-def _some_draws(fit: Fit, whole: Predictor, chosen: Array) -> Predictor:
-    draws = {name: values[None, chosen] for name, values in whole.flat.items()}
-    own = fit.user_offset
-    offset = None if own is None else lambda cells: own(cells)[:, chosen]
-    return Predictor(fit.problem, draws, whole.seed, offset, whole.cores)
+        yield Residuals(predictor.draws, z, exact, (lower, upper))

@@ -1,4 +1,4 @@
-"""Divide cells into tiles that fit in memory, and whose cells share many rows and columns."""
+"""Divide cells into batches that fit in memory, and whose cells share many rows and columns."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

@@ -6,13 +6,10 @@ import numpy as np
 import pandas as pd
 
 from imc_prob._data import Cells
-from imc_prob._model.parameters import select_draws
-from imc_prob._model.terms import latent_values, low_rank
 from imc_prob._results.predict.predictor import Predictor
 from imc_prob._support.seeds import as_uint64
 from imc_prob._support.types import Array, Params
 from imc_prob._support.warnings import warn
-from imc_prob.likelihoods._location_scale import LocationScale
 from imc_prob.likelihoods._quantiles import POINTS, quantiles_in_place
 
 _SUMMARIES = ("mean", "mean_lower", "mean_upper", "median", "sd", "lower", "upper")
@@ -33,9 +30,9 @@ def with_ids(cells: Cells, columns: dict[str, Array]) -> pd.DataFrame:
 def expected_values(predictor: Predictor, cells: Cells, *, cold_noise: bool = True) -> pd.DataFrame:
     """Give the table of `Posterior.predict` with ``prob=None``, and that of a point estimate."""
     problem, likelihood = predictor.problem, predictor.problem.likelihood
-    if cold_noise and isinstance(likelihood, LocationScale):
+    if cold_noise and likelihood.mean_link.name == "identity":
         return with_ids(cells, {"mean": predictor.means(cells)})
-    ceiling = likelihood.moment_ceiling(problem.response.y, problem.offset) if cold_noise else None
+    ceiling = problem.outcome.ceiling if cold_noise else None
     mean, offset = np.empty(len(cells)), cells.at.offset
 
     def work(index: Array, x: Array, params: Params) -> None:
@@ -55,17 +52,15 @@ def summarise(
     probs = np.array([(1 - prob) / 2, 0.5, (1 + prob) / 2])
     if predictor.size * probs[0] < 0.5:
         warn(f"{predictor.size} draws are too few for prob={prob}: the intervals are too narrow.")
-    ceiling = likelihood.moment_ceiling(problem.response.y, problem.offset)
+    ceiling = problem.outcome.ceiling
     seeds, offset = cell_seeds(cells, predictor.seed), cells.at.offset
-    shared = likelihood.quantile_parameters(predictor.noise, predictor.size)
     levels = likelihood.level_names
-    names = (*_SUMMARIES, *levels) + ("prob_above",) * (above is not None)
-    out = {name: np.empty(len(cells)) for name in names}
+    out = {name: np.empty(len(cells)) for name in (*_SUMMARIES, *levels)}
+    if above is not None:
+        out["prob_above"] = np.empty(len(cells))
 
     def work(index: Array, x: Array, params: Params) -> None:
-        quantiles, means, variance, shares = likelihood.mixture(
-            x, {**params, **shared}, probs, seeds[index]
-        )
+        quantiles, means, variance, shares = likelihood.mixture(x, params, probs, seeds[index])
         out["lower"][index], out["median"][index], out["upper"][index] = likelihood.decode(
             quantiles
         )
@@ -81,7 +76,7 @@ def summarise(
         out["sd"][index] = np.sqrt(variance + np.einsum("cd,cd->c", apart, apart) / predictor.size)
         out["mean_lower"][index], out["mean_upper"][index] = quantiles_in_place(means, probs[::2])
 
-    predictor.apply(work, cells, room=POINTS if shared else 1)
+    predictor.apply(work, cells, room=1 if likelihood.support.discrete else POINTS)
     return with_ids(cells, out)
 
 
@@ -156,12 +151,11 @@ def log_mean_exp(values: Array) -> Array:
 def total_log_likelihood(predictor: Predictor) -> Array:
     """Give the log-likelihood (chain, draw) of the training data."""
     problem, totals = predictor.problem, np.empty(predictor.size)
-    terms, response = problem.terms, problem.response
     for draw in range(predictor.size):
-        state = select_draws(predictor.flat, draw)
+        state = predictor.draws.state(draw)
         u, v = (
-            low_rank(terms, k, side.theta(state)[..., None]) for k, side in enumerate(problem.sides)
+            problem.factor(k, side.theta(state)[..., None]) for k, side in enumerate(problem.sides)
         )
-        x = latent_values(terms, (u, v), select_draws(predictor.flat, [draw]), response.at)
-        totals[draw] = problem.likelihood.total_log_density(response, x[:, 0], state)
+        x = problem.latent_values(u, v, predictor.draws.take(np.array([draw])), problem.outcome.at)
+        totals[draw] = problem.likelihood.total_log_density(problem.outcome, x[:, 0], state)
     return totals.reshape(predictor.shape)

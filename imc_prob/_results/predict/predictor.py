@@ -10,11 +10,9 @@ from scipy import sparse
 
 from imc_prob._compiled.simd import LANES, aligned_zeros, padded
 from imc_prob._data import CellPositions, Cells, Lookup
-from imc_prob._model.parameters import State, select_draws
-from imc_prob._model.prior_draws import draw_coefficients
+from imc_prob._model.draws import Draws
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
-from imc_prob._model.terms import low_rank
 from imc_prob._results.predict.batches import CellBatch, batches
 from imc_prob._results.predict.products import (
     AT_ONCE,
@@ -23,10 +21,10 @@ from imc_prob._results.predict.products import (
     scaled_normals,
     summed_products,
 )
+from imc_prob._support.threads import Map, workers
 from imc_prob._support.types import Array, Matrix, Params
-from imc_prob._support.workers import Map, workers
 
-# Numbers held at once: of one side's factors or a tile's latent draws, and of a block's.
+# Numbers held at once: of one side's factors or a batch's latent draws, and of a block's.
 _FACTOR_BUDGET = 12_000_000
 BLOCK_BUDGET = 1_500_000
 _CACHE_SHARE = 16  # this part of a block stays in the processor's cache
@@ -34,7 +32,7 @@ _STRETCH = 128  # the most draws in one piece of work
 _WIDE = 100  # with more dense features than this, BLAS is worth holding its product
 
 # Each kind of keyed randomness has its own stream.
-_RESIDUAL, _CATEGORY, _NOISE_SCALE, THOMPSON, _LEFTOVER, _TERM = range(6)
+_OWN, _CATEGORY, _NOISE_SCALE, THOMPSON, _LEFTOVER, _TERM = range(6)
 
 # The draws (cells, draws) of a term that a user added in PyMC.
 UserOffset = Callable[[Cells], Array]
@@ -42,7 +40,7 @@ CellBlock = tuple[Array, Array, Params]
 
 
 class _Ids(NamedTuple):
-    """One side of a tile, as far as it is the same for all stretches of draws. See `Parts`."""
+    """One side of a batch, as far as it is the same for all stretches of draws. See `Parts`."""
 
     side: Side
     used: Array  # the lines of coef that the design has columns for
@@ -64,26 +62,24 @@ class Predictor:
     def __init__(
         self,
         problem: Problem,
-        draws: State,
+        draws: Draws,
         seed: int,
         user_offset: UserOffset | None = None,
         cores: int | None = None,
     ) -> None:
         self.problem, self.seed, self._user_offset, self.cores = problem, seed, user_offset, cores
-        self.shape = draws["row_coef"].shape[:2]
-        self.size = self.shape[0] * self.shape[1]
-        self.flat = {name: a.reshape(self.size, *a.shape[2:]) for name, a in draws.items()}
-        likelihood, response = problem.likelihood, problem.response
-        self._grouped = [each for each in response.noise if each.dim in ("row", "col")]
-        names = set(likelihood.initial_parameters(response)) - {p.name for p in self._grouped}
-        self.noise = {name: self.flat[name] for name in names}  # those that all cells share
+        self.draws, self.shape, self.size = draws, draws.shape, draws.size
+        self.noise = {name: draws[name] for name in problem.outcome.shared}
 
-    def every(self, step: int) -> "Predictor":
-        """Keep every ``step``-th draw, as one chain."""
-        draws = select_draws(self.flat, None, slice(None, None, step))
+    def take(self, chosen: Array | slice) -> "Predictor":
+        """Keep some of the draws, as one chain."""
         whole = self._user_offset
-        offset = None if whole is None else lambda cells: whole(cells)[:, ::step]
-        return Predictor(self.problem, draws, self.seed, offset, self.cores)
+        offset = None if whole is None else lambda cells: whole(cells)[:, chosen]
+        return Predictor(self.problem, self.draws.take(chosen), self.seed, offset, self.cores)
+
+    def thinned(self, most: int) -> "Predictor":
+        """Keep at most this many draws, evenly spaced over all chains."""
+        return self if self.size <= most else self.take(slice(None, None, -(-self.size // most)))
 
     def blocks(
         self, cells: Cells, *, cold_noise: bool = True, room: int = 1
@@ -121,12 +117,12 @@ class Predictor:
 
     def means(self, cells: Cells) -> Array:
         """Give each cell's x, averaged over the draws."""
-        out, terms = np.empty(len(cells)), self.problem.terms
+        out = np.empty(len(cells))
         if self._user_offset is not None or "unseen" in cells.columns:
             self.apply(lambda index, x, _: out.put(index, x.mean(axis=1)), cells)
             return out
-        keys = [each.key for term in terms for each in term.parameters()]
-        average = {key: np.mean(self.flat[key], axis=0, keepdims=True) for key in keys}
+        weights = [key for key in self.draws if key == "cell_weights"]
+        average = {key: np.mean(self.draws[key], axis=0, keepdims=True) for key in weights}
 
         def total(batch: CellBatch, run: Map) -> Array:
             read, stretches = self._reader(cells, batch, True, run)
@@ -136,16 +132,16 @@ class Predictor:
         with self._workers(len(cells)) as run:
             for batch in self._batches(cells, True, BLOCK_BUDGET // LANES):
                 at = cells.at.take(batch.places)
-                rest = sum(term.at_cells(average, at) for term in terms)  # linear in the draws
+                rest = self.problem.of_cells(average, at)  # linear in the draws
                 out[batch.places] = total(batch, run) / self.size + np.ravel(rest)
         return out
 
     def factors(
         self, side_index: int, lookup: Lookup, which: Array, cold_noise: bool = True
     ) -> Array:
-        """Give a side's `low_rank` factor (len(which), k, draws) for some of a lookup's ids."""
+        """Give a side's `Problem.factor` (len(which), k, draws) for some of a lookup's ids."""
         theta = self._theta(side_index, lookup, which, cold_noise)
-        return low_rank(self.problem.terms, side_index, theta)
+        return self.problem.factor(side_index, theta)
 
     def rng(self, stream: int, side_index: int, key: int) -> np.random.Generator:
         """Give the generator that belongs to one id."""
@@ -158,7 +154,7 @@ class Predictor:
     def _batches(self, cells: Cells, cold_noise: bool, most_cells: int) -> Iterator[CellBatch]:
         lookups, sides = (cells.rows, cells.cols), self.problem.sides
         # Noise parameters that belong to ids are held for all draws too.
-        light = LANES * (sides[0].width + 1) + self.size * bool(self._grouped)
+        light = LANES * (sides[0].width + 1) + self.size * bool(self.problem.outcome.by_id)
         heavy = light + padded(self.size) * sides[0].width
         held = [
             _is_wide(side, lookup) | (_is_noisy(side, lookup) & cold_noise)
@@ -170,7 +166,7 @@ class Predictor:
     def _evaluate(
         self, cells: Cells, batch: CellBatch, cold_noise: bool, user_offset: Array | None, run: Map
     ) -> Callable[[slice], CellBlock]:
-        """Compute a tile's low-rank part, and give what makes a block of some of its cells."""
+        """Compute a batch's low-rank part, and give what makes a block of some of its cells."""
         read, stretches = self._reader(cells, batch, cold_noise, run)
         whole = aligned_zeros(padded(self.size) // LANES, batch.places.size, LANES)
 
@@ -179,28 +175,33 @@ class Predictor:
             products(read(draws), draws.start, batch, steps)
 
         list(run(multiply, stretches))
-        grouped = self._group_parameters((cells.rows, cells.cols), batch.ids, cold_noise)
-        terms = self.problem.terms
+        grouped = self.noise_of_ids((cells.rows, cells.cols), batch.ids, cold_noise)
+        problem = self.problem
+        # Saved fits predict as they did only if this key stays: the number of earlier summands.
+        stream = 1 + problem.outcome.has_intercept + ("offset" in problem.outcome.at.columns)
 
         def block(lines: slice) -> CellBlock:
             index = batch.places[lines]
             at = CellPositions(batch.rows[lines], batch.cols[lines], cells.at.take(index).columns)
             x = whole[:, lines].transpose(1, 0, 2).reshape(index.size, -1)
             x = np.ascontiguousarray(x[:, : self.size])
-            parts = [term.at_cells(self.flat, at) for term in terms]
-            for k, term in enumerate(terms if cold_noise else ()):
-                parts.append(term.unknown(self.flat, at, partial(self.rng, _TERM, k)))
+            parts = [problem.of_cells(self.draws, at)]
+            if cold_noise and problem.cell_features and np.any(at.columns.get("unseen", 0)):
+                rng_of = partial(self.rng, _TERM, stream)
+                parts.append(
+                    problem.cell_features.unknown(self.draws, at.columns["unseen"], rng_of)
+                )
             for part in (*parts, 0.0 if user_offset is None else user_offset[index]):
                 if np.any(part):
                     x += part
-            return index, x, self.problem.likelihood.at_cells(self.noise | grouped, at)
+            return index, x, problem.outcome.at_cells(self.noise | grouped, at)
 
         return block
 
     def _reader(
         self, cells: Cells, batch: CellBatch, cold_noise: bool, run: Map
     ) -> tuple[Callable[[slice], tuple[Parts, Parts]], list[slice]]:
-        """Give what reads a tile's parts for a stretch of draws, and all the stretches."""
+        """Give what reads a batch's parts for a stretch of draws, and all the stretches."""
         rows, cols = (
             self._ids(k, lookup, batch.ids[k], batch.held[k], cold_noise, run)
             for k, lookup in enumerate((cells.rows, cells.cols))
@@ -231,32 +232,30 @@ class Predictor:
             np.insert(columns.astype(np.uintp), ends, used.size),
             np.insert(design.data.astype(float), ends, 1.0),
         )
-        # Each column of theta lands in one of the factor, which a NaN shows.
-        probes = np.vstack([np.diag(np.full(side.width, np.nan)), np.zeros(side.width)])
-        found = low_rank(self.problem.terms, side_index, probes)
-        target = np.isnan(found[:-1]).argmax(axis=1)
+        at_zero = self.problem.factor(side_index, np.zeros((1, side.width)))[0]
+        target = self.problem.factor_columns(side_index)
         positions = lookup.position[which].astype(np.intp)
         slots = np.where(held, np.cumsum(held, dtype=np.intp) - 1, -1)
-        constant = np.pad(found[-1], (0, -found.shape[1] % AT_ONCE))
+        constant = np.pad(at_zero, (0, -at_zero.size % AT_ONCE))
         return _Ids(side, used, compressed, constant, target, positions, theta, slots)
 
     def _parts(self, ids: _Ids, draws: slice) -> Parts:
         """Read a stretch of the stored draws. No other method does, but for `factors`."""
-        name, positions = ids.side.name, ids.positions
-        stored, count = self.flat[f"{name}_residual"], min(draws.stop, self.size) - draws.start
-        if isinstance(stored, np.ndarray) and stored.flags.c_contiguous:
-            residual = stored[draws]
+        side, positions = ids.side, ids.positions
+        if self.draws.is_held(side.key("own")):
+            own = np.ascontiguousarray(self.draws.read(side.key("own"), draws))
         else:
             warm = positions >= 0
-            residual = np.ascontiguousarray(stored[draws, positions[warm]])
+            own = np.ascontiguousarray(self.draws.read(side.key("own"), draws, positions[warm]))
             positions = np.where(warm, np.cumsum(warm, dtype=np.intp) - 1, -1)
-        residual.flags.writeable = False  # of this view, so that both sides have one Numba type
+        own.flags.writeable = False  # of this view, so that both sides have one Numba type
+        count = len(own)
         lifted = np.zeros((padded(count), ids.used.size + 1, ids.constant.size))
-        lifted[:count, :-1, ids.target] = self.flat[f"{name}_coef"][draws, ids.used]
+        lifted[:count, :-1, ids.target] = self.draws.read(side.key("coef"), draws, ids.used)
         lifted[:count, -1] = ids.constant
         coef = aligned_zeros(len(lifted) // LANES, *lifted.shape[1:], LANES)
         coef[:] = lifted.reshape(-1, LANES, *lifted.shape[1:]).transpose(0, 2, 3, 1)
-        return Parts(*ids.design, coef, ids.target, residual, positions, ids.held, ids.slots)
+        return Parts(*ids.design, coef, ids.target, own, positions, ids.held, ids.slots)
 
     def _theta(self, side_index: int, lookup: Lookup, which: Array, cold_noise: bool) -> Array:
         side = self.problem.sides[side_index]
@@ -264,11 +263,12 @@ class Predictor:
         if cold_noise:
             self._draw_unknown(side_index, lookup, which, theta, map)
         self._add_explained(side, _design(side, lookup, which), theta, map)
-        if (first := side.first_own) < side.width:
+        if side.has_own_effects:
             warm = np.flatnonzero(lookup.position[which] >= 0)
-            stored, positions = self.flat[f"{side.name}_residual"], lookup.position[which[warm]]
+            positions = lookup.position[which[warm]]
             for draws in _slices(self.size, BLOCK_BUDGET // max(warm.size * side.width, 1)):
-                theta[warm, first:, draws] += stored[draws, positions].transpose(1, 2, 0)
+                own = self.draws.read(side.key("own"), draws, positions)
+                theta[warm, side.first_own :, draws] += own.transpose(1, 2, 0)
         return theta
 
     def _draw_unknown(
@@ -276,56 +276,56 @@ class Predictor:
     ) -> None:
         """Draw into zeros (ids, width, draws) what the data say nothing of, from the prior."""
         side = self.problem.sides[side_index]
-        first, sd = side.first_own, self.flat[f"{side.name}_residual_sd"]
+        first, sd = side.first_own, self.draws[side.key("own_sd")]
         sd = np.array(np.transpose(sd), dtype=float, order="C")
 
-        def draw_residual(line: int) -> None:
-            rng = self.rng(_RESIDUAL, side_index, lookup.keys[which[line]])
+        def draw_own(line: int) -> None:
+            rng = self.rng(_OWN, side_index, lookup.keys[which[line]])
             scaled_normals(rng, sd, drawn := np.empty(sd.shape))
             theta[line, first:] = drawn
 
-        if first < side.width:
-            list(run(draw_residual, np.flatnonzero(lookup.position[which] < 0)))
+        if side.has_own_effects:
+            list(run(draw_own, np.flatnonzero(lookup.position[which] < 0)))
         if side.groups:
             leftover = np.column_stack([lines.leftover[which] for lines in lookup.bases])
-            variance = self.flat[f"{side.name}_group_sd"].T ** 2
+            variance = self.draws[side.key("group_sd")].T ** 2
             for line in np.flatnonzero(leftover.any(axis=1)).tolist():
                 rng = self.rng(_LEFTOVER, side_index, lookup.keys[which[line]])
                 theta[line] += rng.normal(0, np.sqrt(leftover[line] @ variance))
         if lookup.unseen.nnz:
-            scale = self.flat[f"{side.name}_scale"]
-            hyper = {name: a for name, a in side.hyper(self.flat).items() if a.ndim == scale.ndim}
             marks = sparse.csc_array(lookup.unseen[which])
             for level in np.flatnonzero(np.diff(marks.indptr)):
                 rng = self.rng(_CATEGORY, side_index, lookup.unseen_keys[level])
                 lines = marks.indices[marks.indptr[level] : marks.indptr[level + 1]]
-                theta[lines] += draw_coefficients(rng, side, scale, hyper).T
+                theta[lines] += side.draw_new_feature(rng, self.draws).T
 
     def _add_explained(self, side: Side, design: Matrix, theta: Array, run: Map) -> None:
         """Add ``design @ coef`` to (lines, width, draws), reading only the features in use."""
-        coef, lines = self.flat[f"{side.name}_coef"], design.shape[0]
+        lines = design.shape[0]
         used = np.unique(design.indices) if sparse.issparse(design) else np.arange(design.shape[1])
         design = design[:, used]
 
         def add(draws: slice) -> None:
-            part = coef[draws, used].transpose(1, 2, 0)
+            part = self.draws.read(side.key("coef"), draws, used).transpose(1, 2, 0)
             product = design @ part.reshape(used.size, side.width * part.shape[2])
             theta[:, :, draws] += product.reshape(lines, *part.shape[1:])
 
         list(run(add, _slices(self.size, BLOCK_BUDGET // (max(used.size, lines, 1) * side.width))))
 
-    def _group_parameters(
+    def noise_of_ids(
         self, lookups: tuple[Lookup, Lookup], chosen: tuple[Array, Array], cold_noise: bool
     ) -> dict[str, Array]:
         """Give the noise parameters (entities, draws) that belong to rows or columns."""
         found = {}
-        for parameter in self._grouped:
+        for parameter in self.problem.outcome.by_id:
             side_index = int(parameter.dim == "col")
             lookup, which = lookups[side_index], chosen[side_index]
-            values = np.ascontiguousarray(self.flat[parameter.name][:, lookup.position[which]].T)
+            values = np.ascontiguousarray(
+                self.draws.read(parameter.name, ids=lookup.position[which]).T
+            )
             for line in np.flatnonzero(lookup.position[which] < 0):
                 rng = self.rng(_NOISE_SCALE, side_index, lookup.keys[which[line]])
-                values[line] = parameter.draw_prior(rng, self.noise, self.size) if cold_noise else 0
+                values[line] = parameter.law.draw(rng, self.noise, self.size) if cold_noise else 0
             found[parameter.name] = values
         return found
 
@@ -350,7 +350,7 @@ def _is_wide(side: Side, lookup: Lookup) -> bool:
 
 def _is_noisy(side: Side, lookup: Lookup) -> Array:
     """Mark the ids for which `Predictor` has something to draw from the prior."""
-    marks = (lookup.position < 0) & (side.first_own < side.width)
+    marks = (lookup.position < 0) & (side.has_own_effects)
     for lines in lookup.bases:
         marks |= lines.leftover != 0
     return marks | (np.diff(lookup.unseen.indptr) > 0)

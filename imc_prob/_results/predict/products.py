@@ -15,28 +15,28 @@ from imc_prob._compiled.simd import LANES, aligned_zeros, load, splat, store
 from imc_prob._results.predict.batches import CellBatch
 from imc_prob._support.types import Array
 
-_DENSE = 0.15  # from this share of a tile's cells on, BLAS is quicker at all of them
+_DENSE = 0.15  # from this share of a batch's cells on, BLAS is quicker at all of them
 AT_ONCE = 4  # entries of a factor, which is padded with zeros to a multiple of this
 
 
 class Parts(NamedTuple):
-    """What some ids' `low_rank` factors (k,) are sums of, over a stretch of draws."""
+    """What some ids' factors of x (k,) are sums of, over a stretch of draws."""
 
     starts: Array  # (ids + 1,) with the next two, the design as compressed rows
     features: Array
     values: Array
     coef: Array  # (steps, features, k, LANES), and zero past the last draw
     target: Array  # (width,) where in the factor each column of theta goes
-    residual: Array  # (draws, stored ids, the last columns of theta)
-    positions: Array  # (ids,) into residual, or -1
+    own: Array  # (draws, stored ids, the last columns of theta)
+    positions: Array  # (ids,) into own, or -1
     held: Array  # (held ids, width, all draws padded) a further part of theta
     slots: Array  # (ids,) into held, or -1
 
 
 def products(sides: tuple[Parts, Parts], first: int, batch: CellBatch, out: Array) -> None:
     """Write the cells' ``u . v`` into ``out`` (steps, cells, LANES), from the draw ``first`` on."""
-    if sides[0].residual.dtype != sides[1].residual.dtype:
-        rows, cols = (each._replace(residual=each.residual.astype(float)) for each in sides)
+    if sides[0].own.dtype != sides[1].own.dtype:
+        rows, cols = (each._replace(own=each.own.astype(float)) for each in sides)
         sides = rows, cols
     room = aligned_zeros(batch.ids[1].size + 1, *sides[1].coef.shape[2:])
     _products(sides, first, batch.ends, batch.cols, room, out)
@@ -60,7 +60,7 @@ def summed_products(sides: tuple[Parts, Parts], first: int, batch: CellBatch) ->
 @subroutine
 def _assemble(parts: Parts, line: int, step: int, first: int, out: Array, at: int) -> None:
     """Write one id's factor into ``out[at]``, for a step of the stretch that begins at first."""
-    starts, features, values, coef, target, residual, positions, held, slots = parts
+    starts, features, values, coef, target, own, positions, held, slots = parts
     for part in range(out.shape[1] // AT_ONCE):
         k = AT_ONCE * part
         a = b = c = d = splat(0.0)
@@ -80,12 +80,10 @@ def _assemble(parts: Parts, line: int, step: int, first: int, out: Array, at: in
             k = target[column]
             store(out, (at, k), load(out, (at, k)) + load(held, (slot, column, first + draw)))
     if position >= 0:
-        skipped = target.size - residual.shape[2]
-        for column in range(residual.shape[2]):
+        skipped = target.size - own.shape[2]
+        for column in range(own.shape[2]):
             k = target[np.uintp(skipped + column)]
-            store(
-                out, (at, k), load(out, (at, k)) + load_across(residual, (draw, position, column))
-            )
+            store(out, (at, k), load(out, (at, k)) + load_across(own, (draw, position, column)))
 
 
 @kernel
@@ -98,7 +96,7 @@ def _products(
     (k, LANES) for each column, and one more for the row at hand. With no rows, and as many of those
     as there are steps, it is left with the columns' factors at every step.
     """
-    own, steps = room.shape[0] - 1, sides[0].coef.shape[0]
+    mine, steps = room.shape[0] - 1, sides[0].coef.shape[0]
     kept = 1 if ends.size else steps
     for step in range(steps):
         cell, layer, shift = 0, min(step, out.shape[0] - 1), min(step, kept - 1)
@@ -106,16 +104,16 @@ def _products(
         for side in range(1, -1, -1):
             parts = sides[side]
             for line in range(parts.slots.size):
-                _assemble(parts, line, step, first, room, line * kept + shift if side else own)
+                _assemble(parts, line, step, first, room, line * kept + shift if side else mine)
                 while not side and cell < ends[line]:
                     a, col = load(out, (layer, cell)) if layer < step else splat(0.0), cols[cell]
                     b = splat(0.0)
                     for part in range(room.shape[1] // AT_ONCE):
                         k = AT_ONCE * part
-                        a += load(room, (own, k)) * load(room, (col, k))
-                        b += load(room, (own, k + 1)) * load(room, (col, k + 1))
-                        a += load(room, (own, k + 2)) * load(room, (col, k + 2))
-                        b += load(room, (own, k + 3)) * load(room, (col, k + 3))
+                        a += load(room, (mine, k)) * load(room, (col, k))
+                        b += load(room, (mine, k + 1)) * load(room, (col, k + 1))
+                        a += load(room, (mine, k + 2)) * load(room, (col, k + 2))
+                        b += load(room, (mine, k + 3)) * load(room, (col, k + 3))
                     store(out, (layer, cell), a + b)
                     cell += 1
 

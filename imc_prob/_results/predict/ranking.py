@@ -1,4 +1,4 @@
-"""The best columns for each of many rows, found one tile of the matrix at a time."""
+"""The best columns for each of many rows, found one rectangle of the matrix at a time."""
 
 from dataclasses import replace
 from typing import Any
@@ -9,16 +9,14 @@ from scipy import sparse
 
 from imc_prob._data import CellPositions, Cells, Lookup, Records
 from imc_prob._model.sides import Side
-from imc_prob._model.terms import latent_values
 from imc_prob._results.predict.prediction import cap_log_rates, with_ids
 from imc_prob._results.predict.predictor import BLOCK_BUDGET, THOMPSON, Predictor
 from imc_prob._support.checks import check_choice, check_count, check_probability
 from imc_prob._support.memory import require_memory
-from imc_prob._support.types import Array, Matrix
-from imc_prob.likelihoods._location_scale import LocationScale
+from imc_prob._support.types import Array, Matrix, Params
 from imc_prob.likelihoods._quantiles import quantiles_in_place
 
-_FACTOR_BUDGET = 8_000_000  # numbers in one side of a tile
+_FACTOR_BUDGET = 8_000_000  # numbers in one side of a rectangle
 _LONGEST_SIDE = 1000
 _BYTES_PER_LINE = 130  # of the result, at the peak
 
@@ -63,18 +61,18 @@ def top_k(
     best = np.zeros(scores.shape, dtype=np.intp)
     for start in range(0, wanted.size, step):
         lines = slice(start, start + step)
-        u, own_seen = predictor.factors(0, rows, wanted[lines]), seen[wanted[lines]]
-        picks = _thompson_picks(predictor, rows.keys[wanted[lines]]) if by == "thompson" else None
+        some, own_seen = wanted[lines], seen[wanted[lines]]
+        u = predictor.factors(0, rows, some)
         for first in range(0, n_cols, step):
             block = np.arange(first, min(first + step, n_cols))
+            noise = predictor.noise | predictor.noise_of_ids((rows, cols), (some, block), True)
             v = predictor.factors(1, cols, block)
-            tile = (
-                _summary(predictor, u, v, by, prob)
-                if picks is None
-                else _drawn(predictor, u, v, picks)
-            )
-            tile[own_seen[:, first : first + step].nonzero()] = -np.inf
-            scores[lines], best[lines] = _merge(scores[lines], best[lines], tile, block)
+            if by == "thompson":
+                found = _drawn(predictor, u, v, noise, _thompson_picks(predictor, rows.keys[some]))
+            else:
+                found = _summary(predictor, u, v, noise, by, prob)
+            found[own_seen[:, first : first + step].nonzero()] = -np.inf
+            scores[lines], best[lines] = _merge(scores[lines], best[lines], found, block)
     line, place = np.nonzero(scores > -np.inf)
     i, j = wanted[line], best[line, place]
     frame = pd.DataFrame({records.rows.name: rows.ids[i], records.cols.name: cols.ids[j]})
@@ -94,10 +92,10 @@ def _seen(records: Records, rows: Lookup, cols: Lookup) -> Matrix:
     return sparse.csr_array((np.ones(both.sum()), places), shape=(len(rows.ids), len(cols.ids)))
 
 
-def _merge(scores: Array, best: Array, tile: Array, block: Array) -> tuple[Array, Array]:
+def _merge(scores: Array, best: Array, found: Array, block: Array) -> tuple[Array, Array]:
     """Keep each line's largest scores and their columns. A tie goes to the earlier column."""
-    joined = np.hstack([scores, tile])
-    columns = np.hstack([best, np.broadcast_to(block, tile.shape)])
+    joined = np.hstack([scores, found])
+    columns = np.hstack([best, np.broadcast_to(block, found.shape)])
     order = np.argsort(-joined, axis=1, kind="stable")[:, : scores.shape[1]]
     return np.take_along_axis(joined, order, 1), np.take_along_axis(columns, order, 1)
 
@@ -107,28 +105,34 @@ def _thompson_picks(predictor: Predictor, keys: Array) -> Array:
     return np.array([predictor.rng(THOMPSON, 0, key).integers(predictor.size) for key in keys])
 
 
-def _drawn(predictor: Predictor, u: Array, v: Array, picks: Array) -> Array:
+def _drawn(predictor: Predictor, u: Array, v: Array, noise: Params, picks: Array) -> Array:
     """Give the expected values (rows, cols) under each row's own draw."""
-    x = np.column_stack([v[:, :, draw] @ u[line, :, draw] for line, draw in enumerate(picks)])
-    params = {name: values[picks] for name, values in predictor.noise.items()}
-    return predictor.problem.likelihood.mean(x, params).T
+    outcome, cols, out = predictor.problem.outcome, np.arange(len(v)), np.empty((len(u), len(v)))
+    by_id = [each.name for each in outcome.by_id]
+    for row, draw in enumerate(picks):
+        params = {name: a[:, draw] if name in by_id else a[draw] for name, a in noise.items()}
+        at = CellPositions(np.full(len(v), row), cols)
+        out[row] = outcome.likelihood.mean(
+            v[:, :, draw] @ u[row, :, draw], outcome.at_cells(params, at)
+        )
+    return out
 
 
-def _summary(predictor: Predictor, u: Array, v: Array, by: str, prob: float) -> Array:
+def _summary(
+    predictor: Predictor, u: Array, v: Array, noise: Params, by: str, prob: float
+) -> Array:
     """Give `predict`'s ``mean`` or ``mean_upper`` (rows, cols)."""
-    problem, likelihood = predictor.problem, predictor.problem.likelihood
-    if by == "mean" and isinstance(likelihood, LocationScale):  # linear, so one matrix product
+    problem, outcome = predictor.problem, predictor.problem.outcome
+    if by == "mean" and outcome.likelihood.mean_link.name == "identity":  # so one matrix product
         return u.reshape(len(u), -1) @ v.reshape(len(v), -1).T / predictor.size
-    ceiling = likelihood.moment_ceiling(problem.response.y, problem.offset)
     out, step = np.empty(len(u) * len(v)), max(1, BLOCK_BUDGET // (8 * predictor.size))
     for first in range(0, out.size, step):
         places = np.arange(first, min(first + step, out.size))
-        x = latent_values([], (u, v), predictor.flat, CellPositions(*np.divmod(places, len(v))))
-        if by == "upper":
-            means = likelihood.mean(x, predictor.noise)
-            out[places] = quantiles_in_place(means, np.array([(1 + prob) / 2]))[0]
-            continue
-        if ceiling is not None:
-            cap_log_rates(x, ceiling)
-        out[places] = likelihood.mean(x, predictor.noise).mean(axis=1)
+        at = CellPositions(*np.divmod(places, len(v)))
+        x = problem.latent_values(u, v, predictor.draws, at)
+        if by == "mean" and outcome.ceiling is not None:
+            cap_log_rates(x, outcome.ceiling)
+        means = outcome.likelihood.mean(x, outcome.at_cells(noise, at))
+        upper = np.array([(1 + prob) / 2])
+        out[places] = means.mean(axis=1) if by == "mean" else quantiles_in_place(means, upper)[0]
     return out.reshape(len(u), len(v))

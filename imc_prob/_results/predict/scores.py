@@ -12,13 +12,6 @@ _QUANTILES = 1000  # the points of the CRPS's integral
 _PIT_DRAWS = 1000
 
 
-def thinned(predictor: Predictor, most: int) -> Predictor:
-    """Keep at most this many draws, evenly spaced over all chains."""
-    if predictor.size <= most:
-        return predictor
-    return predictor.every(-(-predictor.size // most))
-
-
 def pit_range(
     predictor: Predictor, cells: Cells, *, cold_noise: bool = True
 ) -> tuple[Array, Array]:
@@ -29,7 +22,7 @@ def pit_range(
     def work(index: Array, x: Array, params: Params) -> None:
         out[:, index] = [each.mean(axis=1) for each in likelihood.places(y[index, None], x, params)]
 
-    thinned(predictor, _PIT_DRAWS).apply(work, cells, cold_noise=cold_noise)
+    predictor.thinned(_PIT_DRAWS).apply(work, cells, cold_noise=cold_noise)
     out[:, ~present] = np.nan
     return out[0], out[1]
 
@@ -53,12 +46,10 @@ def distribution_scores(
         cell_seeds(cells, predictor.seed),
     )
     out = np.empty((5, len(cells)))
-    shared = likelihood.quantile_parameters(predictor.noise, predictor.size)
 
     def work(index: Array, x: Array, params: Params) -> None:
         out[3, index] = log_mean_exp(likelihood.log_density(y[index, None], x, params))
-        params = {**params, **shared}
-        found = likelihood.decode(likelihood.predictive_quantiles(x, params, probs, seeds[index]))
+        found = likelihood.decode(likelihood.mixture(x, params, probs, seeds[index]).quantiles)
         out[:3, index] = found[:3]
         # The CRPS is twice the mean pinball loss, which needs no moment of a heavy tail.
         excess = found[3:] - likelihood.decode(y[index])

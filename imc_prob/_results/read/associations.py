@@ -6,12 +6,10 @@ import numpy as np
 import pandas as pd
 
 from imc_prob._data import Lookup
-from imc_prob._model.parameters import State, select_draws
 from imc_prob._model.sides import Side
 from imc_prob._results.predict import matrix
 from imc_prob._results.predict.noise import noise_variance
 from imc_prob._results.predict.predictor import Predictor
-from imc_prob._results.predict.scores import thinned
 from imc_prob._support.checks import check_probability
 from imc_prob._support.types import Array
 
@@ -25,9 +23,9 @@ def associations(
 ) -> pd.DataFrame:
     """Give the table of `Posterior.associations`."""
     check_probability("prob", prob)
-    k, predictor = matrix.side_index_of(side), thinned(predictor, _MOST_DRAWS)
+    k, predictor = matrix.side_index_of(side), predictor.thinned(_MOST_DRAWS)
     own, other = predictor.problem.sides[k], predictor.problem.sides[1 - k]
-    if other.first_own > 0 and not other.features.is_identity:
+    if not other.has_own_factors and not other.features.is_identity:
         raise ValueError(
             f"associations(side={side!r}) come from the {other.name}s' own factors, but under "
             f'effects="{predictor.problem.spec.effects}" the {other.name} features explain '
@@ -62,21 +60,16 @@ def _check_count(count: int) -> None:
         )
 
 
-def _own_factors(side: Side, state: State) -> Array:
-    name = "coef" if side.features.is_identity else "residual"
-    return state[f"{side.name}_{name}"][:, : side.rank].astype(float)
-
-
 def _factor_roots(predictor: Predictor, side: Side) -> Array:
     """Give square roots (draws, rank, rank) of the covariance of a side's own factors.
 
     The ids get random weights (the Bayesian bootstrap), so that it is the covariance in the
     population that they stand for. Unlike ``residual_sd``, it turns with the factors.
     """
-    rng = np.random.default_rng(predictor.seed)
+    rng, own = np.random.default_rng(predictor.seed), side.effects[-1]  # P itself, if A = I
     covariance = np.empty((predictor.size, side.rank, side.rank))
     for draw in range(predictor.size):
-        factors = _own_factors(side, select_draws(predictor.flat, draw))
+        factors = own.value(predictor.draws.state(draw), side.width)[:, : side.rank]
         weights = rng.dirichlet(np.ones(side.size))
         factors -= weights @ factors
         covariance[draw] = (factors.T * weights) @ factors

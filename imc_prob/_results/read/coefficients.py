@@ -31,7 +31,7 @@ def _sizes(predictor: Predictor) -> list[tuple[Array, Array]]:
     totals = [np.zeros((2, side.n_features)) for side in sides]
     for state, pair in interaction.draws():
         for own, side in enumerate(sides):
-            coef = state[f"{side.name}_coef"][: side.n_features]
+            coef = state[side.key("coef")][: side.n_features]
             entries, weights = coef[:, : side.rank], interaction.weights[1 - own]
             other = pair[1 - own]
             centred = weights * interaction.centred(1 - own, other)
@@ -74,19 +74,22 @@ def _group_lines(predictor: Predictor) -> list[dict[str, Any]]:
     """Give each kernel's, smooth's, tags' and pattern's importance, as a feature's is defined."""
     interaction, sides = Interaction(predictor), predictor.problem.sides
     groups = [(own, group) for own, side in enumerate(sides) for group in side.groups]
+    names = [basis.name for side in sides for basis in side.entities.bases]
     totals = np.zeros(len(groups))
     for state, pair in interaction.draws():
         for place, (own, group) in enumerate(groups):
             side = sides[own]
-            part = group.basis.values @ state[f"{side.name}_coef"][group.lines, : side.rank]
+            part = group.value(state, side.width)[:, : side.rank]
             u, v = (
                 interaction.weights[k] * interaction.centred(k, factor)
                 for k, factor in ((own, part), (1 - own, pair[1 - own]))
             )
             totals[place] += np.sqrt(max(np.sum((u.T @ u) * (v.T @ v)), 0))
     return [
-        {"side": sides[own].name, "feature": group.basis.name, "importance": total}
-        for (own, group), total in zip(groups, totals / interaction.predictor.size, strict=True)
+        {"side": sides[own].name, "feature": name, "importance": total}
+        for (own, _), name, total in zip(
+            groups, names, totals / interaction.predictor.size, strict=True
+        )
     ]
 
 
@@ -95,7 +98,7 @@ def cell_table(predictor: Predictor, prob: float) -> pd.DataFrame:
     check_probability("prob", prob)
     if (term := predictor.problem.cell_features) is None:
         raise ValueError("The fit has no cell features: name some with Data(..., cell_features=).")
-    draws = np.sort(predictor.flat["cell_weights"].T, axis=1)
+    draws = np.sort(predictor.draws["cell_weights"].T, axis=1)
     lower, upper = sorted_quantiles(draws, np.array([1 - prob, 1 + prob]) / 2)
     columns = {"mean": draws.mean(axis=1), "sd": draws.std(axis=1), "lower": lower, "upper": upper}
     return pd.DataFrame(columns, index=pd.Index(term.names, name="feature"))
@@ -105,7 +108,7 @@ def _named(side: Side, wanted: Any) -> Array:
     """Give the places of features, named as encoded or by the column that they came from."""
     names = side.features.names
     if not names:
-        beside = f" beside {side.groups[0].basis.name} (see inclusion())" if side.groups else ""
+        beside = f" beside {side.entities.bases[0].name} (see inclusion())" if side.groups else ""
         raise ValueError(f"The fit has no {side.name}_features{beside}, so P Q has no entries.")
     if wanted is None:
         return np.arange(len(names))

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from imc_prob._model.labels import labels
-from imc_prob._model.parameters import State, select_draws
+from imc_prob._model.parameters import State
 from imc_prob._model.sparse_basis import sparse_basis
 from imc_prob._results.predict.predictor import Predictor
-from imc_prob._results.predict.scores import thinned
 from imc_prob._support.types import Array
 
 if TYPE_CHECKING:
@@ -30,17 +29,15 @@ class Interaction:
     """
 
     def __init__(self, predictor: Predictor) -> None:
-        self.predictor, self.problem = thinned(predictor, _DRAWS), predictor.problem
-        response = self.problem.response
+        self.predictor, self.problem = predictor.thinned(_DRAWS), predictor.problem
         self.weights = [
-            np.sqrt(np.bincount(index) / index.size)[:, None]
-            for index in (response.rows, response.cols)
+            np.sqrt(np.bincount(index) / index.size)[:, None] for index in self.problem.outcome.ids
         ]
 
     def draws(self) -> Iterator[tuple[State, list[Array]]]:
         """Yield each state, with its U and V."""
         for draw in range(self.predictor.size):
-            state = select_draws(self.predictor.flat, draw)
+            state = self.predictor.draws.state(draw)
             yield state, self.factors(state)
 
     def factors(self, state: State) -> list[Array]:
@@ -49,7 +46,7 @@ class Interaction:
 
     def centred(self, side_index: int, factor: Array) -> Array:
         """Take off the part of a factor that the biases could stand in for."""
-        if not self.problem.response.has_intercept:
+        if not self.problem.outcome.has_intercept:
             return factor
         return factor - self.weights[side_index][:, 0] ** 2 @ factor
 
@@ -102,7 +99,7 @@ class Interaction:
             u, v = (self.centred(k, pair[k]) for k in (0, 1))
             to_rows = (self.weights[1] * v).T @ right / np.sqrt(singular)
             to_cols = (self.weights[0] * u).T @ left / np.sqrt(singular)
-            p, q = (state[f"{s.name}_coef"][: s.n_features, : s.rank] for s in self.problem.sides)
+            p, q = (side.coefficients(state) for side in self.problem.sides)
             yield [u @ to_rows, v @ to_cols, p @ to_rows, q @ to_cols]
 
     def aligned(self, count: int, sparse: bool) -> tuple[list[Array], list[Array]]:

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from imc_prob._data import Cells
-from imc_prob._model.disk_draws import DiskDraws
+from imc_prob._model.draws import Draws
 from imc_prob._model.free import FreeVariables
 from imc_prob._model.labels import coords, labels
-from imc_prob._model.parameters import State, Variable, select_draws
+from imc_prob._model.parameters import Variable
 from imc_prob._model.problem import Problem
 from imc_prob._results.predict.prediction import cell_draws, encoded_values
 from imc_prob._results.predict.predictor import Predictor
@@ -20,14 +20,14 @@ from imc_prob._support.types import Array
 if TYPE_CHECKING:
     import xarray as xr
 
-_SAMPLE = ("chain", "draw")
+SAMPLE = ("chain", "draw")
 
 
 def dataset(variables: dict[str, tuple[tuple[str, ...], Array]], **given: Any) -> "xr.Dataset":
     """Label arrays (chain, draw, *dims)."""
     import xarray as xr
 
-    built = xr.Dataset({name: (_SAMPLE + dims, a) for name, (dims, a) in variables.items()})
+    built = xr.Dataset({name: (SAMPLE + dims, a) for name, (dims, a) in variables.items()})
     numbered = {dim: np.arange(size) for dim, size in built.sizes.items()}
     return built.assign_coords(numbered | given).assign_attrs(inference_library="imc_prob")
 
@@ -51,50 +51,70 @@ def constant_group(cells: Cells) -> "xr.Dataset":
     return xr.Dataset(id_labels(cells), {"cell": np.arange(len(cells))})
 
 
-def factor_group(problem: Problem, draws: State, seed: int) -> "xr.Dataset":
+def factor_group(problem: Problem, draws: Draws, seed: int) -> "xr.Dataset":
     """Give every variable of the PyMC model, which would redraw a missing one from its prior.
 
-    Helpers are as large as what they stand behind, so they are computed when first read. So are
-    draws on disk, and then only the part that is asked for.
+    Helpers are as large as what they stand behind, so they are computed when read, as is any array
+    that is not in memory; and then only in the draws that are asked for.
     """
-    from imc_prob._results.read.lazy import by_draw, lazy
+    from imc_prob._results.read.lazy import by_draw
 
-    free, leading = FreeVariables(problem), draws["row_coef"].shape[:2]
-    one_draw = free.from_state(select_draws(draws, 0, 0), np.random.default_rng(seed))
-    listed = [(v, draws[each.key]) for each in problem.parameters for v in each.variables]
-    variables, helpers = {}, {}
-    for place, (variable, whole) in enumerate(listed):
-        name, dims, on_disk = variable.name, variable.dims, isinstance(whole, DiskDraws)
-        read = partial(_one_draw, variable, whole)
-        variables[name] = dims, by_draw(read, leading) if on_disk else variable.read(whole)
-        for source in free.sources(name):
-            if on_disk and variable.non_centred:  # which takes no random numbers
-                helpers[source] = dims, by_draw(partial(_one_z, problem, draws, name), leading)
-            elif source != name:
-                compute = partial(_helper, problem, draws, name, source, [place, seed])
-                dtype = np.int64 if one_draw[source].dtype == bool else float
-                helpers[source] = dims, lazy(compute, variables[name][1].shape, dtype)
-    return dataset(variables | helpers, **coords(problem))
+    free, variables = FreeVariables(problem), {}
+    for place, each in enumerate(problem.variables):
+        if draws.is_held(each.key):
+            variables[each.name] = each.dims, each.read({each.key: draws.by_chain(each.key)})
+        else:
+            variables[each.name] = each.dims, by_draw(partial(_one_draw, each, draws), draws.shape)
+        for source in set(free.sources(each.name)) - {each.name}:
+            read = partial(_helper, free, draws, each.name, source, [place, seed])
+            variables[source] = each.dims, by_draw(read, draws.shape)
+    return dataset(dict(sorted(variables.items())), **coords(problem))
 
 
-def _one_draw(variable: Variable, whole: DiskDraws, chain: int, draw: int) -> Array:
-    return variable.read(whole[chain, draw])
+def _one_draw(variable: Variable, draws: Draws, draw: int) -> Array:
+    return variable.read({variable.key: draws.read(variable.key, slice(draw, draw + 1))[0]})
 
 
-def _one_z(problem: Problem, draws: State, name: str, chain: int, draw: int) -> Array:
-    return _helper(problem, select_draws(draws, [chain], [draw]), name, f"{name}_z", [0])[0]
+def _helper(
+    free: FreeVariables, draws: Draws, name: str, source: str, seed: list[int], draw: int
+) -> Array:
+    one = draws.take(slice(draw, draw + 1))  # of which only the arrays in use are read
+    values = free.behind(name, one, np.random.default_rng([draw, *seed]))[source][0]
+    return values.astype(np.int64 if values.dtype == bool else float)
 
 
-def _helper(problem: Problem, draws: State, name: str, source: str, seed: list[int]) -> Array:
-    return FreeVariables(problem).behind(name, draws, np.random.default_rng(seed))[source]
+def log_prior_group(problem: Problem, draws: Draws) -> "xr.Dataset":
+    """Give (chain, draw) for each variable whose prior has a fixed size, summed over its entries.
+
+    A prior whose scale is learned is left out: scaling it along with its scale's prior would
+    count one choice twice, and the many entries would drown the one number that was chosen.
+    """
+    found = {
+        v.name: v.law.log_density(v.read(draws))
+        for v in problem.variables
+        if v.law and v.law.is_fixed
+    }
+    for side in (each for each in problem.sides if each.n_features):
+        hyper, matrix = side.hyper(draws), side.matrix_name
+        for name, values in side.prior.log_hyperpriors(side.entries, hyper).items():
+            found[f"{matrix}_{name}"] = values
+        if not side.learns_scale[0]:
+            standard = side.coefficients(draws) / side.entry_sd(draws)
+            found[matrix] = side.prior.log_density(
+                standard, {k: a[:, None] for k, a in hyper.items()}
+            )
+    return dataset(
+        {name: ((), a.reshape(*draws.shape, -1).sum(axis=2)) for name, a in found.items()}
+    )
 
 
 def observed_group(problem: Problem) -> "xr.Dataset":
     """Give the observed values, in the order of `Data.to_frame`."""
     import xarray as xr
 
-    y = np.empty(problem.order.size)
-    y[problem.order] = problem.likelihood.decode(problem.response.y)
+    y = problem.records.values.copy()
+    if problem.likelihood.support.discrete:  # bits may have been given as -1 and 1
+        y[problem.outcome.index] = problem.likelihood.decode(problem.outcome.y)
     return xr.Dataset({"y": ("observation", y)}, {"observation": np.arange(y.size)})
 
 

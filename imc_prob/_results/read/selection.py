@@ -8,7 +8,6 @@ from scipy import special
 
 from imc_prob._model.sides import Side
 from imc_prob._results.predict.predictor import BLOCK_BUDGET, Predictor
-from imc_prob._results.predict.scores import thinned
 from imc_prob._support.checks import check_probability
 from imc_prob._support.types import Array
 
@@ -19,14 +18,14 @@ _STANDARD_ERRORS = 3.0
 
 def entries_of(predictor: Predictor, side: Side, features: Array) -> Array:
     """Give the draws (features, rank, draws) of some lines of P, or of Q'."""
-    coef = predictor.flat[f"{side.name}_coef"][:, features, : side.rank]
+    coef = predictor.draws.read(side.key("coef"), ids=features)[..., : side.rank]
     return np.ascontiguousarray(coef.transpose(1, 2, 0))
 
 
 def in_slab(predictor: Predictor, side: Side, features: Array) -> Array:
     """Give the probability (features, rank, draws) that an entry is in the slab, given a draw."""
-    scale = predictor.flat[f"{side.name}_scale"][:, : side.rank].T * side.unit[features, None, None]
-    hyper = {name: values.T for name, values in side.hyper(predictor.flat).items()}
+    scale = predictor.draws[side.key("scale")][:, : side.rank].T * side.unit[features, None, None]
+    hyper = {name: values.T for name, values in side.hyper(predictor.draws).items()}
     # The coefficient of a constant feature is a draw from the prior that multiplies nothing.
     used = (side.features.mean_squares[features] > 0)[:, None, None]
     return used * side.prior.in_slab(entries_of(predictor, side, features) / scale, hyper)
@@ -66,7 +65,7 @@ def live_components(predictor: Predictor) -> Array:
     information, rank = _information(predictor), rows.rank
     if rows.n_features and cols.n_features:
         # One coefficient would be within its standard error, and far smaller than was expected.
-        scales = [predictor.flat[f"{side.name}_scale"][:, :rank].T for side in (rows, cols)]
+        scales = [predictor.draws[side.key("scale")][:, :rank].T for side in (rows, cols)]
         size = scales[0] * scales[1]
         reach = math.prod(np.mean(s.unit**2 * s.features.mean_squares) for s in (rows, cols))
         expected = rows.scale[0] * cols.scale[0]
@@ -79,18 +78,18 @@ def live_components(predictor: Predictor) -> Array:
     # The other side has only its own effects and groups. Noise alone gives them a variance of
     # about sqrt(2 n) in these units.
     variance = np.zeros((predictor.size, rank))
-    if other.first_own == 0:
-        variance += predictor.flat[f"{other.name}_residual_sd"][:, :rank] ** 2
+    if other.has_own_factors:
+        variance += predictor.draws[other.key("own_sd")][:, :rank] ** 2
     if other.groups:
-        variance += np.sum(predictor.flat[f"{other.name}_group_sd"][..., :rank] ** 2, axis=1)
+        variance += np.sum(predictor.draws[other.key("group_sd")][..., :rank] ** 2, axis=1)
     return squares * variance.T * information > _STANDARD_ERRORS * math.sqrt(2 * other.size)
 
 
 def _information(predictor: Predictor) -> float:
     """Give the observations' total Fisher information on x, from a sample of them."""
     problem, records = predictor.problem, predictor.problem.records
-    lines = problem.order[:: 1 + len(records) // _SAMPLED_CELLS]
-    blocks = thinned(predictor, _SAMPLED_DRAWS).blocks(records.cells(records.frame(lines)))
+    lines = problem.outcome.index[:: 1 + len(records) // _SAMPLED_CELLS]
+    blocks = predictor.thinned(_SAMPLED_DRAWS).blocks(records.cells(records.frame(lines)))
     sums = sum(problem.likelihood.fisher_information(x, at).sum(axis=0) for _, x, at in blocks)
     return float(np.median(sums)) * len(records) / lines.size
 

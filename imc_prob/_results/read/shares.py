@@ -1,21 +1,19 @@
 """The shares of the matrix's variance, by the part of the model that they come from."""
 
 from collections import defaultdict
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from imc_prob._model.parameters import State, select_draws
+from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
-from imc_prob._model.sides import Side
-from imc_prob._model.terms import low_rank
 from imc_prob._results.predict import matrix
 from imc_prob._results.predict.noise import noise_variance
 from imc_prob._results.predict.predictor import Predictor
-from imc_prob._results.predict.scores import thinned
 from imc_prob._results.read.components import Interaction
 from imc_prob._support.checks import check_probability
-from imc_prob._support.types import Array, Matrix
+from imc_prob._support.types import Array
 
 _MOST_DRAWS = 1000
 _MOST_CELLS = 20_000
@@ -27,15 +25,12 @@ _CELL_FEATURES = "cell features"
 def variance_explained(predictor: Predictor, prob: float) -> pd.DataFrame:
     """Give the table of `Posterior.variance_explained`."""
     check_probability("prob", prob)
-    predictor = thinned(predictor, _MOST_DRAWS)
+    predictor = predictor.thinned(_MOST_DRAWS)
     problem, noise = predictor.problem, _noise(predictor)
     splits = _Split(problem, 0), _Split(problem, 1)
     cells = _CellFeatures(problem) if problem.cell_features else None
     table = pd.DataFrame(
-        [
-            _variances(splits, cells, select_draws(predictor.flat, draw))
-            for draw in range(predictor.size)
-        ]
+        [_variances(splits, cells, predictor.draws.state(draw)) for draw in range(predictor.size)]
     )
     table["noise"] = noise
     order = [each.features for each in splits] + [_FEATURE_PAIRS, _CELL_FEATURES]
@@ -62,39 +57,22 @@ class _Split:
     """One side's factors, as the sum of a mean and of centred parts."""
 
     def __init__(self, problem: Problem, k: int) -> None:
-        self.terms, self.k = problem.terms, k
-        self.side: Side = problem.sides[k]
+        self.problem, self.k, self.side = problem, k, problem.sides[k]
         side = self.side
         self.features, self.own = f"{side.name} features", f"{side.name} effects"
-        self.groups = [f"{side.name} group: {each.basis.name}" for each in side.groups]
-        lines = dict(zip(self.groups, (each.lines for each in side.groups), strict=True))
-        if side.n_features:
-            lines[self.own if side.features.is_identity else self.features] = slice(side.n_features)
-        self.designs: dict[str, tuple[Matrix, slice]] = {
-            name: (side.matrix[:, each], each) for name, each in lines.items()
-        }
-        # The parts that can interact: without own factors, own effects are only levels.
-        self.interacting = [*lines, *[self.own] * (side.first_own == 0)]
+        self.groups = [each.label for each in side.groups]
+        self.parts = {each.label: each for each in side.effects if each is not side.constant}
+        self.interacting = [label for label, each in self.parts.items() if each.factors]
 
     def part(self, state: State, name: str) -> Array:
         """Give one summand (ids, width) of theta."""
-        side = self.side
-        if name in self.designs:
-            design, lines = self.designs[name]
-            return np.asarray(design @ state[f"{side.name}_coef"][lines])
-        own = np.zeros((side.size, side.width))
-        own[:, side.first_own :] = state[f"{side.name}_residual"]
-        return own
+        return self.parts[name].value(state, self.side.width)
 
     def moments(self, state: State) -> tuple[Array, dict[str, Array]]:
         """Give the factors (ids, k), and each part's covariance (k, k)."""
-        side = self.side
-        names = [*self.designs, *[self.own] * (side.first_own < side.width)]
-        whole = low_rank(self.terms, self.k, side.theta(state))
-        spreads = {
-            name: _spread(low_rank(self.terms, self.k, self.part(state, name))) for name in names
-        }
-        return whole, spreads
+        factor = partial(self.problem.factor, self.k)
+        spreads = {name: _spread(factor(self.part(state, name))) for name in self.parts}
+        return factor(self.side.theta(state)), spreads
 
 
 class _Pair(Interaction):
@@ -116,7 +94,7 @@ class _Pair(Interaction):
         """Give the share (draws,) of its variance beyond the components that the draws agree on."""
         found, weak = int(np.cumprod(self.agreement() > _AGREEMENT).sum()), np.ones(predictor.size)
         for draw in range(predictor.size if found else 0):
-            u, v = map(_spread, self.factors(select_draws(predictor.flat, draw)))
+            u, v = map(_spread, self.factors(predictor.draws.state(draw)))
             squares = np.sort(np.abs(np.linalg.eigvals(u @ v)))[::-1]
             weak[draw] = squares[found:].sum() / (squares.sum() or 1.0)
         return weak
@@ -127,7 +105,7 @@ class _CellFeatures:
 
     def __init__(self, problem: Problem) -> None:
         assert problem.cell_features is not None
-        self._at = problem.response.at.take(matrix.some(len(problem.response.at), _MOST_CELLS))
+        self._at = problem.outcome.at.take(matrix.some(len(problem.outcome.at), _MOST_CELLS))
         design = problem.cell_features.design(self._at)
         self._design = design - design.mean(axis=0)
 

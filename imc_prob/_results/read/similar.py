@@ -8,7 +8,6 @@ import pandas as pd
 from imc_prob._data import Lookup
 from imc_prob._results.predict import matrix
 from imc_prob._results.predict.predictor import BLOCK_BUDGET, Predictor
-from imc_prob._results.predict.scores import thinned
 from imc_prob._support.checks import check_count
 from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array
@@ -36,7 +35,7 @@ def similar(predictor: Predictor, ids: Any, side: str, k: int, features: Any) ->
         f"The {k:,} neighbours of {wanted.size:,} ids, among {count:,},",
         "Lower k, or ask for fewer ids.",
     )
-    profiles = _profiles(thinned(predictor, _MOST_DRAWS), own, lookup)
+    profiles = _profiles(predictor.thinned(_MOST_DRAWS), own, lookup)
     nearest, values = np.empty((wanted.size, k), dtype=np.intp), np.empty((wanted.size, k))
     step = max(1, 4 * BLOCK_BUDGET // count)
     for first in range(0, wanted.size, step):
@@ -73,7 +72,7 @@ def _profiles(predictor: Predictor, k: int, lookup: Lookup) -> Array:
         predictor, k, lookup, _mixed(predictor, 1 - k, other, np.arange(length), directions)
     )
     norms = np.sqrt(np.einsum("ij,ij->i", profiles, profiles))
-    flat = norms <= _FLAT * predictor.problem.response.spread * np.sqrt(length)
+    flat = norms <= _FLAT * predictor.problem.outcome.spread * np.sqrt(length)
     profiles /= np.where(flat, np.inf, norms)[:, None]
     return profiles
 

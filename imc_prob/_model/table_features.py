@@ -1,13 +1,11 @@
-"""A block of a side's features: its basis, its prior, and how a new id is encoded."""
+"""The features of a side's table: their centres, sizes and prior."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from imc_prob._data.bases import Basis
 from imc_prob._support.types import Array, Matrix
 from imc_prob.priors._base import Prior
 
@@ -29,14 +27,6 @@ class TableFeatures:
     def basis(self, raw: Matrix) -> Matrix:
         """Turn some ids' encoded features (k, r1) into their lines of the design."""
         return masked(shifted(raw, self.centre), self.varies)
-
-
-class BasisGroup(NamedTuple):
-    """A kernel, a smooth, tags or a pattern. Each component's coefficients share a learned sd."""
-
-    basis: Basis
-    name: str  # of its variable in PyMC and ArviZ
-    lines: slice  # of its side's coefficients
 
 
 def shifted(raw: Matrix, centre: Array) -> Matrix:

@@ -1,1 +1,0 @@
-"""The front ends: each checks arguments, calls an engine and wraps its answer."""

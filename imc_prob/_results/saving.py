@@ -1,0 +1,69 @@
+"""Between a `Fit` and a file or a store."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from imc_prob._model.draws import Draws
+from imc_prob._results.fit import Fit, QuickUpdate
+from imc_prob._results.read.inference_data import SAMPLE, id_labels
+from imc_prob._runs.run import Plan
+from imc_prob._storage import files
+from imc_prob._storage.netcdf import FilePath, Labelled
+from imc_prob._storage.store import read_store
+
+
+def save_fit(path: FilePath, fit: Fit) -> None:
+    """Write a posterior or a point estimate."""
+    if fit.embedding is not None:
+        raise ValueError(
+            "This posterior is only part of your PyMC model, so it has no file of its own. Save "
+            "what pm.sample returned with .to_netcdf(path), and call from_pymc on it again."
+        )
+    if fit.run is not None:
+        files.write_run(path, fit.run, arviz_groups(fit))
+        return
+    groups = {"draws": {name: fit.draws.by_chain(name) for name in fit.draws}}
+    if fit.is_point:
+        files.write(path, fit.problem, {"kind": "point_estimate", "report": fit.report}, groups, {})
+        return
+    details: dict[str, Any] = {"kind": "draws", "source": fit.source, "seed": fit.seed}
+    if quick := fit.quick_update:
+        details["quick_update"] = {"n_fitted": quick.n_fitted, "plan": asdict(quick.plan)}
+    groups["sample_stats"] = dict(fit.sample_stats)
+    files.write(path, fit.problem, details, groups, arviz_groups(fit))
+
+
+def arviz_groups(fit: Fit) -> Labelled:
+    """Give what lets ArviZ open a fit's file."""
+    groups: Labelled = {
+        "posterior": {name: (SAMPLE + dims, a) for name, (dims, a) in fit.identified.items()},
+        "constant_data": {name: ((dim,), a) for name, (dim, a) in id_labels(fit.watched).items()},
+        "sample_stats": {name: (SAMPLE, a) for name, a in fit.sample_stats.items()},
+    }
+    return {name: variables for name, variables in groups.items() if variables}
+
+
+def load_fit(path: FilePath) -> Fit:
+    """Read a file or a store."""
+    with files.interpreting(path):
+        if (folder := Path(path).expanduser()).is_dir():
+            run, kind = read_store(folder.resolve()), "store"
+        elif (saved := files.read(path)).metadata["kind"] == "run":
+            run, kind = saved.run(), "checkpoint"
+        else:
+            return _finished(saved)
+    if not run.taken.any():
+        raise ValueError(f"The {kind} {str(path)!r} has no draws yet: go on with fit({kind}=...).")
+    return Fit.of_run(run)
+
+
+def _finished(saved: files.Saved) -> Fit:
+    problem, details, groups = saved
+    draws = Draws.of_chains({each.key: groups["draws"][each.key] for each in problem.parameters})
+    if details["kind"] == "point_estimate":
+        return Fit(problem, draws, "map", seed=0, report=details["report"])
+    if quick := details.get("quick_update"):
+        quick = QuickUpdate(quick["n_fitted"], Plan(**quick["plan"]))
+    stats = groups["sample_stats"]
+    return Fit(problem, draws, details["source"], details["seed"], stats, quick_update=quick)

@@ -1,0 +1,172 @@
+"""What a saved fit or a checkpoint holds, in today's format. docs/saving.md describes it."""
+
+import glob
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
+
+from imc_prob._data import as_data
+from imc_prob._data.storage import records_from_arrays, records_to_arrays
+from imc_prob._model.problem import Problem
+from imc_prob._model.spec import Spec
+from imc_prob._runs.run import Memory, Plan, Progress, Round, Run
+from imc_prob._storage import format_1, format_2, netcdf
+from imc_prob._storage.netcdf import FilePath, Groups, Labelled
+from imc_prob._storage.resolved import model_from_arrays, model_to_arrays
+from imc_prob._support.locks import exclusively
+from imc_prob._support.seeds import unmarked
+from imc_prob._support.warnings import warn
+
+_MIGRATIONS = (format_1.migrate, format_2.migrate)
+
+
+class Saved(NamedTuple):
+    """A file's resolved model, and all that it holds."""
+
+    problem: Problem
+    metadata: dict[str, Any]
+    groups: Groups
+
+    def run(self) -> Run:
+        """Give the run of a file of that kind. It has no room for further draws yet."""
+        details, groups = self.metadata, self.groups
+        chains = [Progress(**c, snapshot=groups[f"chain_{c['chain']}"]) for c in details["chains"]]
+        plan, last, sink = (
+            Plan(**details["plan"]),
+            Round(*details["round"]),
+            Memory(groups["draws"]),
+        )
+        return Run(self.problem, plan, details["seed"], last, chains, sink, details["ended"])
+
+
+@contextmanager
+def interpreting(path: FilePath) -> Iterator[None]:
+    """Report a missing part, or a name that this release lacks, as the file's fault."""
+    try:
+        yield
+    except (KeyError, TypeError) as error:
+        raise ValueError(
+            f"{str(path)!r} is damaged, or from a newer imc_prob, in which case upgrade ({error})."
+        ) from error
+
+
+def read_contents(path: FilePath) -> tuple[dict[str, Any], Groups]:
+    """Give a file's metadata and groups, in today's format."""
+    version, metadata, groups = netcdf.read(path)
+    with interpreting(path):
+        for migrate in _MIGRATIONS[version - 1 :]:
+            metadata, groups = migrate(metadata, groups)
+    return metadata, groups
+
+
+def read(path: FilePath, in_store: bool = False) -> Saved:
+    """Read a file that holds a model and its data."""
+    metadata, groups = read_contents(path)
+    with interpreting(path):
+        if in_store and metadata["kind"] != "store":
+            raise ValueError(f"The folder of {str(path)!r} is no store: that is another file.")
+        if not in_store and metadata["kind"].startswith("store"):
+            raise ValueError(f"{str(path)!r} is only one file of a store: give its folder.")
+        data = as_data(records_from_arrays(metadata["data"], groups["data"]))
+        spec = Spec.from_json(metadata["model"])
+        problem = model_from_arrays(spec, data, metadata["resolved"], groups["resolved"])
+    return Saved(problem, metadata, groups)
+
+
+def write(
+    path: FilePath, problem: Problem, details: dict[str, Any], groups: Groups, arviz: Labelled
+) -> None:
+    """Write a model and its data, with some more metadata and groups."""
+    data, data_arrays = records_to_arrays(problem.records)
+    resolved, resolved_arrays = model_to_arrays(problem)
+    metadata = details | {"model": problem.spec.to_json(), "resolved": resolved, "data": data}
+    netcdf.write(path, metadata, {"data": data_arrays, "resolved": resolved_arrays} | groups, arviz)
+
+
+def write_run(path: FilePath, run: Run, arviz: Labelled) -> None:
+    """Write a run of the Gibbs sampler, which may have no draws yet."""
+    details = {"kind": "run", "seed": run.seed, "plan": asdict(run.plan), "round": run.round}
+    details |= {"ended": run.ended, "chains": [each.counts for each in run.chains]}
+    groups = {f"chain_{each.chain}": each.snapshot for each in run.chains}
+    write(path, run.problem, details, groups | {"draws": run.sink.whole(run)}, arviz)
+
+
+def resumed(begun: Run, asked: Run, title: str, ending: str) -> Run:
+    """Require that a saved run is the one asked for. It keeps its own priors and seeds."""
+    problem, plan = begun.problem, asked.plan
+    if problem.records.fingerprint() != asked.problem.records.fingerprint():
+        raise ValueError(f"{title} is of other data. {ending}")
+    if problem.spec != asked.problem.spec:
+        raise ValueError(f"{title} is of another model: {problem.spec.fields()}. {ending}")
+    saved, wanted = (
+        {
+            "random_seed": unmarked(each.seed),
+            "chains": each.chains,
+            "tune": each.tune,
+            "thin": each.thin,
+        }
+        for each in (begun.plan, plan)
+    )
+    for name, value in saved.items():
+        if value != wanted[name]:
+            raise ValueError(
+                f"{title} has {name}={value}, not {wanted[name]}, so it needs that value. {ending}"
+            )
+    if plan.draws < (most := begun.taken.max()):
+        raise ValueError(
+            f"{title} has a chain of {most} draws, so it cannot end at draws={plan.draws}. Ask for "
+            "at least that many, or load it."
+        )
+    # The same observations may now come with other names, or with more ids listed.
+    problem = model_from_arrays(problem.spec, asked.problem.data, *model_to_arrays(problem))
+    run = replace(begun, problem=problem, plan=replace(plan, seed=begun.plan.seed))
+    if plan.draws != run.round.draws or not run.ended:
+        run.begin(run.round._replace(draws=plan.draws))
+    return run
+
+
+class Checkpoint(Memory):
+    """Draws in memory, with a file that is rewritten as the run goes on."""
+
+    is_saved = True
+
+    def __init__(self, path: FilePath, describe: Callable[[Run], Labelled]) -> None:
+        super().__init__()
+        self._path, self._describe, self._warned = path, describe, False
+
+    def commit(self, run: Run) -> None:
+        try:
+            write_run(self._path, run, self._describe(run) if run.taken.any() else {})
+        except (OSError, ValueError, MemoryError) as error:
+            if not self._warned:
+                self._warned = True
+                warn(
+                    f"The checkpoint {str(self._path)!r} could not be written ({error}). The fit "
+                    "goes on, and tries again, but the file may lag: call save on the result."
+                )
+
+
+@contextmanager
+def checkpointed(path: FilePath, run: Run, describe: Callable[[Run], Labelled]) -> Iterator[Run]:
+    """Hold a file, and give a new run that goes there, or the same run as the file has it.
+
+    ``describe`` gives the groups that the file holds for ArviZ.
+    """
+    target, title = netcdf.target_of(path), f"The checkpoint {str(path)!r}"
+    ending = "Give another checkpoint path, or delete the file to start again."
+    refusal = f"{title} is in use by a fit that is still running. Wait, or give another path."
+    with exclusively(target.with_name(f".{target.name}.lock"), refusal):
+        sink = Checkpoint(target, describe)
+        if target.is_file():
+            saved = read(path)
+            if saved.metadata["kind"] != "run":
+                raise ValueError(
+                    f"{str(path)!r} holds a fit that the sampler cannot go on from. {ending}"
+                )
+            with interpreting(path):
+                begun, sink.arrays = replace(saved.run(), sink=sink), saved.groups["draws"]
+            del saved  # a second copy of the data
+            run = resumed(begun, run, title, ending)
+        netcdf.remove_drafts(target.parent, glob.escape(target.name))
+        yield replace(run, sink=sink)
