@@ -1,17 +1,9 @@
-"""The data, models and public surface that are pinned for each release.
+"""The data and models that are pinned in format 1, in the folder ``e399e9f``.
 
-``python tests/released/cases.py FOLDER`` writes the pins, with whichever imc_prob is installed.
-``checkpoint_in_warm_up.nc`` is apart: a Poisson fit with ``tune=200``, stopped by Ctrl-C.
+``checkpoint_in_warm_up.nc`` is a Poisson fit with ``tune=200``, stopped by Ctrl-C.
 """
 
-import dataclasses
-import inspect
-import json
-import re
-import sys
-import warnings
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -102,62 +94,3 @@ def predictions(name, fitted):
     cells = CELLS[:4].assign(site=[1, 11, 2, 11]) if features == "wide" else CELLS
     found = fitted.predict(cells, **({"row_features": NEW_SITE} if features == "table" else {}))
     return found.drop(columns=["site", "day"]).astype(float)
-
-
-def surface():
-    """Give each public name's parameters, as [name, kind, default]; None if it takes none."""
-    data = ip.simulate(shape=(9, 9), n_features=(2, 2), rank=1, n_observed=50)
-    post = fit(ip.IMC(1), data.data)
-    sizes = {"shape": (9, 9), "n_features": (2, 2), "nonzeros": (1, 1), "n_observed": 50}
-    limits = dict.fromkeys(["rank", "a_max", "b_max", "q_max", "x_max"], 1)
-    returned = [
-        *(data, data.truth, post.diagnose(), ip.compare_to_bound(post), ip.datasets.load_flights()),
-        ip.error_bound("poisson", **sizes, **limits),
-        ip.run_study(
-            STUDY["models"]["estimate"], STUDY["settings"], replicates=1, progressbar=False
-        ),
-    ]
-    named = {name: getattr(ip, name) for name in dir(ip)}
-    for module in (ip.datasets, ip.likelihoods, ip.plots, ip.priors):
-        own = module.__name__.rpartition(".")[2]
-        named |= {f"{own}.{name}": getattr(module, name) for name in module.__all__}
-    made_by_us = {"Posterior": ip.Posterior, "PointEstimate": ip.PointEstimate}
-    made_by_us |= {type(each).__name__: type(each) for each in returned}
-    found = {name: _parameters(each) for name, each in named.items()} | dict.fromkeys(made_by_us)
-    for name, each in (named | made_by_us).items():
-        if dataclasses.is_dataclass(each):
-            found |= {f"{name}.{field.name}": None for field in dataclasses.fields(each)}
-        if name in made_by_us or name in ("Data", "IMC"):
-            keys = [key for key in dir(each) if not key.startswith("_")]
-            found |= {f"{name}.{key}": _parameters(getattr(each, key)) for key in keys}
-    return {name: value for name, value in sorted(found.items()) if "._" not in name}
-
-
-def _parameters(function):
-    if not callable(function) or (isinstance(function, type) and issubclass(function, Warning)):
-        return None
-    parameters = inspect.signature(function).parameters.values()
-    return [[each.name, each.kind.name, repr(each.default)] for each in parameters]
-
-
-def write(folder):
-    """Write every pin."""
-    folder.mkdir()
-    for name, (method, model, *data) in FITS.items():
-        fitted = method(model, survey(*data))
-        fitted.save(folder / f"{name}.nc")
-        predictions(name, fitted).to_csv(folder / f"{name}.csv", index=False)
-    fit(CHECKPOINT[0], survey(CHECKPOINT[1]), checkpoint=folder / "checkpoint.nc")
-    ip.run_study(**STUDY, replicates=1, path=folder / "study")
-    lines = [f"{json.dumps(name)}: {json.dumps(value)}" for name, value in surface().items()]
-    (folder / "surface.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
-    pages = sorted((Path(ip.__file__).parent.parent / "docs").glob("*.md"))
-    block = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-    manual = {page.stem: "".join(block.findall(page.read_text("utf-8"))) for page in pages}
-    manual = {page: code for page, code in manual.items() if code}
-    (folder / "manual.json").write_text(json.dumps(manual, indent=0) + "\n")
-
-
-if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    write(Path(sys.argv[1]))

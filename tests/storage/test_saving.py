@@ -18,7 +18,7 @@ from imc_prob._results.fit import fit_of
 from imc_prob._storage import netcdf
 
 pytestmark = pytest.mark.filterwarnings("ignore::imc_prob.ConvergenceWarning")
-SAVED = Path(__file__).parent / "saved"
+SAVED = Path(__file__).parents[1] / "released" / "e399e9f" / "gaussian.nc"
 
 
 def assert_same_draws(first, second):
@@ -78,16 +78,6 @@ def test_the_file_is_plain_netcdf(shop, tmp_path):
         )
 
 
-@pytest.mark.parametrize("name", ["posterior", "point_estimate", "counts"])
-def test_version_1_files_still_open(name):
-    expected = pd.read_csv(SAVED / f"{name}_v1.csv")
-    fit = ip.load(SAVED / f"{name}_v1.nc")
-    found = fit.predict(expected[["user", "item"]])
-    assert_frame_equal(found[expected.columns], expected, rtol=1e-9, check_dtype=False)
-    if name != "point_estimate":
-        assert fit.extend(5, progressbar=False).idata.posterior.sizes["draw"] == 15
-
-
 def test_bad_files_get_clear_errors(shop, tmp_path):
     path, post = tmp_path / "fit.nc", shop.fit()
     post.save(path)
@@ -110,7 +100,7 @@ def test_bad_files_get_clear_errors(shop, tmp_path):
 
 
 def test_unknown_or_missing_parts_get_a_clear_error(tmp_path):
-    ip.load(SAVED / "posterior_v1.nc").save(tmp_path / "fit.nc")
+    ip.load(SAVED).save(tmp_path / "fit.nc")
     _, metadata, groups = netcdf.read(tmp_path / "fit.nc")
     newer = metadata | {"model": metadata["model"] | {"likelihood": {"name": "tweedie"}}}
     for parts in (
@@ -136,7 +126,7 @@ gc.collect()
 
 
 def test_a_failed_save_leaves_the_old_file_and_the_process(tmp_path):
-    path, before = tmp_path / "fit.nc", (SAVED / "posterior_v1.nc").read_bytes()
+    path, before = tmp_path / "fit.nc", SAVED.read_bytes()
     path.write_bytes(before)
     assert subprocess.check_output([sys.executable, "-c", FULL_DISK, path]) == b"failed\n"
     assert os.listdir(tmp_path) == ["fit.nc"]
