@@ -1,4 +1,4 @@
-"""Accuracy at the default settings: on the standard problem, and on real data in a named folder."""
+"""Errors on the standard problem, and held-out scores on real data."""
 
 import argparse
 import warnings
@@ -10,42 +10,26 @@ import pandas as pd
 from scipy import special
 
 import imc_prob as ip
-from benchmarks import real_data
-from benchmarks.measure import (
-    QUIET,
-    add_length_options,
-    cpu_seconds,
-    describe_machine,
-    lengths,
-    mixing,
-    random_cells,
-    show,
-)
-from imc_prob._results.fit import fit_of
+from benchmarks import measure, real_data
+from benchmarks.measure import QUIET, Line, show
+from benchmarks.real_data import RealSet
+from imc_prob.features import Pattern, Smooth
 
-L = ip.likelihoods
-# Each set's first likelihood is the plain one. Where there are more, LOO on train chooses.
-CANDIDATES = {
-    "insteval": [L.Gaussian()],
-    "flights": [L.Laplace(), L.StudentT(scale_by="both")],
-    "fungi": [L.Bernoulli("probit")],
-    "ants": [L.Poisson(), L.NegativeBinomial()],
-    "beetles": [L.NegativeBinomial()],
-}
+GIVEN = 8  # cells of each new row in an update
 
 
-def standard_problem(seeds: int) -> Iterator[dict[str, Any]]:
-    """Give each setting's mean error over the floor, and its R-hat."""
+def standard_problem(seeds: int, **lengths: int) -> Iterator[Line]:
+    """Give the posterior mean's error over the floor, and the R-hat of cells."""
     for rank, correlation in ((5, 0.0), (10, 0.0), (5, 0.9), (10, 0.9)):
         runs = []
         for seed in range(seeds):
             sim = ip.simulate(correlation=correlation, random_seed=seed)
-            post = ip.IMC(rank, effects="none").fit(sim.data, random_seed=seed, **QUIET)
+            post = ip.IMC(rank, effects="none").fit(sim.data, random_seed=seed, **lengths, **QUIET)
             p, q = (post.idata.factors[name].values for name in "PQ")
             product = np.einsum("cdfk,cdkg->fg", p, q, optimize=True) / p[..., 0, 0].size
             error = sim.truth.error(product, np.eye(len(product.T))) / sim.truth.floor
-            draws = post.sample_cells(random_cells(sim.data.shape)).values
-            runs.append((error, mixing(draws, 1)["R-hat"]))
+            draws = post.sample_cells(measure.random_cells(sim.data.shape)).values
+            runs.append((error, measure.mixing(draws, 1)["R-hat"]))
         errors, rhats = np.array(runs).T
         yield {
             "rank": rank,
@@ -56,57 +40,104 @@ def standard_problem(seeds: int) -> Iterator[dict[str, Any]]:
         }
 
 
-def scores(post: ip.Posterior, lines: pd.DataFrame, name: str) -> dict[str, float]:
+def estimator(seeds: int, **changes: Any) -> Line:
+    """Give the error of `fit_map` over the floor, on the standard problem with these changes."""
+    setting = {"likelihood": ip.likelihoods.Gaussian(0.5)} | changes
+    model, errors = ip.IMC(5, likelihood=setting["likelihood"], effects="none"), []
+    for seed in range(seeds):
+        sim = ip.simulate(**setting, random_seed=seed)
+        fit = model.fit_map(sim.data)
+        errors.append(sim.truth.error(fit.P, fit.Q) / sim.truth.floor)
+    return {"error / floor": np.mean(errors), "standard error": pd.Series(errors).sem()}
+
+
+def scores(post: ip.Posterior, lines: pd.DataFrame, name: str) -> Line:
     """Score held-out lines. The MAE is that of the predictive median."""
-    found, y = post.predict(lines), lines["value"]
+    y, result = lines["value"], {"log predictive": post.log_predictive(lines).mean()}
+    if name == "davis":  # The screen reports any affinity below 5 as 5.
+        reported = np.maximum(post.sample_cells(lines, kind="observation"), 5)
+        return result | {"MSE": np.mean((reported.mean(["chain", "draw"]).to_numpy() - y) ** 2)}
+    found = post.predict(lines)
     mean = found["mean"]
-    result = {
-        "log predictive": post.log_predictive(lines).mean(),
+    result |= {
         "RMSE": np.sqrt(np.mean((mean - y) ** 2)),
         "MAE": np.abs(found["median"] - y).mean(),
         "90% coverage": y.between(found["lower"], found["upper"]).mean(),
     }
     if name in ("ants", "beetles"):
-        result["deviance"] = 2 * np.mean(special.xlogy(y, y / mean) - y + mean)
-        result["largest mean"] = mean.max()
+        result["deviance"] = 2 * np.mean(special.kl_div(y, mean))
     return result
 
 
-def real_set(folder: str, name: str, options: dict[str, int]) -> None:
-    """Fit each candidate on train, and print its convergence and scores."""
-    train, splits = real_data.load(folder, name)
-    fits, reports, lines = {}, [], []
-    for likelihood in CANDIDATES[name]:
-        model = ip.IMC(likelihood=likelihood)
-        post, seconds = cpu_seconds(lambda model=model: model.fit(train, **QUIET, **options))
-        fits[likelihood.name], found = post, post.diagnose()
-        reports.append(
-            {
-                "model": likelihood,
-                "CPU s": seconds,
-                "thin": [c.thin for c in fit_of(post).run.chains],
-            }
-            | {"ok": found.ok, "R-hat": found.max_rhat, "ESS": found.min_ess}
-        )
+def variants(real: RealSet) -> dict[str, dict[str, Any]]:
+    """Give the arguments of `Data` for each fit of a set."""
+    found: dict[str, dict[str, Any]] = {"its features": {}}
+    if real.name == "insteval":
+        by_col = {
+            "cell_features": ["semesters_ago", "service"],
+            "col_features": [real.cols, Pattern()],
+        }
+        found["cell features, columns' pattern"] = by_col
+        found["cell features, both patterns"] = by_col | {"row_features": [real.rows, Pattern()]}
+    if real.name == "flights":
+        routes = [Smooth("dest_lat", "dest_lon"), Smooth("mean_departure_hour")]
+        days = [Smooth(name) for name in ("precip_in", "visibility_miles", "temp_f")]
+        found["precision, smooths"] = {
+            "precision": "n_flights",
+            "row_features": [real.rows, *routes],
+            "col_features": [real.cols, *days],
+        }
+    return found
+
+
+def held_out(real: RealSet, **lengths: int) -> Iterator[Line]:
+    """Fit each variant to the training cells, and score the other splits."""
+    model = real.model(20 if real.name == "davis" else 10)
+    for label, changes in variants(real).items():
+        post = model.fit(real.train(**changes), **lengths, **QUIET)
         for split in ("test", "cold_row", "cold_col"):
-            label = {"model": likelihood.name, "split": split}
-            lines.append(label | scores(post, splits[split], name))
-    show(f"{name}: fits", reports)
-    show(f"{name}: scores", lines)
-    if len(fits) > 1:
-        print("LOO on train chooses", ip.compare(fits).index[0])
+            found = scores(post, real.splits[split], real.name)
+            yield {"with": label, "split": split} | found | measure.convergence(post)
+
+
+def quick_update(real: RealSet, **lengths: int) -> Line:
+    """Give each cold row a few of its cells, and take the mean log predictive of its others."""
+    lines = real.splits["cold_row"].sample(frac=1, random_state=0)
+    lines = lines[lines.groupby("row")["row"].transform("size") > GIVEN]
+    is_given = lines.groupby("row").cumcount() < GIVEN
+    given, rest = lines[is_given], lines[~is_given]
+    post = real.model().fit(real.train(), random_seed=0, **lengths, **QUIET)
+    fits = (post, post.update(given), post.update(given, refit=True, progressbar=False))
+    before, quick, refit = (each.log_predictive(rest).mean() for each in fits)
+    share = (quick - before) / (refit - before)
+    return {"before": before, "quick": quick, "refit": refit, "share of the gain": share}
+
+
+def parser() -> argparse.ArgumentParser:
+    """Describe the command line."""
+    parser = measure.parser_of_parts(__doc__, ["standard", "estimator", "real", "update"])
+    parser.add_argument("--replicates", type=int, help="simulations: 10, or 20 for the estimator")
+    real_data.add_options(parser)
+    measure.add_length_options(parser)
+    return parser
+
+
+def main() -> None:
+    options = parser().parse_args()
+    parts, lengths = options.parts, measure.lengths(options)
+    warnings.simplefilter("ignore", UserWarning)  # of categories that only cold ids have
+    measure.describe_machine()
+    if "standard" in parts:
+        show("Standard problem, posterior", standard_problem(options.replicates or 10, **lengths))
+    if "estimator" in parts:
+        show("Standard problem, fit_map", [estimator(options.replicates or 20)])
+    if "real" in parts:
+        for real in real_data.chosen(options):
+            show(real.name, held_out(real, **lengths))
+    if "update" in parts:
+        for real in real_data.chosen(options, ["insteval"]):
+            show(f"{real.name}: new rows, given {GIVEN} cells", [quick_update(real, **lengths)])
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", help="the folder of real data sets; see real_data.py")
-    parser.add_argument("--sets", nargs="*", default=list(CANDIDATES))
-    parser.add_argument("--seeds", type=int, default=10, help="of the standard problem")
-    add_length_options(parser)
-    options = parser.parse_args()
-    warnings.simplefilter("ignore", UserWarning)  # of categories that only cold rows have
-    describe_machine()
-    if options.seeds:
-        show("Standard problem, spike-and-slab", list(standard_problem(options.seeds)))
-    for name in options.sets if options.data else []:
-        real_set(options.data, name, lengths(options))
+    main()

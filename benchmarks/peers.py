@@ -14,7 +14,6 @@ from scipy import sparse, special
 
 import imc_prob as ip
 from benchmarks.measure import cpu_seconds
-from imc_prob._data import records_of
 
 RANK = 10
 _SCORE_EVERY = 5  # draws
@@ -33,16 +32,14 @@ class Task:
     @classmethod
     def of(cls, data: ip.Data, test: pd.DataFrame, watched: np.ndarray, one_bit: bool) -> "Task":
         """Give the peers the same encoded features that we use."""
-        both = pd.concat([data.to_frame(), test], ignore_index=True)
-        cells, features = records_of(data).cells(both), []
-        for lookup, side in (
-            (cells.rows, records_of(data).rows),
-            (cells.cols, records_of(data).cols),
-        ):
-            raw = lookup.features
-            standard = (raw - raw.mean(axis=0)) / raw.std(axis=0)
-            features.append(np.where(side.is_numeric, standard, raw))
-        both = both.assign(row=cells.rows.index, col=cells.cols.index)
+        both = pd.concat([data.to_frame(), test[["row", "col", "value"]]], ignore_index=True)
+        encoded, features = ip.feature_table(data, both), []
+        for side in ("row", "col"):
+            both[side] = pd.factorize(both[side], sort=True)[0]
+            table = encoded.filter(regex=f"^{side}:").groupby(both[side]).first()
+            is_category = table.columns.str.contains("=")
+            standard = (table - table.mean()) / table.std(ddof=0)
+            features.append(np.where(is_category, table, standard))
         return cls(both[: data.n_observed], both[data.n_observed :], features, watched, one_bit)
 
     def expected(self, latent: list[np.ndarray]) -> np.ndarray:

@@ -1,43 +1,81 @@
-"""Read the real data sets of the benchmarks from a folder that the user names.
-
-The folder has one subfolder for each set. That holds ``observations.csv`` or
-``observations.csv.gz`` (columns row, col, value, split), ``rows.csv`` (row, then its features)
-and ``cols.csv`` (col, then its features). Run this file on the folder to see what it holds.
-"""
+"""Read the real data sets from a folder, whose layout docs/performance.md describes."""
 
 import argparse
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from imc_prob._data import Data
+import imc_prob as ip
 
-NAMES = ("insteval", "flights", "ants", "beetles", "fungi")
-HELD_OUT = ("test", "cold_row", "cold_col", "cold_both")
-
-
-def load(folder: str | Path, name: str) -> tuple[Data, dict[str, pd.DataFrame]]:
-    """Return the training data, which lists every id, and the lines of each split by its name."""
-    place = Path(folder) / name
-    plain = place / "observations.csv"
-    observations = pd.read_csv(plain if plain.exists() else place / "observations.csv.gz")
-    splits = {
-        split: observations.loc[observations["split"] == split, ["row", "col", "value"]]
-        for split in ("train", *HELD_OUT)
-    }
-    splits = {split: lines.reset_index(drop=True) for split, lines in splits.items()}
-    train = Data(
-        splits["train"],
-        row_features=pd.read_csv(place / "rows.csv"),
-        col_features=pd.read_csv(place / "cols.csv"),
-    )
-    return train, splits
+# Each set's usual likelihood.
+LIKELIHOODS = {
+    "insteval": ip.likelihoods.Gaussian(),
+    "flights": ip.likelihoods.StudentT(scale_by="both"),
+    "fungi": ip.likelihoods.Bernoulli("probit"),
+    "ants": ip.likelihoods.Poisson(),
+    "beetles": ip.likelihoods.NegativeBinomial(),
+    "davis": ip.likelihoods.Gaussian(),
+}
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    folder = parser.parse_args().folder
-    for name in NAMES:
-        train, splits = load(folder, name)
-        print(name, {split: len(lines) for split, lines in splits.items()}, train, sep="\n")
+@dataclass(frozen=True)
+class RealSet:
+    """The lines of each split by its name, and the features of each side."""
+
+    name: str
+    splits: dict[str, pd.DataFrame]
+    rows: Any
+    cols: Any
+
+    def model(self, rank: int = 10) -> ip.IMC:
+        """Give the default model, with the set's usual likelihood."""
+        return ip.IMC(rank, likelihood=LIKELIHOODS[self.name])
+
+    def train(self, **changes: Any) -> ip.Data:
+        """Give the training data, which list every id. `changes` are arguments of `Data`."""
+        lines = self.splits["train"]
+        usual = {"row_features": self.rows, "col_features": self.cols}
+        if "censored" in lines:
+            usual["censored"] = "censored"
+        return ip.Data(lines, **usual | changes)
+
+
+def load(folder: Path, name: str) -> RealSet:
+    """Read one set."""
+
+    def table(stem: str, **options: Any) -> pd.DataFrame:
+        plain = folder / name / f"{stem}.csv"
+        return pd.read_csv(plain if plain.exists() else f"{plain}.gz", **options)
+
+    def features(side: str) -> Any:
+        if any((folder / name).glob(f"{side}_similarity.csv*")):
+            return ip.features.Kernel(table(f"{side}_similarity", index_col=0))
+        return table(f"{side}s")
+
+    by_split = table("observations").groupby("split")
+    splits = {split: lines.reset_index(drop=True) for split, lines in by_split}
+    return RealSet(name, splits, features("row"), features("col"))
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    """Let the command line name the folder, and some of its sets."""
+    parser.add_argument("--data", type=Path, help="the real data sets; see docs/performance.md")
+    parser.add_argument("--sets", nargs="+", choices=LIKELIHOODS, help="by default, all it holds")
+
+
+def chosen(options: argparse.Namespace, usable: Iterable[str] = LIKELIHOODS) -> list[RealSet]:
+    """Read those usable sets that the command line asks for. One that it names must be there."""
+    found = []
+    for name in usable:
+        if options.sets and name not in options.sets:
+            continue
+        if options.data and (options.data / name).is_dir():
+            found.append(load(options.data, name))
+        elif options.sets:
+            raise SystemExit(f"--sets names {name}, so --data must be a folder that holds it.")
+        else:
+            print(f"\n{name} is skipped: --data names no folder that holds it.")
+    return found

@@ -18,11 +18,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import imc_prob as ip
+from benchmarks.measure import parser_of_parts
 from imc_prob import likelihoods, priors
-from imc_prob._studies.study import Study
 
 ROOT = Path(__file__).resolve().parents[1]
-Runner = Callable[..., Study]
+Runner = Callable[..., Any]  # `run_study`, with a path and an executor
 GAUSSIAN = likelihoods.Gaussian(sigma=0.5)
 NOISES = [GAUSSIAN, likelihoods.Laplace(scale=0.5), likelihoods.Poisson(), likelihoods.Bernoulli()]
 SPIKE_SLAB = priors.SpikeSlab(inclusion=0.1, slab_sd=0.3)
@@ -209,27 +209,29 @@ def informative(run: Runner, figures: Path) -> pd.DataFrame:
 STUDIES = {each.__name__: each for each in (standard, holds, rates, sparsity, growth, informative)}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"of {', '.join(STUDIES)}; by default, all")
+def parser() -> argparse.ArgumentParser:
+    """Describe the command line."""
+    parser = parser_of_parts(__doc__, STUDIES)
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--path", type=Path, default=ROOT / "build" / "study")
     parser.add_argument("--figures", type=Path, default=ROOT / "docs" / "figures")
-    given = parser.parse_args()
-    if unknown := set(given.names) - set(STUDIES):
-        parser.error(f"no study {', '.join(sorted(unknown))}")
+    return parser
+
+
+def main() -> None:
+    given = parser().parse_args()
     given.figures.mkdir(parents=True, exist_ok=True)
 
     spawn = multiprocessing.get_context("spawn")
     pool = ProcessPoolExecutor(given.workers, spawn) if given.workers > 1 else nullcontext()
     with pool as executor:
 
-        def run(name: str, *arguments: Any, part: str = "", **options: Any) -> Study:
+        def run(name: str, *arguments: Any, part: str = "", **options: Any) -> Any:
             path = given.path / f"{name}{part}"
             options["compute_convergence_checks"] = False  # they cost more than these fits
             return ip.run_study(*arguments, **options, executor=executor, path=path)
 
-        for name in given.names or STUDIES:
+        for name in given.parts:
             print(f"\n== {name}", flush=True)
             table = STUDIES[name](partial(run, name), given.figures)
             table.to_csv(given.figures / f"study_{name}.csv", index=False, float_format="%.4g")

@@ -1,7 +1,5 @@
-import pandas as pd
 import pytest
 
-from benchmarks import real_data
 from imc_prob._data import Data, records_of
 from imc_prob.datasets import load_flights
 
@@ -31,16 +29,3 @@ def test_flights_build_data_and_the_splits_are_what_they_say():
     assert cold_row.equals(lines["split"].isin(["cold_row", "cold_both"]))
     assert cold_col.equals(lines["split"].isin(["cold_col", "cold_both"]))
     assert "CC0" in repr(flights)
-
-
-@pytest.mark.parametrize("file", ["observations.csv", "observations.csv.gz"])
-def test_the_benchmark_loader(tmp_path, file):
-    folder = tmp_path / "toy"
-    folder.mkdir()
-    lines = {"row": [1, 2], "col": "a", "value": [3, 4], "split": ["train", "cold_row"]}
-    pd.DataFrame(lines).to_csv(folder / file, index=False)
-    (folder / "rows.csv").write_text("row,x\n1,0.5\n2,1.5\n")
-    (folder / "cols.csv").write_text("col,y\na,2\n")
-    train, splits = real_data.load(tmp_path, "toy")
-    assert (train.shape, list(records_of(train).values)) == ((2, 1), [3])
-    assert splits["cold_row"].to_dict("list") == {"row": [2], "col": ["a"], "value": [4]}

@@ -1,21 +1,21 @@
 import dataclasses
 import tracemalloc
 
+import misfits
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
 import imc_prob as ip
-from benchmarks import check as benchmark
 from imc_prob._results import residuals
 from imc_prob._results.check import LEVEL, judge
 from imc_prob._results.embedded import with_user_offset, without_likelihood
 from imc_prob._results.fit import fit_of
 from imc_prob._results.misfits import REPLICATES
 
-CASES = {case.name: case for case in benchmark.CASES}
-QUICK = {"draws": 40, "tune": 60, "chains": 1, "thin": 1, "cores": 1} | benchmark.QUIET
+CASES = {case.name: case for case in misfits.CASES}
+QUICK = {"draws": 40, "tune": 60, "chains": 1, "thin": 1, "cores": 1} | misfits.QUIET
 
 
 def slow(*values):
@@ -68,7 +68,7 @@ def test_faults_of_the_values_are_named(name, advice):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in CASES if name.startswith(("real", "bits"))])
 def test_the_rates_of_flags_over_ten_seeds(name):
-    flagged = int(benchmark.rates(CASES[name], range(10), benchmark.fitted)["flagged"][:-3])
+    flagged = misfits.times_flagged(CASES[name], 10)
     assert flagged >= 9 if CASES[name].checks else flagged <= 1
 
 

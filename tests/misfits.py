@@ -1,13 +1,6 @@
-"""How often `Posterior.check` flags each misfit and a right model, and what it costs.
+"""Simulated data with one fault each, and the checks of `Posterior.check` that should see it."""
 
-Each case is fitted briefly for several seeds. The cost is set against a default fit's.
-"""
-
-import argparse
-from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +8,6 @@ import pandas as pd
 from scipy import special
 
 import imc_prob as ip
-from benchmarks.measure import QUIET, cpu_seconds, show
 
 LIKELIHOODS = {"real": "gaussian", "counts": "poisson", "bits": "bernoulli"}
 # A bit says less than a number, so bits get more cells and a larger signal.
@@ -23,6 +15,7 @@ OBSERVED = {"real": 2000, "counts": 2000, "bits": 4000}
 SIGNAL = {"real": 1.0, "counts": 0.8, "bits": 2.5}
 SHAPE, FEATURES, RANK = (90, 60), 6, 3
 SHORT: dict[str, Any] = {"draws": 100, "tune": 150, "chains": 1, "thin": 1, "cores": 1}
+QUIET = {"progressbar": False, "compute_convergence_checks": False}
 
 
 @dataclass(frozen=True)
@@ -114,55 +107,8 @@ CASES = [
 ]
 
 
-def fitted(case: Case, seed: int, folder: Path | None = None) -> Any:
-    """Give a short fit, kept in the folder if there is one."""
-    path = folder and folder / f"{''.join(filter(str.isalnum, case.name))}_{seed}.nc"
-    if path and path.exists():
-        return ip.load(path)
-    post = case.imc().fit(case.data(seed), random_seed=seed, **SHORT | QUIET)
-    if path:
-        post.save(path)
-    return post
-
-
-def rates(case: Case, seeds: range, fit: Callable[[Case, int], Any]) -> dict[str, Any]:
-    """Count the seeds in which the case's own checks fail; for a right model, any check."""
-    tables = [fit(case, seed).check().table for seed in seeds]
-    own = [table.loc[list(case.checks or table.index)] for table in tables]
-    others = Counter(name for t in tables for name in t.index[~t["ok"]] if name not in case.checks)
-    return {
-        "case": case.name,
-        "model is": "wrong" if case.checks else "right",
-        "flagged": f"{sum(not table['ok'].all() for table in own)}/{len(seeds)}",
-        "median score": np.median([table["score"].max() for table in own]),
-        "other checks": ", ".join(f"{name} {count}" for name, count in others.most_common(3)),
-    }
-
-
-def cost(name: str, model: ip.IMC, data: ip.Data) -> dict[str, Any]:
-    """Set the CPU time of a check against the least that a default fit takes: with thin=1."""
-    model.fit(data, **SHORT | QUIET).check()  # compiles
-    post, fitting = cpu_seconds(lambda: model.fit(data, thin=1, cores=1, progressbar=False))
-    checking = cpu_seconds(post.check)[1]
-    return {"case": name, "fit s": fitting, "check s": checking, "ratio": checking / fitting}
-
-
-def costs() -> list[dict[str, Any]]:
-    """Measure the cost for each kind of value, and for the fastest fits."""
-    lines = [cost(case.name, case.imc(), case.data(0)) for case in CASES[:21:7]]
-    for shape, size in (((20, 15), 150), ((400, 300), 20_000)):
-        sim = ip.simulate(shape=shape, n_features=(5, 5), rank=2, density=0.4, n_observed=size)
-        lines.append(
-            cost(f"{size} cells, rank=2 effects=none", ip.IMC(2, effects="none"), sim.data)
-        )
-    return lines
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--fits", type=Path, help="a folder that keeps the fits")
-    options = parser.parse_args()
-    seeds = range(options.seeds)
-    show("Flags", [rates(c, seeds, lambda *key: fitted(*key, options.fits)) for c in CASES])
-    show("Cost", costs())
+def times_flagged(case: Case, seeds: int) -> int:
+    """Count the short fits in which the case's own checks fail; for a right model, any check."""
+    fits = (case.imc().fit(case.data(n), random_seed=n, **SHORT | QUIET) for n in range(seeds))
+    tables = (post.check().table for post in fits)
+    return sum(not table.loc[list(case.checks or table.index), "ok"].all() for table in tables)
