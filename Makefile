@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # Tests run two at a time, so each keeps to one thread.
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist worksteal
-# A folder of real data sets for `make bench`; see benchmarks/real_data.py.
+# A folder of real data sets for `make bench`; `python -m scripts.build_benchmark_data` makes one.
 DATA ?=
 # Pages for `make outputs`, such as "README reading"; by default, all.
 PAGES ?=
@@ -34,10 +34,8 @@ notebooks: $(VENV)/.installed-test
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter-execute --inplace examples/*.ipynb
 
 bench: $(VENV)/.installed-bench
+	$(BIN)/python -m benchmarks.accuracy $(if $(DATA),--data "$(DATA)")
 	$(BIN)/python -m benchmarks.speed $(if $(DATA),--data "$(DATA)")
-	$(BIN)/python -m benchmarks.release
-	$(if $(DATA),$(BIN)/python -m benchmarks.defaults --data "$(DATA)")
-	$(if $(DATA),$(BIN)/python -m benchmarks.prediction --data "$(DATA)")
 	$(BIN)/python -m benchmarks.scale
 
 $(BIN)/python:
