@@ -13,8 +13,10 @@ LAYERS = [
     "_runs _map _pymc",
     "_gibbs",
     "_model",
-    "likelihoods priors features",
+    "likelihoods priors",
     "_data",
+    "features",
+    "_tables",
     "_support _compiled",
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}

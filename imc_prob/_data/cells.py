@@ -1,21 +1,55 @@
-"""The cells that a user asks about after fitting."""
+"""Cells as places, as the user asks about them, and with the features of single observations."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from imc_prob._data.cell_features import CellFeatures
-from imc_prob._data.entities import Entities, Lookup
-from imc_prob._data.observations import describe_cell
-from imc_prob._data.parsing import to_numbers
-from imc_prob._data.positions import CellPositions
-from imc_prob._data.roles import read_columns
-from imc_prob._data.tables import Columns, is_table
-from imc_prob._support.types import Array, Table
-from imc_prob._support.warnings import warn
+from imc_prob._data.encoding import Encoding, FeatureRange, hash_categories, learn_encoding
+from imc_prob._data.entities import Lookup
+from imc_prob._support.memory import require_memory
+from imc_prob._support.types import Array
+from imc_prob._tables.columns import Columns
+from imc_prob._tables.feature_tables import MAX_DENSE_WIDTH, Feature, Lines, read_features_like
+from imc_prob._tables.observations import describe_cell
+from imc_prob._tables.parsing import Describe
+
+_TITLE = "cell_features"
+
+
+@dataclass(frozen=True, eq=False)
+class CellPositions:
+    """Some cells, as places among rows and columns that the holder names.
+
+    ``columns`` has what the data say of each cell beside its value, by role. A role that the data
+    lack is absent, and so is one that a question about new cells does not depend on.
+
+    - ``"offset"``, ``"trials"``, ``"precision"``: float64 (cells,).
+    - ``"censored"``: int8 (cells,); -1 if the true value is at most the given one, 1 if it is at
+      least that, else 0.
+    - ``"features"``: float64 (cells, k), encoded, but neither centred nor scaled.
+    - ``"unseen"``: uint64 (cells, columns), a stable hash of each category that training never
+      met, or 0. Absent if no cell has any.
+    """
+
+    rows: Array  # (cells,)
+    cols: Array
+    columns: Mapping[str, Array] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return self.rows.size
+
+    @cached_property
+    def offset(self) -> Array:
+        """The known part (cells,) of x."""
+        return self.columns["offset"] if "offset" in self.columns else np.zeros(len(self))
+
+    def take(self, index: Array | slice) -> "CellPositions":
+        """Keep some of the cells."""
+        columns = {role: values[index] for role, values in self.columns.items()}
+        return CellPositions(self.rows[index], self.cols[index], columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,56 +78,114 @@ class Cells:
 
     def describe(self, k: int) -> str:
         """Name cell k for a message."""
-        return _describe(self.frame, k)
+        return describe_at(self.frame, k)
 
 
-def _describe(frame: pd.DataFrame, k: int) -> str:
+def describe_at(frame: pd.DataFrame, k: int) -> str:
+    """Name cell k of a frame of two id columns."""
     return describe_cell(frame.columns[0], frame.iloc[k, 0], frame.columns[1], frame.iloc[k, 1])
 
 
-def read_cells(
-    source: Table,
-    sides: tuple[Entities, Entities],
-    new_features: tuple[Any, Any],
-    *,
-    value: str | None,
-    column_names: Mapping[str, str],
-    features: CellFeatures | None = None,
-    notes: list[str] | None = None,
-) -> Cells:
-    """Read a table of cells; `value` and `column_names` name its further columns."""
-    if not is_table(source):
-        example = ", ".join(f"{side.name!r}: [...]" for side in sides)
-        raise TypeError(
-            f"The cells must be a data frame or a dict of columns, as in {{{example}}}, "
-            f"not {type(source).__name__}."
-        )
-    table = Columns(source, "The table of cells")
-    names = {side.name: table.require(side.name, f"the {side.side} ids") for side in sides}
-    if all(table[found].hasnans for found in names.values()):
-        table = table.without_empty_lines()
-    ids = {name: table[found].array for name, found in names.items()}
-    frame = pd.DataFrame(ids, index=table.index, copy=True)
+@dataclass(frozen=True, eq=False)
+class CellFeatures:
+    """The raw features of the observations, and how they become numbers."""
 
-    def describe(k: int) -> str:
-        return f"the cell {_describe(frame, k)}"
+    lines: Lines  # one for each observation
+    encoding: Encoding
+    # Marks the raw columns with gaps in the whole data, which a training fold may not have met.
+    has_gaps: Array
 
-    values = None
-    if value is not None:
-        values = to_numbers(
-            table[table.require(value, "the values")],
-            f"Column {value!r}",
-            describe,
-            censorable=True,
+    @classmethod
+    def learn(cls, lines: Lines, notes: list[str]) -> "CellFeatures":
+        """Learn the encoding of some observations' raw features."""
+        encoding = learn_encoding(lines, _TITLE, notes)
+        _check_size(encoding, lines.features, len(lines.ids))
+        return cls(lines, encoding, np.isnan(lines.values).any(axis=0))
+
+    def subset(self, keep: Array) -> "CellFeatures":
+        """Keep some observations, and learn the encoding from those alone."""
+        return replace(self.learn(self.lines.take(keep), []), has_gaps=self.has_gaps)
+
+    @cached_property
+    def columns(self) -> dict[str, Array]:
+        """The observations' part of `CellPositions.columns`."""
+        if not self.encoding.names:
+            return {}
+        return {"features": self.encoding.encode(self.lines).values}
+
+    def frame(self, keep: Array | slice) -> dict[str, pd.Series]:
+        """Give raw columns that read back as they are."""
+        pairs = zip(self.lines.features, self.lines.values[keep].T, strict=True)
+        return {feature.name: _as_series(feature, values) for feature, values in pairs}
+
+    def lines_in(self, table: Columns, describe: Describe) -> Lines:
+        """Read other cells' raw lines. A column that the encoding leaves out is not read."""
+        used, keep = self.encoding.used, np.ones(len(table.index), dtype=bool)
+        role = "a cell feature of the fit"
+        read = read_features_like(table, keep, self.lines, used, _TITLE, describe, role)
+        lines = Lines.from_columns(pd.RangeIndex(len(keep)), read)
+        for line, k in np.argwhere(np.isnan(lines.values) & used & ~self.has_gaps)[:1]:
+            raise ValueError(
+                f"The cell feature {lines.features[k].name!r} is missing for {describe(line)}, and "
+                "the fitted data had no gaps in it. Give a value."
+            )
+        return lines
+
+    def read_new(self, table: Columns, describe: Describe, notes: list[str]) -> dict[str, Array]:
+        """Give other cells' part of `CellPositions.columns`. Remarks go to `notes`."""
+        if not self.encoding.names:
+            return {}
+        values, unseen, _ = encoded = self.encoding.encode(self.lines_in(table, describe))
+        columns = {"features": values}
+        if unseen:
+            columns["unseen"] = _hash_unseen(unseen, len(values))
+        notes += encoded.remarks(_TITLE)
+        notes += self._far_remarks(values, {name for name, _ in unseen}, describe)
+        return columns
+
+    @cached_property
+    def _range(self) -> FeatureRange:
+        return FeatureRange(self.columns["features"], self.encoding.is_numeric)
+
+    def _far_remarks(self, values: Array, told: set[str], describe: Describe) -> list[str]:
+        for line, k in zip(*self._range.far(values), strict=True):
+            if (name := self.encoding.names[k]) not in told:
+                return [
+                    f"{_TITLE} lie far outside the training range: {describe(line)} has {name!r} = "
+                    f"{values[line, k]:.10g}, where training had {self._range.low[k]:.10g} to "
+                    f"{self._range.high[k]:.10g}. Check the units."
+                ]
+        return []
+
+
+def _check_size(encoding: Encoding, features: tuple[Feature, ...], n_lines: int) -> None:
+    width = len(encoding.names)
+    if width > MAX_DENSE_WIDTH:
+        widest = max(encoding.rules, key=lambda rule: len(rule.levels))
+        cause = (
+            f" Column {features[widest.source].name!r} has {len(widest.levels):,} categories: "
+            "merge the rare ones, or if they describe a row or a column, make it a feature of that."
         )
-    columns = read_columns(table, column_names, slice(None), describe, values)
-    remarks = [] if notes is None else notes
-    if features is not None:
-        columns |= features.read_new(table, describe, remarks)
-    rows, cols = (
-        side.find(*table.factorize(names[side.name]), new, remarks)
-        for side, new in zip(sides, new_features, strict=True)
-    )
-    if remarks and notes is None:
-        warn(" ".join(remarks))
-    return Cells(rows, cols, columns, values, frame)
+        raise ValueError(
+            f"{_TITLE} would take {width:,} encoded columns, and at most {MAX_DENSE_WIDTH} are "
+            f"allowed.{cause if widest.levels else ''}"
+        )
+    require_memory(16 * n_lines * width, f"Encoding {_TITLE}", "Use fewer, or merge categories.")
+
+
+def _hash_unseen(unseen: dict[tuple[str, str], Array], n_lines: int) -> Array:
+    names = sorted({name for name, _ in unseen})
+    keys = np.zeros((n_lines, len(names)), dtype=np.uint64)
+    for (name, label), lines in unseen.items():
+        keys[lines, names.index(name)] = hash_categories([(name, label)])[0]
+    return keys
+
+
+def _as_series(feature: Feature, values: Array) -> pd.Series:
+    if feature.has_labels:
+        codes = np.nan_to_num(values, nan=-1).astype(np.intp)
+        labels = pd.Series(pd.Categorical.from_codes(codes, pd.Index(feature.labels)))
+        return labels if feature.kind == "category" else labels.astype(object)
+    if feature.kind == "date":
+        return pd.Series(np.round(values * 86_400_000).astype("datetime64[ms]"))
+    return pd.Series(values)

@@ -6,17 +6,17 @@ from typing import Self, TypeAlias
 import numpy as np
 import pandas as pd
 
-from imc_prob._data.alignment import align_matrix, align_table
-from imc_prob._data.bases import FeatureGroup
+from imc_prob._data.cells import CellFeatures, CellPositions
 from imc_prob._data.entities import Entities
-from imc_prob._data.groups import FeatureInput
-from imc_prob._data.matrices import read_matrix
-from imc_prob._data.observations import read_long
-from imc_prob._data.positions import CellPositions
 from imc_prob._data.records import HoldsRecords, Records, check_not_empty
 from imc_prob._support.display import Summarised
 from imc_prob._support.types import Matrix, Table
 from imc_prob._support.warnings import warn
+from imc_prob._tables.matrices import read_matrix
+from imc_prob._tables.observations import read_long
+from imc_prob._tables.pairing import Paired, pair_matrix, pair_table
+from imc_prob.features._base import FeatureGroup
+from imc_prob.features._groups import FeatureInput
 
 Features: TypeAlias = Table | Matrix | FeatureGroup | Sequence[Table | FeatureGroup] | None
 
@@ -81,16 +81,14 @@ class Data(HoldsRecords, Summarised):
         notes: list[str] = []
         seen = read_long(observations, row, col, value, names, _feature_names(cell_features), notes)
         check_not_empty(seen.values)
+        own = None if seen.features is None else CellFeatures.learn(seen.features, notes)
         of_rows = FeatureInput.read(row_features, "row_features")
         of_cols = FeatureInput.read(col_features, "col_features")
-        rows, i = align_table(row, "row", seen.rows, seen.row_ids, of_rows, notes)
-        cols, j = align_table(col, "col", seen.cols, seen.col_ids, of_cols, notes)
-        rows, cols = rows.with_groups(of_rows, i, j), cols.with_groups(of_cols, j, i)
-        at = CellPositions(i, j, seen.columns)
-        super().__init__(
-            Records(rows, cols, at, seen.values, value, names, seen.n_missing, seen.features)
-        )
-        _warn_once(notes, rows, cols)
+        i = pair_table(row, seen.rows, seen.row_ids, of_rows.listing(row), notes)
+        j = pair_table(col, seen.cols, seen.col_ids, of_cols.listing(col), notes)
+        rows, cols = _sides(i, j, of_rows, of_cols, notes)
+        at = CellPositions(i.places, j.places, seen.columns | (own.columns if own else {}))
+        super().__init__(Records(rows, cols, at, seen.values, value, names, seen.n_missing, own))
 
     @classmethod
     def from_matrix(
@@ -122,24 +120,12 @@ class Data(HoldsRecords, Summarised):
         of_cols = of_cols._replace(order=None if seen.numbered[1] else seen.col_ids)
         check_not_empty(seen.values)
         notes: list[str] = []
-        rows, i = align_matrix(
-            "row", seen.rows, seen.row_ids, of_rows, notes, positional=seen.numbered[0]
-        )
-        cols, j = align_matrix(
-            "col",
-            seen.cols,
-            seen.col_ids,
-            of_cols,
-            notes,
-            positional=seen.numbered[1],
-            header=seen.header,
-        )
-        rows, cols = rows.with_groups(of_rows, i, j), cols.with_groups(of_cols, j, i)
-        _warn_once(notes, rows, cols)
-        data, records = (
-            cls.__new__(cls),
-            Records(rows, cols, CellPositions(i, j), seen.values, "value", {}, seen.n_missing),
-        )
+        i = pair_matrix("row", seen, of_rows.listing("row"), notes)
+        j = pair_matrix("col", seen, of_cols.listing("col"), notes)
+        rows, cols = _sides(i, j, of_rows, of_cols, notes)
+        at = CellPositions(i.places, j.places)
+        data = cls.__new__(cls)
+        records = Records(rows, cols, at, seen.values, "value", {}, seen.n_missing)
         HoldsRecords.__init__(data, records)
         return data
 
@@ -211,7 +197,7 @@ def as_data(records: Records) -> Data:
 
 
 def _count(names: list[str]) -> str:
-    shown = ", ".join(names[:4] + ["..."] * (len(names) > 4))
+    shown = ", ".join([*names[:4], "..."] if len(names) > 4 else names)
     return f"{len(names):,} ({shown})" if names else "none"
 
 
@@ -234,6 +220,14 @@ def _feature_names(given: object) -> list[str]:
     return [str(name) for name in names]
 
 
-def _warn_once(notes: list[str], rows: Entities, cols: Entities) -> None:
+def _sides(
+    i: Paired, j: Paired, of_rows: FeatureInput, of_cols: FeatureInput, notes: list[str]
+) -> tuple[Entities, Entities]:
+    """Learn each side's encoding and bases, and give all remarks in one warning."""
+    rows = Entities(str(i.lines.ids.name), "row", i.lines, i.observed, positional=i.positional)
+    cols = Entities(str(j.lines.ids.name), "col", j.lines, j.observed, positional=j.positional)
+    rows.learn_groups(of_rows, i.places, j.places)
+    cols.learn_groups(of_cols, j.places, i.places)
     if notes := notes + rows.notes + cols.notes:
         warn("\n".join(notes))
+    return rows, cols

@@ -1,15 +1,21 @@
-"""Raw feature lines to numbers: filled gaps, missing indicators and one-hot columns."""
+"""Raw features to numbers: filled gaps, missing indicators and one-hot columns."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from imc_prob._data.features import MAX_DENSE_WIDTH, Feature, Lines
 from imc_prob._support.types import Array, Matrix
+from imc_prob._tables.columns import show_some
+from imc_prob._tables.feature_tables import MAX_DENSE_WIDTH, Feature, Lines
+from imc_prob._tables.ids import hash_texts, near_twins
+from imc_prob.features._tags import tag_separator
+
+_MANY_LEVELS = 1000
+FAR = 5.0  # training standard deviations beyond the training range
 
 
 class Encoded(NamedTuple):
@@ -18,6 +24,22 @@ class Encoded(NamedTuple):
     values: Matrix
     unseen: dict[tuple[str, str], Array]
     filled: list[str]  # number columns with gaps, though the fit met none
+
+    def remarks(self, title: str) -> list[str]:
+        """Tell of the unseen categories and the filled gaps."""
+        remarks = []
+        if self.unseen:
+            levels = show_some(f"{name}={label}" for name, label in sorted(self.unseen))
+            remarks.append(
+                f"{title} has categories unseen in training: {levels}. "
+                "Their effects are unknown, so they come from the prior (0 in a point estimate)."
+            )
+        if self.filled:
+            remarks.append(
+                f"{title} has missing values in {show_some(self.filled)}, where training "
+                "had none. They are filled with a typical training value."
+            )
+        return remarks
 
 
 @dataclass
@@ -78,7 +100,8 @@ class Encoding:
                 unseen |= _group_by_label(feature, codes, strangers)
             else:
                 out[everyone, rule.start] = np.where(gaps, rule.fill, column)
-                filled += [feature.name] * bool(gaps.any() and not rule.has_indicator)
+                if gaps.any() and not rule.has_indicator:
+                    filled.append(feature.name)
                 if rule.all_zero and (ones := everyone[column == 1]).size:
                     unseen[feature.name, "1"] = ones
             if rule.has_indicator:
@@ -128,3 +151,141 @@ def _group_by_label(feature: Feature, codes: Array, lines: Array) -> dict[tuple[
         label = feature.labels[codes[line]] if codes[line] >= 0 else "(missing)"
         groups[spelling.setdefault(label.casefold(), label)].append(line)
     return {(feature.name, label): np.array(group) for label, group in groups.items()}
+
+
+def learn_encoding(lines: Lines, title: str, notes: list[str]) -> Encoding:
+    """Work out the encoding that some ids' features call for. Remarks go to `notes`."""
+    rules: list[Rule] = []
+    names: list[str] = []
+    numeric: list[bool] = []
+    if sparse.issparse(lines.values):
+        wide_gaps = np.unique(lines.values.indices[np.isnan(lines.values.data)])
+        gaps = [lines.features[place].name for place in wide_gaps]
+        names = [each.name for each in lines.features] + [f"{name} (missing)" for name in gaps]
+        numeric, used = [False] * len(names), np.ones(len(lines.features), dtype=bool)
+    else:
+        for source, feature in enumerate(lines.features):
+            if (rule := _learn_rule(lines, source, len(names), title, notes)) is None:
+                continue
+            names += [f"{feature.name}={level}" for level in rule.levels] or [feature.name]
+            numeric += [False] * len(rule.levels) or [True]
+            if rule.has_indicator:
+                names.append(f"{feature.name} (missing)")
+                numeric.append(True)
+            rules.append(rule)
+        gaps = [lines.features[rule.source].name for rule in rules if rule.has_indicator]
+        used = np.isin(np.arange(len(lines.features)), [rule.source for rule in rules])
+        wide_gaps = np.empty(0, dtype=np.intp)
+    if gaps:
+        notes.append(
+            f"{title} has missing values in {show_some(gaps, 10)}. They are filled, and each "
+            "such column gets a missing indicator."
+        )
+    return Encoding(made_unique(names), np.array(numeric, dtype=bool), used, rules, wide_gaps)
+
+
+def _learn_rule(lines: Lines, source: int, start: int, title: str, notes: list[str]) -> Rule | None:
+    feature, column = lines.features[source], lines.values[:, source]
+    if feature.kind == "tags":  # they have a basis of their own
+        return None
+    present, where = column[~np.isnan(column)], f"Column {feature.name!r} of {title}"
+    if len(present) == 0:
+        notes.append(f"{where} has no value for any observed id, and is left out.")
+        return None
+    has_gaps = len(present) < len(column)
+    if not feature.has_labels:
+        return Rule(source, start, has_gaps, float(np.median(present)), not present.any())
+    levels = _learn_levels(feature, present.astype(np.intp), where, notes)
+    return Rule(source, start, has_gaps, levels=levels) if levels else None
+
+
+def _learn_levels(feature: Feature, codes: Array, where: str, notes: list[str]) -> list[str]:
+    """Return one spelling for each level, the commonest; none if the column is left out."""
+    counts, spellings = np.bincount(codes), defaultdict(list)
+    for code in sorted(np.flatnonzero(counts), key=lambda code: -counts[code]):
+        label = feature.labels[code]
+        spellings[label.casefold() if feature.kind == "text" else label].append(label)
+    levels = sorted((group[0] for group in spellings.values()), key=lambda x: (x.casefold(), x))
+    if separator := tag_separator(levels):
+        example = next(level for level in levels if separator in level)
+        notes.append(
+            f"{where} seems to hold several tags in one field, such as {example!r}, but each "
+            "whole field counts as one label. For a feature for each tag, use "
+            f"ip.features.Tags({feature.name!r}, sep={separator!r})."
+        )
+    if feature.kind == "text" and len(levels) >= max(5, 0.9 * len(codes)):
+        notes.append(
+            f"{where} has a different text on almost every line ({show_some(levels, 2)}), and "
+            "is left out. Drop it, or convert it to numbers, dates or .astype('category')."
+        )
+        return []
+    if len(levels) >= _MANY_LEVELS:
+        notes.append(f"{where} has {len(levels):,} categories, each now a one-hot column.")
+    for group in [group for group in spellings.values() if len(group) > 1][:1]:
+        notes.append(
+            f"{where} has labels that differ only by letter case, such as {show_some(group)};"
+            " they count as one. To keep them apart, convert it with .astype('category')."
+        )
+    if feature.kind == "text" and (twins := near_twins(levels)):
+        notes.append(f"{where} has the labels {show_some(twins)}, which count as two.")
+    return levels
+
+
+def made_unique(names: list[str]) -> list[str]:
+    """Add primes to repeated names."""
+    taken: dict[str, None] = {}
+    for name in names:
+        while name in taken:
+            name += "'"
+        taken[name] = None
+    return list(taken)
+
+
+def hash_categories(unseen: Iterable[tuple[str, str]]) -> Array:
+    """Give a stable uint64 for each column and label, whatever the label's letter case."""
+    return hash_texts(f"{name}\0{label.casefold()}" for name, label in unseen)
+
+
+class FeatureRange:
+    """The limits and the standard deviation of each encoded feature, over the observed ids."""
+
+    def __init__(self, features: Matrix, is_numeric: Array) -> None:
+        if sparse.issparse(features):
+            self.low, self.high = (
+                end.toarray().ravel() for end in (features.min(axis=0), features.max(axis=0))
+            )
+            squares = (features * features).mean(axis=0) - features.mean(axis=0) ** 2
+            self.sd = np.sqrt(np.maximum(squares, 0))
+        else:
+            self.low, self.high = features.min(axis=0), features.max(axis=0)
+            self.sd = features.std(axis=0)
+        # A rare tag has a tiny standard deviation, so sparse features go by their usual size.
+        size = np.maximum(abs(self.low), abs(self.high))
+        usual = size[~is_numeric & (size > 0)]
+        width = np.maximum(size, np.median(usual) if usual.size else np.inf)
+        rounding = 1e-6 * abs(self.high) * (self.high == self.low)
+        self._margin = FAR * np.where(is_numeric, self.sd + rounding, width)
+
+    def far(self, values: Matrix) -> tuple[Array, Array]:
+        """Give the lines and columns of values far outside the range."""
+        low, high = self.low - self._margin, self.high + self._margin
+        if not sparse.issparse(values):
+            lines, columns = np.nonzero((values < low) | (values > high))
+            return lines, columns
+        entries = values.tocoo()
+        far = (entries.data < low[entries.col]) | (entries.data > high[entries.col])
+        return entries.row[far], entries.col[far]
+
+    def changed(self, given: Matrix, fitted: Matrix) -> tuple[Array, Array]:
+        """Give the lines and columns that differ by more than a trip through text or float32."""
+        lines, columns = (given != fitted).nonzero()
+        if len(lines) == 0:
+            return lines, columns
+        new, old, sd = given[lines, columns], fitted[lines, columns], self.sd[columns]
+        gap = abs(new - old)
+        with np.errstate(over="ignore"):
+            narrowed = (new == old.astype(np.float32)) | (old == new.astype(np.float32))
+        slight = (gap <= 1e-4 * sd) | (sd <= 1e-12 * abs(old))
+        rounded = slight & (narrowed | (gap <= 1e-12 * abs(old)))
+        rounded &= (new % 1 != 0) | (old % 1 != 0) | (gap <= np.spacing(abs(old)) * (gap > 1))
+        return lines[~rounded], columns[~rounded]

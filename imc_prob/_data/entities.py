@@ -1,7 +1,6 @@
 """One side of the matrix: its ids, its features, and finding both again at prediction."""
 
-from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,17 +8,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from imc_prob._data.bases import Basis, BasisLines, Cold, Training
-from imc_prob._data.encoder import Encoder
-from imc_prob._data.encoding import Encoded, Encoding
-from imc_prob._data.features import Lines, as_columns, read_lines_like
-from imc_prob._data.groups import FeatureInput, Groups
-from imc_prob._data.id_columns import check_ids_are_meant
-from imc_prob._data.ids import hash_texts, keys_of, match, merge_spellings
-from imc_prob._data.novelty import FeatureRange
-from imc_prob._data.tables import factorize, is_table, show, show_some
+from imc_prob._data.encoding import Encoded, Encoding, FeatureRange, hash_categories, learn_encoding
 from imc_prob._support.types import Array, Matrix
 from imc_prob._support.warnings import warn
+from imc_prob._tables.columns import as_columns, factorize, is_table, show, show_some
+from imc_prob._tables.feature_tables import Lines, read_lines_like
+from imc_prob._tables.ids import hash_texts, keys_of, match, merge_spellings
+from imc_prob._tables.pairing import check_ids_are_meant
+from imc_prob.features._base import Basis, BasisLines, Training
+from imc_prob.features._groups import FeatureInput, LearnedGroups
 
 _BY_POSITION = " An array's lines are indexed by position, so stack new lines under the old ones."
 _BY_KERNEL = " Give their similarities to the known ids as ip.features.Kernel(K_new)."
@@ -55,7 +52,7 @@ class Entities:
     feature_names : list of str
     is_numeric : ndarray of bool, shape (r1,)
         The columns that a model may centre and scale. The others keep their zero.
-    groups : Groups
+    groups : LearnedGroups
         What the groups of `imc_prob.features` keep, and have learned.
     positional : bool
         Whether ids are positions in a matrix.
@@ -70,7 +67,7 @@ class Entities:
         *,
         positional: bool,
         encoding: Encoding | None = None,
-        groups: Groups | None = None,
+        groups: LearnedGroups | None = None,
     ) -> None:
         """Take raw lines in canonical order, a mask of the observed ones, and "row" or "col".
 
@@ -82,13 +79,10 @@ class Entities:
         self._title = f"{side}_features"
         self.notes: list[str] = []
         fitted = lines if observed.all() else lines.take(np.flatnonzero(observed))
-        if encoding is None:
-            encoder = Encoder(fitted, self._title)
-            encoding, self.notes = encoder.encoding, encoder.notes
-        self.encoding = encoding
+        self.encoding = encoding = encoding or learn_encoding(fitted, self._title, self.notes)
         self.feature_names, self.is_numeric = encoding.names, encoding.is_numeric
         self.features = encoding.encode(fitted).values if encoding.names else None
-        self.groups = groups or Groups()
+        self.groups = groups or LearnedGroups()
 
     @property
     def bases(self) -> tuple[Basis, ...]:
@@ -105,14 +99,12 @@ class Entities:
         """The raw lines of `ids`."""
         return self.lines.take(np.flatnonzero(self.observed))
 
-    def with_groups(self, given: FeatureInput, own: Array, other: Array) -> "Entities":
+    def learn_groups(self, given: FeatureInput, own: Array, other: Array) -> None:
         """Add the user's groups. Observation k is at ``own[k]``, and ``other[k]`` across."""
-        if not given.requests:
-            return self
-        entities, lines = copy(self), self.observed_lines
-        entities.groups = Groups.learn(given.recipes(lines), Training(lines, own, other))
-        entities.notes = self.notes + entities.groups.notes(lines, self._title)
-        return entities
+        if given.groups:
+            lines = self.observed_lines
+            self.groups = LearnedGroups.learn(given.recipes(lines), Training(lines, own, other))
+            self.notes += self.groups.notes(lines, self._title)
 
     @cached_property
     def _listed_keys(self) -> pd.Index:
@@ -138,7 +130,7 @@ class Entities:
         if self.groups.recipes:
             other = np.unique(other, return_inverse=True)[1]
             training = Training(entities.observed_lines, index, other)
-            entities.groups = Groups.learn(self.groups.recipes, training)
+            entities.groups = LearnedGroups.learn(self.groups.recipes, training)
         return entities, index
 
     def predictable_ids(self, new_features: Any = None) -> pd.Index:
@@ -152,11 +144,11 @@ class Entities:
         lacking[np.flatnonzero(self.observed)] = False
         return ids[~lacking].infer_objects()
 
-    def known_lines(self, given: FeatureInput) -> tuple[pd.Index, tuple[Lines, Array] | None]:
-        """Give the listed ids and then the new ones, and any given lines with their places."""
+    def known_lines(self, given: FeatureInput) -> tuple[pd.Index, Lines]:
+        """Give the listed ids and then the new ones, and the raw features of those with any."""
         new, places = self._read_new(given.table)
         ids, _ = self._known(new, places, self.groups.with_new(given, self.ids))
-        return ids, None if new is None else (new, places)
+        return ids, self.lines if new is None else self._lines_at(np.arange(len(ids)), new, places)
 
     def lookup(self, ids: Any, new_features: Any = None) -> Lookup:
         """Find the entity of each id. `new_features` has lines for ids that the fit lacks."""
@@ -185,28 +177,33 @@ class Entities:
         places, first, merged = np.unique(places, return_index=True, return_inverse=True)
         position = np.full(len(keys), -1)
         position[np.flatnonzero(self.observed)] = np.arange(len(self.ids))
-        encoded = self._encode(places, new, new_places)
-        # After a quick update, an observed id's own effects include its unseen categories'.
-        unseen = {key: at[position[places[at]] < 0] for key, at in encoded.unseen.items()}
-        encoded = encoded._replace(unseen={key: at for key, at in unseen.items() if at.size})
-        notes += self._remarks(encoded)
-        if self.features is not None and (position[places] < 0).any():
-            notes += self._far_remarks(encoded, ids[first])
-        labels, is_cold = sorted(encoded.unseen), position[places] < 0
-        lines = self._lines_at(places[is_cold], new, new_places) if groups.columns else []
-        cold = Cold(ids[first][is_cold], lines, self._title, notes)
+        position, ids = position[places], ids[first]
+        lines, encoded = Lines.without_features(ids), Encoded(None, {}, [])
+        if self.reads_table:
+            lines = replace(self._lines_at(places, new, new_places), ids=ids)
+        if self.features is not None:
+            encoded = self.encoding.encode(lines)
+            # After a quick update, an observed id's own effects include its unseen categories'.
+            unseen = {key: at[position[at] < 0] for key, at in encoded.unseen.items()}
+            encoded = encoded._replace(unseen={key: at for key, at in unseen.items() if at.size})
+            notes += encoded.remarks(self._title)
+            if (position < 0).any():
+                notes += self._far_remarks(encoded, ids)
+        labels, cold = sorted(encoded.unseen), lines.take(np.flatnonzero(position < 0))
         return Lookup(
             index=merged[codes],
-            ids=ids[first],
-            position=position[places],
+            ids=ids,
+            position=position,
             features=encoded.values,
             keys=hash_texts(keys[places]),
             unseen=_marks([encoded.unseen[label] for label in labels], len(places)),
-            unseen_keys=hash_texts(f"{name}\0{label.casefold()}" for name, label in labels),
-            bases=groups.lines(position[places], cold),
+            unseen_keys=hash_categories(labels),
+            bases=groups.lines(position, cold, self._title, notes),
         )
 
-    def _known(self, new: Lines | None, places: Array, groups: Groups) -> tuple[pd.Index, pd.Index]:
+    def _known(
+        self, new: Lines | None, places: Array, groups: LearnedGroups
+    ) -> tuple[pd.Index, pd.Index]:
         """Give the listed ids and then the new ones, and their keys."""
         known, keys = self.listed_ids, self._listed_keys
         if new is not None:
@@ -224,11 +221,9 @@ class Entities:
         """Return the lines of cold ids and their places, with unlisted ids after the listed."""
         if source is not None and not self.lines.features:
             if self.groups.recipes:
-                raise ValueError(
-                    f"{self._title} has a table, but the fit had none."
-                    + " Give new ids' similarities as ip.features.Kernel(K_new)."
-                    * bool(self.groups.kernels)
-                )
+                fix = " Give new ids' similarities as ip.features.Kernel(K_new)."
+                problem = f"{self._title} has a table, but the fit had none."
+                raise ValueError(problem + fix if self.groups.kernels else problem)
             raise ValueError(f"{self._title} was given, but the fit had no {self._title}.")
         if source is None or not self.reads_table:
             return None, np.empty(0, dtype=np.intp)
@@ -261,8 +256,7 @@ class Entities:
                 f"{self._title} changes feature {self.feature_names[columns[0]]!r} of id "
                 f"{show(new.ids[lines[0]])}, which has observations in the fit. Leave its line "
                 "out, or give the line a new id to predict for it as a new one."
-                + _BY_POSITION
-                * self.positional
+                + (_BY_POSITION if self.positional else "")
             )
 
     def _check_known(self, ids: pd.Index, places: Array) -> None:
@@ -271,9 +265,13 @@ class Entities:
             outside = outside | np.array([key.startswith("-") for key in keys_of(ids)], dtype=bool)
         if not outside.any() or not (self.reads_table or self.positional):
             return
-        fix = f" Give features for new ids in {self._title}=, with the ids in {self.name!r}."
-        fix = fix * self.reads_table + _BY_KERNEL * bool(self.groups.kernels)
-        fix += _BY_POSITION * (self.positional and bool(fix))
+        fix = ""
+        if self.reads_table:
+            fix = f" Give features for new ids in {self._title}=, with the ids in {self.name!r}."
+        if self.groups.kernels:
+            fix += _BY_KERNEL
+        if fix and self.positional:
+            fix += _BY_POSITION
         problem = (
             f"positions outside the matrix (0 to {len(self.listed_ids) - 1})"
             if self.positional
@@ -281,33 +279,14 @@ class Entities:
         )
         raise ValueError(f"Column {self.name!r} has {problem}: {show_some(ids[outside])}." + fix)
 
-    def _lines_at(
-        self, places: Array, new: Lines | None, new_places: Array
-    ) -> list[tuple[Array, Lines]]:
-        """Give the raw lines at some places, in parts: the fit's own, and any new ones."""
-        source = pd.Index(new_places).get_indexer(places)
-        old, fresh = np.flatnonzero(source < 0), np.flatnonzero(source >= 0)
-        parts = [(old, self.lines.take(places[old]))]
-        return parts if new is None else [*parts, (fresh, new.take(source[fresh]))]
-
-    def _encode(self, places: Array, new: Lines | None, new_places: Array) -> Encoded:
-        if self.features is None:
-            return Encoded(None, {}, [])
+    def _lines_at(self, places: Array, new: Lines | None, new_places: Array) -> Lines:
+        """Give the raw features at some places: the `new` ones if any, else the fit's own."""
         if new is None:
-            return self.encoding.encode(self.lines.take(places))
-        (old, first), (fresh, second) = (
-            (part, self.encoding.encode(lines))
-            for part, lines in self._lines_at(places, new, new_places)
-        )
-        stack = sparse.vstack if sparse.issparse(first.values) else np.vstack
-        values = stack([first.values, second.values])[np.argsort(np.concatenate([old, fresh]))]
-        unseen: dict[tuple[str, str], Array] = {}
-        spelling: dict[tuple[str, str], tuple[str, str]] = {}
-        for part, lines in ((first, old), (second, fresh)):
-            for (name, label), members in part.unseen.items():
-                level = spelling.setdefault((name, label.casefold()), (name, label))
-                unseen[level] = np.append(unseen.get(level, lines[:0]), lines[members])
-        return Encoded(values, unseen, list(dict.fromkeys(first.filled + second.filled)))
+            return self.lines.take(places)
+        source = pd.Index(new_places).get_indexer(places)
+        is_new = source >= 0
+        both = self.lines.take(places[~is_new]).append(new.take(source[is_new]))
+        return both.take(np.argsort(np.argsort(is_new, kind="stable")))
 
     def _far_remarks(self, encoded: Encoded, ids: pd.Index) -> list[str]:
         lines, columns = self._range.far(encoded.values)
@@ -327,21 +306,6 @@ class Entities:
             f"had {low:.10g} to {high:.10g}. Check the units. The data cannot vouch for these "
             "predictions, or for their intervals."
         ]
-
-    def _remarks(self, encoded: Encoded) -> list[str]:
-        remarks = []
-        if encoded.unseen:
-            levels = show_some(f"{name}={label}" for name, label in sorted(encoded.unseen))
-            remarks.append(
-                f"{self._title} has categories unseen in training: {levels}. "
-                "Their effects are unknown, so they come from the prior (0 in a point estimate)."
-            )
-        if encoded.filled:
-            remarks.append(
-                f"{self._title} has missing values in {show_some(encoded.filled)}, where training "
-                "had none. They are filled with a typical training value."
-            )
-        return remarks
 
 
 def _marks(groups: list[Array], n_lines: int) -> Matrix:

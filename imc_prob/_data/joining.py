@@ -5,20 +5,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from imc_prob._data.bases import Cold, Learned
-from imc_prob._data.cell_features import CellFeatures
+from imc_prob._data.cells import CellPositions
 from imc_prob._data.entities import Entities, Lookup
-from imc_prob._data.features import Lines
-from imc_prob._data.groups import FeatureInput, Groups
-from imc_prob._data.id_storage import check_storable
-from imc_prob._data.ids import canonical_order, check_letter_case, keys_of, match, merge_dates
-from imc_prob._data.kernel_basis import KernelRecipe
-from imc_prob._data.positions import CellPositions
 from imc_prob._data.records import Records, check_not_empty
-from imc_prob._data.tables import Columns, show_some
 from imc_prob._support.types import Array, Table
+from imc_prob._tables.columns import Columns, show_some
+from imc_prob._tables.feature_tables import Lines
+from imc_prob._tables.ids import check_letter_case, keys_of, match, merge_dates
+from imc_prob._tables.pairing import in_canonical_order
+from imc_prob.features._groups import FeatureInput, LearnedGroups
 
 _ROLES = ("offset", "censored", "trials", "precision")
 
@@ -42,8 +38,8 @@ def joined(
     }
     if (own := records.cell_features) is not None:
         lines = own.lines_in(Columns(table, "The table").without_empty_lines(), cells.describe)
-        both = _stacked(own.lines, lines.take(keep))
-        own = CellFeatures(both.features, both.values, own.encoding, own.has_gaps)
+        both = own.lines.append(lines.take(keep))
+        own = replace(own, lines=replace(both, ids=pd.RangeIndex(len(both.ids))))
         columns |= own.columns
     return replace(
         records,
@@ -72,8 +68,8 @@ def unknown_parts(entities: Entities, ids: Array) -> tuple[Array, Array]:
     lines = entities.lines.take(np.flatnonzero(entities.observed)[ids])
     leftover, unseen = np.zeros((len(ids), len(entities.bases))), np.zeros(len(ids))
     if len(ids):
-        for g, (recipe, learned) in enumerate(entities.groups.active):
-            leftover[:, g] = recipe.extend(learned, _as_cold(entities, lines)).leftover
+        for g, (recipe, basis) in enumerate(entities.groups.active):
+            leftover[:, g] = recipe.extend(basis, lines, f"{entities.side}_features", []).leftover
         for members in entities.encoding.encode(lines).unseen.values():
             unseen[members] += 1
     return leftover, unseen
@@ -94,10 +90,6 @@ def _case_notes(side: Entities, table: Table) -> list[str]:
     ]
 
 
-def _as_cold(entities: Entities, lines: Lines) -> Cold:
-    return Cold(lines.ids, [(np.arange(len(lines.ids)), lines)], f"{entities.side}_features", [])
-
-
 def _joined_side(old: Entities, index: Array, found: Lookup, source: Any) -> tuple[Entities, Array]:
     """Give the side with its new ids, and the places in it of the old and the new observations."""
     given = FeatureInput.read(source, f"{old.side}_features")
@@ -105,24 +97,14 @@ def _joined_side(old: Entities, index: Array, found: Lookup, source: Any) -> tup
     if source is None and (found.position[met] >= 0).all():
         return old, np.append(index, found.position[found.index]).astype(np.int32)
     lines, places = _listing(old, given, found.ids[met])
-    observed = np.zeros(len(lines.ids), dtype=bool)
-    observed[np.flatnonzero(old.observed)] = observed[places] = True
-    ids = lines.ids
-    order = ids.argsort() if ids.dtype.kind in "iu" else canonical_order(keys_of(ids))
-    position = np.empty(len(ids), dtype=np.int32)
-    position[order] = np.cumsum(observed[order]) - 1
-    before = position[np.flatnonzero(old.observed)]
-    lines, observed = lines.take(order), observed[order]
-    earlier = np.full(observed.sum(), -1)
+    were = np.flatnonzero(old.observed)
+    lines, observed, position = in_canonical_order(old.name, lines, np.append(were, places))
+    before, earlier = position[were], np.full(observed.sum(), -1)
     earlier[before] = np.arange(len(before))
-    groups = _with_kernel_lines(old, given)
-    bases = iter(
-        groups.lines(earlier, _as_cold(old, lines.take(np.flatnonzero(observed)[earlier < 0])))
-    )
-    learned = tuple(
-        each and Learned(replace(each.basis, values=next(bases).values), each.rule)
-        for each in groups.learned
-    )
+    groups = old.groups.with_new(given, old.ids, keep=True)
+    late = lines.take(np.flatnonzero(observed)[earlier < 0])
+    bases = iter(groups.lines(earlier, late, given.title, []))
+    learned = tuple(each and replace(each, values=next(bases).values) for each in groups.learned)
     new = Entities(
         old.name,
         old.side,
@@ -130,14 +112,14 @@ def _joined_side(old: Entities, index: Array, found: Lookup, source: Any) -> tup
         observed,
         positional=old.positional,
         encoding=old.encoding,
-        groups=Groups(groups.recipes, learned),
+        groups=LearnedGroups(groups.recipes, learned),
     )
     return new, np.append(before[index], position[places][index_met])
 
 
 def _listing(old: Entities, given: FeatureInput, met: pd.Index) -> tuple[Lines, Array]:
     """Give the lines of the listed ids and then of the new ones, and the places of those met."""
-    known, parts = old.known_lines(given)
+    known, lines = old.known_lines(given)
     where = f"Column {old.name!r}"
     places = match(met, known, keys_of(known), where)
     if (strangers := np.flatnonzero(places < 0)).size:
@@ -145,17 +127,10 @@ def _listing(old: Entities, given: FeatureInput, met: pd.Index) -> tuple[Lines, 
         check_letter_case(unlisted, where, given.title)
         places[strangers] = len(known) + codes
         known = known.astype(object).append(unlisted.astype(object))
-    lines, source = old.lines, np.arange(len(known))
-    if parts is not None:
-        new, new_places = parts
-        source[new_places] = len(lines.ids) + np.arange(len(new_places))
-        lines = _stacked(lines, new)
-    if (n_bare := source.max() + 1 - len(lines.ids)) > 0:  # ids of a side that reads no table
+    if (n_bare := len(known) - len(lines.ids)) > 0:  # ids of a side that reads no table
         bare = np.full((n_bare, len(lines.features)), np.nan)
-        lines = _stacked(lines, Lines(known[-n_bare:], lines.features, bare))
-    ids = _typed_like(old.listed_ids, known[len(old.listed_ids) :])
-    check_storable(ids, where)
-    return replace(lines.take(source), ids=ids.rename(old.name)), places
+        lines = lines.append(Lines(known[-n_bare:], lines.features, bare))
+    return replace(lines, ids=_typed_like(old.listed_ids, known[len(old.listed_ids) :])), places
 
 
 def _typed_like(listed: pd.Index, added: pd.Index) -> pd.Index:
@@ -171,32 +146,3 @@ def _typed_like(listed: pd.Index, added: pd.Index) -> pd.Index:
     if typed is not None and keys_of(typed).equals(keys_of(added)):
         return listed.astype(typed.dtype).append(typed)
     return listed.astype(object).append(added.astype(object))
-
-
-def _with_kernel_lines(old: Entities, given: FeatureInput) -> Groups:
-    """Give the groups, with kernels that keep the lines given for new ids."""
-    recipes, learned = list(old.groups.recipes), list(old.groups.learned)
-    for k, new in enumerate(old.groups.with_new(given, old.ids).recipes):
-        recipe, own = recipes[k], learned[k]
-        if new is not recipe and isinstance(recipe, KernelRecipe) and own is not None:
-            assert isinstance(new, KernelRecipe)
-            recipes[k], learned[k] = recipe.merged(own, new)
-    return Groups(tuple(recipes), tuple(learned))
-
-
-def _stacked(first: Lines, second: Lines) -> Lines:
-    """Put lines with the same columns together, under the labels of both."""
-    ids = first.ids.astype(object).append(second.ids.astype(object))
-    if sparse.issparse(first.values):
-        values = sparse.vstack([first.values, sparse.csr_array(second.values)], format="csr")
-        return replace(first, ids=ids, values=values)
-    features, values = list(first.features), np.vstack([first.values, second.values])
-    parts = np.split(values, [len(first.ids)])
-    for k, pair in enumerate(zip(first.features, second.features, strict=True)):
-        if pair[0].labels != pair[1].labels:
-            labels = pd.Index(sorted({*pair[0].labels, *pair[1].labels}), dtype=object)
-            features[k] = replace(pair[0], labels=tuple(labels))
-            for feature, part in zip(pair, parts, strict=True):
-                codes = np.append(labels.get_indexer(list(feature.labels)), np.nan)
-                part[:, k] = codes[np.nan_to_num(part[:, k], nan=-1).astype(np.intp)]
-    return Lines(ids, tuple(features), values, first.from_array)

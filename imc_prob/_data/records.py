@@ -3,21 +3,21 @@
 import hashlib
 import json
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from imc_prob._data.cell_features import CellFeatures
-from imc_prob._data.cells import Cells, read_cells
+from imc_prob._data.cells import CellFeatures, CellPositions, Cells, describe_at
 from imc_prob._data.entities import Entities
-from imc_prob._data.groups import FeatureInput
-from imc_prob._data.observations import describe_cell
-from imc_prob._data.positions import CellPositions
-from imc_prob._data.roles import NOISE_ROLES, as_column
 from imc_prob._support.types import Array, Matrix, Table
+from imc_prob._support.warnings import warn
+from imc_prob._tables.columns import Columns, is_table
+from imc_prob._tables.observations import NOISE_ROLES, as_column, describe_cell, read_columns
+from imc_prob._tables.parsing import to_numbers
+from imc_prob.features._groups import FeatureInput
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,20 +100,45 @@ class Records:
         the cell features are always read, and the censoring goes with the values. Remarks go to
         ``notes``, or else into a warning.
         """
-        roles = {"offset", *needs, *["censored"] * with_values}
+        roles = {"offset", *needs, "censored"} if with_values else {"offset", *needs}
         names = {role: name for role, name in self.column_names.items() if role in roles}
-        table, row_features, col_features = self.as_table(
+        source, of_rows, of_cols = self.as_table(
             table, row_features, col_features, roles - {"offset"}
         )
-        return read_cells(
-            table,
-            self.sides,
-            (row_features, col_features),
-            value=self.value_name if with_values else None,
-            column_names=names,
-            features=self.cell_features,
-            notes=notes,
+        table, frame = self._read_ids(source)
+
+        def describe(k: int) -> str:
+            return f"the cell {describe_at(frame, k)}"
+
+        values, remarks = None, [] if notes is None else notes
+        if with_values:
+            column = table[table.require(self.value_name, "the values")]
+            values = to_numbers(column, f"Column {self.value_name!r}", describe, censorable=True)
+        columns = read_columns(table, names, slice(None), describe, values)
+        if self.cell_features is not None:
+            columns |= self.cell_features.read_new(table, describe, remarks)
+        rows, cols = (
+            side.find(*table.factorize(table.require(side.name, "the ids")), new, remarks)
+            for side, new in zip(self.sides, (of_rows, of_cols), strict=True)
         )
+        if remarks and notes is None:
+            warn(" ".join(remarks))
+        return Cells(rows, cols, columns, values, frame)
+
+    def _read_ids(self, source: Table) -> tuple[Columns, pd.DataFrame]:
+        """View a table of cells without its empty lines, and copy its two id columns."""
+        if not is_table(source):
+            example = ", ".join(f"{side.name!r}: [...]" for side in self.sides)
+            raise TypeError(
+                f"The cells must be a data frame or a dict of columns, as in {{{example}}}, "
+                f"not {type(source).__name__}."
+            )
+        table = Columns(source, "The table of cells")
+        names = {side.name: table.require(side.name, f"the {side.side} ids") for side in self.sides}
+        if all(table[found].hasnans for found in names.values()):
+            table = table.without_empty_lines()
+        ids = {name: table[found].array for name, found in names.items()}
+        return table, pd.DataFrame(ids, index=table.index, copy=True)
 
     def as_table(
         self, table: Table, row_features: Any, col_features: Any, roles: Collection[str]
@@ -133,7 +158,7 @@ class Records:
         frame = other.frame()
         columns: dict[str, Any] = {}
         if other.cell_features is not None:
-            columns |= {each.name: frame[each.name] for each in other.cell_features.features}
+            columns |= {each.name: frame[each.name] for each in other.cell_features.lines.features}
         for k, name in enumerate((self.rows.name, self.cols.name, self.value_name)):
             columns[name] = frame.iloc[:, k]
         for role, name in self.column_names.items():
@@ -145,12 +170,10 @@ class Records:
 
     def own_cells(self) -> Cells:
         """Give the observations as cells, in their order."""
-        ids = {
-            self.rows.name: self.rows.ids[self.at.rows],
-            self.cols.name: self.cols.ids[self.at.cols],
-        }
-        cells = read_cells(ids, self.sides, (None, None), value=None, column_names={})
-        return replace(cells, columns=self.at.columns, values=self.values)
+        i, j = self.rows.ids[self.at.rows], self.cols.ids[self.at.cols]
+        frame = pd.DataFrame({self.rows.name: i, self.cols.name: j})
+        rows, cols = (side.lookup(frame[side.name]) for side in self.sides)
+        return Cells(rows, cols, self.at.columns, self.values, frame)
 
     def fingerprint(self) -> str:
         """Hash all that a fit depends on: ids, features, bases, and observations in order."""
@@ -158,7 +181,9 @@ class Records:
         parts = [self.at.rows, self.at.cols, self.values, self.at.columns.get("offset")]
         for role in sorted(set(self.at.columns) - {"offset"}):
             digest.update(json.dumps([role, *self.cell_feature_names]).encode())
-            parts += [self.at.columns[role]] + [self.cell_is_numeric] * (role == "features")
+            parts.append(self.at.columns[role])
+            if role == "features":
+                parts.append(self.cell_is_numeric)
         for side in self.sides:
             digest.update(json.dumps(side.feature_names).encode())
             *layout, features = _arrays_of(side.features)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from imc_prob._data.bases import Basis
 from imc_prob._support.types import Array, Matrix
+from imc_prob.features._base import Basis
 from imc_prob.priors._base import Prior
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from imc_prob._data import as_data
-from imc_prob._data.storage import records_from_arrays
 from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
 from imc_prob._model.spec import Spec
@@ -16,6 +15,7 @@ from imc_prob._results.posterior import Posterior
 from imc_prob._runs.run import Plan, Progress, Run, fill_draws, new_store
 from imc_prob._storage import format_1, netcdf
 from imc_prob._storage.netcdf import FilePath, Groups
+from imc_prob._storage.records import records_from_arrays
 from imc_prob._storage.resolved import model_from_arrays
 from imc_prob._storage.store import HEAD, StoredRun, check_head
 

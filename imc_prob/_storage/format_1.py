@@ -12,13 +12,13 @@ import numpy as np
 from scipy import sparse, special
 
 from imc_prob._data import Entities, Records
-from imc_prob._data.encoder import made_unique
-from imc_prob._data.features import Feature, Lines
-from imc_prob._data.storage import records_from_arrays, stored_lines
+from imc_prob._data.encoding import made_unique
 from imc_prob._model.groups import masked, shifted
 from imc_prob._model.sides import raw_features
 from imc_prob._storage.netcdf import Groups
+from imc_prob._storage.records import records_from_arrays, stored_lines
 from imc_prob._support.types import Array
+from imc_prob._tables.feature_tables import Feature, Lines
 
 Json = dict[str, Any]
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from imc_prob._data.storage import records_to_arrays
 from imc_prob._model.parameters import select_draws
 from imc_prob._model.problem import Problem
 from imc_prob._results.fit import Fit
@@ -13,6 +12,7 @@ from imc_prob._results.read.inference_data import id_labels
 from imc_prob._runs.run import Progress, Run
 from imc_prob._storage import netcdf
 from imc_prob._storage.netcdf import FilePath, Groups, Labelled
+from imc_prob._storage.records import records_to_arrays
 from imc_prob._storage.resolved import model_to_arrays
 
 _SAMPLE = ("chain", "draw")

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from imc_prob._data import Records
-from imc_prob._data.ids import keys_of
 from imc_prob._model.sides import Side
 from imc_prob._results.fit import Fit
 from imc_prob._support.types import Array
+from imc_prob._tables.ids import keys_of
 from imc_prob._theory import low_rank
 from imc_prob._theory.bound import ErrorBound
 from imc_prob._theory.errors import MatrixDraws

@@ -5,6 +5,9 @@ coefficients of a group share one normal prior, whose scale is learned. Every ba
 the training data alone, and again in each split or fold.
 """
 
-from imc_prob.features._groups import Kernel, Pattern, Smooth, Tags
+from imc_prob.features._kernel import Kernel
+from imc_prob.features._pattern import Pattern
+from imc_prob.features._smooth import Smooth
+from imc_prob.features._tags import Tags
 
 __all__ = ["Kernel", "Pattern", "Smooth", "Tags"]

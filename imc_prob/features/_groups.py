@@ -1,105 +1,228 @@
-"""The groups as a user names them. `imc_prob._data` learns their bases."""
+"""A side's feature groups: from the user's list to learned bases, and to any id's values."""
 
-from imc_prob._data.bases import FeatureGroup, request_of
-from imc_prob._support.types import Matrix, Table
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
+import numpy as np
+import pandas as pd
+from scipy import sparse
 
-class Kernel(FeatureGroup):
-    """Similarities between ids, such as those of molecules, species or places.
+from imc_prob._support.threads import single_threaded_blas
+from imc_prob._support.types import Array
+from imc_prob._tables.columns import as_columns, has_columns, show, show_some
+from imc_prob._tables.feature_tables import Lines
+from imc_prob._tables.pairing import Listing
+from imc_prob.features._base import Basis, BasisLines, FeatureGroup, Recipe, Training
+from imc_prob.features._kernel import Kernel, KernelRecipe
+from imc_prob.features._pattern import PatternRecipe
+from imc_prob.features._similarities import Similarities
+from imc_prob.features._smooth import SmoothRecipe
+from imc_prob.features._tags import Tags, TagsRecipe
 
-    Each latent component gains a Gaussian process with covariance ``g**2 * K / mean(diag(K))``,
-    where g is learned. With more than 500 observed ids this is an approximation: a truncated basis
-    of at most 500 columns, which `Data` reports.
-
-    Parameters
-    ----------
-    similarities : DataFrame or array, shape (n, n)
-        Symmetric and positive semi-definite, perhaps singular; small negative eigenvalues are
-        dropped. The ids are the header, and the index or else the first column; in an array, the
-        positions. It may list ids without observations. `Data` copies only what it needs.
-
-        At prediction: a line for each new id, with a column for each id that has observations.
-        A new id with no column of its own is taken to have the mean of the fit's diagonal.
-    """
-
-    def __init__(self, similarities: Table | Matrix) -> None:
-        is_lazy = hasattr(type(similarities), "collect")
-        super().__init__("kernel", detail=similarities.collect() if is_lazy else similarities)
-
-    def __repr__(self) -> str:
-        shape = getattr(request_of(self).detail, "shape", ())
-        return f"Kernel({' x '.join(f'{n:,}' for n in shape) or '...'})"
+RECIPES: dict[str, type[Recipe]] = {
+    recipe.kind: recipe for recipe in (KernelRecipe, SmoothRecipe, TagsRecipe, PatternRecipe)
+}
+# A model names further variables by adding these to a key, so keys must differ by more.
+_ENDINGS = re.compile(r"(_basis|_bias|_sd|_z)+$")
 
 
-class Smooth(FeatureGroup):
-    """A smooth function of one or two columns of the feature table.
+class FeatureInput(NamedTuple):
+    """What the user gave as a side's features."""
 
-    It is a centred Gaussian process with the Matern kernel ``(1 + d) * exp(-d)``, where d is
-    ``sqrt(3)`` times the distance in standard deviations of each column. It is approximated by at
-    most 30 basis functions, or 100 for two columns. The columns stay linear features too.
+    table: Any  # or an array, or None
+    groups: list[FeatureGroup]
+    title: str
+    order: pd.Index | None = None  # a matrix's labels, which a kernel without any follows
 
-    Parameters
-    ----------
-    *columns : str
-        One or two columns of numbers or dates, such as ``"lat", "lon"``.
-    """
-
-    def __init__(self, *columns: str) -> None:
-        names = tuple(_column_name("Smooth", column) for column in columns)
-        if len(names) not in (1, 2) or len(set(names)) < len(names):
-            raise ValueError(
-                f"Smooth takes one column or two different ones, not {list(names)}. For more, give "
-                "several Smooths, or a Kernel."
+    @classmethod
+    def read(cls, source: Any, title: str) -> Self:
+        """Tell the table from the groups. A list of lists of numbers is a matrix."""
+        if isinstance(source, cls):
+            return source
+        is_list = isinstance(source, list | tuple) and (not source or any(map(_is_part, source)))
+        parts = [part for part in (source if is_list else [source]) if part is not None]
+        for part in filter(_is_group_class, parts):
+            raise TypeError(
+                f"{title} has the class {part.__name__}. Call it: {part.__name__}(...)."
             )
-        super().__init__("smooth", names)
+        tables = [part for part in parts if not isinstance(part, FeatureGroup)]
+        if len(tables) > 1:
+            raise ValueError(
+                f"{title} takes one table beside the groups of ip.features, but has {len(tables)} "
+                "other items. Merge tables into one, and wrap similarities in ip.features.Kernel."
+            )
+        groups = [part for part in parts if isinstance(part, FeatureGroup)]
+        return cls(tables[0] if tables else None, groups, title)
 
-    def __repr__(self) -> str:
-        return f"Smooth({', '.join(map(repr, request_of(self).columns))})"
+    def kernels(self, id_name: str) -> list[Similarities]:
+        """View the kernels."""
+        sources = [each.similarities for each in self.groups if isinstance(each, Kernel)]
+        names = [_numbered("kernel", k, " ") for k in range(len(sources))]
+        return [
+            Similarities(source, id_name, f"The {name} of {self.title}", self.order)
+            for source, name in zip(sources, names, strict=True)
+        ]
+
+    def listing(self, id_name: str) -> Listing:
+        """Give the table or, if there is none, the first kernel's ids as one."""
+        table, title = self.table, self.title
+        if table is None and (kernels := self.kernels(id_name)):
+            kernels[0].own_columns()
+            table, title = pd.DataFrame({id_name: kernels[0].lines}), f"The kernel of {title}"
+        tags = {self._headers(each)[0]: each.sep for each in self.groups if isinstance(each, Tags)}
+        return Listing(table, title, tags)
+
+    def _headers(self, group: FeatureGroup) -> tuple[str, ...]:
+        if not group.columns or has_columns(self.table):
+            return tuple(
+                as_columns(self.table, self.title).require(name, f"named by {group.kind.title()}")
+                for name in group.columns
+            )
+        if self.table is None or group.kind == "tags":
+            raise ValueError(
+                f"{group.kind.title()} reads {show_some(group.columns)} from a table of "
+                f"features. Give both, as in {self.title}=[table, {group.kind.title()}(...)]."
+            )
+        return group.columns
+
+    def recipes(self, lines: Lines) -> list[Recipe]:
+        """Check each group against the observed ids and their lines of the table."""
+        recipes: list[Recipe] = []
+        kernels = enumerate(self.kernels(str(lines.ids.name)))
+        for group in self.groups:
+            if group.kind == "kernel":
+                k, kernel = next(kernels)
+                name, key = _numbered("kernel", k, " "), _numbered("kernel", k, "_")
+                with single_threaded_blas():
+                    recipes.append(KernelRecipe.read(name, key, kernel, lines.ids))
+                continue
+            columns = self._headers(group)
+            name = f"{group.kind}({', '.join(columns)})" if columns else group.kind
+            if name in [recipe.name for recipe in recipes]:
+                raise ValueError(f"{self.title} has {name} twice.")
+            self._check_columns(group.kind, columns, lines)
+            stem = re.sub(r"[\W_]+", "_", name, flags=re.ASCII).strip("_")
+            keys = (_numbered(stem, k, "_") for k in range(len(recipes) + 1))
+            taken = {_ENDINGS.sub("", recipe.key) for recipe in recipes}
+            key = next(key for key in keys if _ENDINGS.sub("", key) not in taken)
+            recipes.append(RECIPES[group.kind](name, key, columns=columns))
+        return recipes
+
+    def _check_columns(self, kind: str, columns: tuple[str, ...], lines: Lines) -> None:
+        kinds = {feature.name: feature.kind for feature in lines.features}
+        for name in columns:
+            if name not in kinds:
+                raise ValueError(
+                    f"{kind.title()} needs {name!r} among the features of {self.title}, which are "
+                    f"{show_some(kinds, 20)}. To use the ids, copy them to another column."
+                )
+            if kind == "smooth" and kinds[name] not in ("number", "date"):
+                raise ValueError(
+                    f"Smooth needs numbers or dates, but {name!r} in {self.title} has labels."
+                )
 
 
-class Tags(FeatureGroup):
-    """A column of the feature table with several labels in a field, such as ``"comedy|drama"``.
+@dataclass(frozen=True, eq=False)
+class LearnedGroups:
+    """A side's recipes, and what each has learned: None if there was nothing to learn."""
 
-    Each tag gets a sparse column of its own. Order, repeats, letter case and surrounding spaces do
-    not matter, and an empty field has no tags.
+    recipes: tuple[Recipe, ...] = ()
+    learned: tuple[Basis | None, ...] = ()
 
-    Parameters
-    ----------
-    column : str
-        Its fields are text, or lists of tags.
-    sep : str
-        The text between two tags.
-    """
+    @classmethod
+    def learn(cls, recipes: Sequence[Recipe], training: Training) -> Self:
+        """Learn every basis."""
+        with single_threaded_blas():  # so that the fingerprint does not depend on the threads
+            return cls(tuple(recipes), tuple(recipe.learn(training) for recipe in recipes))
 
-    def __init__(self, column: str, sep: str = "|") -> None:
-        if not (isinstance(sep, str) and sep):
-            raise ValueError(f"sep must be the text between two tags, such as '|', not {sep!r}.")
-        super().__init__("tags", (_column_name("Tags", column),), sep)
+    @property
+    def active(self) -> list[tuple[Recipe, Basis]]:
+        """The groups that have a basis."""
+        pairs = zip(self.recipes, self.learned, strict=True)
+        return [(recipe, basis) for recipe, basis in pairs if basis is not None]
 
-    def __repr__(self) -> str:
-        request = request_of(self)
-        return f"Tags({request.columns[0]!r}, sep={request.detail!r})"
+    @property
+    def bases(self) -> tuple[Basis, ...]:
+        """The bases, in the user's order."""
+        return tuple(basis for _, basis in self.active)
+
+    @property
+    def kernels(self) -> list[KernelRecipe]:
+        """The kernels that have a basis."""
+        return [recipe for recipe, _ in self.active if isinstance(recipe, KernelRecipe)]
+
+    @property
+    def columns(self) -> set[str]:
+        """The table's columns that the bases read."""
+        return {name for recipe, _ in self.active for name in recipe.columns}
+
+    def notes(self, lines: Lines, title: str) -> list[str]:
+        """Tell of tags that seem to be split wrongly, and of the groups that are left out."""
+        tags = [recipe for recipe in self.recipes if isinstance(recipe, TagsRecipe)]
+        return [doubt for recipe in tags for doubt in recipe.doubts(lines, title)] + [
+            f"In {title}, {recipe.name} does not tell the observed ids apart, and is left out."
+            for recipe, learned in zip(self.recipes, self.learned, strict=True)
+            if learned is None
+        ]
+
+    def with_new(self, given: FeatureInput, observed: pd.Index, *, keep: bool = False) -> Self:
+        """Let the kernels know new ids: for one prediction, or to `keep` them beside the old."""
+        new = given.kernels(str(observed.name))
+        if not new:
+            return self
+        recipes, learned = list(self.recipes), list(self.learned)
+        own = [(k, each) for k, each in enumerate(recipes) if isinstance(each, KernelRecipe)]
+        if len(new) != len(own):
+            count = "1 Kernel" if len(new) == 1 else f"{len(new)} Kernels"
+            had = f"{len(own)}. Give one for each, in the same order" if own else "none"
+            raise ValueError(f"{given.title} has {count}, but the fit had {had}.")
+        for (k, recipe), kernel in zip(own, new, strict=True):
+            if (basis := learned[k]) is not None:
+                recipes[k] = extended = recipe.with_new(basis, kernel, observed)
+                if keep:
+                    recipes[k], learned[k] = recipe.merged(basis, extended)
+        return type(self)(tuple(recipes), tuple(learned))
+
+    def check_unchanged(self, given: Lines, fitted: Lines, title: str) -> None:
+        """Refuse other tags for an id that has observations."""
+        for recipe, _ in self.active:
+            if isinstance(recipe, TagsRecipe):
+                for id_, new, old in zip(
+                    given.ids, recipe.tags(given), recipe.tags(fitted), strict=True
+                ):
+                    if new != old:
+                        raise ValueError(
+                            f"{title} changes {recipe.name} of id {show(id_)}, which has "
+                            "observations in the fit. Leave its line out, or give the line a new "
+                            "id to predict for it as a new one."
+                        )
+
+    def lines(
+        self, position: Array, cold: Lines, title: str, notes: list[str]
+    ) -> tuple[BasisLines, ...]:
+        """Give the values of observed ids at their `position`, and of a `cold` id at each -1."""
+        found, is_cold = [], position < 0
+        for recipe, basis in self.active:
+            values, leftover = basis.values[position[~is_cold]], np.zeros(len(position))
+            if is_cold.any():
+                new = recipe.extend(basis, cold, title, notes)
+                stack = sparse.vstack if sparse.issparse(values) else np.vstack
+                values = stack([values, new.values])[np.argsort(np.argsort(is_cold, kind="stable"))]
+                leftover[is_cold] = new.leftover
+            found.append(BasisLines(values, leftover))
+        return tuple(found)
 
 
-class Pattern(FeatureGroup):
-    """Which cells an id has observed, whatever their values: the films that a user chose to rate.
-
-    Its features are the 30 leading principal components of the 0/1 matrix of training cells, with
-    each line divided by the root of its count, and the log of that count. An id without
-    observations has no pattern, and gets the prior.
-    """
-
-    def __init__(self) -> None:
-        super().__init__("pattern")
-
-    def __repr__(self) -> str:
-        return "Pattern()"
+def _numbered(name: str, k: int, space: str) -> str:
+    return f"{name}{space}{k + 1}" if k else name
 
 
-def _column_name(group: str, column: object) -> str:
-    if not isinstance(column, str | int):
-        raise TypeError(
-            f"{group} takes the names of columns in the feature table, one by one, not "
-            f"{type(column).__name__}."
-        )
-    return str(column)
+def _is_group_class(part: Any) -> bool:
+    return isinstance(part, type) and issubclass(part, FeatureGroup)
+
+
+def _is_part(part: Any) -> bool:
+    is_table = has_columns(part) and not isinstance(part, pd.Series)
+    return is_table or isinstance(part, FeatureGroup) or _is_group_class(part)

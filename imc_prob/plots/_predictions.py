@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from imc_prob._data import Data, Records
-from imc_prob._data.tables import Columns, show
 from imc_prob._results.fit import fit_of
 from imc_prob._results.posterior import Posterior
 from imc_prob._results.predict.prediction import encoded_values, summarise
 from imc_prob._results.predict.scores import randomised_pit
 from imc_prob._support.checks import check_choice, check_count, check_probability
 from imc_prob._support.types import Array, Seed, Table
+from imc_prob._tables.columns import Columns, show
 from imc_prob.plots._axes import add_legend, axes_or_new, plain
 from imc_prob.plots._labels import check_posterior, label_ticks
 

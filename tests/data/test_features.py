@@ -5,7 +5,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from imc_prob._data import Data, records_of
-from imc_prob._data.features import Feature, Lines, read_lines_like
+from imc_prob._tables.feature_tables import Feature, Lines, read_lines_like
 
 pytestmark = pytest.mark.filterwarnings("error")
 

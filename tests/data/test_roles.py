@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from imc_prob._data import Data, as_data, records_of, train_test_split
-from imc_prob._data.storage import records_from_arrays, records_to_arrays
+from imc_prob._storage.records import records_from_arrays, records_to_arrays
 
 FEATURES = ["price", "day", "shop", "when"]
 

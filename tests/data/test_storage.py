@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 
 from imc_prob._data import as_data, records_of
-from imc_prob._data.storage import records_from_arrays, records_to_arrays
+from imc_prob._storage.records import records_from_arrays, records_to_arrays
 
 MOMENTS = pd.to_datetime(["2020-10-25 00:30", "2020-10-25 01:30"], utc=True)
 

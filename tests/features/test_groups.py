@@ -10,7 +10,7 @@ from scipy import sparse
 
 import imc_prob as ip
 from imc_prob._data import records_of
-from imc_prob._data.storage import records_from_arrays, records_to_arrays
+from imc_prob._storage.records import records_from_arrays, records_to_arrays
 from imc_prob.features import Kernel, Pattern, Smooth, Tags
 
 RNG = np.random.default_rng(0)

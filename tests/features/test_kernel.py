@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import imc_prob as ip
-from imc_prob._data import kernel_basis, records_of, similarities
-from imc_prob.features import Kernel
+from imc_prob._data import records_of
+from imc_prob.features import Kernel, _kernel, _similarities
 
 IDS = [f"r{k:02}" for k in range(12)]
 SEEN = pd.DataFrame({"row": IDS[:9] * 2, "col": [0] * 9 + [1] * 9, "value": np.arange(18.0)})
@@ -59,7 +59,7 @@ def test_new_lines_give_what_listing_them_gives(part):
 def test_the_form_and_the_order_of_a_kernel_change_nothing(monkeypatch):
     k, rng = similarity(), np.random.default_rng(1)
     clean = records_of(ip.Data(SEEN, row_features=Kernel(k))).fingerprint()
-    monkeypatch.setattr(similarities, "_BLOCK", 60)
+    monkeypatch.setattr(_similarities, "_BLOCK", 60)
     shuffled = k.iloc[rng.permutation(12), rng.permutation(12)]
     labelled = shuffled.reset_index(names="gene")
     polars = pl.DataFrame({name: labelled[name].tolist() for name in labelled})
@@ -127,9 +127,9 @@ def test_a_singular_kernel_that_was_rounded_keeps_its_rank():
 
 @pytest.mark.parametrize("n_anchors", [60, 200])
 def test_many_ids_get_a_truncated_basis_that_says_so(monkeypatch, n_anchors):
-    monkeypatch.setattr(kernel_basis, "MAX_COLUMNS", 25)
-    monkeypatch.setattr(kernel_basis, "_FEWEST_ANCHORS", n_anchors)
-    monkeypatch.setattr(kernel_basis, "_KEPT_NUMBERS", 0)
+    monkeypatch.setattr(_kernel, "MAX_COLUMNS", 25)
+    monkeypatch.setattr(_kernel, "_FEWEST_ANCHORS", n_anchors)
+    monkeypatch.setattr(_kernel, "_KEPT_NUMBERS", 0)
     k = similarity(220, length=3.0)
     data = ip.Data(all_seen(200), row_features=Kernel(k))
     rows = records_of(data).rows
@@ -161,7 +161,7 @@ def changed(i, j, value, both=True):
     [
         (similarity().iloc[:, :11], "must be square.* 12 lines and 11 columns"),
         (similarity().rename(columns={"r03": "x"}), "labelled alike.*'r03'.*'x'"),
-        (similarity().rename(index={"r03": "r04"}), "repeated labels on its lines: 'r04'"),
+        (similarity().rename(index={"r03": "r04"}), "index has missing or repeated labels: 'r04'"),
         (changed(11, 7, 0.0, both=False), "not symmetric.*'r07' to 'r11'"),
         (changed(11, 10, np.nan, both=False), "missing or infinite.*'r11' and 'r10'"),
         (changed(5, 5, np.inf), "missing or infinite.*'r05' and 'r05'"),
@@ -176,8 +176,8 @@ def changed(i, j, value, both=True):
 )
 @pytest.mark.parametrize("table", [None, pd.DataFrame({"row": IDS, "x": np.arange(12.0)})])
 def test_a_bad_kernel_is_refused(monkeypatch, kernel, message, table):
-    monkeypatch.setattr(similarities, "_BLOCK", 60)
-    monkeypatch.setattr(similarities, "_TILE", 4)
+    monkeypatch.setattr(_similarities, "_BLOCK", 60)
+    monkeypatch.setattr(_similarities, "_TILE", 4)
     with pytest.raises((ValueError, TypeError), match=message):
         ip.Data(SEEN, row_features=[table, Kernel(kernel)])
 

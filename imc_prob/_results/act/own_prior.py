@@ -4,11 +4,11 @@ import numpy as np
 from numpy.random import Generator
 
 from imc_prob._data.joining import unknown_parts
-from imc_prob._data.tables import show_some
 from imc_prob._model.parameters import State
 from imc_prob._model.prior_draws import draw_coefficients
 from imc_prob._model.sides import Side
 from imc_prob._support.types import Array
+from imc_prob._tables.columns import show_some
 
 _SLIGHT = 0.01  # of a group's prior variance
 _TRIES = 16  # draws of an unseen category's coefficients, whose mean square is their variance

@@ -7,7 +7,6 @@ import numpy as np
 
 from imc_prob._data import Records, as_data
 from imc_prob._data.joining import joined, old_places, relearned
-from imc_prob._data.tables import show_some
 from imc_prob._model.identity import identity
 from imc_prob._model.parameters import select_draws
 from imc_prob._model.problem import Problem
@@ -22,6 +21,7 @@ from imc_prob._support.seeds import as_entropy, marked, unmarked
 from imc_prob._support.threads import single_threaded_blas
 from imc_prob._support.types import Seed, Table
 from imc_prob._support.warnings import warn
+from imc_prob._tables.columns import show_some
 
 _MOST_ADDED = 0.1  # of the fitted observations, beyond which the quick way warns
 _TUNE, _MEMORY_GB = 500, 1.0  # to refit draws that NUTS made

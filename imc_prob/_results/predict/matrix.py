@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from imc_prob._data import Cells, Lookup, Records
-from imc_prob._data.tables import show_some
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
 from imc_prob._results.predict.predictor import Predictor
 from imc_prob._results.predict.ranking import find
 from imc_prob._support.types import Array
+from imc_prob._tables.columns import show_some
 
 _FACTOR_BUDGET = 4_000_000  # numbers in one block of ids
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from imc_prob._data.tables import show_some
 from imc_prob._model.sides import Side
 from imc_prob._results.predict.predictor import BLOCK_BUDGET, Predictor
 from imc_prob._results.read import selection
@@ -16,6 +15,7 @@ from imc_prob._results.read.selection import chunks, entries_of, in_slab
 from imc_prob._support.checks import check_count, check_probability
 from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array
+from imc_prob._tables.columns import show_some
 from imc_prob.likelihoods._quantiles import sorted_quantiles
 
 if TYPE_CHECKING:

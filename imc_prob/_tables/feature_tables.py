@@ -1,6 +1,6 @@
-"""A user's feature table or matrix, read into ids and raw lines."""
+"""A user's feature table or matrix, read into ids and their raw features."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
@@ -9,12 +9,21 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from imc_prob._data import parsing
-from imc_prob._data.ids import key_of, keys_of, merge_spellings
-from imc_prob._data.layout import warn_if_shifted
-from imc_prob._data.tables import Columns, factorize, is_table, is_unnamed, show, show_some
 from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array, Matrix
+from imc_prob._tables import parsing
+from imc_prob._tables.columns import (
+    Columns,
+    as_columns,
+    factorize,
+    has_columns,
+    is_unnamed,
+    show,
+    show_some,
+    warn_if_shifted,
+)
+from imc_prob._tables.ids import key_of, keys_of, merge_spellings
+from imc_prob._tables.parsing import Describe
 
 MAX_DENSE_WIDTH = 256
 _MAX_SPARSE_FRAME_SIZE = 10**8
@@ -54,6 +63,34 @@ class Lines:
     def take(self, lines: Array) -> "Lines":
         return replace(self, ids=self.ids[lines], values=self.values[lines])
 
+    def append(self, other: "Lines") -> "Lines":
+        """Add more ids with the same columns, under the labels of both."""
+        ids = self.ids.astype(object).append(other.ids.astype(object))
+        if sparse.issparse(self.values):
+            values = sparse.vstack([self.values, sparse.csr_array(other.values)], format="csr")
+            return replace(self, ids=ids, values=values)
+        features, values = list(self.features), np.vstack([self.values, other.values])
+        parts = np.split(values, [len(self.ids)])
+        for k, pair in enumerate(zip(self.features, other.features, strict=True)):
+            if pair[0].labels != pair[1].labels:
+                labels = pd.Index(sorted({*pair[0].labels, *pair[1].labels}), dtype=object)
+                features[k] = replace(pair[0], labels=tuple(labels))
+                for feature, part in zip(pair, parts, strict=True):
+                    codes = np.append(labels.get_indexer(list(feature.labels)), np.nan)
+                    part[:, k] = codes[np.nan_to_num(part[:, k], nan=-1).astype(np.intp)]
+        return Lines(ids, tuple(features), values, self.from_array)
+
+    @classmethod
+    def without_features(cls, ids: pd.Index) -> "Lines":
+        return cls(ids, (), np.empty((len(ids), 0)))
+
+    @classmethod
+    def from_columns(cls, ids: pd.Index, columns: list[tuple[Feature, Array]]) -> "Lines":
+        values = np.empty((len(ids), len(columns)))
+        for place, (_, column) in enumerate(columns):
+            values[:, place] = column
+        return cls(ids, tuple(feature for feature, _ in columns), values)
+
 
 def read_lines(
     source: Any, id_name: str, title: str, notes: list[str], tags: Mapping[str, str] | None = None
@@ -69,17 +106,50 @@ def read_lines(
     ids, keep, names = _read_ids(table, id_name)
     if not tags and (wide := _read_sparse_columns(source, table, names, keep)) is not None:
         return Lines(ids, tuple(map(Feature, names)), wide)
-    columns = []
-    for name in names:
-        column = table[name][keep]
+    columns = ((name, table[name][keep]) for name in names)
+    return Lines.from_columns(ids, read_features(columns, title, _by_id(ids), notes, tags))
+
+
+def read_features(
+    columns: Iterable[tuple[str, pd.Series]],
+    title: str,
+    describe: Describe,
+    notes: list[str],
+    tags: Mapping[str, str] | None = None,
+) -> list[tuple[Feature, Array]]:
+    """Work out the kind of each named column, and read it as that."""
+    read = []
+    for name, column in columns:
         if is_unnamed(name) and _is_filler(column):
             continue
         if tags and name in tags:
             feature = Feature(name, "tags", sep=tags[name])
         else:
             feature = Feature(name, _kind_of(column, f"Column {name!r} of {title}", notes))
-        columns.append(_read_column(column, feature, ids, title))
-    return _stack(ids, columns)
+        read.append(_read_column(column, feature, title, describe))
+    return read
+
+
+def read_features_like(
+    table: Columns,
+    keep: Array,
+    fitted: Lines,
+    used: Array,
+    title: str,
+    describe: Describe,
+    role: str,
+) -> list[tuple[Feature, Array]]:
+    """Read the `used` columns as the kinds that the fit found. The others are all gaps."""
+    return [
+        _read_column(table[table.require(feature.name, role)][keep], feature, title, describe)
+        if needed
+        else (feature, np.full(keep.sum(), np.nan))
+        for feature, needed in zip(fitted.features, used, strict=True)
+    ]
+
+
+def _by_id(ids: pd.Index) -> Describe:
+    return lambda k: f"id {show(ids[k])}"
 
 
 def read_lines_like(source: Any, id_name: str, title: str, fitted: Lines, used: Array) -> Lines:
@@ -98,24 +168,8 @@ def read_lines_like(source: Any, id_name: str, title: str, fitted: Lines, used: 
         names = [table.require(feature.name, "a feature of the fit") for feature in fitted.features]
         if (wide := _read_sparse_columns(source, table, names, keep)) is not None:
             return Lines(ids, fitted.features, wide)
-    columns = []
-    for feature, needed in zip(fitted.features, used, strict=True):
-        if needed:
-            column = table[table.require(feature.name, "a feature of the fit")][keep]
-            columns.append(_read_column(column, feature, ids, title))
-        else:
-            columns.append((feature, np.full(len(ids), np.nan)))
-    return _stored_like(_stack(ids, columns), fitted)
-
-
-def has_columns(source: Any) -> bool:
-    """Tell a table from an array."""
-    return is_table(source) or isinstance(source, pd.Series)
-
-
-def as_columns(source: Any, title: str) -> Columns:
-    """View a table, or a series as a table of one column."""
-    return Columns(source.to_frame() if isinstance(source, pd.Series) else source, title)
+    read = read_features_like(table, keep, fitted, used, title, _by_id(ids), "a feature of the fit")
+    return _stored_like(Lines.from_columns(ids, read), fitted)
 
 
 def _read_sparse_columns(source: Any, table: Columns, names: list[str], keep: Array) -> Matrix:
@@ -152,12 +206,8 @@ def _stores_nonzeros(dtype: Any) -> bool:
     return is_sparse and bool(pd.isna(dtype.fill_value) or dtype.fill_value == 0)
 
 
-def id_column(source: Any, id_name: str, title: str) -> str | None:
+def id_column(table: Columns, id_name: str) -> str | None:
     """Return the table's column or index level of ids; None if the bare index must serve."""
-    return _id_column(as_columns(source, title), id_name)
-
-
-def _id_column(table: Columns, id_name: str) -> str | None:
     found = table.find(id_name)
     if found is not None:
         return found
@@ -168,7 +218,7 @@ def _id_column(table: Columns, id_name: str) -> str | None:
 
 def _read_ids(table: Columns, id_name: str) -> tuple[pd.Index, Array, list[str]]:
     """Return the ids, a mask of the lines that are not empty, and the other columns' names."""
-    name, where = _id_column(table, id_name), f"{table.title} (id {id_name!r})"
+    name, where = id_column(table, id_name), f"{table.title} (id {id_name!r})"
     codes, ids = factorize(table.index, where) if name is None else table.factorize(name)
     codes, ids = merge_spellings(codes, ids, where)
     names, keep = [other for other in table.names if other != name], codes >= 0
@@ -218,7 +268,7 @@ def _kind_of(column: pd.Series, where: str, notes: list[str]) -> str:
 
 
 def _read_column(
-    column: pd.Series, feature: Feature, ids: pd.Index, title: str
+    column: pd.Series, feature: Feature, title: str, describe: Describe
 ) -> tuple[Feature, Array]:
     where = f"Column {feature.name!r} of {title}"
     if feature.kind == "tags":
@@ -236,10 +286,9 @@ def _read_column(
         return replace(feature, labels=tuple(labels)), np.where(codes < 0, np.nan, codes)
     if column.dtype.kind == "m":
         column = column / pd.Timedelta(days=1)
-    convert: Callable[..., Array] = (
-        parsing.to_days if feature.kind == "date" else parsing.to_numbers
-    )
-    return feature, convert(column, where, lambda line: f"id {show(ids[line])}", _AS_CATEGORY)
+    if feature.kind == "date":
+        return feature, parsing.to_days(column, where, describe, _AS_CATEGORY)
+    return feature, parsing.to_numbers(column, where, describe, _AS_CATEGORY)
 
 
 def _tags_in(field: Any, sep: str) -> str:
@@ -248,13 +297,6 @@ def _tags_in(field: Any, sep: str) -> str:
         field = [] if parsing.gap_marks([field.strip()]) else field.split(sep)
     parts = field if pd.api.types.is_list_like(field) else [field]
     return "\n".join(sorted({key_of(part) for part in parts if pd.isna(part) is not True} - {""}))
-
-
-def _stack(ids: pd.Index, columns: list[tuple[Feature, Array]]) -> Lines:
-    values = np.empty((len(ids), len(columns)))
-    for place, (_, column) in enumerate(columns):
-        values[:, place] = column
-    return Lines(ids, tuple(feature for feature, _ in columns), values)
 
 
 def to_float_matrix(source: Any, title: str) -> Array:
@@ -277,9 +319,9 @@ def _read_matrix(source: Any, title: str) -> Lines:
         if source.dtype.kind == "c":
             raise TypeError(f"{title} must hold real numbers, not {source.dtype}.")
         n_lines, width = map(int, (*source.shape, 1)[:2])
+        dense_bytes = 8 * width if width <= MAX_DENSE_WIDTH else 0
         require_memory(
-            n_lines * (BYTES_PER_ID + 8 * width * (width <= MAX_DENSE_WIDTH))
-            + width * _BYTES_PER_FEATURE,
+            n_lines * (BYTES_PER_ID + dense_bytes) + width * _BYTES_PER_FEATURE,
             f"{title}, of shape {n_lines:,} x {width:,},",
             "Leave out its empty lines and columns.",
         )
@@ -328,8 +370,13 @@ def _reorder(lines: Lines, title: str, fitted: Lines, used: Array) -> Lines:
     if (used & (order < 0)).any():
         absent = fitted.features[np.argmax(used & (order < 0))]
         raise ValueError(f"{title} has no {absent.kind} column {absent.name!r}, as the fit had.")
-    features = tuple(lines.features[place] for place in order)
-    return _stored_like(Lines(lines.ids, features, lines.values[:, order]), fitted)
+    features = tuple(
+        fitted.features[k] if at < 0 else lines.features[at] for k, at in enumerate(order)
+    )
+    lines = _stored_like(Lines(lines.ids, features, lines.values[:, order]), fitted)
+    if (order < 0).any():
+        lines.values[:, order < 0] = np.nan
+    return lines
 
 
 def _stored_like(lines: Lines, fitted: Lines) -> Lines:

@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from imc_prob._data.ids import keys_of, match, merge_spellings
-from imc_prob._data.layout import check_not_fused
-from imc_prob._data.parsing import parse_number
-from imc_prob._data.tables import Columns, factorize, is_table, is_unnamed, show, show_some
 from imc_prob._support.types import Array, Table
+from imc_prob._tables.columns import Columns, is_numbered, is_table, is_unnamed, show, show_some
+from imc_prob._tables.ids import distinct_labels, keys_of, match
+from imc_prob._tables.parsing import parse_number
 
 _BLOCK = 4_000_000  # numbers read at a time
 _TILE = 256  # columns compared at a time, so that a transpose stays in the cache
@@ -35,7 +34,9 @@ class Similarities:
             self._source = _as_matrix(source, title)
             lines, columns = (pd.RangeIndex(n) for n in self._source.shape)
             self._places = np.arange(len(columns))
-        self.is_labelled = not (_counts(lines) and _counts(columns) and len(lines) == len(columns))
+        self.is_labelled = not (
+            is_numbered(lines) and is_numbered(columns) and len(lines) == len(columns)
+        )
         if order is not None and not self.is_labelled:
             if len(lines) != len(order):
                 raise ValueError(
@@ -43,18 +44,9 @@ class Similarities:
                     f"{len(order):,} ids, in their order, but has {len(lines):,}."
                 )
             lines = columns = order
-        self.lines, self.columns = self._ids(lines, "lines"), self._ids(columns, "columns")
-
-    def _ids(self, labels: pd.Index, what: str) -> pd.Index:
-        codes, ids = merge_spellings(*factorize(labels, self.title), self.title)
-        if len(ids) < len(labels):
-            bad = labels[(codes < 0) | pd.Index(codes).duplicated()]
-            raise ValueError(
-                f"{self.title} has missing or repeated labels on its {what}: "
-                f"{show_some(bad.unique())}. It takes a line and a column for each id; pivot a "
-                "long table of pairs."
-            )
-        return ids
+        fix = " It takes a line and a column for each id; pivot a long table of pairs."
+        self.lines = distinct_labels(lines, f"{title}'s index", fix).rename(None)
+        self.columns = distinct_labels(columns, f"{title}'s header", fix).rename(None)
 
     def read(self, lines: Array, columns: Array) -> Array:
         """Copy the finite numbers where some lines and columns cross."""
@@ -185,10 +177,10 @@ def _read_labels(
 ) -> tuple[Table, pd.Index, pd.Index, Array]:
     """Give a table without its empty lines, its two sides' labels, and its columns of numbers."""
     table = Columns(source, title)
-    check_not_fused(table)
+    table.check_not_fused()
     if table.index.nlevels > 1 or table.header.nlevels > 1:
         raise ValueError(f"{title} must have one level of labels on each side.")
-    names, is_bare = table.names, _counts(table.index) and table.index.name is None
+    names, is_bare = table.names, is_numbered(table.index) and table.index.name is None
     label = _label_column(table, id_name) if is_bare and names else None
     skipped = [
         name == label or (is_unnamed(name) and (k == 0 or table[name].count() == 0))
@@ -206,12 +198,9 @@ def _read_labels(
     if label is None and is_bare and len(header) == len(lines):
         # Numbered lines under names are in the header's order, to which symmetry holds them.
         lines = lines if keys_of(header).isin(keys_of(lines)).all() else header
-    return (
-        source,
-        lines,
-        table.header if _counts(table.header) and label is None else header,
-        places,
-    )
+    if is_numbered(table.header) and label is None:
+        header = table.header
+    return source, lines, header, places
 
 
 def _label_column(table: Columns, id_name: str) -> str | None:
@@ -224,10 +213,6 @@ def _label_column(table: Columns, id_name: str) -> str | None:
     is_word = parse_number(name) is None and None not in map(parse_number, others)
     is_extra = set(keys_of(pd.Index(table[name]))) == set(others)
     return name if others and (is_word or is_extra) else None
-
-
-def _counts(labels: pd.Index) -> bool:
-    return isinstance(labels, pd.RangeIndex) and labels.equals(pd.RangeIndex(len(labels)))
 
 
 def _as_matrix(source: Any, title: str) -> Any:

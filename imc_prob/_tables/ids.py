@@ -17,11 +17,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from imc_prob._data.parsing import has_version_numbers, parse_dates, resembles_date
-from imc_prob._data.tables import show, show_some
 from imc_prob._support.types import Array
+from imc_prob._tables.columns import factorize, show, show_some
+from imc_prob._tables.parsing import has_version_numbers, parse_dates, resembles_date
 
 _PLAIN_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+_TOTAL = re.compile(
+    r"\W*(All|(?i:((grand|row|col|column|sub)[\W_]?)?(totals?|sums?|means?|average|avg)"
+    r"|totale|totaal|summe|gesamt|somme|suma))\W*"
+)
 
 
 def key_of(value: Any) -> str:
@@ -198,3 +202,19 @@ def _match_dates(places: Array, wanted: pd.Index, known: pd.Index, where: str) -
             f"{show(known[0])}, because only one of the two has a time zone."
         )
     _match_loosely(places, wanted, known, as_dates, "how the date is written", where)
+
+
+def named_totals(ids: pd.Index) -> list[int]:
+    """Give the places of ids such as "Total"."""
+    if ids.dtype.kind in "biufMm":
+        return []
+    return [k for k, id_ in enumerate(ids.tolist()) if _TOTAL.fullmatch(str(id_))]
+
+
+def distinct_labels(labels: pd.Index, where: str, fix: str = "") -> pd.Index:
+    """Read the labels of a matrix's rows or columns, which must all be there and differ."""
+    codes, ids = merge_spellings(*factorize(labels, where), where)
+    if len(ids) < len(labels):
+        bad = labels[(codes < 0) | pd.Index(codes).duplicated()].unique()
+        raise ValueError(f"{where} has missing or repeated labels: {show_some(bad)}.{fix}")
+    return ids.rename(labels.name)

@@ -7,18 +7,27 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from imc_prob._data.features import BYTES_PER_ID, as_columns, stack_sparse, to_float_matrix
-from imc_prob._data.id_columns import is_id_name
-from imc_prob._data.ids import merge_spellings
-from imc_prob._data.layout import check_header, check_totals, warn_if_shifted
-from imc_prob._data.observations import Observations, describe_cell
-from imc_prob._data.parsing import to_numbers
-from imc_prob._data.tables import Columns, factorize, is_table, show, show_some
 from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array, Matrix, Table
 from imc_prob._support.warnings import warn
+from imc_prob._tables.columns import (
+    Columns,
+    as_columns,
+    is_numbered,
+    is_table,
+    is_unnamed,
+    show,
+    warn_if_shifted,
+)
+from imc_prob._tables.feature_tables import BYTES_PER_ID, stack_sparse, to_float_matrix
+from imc_prob._tables.ids import distinct_labels, named_totals
+from imc_prob._tables.observations import Observations, describe_cell
+from imc_prob._tables.pairing import is_id_name
+from imc_prob._tables.parsing import to_numbers
 
 _FEWEST_IDS = 8  # fewer whole numbers may well rise by chance
+_FEWEST_SUMS = 4  # fewer different sums may well be met by chance
+_SUMMARIES = 5  # lines at a table's end, among which totals are sought whatever their name
 
 
 def read_matrix(source: Any, row_features: Any = None) -> Observations:
@@ -28,7 +37,10 @@ def read_matrix(source: Any, row_features: Any = None) -> Observations:
     if is_table(source):
         is_pandas = isinstance(source, pd.DataFrame)
         source, row_labels, heads = _read_wide(source, row_features)
-        labels = (_unless_positions(row_labels), _unless_positions(heads) if is_pandas else None)
+        labels = (
+            None if is_numbered(row_labels) else row_labels,
+            heads if is_pandas and not is_numbered(heads) else None,
+        )
         names = (row_labels.name, heads.name)
         if not (is_pandas or all(re.fullmatch(r"column_\d+", str(name)) for name in heads)):
             header = heads
@@ -75,11 +87,6 @@ def _stored_entries(matrix: Matrix) -> tuple[Array, Array, Array]:
     return entries.row[seen], entries.col[seen], values[seen]
 
 
-def _unless_positions(labels: pd.Index) -> pd.Index | None:
-    counts = isinstance(labels, pd.RangeIndex) and labels.equals(pd.RangeIndex(len(labels)))
-    return None if counts else labels
-
-
 def _read_wide(source: Table, row_features: Any) -> tuple[Matrix, pd.Index, pd.Index]:
     """Give a wide table's values, its rows' labels and its columns'."""
     if isinstance(source, pd.DataFrame):
@@ -87,15 +94,15 @@ def _read_wide(source: Table, row_features: Any) -> tuple[Matrix, pd.Index, pd.I
         if source.index.nlevels == 1 and source.index.hasnans:
             source = source[source.index.notna() | source.notna().any(axis=1)]  # drop empty lines
     table = Columns(source, "The matrix").without_empty_unnamed_columns()
-    check_header(table)
-    has_labels = _unless_positions(table.index) is not None
+    _check_header(table)
+    has_labels = not is_numbered(table.index)
     warn_if_shifted(table, has_labels=has_labels)
     index, first = table.index, 0
     if not has_labels and _starts_with_ids(table, row_features):
         table = table.without_empty_lines()
         index, first, has_labels = pd.Index(table[table.names[0]], name=table.names[0]), 1, True
-    row_ids = _read_labels(index, "The matrix's index")
-    col_ids = _read_labels(table.header[first:], "The matrix's header")
+    row_ids = distinct_labels(index, "The matrix's index")
+    col_ids = distinct_labels(table.header[first:], "The matrix's header")
     names = table.names[first:]
     if isinstance(source, pd.DataFrame) and names and all(_is_sparse(table[n]) for n in names):
         return stack_sparse([table[name].array for name in names]).tocsr(), row_ids, col_ids
@@ -113,8 +120,8 @@ def _read_wide(source: Table, row_features: Any) -> tuple[Matrix, pd.Index, pd.I
             f"The matrix's first column, {names[0]!r}, is read as observations, but looks like "
             "ids. If it is, name it 'row', or read the file with read_csv(path, index_col=0)."
         )
-    check_totals(values, row_ids, "row")
-    check_totals(values.T, col_ids, "column")
+    _check_totals(values, row_ids, "row")
+    _check_totals(values.T, col_ids, "column")
     return values, row_ids, col_ids
 
 
@@ -154,9 +161,40 @@ def _looks_like_ids(name: str, column: Array) -> bool:
     return is_id_name(name) or (len(column) >= _FEWEST_IDS and bool(rises or is_a_run))
 
 
-def _read_labels(labels: pd.Index, where: str) -> pd.Index:
-    codes, ids = merge_spellings(*factorize(labels, where), where)
-    if len(ids) < len(labels):
-        bad = labels[(codes < 0) | pd.Index(codes).duplicated()]
-        raise ValueError(f"{where} has missing or repeated labels: {show_some(bad)}.")
-    return ids.rename(labels.name)
+def _check_header(table: Columns) -> None:
+    """Raise if a wide table's header is fused, or is not its first line."""
+    table.check_not_fused()
+    heads = table.names + [str(name) for name in table.index.names if name is not None]
+    unnamed = [name for name in table.names[1:] if is_unnamed(name)]
+    if unnamed or (table.index.nlevels > 1 and len(heads) == 1):
+        raise ValueError(
+            f"The matrix has values under no header, and its header begins with {heads[0]!r}: the "
+            "file seems to have a title or other lines above the header. Skip them, as in "
+            "read_csv(path, skiprows=1, index_col=0), or else name every column."
+        )
+    if table.names and is_unnamed(table.names[0]):
+        raise ValueError(
+            f"The matrix's first column, {table.names[0]!r}, has no header. If it is a saved "
+            "index, read the file with read_csv(path, index_col=0), or name the column 'row'. "
+            "If a title is above the header, skip it with skiprows=1."
+        )
+
+
+def _check_totals(values: Array, ids: pd.Index, what: str) -> None:
+    """Refuse a line of `values` that is named as a total and is one; warn if just one holds."""
+    if len(ids) < 2:
+        return
+    named, totals = named_totals(ids), np.nansum(values, axis=0)
+    last = range(max(len(ids) - _SUMMARIES, 2), len(ids))
+    for place in dict.fromkeys([*named, 0, *last]):
+        seen = ~np.isnan(values[place])
+        line = values[place, seen]
+        sums = [totals[seen] - line]
+        if place in last:  # other summaries may follow the totals
+            sums.append(np.nansum(values[:place], axis=0)[seen])
+        adds_up = line.any() and any(np.allclose(line, each, rtol=1e-3, atol=0) for each in sums)
+        subject = f"The matrix's {what} {show(ids[place])}"
+        if adds_up and place in named:
+            raise ValueError(f"{subject} holds the totals of the others. Drop it.")
+        if place in named or (adds_up and len(ids) > 2 and len(set(line)) >= _FEWEST_SUMS):
+            warn(f"{subject} is read as observations, but looks like totals. If it is, drop it.")

@@ -7,12 +7,36 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from imc_prob._data.bases import Basis, BasisLines, Cold, Learned, Recipe, Training
-from imc_prob._data.encoder import tag_separator
-from imc_prob._data.features import Lines
-from imc_prob._data.ids import hash_texts
-from imc_prob._data.tables import show_some
 from imc_prob._support.types import Array, Matrix
+from imc_prob._tables.columns import show_some
+from imc_prob._tables.feature_tables import Lines
+from imc_prob._tables.ids import hash_texts
+from imc_prob.features._base import Basis, BasisLines, FeatureGroup, Recipe, Training, column_name
+
+
+class Tags(FeatureGroup):
+    """A column of the feature table with several labels in a field, such as ``"comedy|drama"``.
+
+    Each tag gets a sparse column of its own. Order, repeats, letter case and surrounding spaces do
+    not matter, and an empty field has no tags.
+
+    Parameters
+    ----------
+    column : str
+        Its fields are text, or lists of tags.
+    sep : str
+        The text between two tags.
+    """
+
+    kind = "tags"
+
+    def __init__(self, column: str, sep: str = "|") -> None:
+        if not (isinstance(sep, str) and sep):
+            raise ValueError(f"sep must be the text between two tags, such as '|', not {sep!r}.")
+        self.columns, self.sep = (column_name("Tags", column),), sep
+
+    def __repr__(self) -> str:
+        return f"Tags({self.columns[0]!r}, sep={self.sep!r})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +64,7 @@ class TagsRecipe(Recipe):
             return [f"{where} has one tag in each field. To split them, give Tags sep={other!r}."]
         return []
 
-    def learn(self, training: Training) -> Learned | None:
+    def learn(self, training: Training) -> Basis | None:
         """Give a column to each tag of the observed ids, the commonest first."""
         tags = self.tags(training.lines)
         if all(line == tags[0] for line in tags):
@@ -49,24 +73,19 @@ class TagsRecipe(Recipe):
         known = hash_texts(sorted(counts, key=lambda tag: (-counts[tag], tag)))
         mark = np.sqrt(len(tags) / counts.total())
         values = _marks(tags, known)[0] * mark
-        return Learned(
-            Basis(self.name, self.key, values), {"known": known, "mark": np.array([mark])}
-        )
+        return Basis(self.name, self.key, values, {"known": known, "mark": np.array([mark])})
 
-    def extend(self, learned: Learned, cold: Cold) -> BasisLines:
+    def extend(self, basis: Basis, cold: Lines, title: str, notes: list[str]) -> BasisLines:
         """Mark the known tags. Each of the others adds the variance that one tag has."""
-        tags: list[list[str]] = [[] for _ in cold.ids]
-        for places, lines in cold.lines:
-            for place, line in zip(places, self.tags(lines), strict=True):
-                tags[place] = line
-        marks, unseen = _marks(tags, learned.rule["known"])
+        tags = self.tags(cold)
+        marks, unseen = _marks(tags, basis.rule["known"])
         if unseen:
-            cold.notes.append(
-                f"Column {self.columns[0]!r} of {cold.title} has tags unseen in training: "
+            notes.append(
+                f"Column {self.columns[0]!r} of {title} has tags unseen in training: "
                 f"{show_some(unseen)}. Their effects are unknown, so they come from the prior "
                 "(0 in a point estimate)."
             )
-        mark, n_unseen = learned.rule["mark"][0], list(map(len, tags)) - np.diff(marks.indptr)
+        mark, n_unseen = basis.rule["mark"][0], list(map(len, tags)) - np.diff(marks.indptr)
         return BasisLines(marks * mark, n_unseen * mark**2)
 
 
@@ -79,3 +98,15 @@ def _marks(tags: list[list[str]], known: Array) -> tuple[Matrix, list[str]]:
     where = (lines[columns >= 0], columns[columns >= 0])
     marks = sparse.csr_array((np.ones(len(where[0])), where), shape=(len(tags), len(known)))
     return marks, sorted(distinct[places < 0])
+
+
+def tag_separator(levels: list[str]) -> str | None:
+    """Give the mark between tags. Unlike a part of "Paris, FR", a tag may come first or later."""
+    if any("|" in level.strip("|") for level in levels):
+        return "|"
+    for separator in ";,":
+        fields = [[part.strip() for part in level.split(separator)] for level in levels]
+        later = {part for parts in fields for part in parts[1:] if part}
+        if later & {parts[0] for parts in fields}:
+            return separator
+    return None

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from imc_prob._data.tables import factorize, show
 from imc_prob._support.types import Array
+from imc_prob._tables.columns import factorize, show
+
+Describe = Callable[[int], str]  # names the k-th id or cell for a message
 
 _DASHES = {"-", "--", "\u2013", "\u2014"}
 _NO_LABEL = _DASHES | {"", "?", ".", "\\n", "n/a", "#n/a", "<na>"}
@@ -82,7 +84,7 @@ def resemble_numbers(texts: Sequence[str]) -> Array:
 def to_numbers(
     column: pd.Series,
     where: str,
-    describe: Callable[[int], str],
+    describe: Describe,
     fix: str = "",
     *,
     censorable: bool = False,
@@ -181,7 +183,7 @@ def _parse_date(value: Any, day_first: bool) -> pd.Timestamp | None:
         return None
 
 
-def to_days(column: pd.Series, where: str, describe: Callable[[int], str], fix: str = "") -> Array:
+def to_days(column: pd.Series, where: str, describe: Describe, fix: str = "") -> Array:
     """Return days since 1970-01-01 (in UTC if there is a time zone), with NaN for gaps."""
     codes, distinct = factorize(column, where)
     dates = parse_dates(list(distinct), where)

@@ -5,20 +5,34 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, sparse
 
-from imc_prob._data.bases import (
+from imc_prob._support.types import Array, Matrix
+from imc_prob._tables.feature_tables import Lines
+from imc_prob.features._base import (
     Basis,
     BasisLines,
-    Cold,
-    Learned,
+    FeatureGroup,
     Recipe,
     Training,
     principal_axes,
     signs_of,
 )
-from imc_prob._support.types import Array, Matrix
 
 _COLUMNS, _SPARE_COLUMNS, _PASSES = 30, 20, 8
 _ROUNDING = 1e-10
+
+
+class Pattern(FeatureGroup):
+    """Which cells an id has observed, whatever their values: the films that a user chose to rate.
+
+    Its features are the 30 leading principal components of the 0/1 matrix of training cells, with
+    each line divided by the root of its count, and the log of that count. An id without
+    observations has no pattern, and gets the prior.
+    """
+
+    kind = "pattern"
+
+    def __repr__(self) -> str:
+        return "Pattern()"
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +41,7 @@ class PatternRecipe(Recipe):
 
     kind = "pattern"
 
-    def learn(self, training: Training) -> Learned | None:
+    def learn(self, training: Training) -> Basis | None:
         """Give the basis, in which the log count is as large as the first component."""
         seen = sparse.csr_array((np.ones(len(training.own)), (training.own, training.other)))
         counts = np.diff(seen.indptr)
@@ -41,12 +55,12 @@ class PatternRecipe(Recipe):
         sizes, axes = principal_axes(values)
         kept = sizes > _ROUNDING * sizes[0]
         values = values @ axes[:, kept] * np.sqrt(len(values) / sizes[kept].sum())
-        return Learned(Basis(self.name, self.key, values * signs_of(values)), {})
+        return Basis(self.name, self.key, values * signs_of(values))
 
-    def extend(self, learned: Learned, cold: Cold) -> BasisLines:
+    def extend(self, basis: Basis, cold: Lines, title: str, notes: list[str]) -> BasisLines:
         """Give the prior: a cold id has no pattern, which is not a count of zero."""
         n = len(cold.ids)
-        return BasisLines(np.zeros((n, learned.basis.values.shape[1])), np.ones(n))
+        return BasisLines(np.zeros((n, basis.values.shape[1])), np.ones(n))
 
 
 def _components(lines: Matrix) -> Array:

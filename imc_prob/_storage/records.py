@@ -7,7 +7,7 @@ one for each role in ``column_names``, and each side's own. Data with cell featu
 their raw lines in the array ``cell_lines``.
 
 The JSON of a side has ``name``, ``positional``, ``from_array`` (its features had no column
-names), ``ids`` (every listed id in canonical order, as `id_storage` describes), ``features``,
+names), ``ids`` (every listed id in canonical order, as `id_json` describes), ``features``,
 a list of ``[name, kind, labels]`` for the raw columns (see `Feature`; tags add their separator),
 and their ``encoding``.
 
@@ -17,29 +17,32 @@ Its arrays, prefixed with ``row_`` or ``col_``, are the raw lines of the listed 
 listed id).
 
 A side with feature groups also has ``groups``, a list. Each entry has the ``kind``, the ``recipe``
-(see `Recipe.stored`), and ``basis``: null if there was nothing to learn, else its ``note`` and its
-``shape``. The arrays of the k-th are prefixed with ``group{k}_``: the recipe's (``recipe_``), the
-basis (``values``, dense or in CSR parts), and what gives cold ids their lines (``rule_``).
+(``name``, ``key``, and a kernel's ``ids`` or else ``columns``), and ``basis``: null if there was
+nothing to learn, else its ``note`` and its ``shape``. The arrays of the k-th are prefixed with
+``group{k}_``: a kernel's (``recipe_``), the basis (``values``, dense or in CSR parts), and what
+gives cold ids their values (``rule_``).
 """
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
-from imc_prob._data.bases import Basis, Learned
-from imc_prob._data.cell_features import CellFeatures
+from imc_prob._data.cells import CellFeatures, CellPositions
 from imc_prob._data.encoding import Encoding
 from imc_prob._data.entities import Entities
-from imc_prob._data.features import Feature, Lines
-from imc_prob._data.groups import RECIPES, Groups
-from imc_prob._data.id_storage import ids_from_json, ids_to_json
-from imc_prob._data.positions import CellPositions
 from imc_prob._data.records import Records
 from imc_prob._support.types import Array, Matrix
+from imc_prob._tables.feature_tables import Feature, Lines
+from imc_prob._tables.id_json import ids_from_json, ids_to_json
+from imc_prob.features._base import Basis, Recipe
+from imc_prob.features._groups import RECIPES, LearnedGroups
+from imc_prob.features._kernel import KernelRecipe
 
 _CSR_PARTS = ("data", "indices", "indptr")
+_KERNEL_ARRAYS = ("anchors", "similarities", "diagonal")
 
 
 def records_to_arrays(records: Records) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -54,11 +57,11 @@ def records_to_arrays(records: Records) -> tuple[dict[str, Any], dict[str, Array
     arrays |= {role: at.columns[role] for role in records.column_names}
     if (cells := records.cell_features) is not None:
         meta["cell_features"] = {
-            "features": [[f.name, f.kind, list(f.labels)] for f in cells.features],
+            "features": _features_to_json(cells.lines),
             "encoding": cells.encoding.to_json(),
             "has_gaps": cells.has_gaps.tolist(),
         }
-        arrays["cell_lines"] = cells.raw
+        arrays["cell_lines"] = cells.lines.values
     for entities in records.sides:
         meta[entities.side], own = _side_to_arrays(entities)
         arrays |= own
@@ -72,9 +75,9 @@ def records_from_arrays(meta: Mapping[str, Any], arrays: Mapping[str, Array]) ->
     names = meta["column_names"]
     columns, cells = {role: np.array(arrays[role]) for role in names}, None
     if (stored := meta.get("cell_features")) is not None:
-        features = tuple(Feature(n, kind, tuple(labels)) for n, kind, labels in stored["features"])
         raw, encoding = np.array(arrays["cell_lines"]), Encoding.from_json(stored["encoding"])
-        cells = CellFeatures(features, raw, encoding, np.array(stored["has_gaps"], dtype=bool))
+        lines = Lines(pd.RangeIndex(len(raw)), _features_from_json(stored["features"]), raw)
+        cells = CellFeatures(lines, encoding, np.array(stored["has_gaps"], dtype=bool))
         columns |= cells.columns
     at = CellPositions(i, j, columns)
     values = np.array(arrays["values"], dtype=np.float64)
@@ -88,9 +91,7 @@ def _side_to_arrays(entities: Entities) -> tuple[dict[str, Any], dict[str, Array
         "positional": entities.positional,
         "from_array": lines.from_array,
         "ids": ids_to_json(lines.ids),
-        "features": [
-            [f.name, f.kind, list(f.labels)] + [f.sep] * bool(f.sep) for f in lines.features
-        ],
+        "features": _features_to_json(lines),
         "encoding": entities.encoding.to_json(),
     }
     arrays = {"observed": entities.observed.astype(np.uint8), **_parts("lines", lines.values)}
@@ -100,32 +101,41 @@ def _side_to_arrays(entities: Entities) -> tuple[dict[str, Any], dict[str, Array
     return meta, _prefixed(f"{entities.side}_", arrays)
 
 
-def _groups_to_arrays(groups: Groups) -> tuple[list[dict[str, Any]], dict[str, Array]]:
+def _groups_to_arrays(groups: LearnedGroups) -> tuple[list[dict[str, Any]], dict[str, Array]]:
     entries, arrays = [], dict[str, Array]()
-    for k, (recipe, learned) in enumerate(zip(groups.recipes, groups.learned, strict=True)):
-        meta, kept = recipe.stored()
-        own, basis = _prefixed("recipe_", kept), None
-        if learned is not None:
-            own |= _parts("values", learned.basis.values) | _prefixed("rule_", learned.rule)
-            basis = {"note": learned.basis.note, "shape": list(learned.basis.values.shape)}
-        entries.append({"kind": recipe.kind, "recipe": meta, "basis": basis})
+    for k, (recipe, basis) in enumerate(zip(groups.recipes, groups.learned, strict=True)):
+        meta: dict[str, Any] = {"name": recipe.name, "key": recipe.key}
+        own, stored = {}, None
+        if isinstance(recipe, KernelRecipe):
+            meta["ids"] = ids_to_json(recipe.ids)
+            own = {f"recipe_{name}": getattr(recipe, name) for name in _KERNEL_ARRAYS}
+        else:
+            meta["columns"] = list(recipe.columns)
+        if basis is not None:
+            own |= _parts("values", basis.values) | _prefixed("rule_", basis.rule)
+            stored = {"note": basis.note, "shape": list(basis.values.shape)}
+        entries.append({"kind": recipe.kind, "recipe": meta, "basis": stored})
         arrays |= _prefixed(f"group{k}_", own)
     return entries, arrays
 
 
-def _groups_from_arrays(entries: list[dict[str, Any]], arrays: Mapping[str, Array]) -> Groups:
-    recipes, learned = [], list[Learned | None]()
+def _groups_from_arrays(
+    entries: list[dict[str, Any]], arrays: Mapping[str, Array]
+) -> LearnedGroups:
+    recipes, learned = list[Recipe](), list[Basis | None]()
     for k, entry in enumerate(entries):
-        own = _under(f"group{k}_", arrays)
-        recipe = RECIPES[entry["kind"]].from_stored(entry["recipe"], _under("recipe_", own))
-        recipes.append(recipe)
-        if (stored := entry["basis"]) is None:
-            learned.append(None)
-            continue
-        values = _matrix("values", own, tuple(stored["shape"]))
-        basis = Basis(recipe.name, recipe.key, values, stored["note"])
-        learned.append(Learned(basis, _under("rule_", own)))
-    return Groups(tuple(recipes), tuple(learned))
+        own, meta, basis = _under(f"group{k}_", arrays), entry["recipe"], None
+        name, key = meta["name"], meta["key"]
+        if entry["kind"] == "kernel":
+            kept = (own[f"recipe_{each}"] for each in _KERNEL_ARRAYS)
+            recipes.append(KernelRecipe(name, key, ids_from_json(meta["ids"]), *kept))
+        else:
+            recipes.append(RECIPES[entry["kind"]](name, key, columns=tuple(meta["columns"])))
+        if (stored := entry["basis"]) is not None:
+            values = _matrix("values", own, tuple(stored["shape"]))
+            basis = Basis(name, key, values, _under("rule_", own), stored["note"])
+        learned.append(basis)
+    return LearnedGroups(tuple(recipes), tuple(learned))
 
 
 def _prefixed(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
@@ -152,9 +162,7 @@ def _matrix(name: str, arrays: Mapping[str, Array], shape: tuple[int, ...]) -> M
 def stored_lines(side: str, meta: Mapping[str, Any], arrays: Mapping[str, Array]) -> Lines:
     """Give the raw lines of a side's listed ids."""
     ids = ids_from_json(meta["ids"]).rename(meta["name"])
-    features = tuple(
-        Feature(name, kind, tuple(labels), *sep) for name, kind, labels, *sep in meta["features"]
-    )
+    features = _features_from_json(meta["features"])
     values = _matrix(f"{side}_lines", arrays, (len(ids), len(features)))
     return Lines(ids, features, values, meta["from_array"])
 
@@ -169,3 +177,11 @@ def _side_from_arrays(side: str, meta: Mapping[str, Any], arrays: Mapping[str, A
         encoding=Encoding.from_json(meta["encoding"]),
         groups=_groups_from_arrays(meta.get("groups", []), _under(f"{side}_", arrays)),
     )
+
+
+def _features_to_json(lines: Lines) -> list[list[Any]]:
+    return [[f.name, f.kind, list(f.labels), *([f.sep] if f.sep else [])] for f in lines.features]
+
+
+def _features_from_json(stored: list[list[Any]]) -> tuple[Feature, ...]:
+    return tuple(Feature(name, kind, tuple(labels), *sep) for name, kind, labels, *sep in stored)

@@ -6,25 +6,53 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from imc_prob._data.bases import (
+from imc_prob._support.types import Array
+from imc_prob._tables.feature_tables import Lines
+from imc_prob.features._base import (
     Basis,
     BasisLines,
-    Cold,
-    Learned,
+    FeatureGroup,
     Recipe,
     Training,
+    column_name,
+    inverse_root,
     n_leading,
     principal_axes,
     signs_of,
     squared_norms,
 )
-from imc_prob._data.features import Lines
-from imc_prob._data.kernel_basis import inverse_root
-from imc_prob._support.types import Array
 
 _KNOTS, _COLUMNS = {1: 60, 2: 200}, {1: 30, 2: 100}  # at most, by the number of columns
 _LOST = 1e-4  # of the variance beyond the first column
 _ROUNDING = 1e-10
+
+
+class Smooth(FeatureGroup):
+    """A smooth function of one or two columns of the feature table.
+
+    It is a centred Gaussian process with the Matern kernel ``(1 + d) * exp(-d)``, where d is
+    ``sqrt(3)`` times the distance in standard deviations of each column. It is approximated by at
+    most 30 basis functions, or 100 for two columns. The columns stay linear features too.
+
+    Parameters
+    ----------
+    *columns : str
+        One or two columns of numbers or dates, such as ``"lat", "lon"``.
+    """
+
+    kind = "smooth"
+
+    def __init__(self, *columns: str) -> None:
+        names = tuple(column_name("Smooth", column) for column in columns)
+        if len(names) not in (1, 2) or len(set(names)) < len(names):
+            raise ValueError(
+                f"Smooth takes one column or two different ones, not {list(names)}. For more, give "
+                "several Smooths, or a Kernel."
+            )
+        self.columns = names
+
+    def __repr__(self) -> str:
+        return f"Smooth({', '.join(map(repr, self.columns))})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +66,7 @@ class SmoothRecipe(Recipe):
         points = lines.values[:, [names.index(name) for name in self.columns]]
         return np.asarray(points.toarray() if sparse.issparse(points) else points)
 
-    def learn(self, training: Training) -> Learned | None:
+    def learn(self, training: Training) -> Basis | None:
         """Give the principal components of the centred process. An id with a gap gets zeros."""
         points = self._points(training.lines)
         whole = ~np.isnan(points).any(axis=1)
@@ -63,13 +91,11 @@ class SmoothRecipe(Recipe):
         absorbed = unheld + sizes[width:].sum() / len(points)
         rule = {"origin": origin, "length": length, "knots": knots, "root": root}
         rule |= {"centre": centre, "axes": axes, "variances": np.array([unit, absorbed])}
-        return Learned(Basis(self.name, self.key, values), rule)
+        return Basis(self.name, self.key, values, rule)
 
-    def extend(self, learned: Learned, cold: Cold) -> BasisLines:
+    def extend(self, basis: Basis, cold: Lines, title: str, notes: list[str]) -> BasisLines:
         """Give the process at new points. Its leftover grows with the distance from the knots."""
-        rule, points = learned.rule, np.empty((len(cold.ids), len(self.columns)))
-        for places, lines in cold.lines:
-            points[places] = self._points(lines)
+        rule, points = basis.rule, self._points(cold)
         whole, (unit, absorbed) = ~np.isnan(points).any(axis=1), rule["variances"]
         full = (
             _matern((points[whole] - rule["origin"]) / rule["length"], rule["knots"]) @ rule["root"]

@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 from imc_prob._support.types import Array, Table
+from imc_prob._support.warnings import warn
 
 _SEPARATORS = ";\t|,"
 _UNNAMED = re.compile(r"(Unnamed: \d+|_duplicated_\d+)?")
@@ -25,7 +26,7 @@ def show(value: Any) -> str:
 def show_some(values: Iterable[Any], limit: int = 5) -> str:
     """Spell the first few values for a message."""
     first = [show(value) for value in islice(values, limit + 1)]
-    return ", ".join(first[:limit] + ["etc"] * (len(first) > limit)) or "none"
+    return ", ".join([*first[:limit], "etc"] if len(first) > limit else first) or "none"
 
 
 def is_unnamed(name: str) -> bool:
@@ -53,6 +54,7 @@ class Columns:
     """A table whose columns are handed out as pandas series, one at a time.
 
     ``title`` names the table in messages. ``index`` is the pandas index, else the positions.
+    ``names`` are the headers, without surrounding spaces.
     """
 
     def __init__(self, table: Table, title: str) -> None:
@@ -66,22 +68,17 @@ class Columns:
         self._table = table.collect() if self._polars and hasattr(table, "collect") else table
         self.title = title
         self.index = pd.RangeIndex(len(self._table)) if self._polars else table.index
-        self._headers = [str(name).strip() for name in self._table.columns]
-        self._places = {name: place for place, name in enumerate(self._headers)}
-        self._counts = Counter(self._headers)
+        self.names = [str(name).strip() for name in self._table.columns]
+        self._places = {name: place for place, name in enumerate(self.names)}
+        self._counts = Counter(self.names)
         self._levels = [str(name).strip() for name in self.index.names if name is not None]
-
-    @property
-    def names(self) -> list[str]:
-        """The headers, without surrounding spaces."""
-        return list(self._headers)
 
     def find(self, name: str) -> str | None:
         """Return the column or index level so named, if need be up to case and spaces."""
         name = name.strip()
         if name in self._places or name in self._levels:
             return name
-        known = self._headers + self._levels
+        known = self.names + self._levels
         close = sorted({header for header in known if _fold_header(header) == _fold_header(name)})
         if len(close) > 1:
             raise ValueError(
@@ -97,14 +94,24 @@ class Columns:
             self.check_layout(name)
             raise ValueError(
                 f"{self.title} has no column {name!r} ({role}). "
-                f"Its columns are {show_some(self._headers, 20)}."
+                f"Its columns are {show_some(self.names, 20)}."
             )
         return found
+
+    def check_not_fused(self) -> None:
+        """Raise if a wide table was read with the wrong separator."""
+        heads = self.names + self._levels
+        if len(heads) == 1 and (found := [each for each in ";\t|" if each in heads[0]]):
+            raise ValueError(
+                f"{self.title}'s columns are fused into one, {heads[0][:80]!r}. Read the file "
+                f"with the right separator, as in read_csv(path, sep={found[0]!r}, index_col=0), "
+                "and with decimal=',' if it has decimal commas."
+            )
 
     def check_layout(self, name: str) -> None:
         """Raise if column `name` is absent because the table's file was misread."""
         problem = f"{self.title} has no column {name!r}"
-        for header in self._headers[:1]:
+        for header in self.names[:1]:
             for separator in _SEPARATORS:
                 parts = [_fold_header(part) for part in header.split(separator)]
                 if len(parts) > 1 and _fold_header(name) in parts:
@@ -132,8 +139,8 @@ class Columns:
 
     def without_empty_unnamed_columns(self) -> "Columns":
         """Leave out the columns that trailing separators make."""
-        kept = [k for k, n in enumerate(self._headers) if not is_unnamed(n) or self[n].count()]
-        if len(kept) == len(self._headers):
+        kept = [k for k, n in enumerate(self.names) if not is_unnamed(n) or self[n].count()]
+        if len(kept) == len(self.names):
             return self
         return Columns(
             self._table[:, kept] if self._polars else self._table.iloc[:, kept], self.title
@@ -222,3 +229,33 @@ def _from_polars(column: Any) -> pd.Series:
     series = pd.Series(column.to_numpy())
     zone = getattr(dtype, "time_zone", None)
     return series.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else series
+
+
+def warn_if_shifted(table: Columns, *, has_labels: bool = False) -> None:
+    """Warn of what pandas makes of lines that end in a separator, under a header that does not."""
+    index, names = table.index, table.names
+    if len(names) < 2 or index.names != [None] or is_unnamed(names[-1]):
+        return
+    if not (has_labels or index.dtype.kind not in "iu" or index.has_duplicates):
+        return
+    if len(index) and names.count(names[-1]) == 1 and table[names[-1]].isna().all():
+        warn(
+            f"The last column of {table.title.lower()}, {names[-1]!r}, is empty. If the file's "
+            "lines have trailing commas that its header lacks, every column now has its "
+            "neighbour's name: read it with read_csv(path, index_col=False)."
+        )
+
+
+def is_numbered(labels: pd.Index) -> bool:
+    """Tell whether labels are only the default count from 0."""
+    return isinstance(labels, pd.RangeIndex) and labels.equals(pd.RangeIndex(len(labels)))
+
+
+def has_columns(source: Any) -> bool:
+    """Tell a table from an array."""
+    return is_table(source) or isinstance(source, pd.Series)
+
+
+def as_columns(source: Any, title: str) -> Columns:
+    """View a table, or a series as a table of one column."""
+    return Columns(source.to_frame() if isinstance(source, pd.Series) else source, title)

@@ -4,40 +4,67 @@ Only each id's similarities to some *anchors* are kept. While the anchors are al
 the basis is the kernel's own eigenvectors, times the roots of their eigenvalues.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from imc_prob._data.bases import (
+from imc_prob._support.types import Array, Matrix, Table
+from imc_prob._tables.columns import show, show_some
+from imc_prob._tables.feature_tables import Lines
+from imc_prob._tables.id_json import check_storable
+from imc_prob._tables.ids import canonical_order, hash_texts, keys_of, match
+from imc_prob.features._base import (
     Basis,
     BasisLines,
-    Cold,
-    Learned,
+    FeatureGroup,
     Recipe,
     Training,
+    inverse_root,
     n_leading,
     principal_axes,
     signs_of,
     squared_norms,
 )
-from imc_prob._data.id_storage import check_storable, ids_from_json, ids_to_json
-from imc_prob._data.ids import canonical_order, hash_texts, keys_of, match
-from imc_prob._data.similarities import Similarities
-from imc_prob._data.tables import show, show_some
-from imc_prob._support.types import Array
+from imc_prob.features._similarities import Similarities
 
 MAX_COLUMNS = 500
 _LOST = 1e-3  # of the trace beyond the first eigenvalue, when there are many ids
 _KEPT_NUMBERS, _FEWEST_ANCHORS = 4_000_000, 1000  # so up to 2,000 ids are all anchors
 _WORST_EIGENVALUE, _WORST_NEGATIVE_SUM = 0.05, 0.1  # of the largest, and of the positive ones' sum
-_ROUNDING = 1e-9  # of the largest eigenvalue
 _CHANGED = 2e-3  # of the mean diagonal
 _TOO_LONG = 2.0  # a cold line's squared norm, over its similarity to itself
-_ARRAYS = ("anchors", "similarities", "diagonal")
+
+
+class Kernel(FeatureGroup):
+    """Similarities between ids, such as those of molecules, species or places.
+
+    Each latent component gains a Gaussian process with covariance ``g**2 * K / mean(diag(K))``,
+    where g is learned. With more than 500 observed ids this is an approximation: a truncated basis
+    of at most 500 columns, which `Data` reports.
+
+    Parameters
+    ----------
+    similarities : DataFrame or array, shape (n, n)
+        Symmetric and positive semi-definite, perhaps singular; small negative eigenvalues are
+        dropped. The ids are the header, and the index or else the first column; in an array, the
+        positions. It may list ids without observations. `Data` copies only what it needs.
+
+        At prediction: a line for each new id, with a column for each id that has observations.
+        A new id with no column of its own is taken to have the mean of the fit's diagonal.
+    """
+
+    kind = "kernel"
+
+    def __init__(self, similarities: Table | Matrix) -> None:
+        is_lazy = hasattr(type(similarities), "collect")
+        self.similarities = similarities.collect() if is_lazy else similarities
+
+    def __repr__(self) -> str:
+        shape = getattr(self.similarities, "shape", ())
+        return f"Kernel({' x '.join(f'{n:,}' for n in shape) or '...'})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,12 +87,11 @@ class KernelRecipe(Recipe):
         ids = given.lines[order]
         places = match(observed, ids, keys[order], given.title)
         if (places < 0).any():
+            fix = " An array's ids are its positions; to label it, give a data frame."
             raise ValueError(
                 f"{given.title} has no line for {np.sum(places < 0):,} of the ids in "
                 f"{observed.name!r}: {show_some(observed[places < 0])}. Its own ids are "
-                f"{show_some(ids, 3)}."
-                + " An array's ids are its positions; to label it, give a data frame."
-                * (not given.is_labelled)
+                f"{show_some(ids, 3)}.{'' if given.is_labelled else fix}"
             )
         diagonal = given.checked_diagonal(own)[order]
         # A hash picks anchors as if at random, whatever the order of the labels.
@@ -84,7 +110,7 @@ class KernelRecipe(Recipe):
         """Give each id's line, or -1."""
         return match(ids, self.ids, self._keys, f"The {self.name}")
 
-    def learn(self, training: Training) -> Learned | None:
+    def learn(self, training: Training) -> Basis | None:
         """Decompose the kernel of the observed ids."""
         places = self.places(training.lines.ids)
         used = np.flatnonzero(np.isin(self.anchors, places))
@@ -103,10 +129,10 @@ class KernelRecipe(Recipe):
         )
         share, note = sizes[:width].sum() / len(places), None
         if width < len(sizes) or not is_exact:
+            source = "" if is_exact else f", from the similarities to {len(used):,} ids"
             note = (
                 f"The {self.name} is approximated by a truncated basis of {width:,} columns"
-                + f", from the similarities to {len(used):,} ids" * (not is_exact)
-                + f", with {min(share, 1):.1%} of its trace."
+                f"{source}, with {min(share, 1):.1%} of its trace."
             )
         factor = signs_of(values) / np.sqrt(share)
         rule = {
@@ -117,13 +143,11 @@ class KernelRecipe(Recipe):
                 [scale, np.nanmax(self.diagonal[places]) - np.nanmin(self.diagonal[places])]
             ),
         }
-        return Learned(
-            Basis(self.name, self.key, np.ascontiguousarray(values * factor), note), rule
-        )
+        return Basis(self.name, self.key, np.ascontiguousarray(values * factor), rule, note)
 
-    def with_new(self, learned: Learned, given: Similarities, observed: pd.Index) -> Self:
+    def with_new(self, basis: Basis, given: Similarities, observed: pd.Index) -> Self:
         """Add or replace the lines of cold ids, given against the `observed` ones."""
-        used, (scale, _) = learned.rule["used"], learned.rule["diagonal"]
+        used, (scale, _) = basis.rule["used"], basis.rule["diagonal"]
         needed, keys = self.ids[self.anchors[used]], keys_of(given.columns)
         columns = match(needed, given.columns, keys, given.title)
         if (columns < 0).any():
@@ -131,8 +155,7 @@ class KernelRecipe(Recipe):
             raise ValueError(
                 f"{given.title} needs a line for each new id and a column for each id with "
                 f"observations, but has no column for {show_some(needed[columns < 0])}."
-                + " Is it transposed?"
-                * bool(turned)
+                + (" Is it transposed?" if turned else "")
             )
         places = self.places(given.lines)
         lines = given.read(np.arange(len(places)), columns)
@@ -165,9 +188,9 @@ class KernelRecipe(Recipe):
             diagonal=np.append(self.diagonal[kept], diagonal),
         )
 
-    def merged(self, learned: Learned, new: "KernelRecipe") -> tuple[Self, Learned]:
+    def merged(self, basis: Basis, new: "KernelRecipe") -> tuple[Self, Basis]:
         """Keep what `with_new` gave. New lines say nothing of unused anchors, so those go."""
-        used, kept = learned.rule["used"], np.flatnonzero(new.places(self.ids) < 0)
+        used, kept = basis.rule["used"], np.flatnonzero(new.places(self.ids) < 0)
         recipe = replace(
             self,
             ids=self.ids[kept].astype(object).append(new.ids),
@@ -175,16 +198,16 @@ class KernelRecipe(Recipe):
             similarities=np.vstack([self.similarities[kept], new.similarities])[:, used],
             diagonal=np.append(self.diagonal[kept], new.diagonal),
         )
-        return recipe, Learned(learned.basis, {**learned.rule, "used": np.arange(len(used))})
+        return recipe, replace(basis, rule={**basis.rule, "used": np.arange(len(used))})
 
-    def extend(self, learned: Learned, cold: Cold) -> BasisLines:
+    def extend(self, basis: Basis, cold: Lines, title: str, notes: list[str]) -> BasisLines:
         """Give the conditional mean and variance of a Gaussian process with this kernel."""
-        places, rule = self.places(cold.ids), learned.rule
+        places, rule = self.places(cold.ids), basis.rule
         if (places < 0).any():
             raise ValueError(
-                f"The {self.name} of {cold.title} has no line for {show_some(cold.ids[places < 0])}"
+                f"The {self.name} of {title} has no line for {show_some(cold.ids[places < 0])}"
                 f". Give new ids' similarities to the known ones, as in "
-                f"{cold.title}=ip.features.Kernel(K_new)."
+                f"{title}=ip.features.Kernel(K_new)."
             )
         values = self.similarities[np.ix_(places, rule["used"])] @ rule["projection"]
         (scale, spread), unit = rule["diagonal"], rule["unit"][0]
@@ -193,14 +216,14 @@ class KernelRecipe(Recipe):
         total = np.where(unsaid, scale, self.diagonal[places]) / unit
         if unsaid.any() and not is_constant:
             total[unsaid] = np.maximum(total, carried)[unsaid]
-            cold.notes.append(
-                f"The {self.name} of {cold.title} does not say how similar "
+            notes.append(
+                f"The {self.name} of {title} does not say how similar "
                 f"{show_some(cold.ids[unsaid])} are to themselves, so the mean of the fit's "
                 "diagonal is assumed. For the right intervals, give each new id a column too."
             )
         if (odd := carried > _TOO_LONG * total + _CHANGED).any():
-            cold.notes.append(
-                f"The similarities of {show_some(cold.ids[odd])} in {cold.title} do not fit the "
+            notes.append(
+                f"The similarities of {show_some(cold.ids[odd])} in {title} do not fit the "
                 f"{self.name}: with them it is far from positive semi-definite. Check that they "
                 "were computed as the others were. The data cannot vouch for these predictions."
             )
@@ -209,30 +232,6 @@ class KernelRecipe(Recipe):
         values[long] *= np.sqrt(total[long] / carried[long])[:, None]
         absorbed = max(scale / unit - 1, 0)  # by each training id's own effect
         return BasisLines(values, np.maximum(total - carried - absorbed, 0))
-
-    def stored(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        """Give the JSON and the arrays that `from_stored` reads."""
-        meta = {"name": self.name, "key": self.key, "ids": ids_to_json(self.ids)}
-        return meta, {name: getattr(self, name) for name in _ARRAYS}
-
-    @classmethod
-    def from_stored(cls, meta: Mapping[str, Any], arrays: Mapping[str, Array]) -> Self:
-        """Undo `stored`."""
-        ids = ids_from_json(meta["ids"])
-        return cls(meta["name"], meta["key"], ids, *(arrays[name] for name in _ARRAYS))
-
-
-def inverse_root(kernel: Array) -> Array:
-    """Give the eigenvectors over the roots of their eigenvalues, largest first, without noise."""
-    if kernel.size == 0:
-        return kernel
-    sizes, vectors = np.linalg.eigh(kernel)
-    # Errors in the entries spread eigenvalues to either side of zero, as a semicircle whose radius
-    # is about five times the mean negative part. Dividing by those would magnify the errors.
-    noise = -5 * np.minimum(sizes, 0).mean()
-    kept = np.flatnonzero(sizes > max(noise, _ROUNDING * sizes[-1], 0))[::-1]
-    root: Array = vectors[:, kept] / np.sqrt(sizes[kept])
-    return root
 
 
 def _check_spectrum(sizes: Array, title: str) -> None:

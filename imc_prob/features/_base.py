@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from imc_prob._data.features import Lines
 from imc_prob._support.types import Array, Matrix
+from imc_prob._tables.feature_tables import Lines
+
+_EIGENVALUE_ROUNDING = 1e-9  # of the largest
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,7 @@ class Basis:
     name: str  # for people; unique on its side
     key: str  # letters, digits and underscores; unique on its side
     values: Matrix  # (n, k) for `Entities.ids`, dense or CSR
+    rule: Mapping[str, Array] = field(default_factory=dict)  # gives a cold id its values
     note: str | None = None  # names an approximation
 
 
@@ -42,22 +44,6 @@ class Training(NamedTuple):
     other: Array  # and among the other side's
 
 
-class Learned(NamedTuple):
-    """A basis, and the numbers that give a cold id its line."""
-
-    basis: Basis
-    rule: Mapping[str, Array]
-
-
-class Cold(NamedTuple):
-    """Ids without observations, and what is known of them."""
-
-    ids: pd.Index
-    lines: list[tuple[Array, Lines]]  # places in `ids`, and their raw lines in the table
-    title: str  # "row_features" or "col_features"
-    notes: list[str]  # takes what the user should be told
-
-
 @dataclass(frozen=True, eq=False)
 class Recipe(ABC):
     """What a group keeps of the user's input, so that any subset of the data can learn a basis."""
@@ -68,41 +54,19 @@ class Recipe(ABC):
     columns: tuple[str, ...] = field(default=(), kw_only=True)  # of the feature table
 
     @abstractmethod
-    def learn(self, training: Training) -> Learned | None:
+    def learn(self, training: Training) -> Basis | None:
         """Give the basis, or None if the group does not tell the observed ids apart."""
 
     @abstractmethod
-    def extend(self, learned: Learned, cold: Cold) -> BasisLines:
-        """Give the lines of cold ids."""
-
-    def stored(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        """Give the JSON and the arrays that `from_stored` reads."""
-        return {"name": self.name, "key": self.key, "columns": list(self.columns)}, {}
-
-    @classmethod
-    def from_stored(cls, meta: Mapping[str, Any], arrays: Mapping[str, Array]) -> Self:
-        """Undo `stored`."""
-        return cls(meta["name"], meta["key"], columns=tuple(meta["columns"]))
+    def extend(self, basis: Basis, cold: Lines, title: str, notes: list[str]) -> BasisLines:
+        """Give the values of ids without observations. Remarks go to `notes`."""
 
 
 class FeatureGroup:
-    """The base of the classes in `imc_prob.features`."""
+    """A group as the user asks for it: the base of the classes in `imc_prob.features`."""
 
-    def __init__(self, kind: str, columns: tuple[str, ...] = (), detail: Any = None) -> None:
-        self._request = Request(kind, columns, detail)
-
-
-class Request(NamedTuple):
-    """A group as the user asked for it."""
-
-    kind: str
-    columns: tuple[str, ...]
-    detail: Any  # a kernel's matrix, or the separator of tags
-
-
-def request_of(group: FeatureGroup) -> Request:
-    """Give what a group holds."""
-    return group._request  # noqa: SLF001  (this module's own class)
+    kind: ClassVar[str]
+    columns: tuple[str, ...] = ()  # of the feature table
 
 
 def principal_axes(values: Array) -> tuple[Array, Array]:
@@ -128,3 +92,26 @@ def squared_norms(values: Array) -> Array:
     """Give each line's sum of squares."""
     norms: Array = np.einsum("ij,ij->i", values, values)
     return norms
+
+
+def column_name(group: str, column: object) -> str:
+    """Check a name that the user gave to a group."""
+    if not isinstance(column, str | int):
+        raise TypeError(
+            f"{group} takes the names of columns in the feature table, one by one, not "
+            f"{type(column).__name__}."
+        )
+    return str(column)
+
+
+def inverse_root(kernel: Array) -> Array:
+    """Give the eigenvectors over the roots of their eigenvalues, largest first, without noise."""
+    if kernel.size == 0:
+        return kernel
+    sizes, vectors = np.linalg.eigh(kernel)
+    # Errors in the entries spread eigenvalues to either side of zero, as a semicircle whose radius
+    # is about five times the mean negative part. Dividing by those would magnify the errors.
+    noise = -5 * np.minimum(sizes, 0).mean()
+    kept = np.flatnonzero(sizes > max(noise, _EIGENVALUE_ROUNDING * sizes[-1], 0))[::-1]
+    root: Array = vectors[:, kept] / np.sqrt(sizes[kept])
+    return root

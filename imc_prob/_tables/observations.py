@@ -1,0 +1,199 @@
+"""The observed cells of a long table, and the columns that say more of each than its value."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from imc_prob._support.types import Array, Table
+from imc_prob._support.warnings import warn
+from imc_prob._tables.columns import Columns, factorize, show, show_some, warn_if_shifted
+from imc_prob._tables.feature_tables import Lines, read_features
+from imc_prob._tables.ids import merge_spellings, named_totals
+from imc_prob._tables.parsing import Describe, means_missing, parse_number, to_numbers
+
+NOISE_ROLES = ("trials", "precision")  # what the law of a new observation depends on, given x
+MOST_TRIALS = 1e15  # whole numbers are exact in floating point up to about here
+_SIDES = {"left": -1, "none": 0, "right": 1}
+_PURPOSES = {
+    "offset": "the offset",
+    "censored": "the side of censoring, which is 'none' for an exact value",
+    "trials": "the trials; with 1 on every line, the mean is a probability",
+    "precision": "the precision, on which the noise of a new observation depends",
+}
+
+
+class Observations(NamedTuple):
+    """Observation k is ``values[k]``, at ``row_ids[rows[k]]`` and ``col_ids[cols[k]]``."""
+
+    rows: Array
+    row_ids: pd.Index
+    cols: Array
+    col_ids: pd.Index
+    values: Array
+    columns: dict[str, Array]  # as `CellPositions.columns`
+    n_missing: int
+    numbered: tuple[bool, bool] = (False, False)  # whether the ids are a matrix's positions
+    header: pd.Index | None = None  # the names of columns whose ids are positions
+    features: Lines | None = None  # of each observation
+
+
+def describe_cell(row: str, row_id: Any, col: str, col_id: Any) -> str:
+    """Name a cell for a message."""
+    return f"{row}={show(row_id)}, {col}={show(col_id)}"
+
+
+def read_long(
+    source: Table,
+    row: str,
+    col: str,
+    value: str,
+    column_names: Mapping[str, str],
+    feature_names: Sequence[str],
+    notes: list[str],
+) -> Observations:
+    """Read a table with one line for each observation, dropping lines that have no value."""
+    if isinstance(source, np.ndarray) or sparse.issparse(source):
+        raise TypeError("observations must be a data frame. For a matrix, use Data.from_matrix.")
+    table = Columns(source, "observations")
+    warn_if_shifted(table)
+    given = {"row": row, "col": col, "value": value} | dict(column_names)
+    names = [table.require(name, f"named by {role}=") for role, name in given.items()]
+    if len(set(names)) < len(names):
+        raise ValueError(f"{', '.join(given)} must name different columns: {show_some(names)}.")
+    roles = dict(zip(names, given, strict=True))
+    found = [table.require(name, "named by cell_features=") for name in feature_names]
+    for name in found:
+        if roles.get(name) in ("row", "col", "value", "censored"):
+            raise ValueError(
+                f"Column {name!r} is named by {roles[name]}=, so it is no cell feature."
+            )
+        if found.count(name) > 1:
+            raise ValueError(f"cell_features lists column {name!r} more than once.")
+
+    def describe(line: int) -> str:
+        row_id, col_id = (table[name].iloc[line] for name in names[:2])
+        return f"the cell {describe_cell(row, row_id, col, col_id)}"
+
+    values = to_numbers(table[names[2]], f"Column {value!r}", describe, censorable=True)
+    seen = ~np.isnan(values)
+    keep = slice(None) if seen.all() else seen
+    sides = []
+    for name in names[:2]:
+        codes, ids = merge_spellings(*table.factorize(name), f"Column {name!r}")
+        if (nameless := seen & (codes < 0)).any():
+            line = show(table.index[nameless.argmax()])
+            raise ValueError(
+                f"Column {name!r} has no id on line {line}, which has a value: "
+                f"{describe(int(nameless.argmax()))}. Give the id, or drop a line of totals."
+            )
+        for place in named_totals(ids)[:1]:
+            warn(
+                f"Column {name!r} has the id {show(ids[place])}, whose lines are read as "
+                "observations. If they are totals, drop them."
+            )
+        sides += [codes[keep].astype(np.int32), ids]
+    lines: Array = np.flatnonzero(seen) if column_names or feature_names else np.empty(0)
+
+    def describe_kept(k: int) -> str:
+        return describe(int(lines[k]))
+
+    values = values[keep]
+    columns = read_columns(table, column_names, keep, describe_kept, values)
+    if "trials" in columns and not (tried := columns["trials"] > 0).all():  # 0 of 0 says nothing
+        columns = {role: each[tried] for role, each in columns.items()}
+        sides[0], sides[2], values, lines = (a[tried] for a in (sides[0], sides[2], values, lines))
+        keep = np.isin(np.arange(len(seen)), lines)
+    features = None
+    if feature_names and len(values):
+        own = (
+            (name.strip(), table[at][keep]) for name, at in zip(feature_names, found, strict=True)
+        )
+        read = read_features(own, "cell_features", describe_kept, notes)
+        features = Lines.from_columns(pd.RangeIndex(len(values)), read)
+    rows, row_ids, cols, col_ids = sides
+    n_missing = len(seen) - len(values)
+    return Observations(rows, row_ids, cols, col_ids, values, columns, n_missing, features=features)
+
+
+def read_columns(
+    table: Columns,
+    names: Mapping[str, str],
+    keep: Array | slice,
+    describe: Describe,
+    values: Array | None = None,
+) -> dict[str, Array]:
+    """Read the kept lines by role. A line whose value is NaN needs no trials or precision."""
+    columns = {}
+    for role, name in names.items():
+        column, where = table[table.require(name, _PURPOSES[role])][keep], f"Column {name!r}"
+        if role == "censored":
+            columns[role] = _read_sides(column, name, describe)
+            continue
+        numbers = columns[role] = to_numbers(column, where, describe)
+        if values is not None and role in NOISE_ROLES:
+            numbers[np.isnan(numbers) & np.isnan(values)] = 1.0
+        if (gaps := np.isnan(numbers)).any():
+            verb = "are" if role == "trials" else "is"
+            raise ValueError(
+                f"The {role} {name!r} {verb} missing for {describe(int(gaps.argmax()))}."
+            )
+        if role == "trials":
+            _check_trials(numbers, values, name, describe)
+        elif role == "precision":
+            bad = (numbers < 1e-100) | (numbers > 1e100)
+            rule = f"The precision {name!r} must be positive (from 1e-100 to 1e100)"
+            _refuse(bad, numbers, describe, rule, " Drop a line that carries no information.")
+    return columns
+
+
+def as_column(role: str, values: Array) -> Array:
+    """Give a role's column as a user writes it."""
+    if role == "censored":
+        return np.array(list(_SIDES), dtype=object)[values + 1]
+    return values.astype(np.int64) if role == "trials" else values
+
+
+def _refuse(bad: Array, numbers: Array, describe: Describe, rule: str, fix: str = "") -> None:
+    if bad.any():
+        line = int(bad.argmax())
+        raise ValueError(f"{rule}, but {describe(line)} has {numbers[line]:.15g}.{fix}")
+
+
+def _check_trials(trials: Array, values: Array | None, name: str, describe: Describe) -> None:
+    rule = f"The trials {name!r} must be whole numbers from 0 to {MOST_TRIALS:g}"
+    _refuse((trials < 0) | (trials % 1 != 0) | (trials > MOST_TRIALS), trials, describe, rule)
+    if values is None:
+        return
+    rule = "With trials=, a value is a whole number of successes from 0 up"
+    fix = " For a share, multiply it by the trials and round."
+    _refuse((values < 0) | (values % 1 > 0), values, describe, rule, fix)
+    if (above := values > trials).any():
+        line = int(above.argmax())
+        raise ValueError(
+            f"There are more successes than trials for {describe(line)}: {values[line]:.0f} of "
+            f"{trials[line]:.0f}. The trials {name!r} must count successes and failures together."
+        )
+
+
+def _read_sides(column: pd.Series, name: str, describe: Describe) -> Array:
+    """Give -1 for left, 1 for right, and 0 for none or a gap, as which pandas reads "None"."""
+    codes, distinct = factorize(column, f"Column {name!r}")
+    sides = np.zeros(len(distinct) + 1, dtype=np.int8)
+    for code, label in enumerate(distinct):
+        if isinstance(label, str) and label.strip().casefold() in _SIDES:
+            sides[code] = _SIDES[label.strip().casefold()]
+        elif not means_missing(label) or label.strip() == "?":
+            problem = (
+                f"Column {name!r} must say 'left', 'right' or 'none', but has {show(label)} for "
+                f"{describe(int(np.argmax(codes == code)))}."
+            )
+            if parse_number(label) in (0, 1):
+                problem += (
+                    " A mark does not say on which side of the limit the true value lies. If it "
+                    f"lies below, use np.where(table[{name!r}], 'left', 'none'); if above, 'right'."
+                )
+            raise ValueError(problem)
+    return sides[codes]
