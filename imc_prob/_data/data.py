@@ -224,8 +224,8 @@ def _sides(
     i: Paired, j: Paired, of_rows: FeatureInput, of_cols: FeatureInput, notes: list[str]
 ) -> tuple[Entities, Entities]:
     """Learn each side's encoding and bases, and give all remarks in one warning."""
-    rows = Entities(str(i.lines.ids.name), "row", i.lines, i.observed, positional=i.positional)
-    cols = Entities(str(j.lines.ids.name), "col", j.lines, j.observed, positional=j.positional)
+    rows = Entities("row", i.lines, i.observed, positional=i.positional)
+    cols = Entities("col", j.lines, j.observed, positional=j.positional)
     rows.learn_groups(of_rows, i.places, j.places)
     cols.learn_groups(of_cols, j.places, i.places)
     if notes := notes + rows.notes + cols.notes:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -36,6 +36,16 @@ class Lookup:
     bases: tuple[BasisLines, ...] = ()  # one for each of Entities.bases
 
 
+class KnownIds(NamedTuple):
+    """The listed ids, and after them those that come with features given at prediction."""
+
+    ids: pd.Index
+    keys: pd.Index
+    groups: LearnedGroups  # whose kernels know the new ids
+    new: Lines | None  # the given features of cold ids
+    new_places: Array  # of those, in `ids`
+
+
 class Entities:
     """The rows, or the columns, of a data set.
 
@@ -60,7 +70,6 @@ class Entities:
 
     def __init__(
         self,
-        name: str,
         side: str,
         lines: Lines,
         observed: Array,
@@ -69,11 +78,8 @@ class Entities:
         encoding: Encoding | None = None,
         groups: LearnedGroups | None = None,
     ) -> None:
-        """Take raw lines in canonical order, a mask of the observed ones, and "row" or "col".
-
-        Without an ``encoding``, it is learned from the observed lines.
-        """
-        self.name, self.side, self.positional = name, side, positional
+        """Take raw features in canonical order, and learn any encoding that is not given."""
+        self.name, self.side, self.positional = str(lines.ids.name), side, positional
         self.lines, self.observed = lines, observed
         self.listed_ids, self.ids = lines.ids, lines.ids[observed]
         self._title = f"{side}_features"
@@ -91,12 +97,12 @@ class Entities:
 
     @property
     def reads_table(self) -> bool:
-        """Whether a cold id needs a line in a table of features."""
+        """Whether a cold id must be in a table of features."""
         return self.features is not None or bool(self.groups.columns)
 
     @property
     def observed_lines(self) -> Lines:
-        """The raw lines of `ids`."""
+        """The raw features of `ids`."""
         return self.lines.take(np.flatnonzero(self.observed))
 
     def learn_groups(self, given: FeatureInput, own: Array, other: Array) -> None:
@@ -125,7 +131,7 @@ class Entities:
         kept[index] = True
         observed = self.observed.copy()
         observed[self.observed] = kept
-        entities = Entities(self.name, self.side, self.lines, observed, positional=self.positional)
+        entities = Entities(self.side, self.lines, observed, positional=self.positional)
         index = (np.cumsum(kept, dtype=np.int32) - 1)[index]
         if self.groups.recipes:
             other = np.unique(other, return_inverse=True)[1]
@@ -135,23 +141,15 @@ class Entities:
 
     def predictable_ids(self, new_features: Any = None) -> pd.Index:
         """Give the listed ids, then those of `new_features`, less any that a kernel lacks."""
-        given = FeatureInput.read(new_features, self._title)
-        groups = self.groups.with_new(given, self.ids)
-        ids, _ = self._known(*self._read_new(given.table), groups)
+        ids, _, groups, *_ = self.known(new_features)
         lacking = np.zeros(len(ids), dtype=bool)
         for kernel in groups.kernels:
             lacking |= kernel.places(ids) < 0
         lacking[np.flatnonzero(self.observed)] = False
         return ids[~lacking].infer_objects()
 
-    def known_lines(self, given: FeatureInput) -> tuple[pd.Index, Lines]:
-        """Give the listed ids and then the new ones, and the raw features of those with any."""
-        new, places = self._read_new(given.table)
-        ids, _ = self._known(new, places, self.groups.with_new(given, self.ids))
-        return ids, self.lines if new is None else self._lines_at(np.arange(len(ids)), new, places)
-
     def lookup(self, ids: Any, new_features: Any = None) -> Lookup:
-        """Find the entity of each id. `new_features` has lines for ids that the fit lacks."""
+        """Find the entity of each id. `new_features` describes ids that the fit lacks."""
         notes: list[str] = []
         column = ids if isinstance(ids, pd.Series | pd.Index) else pd.Series(ids)
         found = self.find(*factorize(column, f"Column {self.name!r}"), new_features, notes)
@@ -165,11 +163,8 @@ class Entities:
         codes, ids = merge_spellings(codes, ids, where)
         if (codes < 0).any():
             raise ValueError(f"{where} has no id on line {np.argmax(codes < 0)} (counting from 0).")
-        given = FeatureInput.read(new_features, self._title)
-        new, new_places = self._read_new(given.table, ids)
-        groups = self.groups.with_new(given, self.ids)
-        known, keys = self._known(new, new_places, groups)
-        places = match(ids, known, keys, where)
+        known = self.known(new_features, ids)
+        keys, places = known.keys, match(ids, known.ids, known.keys, where)
         self._check_known(ids, places)
         strangers = places < 0
         places[strangers] = len(keys) + np.arange(strangers.sum())
@@ -180,7 +175,7 @@ class Entities:
         position, ids = position[places], ids[first]
         lines, encoded = Lines.without_features(ids), Encoded(None, {}, [])
         if self.reads_table:
-            lines = replace(self._lines_at(places, new, new_places), ids=ids)
+            lines = replace(self.lines_at(places, known), ids=ids)
         if self.features is not None:
             encoded = self.encoding.encode(lines)
             # After a quick update, an observed id's own effects include its unseen categories'.
@@ -198,27 +193,28 @@ class Entities:
             keys=hash_texts(keys[places]),
             unseen=_marks([encoded.unseen[label] for label in labels], len(places)),
             unseen_keys=hash_categories(labels),
-            bases=groups.lines(position, cold, self._title, notes),
+            bases=known.groups.lines(position, cold, self._title, notes),
         )
 
-    def _known(
-        self, new: Lines | None, places: Array, groups: LearnedGroups
-    ) -> tuple[pd.Index, pd.Index]:
-        """Give the listed ids and then the new ones, and their keys."""
-        known, keys = self.listed_ids, self._listed_keys
+    def known(
+        self, new_features: Any, wanted: pd.Index | None = None, *, keep: bool = False
+    ) -> KnownIds:
+        """Read features given after the fit. `keep` is as in `LearnedGroups.with_new`."""
+        given = FeatureInput.read(new_features, self._title)
+        new, places = self._read_new(given.table, wanted)
+        groups = self.groups.with_new(given, self.ids, keep=keep)
+        ids, keys, extra = self.listed_ids, self._listed_keys, self.listed_ids[:0]
         if new is not None:
-            extra = new.ids[places >= len(known)]
+            extra = new.ids[places >= len(ids)]
         elif groups.kernels and not self.reads_table:
             extra = groups.kernels[0].ids
-            extra = extra[match(extra, known, keys, self._title) < 0]
-        else:
-            return known, keys
-        if len(extra) == 0:
-            return known, keys
-        return known.astype(object).append(extra.astype(object)), keys.append(keys_of(extra))
+            extra = extra[match(extra, ids, keys, self._title) < 0]
+        if len(extra):
+            ids, keys = ids.astype(object).append(extra.astype(object)), keys.append(keys_of(extra))
+        return KnownIds(ids, keys, groups, new, places)
 
-    def _read_new(self, source: Any, wanted: pd.Index | None = None) -> tuple[Lines | None, Array]:
-        """Return the lines of cold ids and their places, with unlisted ids after the listed."""
+    def _read_new(self, source: Any, wanted: pd.Index | None) -> tuple[Lines | None, Array]:
+        """Give the features and places of cold ids, with unlisted ids after the listed."""
         if source is not None and not self.lines.features:
             if self.groups.recipes:
                 fix = " Give new ids' similarities as ip.features.Kernel(K_new)."
@@ -279,13 +275,13 @@ class Entities:
         )
         raise ValueError(f"Column {self.name!r} has {problem}: {show_some(ids[outside])}." + fix)
 
-    def _lines_at(self, places: Array, new: Lines | None, new_places: Array) -> Lines:
-        """Give the raw features at some places: the `new` ones if any, else the fit's own."""
-        if new is None:
+    def lines_at(self, places: Array, known: KnownIds) -> Lines:
+        """Give the raw features at some places: the given ones if any, else the fit's own."""
+        if known.new is None:
             return self.lines.take(places)
-        source = pd.Index(new_places).get_indexer(places)
+        source = pd.Index(known.new_places).get_indexer(places)
         is_new = source >= 0
-        both = self.lines.take(places[~is_new]).append(new.take(source[is_new]))
+        both = self.lines.take(places[~is_new]).append(known.new.take(source[is_new]))
         return both.take(np.argsort(np.argsort(is_new, kind="stable")))
 
     def _far_remarks(self, encoded: Encoded, ids: pd.Index) -> list[str]:

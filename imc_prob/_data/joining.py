@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from imc_prob._data.cells import CellPositions
-from imc_prob._data.entities import Entities, Lookup
+from imc_prob._data.entities import Entities, KnownIds, Lookup
 from imc_prob._data.records import Records, check_not_empty
 from imc_prob._support.types import Array, Table
 from imc_prob._tables.columns import Columns, show_some
 from imc_prob._tables.feature_tables import Lines
 from imc_prob._tables.ids import check_letter_case, keys_of, match, merge_dates
 from imc_prob._tables.pairing import in_canonical_order
-from imc_prob.features._groups import FeatureInput, LearnedGroups
+from imc_prob.features._groups import LearnedGroups
 
 _ROLES = ("offset", "censored", "trials", "precision")
 
@@ -92,21 +92,19 @@ def _case_notes(side: Entities, table: Table) -> list[str]:
 
 def _joined_side(old: Entities, index: Array, found: Lookup, source: Any) -> tuple[Entities, Array]:
     """Give the side with its new ids, and the places in it of the old and the new observations."""
-    given = FeatureInput.read(source, f"{old.side}_features")
     met, index_met = np.unique(found.index, return_inverse=True)
     if source is None and (found.position[met] >= 0).all():
         return old, np.append(index, found.position[found.index]).astype(np.int32)
-    lines, places = _listing(old, given, found.ids[met])
+    known = old.known(source, keep=True)
+    lines, places = _listing(old, known, found.ids[met])
     were = np.flatnonzero(old.observed)
     lines, observed, position = in_canonical_order(old.name, lines, np.append(were, places))
     before, earlier = position[were], np.full(observed.sum(), -1)
     earlier[before] = np.arange(len(before))
-    groups = old.groups.with_new(given, old.ids, keep=True)
-    late = lines.take(np.flatnonzero(observed)[earlier < 0])
-    bases = iter(groups.lines(earlier, late, given.title, []))
+    late, groups = lines.take(np.flatnonzero(observed)[earlier < 0]), known.groups
+    bases = iter(groups.lines(earlier, late, f"{old.side}_features", []))
     learned = tuple(each and replace(each, values=next(bases).values) for each in groups.learned)
     new = Entities(
-        old.name,
         old.side,
         lines,
         observed,
@@ -117,20 +115,20 @@ def _joined_side(old: Entities, index: Array, found: Lookup, source: Any) -> tup
     return new, np.append(before[index], position[places][index_met])
 
 
-def _listing(old: Entities, given: FeatureInput, met: pd.Index) -> tuple[Lines, Array]:
-    """Give the lines of the listed ids and then of the new ones, and the places of those met."""
-    known, lines = old.known_lines(given)
-    where = f"Column {old.name!r}"
-    places = match(met, known, keys_of(known), where)
+def _listing(old: Entities, known: KnownIds, met: pd.Index) -> tuple[Lines, Array]:
+    """Give the raw features of the listed ids and then the new, and the places of those met."""
+    ids, where = known.ids, f"Column {old.name!r}"
+    lines = old.lines if known.new is None else old.lines_at(np.arange(len(ids)), known)
+    places = match(met, ids, known.keys, where)
     if (strangers := np.flatnonzero(places < 0)).size:
         codes, unlisted = merge_dates(np.arange(strangers.size), met[strangers])
-        check_letter_case(unlisted, where, given.title)
-        places[strangers] = len(known) + codes
-        known = known.astype(object).append(unlisted.astype(object))
-    if (n_bare := len(known) - len(lines.ids)) > 0:  # ids of a side that reads no table
-        bare = np.full((n_bare, len(lines.features)), np.nan)
-        lines = lines.append(Lines(known[-n_bare:], lines.features, bare))
-    return replace(lines, ids=_typed_like(old.listed_ids, known[len(old.listed_ids) :])), places
+        check_letter_case(unlisted, where, f"{old.side}_features")
+        places[strangers] = len(ids) + codes
+        ids = ids.astype(object).append(unlisted.astype(object))
+    if len(bare := ids[len(lines.ids) :]):  # ids of a side that reads no table
+        gaps = np.full((len(bare), len(lines.features)), np.nan)
+        lines = lines.append(Lines(bare, lines.features, gaps))
+    return replace(lines, ids=_typed_like(old.listed_ids, ids[len(old.listed_ids) :])), places
 
 
 def _typed_like(listed: pd.Index, added: pd.Index) -> pd.Index:

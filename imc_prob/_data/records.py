@@ -105,20 +105,20 @@ class Records:
         source, of_rows, of_cols = self.as_table(
             table, row_features, col_features, roles - {"offset"}
         )
-        table, frame = self._read_ids(source)
+        view, frame = self._read_ids(source)
 
         def describe(k: int) -> str:
             return f"the cell {describe_at(frame, k)}"
 
         values, remarks = None, [] if notes is None else notes
         if with_values:
-            column = table[table.require(self.value_name, "the values")]
+            column = view[view.require(self.value_name, "the values")]
             values = to_numbers(column, f"Column {self.value_name!r}", describe, censorable=True)
-        columns = read_columns(table, names, slice(None), describe, values)
+        columns = read_columns(view, names, slice(None), describe, values)
         if self.cell_features is not None:
-            columns |= self.cell_features.read_new(table, describe, remarks)
+            columns |= self.cell_features.read_new(view, describe, remarks)
         rows, cols = (
-            side.find(*table.factorize(table.require(side.name, "the ids")), new, remarks)
+            side.find(*view.factorize(view.require(side.name, "the ids")), new, remarks)
             for side, new in zip(self.sides, (of_rows, of_cols), strict=True)
         )
         if remarks and notes is None:

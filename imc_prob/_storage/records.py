@@ -169,7 +169,6 @@ def stored_lines(side: str, meta: Mapping[str, Any], arrays: Mapping[str, Array]
 
 def _side_from_arrays(side: str, meta: Mapping[str, Any], arrays: Mapping[str, Array]) -> Entities:
     return Entities(
-        meta["name"],
         side,
         stored_lines(side, meta, arrays),
         np.array(arrays[f"{side}_observed"], dtype=bool),

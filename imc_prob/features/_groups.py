@@ -188,16 +188,15 @@ class LearnedGroups:
     def check_unchanged(self, given: Lines, fitted: Lines, title: str) -> None:
         """Refuse other tags for an id that has observations."""
         for recipe, _ in self.active:
-            if isinstance(recipe, TagsRecipe):
-                for id_, new, old in zip(
-                    given.ids, recipe.tags(given), recipe.tags(fitted), strict=True
-                ):
-                    if new != old:
-                        raise ValueError(
-                            f"{title} changes {recipe.name} of id {show(id_)}, which has "
-                            "observations in the fit. Leave its line out, or give the line a new "
-                            "id to predict for it as a new one."
-                        )
+            if not isinstance(recipe, TagsRecipe):
+                continue
+            fields = zip(given.ids, recipe.tags(given), recipe.tags(fitted), strict=True)
+            if changed := [id_ for id_, new, old in fields if new != old]:
+                raise ValueError(
+                    f"{title} changes {recipe.name} of id {show(changed[0])}, which has "
+                    "observations in the fit. Leave its line out, or give the line a new "
+                    "id to predict for it as a new one."
+                )
 
     def lines(
         self, position: Array, cold: Lines, title: str, notes: list[str]

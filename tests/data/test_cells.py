@@ -160,3 +160,11 @@ def test_a_dummy_that_was_all_zero_is_told_once():
     with pytest.warns(UserWarning, match="unseen") as caught:
         rows_of([0, 0]).lookup([2], {"row": [2], "x": [1]})
     assert "far outside" not in str(caught[0].message)
+
+
+def test_another_data_set_may_lack_a_column_that_the_fit_left_out():
+    users = pd.DataFrame({"title": [*"abcde"], "age": [20, 30, 40, 50, 60]})
+    with pytest.warns(UserWarning, match="is left out"):
+        fitted = Data(pd.DataFrame({"row": range(5), "col": 0, "value": 1}), row_features=users)
+    new = Data({"row": [5], "col": [0], "value": [1]}, row_features={"row": [5], "age": [70]})
+    assert records_of(fitted).cells(new).rows.features.tolist() == [[70]]
