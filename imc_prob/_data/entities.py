@@ -1,25 +1,22 @@
 """One side of the matrix: its ids, its features, and finding both again at prediction."""
 
-from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from imc_prob._data.bases import Basis, BasisLines, Cold, Training
-from imc_prob._data.encoder import Encoder
-from imc_prob._data.encoding import Encoded, Encoding
-from imc_prob._data.features import Lines, as_columns, read_lines_like
-from imc_prob._data.groups import FeatureInput, Groups
-from imc_prob._data.id_columns import check_ids_are_meant
-from imc_prob._data.ids import hash_texts, keys_of, match, merge_spellings
-from imc_prob._data.novelty import FeatureRange
-from imc_prob._data.tables import factorize, is_table, show, show_some
+from imc_prob._data.encoding import Encoded, Encoding, FeatureRange, hash_categories, learn_encoding
 from imc_prob._support.types import Array, Matrix
 from imc_prob._support.warnings import warn
+from imc_prob._tables.columns import as_columns, factorize, is_table, show, show_some
+from imc_prob._tables.feature_tables import Lines, read_lines_like
+from imc_prob._tables.ids import hash_texts, keys_of, match, merge_spellings
+from imc_prob._tables.pairing import check_ids_are_meant
+from imc_prob.features._base import Basis, BasisLines, Training
+from imc_prob.features._groups import FeatureInput, LearnedGroups
 
 _BY_POSITION = " An array's lines are indexed by position, so stack new lines under the old ones."
 _BY_KERNEL = " Give their similarities to the known ids as ip.features.Kernel(K_new)."
@@ -39,6 +36,16 @@ class Lookup:
     bases: tuple[BasisLines, ...] = ()  # one for each of Entities.bases
 
 
+class KnownIds(NamedTuple):
+    """The listed ids, and after them those that come with features given at prediction."""
+
+    ids: pd.Index
+    keys: pd.Index
+    groups: LearnedGroups  # whose kernels know the new ids
+    new: Lines | None  # the given features of cold ids
+    new_places: Array  # of those, in `ids`
+
+
 class Entities:
     """The rows, or the columns, of a data set.
 
@@ -55,7 +62,7 @@ class Entities:
     feature_names : list of str
     is_numeric : ndarray of bool, shape (r1,)
         The columns that a model may centre and scale. The others keep their zero.
-    groups : Groups
+    groups : LearnedGroups
         What the groups of `imc_prob.features` keep, and have learned.
     positional : bool
         Whether ids are positions in a matrix.
@@ -63,32 +70,25 @@ class Entities:
 
     def __init__(
         self,
-        name: str,
         side: str,
         lines: Lines,
         observed: Array,
         *,
         positional: bool,
         encoding: Encoding | None = None,
-        groups: Groups | None = None,
+        groups: LearnedGroups | None = None,
     ) -> None:
-        """Take raw lines in canonical order, a mask of the observed ones, and "row" or "col".
-
-        Without an ``encoding``, it is learned from the observed lines.
-        """
-        self.name, self.side, self.positional = name, side, positional
+        """Take raw features in canonical order, and learn any encoding that is not given."""
+        self.name, self.side, self.positional = str(lines.ids.name), side, positional
         self.lines, self.observed = lines, observed
         self.listed_ids, self.ids = lines.ids, lines.ids[observed]
         self._title = f"{side}_features"
         self.notes: list[str] = []
         fitted = lines if observed.all() else lines.take(np.flatnonzero(observed))
-        if encoding is None:
-            encoder = Encoder(fitted, self._title)
-            encoding, self.notes = encoder.encoding, encoder.notes
-        self.encoding = encoding
+        self.encoding = encoding = encoding or learn_encoding(fitted, self._title, self.notes)
         self.feature_names, self.is_numeric = encoding.names, encoding.is_numeric
         self.features = encoding.encode(fitted).values if encoding.names else None
-        self.groups = groups or Groups()
+        self.groups = groups or LearnedGroups()
 
     @property
     def bases(self) -> tuple[Basis, ...]:
@@ -97,22 +97,20 @@ class Entities:
 
     @property
     def reads_table(self) -> bool:
-        """Whether a cold id needs a line in a table of features."""
+        """Whether a cold id must be in a table of features."""
         return self.features is not None or bool(self.groups.columns)
 
     @property
     def observed_lines(self) -> Lines:
-        """The raw lines of `ids`."""
+        """The raw features of `ids`."""
         return self.lines.take(np.flatnonzero(self.observed))
 
-    def with_groups(self, given: FeatureInput, own: Array, other: Array) -> "Entities":
+    def learn_groups(self, given: FeatureInput, own: Array, other: Array) -> None:
         """Add the user's groups. Observation k is at ``own[k]``, and ``other[k]`` across."""
-        if not given.requests:
-            return self
-        entities, lines = copy(self), self.observed_lines
-        entities.groups = Groups.learn(given.recipes(lines), Training(lines, own, other))
-        entities.notes = self.notes + entities.groups.notes(lines, self._title)
-        return entities
+        if given.groups:
+            lines = self.observed_lines
+            self.groups = LearnedGroups.learn(given.recipes(lines), Training(lines, own, other))
+            self.notes += self.groups.notes(lines, self._title)
 
     @cached_property
     def _listed_keys(self) -> pd.Index:
@@ -133,33 +131,25 @@ class Entities:
         kept[index] = True
         observed = self.observed.copy()
         observed[self.observed] = kept
-        entities = Entities(self.name, self.side, self.lines, observed, positional=self.positional)
+        entities = Entities(self.side, self.lines, observed, positional=self.positional)
         index = (np.cumsum(kept, dtype=np.int32) - 1)[index]
         if self.groups.recipes:
             other = np.unique(other, return_inverse=True)[1]
             training = Training(entities.observed_lines, index, other)
-            entities.groups = Groups.learn(self.groups.recipes, training)
+            entities.groups = LearnedGroups.learn(self.groups.recipes, training)
         return entities, index
 
     def predictable_ids(self, new_features: Any = None) -> pd.Index:
         """Give the listed ids, then those of `new_features`, less any that a kernel lacks."""
-        given = FeatureInput.read(new_features, self._title)
-        groups = self.groups.with_new(given, self.ids)
-        ids, _ = self._known(*self._read_new(given.table), groups)
+        ids, _, groups, *_ = self.known(new_features)
         lacking = np.zeros(len(ids), dtype=bool)
         for kernel in groups.kernels:
             lacking |= kernel.places(ids) < 0
         lacking[np.flatnonzero(self.observed)] = False
         return ids[~lacking].infer_objects()
 
-    def known_lines(self, given: FeatureInput) -> tuple[pd.Index, tuple[Lines, Array] | None]:
-        """Give the listed ids and then the new ones, and any given lines with their places."""
-        new, places = self._read_new(given.table)
-        ids, _ = self._known(new, places, self.groups.with_new(given, self.ids))
-        return ids, None if new is None else (new, places)
-
     def lookup(self, ids: Any, new_features: Any = None) -> Lookup:
-        """Find the entity of each id. `new_features` has lines for ids that the fit lacks."""
+        """Find the entity of each id. `new_features` describes ids that the fit lacks."""
         notes: list[str] = []
         column = ids if isinstance(ids, pd.Series | pd.Index) else pd.Series(ids)
         found = self.find(*factorize(column, f"Column {self.name!r}"), new_features, notes)
@@ -173,11 +163,8 @@ class Entities:
         codes, ids = merge_spellings(codes, ids, where)
         if (codes < 0).any():
             raise ValueError(f"{where} has no id on line {np.argmax(codes < 0)} (counting from 0).")
-        given = FeatureInput.read(new_features, self._title)
-        new, new_places = self._read_new(given.table, ids)
-        groups = self.groups.with_new(given, self.ids)
-        known, keys = self._known(new, new_places, groups)
-        places = match(ids, known, keys, where)
+        known = self.known(new_features, ids)
+        keys, places = known.keys, match(ids, known.ids, known.keys, where)
         self._check_known(ids, places)
         strangers = places < 0
         places[strangers] = len(keys) + np.arange(strangers.sum())
@@ -185,50 +172,54 @@ class Entities:
         places, first, merged = np.unique(places, return_index=True, return_inverse=True)
         position = np.full(len(keys), -1)
         position[np.flatnonzero(self.observed)] = np.arange(len(self.ids))
-        encoded = self._encode(places, new, new_places)
-        # After a quick update, an observed id's own effects include its unseen categories'.
-        unseen = {key: at[position[places[at]] < 0] for key, at in encoded.unseen.items()}
-        encoded = encoded._replace(unseen={key: at for key, at in unseen.items() if at.size})
-        notes += self._remarks(encoded)
-        if self.features is not None and (position[places] < 0).any():
-            notes += self._far_remarks(encoded, ids[first])
-        labels, is_cold = sorted(encoded.unseen), position[places] < 0
-        lines = self._lines_at(places[is_cold], new, new_places) if groups.columns else []
-        cold = Cold(ids[first][is_cold], lines, self._title, notes)
+        position, ids = position[places], ids[first]
+        lines, encoded = Lines.without_features(ids), Encoded(None, {}, [])
+        if self.reads_table:
+            lines = replace(self.lines_at(places, known), ids=ids)
+        if self.features is not None:
+            encoded = self.encoding.encode(lines)
+            # After a quick update, an observed id's own effects include its unseen categories'.
+            unseen = {key: at[position[at] < 0] for key, at in encoded.unseen.items()}
+            encoded = encoded._replace(unseen={key: at for key, at in unseen.items() if at.size})
+            notes += encoded.remarks(self._title)
+            if (position < 0).any():
+                notes += self._far_remarks(encoded, ids)
+        labels, cold = sorted(encoded.unseen), lines.take(np.flatnonzero(position < 0))
         return Lookup(
             index=merged[codes],
-            ids=ids[first],
-            position=position[places],
+            ids=ids,
+            position=position,
             features=encoded.values,
             keys=hash_texts(keys[places]),
             unseen=_marks([encoded.unseen[label] for label in labels], len(places)),
-            unseen_keys=hash_texts(f"{name}\0{label.casefold()}" for name, label in labels),
-            bases=groups.lines(position[places], cold),
+            unseen_keys=hash_categories(labels),
+            bases=known.groups.lines(position, cold, self._title, notes),
         )
 
-    def _known(self, new: Lines | None, places: Array, groups: Groups) -> tuple[pd.Index, pd.Index]:
-        """Give the listed ids and then the new ones, and their keys."""
-        known, keys = self.listed_ids, self._listed_keys
+    def known(
+        self, new_features: Any, wanted: pd.Index | None = None, *, keep: bool = False
+    ) -> KnownIds:
+        """Read features given after the fit. `keep` is as in `LearnedGroups.with_new`."""
+        given = FeatureInput.read(new_features, self._title)
+        new, places = self._read_new(given.table, wanted)
+        groups = self.groups.with_new(given, self.ids, keep=keep)
+        ids, keys, extra = self.listed_ids, self._listed_keys, self.listed_ids[:0]
         if new is not None:
-            extra = new.ids[places >= len(known)]
+            extra = new.ids[places >= len(ids)]
         elif groups.kernels and not self.reads_table:
             extra = groups.kernels[0].ids
-            extra = extra[match(extra, known, keys, self._title) < 0]
-        else:
-            return known, keys
-        if len(extra) == 0:
-            return known, keys
-        return known.astype(object).append(extra.astype(object)), keys.append(keys_of(extra))
+            extra = extra[match(extra, ids, keys, self._title) < 0]
+        if len(extra):
+            ids, keys = ids.astype(object).append(extra.astype(object)), keys.append(keys_of(extra))
+        return KnownIds(ids, keys, groups, new, places)
 
-    def _read_new(self, source: Any, wanted: pd.Index | None = None) -> tuple[Lines | None, Array]:
-        """Return the lines of cold ids and their places, with unlisted ids after the listed."""
+    def _read_new(self, source: Any, wanted: pd.Index | None) -> tuple[Lines | None, Array]:
+        """Give the features and places of cold ids, with unlisted ids after the listed."""
         if source is not None and not self.lines.features:
             if self.groups.recipes:
-                raise ValueError(
-                    f"{self._title} has a table, but the fit had none."
-                    + " Give new ids' similarities as ip.features.Kernel(K_new)."
-                    * bool(self.groups.kernels)
-                )
+                fix = " Give new ids' similarities as ip.features.Kernel(K_new)."
+                problem = f"{self._title} has a table, but the fit had none."
+                raise ValueError(problem + fix if self.groups.kernels else problem)
             raise ValueError(f"{self._title} was given, but the fit had no {self._title}.")
         if source is None or not self.reads_table:
             return None, np.empty(0, dtype=np.intp)
@@ -261,8 +252,7 @@ class Entities:
                 f"{self._title} changes feature {self.feature_names[columns[0]]!r} of id "
                 f"{show(new.ids[lines[0]])}, which has observations in the fit. Leave its line "
                 "out, or give the line a new id to predict for it as a new one."
-                + _BY_POSITION
-                * self.positional
+                + (_BY_POSITION if self.positional else "")
             )
 
     def _check_known(self, ids: pd.Index, places: Array) -> None:
@@ -271,9 +261,13 @@ class Entities:
             outside = outside | np.array([key.startswith("-") for key in keys_of(ids)], dtype=bool)
         if not outside.any() or not (self.reads_table or self.positional):
             return
-        fix = f" Give features for new ids in {self._title}=, with the ids in {self.name!r}."
-        fix = fix * self.reads_table + _BY_KERNEL * bool(self.groups.kernels)
-        fix += _BY_POSITION * (self.positional and bool(fix))
+        fix = ""
+        if self.reads_table:
+            fix = f" Give features for new ids in {self._title}=, with the ids in {self.name!r}."
+        if self.groups.kernels:
+            fix += _BY_KERNEL
+        if fix and self.positional:
+            fix += _BY_POSITION
         problem = (
             f"positions outside the matrix (0 to {len(self.listed_ids) - 1})"
             if self.positional
@@ -281,33 +275,14 @@ class Entities:
         )
         raise ValueError(f"Column {self.name!r} has {problem}: {show_some(ids[outside])}." + fix)
 
-    def _lines_at(
-        self, places: Array, new: Lines | None, new_places: Array
-    ) -> list[tuple[Array, Lines]]:
-        """Give the raw lines at some places, in parts: the fit's own, and any new ones."""
-        source = pd.Index(new_places).get_indexer(places)
-        old, fresh = np.flatnonzero(source < 0), np.flatnonzero(source >= 0)
-        parts = [(old, self.lines.take(places[old]))]
-        return parts if new is None else [*parts, (fresh, new.take(source[fresh]))]
-
-    def _encode(self, places: Array, new: Lines | None, new_places: Array) -> Encoded:
-        if self.features is None:
-            return Encoded(None, {}, [])
-        if new is None:
-            return self.encoding.encode(self.lines.take(places))
-        (old, first), (fresh, second) = (
-            (part, self.encoding.encode(lines))
-            for part, lines in self._lines_at(places, new, new_places)
-        )
-        stack = sparse.vstack if sparse.issparse(first.values) else np.vstack
-        values = stack([first.values, second.values])[np.argsort(np.concatenate([old, fresh]))]
-        unseen: dict[tuple[str, str], Array] = {}
-        spelling: dict[tuple[str, str], tuple[str, str]] = {}
-        for part, lines in ((first, old), (second, fresh)):
-            for (name, label), members in part.unseen.items():
-                level = spelling.setdefault((name, label.casefold()), (name, label))
-                unseen[level] = np.append(unseen.get(level, lines[:0]), lines[members])
-        return Encoded(values, unseen, list(dict.fromkeys(first.filled + second.filled)))
+    def lines_at(self, places: Array, known: KnownIds) -> Lines:
+        """Give the raw features at some places: the given ones if any, else the fit's own."""
+        if known.new is None:
+            return self.lines.take(places)
+        source = pd.Index(known.new_places).get_indexer(places)
+        is_new = source >= 0
+        both = self.lines.take(places[~is_new]).append(known.new.take(source[is_new]))
+        return both.take(np.argsort(np.argsort(is_new, kind="stable")))
 
     def _far_remarks(self, encoded: Encoded, ids: pd.Index) -> list[str]:
         lines, columns = self._range.far(encoded.values)
@@ -327,21 +302,6 @@ class Entities:
             f"had {low:.10g} to {high:.10g}. Check the units. The data cannot vouch for these "
             "predictions, or for their intervals."
         ]
-
-    def _remarks(self, encoded: Encoded) -> list[str]:
-        remarks = []
-        if encoded.unseen:
-            levels = show_some(f"{name}={label}" for name, label in sorted(encoded.unseen))
-            remarks.append(
-                f"{self._title} has categories unseen in training: {levels}. "
-                "Their effects are unknown, so they come from the prior (0 in a point estimate)."
-            )
-        if encoded.filled:
-            remarks.append(
-                f"{self._title} has missing values in {show_some(encoded.filled)}, where training "
-                "had none. They are filled with a typical training value."
-            )
-        return remarks
 
 
 def _marks(groups: list[Array], n_lines: int) -> Matrix:

@@ -7,12 +7,12 @@ from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 from imc_prob._data import as_data
-from imc_prob._data.storage import records_from_arrays, records_to_arrays
 from imc_prob._model.problem import Problem
 from imc_prob._model.spec import Spec
 from imc_prob._runs.run import Memory, Plan, Progress, Round, Run
 from imc_prob._storage import format_1, format_2, netcdf
 from imc_prob._storage.netcdf import FilePath, Groups, Labelled
+from imc_prob._storage.records import records_from_arrays, records_to_arrays
 from imc_prob._storage.resolved import model_from_arrays, model_to_arrays
 from imc_prob._support.locks import exclusively
 from imc_prob._support.seeds import unmarked

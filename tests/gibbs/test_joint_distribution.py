@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from imc_prob._model.prior_draws import draw_state
 from scipy import sparse
 
 import imc_prob as ip
@@ -17,7 +18,6 @@ from imc_prob._gibbs.chain import Chain
 from imc_prob._gibbs.surrogate import Surrogate
 from imc_prob._imc import spec_of
 from imc_prob._model.parameters import to_named
-from imc_prob._model.prior_draws import draw_state
 from imc_prob._model.problem import Problem
 
 SOFT = ip.priors.SpikeSlab(spike_ratio=0.3)

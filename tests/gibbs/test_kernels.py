@@ -9,6 +9,8 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
+from imc_prob._gibbs.tiling import build_tilings
+from imc_prob._model.terms import latent_values, low_rank
 from numpy.testing import assert_allclose
 from scipy import linalg, sparse, special
 
@@ -17,12 +19,10 @@ from imc_prob._gibbs import corrected
 from imc_prob._gibbs.chain import Chain
 from imc_prob._gibbs.hamiltonian import leapfrog
 from imc_prob._gibbs.scoring import aim
-from imc_prob._gibbs.tiling import build_tilings
 from imc_prob._gibbs.workspace import BATCH, from_tiles
 from imc_prob._imc import spec_of
 from imc_prob._map.assembly import pilot_point, unpenalised
 from imc_prob._model.problem import Problem
-from imc_prob._model.terms import latent_values, low_rank
 from imc_prob.likelihoods import _scoring
 from imc_prob.likelihoods._scoring import Scorer
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from imc_prob._model.prior_draws import draw_state
 
 import imc_prob as ip
 from imc_prob._gibbs import shears
 from imc_prob._gibbs.chain import Chain
 from imc_prob._imc import spec_of
-from imc_prob._model.prior_draws import draw_state
 from imc_prob._model.problem import Problem
 
 

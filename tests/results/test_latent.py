@@ -8,12 +8,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from imc_prob._model.terms import latent_values
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import imc_prob as ip
-from imc_prob._model.terms import latent_values
 from imc_prob._results.fit import fit_of
 from imc_prob._results.predict import predictor as latent
 from imc_prob._results.predict import products

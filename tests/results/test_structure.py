@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from imc_prob._results.embedded import with_user_offset, without_likelihood
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import imc_prob as ip
-from imc_prob._results.embedded import with_user_offset, without_likelihood
 from imc_prob._results.fit import fit_of
 from imc_prob._results.predict import matrix
 from imc_prob._results.predict.noise import noise_variance

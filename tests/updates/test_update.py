@@ -7,6 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from imc_prob._model.terms import latent_values, low_rank
+from imc_prob._results.act.patched import Patched
+from imc_prob._results.embedded import with_user_offset, without_likelihood
 from pandas.testing import assert_frame_equal
 from scipy import sparse
 
@@ -16,10 +19,7 @@ from imc_prob._data.joining import old_places
 from imc_prob._gibbs.chain import Chain
 from imc_prob._model.parameters import select_draws
 from imc_prob._model.problem import Problem
-from imc_prob._model.terms import latent_values, low_rank
 from imc_prob._results.act import metropolis, redraw
-from imc_prob._results.act.patched import Patched
-from imc_prob._results.embedded import with_user_offset, without_likelihood
 from imc_prob._results.fit import fit_of
 from imc_prob._results.predict import prediction
 from imc_prob._runs.restart import carried_over
