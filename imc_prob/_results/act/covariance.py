@@ -15,8 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imc_prob._data import CellPositions, Cells, Lookup
-from imc_prob._model.terms import latent_values
+from imc_prob._data import Cells, Lookup
 from imc_prob._results.predict import matrix
 from imc_prob._results.predict.predictor import BLOCK_BUDGET, Predictor
 from imc_prob._support.types import Array
@@ -39,7 +38,7 @@ class Local(NamedTuple):
     weight: float  # one id's share of the matrix
 
 
-class Basis(NamedTuple):
+class MeanBasis(NamedTuple):
     """What gives any id its loadings, in every draw."""
 
     singular: Array  # (r,) of the mean, as root mean squares
@@ -115,7 +114,7 @@ class Covariance:
         return covariance, product + self.shared @ pulled
 
 
-def _survey(predictor: Predictor, whole: tuple[Lookup, Lookup]) -> tuple[Basis, Array]:
+def _survey(predictor: Predictor, whole: tuple[Lookup, Lookup]) -> tuple[MeanBasis, Array]:
     """Give the mean's basis, and the mean products (draws, draws) of the draws' departures."""
     size = predictor.size
     most = min(_SAMPLE_IDS, _SAMPLE_BUDGET // (size * (predictor.problem.rows.width + 1)))
@@ -130,10 +129,13 @@ def _survey(predictor: Predictor, whole: tuple[Lookup, Lookup]) -> tuple[Basis, 
     core = on_p.mT @ on_q
     places, gram = matrix.some(mean.size, _SAMPLE_CELLS), np.zeros((size, size))
     for part in np.array_split(places, 1 + places.size * size // BLOCK_BUDGET):
-        x = latent_values([], (u, v), predictor.flat, CellPositions(*np.divmod(part, len(v))))
+        i, j = np.divmod(part, len(v))
+        x = np.zeros((part.size, size))
+        for component in range(u.shape[1]):
+            x += u[i, component] * v[j, component]
         x -= x.mean(axis=1, keepdims=True)
         gram += x.T @ x
-    return Basis(singular[kept], [on_q, on_p], core - core.mean(axis=0)), gram / places.size
+    return MeanBasis(singular[kept], [on_q, on_p], core - core.mean(axis=0)), gram / places.size
 
 
 def _patterns(gram: Array, most: int) -> tuple[Array, Array]:
@@ -164,7 +166,7 @@ def _loadings(
     k: int,
     lookup: Lookup,
     which: Array,
-    basis: Basis,
+    basis: MeanBasis,
     mix: Array,
     less_core: bool,
 ) -> tuple[Array, Array, Array]:
