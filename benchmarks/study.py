@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 
 import imc_prob as ip
 from imc_prob import likelihoods, priors
-from imc_prob._studies.study import Study
+from imc_prob._studies.study_tables import Study
 
 ROOT = Path(__file__).resolve().parents[1]
 Runner = Callable[..., Study]

@@ -12,7 +12,7 @@ from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
 from imc_prob._studies.compare import compare
 from imc_prob._studies.cross_validation import cross_validate
-from imc_prob._studies.features import feature_table
+from imc_prob._studies.methods import feature_table
 from imc_prob._studies.study import run_study
 from imc_prob._theory.bound import error_bound
 from imc_prob._theory.comparison import compare_to_bound

@@ -1,21 +1,33 @@
 """Rank fits of the same observations by approximate leave-one-out cross-validation."""
 
+import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from imc_prob._results.check.loo import good_k
+from imc_prob._data import Records
+from imc_prob._results.check.loo import FEWEST_DRAWS, good_k
 from imc_prob._results.fit import Fit, fit_of
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
-from imc_prob._studies import outside
-from imc_prob._studies.outside import Pointwise
 from imc_prob._support.types import Array
 from imc_prob._support.warnings import warn
 
 _NAMED_CELLS = 3
+
+
+class Pointwise(NamedTuple):
+    """A model's PSIS-LOO, with a figure for each line of some records."""
+
+    records: Records
+    order: Array  # of the lines, in which all models have the same observations
+    elpd: Array
+    pareto_k: Array
+    p: float
+    n_draws: int
+    discrete: bool | None  # None if it is not known
 
 
 def compare(fits: Mapping[str, Any]) -> pd.DataFrame:
@@ -52,21 +64,20 @@ def compare(fits: Mapping[str, Any]) -> pd.DataFrame:
     _check_fits(fits)
     own = {name: fit_of(each) for name, each in fits.items() if isinstance(each, Posterior)}
     orders = _common_orders(own)
-    twins = {name: outside.matching_fit(name, fits[name], own) for name in fits if name not in own}
     scores = {
-        name: Pointwise.of_fit(own[name])
+        name: _own_scores(own[name], orders[name])
         if name in own
-        else outside.pointwise(name, each, own[twins[name]].records)
+        else _outside_scores(name, each, own, orders)
         for name, each in fits.items()
     }
-    return _compare(scores, {name: orders[twins.get(name, name)] for name in fits})
+    return _compare(scores)
 
 
-def _compare(fits: Mapping[str, Pointwise], orders: Mapping[str, Array]) -> pd.DataFrame:
+def _compare(fits: Mapping[str, Pointwise]) -> pd.DataFrame:
     warn_of_mixed_measures({n: fit.discrete for n, fit in fits.items() if fit.discrete is not None})
-    elpd = np.array([fit.elpd[orders[name]] for name, fit in fits.items()])
+    elpd = np.array([fit.elpd[fit.order] for fit in fits.values()])
     differences, root_size = elpd - elpd[elpd.sum(axis=1).argmax()], np.sqrt(elpd.shape[1])
-    high = {name: _high_k(fit) for name, fit in fits.items()}
+    high = {name: int(np.sum(fit.pareto_k > good_k(fit.n_draws))) for name, fit in fits.items()}
     columns = {
         "elpd": elpd.sum(axis=1),
         "se": root_size * elpd.std(axis=1),
@@ -74,13 +85,13 @@ def _compare(fits: Mapping[str, Pointwise], orders: Mapping[str, Array]) -> pd.D
         "elpd_diff": differences.sum(axis=1),
         "dse": root_size * differences.std(axis=1),
         "weight": stacking_weights(elpd),
-        "n_high_k": [places.size for places in high.values()],
-        "warning": [places.size > 0 for places in high.values()],
+        "n_high_k": list(high.values()),
+        "warning": [count > 0 for count in high.values()],
     }
     table = pd.DataFrame(columns, index=pd.Index(list(fits), name="model"))
     table = table.sort_values("elpd", ascending=False, kind="stable")
     table.insert(0, "rank", np.arange(len(table)))
-    if lines := [_describe_high(name, fits[name], at) for name, at in high.items() if at.size]:
+    if lines := [_describe_high(name, fits[name], count) for name, count in high.items() if count]:
         advice = (
             "There the approximation is unreliable, and usually too hopeful. A fit's .loo() lists "
             "every k; cross_validate refits, and needs no such approximation."
@@ -150,7 +161,7 @@ def _check_fits(fits: Any) -> None:
             )
         if isinstance(fit, Posterior):
             fit_of(fit).check_loo(repr(name))
-        elif not outside.is_outside(fit):
+        elif not {"InferenceData", "DataTree"} & {each.__name__ for each in type(fit).__mro__}:
             raise TypeError(
                 f"{name!r} must be the result of model.fit, or ArviZ's InferenceData or DataTree, "
                 f"not {type(fit).__name__}."
@@ -210,19 +221,68 @@ def _show(fit: Fit, line: int) -> str:
     return f"{value} at ({fit.records.describe(line)})"
 
 
-def _high_k(fit: Pointwise) -> Array:
-    """Give the lines whose Pareto k is too high, worst first."""
-    pareto_k = fit.pareto_k
-    lines = np.flatnonzero(pareto_k > good_k(fit.n_draws))
-    return lines[np.argsort(-pareto_k[lines], kind="stable")]
-
-
-def _describe_high(name: str, fit: Pointwise, lines: Array) -> str:
-    worst = "; ".join(
-        f"{fit.records.describe(line)} (k = {fit.pareto_k[line]:.2f})"
-        for line in lines[:_NAMED_CELLS]
-    )
+def _describe_high(name: str, fit: Pointwise, count: int) -> str:
+    lines = np.argsort(-fit.pareto_k, kind="stable")[: min(count, _NAMED_CELLS)]
+    worst = "; ".join(f"{fit.records.describe(at)} (k = {fit.pareto_k[at]:.2f})" for at in lines)
     return (
-        f"{name!r} has a Pareto k above {good_k(fit.n_draws):.2f} for {lines.size:,} of "
+        f"{name!r} has a Pareto k above {good_k(fit.n_draws):.2f} for {count:,} of "
         f"{len(fit.records):,} observations. The worst: {worst}."
+    )
+
+
+def _own_scores(fit: Fit, order: Array) -> Pointwise:
+    elpd, pareto_k = (fit.loo[name].to_numpy() for name in ("elpd", "pareto_k"))
+    size, discrete = fit.predictor().size, fit.problem.likelihood.discrete
+    return Pointwise(fit.records, order, elpd, pareto_k, fit.loo["p"].sum(), size, discrete)
+
+
+def _outside_scores(
+    name: str, idata: Any, fits: dict[str, Fit], orders: dict[str, Array]
+) -> Pointwise:
+    """Check and score a model that was fitted elsewhere, from its ArviZ draws."""
+    import arviz_base
+    import arviz_stats
+
+    tree: Any = arviz_base.convert_to_datatree(idata)
+    if missing := [g for g in ("posterior", "log_likelihood", "observed_data") if g not in tree]:
+        fix = " Add it with pm.compute_log_likelihood." if missing[0] == "log_likelihood" else ""
+        raise ValueError(f"{name!r} has no {missing[0]} group, which compare needs.{fix}")
+    variables = list(tree["log_likelihood"].data_vars)
+    if len(variables) != 1 or variables[0] not in tree["observed_data"].data_vars:
+        raise ValueError(
+            f"The log_likelihood of {name!r} must have one variable, which is also in its "
+            f"observed_data, but it has {variables}."
+        )
+    density = tree["log_likelihood"][variables[0]]
+    observed = np.ravel(tree["observed_data"][variables[0]])
+    size = density.sizes["chain"] * density.sizes["draw"]
+    if density.size != size * observed.size:
+        raise ValueError(f"The log_likelihood of {name!r} must have a value for each observation.")
+    if size < FEWEST_DRAWS:
+        raise ValueError(f"{name!r} has too few draws: LOO needs at least {FEWEST_DRAWS}.")
+    if not np.isfinite(density).all():
+        raise ValueError(f"The log_likelihood of {name!r} is not finite everywhere.")
+    twin = _matching_fit(name, observed, fits)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Estimated shape parameter")  # `compare` names the cells
+        found = arviz_stats.loo(tree, pointwise=True)
+    elpd, pareto_k = (np.ravel(each) for each in (found.elpd_i, found.pareto_k))
+    # PyMC keeps the values of a discrete variable as integers. Our own export does not.
+    ours = tree["log_likelihood"].attrs.get("inference_library") == "imc_prob"
+    discrete = None if ours else observed.dtype.kind != "f"
+    records, p = fits[twin].records, float(found.p)
+    return Pointwise(records, orders[twin], elpd, pareto_k, p, size, discrete)
+
+
+def _matching_fit(name: str, observed: Array, fits: dict[str, Fit]) -> str:
+    """Name a fit whose data have an outside model's observations, in its order."""
+    for own, fit in fits.items():
+        values = fit.records.values
+        if observed.dtype.kind != "f" and (np.abs(values) == 1).all():
+            values = (values + 1) / 2  # a mass function is the same under either coding
+        if values.size == observed.size and np.allclose(observed, values, rtol=1e-6, atol=0):
+            return own
+    raise ValueError(
+        f"{name!r} has other observations than {next(iter(fits))!r}, or another order. Its "
+        f"{observed.size:,} values must be the {values.size:,} of data.to_frame(), line by line."
     )

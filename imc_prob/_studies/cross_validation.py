@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,10 +18,10 @@ from imc_prob._results.fit import fit_of
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
 from imc_prob._results.predict.scores import distribution_scores, randomised_pit
-from imc_prob._studies import score_tables
 from imc_prob._studies.compare import warn_of_mixed_measures
-from imc_prob._studies.methods import Method, Rival, predicted_means, read_methods
-from imc_prob._studies.tasks import check_executor, describe_failure, run_tasks
+from imc_prob._studies.methods import Method, Rival, fit_method, predicted_means, read_methods
+from imc_prob._studies.scores import censored, estimates, tabulate
+from imc_prob._studies.tasks import Task, check_executor, describe_failure, run_tasks
 from imc_prob._support.checks import check_probability
 from imc_prob._support.seeds import as_entropy
 from imc_prob._support.threads import single_threaded_blas
@@ -116,9 +116,8 @@ def cross_validate(
     check_executor(executor)
     entropy = as_entropy(random_seed)
     parts = list(splits.folds(data, by, folds, entropy))
-    if return_predictions and (
-        clash := set(records_of(data).frame(slice(0)).columns) & set(_ADDED)
-    ):
+    clash = set(records_of(data).frame(slice(0)).columns) & set(_ADDED)
+    if return_predictions and clash:
         raise ValueError(f"The column {min(clash)!r} has the name of a result: rename it.")
     data = _one_coding(data, methods)
     for name, each in methods.items():
@@ -126,15 +125,35 @@ def cross_validate(
             methods[name] = _prepared(name, each, data, parts)
 
     seeds = np.random.default_rng([1, entropy]).integers(2**62, size=folds).tolist()
-    found = _run(methods, data, parts, seeds, prob, executor, progressbar)
+    tasks = {
+        (name, k): partial(_score, method, data, parts[k], seeds[k], prob, executor is not None)
+        for k in range(folds)
+        for name, method in methods.items()
+    }
+    ended: dict[tuple[str, int], Scored] = {}
+
+    def receive(key: tuple[str, int], result: Task) -> None:
+        name, fold = key
+        try:
+            ended[key] = result()
+        except Exception as error:
+            if isinstance(methods[name], Method):
+                error.add_note(f"This happened in fold {fold} of {name!r}.")
+                raise
+            failure = f"{describe_failure(error)} (fold {fold})"
+            ended[key] = Scored(pd.DataFrame(index=parts[fold][1]), failure=failure)
+
+    # Tasks in threads restore the warning filters out of order, so they are restored here again.
+    with _quiet_folds():
+        run_tasks(tasks, receive, executor, "Folds" if progressbar else None)
+    found = {name: _joined([ended[name, k] for k in range(folds)]) for name in methods}
     tested = np.sort(np.concatenate([test for _, test in parts]))
     table = _tabulate(found, data, tested, by, prob)
-    if len(failures := table["failure"].dropna()):
-        warn(
-            "\n".join(
-                f"{name!r} failed, and has no scores: {why}" for name, why in failures.items()
-            )
-        )
+    if failures := [
+        f"{name!r} failed, and has no scores: {why}"
+        for name, why in table["failure"].dropna().items()
+    ]:
+        warn("\n".join(failures))
     if names := [repr(name) for name, share in table["converged"].items() if share < 1]:
         message = f"Some fits of {', '.join(names)} did not converge, and are in the scores"
         advice = "Ask for more draws with functools.partial(model.fit, draws=...)."
@@ -156,18 +175,18 @@ def _tabulate(
     sides = columns.get("censored", np.zeros(len(values)))[tested]
     one_bit &= not sides.any() and bool(np.all(columns.get("trials", 1) == 1))
     scores = {
-        name: score_tables.estimates(each.lines, y, prob, discrete=each.discrete, one_bit=one_bit)
+        name: estimates(each.lines, y, prob, discrete=each.discrete, one_bit=one_bit)
         for name, each in found.items()
     }
     if sides.any():
-        scores = {name: score_tables.censored(each, y, sides) for name, each in scores.items()}
+        scores = {name: censored(each, y, sides) for name, each in scores.items()}
     discrete = {name: each.discrete for name, each in found.items() if each.discrete is not None}
     means_only = any(each.discrete is None and not each.failure for each in found.values())
     means_only &= not sides.any()
     advice = f"The table is ranked by {'RMSE' if means_only else 'CRPS'} instead."
     mixed = warn_of_mixed_measures(discrete, advice)
     rank_by = "rmse" if means_only else "crps" if mixed else "log_predictive"
-    table = score_tables.tabulate(scores, _clusters(data, by, tested), rank_by=rank_by)
+    table = tabulate(scores, _clusters(data, by, tested), rank_by=rank_by)
     ranked = [found[name] for name in table.index]
     return table.assign(
         n_scored=[0 if each.failure else tested.size for each in ranked],
@@ -192,9 +211,8 @@ def _prepared(name: str, method: Method, data: Data, parts: list[Split]) -> Meth
         raise ValueError(f"{name!r} sets checkpoint, but its folds cannot share one file.")
     problem = Problem.build(spec_of(method.model), data)
     describe = problem.records.describe
-    for side, index in zip(
-        problem.sides, (problem.records.at.rows, problem.records.at.cols), strict=True
-    ):
+    at = problem.records.at
+    for side, index in zip(problem.sides, (at.rows, at.cols), strict=True):
         for train, test in parts if side.features.is_identity else []:
             if (cold := test[~np.isin(index[test], index[train])]).size:
                 raise ValueError(
@@ -226,36 +244,8 @@ def _quiet_folds() -> Iterator[None]:
         yield
 
 
-def _run(
-    methods: dict[str, Method | Rival],
-    data: Data,
-    parts: list[Split],
-    seeds: list[int],
-    prob: float,
-    executor: Any,
-    progressbar: bool,
-) -> dict[str, Scored]:
-    """Give each method's held-out lines in the data's order."""
-    jobs = [(name, fold) for fold in range(len(parts)) for name in methods]
-    shared = executor is not None
-    tasks = [partial(_score, methods[n], data, parts[k], seeds[k], prob, shared) for n, k in jobs]
-    found: dict[str, dict[int, Scored]] = {name: {} for name in methods}
-    outcomes = run_tasks(tasks, executor=executor, progressbar=progressbar, description="Folds")
-    # Tasks in threads restore the warning filters out of order, so they are restored here again.
-    with closing(outcomes), _quiet_folds():
-        for position, value, error in outcomes:
-            name, fold = jobs[position]
-            if error is not None and isinstance(methods[name], Method):
-                error.add_note(f"This happened in fold {fold} of {name!r}.")
-                raise error
-            if error is not None:
-                failure = f"{describe_failure(error)} (fold {fold})"
-                value = Scored(pd.DataFrame(index=parts[fold][1]), failure=failure)
-            found[name][fold] = value
-    return {name: _joined([each[k] for k in range(len(parts))]) for name, each in found.items()}
-
-
 def _joined(folds: list[Scored]) -> Scored:
+    """Give a method's held-out lines in the data's order."""
     failure = next((each.failure for each in folds if each.failure), None)
     lines = pd.concat([each.lines.assign(fold=k) for k, each in enumerate(folds)]).sort_index()
     if failure:  # scores of the other folds alone would not be comparable
@@ -271,7 +261,7 @@ def _score(
     records = records_of(data)
     with _quiet_folds(), single_threaded_blas():
         train, test = as_data(records.subset(split[0])), records.frame(split[1])
-        fit = _fit(method, train, seed, shares_cores)
+        fit = fit_method(method, train, seed, shares_cores)
         if not isinstance(fit, Posterior | PointEstimate):
             # Which side is censored would give the value away.
             hidden = [name for role, name in records.column_names.items() if role == "censored"]
@@ -279,8 +269,6 @@ def _score(
             sides = {"cold_row": records.at.rows, "cold_col": records.at.cols}
             cold = {name: ~np.isin(at[split[1]], at[split[0]]) for name, at in sides.items()}
             return Scored(pd.DataFrame({"mean": predicted_means(fit, cells), **cold}, split[1]))
-        if fit_of(fit).partial:  # the sampler caught a Ctrl-C that was meant for us
-            raise KeyboardInterrupt
         for role in ("censored", "trials"):
             if (role in records.column_names) != (role in fit_of(fit).records.column_names):
                 raise ValueError(
@@ -290,22 +278,10 @@ def _score(
         sampled = isinstance(fit, Posterior)
         means = fit.predict(test, prob=None) if isinstance(fit, Posterior) else fit.predict(test)
         lines = means[["mean", "cold_row", "cold_col"]].set_axis(split[1])
-        predictor, found = (
-            fit_of(fit).predictor(),
-            fit_of(fit).records.cells(test, with_values=True),
-        )
+        predictor = fit_of(fit).predictor()
+        found = fit_of(fit).records.cells(test, with_values=True)
         scores = distribution_scores(predictor, found, prob, cold_noise=sampled)
         pit = randomised_pit(predictor, found, np.random.default_rng([2, seed]), cold_noise=sampled)
         ok = fit.diagnose().ok if isinstance(fit, Posterior) else fit.converged
         discrete = predictor.problem.likelihood.discrete
         return Scored(lines.assign(**scores, pit=pit), float(ok), discrete, plug_in=not sampled)
-
-
-def _fit(method: Method | Rival, train: Data, seed: int, shares_cores: bool) -> Any:
-    if isinstance(method, Rival):
-        return method.function(train)
-    options: dict[str, Any] = {"random_seed": seed}
-    if method.call == "fit":
-        options |= {"progressbar": False, "compute_convergence_checks": False}
-        options |= {"cores": 1} if shares_cores else {}
-    return getattr(method.model, method.call)(train, **options | method.options)

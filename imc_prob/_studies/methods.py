@@ -1,6 +1,7 @@
 """What a study or a cross-validation fits: our models, and rivals of the user's own."""
 
 import inspect
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -8,10 +9,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from imc_prob._data import Data
+from imc_prob._data import Data, records_of
 from imc_prob._imc import IMC
-from imc_prob._support.types import Array
+from imc_prob._results.check.diagnostics import ConvergenceWarning
+from imc_prob._results.posterior import Posterior
+from imc_prob._support.memory import require_memory
+from imc_prob._support.types import Array, Table
 
 
 @dataclass(frozen=True)
@@ -77,6 +82,23 @@ def check_call(problem: str, function: Any, /, *arguments: Any, **keywords: Any)
         raise TypeError(f"{problem}: {error}.") from None
 
 
+def fit_method(method: Method | Rival, data: Data, seed: int, shares_cores: bool) -> Any:
+    """Fit without a word: the caller counts the fits that did not converge, and warns once."""
+    if isinstance(method, Rival):
+        call = method.function
+    else:
+        options: dict[str, Any] = {"random_seed": seed}
+        if method.call == "fit":
+            options |= {"progressbar": False, "compute_convergence_checks": False}
+            options |= {"cores": 1} if shares_cores else {}
+        call = partial(getattr(method.model, method.call), **options | method.options)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        result = call(data)
+    if isinstance(result, Posterior) and result.partial:  # it caught a Ctrl-C that was meant for us
+        raise KeyboardInterrupt
+    return result
+
+
 def predicted_means(result: Any, cells: pd.DataFrame) -> Array:
     """Ask a rival's result for the means (cells,) of a table whose first columns are the ids."""
     if not callable(getattr(result, "predict", None)):
@@ -96,3 +118,34 @@ def predicted_means(result: Any, cells: pd.DataFrame) -> Array:
     if count := np.count_nonzero(~np.isfinite(means)):
         raise ValueError(f"predict gave no finite mean for {count:,} of {len(cells):,} cells.")
     return means.ravel()
+
+
+def feature_table(data: Data, cells: Table | None = None) -> pd.DataFrame:
+    """Give each cell's row features and column features, as numbers on one line.
+
+    They are encoded as for a fit of ``data``, but not centred or scaled. Use it to give the same
+    inputs to a rival, such as a scikit-learn model, in `run_study` or `cross_validate`. Groups
+    of `imc_prob.features` and the features of single cells are not in it.
+
+    Parameters
+    ----------
+    data : Data
+    cells : DataFrame, optional
+        With the data's id columns. By default the observations, in the order of `Data.to_frame`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A line for each cell, with columns such as ``"row:age"`` and ``"col:carrier=AA"``.
+    """
+    records = records_of(data)
+    found = records.cells(records.frame() if cells is None else cells)
+    names = [f"{side.side}:{name}" for side in records.sides for name in side.feature_names]
+    if not names:
+        raise ValueError("The data have no row_features and no col_features.")
+    require_memory(16 * len(found) * len(names), "This table", "Ask for fewer cells at a time.")
+    parts = [
+        each.features[each.index] for each in (found.rows, found.cols) if each.features is not None
+    ]
+    dense = [part.toarray() if sparse.issparse(part) else part for part in parts]
+    return pd.DataFrame(np.hstack(dense), columns=names, copy=False)

@@ -1,108 +1,36 @@
 """Simulation studies: settings x replicates x methods, in parallel and resumable."""
 
+import itertools
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing, nullcontext
-from dataclasses import asdict, dataclass, is_dataclass
+from contextlib import nullcontext
+from dataclasses import asdict, is_dataclass
 from functools import partial
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from imc_prob._results.check.diagnostics import ConvergenceWarning
-from imc_prob._studies import study_runs, study_tables
+from imc_prob._studies import study_runs
 from imc_prob._studies.identity import as_plain, code_of, digest
-from imc_prob._studies.methods import Method, Rival, read_methods
-from imc_prob._studies.study_folder import StudyFolder, open_folder
-from imc_prob._studies.study_plan import read_settings
+from imc_prob._studies.methods import Method, Rival, check_call, read_methods
+from imc_prob._studies.study_folder import open_folder, read_record, write_record
 from imc_prob._studies.study_runs import BadSimulationError, StudyTask
-from imc_prob._studies.tasks import check_executor, describe_failure, run_tasks
+from imc_prob._studies.study_tables import MEANS, RESULTS, SHARES, Study, summarise
+from imc_prob._studies.tasks import Task, check_executor, describe_failure, run_tasks
 from imc_prob._support.checks import check_choice, check_count
-from imc_prob._support.display import html_summary, text_summary
 from imc_prob._support.seeds import as_entropy
 from imc_prob._support.types import Seed
 from imc_prob._support.warnings import warn
-from imc_prob._theory.simulation import simulate
+from imc_prob._theory.simulation import complete_setting, simulate
 from imc_prob.likelihoods._base import Likelihood
 
-_FIGURES = ["nonzeros", *study_tables.MEANS, *study_tables.SHARES, "seconds"]
-_PRINTED = ["n_runs", "error", "error_se", "floor", "sharp_bound", "bound"]
-_PRINTED += ["divergence", "divergence_bound"]
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Study:
-    """What `run_study` returns.
-
-    Attributes
-    ----------
-    table : DataFrame
-        One line for each setting and method. It has the settings that were given, ``method``,
-        ``noise`` (the noise scale, if any), ``nonzeros`` (in the true P and Q together),
-        ``n_failed`` and ``n_runs`` (the rest). Then come the means of `compare_to_bound`'s
-        ``error``, ``own_error``, ``draw_error``, ``coverage``, ``floor``, ``bound``,
-        ``direct_bound``, ``zero_error``, ``divergence``, ``divergence_bound``,
-        ``zero_divergence``, ``kappa`` and ``sharp_bound``, each with its standard error
-        (``error_se`` and so on). So have:
-
-        - ``value_error``: the mean squared error of the predicted mean, at 2,000 random cells;
-        - ``concordance``: the share of pairs of those cells that are put in the true order;
-        - ``error_diff``, ``divergence_diff``, ``value_error_diff``, ``concordance_diff``: the
-          figure less the first method's, on the same data sets.
-
-        Last are the shares of runs that were ``vacuous``, ``covered``, ``divergence_covered``
-        and ``converged``. A figure that a method cannot give is NaN.
-    runs : DataFrame
-        One line for each run, with those figures, its ``replicate``, the ``seed`` that
-        the simulator was given (the fit's is one more), the fit's ``seconds`` and any ``failure``.
-    """
-
-    table: pd.DataFrame
-    runs: pd.DataFrame
-
-    def slopes(
-        self, x: str = "n_observed", *, y: str = "error", last: int | None = None
-    ) -> pd.DataFrame:
-        """Fit the slope of ln y on ln x, for each method and each value of the other settings.
-
-        Parameters
-        ----------
-        x, y : str
-            Columns of `table`. x may be a setting, ``"nonzeros"`` or ``"noise"``.
-        last : int, optional
-            Use only this many of the largest x.
-
-        Returns
-        -------
-        DataFrame
-            With ``slope`` and ``slope_se``, its Monte Carlo standard error.
-        """
-        lines = []
-        for keys, points in study_tables.required_curves(self.table, x, y):
-            slope, slope_se = study_tables.fit_slope(points, x, y, last)
-            lines.append(keys | {"slope": slope, "slope_se": slope_se})
-        return pd.DataFrame(lines)
-
-    def _shown(self) -> tuple[str, pd.DataFrame]:
-        settings = self.table.loc[:, :"method"].iloc[:, :-1]
-        varied = [name for name in settings if settings[name].nunique(dropna=False) > 1]
-        title = f"Study: {len(self.runs):,} runs, {self.table['n_failed'].sum():,} failed"
-        return title, self.table[[*varied, "method", *_PRINTED]].dropna(axis=1, how="all")
-
-    def __repr__(self) -> str:
-        title, shown = self._shown()
-        lines = shown.to_string(index=False, float_format="{:.3g}".format, na_rep="-")
-        return text_summary(title, {}, lines.splitlines())
-
-    def _repr_html_(self) -> str:
-        title, shown = self._shown()
-        classes = ["tex2jax_ignore", "mathjax_ignore"]
-        table = shown.to_html(
-            index=False, float_format="{:.3g}".format, na_rep="-", classes=classes
-        )
-        return html_summary(title, {}) + table
+_FIGURES = ["nonzeros", *MEANS, *SHARES, "seconds"]
+_PAIRS = ("shape", "n_features", "coefficient_range")
 
 
 def run_study(
@@ -160,7 +88,7 @@ def run_study(
     --------
     simulate, compare_to_bound, plots.error_scaling
     """
-    methods, (given, grid) = read_methods(models), read_settings(settings, simulator)
+    methods, (given, grid) = read_methods(models), _read_settings(settings, simulator)
     check_count("replicates", replicates)
     check_executor(executor)
     matched = sorted({match} if isinstance(match, str) else set(match))
@@ -192,7 +120,52 @@ def run_study(
     frame = labels.join(results.drop(columns=[name for name in given if name in results]))
     _warn_of_trouble(frame)
     names = list(dict.fromkeys([*given, "method", "noise"]))
-    return Study(study_tables.summarise(frame, names, replicates), frame)
+    return Study(summarise(frame, names, replicates), frame)
+
+
+def _read_settings(settings: Any, simulator: Any) -> tuple[list[str], list[dict[str, Any]]]:
+    """Give the names that the user set, and every distinct setting of the grids in full."""
+    if simulator is not None and not callable(simulator):
+        raise TypeError(f"simulator must be a function or None, not {type(simulator).__name__}.")
+    pairs = _PAIRS if simulator is None else ()
+    grids = [settings] if isinstance(settings, Mapping) else settings
+    if not isinstance(grids, Sequence) or not all(isinstance(grid, Mapping) for grid in grids):
+        raise TypeError(
+            "settings must be a dict of simulate's arguments, with a list for each that varies, "
+            f"or a list of such dicts, not {settings!r}."
+        )
+    distinct: dict[str, dict[str, Any]] = {}
+    for grid in grids:
+        for values in itertools.product(*(_axis(name, grid[name], pairs) for name in grid)):
+            setting = _checked(dict(zip(grid, values, strict=True)), simulator)
+            distinct.setdefault(digest(setting), setting)
+    if not distinct:
+        raise ValueError("settings is empty.")
+    return list(dict.fromkeys(name for grid in grids for name in grid)), list(distinct.values())
+
+
+def _checked(setting: dict[str, Any], simulator: Any) -> dict[str, Any]:
+    if simulator is None:
+        return complete_setting(setting)
+    if taken := [name for name in setting if name in (*RESULTS, "random_seed")]:
+        raise ValueError(f"The study uses the name {taken[0]!r} itself: rename that setting.")
+    problem = "The simulator must take random_seed and each setting by name"
+    check_call(problem, simulator, random_seed=0, **setting)
+    return setting
+
+
+def _axis(name: str, given: Any, pairs: tuple[str, ...]) -> list[Any]:
+    if not isinstance(given, list | range | np.ndarray):
+        return [given]
+    values = given.tolist() if isinstance(given, np.ndarray) else given
+    if len(values) == 0:
+        raise ValueError(f"settings[{name!r}] is empty.")
+    if name in pairs and all(isinstance(each, Real) for each in values):
+        raise TypeError(
+            f"settings[{name!r}] is a list, so it is read as an axis of the grid, but each {name} "
+            "is a pair. Write one pair as a tuple, and several as a list of tuples."
+        )
+    return [tuple(each) if isinstance(each, list) else each for each in values]
 
 
 def _warn_of_trouble(runs: pd.DataFrame) -> None:
@@ -220,33 +193,43 @@ def _complete(
     runs: list[StudyTask],
     measure: Callable[[StudyTask], dict[str, float]],
     codes: dict[str, str | None],
-    folder: StudyFolder | None,
+    folder: Path | None,
     executor: Any,
     progressbar: bool,
 ) -> list[dict[str, Any]]:
     """Give each run's record, from the folder or by running it."""
-    records = [(folder.read(run.key) if folder else None) or {} for run in runs]
-    todo = [index for index, record in enumerate(records) if "error" not in record]
-    if stale := [
-        index
-        for index, record in enumerate(records)
-        if "error" in record and record.get("code") != codes[runs[index].name]
-    ]:
+    records = [read_record(folder, run.key) if folder else {} for run in runs]
+    stored = {k for k, record in enumerate(records) if "error" in record}
+    if stale := {k for k in stored if records[k].get("code") != codes[runs[k].name]}:
         warn(f"The code of a rival or the simulator has changed, so {len(stale)} runs are redone.")
     # Whole replicates first, so that an interrupted study has some of every setting.
-    todo = sorted(todo + stale, key=lambda index: runs[index].replicate)
-    tasks = [partial(measure, runs[index]) for index in todo]
-    outcomes = run_tasks(tasks, executor=executor, progressbar=progressbar, description="Study")
-    # Runs in threads restore the warning filters out of order, so they are restored here again.
-    with closing(outcomes), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        for position, value, error in outcomes:
-            if isinstance(error, BadSimulationError):
-                raise error
-            index = todo[position]
-            failure = None if error is None else describe_failure(error)
-            records[index] = (value or {}) | {"failure": failure, "code": codes[runs[index].name]}
+    order = sorted(range(len(runs)), key=lambda k: runs[k].replicate)
+    tasks = {k: partial(measure, runs[k]) for k in order if k in stale or k not in stored}
+    warned = False
+
+    def receive(k: int, result: Task) -> None:
+        nonlocal warned
+        try:
+            record = result() | {"failure": None}
+        except BadSimulationError:
+            raise
+        except Exception as error:
+            record = {"failure": describe_failure(error)}
+        records[k] = record | {"code": codes[runs[k].name]}
+        try:
             if folder:
-                folder.keep(runs[index].key, records[index])
+                write_record(folder, runs[k].key, records[k])
+        except OSError as error:
+            if not warned:
+                warn(
+                    f"A run could not be stored in {folder} ({error}). The study goes on, and its "
+                    "result is whole, but resuming will repeat the runs that were not stored."
+                )
+            warned = True
+
+    # Runs in threads restore the warning filters out of order, so they are restored here again.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        run_tasks(tasks, receive, executor, "Study" if progressbar else None)
     return records
 
 

@@ -1,7 +1,6 @@
 """One run of a study: simulate, fit, and score the result against the truth."""
 
 import time
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,14 +11,13 @@ import pandas as pd
 
 from imc_prob._data import Data, Records, records_of
 from imc_prob._model.grid import METHODS
-from imc_prob._results.check.diagnostics import ConvergenceWarning
 from imc_prob._results.fit import Fit, fit_of
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
 from imc_prob._results.predict.scores import thinned
-from imc_prob._studies.concordance import concordance
 from imc_prob._studies.identity import digest
-from imc_prob._studies.methods import Method, Rival, predicted_means
+from imc_prob._studies.methods import Method, Rival, fit_method, predicted_means
+from imc_prob._studies.scores import concordance
 from imc_prob._studies.study_tables import MEANS, SHARES
 from imc_prob._support.types import Array
 from imc_prob._theory import low_rank, premises
@@ -58,10 +56,7 @@ def measure(run: StudyTask, *, shares_cores: bool, checks: bool) -> dict[str, fl
     """Carry out a run, and give the figures that apply to it."""
     data, truth = _checked(run.simulator(**run.setting, random_seed=run.seed))
     start = time.perf_counter()
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        result = _fit(run, data, truth, shares_cores)
-    if isinstance(result, Posterior) and result.partial:  # it caught a Ctrl-C meant for the study
-        raise KeyboardInterrupt
+    result = fit_method(_given_truth(run, truth), data, run.seed + 1, shares_cores)
     record = {"nonzeros": sum(truth.nonzeros), "seconds": time.perf_counter() - start}
     rng = np.random.default_rng(run.seed + 3)
     cells = _some_cells(rng, truth, SCORED_CELLS)
@@ -105,19 +100,17 @@ def _checked(simulation: Any) -> tuple[Data, Truth]:
     return simulation.data, truth
 
 
-def _fit(run: StudyTask, data: Data, truth: Truth, shares_cores: bool) -> Any:
+def _given_truth(run: StudyTask, truth: Truth) -> Method | Rival:
+    """Tell a model what it may know of the truth."""
     method = run.method
     if isinstance(method, Rival):
-        return method.function(data)
+        return method
     true: dict[str, Any] = {"likelihood": truth.likelihood, "rank": truth.P.shape[1]}
     model = replace(method.model, **{name: true[name] for name in run.matched})
-    options: dict[str, Any] = {"random_seed": run.seed + 1}
-    if method.call == "fit":
-        options |= {"progressbar": False, "compute_convergence_checks": False}
-        options |= {"cores": 1} if shares_cores else {}
-    elif isinstance(penalty := method.options.get("penalty"), str) and penalty in METHODS:
-        options |= {"x_max": truth.x_max, "q_max": truth.q_max}
-    return getattr(model, method.call)(data, **options | method.options)
+    options = method.options
+    if isinstance(penalty := options.get("penalty"), str) and penalty in METHODS:
+        options = {"x_max": truth.x_max, "q_max": truth.q_max} | options
+    return Method(model, method.call, options)
 
 
 def _some_cells(rng: np.random.Generator, truth: Truth, most: int) -> tuple[Array, Array]:

@@ -1,12 +1,13 @@
 """A study's runs as means with standard errors, and the slopes through them."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from imc_prob._support.checks import check_count
+from imc_prob._support.display import html_summary, text_summary
 from imc_prob._theory.simulation import complete_setting
 
 MEANS = ["error", "own_error", "draw_error", "coverage", "floor", "bound", "direct_bound"]
@@ -28,6 +29,81 @@ RESULTS = [
 ]
 # The settings that a derived column stands for, in order of preference.
 _DERIVED = {"noise": ["likelihood"], "nonzeros": ["density", "rank", "n_features"]}
+_PRINTED = ["n_runs", "error", "error_se", "floor", "sharp_bound", "bound"]
+_PRINTED += ["divergence", "divergence_bound"]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Study:
+    """What `run_study` returns.
+
+    Attributes
+    ----------
+    table : DataFrame
+        One line for each setting and method. It has the settings that were given, ``method``,
+        ``noise`` (the noise scale, if any), ``nonzeros`` (in the true P and Q together),
+        ``n_failed`` and ``n_runs`` (the rest). Then come the means of `compare_to_bound`'s
+        ``error``, ``own_error``, ``draw_error``, ``coverage``, ``floor``, ``bound``,
+        ``direct_bound``, ``zero_error``, ``divergence``, ``divergence_bound``,
+        ``zero_divergence``, ``kappa`` and ``sharp_bound``, each with its standard error
+        (``error_se`` and so on). So have:
+
+        - ``value_error``: the mean squared error of the predicted mean, at 2,000 random cells;
+        - ``concordance``: the share of pairs of those cells that are put in the true order;
+        - ``error_diff``, ``divergence_diff``, ``value_error_diff``, ``concordance_diff``: the
+          figure less the first method's, on the same data sets.
+
+        Last are the shares of runs that were ``vacuous``, ``covered``, ``divergence_covered``
+        and ``converged``. A figure that a method cannot give is NaN.
+    runs : DataFrame
+        One line for each run, with those figures, its ``replicate``, the ``seed`` that
+        the simulator was given (the fit's is one more), the fit's ``seconds`` and any ``failure``.
+    """
+
+    table: pd.DataFrame
+    runs: pd.DataFrame
+
+    def slopes(
+        self, x: str = "n_observed", *, y: str = "error", last: int | None = None
+    ) -> pd.DataFrame:
+        """Fit the slope of ln y on ln x, for each method and each value of the other settings.
+
+        Parameters
+        ----------
+        x, y : str
+            Columns of `table`. x may be a setting, ``"nonzeros"`` or ``"noise"``.
+        last : int, optional
+            Use only this many of the largest x.
+
+        Returns
+        -------
+        DataFrame
+            With ``slope`` and ``slope_se``, its Monte Carlo standard error.
+        """
+        lines = []
+        for keys, points in curves(self.table, x, y):
+            slope, slope_se = fit_slope(points, x, y, last)
+            lines.append(keys | {"slope": slope, "slope_se": slope_se})
+        return pd.DataFrame(lines)
+
+    def _shown(self) -> tuple[str, pd.DataFrame]:
+        settings = self.table.loc[:, :"method"].iloc[:, :-1]
+        varied = [name for name in settings if settings[name].nunique(dropna=False) > 1]
+        title = f"Study: {len(self.runs):,} runs, {self.table['n_failed'].sum():,} failed"
+        return title, self.table[[*varied, "method", *_PRINTED]].dropna(axis=1, how="all")
+
+    def __repr__(self) -> str:
+        title, shown = self._shown()
+        lines = shown.to_string(index=False, float_format="{:.3g}".format, na_rep="-")
+        return text_summary(title, {}, lines.splitlines())
+
+    def _repr_html_(self) -> str:
+        title, shown = self._shown()
+        classes = ["tex2jax_ignore", "mathjax_ignore"]
+        table = shown.to_html(
+            index=False, float_format="{:.3g}".format, na_rep="-", classes=classes
+        )
+        return html_summary(title, {}) + table
 
 
 def summarise(runs: pd.DataFrame, labels: list[str], replicates: int) -> pd.DataFrame:
@@ -50,8 +126,8 @@ def summarise(runs: pd.DataFrame, labels: list[str], replicates: int) -> pd.Data
     return table.assign(**{name: groups[name].mean() for name in SHARES})
 
 
-def curves(table: pd.DataFrame, x: str, y: str) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
-    """Yield what tells each curve of y against x from the rest, and its points in order of x."""
+def curves(table: pd.DataFrame, x: str, y: str) -> list[tuple[dict[str, Any], pd.DataFrame]]:
+    """Give what tells each curve of y against x from the rest, and its points in order of x."""
     for title, name in (("x", x), ("y", y)):
         if name not in table or table[name].dtype.kind not in "iuf":
             choices = ", ".join(
@@ -69,21 +145,18 @@ def curves(table: pd.DataFrame, x: str, y: str) -> Iterator[tuple[dict[str, Any]
         table = table.assign(likelihood=table["likelihood"].str.partition("(")[0])
         source = None if table["likelihood"].nunique() > 1 else source
     keys = ["method", *(name for name in varied if name != source)]
-    usable = table[(table[x] > 0) & (table[y] > 0) & np.isfinite(table[y])]
-    for values, points in usable.groupby(keys, sort=False, dropna=False):
-        yield dict(zip(keys, values, strict=True)), points.sort_values(x)
-
-
-def required_curves(
-    table: pd.DataFrame, x: str, y: str
-) -> list[tuple[dict[str, Any], pd.DataFrame]]:
-    """Give the `curves`, of which there must be one."""
-    if not (found := list(curves(table, x, y))):
+    if not (usable := on_log_axes(table, x, y)).any():
         raise ValueError(
             f"No line of this study has a positive, finite {y!r}: its runs failed, or that "
             "figure does not apply to its methods."
         )
-    return found
+    groups = table[usable].groupby(keys, sort=False, dropna=False)
+    return [(dict(zip(keys, at, strict=True)), points.sort_values(x)) for at, points in groups]
+
+
+def on_log_axes(table: pd.DataFrame, x: str, y: str) -> pd.Series:
+    """Mark the lines whose x and y have finite logarithms."""
+    return (table[x] > 0) & (table[y] > 0) & np.isfinite(table[y])
 
 
 def fit_slope(points: pd.DataFrame, x: str, y: str, last: int | None) -> tuple[float, float]:

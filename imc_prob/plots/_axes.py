@@ -1,9 +1,15 @@
 """What all plots share."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
+
+from imc_prob._results.posterior import Posterior
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+Legend = list[tuple[Any, str]]  # artists and their texts
+_LONGEST_LABEL = 32
 
 
 def axes_or_new(ax: "Axes | None", size: tuple[float, float] = (7.0, 4.5)) -> "Axes":
@@ -20,15 +26,21 @@ def plain(text: Any) -> str:
     return str(text).replace("$", r"\$")
 
 
-def add_legend(ax: "Axes", entries: list[tuple[Any, str]], **options: Any) -> None:
-    """Add a legend of (artist, text), where the text is shown as it is."""
+def add_legend(ax: "Axes", entries: Legend, **options: Any) -> None:
+    """Add a legend whose texts are shown as they are."""
     # Matplotlib hides labels that start with an underscore, so they are set afterwards.
     legend = ax.legend([artist for artist, _ in entries], [" "] * len(entries), **options)
     for label, (_, text) in zip(legend.get_texts(), entries, strict=True):
         label.set_text(plain(text))
 
 
-def add_legend_below(ax: "Axes", entries: list[tuple[Any, str]]) -> None:
+def add_legend_above(ax: "Axes", entries: Legend, ncols: int = 3, **options: Any) -> None:
+    """Add a legend over the axes."""
+    place = {"loc": "lower center", "bbox_to_anchor": (0.5, 1)}
+    add_legend(ax, entries, **place, ncols=ncols, frameon=False, **options)
+
+
+def add_legend_below(ax: "Axes", entries: Legend) -> None:
     """Add a legend under the label of the x axis, where it can cover no line."""
     from matplotlib.transforms import ScaledTranslation
 
@@ -38,3 +50,27 @@ def add_legend_below(ax: "Axes", entries: list[tuple[Any, str]]) -> None:
     place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}
     columns = 2 if sum(widths[-2:]) <= room else 1
     add_legend(ax, entries, **place, ncols=columns, fontsize="small", frameon=False)
+
+
+def check_posterior(fit: Any) -> None:
+    """Require draws."""
+    if not isinstance(fit, Posterior):
+        raise TypeError(f"Pass the result of fit or sample_prior, not {type(fit).__name__}.")
+
+
+def label_ticks(ax: "Axes", axis: str, names: Iterable[Any]) -> None:
+    """Put names at 0, 1, ... of the "x" or "y" axis, in type small enough not to overlap."""
+    texts = [plain(_shortened(str(name))) for name in names]
+    box = ax.get_window_extent()
+    points = (box.width if axis == "x" else box.height) * 72 / ax.figure.dpi
+    size = min(9.0, max(3.0, 0.8 * points / max(len(texts), 1)))
+    if axis == "x":
+        ax.set_xticks(range(len(texts)), texts, fontsize=size, rotation=90)
+    else:
+        ax.set_yticks(range(len(texts)), texts, fontsize=size)
+
+
+def _shortened(text: str) -> str:
+    # The end is kept, since that is where the categories of one column differ.
+    half = _LONGEST_LABEL // 2
+    return text if len(text) <= _LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"

@@ -6,11 +6,17 @@ import numpy as np
 import pandas as pd
 
 from imc_prob._studies import study_tables
-from imc_prob._studies.study import Study
+from imc_prob._studies.study_tables import Study
 from imc_prob._support.checks import check_choice
 from imc_prob._support.types import Array
 from imc_prob._theory.comparison import BoundComparison, errors_of
-from imc_prob.plots._axes import add_legend, add_legend_below, axes_or_new, plain
+from imc_prob.plots._axes import (
+    Legend,
+    add_legend_above,
+    add_legend_below,
+    axes_or_new,
+    plain,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -74,7 +80,8 @@ def error_distribution(
     ax.set_xscale("log")
     entries: dict[str, Any] = {}
     marks = [(of, "error of the estimate" if is_error else "divergence", "o", "C3")]
-    marks += [("own_error", "posterior's own estimate", "x", "C0")] * is_error
+    if is_error:
+        marks.append(("own_error", "posterior's own estimate", "x", "C0"))
     for lane, (name, line) in enumerate(table.iterrows()):
         if is_error and name in errors_of(comparison):
             label = "each draw's distance from the mean" if line.plug_in else "error of each draw"
@@ -97,9 +104,9 @@ def error_distribution(
     ax.set_xlim(right=right)
     ax.set_yticks(range(len(table)), [plain(name) for name in table.index])
     ax.set_ylim(len(table) - 0.5, -0.5)
-    ax.set_xlabel(_AXIS_LABELS[of] + " (bounds plugged in)" * bool(table["plug_in"].any()))
+    ax.set_xlabel(_AXIS_LABELS[of] + (" (bounds plugged in)" if table["plug_in"].any() else ""))
     pairs = [(artist, label) for label, artist in entries.items()]
-    add_legend(ax, pairs, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
+    add_legend_above(ax, pairs)
     return ax
 
 
@@ -147,37 +154,33 @@ def error_scaling(
     table = study.table if isinstance(study, Study) else study
     if not isinstance(table, pd.DataFrame) or "n_runs" not in table:
         raise TypeError("Pass the result of run_study, or some lines of its table.")
-    curves = study_tables.required_curves(table, x, y)
+    curves = study_tables.curves(table, x, y)
     ax = axes_or_new(ax)
-    entries: list[tuple[Any, str]] = []
+    entries: Legend = []
     shown = [each for each in _BESIDE.get(y, []) if each in table and (bounds or each == "floor")]
     for number, (keys, points) in enumerate(curves):
         colour, marker = f"C{number % 10}", _MARKERS[number % len(_MARKERS)]
         errors = points.get(f"{y}_se")
         bars = ax.errorbar(points[x], points[y], errors, fmt=f"{colour}{marker}-", ms=4, lw=1.2)
         entries.append((bars, _curve_label(keys, *study_tables.fit_slope(points, x, y, last))))
-        # Those are bounds on these two columns, and on no other.
-        for column in (
-            each for each in shown if each in _OWN_BOUNDS and y in ("error", "divergence")
-        ):
-            if np.isfinite(points[column]).any():
+        for column in (each for each in shown if each in _OWN_BOUNDS):
+            # Those are bounds on these two columns, and on no other.
+            if y in ("error", "divergence") and np.isfinite(points[column]).any():
                 label, _, style = _YARDSTICKS[column]
                 (line,) = ax.plot(points[x], points[column], style, color=colour)
                 covered = (points["divergence_covered"] == 1).all()
-                entries.append((line, f"its {label}" + " (a yardstick)" * (not covered)))
+                entries.append((line, f"its {label}" + ("" if covered else " (a yardstick)")))
     for column in (each for each in shown if each not in _OWN_BOUNDS):
+        if not study_tables.on_log_axes(table, x, column).any():
+            continue
         label, colour, style = _YARDSTICKS[column]
         lines = [
             ax.plot(points.groupby(x)[column].mean(), style, color=colour, lw=1)[0]
             for _, points in study_tables.curves(table.assign(method=""), x, column)
         ]
-        entries += [(line, label) for line in lines[:1]]
-    ax.set(
-        xscale="log",
-        yscale="log",
-        xlabel=plain(_AXIS_LABELS.get(x, x)),
-        ylabel=_AXIS_LABELS.get(y, y),
-    )
+        entries.append((lines[0], label))
+    ax.loglog()
+    ax.set(xlabel=plain(_AXIS_LABELS.get(x, x)), ylabel=_AXIS_LABELS.get(y, y))
     if (ticks := table[x].dropna().unique()).size <= 8:
         ax.set_xticks(ticks, [f"{each:,.6g}" for each in ticks])
         ax.set_xticks([], minor=True)

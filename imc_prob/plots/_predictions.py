@@ -6,16 +6,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from imc_prob._data import Data, Records
+from imc_prob._data import Cells, Data
 from imc_prob._data.tables import Columns, show
 from imc_prob._results.fit import fit_of
 from imc_prob._results.posterior import Posterior
-from imc_prob._results.predict.prediction import encoded_values, summarise
+from imc_prob._results.predict.prediction import encoded_values, summarise, with_ids
+from imc_prob._results.predict.predictor import Predictor
 from imc_prob._results.predict.scores import randomised_pit
 from imc_prob._support.checks import check_choice, check_count, check_probability
 from imc_prob._support.types import Array, Seed, Table
-from imc_prob.plots._axes import add_legend, axes_or_new, plain
-from imc_prob.plots._labels import check_posterior, label_ticks
+from imc_prob.plots._axes import (
+    Legend,
+    add_legend,
+    add_legend_above,
+    axes_or_new,
+    check_posterior,
+    label_ticks,
+    plain,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,7 +31,6 @@ if TYPE_CHECKING:
 _GROUPS = ("warm", "cold row", "cold column", "both cold")
 _BINS = 10
 _MOST_NAMED = 50
-_SIDE = "side of censoring"
 
 
 def calibration(
@@ -63,7 +70,13 @@ def calibration(
     if isinstance(fit, pd.DataFrame):
         lines = _one_model(fit)
     else:
-        lines = _pit_table(fit, observations, row_features, col_features, random_seed)
+        check_posterior(fit)
+        if observations is None:
+            raise TypeError("calibration needs held-out observations: see train_test_split.")
+        records, predictor = fit_of(fit).records, fit_of(fit).predictor(random_seed)
+        cells = records.cells(observations, row_features, col_features, with_values=True)
+        rng = np.random.default_rng([2, predictor.seed])
+        lines = with_ids(cells, {"pit": randomised_pit(predictor, cells, rng)})
     lines = lines[lines["pit"].notna()]
     if lines.empty:
         raise ValueError("There are no observed values to plot.")
@@ -92,19 +105,6 @@ def _one_model(lines: pd.DataFrame) -> pd.DataFrame:
         name = lines["model"].iloc[0]
         raise ValueError(f'Pass one model\'s lines, such as lines[lines["model"] == {name!r}].')
     return lines
-
-
-def _pit_table(fit: Posterior, observations: Table, rows: Any, cols: Any, seed: Seed) -> Any:
-    check_posterior(fit)
-    if observations is None:
-        raise TypeError("calibration needs held-out observations: see train_test_split.")
-    cells, predictor = (
-        fit_of(fit).records.cells(observations, rows, cols, with_values=True),
-        fit_of(fit).predictor(seed),
-    )
-    cold_row, cold_col = (side.position[side.index] < 0 for side in (cells.rows, cells.cols))
-    pit = randomised_pit(predictor, cells, np.random.default_rng([2, predictor.seed]))
-    return pd.DataFrame({"pit": pit, "cold_row": cold_row, "cold_col": cold_col})
 
 
 def _chance_range(size: int, share: Any) -> list[Array]:
@@ -162,12 +162,17 @@ def predictions(
     """
     check_posterior(posterior)
     check_count("max_cells", max_cells)
-    table, values, total = _shown_predictions(
-        posterior, cells, prob, max_cells, (row_features, col_features), random_seed
-    )
+    check_probability("prob", prob)
+    records, predictor = fit_of(posterior).records, fit_of(posterior).predictor(random_seed)
+    has_values = isinstance(cells, Data) or records.value_name in Columns(cells, "cells").names
+    found = records.cells(cells, row_features, col_features, with_values=has_values)
+    if not (total := len(found)):
+        raise ValueError("There are no cells to plot.")
+    few = found.take(np.linspace(0, total - 1, min(max_cells, total)).round().astype(int))
+    table, values, sides = _in_order_of_mean(predictor, few, prob)
     ax, places = axes_or_new(ax, (9.0, 4.5)), np.arange(len(table))
     cold = (table["cold_row"] | table["cold_col"]).to_numpy()
-    entries: list[tuple[Any, str]] = []
+    entries: Legend = []
     width = min(4.0, max(0.8, 200 / len(table)))
     for chosen, colour, name in ((~cold, "C0", "warm"), (cold, "C1", "cold")):
         if chosen.any():
@@ -177,7 +182,6 @@ def predictions(
             entries += [(outer, f"new value, {name}"), (inner, f"expected value, {name}")]
     entries.append((ax.plot(places, table["mean"], "k_", ms=1.5 * width + 1)[0], "mean"))
     inside = (table["lower"] <= values) & (values <= table["upper"])
-    sides = table[_SIDE].to_numpy()
     inside, outside = inside & (sides == 0), ~inside & ~np.isnan(values) & (sides == 0)
     for chosen, style, name in (
         (inside, "k.", "observed"),
@@ -192,35 +196,20 @@ def predictions(
         label_ticks(ax, "x", [", ".join(show(each).strip("'") for each in pair) for pair in ids])
     count = f"{len(table):,} of {total:,} cells" if total > len(table) else "cells"
     ax.set_xlabel(f"{count}, by predicted mean; {100 * prob:g}% intervals")
-    ax.set_ylabel(plain(fit_of(posterior).records.value_name))
-    options = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "frameon": False}
-    add_legend(ax, entries, ncols=4, fontsize="small", **options)
+    ax.set_ylabel(plain(records.value_name))
+    add_legend_above(ax, entries, ncols=4, fontsize="small")
     return ax
 
 
-def _shown_predictions(
-    posterior: Posterior,
-    cells: Table,
-    prob: float,
-    most: int,
-    features: tuple[Any, Any],
-    seed: Seed,
-) -> tuple[pd.DataFrame, Array, int]:
-    """Give the chosen cells' predictions and values in order of the mean, and the number given."""
-    records, predictor = fit_of(posterior).records, fit_of(posterior).predictor(seed)
-    check_probability("prob", prob)
-    found = records.cells(cells, *features, with_values=_has_values(records, cells))
-    if not len(found):
-        raise ValueError("There are no cells to plot.")
-    chosen = np.linspace(0, len(found) - 1, min(most, len(found))).round().astype(int)
-    few = found.take(chosen)
-    few = few if few.values is not None else replace(few, values=np.full(chosen.size, np.nan))
-    y, present = encoded_values(predictor, few)
+def _in_order_of_mean(
+    predictor: Predictor, cells: Cells, prob: float
+) -> tuple[pd.DataFrame, Array, Array]:
+    """Give the cells' predictions, their values or NaN, and the sides of any censoring."""
+    if cells.values is None:
+        cells = replace(cells, values=np.full(len(cells), np.nan))
+    y, present = encoded_values(predictor, cells)
     values = np.where(present, predictor.problem.likelihood.decode(y), np.nan)
-    table = summarise(predictor, few, prob).assign(**{_SIDE: few.columns.get("censored", 0)})
+    table = summarise(predictor, cells, prob)
+    sides = cells.columns.get("censored", np.zeros(len(cells)))
     order = np.argsort(table["mean"].to_numpy(), kind="stable")
-    return table.iloc[order], values[order], len(found)
-
-
-def _has_values(records: Records, cells: Table) -> bool:
-    return isinstance(cells, Data) or records.value_name in Columns(cells, "cells").names
+    return table.iloc[order], values[order], sides[order]

@@ -1,5 +1,6 @@
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,7 @@ import imc_prob as ip
 from imc_prob._data import records_of
 from imc_prob._results.fit import fit_of
 from imc_prob._results.predict.scores import distribution_scores, pit_range
-from imc_prob._studies.concordance import concordance
-from imc_prob._studies.score_tables import standard_error
+from imc_prob._studies.scores import concordance, standard_error
 
 pytestmark = pytest.mark.filterwarnings("ignore::imc_prob.ConvergenceWarning")
 L = ip.likelihoods
@@ -136,8 +136,12 @@ def test_the_executor_and_the_order_of_methods_change_nothing(pool, sim, method)
         pd.testing.assert_frame_equal(*pair, check_exact=True)
 
 
-def test_bad_input_is_refused_before_any_fit(sim, post, monkeypatch):
-    monkeypatch.setattr("imc_prob._studies.cross_validation._run", None)
+def test_bad_input_is_refused_before_any_fit(sim, post):
+    refuses = SimpleNamespace(submit=lambda task: pytest.fail("A fit was started."))
+
+    def run(models, data, **options):
+        ip.cross_validate(models, data, executor=refuses, **options)
+
     with pytest.raises(ValueError, match="whole counts"):
         run({"a": ip.IMC(), "b": ip.IMC(likelihood="poisson")}, sim.data)
     with pytest.raises(ValueError, match="no row_features"):

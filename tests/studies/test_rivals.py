@@ -14,9 +14,7 @@ from scipy import stats
 
 import imc_prob as ip
 from imc_prob import likelihoods as lk
-from imc_prob._studies import study_runs
-from imc_prob._studies.concordance import concordance
-from imc_prob._studies.identity import digest
+from imc_prob._studies.scores import concordance
 
 pytestmark = pytest.mark.filterwarnings("ignore::imc_prob.ConvergenceWarning")
 
@@ -133,15 +131,14 @@ def test_a_rival_that_fails_is_recorded_and_the_rest_goes_on(rival, message, sim
     assert table.loc["bad", :"concordance_diff_se"].isna().all()
 
 
-def test_it_resumes_and_notices_other_code(serial, tmp_path, monkeypatch):
-    calls, measure = [], study_runs.measure
-    monkeypatch.setattr(study_runs, "measure", lambda r, **k: calls.append(r) or measure(r, **k))
-    run(**STUDY, replicates=1, path=tmp_path)
+def test_it_resumes_and_notices_other_code(serial, tmp_path):
+    first = run(**STUDY, replicates=1, path=tmp_path)
     simulator, rival = parts()  # as a new process would define them
     again = {"models": {"ours": MODEL.fit_map, "rival": rival}, "simulator": simulator}
     with ThreadPoolExecutor(2) as pool:
-        assert_same(run(**STUDY | again, path=tmp_path, executor=pool), serial)
-    assert len(calls) == 8
+        resumed = run(**STUDY | again, path=tmp_path, executor=pool)
+    assert_same(resumed, serial)
+    assert set(first.runs["seconds"]) < set(resumed.runs["seconds"])
     with pytest.raises(ValueError, match="differs in simulator"):
         run(**STUDY | {"simulator": partial(SIMULATOR, noise=1)}, path=tmp_path)
     with pytest.raises(ValueError, match="differs in models"):
@@ -167,8 +164,7 @@ def test_a_released_study_s_runs_lack_the_new_figures(tmp_path):
 
 
 def test_settings_of_any_kind_and_match():
-    truths = [SIMULATOR(seed, noise=0.1).truth for seed in (0, 1)]
-    assert digest(truths[0]) == digest(SIMULATOR(0, noise=0.1).truth) != digest(truths[1])
+    truths = [SIMULATOR(seed, noise=0.1).truth for seed in (0, 1, 0)]  # equal ones count once
     method = partial(MODEL.fit_map, penalty="direct")
     settings = {"truth": truths, "n_observed": 200}
     table = run(method, settings, simulator=ip.simulate, match="likelihood", replicates=1).table

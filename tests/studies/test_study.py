@@ -1,7 +1,10 @@
+import json
 import multiprocessing
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from threading import Event
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,9 +12,7 @@ import pytest
 
 import imc_prob as ip
 from imc_prob import likelihoods as lk
-from imc_prob._studies import study as study_module
 from imc_prob._studies import study_runs
-from imc_prob._studies.tasks import run_tasks
 
 pytestmark = pytest.mark.filterwarnings("ignore::imc_prob.ConvergenceWarning")
 
@@ -83,38 +84,37 @@ def test_slopes_and_their_standard_errors(serial):
     m = np.array([100, 400, 1600, 6400])
     error = np.array([9, 1 / 4, 1 / 16, 1 / 64])
     table = pd.DataFrame({"n_observed": m, "method": "a", "error": error, "error_se": error / 10})
-    found = study_module.Study(table, table).slopes(last=3).iloc[0]
+    found = replace(serial, table=table).slopes(last=3).iloc[0]
     assert [found.slope, found.slope_se] == pytest.approx([-1, 0.1 * np.sqrt(2) / np.log(16)])
     with pytest.raises(ValueError, match="does not vary"):
         serial.slopes("noise")
     points = serial.table.query("method == 'map'")
     with pytest.raises(ValueError, match="finite 'own_error'"):
-        study_module.Study(points, points).slopes(y="own_error")
+        replace(serial, table=points).slopes(y="own_error")
 
 
-def test_resuming_after_an_interruption_in_mid_write(serial, tmp_path, measured, monkeypatch):
-    import json
-
+def test_resuming_after_an_interruption_in_mid_write(tmp_path, measured, monkeypatch):
+    whole = run(MODEL.fit_map, SETTINGS)
     dump, written = json.dump, []
 
-    def dies_on_the_fifth(record, file):
+    def dies_on_the_third(record, file):
         written.append(record)
-        if len(written) == 5:
+        if len(written) == 3:
             file.write('{"error": 0.')
             raise KeyboardInterrupt
         dump(record, file)
 
-    monkeypatch.setattr(json, "dump", dies_on_the_fifth)
+    monkeypatch.setattr(json, "dump", dies_on_the_third)
     with pytest.raises(KeyboardInterrupt):
-        run(MODELS, SETTINGS, path=tmp_path)
+        run(MODEL.fit_map, SETTINGS, path=tmp_path)
     measured.clear()
-    assert_same(run(MODELS, SETTINGS, path=tmp_path), serial)
-    assert len(measured) == 5  # the identity and three runs had been written
+    assert_same(run(MODEL.fit_map, SETTINGS, path=tmp_path), whole)
+    assert len(measured) == 3  # the identity and one run had been written
 
     next(each for each in tmp_path.glob("*.json") if each.stem != "study").write_text('{"err')
     measured.clear()
-    assert len(run(MODELS, SETTINGS, path=tmp_path, replicates=3).runs) == 12
-    assert len(measured) == 1 + 4
+    assert len(run(MODEL.fit_map, SETTINGS, path=tmp_path, replicates=3).runs) == 6
+    assert len(measured) == 1 + 2
 
 
 def test_another_studys_folder_is_refused(tmp_path):
@@ -163,25 +163,25 @@ def test_bad_input_is_refused_before_any_run(change, message, measured):
     assert not measured
 
 
-def test_tasks_come_back_as_they_end_and_closing_cancels_the_rest():
-    release, started = Event(), []
+def test_runs_are_taken_as_they_end_and_an_error_cancels_the_rest():
+    futures = []
 
-    def waits():
-        started.append(True)
-        release.wait(30)
+    def submit(task):
+        futures.append(Future())
+        if len(futures) == 2:
+            futures[-1].set_exception(KeyboardInterrupt())
+        return futures[-1]
 
-    with ThreadPoolExecutor(2) as pool:
-        outcomes = run_tasks([waits, lambda: 1 / 0, *[waits] * 5], executor=pool, progressbar=False)
-        first = next(outcomes)
-        outcomes.close()
-        release.set()
-    assert first.position == 1 and isinstance(first.error, ZeroDivisionError)
-    assert len(started) <= 2
+    with pytest.raises(KeyboardInterrupt):
+        run(MODEL, SETTINGS, executor=SimpleNamespace(submit=submit))
+    assert [each.cancelled() for each in futures] == [True, False, True, True]
 
 
-def test_threads_equal_serial(serial):
-    with ThreadPoolExecutor(2) as pool:
-        assert_same(run(MODELS, SETTINGS, executor=pool), serial)
+def test_a_pool_that_takes_no_work_fails_each_run():
+    pool = ThreadPoolExecutor(1)
+    pool.shutdown()
+    with pytest.warns(UserWarning, match="4 of 4 runs failed.*after shutdown"):
+        run(MODEL, SETTINGS, executor=pool)
 
 
 @pytest.mark.slow
@@ -219,8 +219,10 @@ def test_dask_equals_serial_also_when_a_worker_is_killed(serial, tmp_path):
         assert_same(run(MODELS, SETTINGS, executor=client), serial)
 
 
-def test_convergence_checks_can_be_left_out(serial):
-    runs = run(MODELS, SETTINGS, replicates=1, compute_convergence_checks=False).runs
+def test_threads_and_leaving_out_the_checks_change_no_error(serial):
+    with ThreadPoolExecutor(2) as pool:
+        options = {"executor": pool, "compute_convergence_checks": False}
+        runs = run(MODELS, SETTINGS, replicates=1, **options).runs
     assert list(runs["converged"].isna()) == [True, False] * 2
     assert list(runs["error"]) == list(serial.runs["error"][::2])
     assert serial.runs["converged"].notna().all()
