@@ -86,7 +86,7 @@ class Encoding:
             return self._encode_wide(lines)
         shape, everyone = (len(lines.ids), len(self.names)), np.arange(len(lines.ids))
         stay_sparse = shape[1] > MAX_DENSE_WIDTH and not self.is_numeric.all()
-        out = _Entries(shape) if stay_sparse else np.zeros(shape)
+        out = _Triplets(shape) if stay_sparse else np.zeros(shape)
         unseen: dict[tuple[str, str], Array] = {}
         filled: list[str] = []
         for rule in self.rules:
@@ -106,7 +106,7 @@ class Encoding:
                     unseen[feature.name, "1"] = ones
             if rule.has_indicator:
                 out[everyone[gaps], rule.indicator] = 1.0
-        return Encoded(out.to_csr() if isinstance(out, _Entries) else out, unseen, filled)
+        return Encoded(out.to_csr() if isinstance(out, _Triplets) else out, unseen, filled)
 
     def _encode_wide(self, lines: Lines) -> Encoded:
         values, gaps = lines.values, np.isnan(lines.values.data)
@@ -120,7 +120,7 @@ class Encoding:
         return Encoded(encoded, {}, [lines.features[place].name for place in unmarked])
 
 
-class _Entries:
+class _Triplets:
     """Collects ``out[lines, columns] = values`` assignments for a CSR array."""
 
     def __init__(self, shape: tuple[int, int]) -> None:

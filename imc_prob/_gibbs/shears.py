@@ -55,7 +55,7 @@ class ShearSchedule:
         return float(self.memory[0])
 
 
-class _Lines(NamedTuple):
+class _Moved(NamedTuple):
     """The entries (shears, entries) that some shears move, padded with entries that stay put."""
 
     feature: Array
@@ -148,9 +148,9 @@ def _pairs(halves: tuple[SideWorkspace, SideWorkspace]) -> Array:
     return np.argwhere(moves)
 
 
-def _lines(
+def _moved(
     half: SideWorkspace, mean_squares: Array, changed: Array, along: Array, precision: Array
-) -> _Lines:
+) -> _Moved:
     """Give one side's entries; ``precision`` is the information on each changed component."""
     state = half.coefficients
     used = np.flatnonzero(state.coef[:, np.unique(along)].any(axis=1))
@@ -166,7 +166,7 @@ def _lines(
     )
     spike = (precision[:, None] * mean_squares[f] + 4 / slab**2) ** -0.5
     log_odds = np.where(selects, np.log(1 / state.inclusion[k] - 1), -np.inf)
-    return _Lines(feature, state.coef[feature, k], direction, slab, spike, log_odds)
+    return _Moved(feature, state.coef[feature, k], direction, slab, spike, log_odds)
 
 
 def _propose(
@@ -182,51 +182,51 @@ def _propose(
         information * np.einsum("ik,ik->k", theta, theta)[k] / len(theta)
         for theta, k in ((halves[1].factors.theta, a), (halves[0].factors.theta, b))
     )
-    p = _lines(halves[0], problem.rows.features.mean_squares, a, b, on_p)
-    q = _lines(halves[1], problem.cols.features.mean_squares, b, a, on_q)
-    lines = _Lines(*map(np.hstack, zip(p, q._replace(direction=-q.direction), strict=True)))
-    was_zero = (lines.value == 0) & (lines.direction != 0)
-    filled = lines.value + was_zero * lines.spike * rng.standard_normal(was_zero.shape)
-    t, gain = _step(rng, lines._replace(value=filled))
+    p = _moved(halves[0], problem.rows.features.mean_squares, a, b, on_p)
+    q = _moved(halves[1], problem.cols.features.mean_squares, b, a, on_q)
+    entries = _Moved(*map(np.hstack, zip(p, q._replace(direction=-q.direction), strict=True)))
+    was_zero = (entries.value == 0) & (entries.direction != 0)
+    filled = entries.value + was_zero * entries.spike * rng.standard_normal(was_zero.shape)
+    t, gain = _step(rng, entries._replace(value=filled))
 
-    moved = filled + t[:, None] * lines.direction
-    is_zero = _spike_odds(lines, moved) > rng.logistic(size=moved.shape)
+    moved = filled + t[:, None] * entries.direction
+    is_zero = _spike_odds(entries, moved) > rng.logistic(size=moved.shape)
     misfit = (
         0.5 * t**2 * (on_p * halves[0].rows.own_sd[b] ** 2 + on_q * halves[1].rows.own_sd[a] ** 2)
     )
     # These filters spare the likelihood hopeless or idle proposals. Each is the same both ways.
-    passed = np.abs(t) * np.abs(lines.direction / lines.spike).max(axis=1) > _LEAST_STEP
+    passed = np.abs(t) * np.abs(entries.direction / entries.spike).max(axis=1) > _LEAST_STEP
     passed &= misfit < _TOLERATED_MISFIT * rng.standard_exponential(t.size)
     passed &= gain > -rng.standard_exponential(t.size)
     moved[is_zero], edge = 0.0, [p.feature.shape[1]]
     return [
-        _Shear(int(n), (a[n], b[n]), np.split(lines.feature[n], edge), np.split(moved[n], edge))
+        _Shear(int(n), (a[n], b[n]), np.split(entries.feature[n], edge), np.split(moved[n], edge))
         for n in np.flatnonzero(passed)
     ]
 
 
-def _spike_odds(lines: _Lines, values: Array) -> Array:
+def _spike_odds(entries: _Moved, values: Array) -> Array:
     """Give the log odds of the spike for values (..., shears, entries), under the soft prior."""
-    narrowing = lines.spike**-2 - lines.slab**-2
-    return lines.log_odds + np.log(lines.slab / lines.spike) - 0.5 * narrowing * values**2
+    narrowing = entries.spike**-2 - entries.slab**-2
+    return entries.log_odds + np.log(entries.slab / entries.spike) - 0.5 * narrowing * values**2
 
 
-def _step(rng: Generator, lines: _Lines) -> tuple[Array, Array]:
+def _step(rng: Generator, entries: _Moved) -> tuple[Array, Array]:
     """Propose each shear's t, and give its log Metropolis-Hastings ratio under the soft prior.
 
     The proposal is a mixture of normals: one where each entry is zero, and one for the slabs alone.
     """
-    precision = np.sum((lines.direction / lines.slab) ** 2, axis=1)
-    middle = -np.sum(lines.value * lines.direction / lines.slab**2, axis=1) / precision
+    precision = np.sum((entries.direction / entries.slab) ** 2, axis=1)
+    middle = -np.sum(entries.value * entries.direction / entries.slab**2, axis=1) / precision
 
     def log_density(t: Array) -> Array:
-        odds = _spike_odds(lines, lines.value + t[..., None] * lines.direction)
+        odds = _spike_odds(entries, entries.value + t[..., None] * entries.direction)
         return np.log1p(np.exp(odds)).sum(axis=-1) - 0.5 * precision * (t - middle) ** 2
 
-    selects = np.isfinite(lines.log_odds)
-    direction = np.where(selects, lines.direction, 1.0)
-    centres = np.vstack([(-lines.value / direction).T, middle])
-    sds = np.vstack([np.abs(lines.spike / direction).T, precision**-0.5])
+    selects = np.isfinite(entries.log_odds)
+    direction = np.where(selects, entries.direction, 1.0)
+    centres = np.vstack([(-entries.value / direction).T, middle])
+    sds = np.vstack([np.abs(entries.spike / direction).T, precision**-0.5])
     log_weights = np.vstack([np.where(selects.T, log_density(centres[:-1]), -np.inf), 0 * middle])
     log_weights += np.log(sds)
 

@@ -58,7 +58,7 @@ def load_fit(path: FilePath) -> Fit:
     return Fit.of_run(run)
 
 
-def _finished(saved: files.Saved) -> Fit:
+def _finished(saved: files.SavedFile) -> Fit:
     problem, details, groups = saved
     draws = Draws.of_chains({each.key: groups["draws"][each.key] for each in problem.parameters})
     if details["kind"] == "point_estimate":

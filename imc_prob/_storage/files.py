@@ -21,7 +21,7 @@ from imc_prob._support.warnings import warn
 _MIGRATIONS = (format_1.migrate, format_2.migrate)
 
 
-class Saved(NamedTuple):
+class SavedFile(NamedTuple):
     """A file's resolved model, and all that it holds."""
 
     problem: Problem
@@ -60,7 +60,7 @@ def read_contents(path: FilePath) -> tuple[dict[str, Any], Groups]:
     return metadata, groups
 
 
-def read(path: FilePath, in_store: bool = False) -> Saved:
+def read(path: FilePath, in_store: bool = False) -> SavedFile:
     """Read a file that holds a model and its data."""
     metadata, groups = read_contents(path)
     with interpreting(path):
@@ -71,7 +71,7 @@ def read(path: FilePath, in_store: bool = False) -> Saved:
         data = as_data(records_from_arrays(metadata["data"], groups["data"]))
         spec = Spec.from_json(metadata["model"])
         problem = model_from_arrays(spec, data, metadata["resolved"], groups["resolved"])
-    return Saved(problem, metadata, groups)
+    return SavedFile(problem, metadata, groups)
 
 
 def write(

@@ -38,7 +38,7 @@ class Local(NamedTuple):
     weight: float  # one id's share of the matrix
 
 
-class Basis(NamedTuple):
+class MeanBasis(NamedTuple):
     """What gives any id its loadings, in every draw."""
 
     singular: Array  # (r,) of the mean, as root mean squares
@@ -114,7 +114,7 @@ class Covariance:
         return covariance, product + self.shared @ pulled
 
 
-def _survey(predictor: Predictor, whole: tuple[Lookup, Lookup]) -> tuple[Basis, Array]:
+def _survey(predictor: Predictor, whole: tuple[Lookup, Lookup]) -> tuple[MeanBasis, Array]:
     """Give the mean's basis, and the mean products (draws, draws) of the draws' departures."""
     size = predictor.size
     most = min(_SAMPLE_IDS, _SAMPLE_BUDGET // (size * (predictor.problem.rows.width + 1)))
@@ -134,7 +134,7 @@ def _survey(predictor: Predictor, whole: tuple[Lookup, Lookup]) -> tuple[Basis, 
         )
         x -= x.mean(axis=1, keepdims=True)
         gram += x.T @ x
-    return Basis(singular[kept], [on_q, on_p], core - core.mean(axis=0)), gram / places.size
+    return MeanBasis(singular[kept], [on_q, on_p], core - core.mean(axis=0)), gram / places.size
 
 
 def _patterns(gram: Array, most: int) -> tuple[Array, Array]:
@@ -165,7 +165,7 @@ def _loadings(
     k: int,
     lookup: Lookup,
     which: Array,
-    basis: Basis,
+    basis: MeanBasis,
     mix: Array,
     less_core: bool,
 ) -> tuple[Array, Array, Array]:

@@ -28,7 +28,7 @@ def variance_explained(predictor: Predictor, prob: float) -> pd.DataFrame:
     predictor = predictor.thinned(_MOST_DRAWS)
     problem, noise = predictor.problem, _noise(predictor)
     splits = _Split(problem, 0), _Split(problem, 1)
-    cells = _CellFeatures(problem) if problem.cell_features else None
+    cells = _CellTerm(problem) if problem.cell_features else None
     table = pd.DataFrame(
         [_variances(splits, cells, predictor.draws.state(draw)) for draw in range(predictor.size)]
     )
@@ -100,7 +100,7 @@ class _Pair(Interaction):
         return weak
 
 
-class _CellFeatures:
+class _CellTerm:
     """The cell features' term, on a sample of the observations."""
 
     def __init__(self, problem: Problem) -> None:
@@ -139,7 +139,7 @@ def _spread(factor: Array) -> Array:
 
 
 def _variances(
-    splits: tuple[_Split, _Split], cells: _CellFeatures | None, state: State
+    splits: tuple[_Split, _Split], cells: _CellTerm | None, state: State
 ) -> dict[str, float]:
     """Split one draw's variance of x over the whole matrix.
 
