@@ -9,6 +9,7 @@ from imc_prob.likelihoods._bernoulli import Bernoulli as Bernoulli
 from imc_prob.likelihoods._binomial import Binomial as Binomial
 from imc_prob.likelihoods._gaussian import Gaussian as Gaussian
 from imc_prob.likelihoods._laplace import Laplace as Laplace
+from imc_prob.likelihoods._lognormal import LogNormal as LogNormal
 from imc_prob.likelihoods._negative_binomial import NegativeBinomial as NegativeBinomial
 from imc_prob.likelihoods._ordinal import Ordinal as Ordinal
 from imc_prob.likelihoods._poisson import Poisson as Poisson
