@@ -8,6 +8,7 @@ from numpy.random import Generator
 
 from imc_prob._gibbs.corrected import CorrectedSweep
 from imc_prob._gibbs.extras import Extras, Move, PseudoData
+from imc_prob._gibbs.hyper import update_pools
 from imc_prob._gibbs.shears import ShearSchedule, has_shears, shear
 from imc_prob._gibbs.start import randomise, to_sparse_basis
 from imc_prob._gibbs.surrogate import Surrogate
@@ -185,6 +186,7 @@ class Chain:
             to_tiles(state[side.key("own")], half.rows.own[:, first:])
         for name, values in self._extras.arrays.items():
             values[...] = state[name]
+        update_pools(self.rng, self._halves, False)
         self._rebase()
 
     def snapshot(self) -> dict[str, Array]:

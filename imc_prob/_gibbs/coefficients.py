@@ -137,7 +137,6 @@ def _draw_block(
     block: BlockScratch,
     size: int,
     free: int,
-    log_odds: float,
     spike_ratio: float,
     backwards: bool,
     keep: float,
@@ -155,10 +154,10 @@ def _draw_block(
                 block.coef[f] = share * block.coef[f] + sd * rng.standard_normal()
             block.variance[f] *= 1.0 - share
         _add_to_score(block, size, block.coef, -1.0)
-        update_indicators(rng, block, size, free, log_odds, backwards)
+        update_indicators(rng, block, size, free, backwards)
         keep = 0.0
     else:
-        if free > 0 and update_indicators(rng, block, size, free, log_odds, backwards):
+        if free > 0 and update_indicators(rng, block, size, free, backwards):
             keep = 0.0
         for f in range(size):
             block.coef[f] *= keep
@@ -173,7 +172,6 @@ def _update_block(
     k: int,
     state: Coefficients,
     selects: bool,
-    log_odds: float,
     backwards: bool,
     mean: Array,
     block: BlockScratch,
@@ -189,9 +187,11 @@ def _update_block(
         block.included[f] = joint or state.included[k, member]
         if joint and not state.included[k, member]:
             block.variance[f] *= state.prior.spike_ratio**2
+        if selects:
+            block.log_odds[f] = state.log_odds[k, member]
         free += selects and not joint and member < state.n_features
     _regression(blocks, which, size, block)
-    _draw_block(rng, block, size, free, log_odds, state.prior.spike_ratio, backwards, state.keep)
+    _draw_block(rng, block, size, free, state.prior.spike_ratio, backwards, state.keep)
 
     change, changed, count = block.solution, block.active, 0
     for f in range(size):
@@ -231,21 +231,17 @@ def update_coefficients(
     """
     n_blocks = blocks.member_start.size - 1
     tiles, values, weight, gradient = blocks.tiles, blocks.values, block.weight, block.gradient
-    current, selects, log_odds = -1, False, 0.0
+    current, selects = -1, False
     for turn in range(first_task, last_task):
         k, which = divmod(first_task + last_task - 1 - turn if backwards else turn, n_blocks)
         if k != current:
             _load_component(rows, k, block)
             current, selects = k, sparse and state.prior.has_spike and k < state.rank
-            if selects:
-                log_odds = math.log(state.inclusion[k]) - math.log1p(-state.inclusion[k])
         start = blocks.member_start[which]
         if blocks.member_start[which + 1] - start > 1 or (
             selects and state.prior.spike_ratio > 0.0
         ):
-            _update_block(
-                rng, blocks, which, k, state, selects, log_odds, backwards, rows.mean, block
-            )
+            _update_block(rng, blocks, which, k, state, selects, backwards, rows.mean, block)
             continue
 
         # A block of one feature needs no matrices. Wide and uncorrelated features are all such.
@@ -264,7 +260,7 @@ def update_coefficients(
         )
         keep = state.keep
         if selects and f < state.n_features:
-            gain = log_odds + gain_of_adding(precision, score, state.variance[k, f])
+            gain = state.log_odds[k, f] + gain_of_adding(precision, score, state.variance[k, f])
             if (-gain if state.included[k, f] else gain) > rng.logistic():
                 state.included[k, f], keep = not state.included[k, f], 0.0
         new = 0.0

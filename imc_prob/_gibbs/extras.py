@@ -1,6 +1,7 @@
 """The unknowns that are updated between compiled sweeps, so that other fits pay nothing for them.
 
-These are a prior's multipliers, the groups' sds and the coefficients of cell features.
+These are the scales that components share, a prior's multipliers, the groups' sds
+and the coefficients of cell features.
 """
 
 from collections.abc import Callable
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.random import Generator
 
 from imc_prob._gibbs.cell_weights import CellWeights
+from imc_prob._gibbs.hyper import update_pools
 from imc_prob._gibbs.stretch import stretch, update_group_sds
 from imc_prob._gibbs.sweep import DENSE, EXACT
 from imc_prob._gibbs.workspace import SideWorkspace
@@ -40,9 +42,14 @@ class Extras:
         )
         for side, half in zip(self._sides, halves, strict=True):
             self.arrays |= {side.key(h.name): np.array(h.start) for h in side.hyperparameters}
-            # These two are the kernels' own arrays.
+            # These are the kernels' own arrays.
             if half.coefficients.prior.has_spike:
-                self.arrays[side.key("inclusion")] = half.coefficients.inclusion
+                for name, start, *_ in side.hyperparameters:
+                    self.arrays[side.key(name)] = getattr(half.coefficients, name).reshape(
+                        start.shape
+                    )
+            if side.pooling:
+                self.arrays[side.key("pools")] = half.coefficients.pools
             if side.groups:
                 self.arrays[side.key("group_sd")] = half.coefficients.group_sd
         self._grouped = [k for k, side in enumerate(self._sides) if side.groups]
@@ -58,6 +65,7 @@ class Extras:
 
     def update_priors(self, rng: Generator, stage: int) -> None:
         """Draw multipliers and sds given the coefficients, and hand them to the kernels."""
+        update_pools(rng, self._halves, stage == EXACT)
         for side, state in self._mixtures:
             state.unit[: side.rank] = side.unit
             if stage != DENSE:

@@ -64,7 +64,7 @@ def _similar_feature(rng: Generator, gram: Array, free: int, f: int, weights: Ar
 
 @subroutine
 def update_indicators(
-    rng: Generator, block: BlockScratch, size: int, free: int, log_odds: float, backwards: bool
+    rng: Generator, block: BlockScratch, size: int, free: int, backwards: bool
 ) -> bool:
     """Flip and swap the first ``free`` of ``block.included``, and say whether any move was made."""
     moved = False
@@ -83,7 +83,7 @@ def update_indicators(
         step = 2 * free - 1 - turn if backwards else turn
         f = step // 2
         if step % 2 == 0:
-            gain = log_odds + _gain_of_having(swept, size, f, included[f], variance[f])
+            gain = block.log_odds[f] + _gain_of_having(swept, size, f, included[f], variance[f])
             if (-gain if included[f] else gain) > rng.logistic():
                 _toggle(swept, size, f, not included[f], 1.0 / variance[f])
                 included[f], moved = not included[f], True
@@ -96,6 +96,7 @@ def update_indicators(
         precision = swept[new, new] - ratio * swept[new, old]
         gain = gain_of_adding(precision, swept[new, size] - ratio * swept[old, size], variance[new])
         gain -= _gain_of_having(swept, size, old, True, variance[old])
+        gain += block.log_odds[new] - block.log_odds[old]
         if gain > rng.logistic():
             _toggle(swept, size, old, False, 0.0)
             _toggle(swept, size, new, True, 1.0 / variance[new])

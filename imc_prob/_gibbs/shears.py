@@ -165,7 +165,7 @@ def _moved(
         feature < state.n_features, state.scale[k] * state.unit[k, f], state.constant_sd[k]
     )
     spike = (precision[:, None] * mean_squares[f] + 4 / slab**2) ** -0.5
-    log_odds = np.where(selects, np.log(1 / state.inclusion[k] - 1), -np.inf)
+    log_odds = np.where(selects, -state.log_odds[k, f], -np.inf)
     return _Moved(feature, state.coef[feature, k], direction, slab, spike, log_odds)
 
 

@@ -71,7 +71,13 @@ class Coefficients(Pinned):
     scale: Array  # (width,)
     scale_prior: Array  # (width,) the half-t's scale, or 0 if fixed
     constant_sd: Array  # (width,)
-    inclusion: Array  # (rank,)
+    inclusion: Array  # (1, rank), or (r1, 1) if each feature has its own
+    density: Array  # (1,) their mean, in the second case
+    log_odds: Array  # (rank, p) of the slab
+    tally: Array  # (rank + 1,) room to count the features that so many components use
+    pools: Array  # (2 + groups,) the scales that the components of `Side.pool_sizes` share
+    pool_prior: Array  # the scale of each one's half-t prior, or 0
+    pool_df: float
     group_sd: Array  # (groups, width)
     group_scale: Array
     variance: Array  # (width, p) given which an included coefficient is normal
@@ -88,6 +94,7 @@ class BlockScratch(Pinned):
     score: Array  # (block,)
     variance: Array
     coef: Array
+    log_odds: Array
     solution: Array
     included: Array
     active: Array
@@ -207,7 +214,13 @@ def _new_coefficients(side: Side, intercept_sd: Array) -> Coefficients:
         scale=side.scale.copy(),
         scale_prior=side.scale * side.learns_scale,
         constant_sd=np.r_[side.constant_sd[: side.rank], intercept_sd],
-        inclusion=np.array(starts.get("inclusion", np.ones(side.rank))),
+        inclusion=np.array(starts.get("inclusion", np.ones(side.rank)), ndmin=2),
+        density=np.array(starts.get("density", np.ones(1))),
+        log_odds=np.zeros((side.rank, p)),
+        tally=np.zeros(side.rank + 1),
+        pools=side.pool_sizes,
+        pool_prior=side.pool_sizes * (side.pooling.share if side.pooling else 0.0),
+        pool_df=side.pooling.df if side.pooling else 0.0,
         group_sd=side.group_scale.copy(),
         group_scale=side.group_scale.copy(),
         variance=np.zeros((side.width, p)),
@@ -220,10 +233,10 @@ def _new_block_scratch(side: Side) -> BlockScratch:
     tiles, size = padded(side.size) // LANES, LARGEST_BLOCK + LANES
     weight, gradient = aligned_zeros(tiles, LANES), aligned_zeros(tiles, LANES)
     gram, swept = aligned_zeros(size, size), aligned_zeros(size, size)
-    score, variance, coef, solution = aligned_zeros(4, size)
+    score, variance, coef, log_odds, solution = aligned_zeros(5, size)
     included, active = np.zeros(size, dtype=np.bool_), np.zeros(size, dtype=np.intp)
     return BlockScratch(
-        weight, gradient, gram, swept, score, variance, coef, solution, included, active
+        weight, gradient, gram, swept, score, variance, coef, log_odds, solution, included, active
     )
 
 

@@ -53,6 +53,8 @@ def _half(side: Side, other: Side, scales: State, bound: float) -> Penalties:
         terms[RIDGE, :r1, rank] = (side.features.size / scale[rank]) ** 2
         terms[RIDGE, r1] = np.where(pinned, 1.0, side.constant_sd) ** -2.0
         terms[BOUND, r1, pinned] = 0
+        if side.pooling:
+            terms[RIDGE, r1, :rank] = scales[side.key("pools")][0] ** -2.0
     for g, group in enumerate(side.groups):
         terms[RIDGE, group.lines] = scales[side.key("group_sd")][g] ** -2.0
     if side.prior.penalty_degree() == PRICE and other.has_own_factors:

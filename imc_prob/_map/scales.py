@@ -26,6 +26,7 @@ def pilot(problem: Problem, rng: Generator) -> State:
         chain.warm_up(iteration)
     names = [each.name for each in problem.outcome.noise]
     names += [side.key(part) for side in problem.sides for part in ("scale", "own_sd")]
+    names += [side.key("pools") for side in problem.sides]
     names += [side.key("group_sd") for side in problem.sides if side.groups]
     names += (
         [each.key for each in problem.cell_features.parameters] if problem.cell_features else []

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -19,6 +19,13 @@ from imc_prob.priors._base import Entries, Hyperparameter, Prior
 
 _SINGLE_PRECISION_RANGE = 20  # powers of ten
 _COMPONENT = ("component",)
+
+
+class Pooling(NamedTuple):
+    """The half-t prior of each scale that an effect's components share."""
+
+    share: float  # its scale, over the size that `Side` gives for a component of the effect
+    df: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +44,8 @@ class Side:
       ``group_sd[group of f, k]``;
     - ``own[i, k]`` is normal with sd ``own_sd[k]``. Files and PyMC call these ``residual``.
 
-    A learned scale is half-t, with the scale given here.
+    A learned scale is half-t, with the scale given here. With `pooling`, the components of
+    ``constant_sd``, ``own_scale`` and each group's ``group_scale`` are instead one learned number.
     """
 
     entities: Entities
@@ -50,6 +58,7 @@ class Side:
     magnitude: float  # the typical size of an entry of u under the prior
     group_scale: Array  # (groups, width) of group_sd's half-t prior
     centre: float  # of the intercept's prior
+    pooling: Pooling | None  # None in fits of format 1 or 2
 
     @property
     def name(self) -> str:
@@ -188,7 +197,26 @@ class Side:
         ]
         if self.groups:
             found.append(Parameter(self.key("group_sd"), self.group_scale))
+        if self.pooling:
+            found.append(Parameter(self.key("pools"), self.pool_sizes))
         return found + [Parameter(self.key(each.name), each.start) for each in self.hyperparameters]
+
+    @property
+    def pool_sizes(self) -> Array:
+        """The size of a component of the constant, the own effects and each group; 0 if absent."""
+        return np.r_[
+            self.constant_sd[0] * self.has_constant, self.own_scale[0], self.group_scale[:, 0]
+        ]
+
+    def _pool(self, name: str, place: int) -> list[Variable]:
+        """Give the scale that an effect's components share, if it is learned."""
+        if not (self.pooling and self.pool_sizes[place]):
+            return []
+        law = Law(
+            "HalfStudentT",
+            {"nu": self.pooling.df, "sigma": self.pooling.share * self.pool_sizes[place]},
+        )
+        return [Variable(name, (), self.key("pools"), (place,), law)]
 
     @property
     def effects(self) -> list[Effect]:
@@ -220,9 +248,18 @@ class Side:
                     f"{name}_scale", dims, self.key("scale"), (slice(rank),), law, shared=shared
                 )
             )
-        for hyper, start, learned in self.hyperparameters:
-            if learned:
-                along, turned = (by_entry, transposed) if start.ndim == 2 else (_COMPONENT, False)
+        for hyper, start, learned, is_shared in self.hyperparameters:
+            along, turned = (by_entry, transposed) if start.ndim == 2 else (_COMPONENT, False)
+            if learned and is_shared:
+                scales.append(
+                    Variable(
+                        f"{name}_{hyper}",
+                        (feature,)[: start.ndim - 1],
+                        self.key(hyper),
+                        shared=True,
+                    )
+                )
+            elif learned:
                 scales.append(
                     Variable(f"{name}_{hyper}", along, self.key(hyper), transposed=turned)
                 )
@@ -248,15 +285,20 @@ class Side:
             return None
         line, rank, coef, sd = self.n_features, self.rank, self.key("coef"), self.constant_sd
         name, place = f"{self.matrix_name}_constant", (line, slice(rank))
-        factors, intercept = (
-            Variable(name, _COMPONENT, coef, place, normal(sd[:rank]), sd[:rank]),
-            None,
-        )
+        pool, intercept = self._pool(f"{name}_sd", 0), None
+        law = normal(pool[0].name if pool else sd[:rank])
+        factors = Variable(name, _COMPONENT, coef, place, law, sd[:rank])
         if sd[rank]:
             law = Law("Normal", {"mu": self.centre, "sigma": sd[rank]})
             intercept = Variable("intercept", (), coef, (line, rank), law, sd[rank], self.centre)
         return Effect(
-            "constant", coef, slice(line, line + 1), np.ones((self.size, 1)), [], factors, intercept
+            "constant",
+            coef,
+            slice(line, line + 1),
+            np.ones((self.size, 1)),
+            pool,
+            factors,
+            intercept,
         )
 
     @cached_property
@@ -265,15 +307,8 @@ class Side:
         found, first = [], self.n_features + self.has_constant
         for g, basis in enumerate(self.entities.bases):
             name, lines = f"{self.name}_{basis.key}", slice(first, first + basis.values.shape[1])
-            empty = Effect(
-                f"{self.name} group: {basis.name}",
-                self.key("coef"),
-                lines,
-                basis.values,
-                [],
-                None,
-                None,
-            )
+            label, pool = f"{self.name} group: {basis.name}", self._pool(f"{name}_scale", 2 + g)
+            empty = Effect(label, self.key("coef"), lines, basis.values, pool, None, None)
             names, sd = (name, f"{name}_bias"), (self.key("group_sd"), g)
             found.append(self._normal(empty, names, f"{name}_basis", sd, self.group_scale[g]))
             first = lines.stop
@@ -284,7 +319,8 @@ class Side:
         """What each id has beyond its features."""
         if not self.has_own_effects:
             return None
-        empty = Effect(f"{self.name} effects", self.key("own"), slice(None), None, [], None, None)
+        pool = self._pool(f"{self.key('own')}_scale", 1)
+        empty = Effect(f"{self.name} effects", self.key("own"), slice(None), None, pool, None, None)
         names = self.key("own"), f"{self.name}_bias"
         return self._normal(empty, names, self.name, (self.key("own_sd"),), self.own_scale)
 
@@ -298,8 +334,9 @@ class Side:
 
         def pair(name: str, dims: Dims, columns: Any) -> tuple[Variable, Variable]:
             law, place = normal(f"{name}_sd"), (effect.lines, columns)
+            size = effect.scales[0].name if dims and effect.scales else scale[columns]
             return (
-                Variable(f"{name}_sd", dims, sd[0], (*sd[1:], columns), half_t(scale[columns])),
+                Variable(f"{name}_sd", dims, sd[0], (*sd[1:], columns), half_t(size)),
                 Variable(name, (dim, *dims), effect.key, place, law, non_centred=True),
             )
 
@@ -307,7 +344,7 @@ class Side:
             pair(names[0], _COMPONENT, slice(self.rank)) if scale[0] else (None, None)
         )
         level_sd, levels = pair(names[1], (), -1) if self.has_constant else (None, None)
-        scales = [each for each in (factor_sd, level_sd) if each]
+        scales = [each for each in (*effect.scales, factor_sd, level_sd) if each]
         return effect._replace(scales=scales, factors=factors, levels=levels)
 
 

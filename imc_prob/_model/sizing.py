@@ -2,28 +2,35 @@
 
 import numpy as np
 
+from imc_prob._compiled.scales import HALF_T_DF
 from imc_prob._data import Entities, Records
 from imc_prob._model.cell_effects import CellEffects
-from imc_prob._model.sides import Side, raw_features
+from imc_prob._model.sides import Pooling, Side, raw_features
 from imc_prob._model.spec import Spec
 from imc_prob._model.table_features import TableFeatures, masked, shifted
 from imc_prob.likelihoods._base import Outcome
+from imc_prob.priors._base import Prior
 
 _INTERCEPT_SD = 5.0  # in spreads of the response
 _CONSTANT_SD = 0.25  # in magnitudes of a factor
+_TOTAL = 1.0
+_POOL_SHARE, _LIGHT_DF = 0.33, 30.0
 
 
 def default_sides(
     spec: Spec, rows: Entities, cols: Entities, outcome: Outcome
 ) -> tuple[Side, Side]:
-    """Size both sides' priors, so that a component's u v is about half the response's spread."""
+    """Size both sides' priors, so that u . v is about as large as the values' spread at any rank."""
     entities, has_constant, spread = (rows, cols), outcome.has_intercept, outcome.spread
-    groups = [_group(spec, k, entities) for k in (0, 1)]
+    groups = [_group(spec, *each) for each in zip(entities, spec.priors, strict=True)]
     fixed = [each.prior.fixed_scale if each.names else None for each in groups]
     reach = [_reach(each) for each in groups]
     row_size, col_size = (scale and scale * r for scale, r in zip(fixed, reach, strict=True))
-    col_size = col_size or (spread / 2 / row_size if row_size else 1.0)
-    magnitudes = (row_size or spread / 2 / col_size, col_size)
+    product = _TOTAL * spread / np.sqrt(spec.rank)
+    col_size = col_size or (product / row_size if row_size else 1.0)
+    magnitudes = (row_size or product / col_size, col_size)
+    # Bits and levels can be fitted perfectly by ever larger factors, which only a light tail stops.
+    separable = outcome.likelihood.mean_link.noise_variance is not None
     # P c and Q / c fit alike, so Q's scale is learned only when P's is fixed.
     learns = (fixed[0] is None, fixed[1] is None and fixed[0] is not None)
 
@@ -44,6 +51,7 @@ def default_sides(
             own_scale=columns(magnitude / 2 * has_own, spread / 2),
             magnitude=magnitude,
             centre=outcome.centre,
+            pooling=Pooling(_POOL_SHARE, _LIGHT_DF if separable else HALF_T_DF),
             group_scale=np.tile(
                 columns(magnitude / 2, spread / 2), (len(entities[index].bases), 1)
             ),
@@ -77,10 +85,8 @@ def _names(spec: Spec, entities: Entities) -> list[str]:
     return [str(each) for each in entities.ids] if is_identity else list(entities.feature_names)
 
 
-def _group(spec: Spec, index: int, both: tuple[Entities, Entities]) -> TableFeatures:
+def _group(spec: Spec, entities: Entities, prior: Prior) -> TableFeatures:
     """Centre and measure the features of the observed rows or columns."""
-    entities, prior = both[index], spec.priors[index]
-    n_other = len(_names(spec, both[1 - index])) * spec.priors[1 - index].selects
     n, names, has_constant = len(entities.ids), _names(spec, entities), spec.effects != "none"
     is_identity = _is_identity(spec, entities)
     raw = raw_features(entities, is_identity)
@@ -105,7 +111,7 @@ def _group(spec: Spec, index: int, both: tuple[Entities, Entities]) -> TableFeat
         mean_squares=(values * values).sum(axis=0) / n,
         varies=varies,
         prior=prior,
-        constants=prior.default_constants(len(names), n_other, spec.rank),
+        constants=prior.default_constants(len(names)),
         unit=1 / size if prior.fixed_scale is None else np.ones(size.size),
     )
 

@@ -43,11 +43,11 @@ class Graph:
         self.model, self._problem = model, problem
         self._start, self._unit = dict(start or {}), unit
         self._coords = coords(problem) | {OBSERVATION: np.arange(problem.outcome.index.size)}
-        self._dims = {each.name: each.dims for each in problem.variables}
-        self._dims[OBSERVED] = (OBSERVATION,)
+        self.dims = {each.name: each.dims for each in problem.variables}
+        self.dims[OBSERVED] = (OBSERVATION,)
         mapping = FreeVariables(problem)
-        for name, dims in list(self._dims.items()):
-            self._dims |= dict.fromkeys(mapping.sources(name), dims)
+        for name, dims in list(self.dims.items()):
+            self.dims |= dict.fromkeys(mapping.sources(name), dims)
         self._rng = np.random.default_rng(0)  # only to break the symmetry of the default start
         self.free: dict[str, Any] = {}
         self._values: dict[str, Any] = {}  # of the variables that have a law
@@ -82,7 +82,7 @@ class Graph:
     def _claim_names(self, with_likelihood: bool) -> None:
         """Refuse a clash before anything is added, and add the coordinates."""
         model, problem = self.model, self._problem
-        names = [*self._dims, SIGNATURE]
+        names = [*self.dims, SIGNATURE]
         if not with_likelihood:
             noise = [each.name for each in problem.outcome.noise]
             names = [name for name in names if name not in (OBSERVED, *noise)]
@@ -162,11 +162,11 @@ class Graph:
 
     def shape(self, name: str) -> tuple[int, ...]:
         """Give a variable's shape."""
-        return tuple(len(self._coords[dim]) for dim in self._dims[name])
+        return tuple(len(self._coords[dim]) for dim in self.dims[name])
 
     def _model_dims(self, name: str) -> tuple[str, ...] | None:
         # Nested models share their coordinates, so ours take the prefix as variables do.
-        return tuple(map(self.model.name_for, self._dims[name])) or None
+        return tuple(map(self.model.name_for, self.dims[name])) or None
 
 
 class _MatrixBuilder:
@@ -181,7 +181,10 @@ class _MatrixBuilder:
 
     def hyperparameter(self, name: str, dist: Any) -> Any:
         name = f"{self._name}_{name}"
-        return self.by_component(self._graph.add(name, dist(shape=self._graph.shape(name))))
+        values = self._graph.add(name, dist(shape=self._graph.shape(name)))
+        if self._graph.dims[name] == (f"{self._side.name}_feature",):
+            return oriented(self._side, values[:, None])
+        return self.by_component(values)
 
     def entries(self, dist: Any, helper: str = "", *, standard: bool = False) -> Any:
         name, side = f"{self._name}_{helper}" if helper else self._name, self._side

@@ -14,6 +14,7 @@ def migrate(metadata: Json, groups: Groups) -> tuple[Json, Groups]:
     metadata = dict(metadata)
     if "resolved" in groups:
         for side in ("row", "col"):
+            metadata["resolved"][side]["pooling"] = None
             groups["resolved"][f"{side}_own_scale"] = groups["resolved"].pop(
                 f"{side}_residual_scale"
             )

@@ -27,6 +27,7 @@ def model_to_arrays(problem: Problem) -> tuple[dict[str, Any], dict[str, Array]]
         group = side.features
         meta[side.name] = {
             "magnitude": side.magnitude,
+            "pooling": side.pooling,
             "names": group.names,
             "is_identity": group.is_identity,
             "constants": dict(group.constants),
@@ -60,7 +61,7 @@ def model_from_arrays(
                 group,
                 spec.rank,
                 magnitude=own["magnitude"],
-                centre=meta["centre"],
+                centre=meta["centre"], pooling=own["pooling"] and Pooling(*own["pooling"]),
                 **sizes,
             )
         )

@@ -25,6 +25,7 @@ class Hyperparameter(NamedTuple):
     name: str
     start: Array  # (rank,) or (features, rank); the value itself if it is not learned
     learned: bool = True
+    shared: bool = False  # by all components, so that the last axis of `start` has length 1
 
 
 class Conditional(NamedTuple):
@@ -38,6 +39,8 @@ class Conditional(NamedTuple):
     has_spike: bool = False  # whose probability is the hyperparameter "inclusion"
     spike_ratio: float = 0.0
     inclusion_prior: tuple[float, float] = (0.0, 0.0)  # Beta's parameters; zeros if it is fixed
+    # If not 0, each feature's inclusion is Beta of this a + b, and that prior is of their "density".
+    concentration: float = 0.0
 
 
 class Builder(Protocol):
@@ -81,11 +84,8 @@ class Prior(ABC):
     def mean_square(self, n_features: float) -> float:
         """Give the mean square of a standard entry, for sizing, among this many features."""
 
-    def default_constants(self, n_features: int, n_other: int, rank: int) -> dict[str, float]:
-        """Give the numbers in its hyperpriors. A fit stores them, and the methods read those.
-
-        ``n_other`` counts the other side's features, if that side's prior `selects`.
-        """
+    def default_constants(self, n_features: int) -> dict[str, float]:
+        """Give the numbers in its hyperpriors. A fit stores them, and the methods read those."""
         return {}
 
     def hyperparameters(self, entries: Entries) -> list[Hyperparameter]:
@@ -177,8 +177,11 @@ class Prior(ABC):
         """Whether an entry is either in a slab or not, so that `in_slab` has a meaning."""
         return False
 
-    def chance_of_slab(self, entries: Entries, among: int = 1) -> float:
-        """Give the prior probability that any of so many entries of a component is in the slab."""
+    def chance_of_slab(self, rng: Generator, entries: Entries, among: int = 1) -> Array | float:
+        """Give the prior probability that any of so many entries of a component is in the slab.
+
+        If the components share unknowns, give it for many prior draws of those.
+        """
         return 1.0
 
     def in_slab(self, standard: Array, hyper: Params) -> Array:

@@ -61,7 +61,7 @@ class Horseshoe(Prior):
     def mean_square(self, n_features: float) -> float:
         return self._global_scale(n_features) / (1 + self._global_scale(n_features))
 
-    def default_constants(self, n_features: int, n_other: int, rank: int) -> dict[str, float]:
+    def default_constants(self, n_features: int) -> dict[str, float]:
         return {"global_scale": self._global_scale(n_features)}
 
     def hyperparameters(self, entries: Entries) -> list[Hyperparameter]:
@@ -75,7 +75,7 @@ class Horseshoe(Prior):
     def draw_hyperparameters(self, rng: Generator, entries: Entries) -> dict[str, Array]:
         return {
             name: start * np.abs(rng.standard_cauchy(start.shape))
-            for name, start, _ in self.hyperparameters(entries)
+            for name, start, *_ in self.hyperparameters(entries)
         }
 
     def draw(self, rng: Generator, normals: Array, hyper: Params) -> Array:

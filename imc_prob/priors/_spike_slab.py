@@ -21,10 +21,11 @@ from imc_prob.priors._base import (
 )
 from imc_prob.priors._normal import from_standard_normal, log_normal_density
 
-# A learned inclusion probability is Beta(alpha, _BETA). alpha falls with the rank, so that a
-# feature's chance of sharing a component with one of the other side stays at this.
-_PRIOR_INCLUSION = 0.25
-_BETA = 1.5
+# Each feature's inclusion is Beta(c d, c (1 - d)) around a learned density d. With so small a c, a
+# feature tends to be in most components or in none, unless the data show a sparse basis.
+_POOLED = {"alpha": 1.0, "beta": 1.0, "concentration": 1.0}
+_PRIOR_DRAWS, _MOST_DRAWN = 4000, 200  # for `chance_of_slab`, and features in each
+_NODES = 400  # of the integral over the density
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,8 @@ class SpikeSlab(Prior):
     Parameters
     ----------
     inclusion : float, optional
-        In (0, 1). If None, each component learns its own, under a prior that gives a feature a
-        chance of 1 in 4 to be used at all, whatever the rank.
+        In (0, 1). If None, each feature learns its own, which all components share, around a
+        learned density of the whole matrix.
     slab_sd : float, optional
         Learned if None, and shared by the components.
     spike_ratio : float
@@ -63,41 +64,57 @@ class SpikeSlab(Prior):
         return self.slab_sd
 
     def mean_square(self, n_features: float) -> float:
+        if self.inclusion is None:
+            return _POOLED["alpha"] / (_POOLED["alpha"] + _POOLED["beta"])
         return min(1.0, ACTIVE_FEATURES / n_features)
 
-    def default_constants(self, n_features: int, n_other: int, rank: int) -> dict[str, float]:
-        from scipy.optimize import brentq
-
-        def excess(alpha: float) -> float:
-            partnered = _any_in_slab(alpha, _BETA, max(n_features, n_other)) if n_other else 1.0
-            return 1 - (1 - _any_in_slab(alpha, _BETA, 1) * partnered) ** rank - _PRIOR_INCLUSION
-
-        return {"alpha": float(brentq(excess, 1e-6, 1e3)), "beta": _BETA}
+    def default_constants(self, n_features: int) -> dict[str, float]:
+        return dict(_POOLED) if self.inclusion is None and n_features else {}
 
     def hyperparameters(self, entries: Entries) -> list[Hyperparameter]:
         # Among very many features, few are likely to matter.
-        start = self.inclusion or min(0.25, 2 / math.sqrt(entries.n_features + 1))
-        learned = self.inclusion is None and entries.n_features > 0
-        return [Hyperparameter("inclusion", np.full(entries.rank, float(start)), learned)]
+        start = float(self.inclusion or min(0.25, 2 / math.sqrt(entries.n_features + 1)))
+        if not _concentration(entries):
+            return [
+                Hyperparameter("inclusion", np.full(entries.rank, start), self._learns(entries))
+            ]
+        return [
+            Hyperparameter("density", np.full(1, start), shared=True),
+            Hyperparameter("inclusion", np.full((entries.n_features, 1), start), shared=True),
+        ]
+
+    def _learns(self, entries: Entries) -> bool:
+        return self.inclusion is None and entries.n_features > 0
 
     def draw_hyperparameters(self, rng: Generator, entries: Entries) -> dict[str, Array]:
-        inclusion = self.inclusion or rng.beta(*_beta(entries), entries.rank)
-        return {"inclusion": np.ones(entries.rank) * inclusion}
+        if not self._learns(entries):
+            return {each.name: each.start for each in self.hyperparameters(entries)}
+        if not _concentration(entries):
+            return {"inclusion": rng.beta(*_beta(entries), entries.rank)}
+        density = rng.beta(*_beta(entries), 1)
+        return {
+            "density": density,
+            "inclusion": _around(rng, entries, density, (entries.n_features, 1)),
+        }
 
     def draw(self, rng: Generator, normals: Array, hyper: Params) -> Array:
-        in_slab = rng.random(normals.shape) < hyper["inclusion"]
-        return normals * np.where(in_slab, 1, self.spike_ratio)
+        inclusion = hyper["inclusion" if "inclusion" in hyper else "density"]  # of a new feature
+        return normals * np.where(rng.random(normals.shape) < inclusion, 1, self.spike_ratio)
 
     def conditional(self, entries: Entries) -> Conditional:
-        inclusion_prior = _beta(entries) if self.hyperparameters(entries)[0].learned else (0.0, 0.0)
-        return Conditional(2.0, True, float(self.spike_ratio), inclusion_prior)
+        prior = _beta(entries) if self._learns(entries) else (0.0, 0.0)
+        return Conditional(2.0, True, float(self.spike_ratio), prior, _concentration(entries))
 
     def pymc_matrix(self, build: Builder, entries: Entries, sd: Any) -> Any:
         import pymc as pm
         import pytensor.tensor as pt
 
         if self.inclusion is None:
-            inclusion = build.hyperparameter("inclusion", partial(pm.Beta.dist, *_beta(entries)))
+            law = partial(pm.Beta.dist, *_beta(entries))
+            if size := _concentration(entries):
+                density = build.hyperparameter("density", law)
+                law = partial(pm.Beta.dist, size * density, size * (1 - density))
+            inclusion = build.hyperparameter("inclusion", law)
         else:
             inclusion = pt.constant(self.inclusion, dtype="float64")
         slab = pm.Normal.dist(0, sd, shape=build.shape)
@@ -137,11 +154,12 @@ class SpikeSlab(Prior):
         return np.logaddexp(slab, spike + narrow)
 
     def log_hyperpriors(self, entries: Entries, hyper: Params) -> dict[str, Array]:
-        if not self.hyperparameters(entries)[0].learned:
+        if not self._learns(entries):
             return {}
-        (alpha, beta), share = _beta(entries), hyper["inclusion"]
+        name = self.hyperparameters(entries)[0].name
+        (alpha, beta), share = _beta(entries), hyper[name]
         kernel = special.xlogy(alpha - 1, share) + special.xlog1py(beta - 1, -share)
-        return {"inclusion": kernel - special.betaln(alpha, beta)}
+        return {name: kernel - special.betaln(alpha, beta)}
 
     def divergence_of(self, entries: Entries, mean: Array, variance: Array, used: Array) -> Array:
         # With a wide spike this is the divergence of the entries and their indicators together.
@@ -149,7 +167,9 @@ class SpikeSlab(Prior):
         free, sizes = sd > 0, np.zeros(mean.shape)
         sizes[free] = from_standard_normal(mean[free] / sd[free], variance[free] / sd[free] ** 2)
         inside, outside = used.sum(axis=0), (~used).sum(axis=0)
-        if self.inclusion is None:  # integrated out
+        if _concentration(entries):  # which the components share, by their numbers of entries
+            support = _log_chance_of_support(entries, used) * (inside + 0.1) / np.sum(inside + 0.1)
+        elif self.inclusion is None:  # integrated out
             alpha, beta = _beta(entries)
             support = special.betaln(alpha + inside, beta + outside) - special.betaln(alpha, beta)
         else:
@@ -163,10 +183,15 @@ class SpikeSlab(Prior):
     def selects(self) -> bool:
         return True
 
-    def chance_of_slab(self, entries: Entries, among: int = 1) -> float:
-        if self.inclusion is None:
-            return _any_in_slab(*_beta(entries), among)
-        return 1 - (1 - self.inclusion) ** among
+    def chance_of_slab(self, rng: Generator, entries: Entries, among: int = 1) -> Array | float:
+        if self.inclusion is not None:
+            return 1 - (1 - self.inclusion) ** among
+        alpha, beta = _beta(entries)
+        if not _concentration(entries):
+            return -math.expm1(special.betaln(alpha, beta + among) - special.betaln(alpha, beta))
+        drawn, density = min(among, _MOST_DRAWN), rng.beta(alpha, beta, (_PRIOR_DRAWS, 1))
+        none = np.prod(1 - _around(rng, entries, density, (_PRIOR_DRAWS, drawn)), axis=1)
+        return 1 - none ** (among / max(drawn, 1))
 
     def in_slab(self, standard: Array, hyper: Params) -> Array:
         if self.spike_ratio == 0:
@@ -179,5 +204,23 @@ def _beta(entries: Entries) -> tuple[float, float]:
     return entries.constants["alpha"], entries.constants["beta"]
 
 
-def _any_in_slab(alpha: float, beta: float, among: int) -> float:
-    return -math.expm1(special.betaln(alpha, beta + among) - special.betaln(alpha, beta))
+def _concentration(entries: Entries) -> float:
+    """Give 0 unless inclusion is by feature. Fits of format 1 or 2 learn it for each component."""
+    return entries.constants.get("concentration", 0.0)
+
+
+def _around(rng: Generator, entries: Entries, density: Array, size: tuple[int, int]) -> Array:
+    """Draw features' inclusion probabilities."""
+    a, b = _concentration(entries) * density, _concentration(entries) * (1 - density)
+    return np.clip(rng.beta(a, b, size), 1e-300, 1 - 1e-16)
+
+
+def _log_chance_of_support(entries: Entries, used: Array) -> float:
+    """Integrate the inclusions out exactly, and the density by the midpoint rule in its logit."""
+    logits, step = np.linspace(-15, 15, _NODES, retstep=True)
+    density, (alpha, beta) = special.expit(logits), _beta(entries)
+    a, b = _concentration(entries) * density, _concentration(entries) * (1 - density)
+    counts, repeats = np.unique(used.sum(axis=1), return_counts=True)
+    each = special.betaln(a + counts[:, None], b + used.shape[1] - counts[:, None])
+    prior = alpha * np.log(density) + beta * np.log1p(-density) - special.betaln(alpha, beta)
+    return float(special.logsumexp(repeats @ (each - special.betaln(a, b)) + prior) + np.log(step))

@@ -101,7 +101,7 @@ def log_prior_group(problem: Problem, draws: Draws) -> "xr.Dataset":
         if not side.learns_scale[0]:
             standard = side.coefficients(draws) / side.entry_sd(draws)
             found[matrix] = side.prior.log_density(
-                standard, {k: a[:, None] for k, a in hyper.items()}
+                standard, {k: a if a.ndim == 3 else a[:, None] for k, a in hyper.items()}
             )
     return dataset(
         {name: ((), a.reshape(*draws.shape, -1).sum(axis=2)) for name, a in found.items()}

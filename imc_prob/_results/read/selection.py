@@ -25,7 +25,16 @@ def entries_of(predictor: Predictor, side: Side, features: Array) -> Array:
 def in_slab(predictor: Predictor, side: Side, features: Array) -> Array:
     """Give the probability (features, rank, draws) that an entry is in the slab, given a draw."""
     scale = predictor.draws[side.key("scale")][:, : side.rank].T * side.unit[features, None, None]
-    hyper = {name: values.T for name, values in side.hyper(predictor.draws).items()}
+    hyper = {
+        each.name: np.moveaxis(
+            predictor.draws.read(
+                side.key(each.name), ids=features if each.start.ndim == 2 else slice(None)
+            ),
+            0,
+            -1,
+        )
+        for each in side.hyperparameters
+    }
     # The coefficient of a constant feature is a draw from the prior that multiplies nothing.
     used = (side.features.mean_squares[features] > 0)[:, None, None]
     return used * side.prior.in_slab(entries_of(predictor, side, features) / scale, hyper)
@@ -96,11 +105,14 @@ def _information(predictor: Predictor) -> float:
 
 def prior_inclusion(side: Side, other: Side) -> Array:
     """Give the prior probability that a feature shares a component with one of the other side."""
-    if not side.prior.selects:
+    if not (side.prior.selects and side.n_features):
         return np.full(side.n_features, np.nan)
     varying = int(np.count_nonzero(other.features.mean_squares))
-    partnered = other.prior.chance_of_slab(other.entries, varying) if other.n_features else 1.0
-    chance = 1 - (1 - side.prior.chance_of_slab(side.entries) * partnered) ** side.rank
+    rng = np.random.default_rng(0)
+    partnered = other.prior.chance_of_slab(rng, other.entries, varying) if other.n_features else 1.0
+    chance = np.mean(
+        1 - (1 - side.prior.chance_of_slab(rng, side.entries) * partnered) ** side.rank
+    )
     return chance * (side.features.mean_squares > 0)
 
 
