@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from imc_prob._data import Data
-from imc_prob._map.options import fit_map
+from imc_prob._map.solve import fit_map
 from imc_prob._model.draws import Draws
 from imc_prob._model.problem import Problem
 from imc_prob._model.spec import Spec, as_likelihood, as_prior_pair

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 
@@ -12,20 +11,6 @@ from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._base import Outcome
 
 _SAMPLE = 500  # cells enough to compare two averages of curvature
-
-
-class Loss(Protocol):
-    """A sum over cells."""
-
-    @property
-    def cells(self) -> tuple[Array, Array]:
-        """The row and the column of each cell."""
-
-    def value(self, x: Array) -> float:
-        """Give the cost."""
-
-    def derivatives(self, x: Array, scoring: bool) -> tuple[Array, Array]:
-        """Give minus the cost's gradient, and a non-negative curvature."""
 
 
 @dataclass(frozen=True)
@@ -41,11 +26,9 @@ class LikelihoodLoss:
     @classmethod
     def of(cls, problem: Problem, params: Params) -> "LikelihoodLoss":
         """Take all of a problem's observations."""
-        outcome = problem.outcome
-        at = CellPositions(
-            outcome.at.rows.astype(np.intp), outcome.at.cols.astype(np.intp), outcome.at.columns
-        )
-        return cls(at, outcome.y, outcome.at.offset + outcome.centre, outcome, params)
+        outcome, at = problem.outcome, problem.outcome.at
+        at = CellPositions(at.rows.astype(np.intp), at.cols.astype(np.intp), at.columns)
+        return cls(at, outcome.y, at.offset + outcome.centre, outcome, params)
 
     @property
     def cells(self) -> tuple[Array, Array]:
@@ -66,16 +49,17 @@ class LikelihoodLoss:
         return some, self.take(some)
 
     def value(self, x: Array) -> float:
+        """Give the cost."""
         with np.errstate(over="ignore", invalid="ignore"):  # a wild step is simply rejected
-            return -float(
-                self.outcome.likelihood.log_density(self.y, x + self.shift, self._at_cells).sum()
-            )
+            densities = self.outcome.likelihood.log_density(self.y, x + self.shift, self._at_cells)
+            return -float(densities.sum())
 
     def information(self, x: Array) -> Array:
         """Give each cell's Fisher information."""
         return self.outcome.likelihood.fisher_information(x + self.shift, self._at_cells)
 
     def derivatives(self, x: Array, scoring: bool) -> tuple[Array, Array]:
+        """Give minus the cost's gradient, and a non-negative curvature."""
         score, weight = self.outcome.likelihood.derivatives(self.y, x + self.shift, self._at_cells)
         if scoring:
             # A reweighting curvature, such as Laplace noise's, hides what a new non-zero gains.
@@ -126,3 +110,6 @@ class Walls:
     def derivatives(self, x: Array, scoring: bool) -> tuple[Array, Array]:
         force = self.force(x)
         return -force, self.stiffness * (force != 0)
+
+
+Loss = LikelihoodLoss | Squares | Walls

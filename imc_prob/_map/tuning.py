@@ -8,9 +8,8 @@ import numpy as np
 from numpy.random import Generator
 
 from imc_prob._map.assembly import Penalty, penalised
-from imc_prob._map.descent import descend, enter
+from imc_prob._map.descent import Quadratic, descend, enter
 from imc_prob._map.objective import L1, PRICE, RIDGE, Objective, Point
-from imc_prob._map.quadratic import Quadratic
 from imc_prob._map.search import search
 
 FOLDS = 5
@@ -62,7 +61,7 @@ def _l1_weights(objective: Objective, start: Point) -> list[float]:
             weights[index] = threshold * math.sqrt(np.mean(curvature / size**2))
             norm = np.abs(selected.coef[index][half.block] * size).sum()
             is_l1 = half.side.prior.penalty_degree() == L1
-            costs[index] = weights[index] * norm * is_l1
+            costs[index] = weights[index] * norm if is_l1 else 0.0
     if min(costs) == 0 or objective.has_free_factors:
         return weights
     # The fit rescales P against Q until they cost the same, which would lower one threshold.

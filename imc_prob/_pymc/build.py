@@ -1,4 +1,4 @@
-"""Adding a problem to the user's PyMC model."""
+"""Add a problem to the user's PyMC model, and find it again in what ``pm.sample`` returned."""
 
 import json
 import zlib
@@ -6,6 +6,7 @@ from enum import IntEnum
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.random import Generator
@@ -13,9 +14,11 @@ from pytensor.graph.basic import Constant
 
 from imc_prob._gibbs.chain import Chain
 from imc_prob._model.free import FreeVariables
+from imc_prob._model.labels import coords
+from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
 from imc_prob._pymc.built import Built
-from imc_prob._pymc.graph import SIGNATURE, Graph
+from imc_prob._pymc.graph import OBSERVED, SIGNATURE, Graph, observed_values
 from imc_prob._support.types import Array
 
 _JITTER = 0.1  # in prior sds: pm.sample moves each chain's start by up to one unit
@@ -94,3 +97,76 @@ def _as_offset(offset: Any, n_observed: int) -> Any:
     if offset.type.shape == (None,) and (length := int(offset.shape[0].eval())) != n_observed:
         raise ValueError(f"{rule}, but it has {length}.")
     return pt.zeros(n_observed) + offset
+
+
+def find_model(problem: Problem, idata: Any, name: str | None) -> tuple[str, Use]:
+    """Give the prefix of a problem's variables among some draws, and how they were used."""
+    if not hasattr(idata, "posterior"):
+        raise TypeError(
+            "idata must be the whole result of pm.sample, with its posterior and constant_data "
+            f"groups, but this {type(idata).__name__} has no posterior."
+        )
+    group = idata.constant_data if hasattr(idata, "constant_data") else None
+    signatures = {
+        key.removesuffix(SIGNATURE): values.to_numpy()
+        for key, values in ({} if group is None else group.data_vars).items()
+        if key.rpartition("::")[2] == SIGNATURE
+    }
+    if name is not None:
+        signatures = {k: v for k, v in signatures.items() if k.removesuffix("::") == name}
+    if not signatures:
+        where = "" if name is None else f" in a model named {name!r}"
+        raise ValueError(
+            f"These draws do not come from to_pymc or latent{where}: their constant_data group "
+            f"has no {SIGNATURE!r}. Pass the whole result of pm.sample."
+        )
+    # Under floatX="float32", PyMC keeps 16 bits of an integer.
+    wanted = np.array(checksum(problem))
+    found = [k for k, v in signatures.items() if v[0] == wanted.astype(v.dtype)]
+    if not found:
+        raise ValueError(
+            "These draws come from another IMC or other data. Call from_pymc on the model that "
+            "built the PyMC model, with the same Data, lines in the same order."
+        )
+    if len(found) > 1:
+        names = [prefix.removesuffix("::") for prefix in found]
+        raise ValueError(
+            f"This IMC is in the PyMC model more than once: choose a name= of {names}."
+        )
+    prefix, use = found[0], Use(int(signatures[found[0]][1]))
+    if use != Use.LATENT:
+        _check_observed(idata, prefix + OBSERVED, problem)
+    return prefix, use
+
+
+def _check_observed(idata: Any, name: str, problem: Problem) -> None:
+    group = getattr(idata, "observed_data", {})
+    y = group[name].to_numpy() if name in group else np.empty(0)
+    if not np.array_equal(y, observed_values(problem).astype(y.dtype)):  # as floatX rounds them
+        raise ValueError(f"In these draws {name!r} was not observed at the values of the data.")
+
+
+def read_draws(problem: Problem, idata: Any, prefix: str) -> tuple[State, dict[str, Array]]:
+    """Give the draws (chain, draw, ...), and any marks of divergences."""
+    posterior, wanted = idata.posterior, problem.variables
+    if missing := [prefix + each.name for each in wanted if prefix + each.name not in posterior]:
+        raise ValueError(
+            f"The posterior lacks {', '.join(map(repr, missing))}. Sample without leaving these "
+            "out of var_names, and without fixing them by pm.do or pm.observe."
+        )
+    for dim, labels in coords(problem).items():
+        own = np.atleast_1d(posterior[prefix + dim].to_numpy())
+        # As arrays, since dates may come back in another unit.
+        if not np.array_equal(pd.Index(own).to_numpy(), labels):
+            raise ValueError(f"The posterior was cut or reordered along {prefix + dim!r}.")
+    named = {
+        each.name: posterior[prefix + each.name]
+        .transpose("chain", "draw", *(prefix + dim for dim in each.dims))
+        .to_numpy()
+        for each in wanted
+    }
+    stats = {}
+    if "diverging" in (group := getattr(idata, "sample_stats", {})):
+        diverging = group["diverging"].to_numpy()  # with a last axis if there were several NUTS
+        stats["diverging"] = np.asarray(np.atleast_3d(diverging).any(axis=2))
+    return problem.packed(named), stats

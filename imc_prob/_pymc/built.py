@@ -16,7 +16,10 @@ from imc_prob._model.problem import Problem
 
 
 class EditedModelError(ValueError):
-    """The Gibbs sampler's conditionals are not those of this PyMC model."""
+    """The Gibbs sampler's conditionals are not those of this PyMC model. It takes the reason."""
+
+    def __str__(self) -> str:
+        return f"GibbsStep cannot sample this model: {self.args[0]}."
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,23 +1,147 @@
-"""The compiled Gibbs sampler as a PyMC step method."""
+"""The compiled Gibbs sampler as a PyMC step method, with a chain for each matrix model."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pymc as pm
+from numpy.random import Generator
 from pymc.step_methods.compound import Competence, CompoundStep, StepMethodState
 from pymc.step_methods.state import dataclass_state
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
+from pytensor.graph.traversal import ancestors
+from scipy import special
 
+from imc_prob._gibbs.chain import Chain, acceptance_names
+from imc_prob._model.free import FreeVariables
 from imc_prob._pymc.built import Built, EditedModelError, all_built, built_of
 from imc_prob._pymc.generations import ChainStep, other_steps, wants_external_nuts
-from imc_prob._pymc.model_chain import ModelChain, Point
+from imc_prob._pymc.graph import OBSERVED
 from imc_prob._support.checks import check_count
+from imc_prob._support.types import Array
 from imc_prob._support.warnings import warn
+
+Point = dict[str, Array]
+
+# The first search for the sparse basis sees the user's variables at their initial values, which
+# can hide the signal. So it is repeated, this far into the warm-up.
+_SECOND_START = 0.2
 
 # PyMC 5 does not tell the length of the warm-up. Tuning lasts until it says stop, and the second
 # start comes as early as in a warm-up of this length.
 _SHORT_TUNE = 100
+
+
+class _Value:
+    """A value variable: a free variable on its unconstrained scale."""
+
+    def __init__(self, variable: Any, transform: Any, lower: float) -> None:
+        self.name, self._dtype, self._lower = variable.name, variable.dtype, lower
+        self._kind = transform and transform.name  # None, "logodds", "log" or "interval"
+
+    def read(self, point: Point) -> Array:
+        value = point[self.name]
+        if self._kind is None:
+            return value
+        return special.expit(value) if self._kind == "logodds" else self._lower + np.exp(value)
+
+    def write(self, point: Point, value: Any) -> None:
+        if self._kind == "logodds":
+            value = special.logit(np.clip(value, 1e-300, 1 - 1e-15))
+        elif self._kind is not None:
+            value = np.log(value - self._lower)
+        point[self.name] = np.array(value, dtype=self._dtype, order="C")
+
+
+class ModelChain:
+    """Updates a matrix model's variables given all others, which reach it by its offset."""
+
+    def __init__(self, model: pm.Model, built: Built, compile_kwargs: dict[str, Any]) -> None:
+        offset = built.check(model)
+        self.built = built
+        self._problem, self._free = built.problem, FreeVariables(built.problem)
+        noise = built.problem.outcome.noise
+        lower = {
+            each.name: each.law.arguments["m"] for each in noise if each.law.family == "Pareto"
+        }
+        self.vars = [model.rvs_to_values[model.named_vars[rv.name]] for rv in built.free.values()]
+        self._values = {
+            name: _Value(variable, built.transforms[name], lower.get(name, 0.0))
+            for name, variable in zip(built.free, self.vars, strict=True)
+        }
+        # Prefixed as the variables are, so that no two steps or matrices share a name.
+        prefix = built.observed.name.removesuffix(OBSERVED)
+        self.stats = {name: f"{prefix}imc_{name}" for name in acceptance_names(built.problem)}
+        self._offset_function, self._offset_inputs = None, []
+        if offset is not None:
+            (offset,) = model.replace_rvs_by_values([offset])
+            used = set(ancestors([offset]))
+            inputs = [each for each in model.value_vars if each in used]
+            self._offset_inputs = [each.name for each in inputs]
+            self._offset_function = model.compile_fn(
+                offset, inputs=inputs, point_fn=False, **compile_kwargs
+            )
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget the chain."""
+        self._chain: Chain | None = None
+        self._written: Point = {}
+
+    def snapshot(self) -> tuple[Point, Point] | None:
+        """Give everything that the next update depends on, but for the point and the rng."""
+        return None if self._chain is None else (self._chain.snapshot(), self._written)
+
+    def restore(self, snapshot: tuple[Point, Point] | None, rng: Generator) -> None:
+        """Undo `snapshot`."""
+        self.reset()
+        if snapshot is not None:
+            self._chain = Chain(self._problem, rng)
+            self._chain.restore(snapshot[0])
+            self._written = snapshot[1]
+
+    def update(
+        self, point: Point, rng: Generator, warm_up: tuple[int, int] | None
+    ) -> dict[str, float]:
+        """Sweep once, in place, and give the acceptance rates, which are NaN in warm-up.
+
+        While tuning, ``warm_up`` is the iteration and the total expected, which may be passed.
+        """
+        if self._chain is None:
+            self._chain = Chain(self._problem, rng)
+        chain = self._chain
+        chain.rng = rng
+        if self._offset_function is not None:
+            chain.set_offset(self._offset(point))
+        if warm_up and self._starts_afresh(*warm_up):
+            chain.start()
+        elif not self._is_unchanged(point):
+            chain.load(self._free.to_state({k: v.read(point) for k, v in self._values.items()}))
+        rates = {}
+        if warm_up:
+            chain.warm_up(warm_up[0])
+        else:
+            rates = chain.sweep()
+        for name, value in self._free.from_state(chain.state(), rng).items():
+            self._values[name].write(point, value)
+        self._written = {each.name: point[each.name].copy() for each in self._values.values()}
+        return {stat: rates.get(name, np.nan) for name, stat in self.stats.items()}
+
+    def _starts_afresh(self, iteration: int, total: int) -> bool:
+        again = bool(self._offset_inputs) and iteration == int(_SECOND_START * total)
+        return iteration == 0 or again
+
+    def _is_unchanged(self, point: Point) -> bool:
+        same = (np.array_equal(point[name], value) for name, value in self._written.items())
+        return bool(self._written) and all(same)
+
+    def _offset(self, point: Point) -> Array:
+        assert self._offset_function is not None
+        offset = self._offset_function(*(point[name] for name in self._offset_inputs))
+        if not np.isfinite(offset).all():
+            line = int(np.argmin(np.isfinite(offset)))
+            raise ValueError(f"The offset is {offset[line]} on line {line} (counting from 0).")
+        return self._problem.outcome.at.offset + offset[self._problem.outcome.index]
 
 
 @dataclass_state
@@ -94,12 +218,9 @@ class GibbsStep(ChainStep):
         self._model = model = pm.modelcontext(model)
         given = None if vars is None else get_value_vars_from_user_vars(vars, model)
         rvs = model.free_RVs if given is None else [model.values_to_rvs[each] for each in given]
-        with _refusing_edits():
-            self._blocks = [
-                ModelChain(model, built, compile_kwargs or {}) for built in all_built(rvs)
-            ]
-            self.vars = [each for block in self._blocks for each in block.vars]
-            _check_given([model.values_to_rvs[each] for each in self.vars], given and rvs)
+        self._blocks = [ModelChain(model, built, compile_kwargs or {}) for built in all_built(rvs)]
+        self.vars = [each for block in self._blocks for each in block.vars]
+        _check_given([model.values_to_rvs[each] for each in self.vars], given and rvs)
         stats = [name for block in self._blocks for name in block.stats.values()]
         self.stats_dtypes = [dict.fromkeys(stats, float)]
         self.stats_dtypes_shapes: dict[str, Any] = {name: (float, []) for name in stats}
@@ -111,8 +232,7 @@ class GibbsStep(ChainStep):
         """Forget the last chain, and see that the model was not edited in the meantime."""
         self.tune, self._iteration, self._total = True, 0, tune or self._total
         for block in self._blocks:
-            with _refusing_edits():
-                block.built.check(self._model)
+            block.built.check(self._model)
             block.reset()
 
     @property
@@ -140,14 +260,6 @@ class GibbsStep(ChainStep):
         return Competence.IDEAL if built and _accepts(built, var) else Competence.INCOMPATIBLE
 
 
-@contextmanager
-def _refusing_edits() -> Iterator[None]:
-    try:
-        yield
-    except EditedModelError as reason:
-        raise ValueError(f"GibbsStep cannot sample this model: {reason}.") from None
-
-
 def _names(variables: Sequence[Any]) -> str:
     return ", ".join(repr(each.name) for each in variables)
 
@@ -166,7 +278,7 @@ def _objection(model: pm.Model, built: Built, offered: list[Any]) -> str | None:
     try:
         built.check(model)
     except EditedModelError as reason:
-        return str(reason)
+        return reason.args[0]
     taken = [rv for rv in model.free_RVs if built_of(rv) is built and rv not in offered]
     return f"another step was given {_names(taken)}" if taken else None
 

@@ -107,8 +107,7 @@ def from_prior(problem: Problem, draws: int, seed: int) -> Fit:
 
 def from_pymc(problem: Problem, idata: Any, offset: Any, name: str | None, seed: int) -> Fit:
     """Do `IMC.from_pymc`."""
-    from imc_prob._pymc.build import Use
-    from imc_prob._pymc.conversion import find_model, read_draws
+    from imc_prob._pymc.build import Use, find_model, read_draws
 
     prefix, use = find_model(problem, idata, name)
     if offset is not None and use != Use.WITH_OFFSET:

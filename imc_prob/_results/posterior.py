@@ -21,13 +21,12 @@ from imc_prob._results.predict import prediction, ranking
 from imc_prob._results.predict.matrix import side_index_of
 from imc_prob._results.predict.predictor import Predictor
 from imc_prob._results.read import (
-    associations,
     coefficients,
     components,
     inference_data,
+    relations,
     selection,
     shares,
-    similar,
 )
 from imc_prob._results.saving import save_fit
 from imc_prob._runs.sampling import Resources
@@ -566,9 +565,7 @@ class Posterior(Summarised):
         """
         self._require_whole_model("associations")
         features = (row_features, col_features)[side_index_of(side)]
-        return associations.associations(
-            self._fit.predictor(random_seed), side, ids, features, prob
-        )
+        return relations.associations(self._fit.predictor(random_seed), side, ids, features, prob)
 
     def variance_explained(self, *, prob: float = 0.9) -> pd.DataFrame:
         """Split the variance of x plus noise among the parts of the model.
@@ -623,7 +620,7 @@ class Posterior(Summarised):
         its part in 200 directions.
         """
         features = (row_features, col_features)[side_index_of(side)]
-        return similar.similar(self._fit.predictor(), ids, side, k, features)
+        return relations.similar(self._fit.predictor(), ids, side, k, features)
 
     def _predictor(self, random_seed: Seed, offset: Any) -> Predictor:
         if not self._fit.has_likelihood:

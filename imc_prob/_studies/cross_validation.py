@@ -17,7 +17,7 @@ from imc_prob._results.check.diagnostics import ConvergenceWarning
 from imc_prob._results.fit import fit_of
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
-from imc_prob._results.predict.scores import distribution_scores, randomised_pit
+from imc_prob._results.predict.prediction import distribution_scores, randomised_pit
 from imc_prob._studies.compare import warn_of_mixed_measures
 from imc_prob._studies.methods import Method, Rival, fit_method, predicted_means, read_methods
 from imc_prob._studies.scores import censored, estimates, tabulate

@@ -21,8 +21,15 @@ from imc_prob._studies.study_tables import MEANS, SHARES
 from imc_prob._support.types import Array
 from imc_prob._theory import low_rank, premises
 from imc_prob._theory.comparison import compare_to_bound
-from imc_prob._theory.observed import ObservedTruth
-from imc_prob._theory.truth import Sample, Truth, floor_of, true_factors, with_sample
+from imc_prob._theory.reference import ObservedTruth
+from imc_prob._theory.truth import (
+    Sample,
+    Truth,
+    floor_of,
+    observed_cells,
+    true_factors,
+    with_sample,
+)
 
 SCORED_CELLS = 2000  # behind `value_error` and `concordance`
 RIVAL_CELLS = 250_000  # behind a rival's `error`, if the matrix has more
@@ -142,7 +149,7 @@ def _score_rival(
 ) -> tuple[Array, dict[str, float]]:
     """Give its means at the cells, and the figures that follow from means alone."""
     observed, whole = ObservedTruth(records, truth), _some_cells(rng, truth, RIVAL_CELLS)
-    tables = [_as_table(records, each) for each in (cells, whole, observed.cells)]
+    tables = [_as_table(records, each) for each in (cells, whole, observed_cells(records))]
     means = predicted_means(result, pd.concat(tables, ignore_index=True))
     at_cells, *others = np.split(means, np.cumsum([len(each) for each in tables[:2]]))
     to_x = truth.likelihood.mean_link.to_x or (lambda mean: np.full(mean.shape, np.nan))

@@ -20,13 +20,13 @@ def native(groups: "dict[str, xr.Dataset]") -> Any:
     return xr.DataTree.from_dict(groups)
 
 
-def _statistic(name: str, draws: Array) -> Array:
+def _statistic(name: str, draws: Array, **options: str) -> Array:
     from arviz_stats.base import array_stats
 
     if draws.shape[1] < 4:
         return np.full(draws.shape[2:], np.nan)
     with np.errstate(divide="ignore", invalid="ignore"):
-        return np.asarray(getattr(array_stats, name)(draws, chain_axis=0, draw_axis=1))
+        return np.asarray(getattr(array_stats, name)(draws, chain_axis=0, draw_axis=1, **options))
 
 
 def rhat(draws: Array) -> Array:
@@ -37,9 +37,9 @@ def rhat(draws: Array) -> Array:
     return _statistic("rhat", draws)
 
 
-def ess(draws: Array) -> Array:
-    """Give the bulk effective sample size of (chain, draw, ...)."""
-    return _statistic("ess", draws)
+def ess(draws: Array, method: str = "bulk") -> Array:
+    """Give the effective sample size of (chain, draw, ...)."""
+    return _statistic("ess", draws, method=method)
 
 
 def mcse(draws: Array) -> Array:

@@ -1,9 +1,11 @@
-"""Checks of scalar arguments, with messages that name them."""
+"""Checks of numbers, pairs and choices, with messages that name them."""
 
 import math
 from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
+
+import numpy as np
 
 
 def _require_number(name: str, value: Any) -> None:
@@ -43,3 +45,18 @@ def check_choice(name: str, value: Any, choices: Sequence[str | None]) -> None:
     """Require one of a few strings."""
     if not (value is None or isinstance(value, str)) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def as_pair(name: str, value: Any) -> tuple[Any, Any]:
+    """Require two values."""
+    if not isinstance(value, tuple | list | np.ndarray) or len(value) != 2:
+        raise TypeError(f"{name} must be a pair, not {value!r}.")
+    return value[0], value[1]
+
+
+def as_counts(name: str, value: Any, minimum: int = 1) -> tuple[int, int]:
+    """Require two whole numbers of at least ``minimum``."""
+    first, second = as_pair(name, value)
+    for each in (first, second):
+        check_count(f"Each of {name}", each, minimum)
+    return int(first), int(second)

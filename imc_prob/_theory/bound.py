@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 from imc_prob._model import grid
 from imc_prob._model.spec import as_likelihood
-from imc_prob._support.checks import check_count, check_positive
+from imc_prob._support.checks import as_counts, check_count, check_positive
 from imc_prob._support.display import Summarised
-from imc_prob._theory.arguments import as_counts, check_observed
 from imc_prob.likelihoods._base import Likelihood
 
 
@@ -142,3 +141,13 @@ def error_bound(
     }
     penalty = (xi * bits_p, xi * bits_q)
     return ErrorBound(sum(terms.values()), terms, penalty, method, c_d, level_bits, float(delta))
+
+
+def check_observed(n_observed: float, shape: tuple[int, int]) -> None:
+    """Require the range of m that the theorem allows."""
+    check_positive("n_observed", n_observed)
+    if not 4 <= n_observed <= shape[0] * shape[1]:
+        raise ValueError(
+            f"n_observed must be from 4 to the {shape[0] * shape[1]:,} cells of a "
+            f"{shape[0]} x {shape[1]} matrix, not {n_observed:,}."
+        )

@@ -112,7 +112,7 @@ class BoundComparison:
     def _parts(self) -> list[tuple[str, pd.DataFrame, list[str]]]:
         """Give the title, columns and notes of each printed table."""
         table = self.table.rename_axis(None)
-        plugged = " (plug-in figures, not guarantees)" * bool(table["plug_in"].any())
+        plugged = " (plug-in figures, not guarantees)" if table["plug_in"].any() else ""
         parts = [
             (f"Mean squared error against the bounds{plugged}", [*_ERRORS, "coverage"], _on_error),
             ("Divergence on the observed cells, against our bound", _DIVERGENCES, _on_divergence),
@@ -140,9 +140,8 @@ class BoundComparison:
 
 
 def _on_error(line: pd.Series) -> str:
-    said = [
-        f"{'Covered' if line.covered else 'Not covered'} by bound or direct_bound: {line.reason}."
-    ]
+    verdict = "Covered" if line.covered else "Not covered"
+    said = [f"{verdict} by bound or direct_bound: {line.reason}."]
     if line.vacuous:
         which = "Both are" if line.direct_vacuous else "The paper's bound is"
         said.append(f"{which} vacuous: no better than predicting zero.")
@@ -221,7 +220,10 @@ def compare_to_bound(
             errors[name] = measure_errors(factors, truth, prob=prob, rng=rng)
             line |= _posterior_figures(errors[name], line, prob)
         else:
-            line |= {"kind": "point", "error": _point_error(factors, truth), "sketched": False}
+            line |= {"kind": "point", "sketched": False}
+            if truth is not None:
+                u, v = (each[:, 0] for each in factors.between(0, 1))
+                line["error"] = low_rank.mean_square_difference((u, v), true_factors(truth))
         lines.append(line)
     index = pd.Index(list(named), name="fit", tupleize_cols=False)
     return BoundComparison(pd.DataFrame(lines, index=index).reindex(columns=_COLUMNS), errors)
@@ -244,20 +246,18 @@ def _yardsticks(
     fit: Fit, factors: MatrixDraws, truth: Truth | None, own_data: bool
 ) -> dict[str, Any]:
     if truth is None:
-        given, floor = premises.plugged_in(fit, factors), math.nan
+        (given, zero_error), floor = premises.plugged_in(fit, factors), math.nan
     else:
-        given = premises.from_truth(fit, truth, own_data)
+        given, zero_error = premises.from_truth(fit, truth, own_data), truth.zero_error
         floor = truth.floor if own_data else floor_of(truth, fit.records)
     paper = direct = math.nan
     covered = False
     try:
         if extra := premises.beyond_the_model(fit, allow_offsets=True):
             raise ValueError(extra)
-        if given.zero_error == 0:
+        if zero_error == 0:
             raise ValueError("X is zero everywhere, so it has no amplitudes.")
-        bounds = {
-            each: error_bound(given.likelihood, **given.sizes, method=each) for each in METHODS
-        }
+        bounds = {each: error_bound(**given, method=each) for each in METHODS}
     except ValueError as error:
         reason = f"no bound applies ({str(error).rstrip('.')})"
     else:
@@ -272,20 +272,13 @@ def _yardsticks(
         "floor": floor,
         "bound": paper,
         "direct_bound": direct,
-        "zero_error": given.zero_error,
-        "vacuous": paper >= given.zero_error,
-        "direct_vacuous": direct >= given.zero_error,
+        "zero_error": zero_error,
+        "vacuous": paper >= zero_error,
+        "direct_vacuous": direct >= zero_error,
         "plug_in": truth is None,
         "covered": covered,
         "reason": reason,
     }
-
-
-def _point_error(factors: MatrixDraws, truth: Truth | None) -> float:
-    if truth is None:
-        return math.nan
-    u, v = factors.between(0, 1)
-    return low_rank.mean_square_difference((u[:, 0], v[:, 0]), true_factors(truth))
 
 
 def _posterior_figures(errors: Errors, line: dict[str, Any], prob: float) -> dict[str, Any]:

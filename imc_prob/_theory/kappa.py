@@ -53,7 +53,7 @@ def kappa_of(records: Records) -> Kappa:
     (a, to_a), (b, to_b) = (_whitened(_sketched(each)) for each in (a, b))
     unknowns = to_a.shape[1] * to_b.shape[1]
     if unknowns > shares.nnz:
-        count = f"{'at least ' * is_wide}{unknowns:,}"
+        count = f"at least {unknowns:,}" if is_wide else f"{unknowns:,}"
         return Kappa(math.inf, f"{shares.nnz:,} distinct cells cannot fix {count} entries of P Q")
     if is_wide:
         return Kappa(math.nan, f"it is computed for at most {MOST_FEATURES:,} features a side")
@@ -75,7 +75,7 @@ def kappa_of(records: Records) -> Kappa:
     least = _least_eigenvalue(form, unknowns, steps)
     if least < _SINGULAR:
         return Kappa(math.inf, "the observed cells leave some direction of P Q free")
-    return Kappa(1 / least, f"it did not settle in {steps:,} steps" * math.isnan(least))
+    return Kappa(1 / least, f"it did not settle in {steps:,} steps" if math.isnan(least) else "")
 
 
 def _sketched(features: Matrix) -> Matrix:

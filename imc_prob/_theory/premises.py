@@ -1,6 +1,6 @@
 """What goes into a fit's bound, from the truth or plugged in, and whether the theorem applies."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,19 +16,13 @@ from imc_prob._theory.bound import ErrorBound
 from imc_prob._theory.errors import MatrixDraws
 from imc_prob._theory.reference import has_features
 from imc_prob._theory.truth import Truth, sample_of, true_factors
-from imc_prob.likelihoods._base import Likelihood
 
 _PLUGGED_DRAWS = 9
 _ROUNDING = 1e-9
-
-
-@dataclass(frozen=True)
-class Premises:
-    """The arguments of `error_bound`, and the error of predicting zero."""
-
-    likelihood: Likelihood
-    sizes: dict[str, Any]
-    zero_error: float
+_FOREIGN = (
+    "The fit was not made on this truth's matrix: pass the truth of the simulation whose "
+    "data it was given, or truth=None. The data's ids must be positions in the truth's matrix."
+)
 
 
 def is_own_data(records: Records, truth: Truth) -> bool:
@@ -39,23 +33,25 @@ def is_own_data(records: Records, truth: Truth) -> bool:
         records is sample.records or records.fingerprint() == sample.records.fingerprint()
     ):
         return True
-    if _related(records, truth):
+    # Allow some of the truth's observations, or other values with the truth's features. A truth
+    # without data of its own also goes with data that have no features.
+    if sample and np.isin(records.observation_keys(), sample.records.observation_keys()).all():
         return False
-    raise _foreign()
-
-
-def _foreign() -> ValueError:
-    return ValueError(
-        "The fit was not made on this truth's matrix: pass the truth of the simulation whose "
-        "data it was given, or truth=None. The data's ids must be positions in the truth's matrix."
-    )
+    if all(
+        sample is None
+        if side.features is None
+        else len(side.listed_ids) == len(true) and has_features(side, true)
+        for side, true in zip(records.sides, (truth.A, truth.B.T), strict=True)
+    ):
+        return False
+    raise ValueError(_FOREIGN)
 
 
 def check_positions(records: Records, truth: Truth) -> None:
     """Require ids that are positions in the truth's matrix."""
     for side, size in zip(records.sides, truth.shape, strict=True):
         if not all(key.isdecimal() and int(key) < size for key in keys_of(side.ids)):
-            raise _foreign()
+            raise ValueError(_FOREIGN)
 
 
 def is_drawn_with(records: Records, truth: Truth) -> bool:
@@ -70,25 +66,9 @@ def is_drawn_with(records: Records, truth: Truth) -> bool:
     return bool((own <= drawn.reindex(own.index, fill_value=0)).all())
 
 
-def _related(records: Records, truth: Truth) -> bool:
-    """Allow some of the truth's observations, or other values with the truth's features.
-
-    A truth without data of its own also goes with data that have no features.
-    """
-    sample = sample_of(truth)
-    if sample and np.isin(records.observation_keys(), sample.records.observation_keys()).all():
-        return True
-    return all(
-        sample is None
-        if side.features is None
-        else len(side.listed_ids) == len(true) and has_features(side, true)
-        for side, true in zip(records.sides, (truth.A, truth.B.T), strict=True)
-    )
-
-
 def beyond_the_model(fit: Fit, *, allow_offsets: bool = False) -> str:
     """Name what a fit has that ``X = A P Q B`` and its noise lack, if anything."""
-    allowed = ["offset"] * allow_offsets
+    allowed = ["offset"] if allow_offsets else []
     if fit.embedding is not None and not allow_offsets:
         return "the fit is part of a larger PyMC model"
     if roles := [role for role in fit.problem.outcome.at.columns if role not in allowed]:
@@ -98,30 +78,25 @@ def beyond_the_model(fit: Fit, *, allow_offsets: bool = False) -> str:
     return ""
 
 
-def _expected_size(truth: Truth) -> float | None:
-    sample = sample_of(truth)
-    return sample.expected_size if sample else None
-
-
-def from_truth(fit: Fit, truth: Truth, own_data: bool) -> Premises:
-    """Take the truth's sparsity and amplitudes, and the fit's rank and limits where larger."""
-    limits = fit.report
-    sizes = {
+def from_truth(fit: Fit, truth: Truth, own_data: bool) -> dict[str, Any]:
+    """Give `error_bound`'s arguments: the truth's, or the fit's rank and limits where larger."""
+    limits, sample = fit.report, sample_of(truth)
+    return {
+        "likelihood": truth.likelihood,
         "shape": truth.shape,
         "n_features": (truth.P.shape[0], truth.Q.shape[1]),
         "rank": max(fit.problem.spec.rank, truth.P.shape[1]),
         "nonzeros": truth.nonzeros,
-        "n_observed": (own_data and _expected_size(truth)) or len(fit.records),
+        "n_observed": (own_data and sample and sample.expected_size) or len(fit.records),
         "a_max": truth.a_max,
         "b_max": truth.b_max,
         "q_max": max(truth.q_max, limits.get("q_max") or 0.0),
         "x_max": max(truth.x_max, limits.get("x_max") or 0.0),
     }
-    return Premises(truth.likelihood, sizes, truth.zero_error)
 
 
-def plugged_in(fit: Fit, factors: MatrixDraws) -> Premises:
-    """Treat the fit as the truth, taking the median of each figure over a few draws."""
+def plugged_in(fit: Fit, factors: MatrixDraws) -> tuple[dict[str, Any], float]:
+    """Give the same, and the error of predicting zero, as medians over a few of the fit's draws."""
     problem = fit.problem
     chosen = np.unique(np.linspace(0, factors.count - 1, _PLUGGED_DRAWS).astype(int))
     figures = np.median([_figures(fit, factors, int(draw)) for draw in chosen], axis=0)
@@ -130,7 +105,7 @@ def plugged_in(fit: Fit, factors: MatrixDraws) -> Premises:
     sizes = {
         "shape": factors.shape,
         "n_features": (r1, r2),
-        "rank": problem.spec.rank + 2 * problem.outcome.has_intercept,
+        "rank": problem.spec.rank + (2 if problem.outcome.has_intercept else 0),
         "nonzeros": (round(nonzeros_p), round(nonzeros_q)),
         "n_observed": min(len(fit.records), factors.shape[0] * factors.shape[1]),
         "a_max": a_max,
@@ -141,7 +116,7 @@ def plugged_in(fit: Fit, factors: MatrixDraws) -> Premises:
     likelihood: Any = problem.likelihood
     if scale := likelihood.scale_name:
         likelihood = replace(likelihood, **{scale: float(np.median(fit.draws[scale]))})
-    return Premises(likelihood, sizes, zero_error)
+    return sizes | {"likelihood": likelihood}, zero_error
 
 
 def _widened_features(side: Side) -> tuple[int, float]:
@@ -185,7 +160,7 @@ def theorem_covers(
         )
     if not own_data:
         return False, "its data are not the simulation's own"
-    if _expected_size(truth) is None:
+    if (sample := sample_of(truth)) is None or sample.expected_size is None:
         return False, "its cells are not known to be drawn uniformly"
     if spec.likelihood != truth.likelihood:
         return False, f"the data come from {truth.likelihood!r}, not {spec.likelihood!r}"

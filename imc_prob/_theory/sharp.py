@@ -7,12 +7,10 @@ import numpy as np
 
 from imc_prob._model import grid
 from imc_prob._results.fit import Fit
-from imc_prob._theory import grid_cost, low_rank
+from imc_prob._theory import costs, low_rank
 from imc_prob._theory.kappa import Kappa, kappa_of, listed_features
-from imc_prob._theory.observed import Distances, ObservedTruth, distances
-from imc_prob._theory.posterior_cost import posterior_cost
 from imc_prob._theory.premises import beyond_the_model, is_drawn_with
-from imc_prob._theory.reference import Reference, has_features
+from imc_prob._theory.reference import Distances, ObservedTruth, Reference, distances, has_features
 from imc_prob._theory.truth import Truth
 
 COLUMNS = [
@@ -99,7 +97,7 @@ def _unmet_by_any_fit(fit: Fit, observed: ObservedTruth) -> str:
 
 
 def _posterior_bound(fit: Fit, reference: Reference, measured: Distances, seed: int) -> _Bound:
-    cost = posterior_cost(fit.problem, reference, np.random.default_rng(seed))
+    cost = costs.posterior_cost(fit.problem, reference, np.random.default_rng(seed))
     unmet = ""
     if fit.source == "prior":
         unmet = "these are draws from the prior"
@@ -119,14 +117,14 @@ def _posterior_bound(fit: Fit, reference: Reference, measured: Distances, seed: 
 def _estimator_bound(fit: Fit, reference: Reference, measured: Distances) -> _Bound:
     own, unmet = _on_own_grid(fit, reference, measured)
     if own is None:
-        own = grid_cost.on_best_grid(reference)
+        own = costs.on_best_grid(reference)
         unmet += f' (the bound shown is for penalty="direct" and grid_bits={own.bits})'
     return _Bound(own.cost, 4 * own.cost, unmet)
 
 
 def _on_own_grid(
     fit: Fit, reference: Reference, measured: Distances
-) -> tuple[grid_cost.Candidate | None, str]:
+) -> tuple[costs.Candidate | None, str]:
     """Give the cheapest candidate under the fit's own grid, prices and limits, if it has them."""
     report, observed, sides = fit.report, reference.observed, fit.problem.sides
     if not report["is_estimator_4"]:
@@ -134,24 +132,21 @@ def _on_own_grid(
     if not (bits := report.get("grid_bits")):
         return None, "it was not fitted on a known grid"
     prices, rank = report["penalty"], fit.problem.spec.rank
-    least = grid.least_prices(
-        bits, n_features=(sides[0].n_features, sides[1].n_features), rank=rank
-    )
+    widths = sides[0].n_features, sides[1].n_features
+    least = grid.least_prices(bits, n_features=widths, rank=rank)
     if any(price < each * (1 - _ROUNDING) for price, each in zip(prices, least, strict=True)):
         return None, "its penalty is below the {:.4g} and {:.4g} that its grid needs".format(*least)
     a, b = (listed_features(side) for side in fit.records.sides)
     low = fit.problem.likelihood.mean_link.floor or -report["x_max"]
-    for each in sorted(
-        grid_cost.candidates(reference, bits, prices, report["q_max"]), key=lambda each: each.cost
-    ):
+    candidates = costs.candidates(reference, bits, prices, report["q_max"])
+    for each in sorted(candidates, key=lambda each: each.cost):
         u, v = a @ each.coef[0], b @ each.coef[1]
         if -low_rank.largest_entry(-u, v) < low or low_rank.largest_entry(u, v) > report["x_max"]:
             continue
         counts = [np.count_nonzero(fit.draws[side.key("coef")]) for side in sides]
         objective = np.dot(prices, counts) - measured.gain
         rival = each.penalty - observed.gain(observed.entries(*reference.factors(each.coef)))
-        missed = objective > rival + 1e-6 * (1 + abs(rival))
-        return each, "the solver missed the global minimum: the rounded truth beats it" * int(
-            missed
-        )
+        if objective > rival + 1e-6 * (1 + abs(rival)):
+            return each, "the solver missed the global minimum: the rounded truth beats it"
+        return each, ""
     return None, "the rounded truth lies outside its limits on x"

@@ -14,6 +14,8 @@ from scipy import sparse
 from imc_prob._data import Data, records_of
 from imc_prob._model.spec import as_likelihood
 from imc_prob._support.checks import (
+    as_counts,
+    as_pair,
     check_choice,
     check_count,
     check_optional_positive,
@@ -24,7 +26,7 @@ from imc_prob._support.memory import require_memory
 from imc_prob._support.seeds import as_entropy
 from imc_prob._support.types import Array, Seed, Table
 from imc_prob._theory import low_rank
-from imc_prob._theory.arguments import as_counts, as_pair, check_observed, fully_fixed
+from imc_prob._theory.bound import check_observed
 from imc_prob._theory.truth import (
     Sample,
     Truth,
@@ -220,7 +222,8 @@ def _check(given: Mapping[str, Any]) -> Likelihood:
         raise ValueError(f"coefficient_range needs 0 <= low <= high, not {(low, high)!r}.")
     for name in ("signal_sd", "x_max"):
         check_optional_positive(name, given[name])
-    likelihood = fully_fixed(given["likelihood"], "simulate")
+    likelihood = as_likelihood(given["likelihood"])
+    likelihood.require_known("simulate")
     if likelihood.mean_link.floor and min(n_features) < 2:
         raise ValueError("The identity link needs n_features of at least 2: one is a constant.")
     return likelihood

@@ -11,14 +11,16 @@ import numpy as np
 from scipy import sparse
 
 from imc_prob._data import Data, Records, records_of
+from imc_prob._model.spec import as_likelihood
 from imc_prob._support.display import Summarised
+from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array, Table
 from imc_prob._theory import low_rank
-from imc_prob._theory.arguments import as_real_matrix, fully_fixed
 from imc_prob.likelihoods._base import Likelihood, Support
 from imc_prob.likelihoods._counts import LARGEST_COUNT
 
 _NEGLIGIBLE = 1e-11  # of the largest eigenvalue
+_LARGEST_ENTRY = 1e30  # the square of a product of four stays finite
 
 
 class Sample(NamedTuple):
@@ -61,7 +63,7 @@ class Truth(Summarised):
         _check_range(self)
 
     def _normalise(self) -> None:
-        given = {name: as_real_matrix(name, getattr(self, name)) for name in "APQB"}
+        given = {name: _as_real_matrix(name, getattr(self, name)) for name in "APQB"}
         _check_shapes(given)
         largest = np.abs(given["P"]).max(axis=0)
         given["P"] /= np.where(largest > 0, largest, 1)
@@ -69,7 +71,8 @@ class Truth(Summarised):
         for name, matrix in given.items():
             matrix.flags.writeable = False  # what follows from them is cached
             object.__setattr__(self, name, matrix)
-        object.__setattr__(self, "likelihood", fully_fixed(self.likelihood, "Truth"))
+        object.__setattr__(self, "likelihood", as_likelihood(self.likelihood))
+        self.likelihood.require_known("Truth")
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -153,17 +156,40 @@ class Truth(Summarised):
         return "Truth: X = A P Q B, {:,} x {:,}".format(*self.shape), truth_fields(self), []
 
 
+def _as_real_matrix(name: str, value: Any) -> Array:
+    """Require a matrix of finite numbers, and give a dense copy."""
+    if sparse.issparse(value):
+        require_memory(8 * math.prod(value.shape), f"A dense {name}", "Use fewer features.")
+        value = value.toarray()
+    try:
+        if np.iscomplexobj(value):
+            raise TypeError("it is complex")
+        matrix = np.array(np.ma.filled(value, np.nan), dtype=float)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must be a matrix of real numbers: {error}.") from None
+    if matrix.ndim != 2 or not matrix.size:
+        raise ValueError(f"{name} must be a matrix with entries, not of shape {matrix.shape}.")
+    if (bad := np.argwhere(~(np.abs(matrix) < _LARGEST_ENTRY))).size:
+        i, j = bad[0]
+        raise ValueError(
+            f"{name} must be finite and below {_LARGEST_ENTRY:g} in size, but {name}[{i}, {j}] is "
+            f"{matrix[i, j]}."
+        )
+    return matrix
+
+
 def _check_shapes(given: dict[str, Array]) -> None:
     for left, right in ("AP", "PQ", "QB"):
         if given[left].shape[1] != len(given[right]):
             shapes = ", ".join(f"{name} {each.shape}" for name, each in given.items())
-            raise ValueError(
+            message = (
                 f"{left} has {given[left].shape[1]} columns but {right} has {len(given[right])} "
                 f"rows. X = A P Q B needs shapes (n1, r1), (r1, r), (r, r2) and (r2, n2), not "
                 f"{shapes}."
-                + " B has a column for each column of X: pass B.T."
-                * (right == "B" and given["B"].shape[1] == given["Q"].shape[1])
             )
+            if right == "B" and given["B"].shape[1] == given["Q"].shape[1]:
+                message += " B has a column for each column of X: pass B.T."
+            raise ValueError(message)
 
 
 def _check_range(truth: Truth) -> None:
@@ -233,8 +259,7 @@ def floor_of(truth: Truth, records: Records) -> float:
     """Give `Truth.floor` for the cells of some records; NaN unless their noise is the truth's."""
     if {"censored", "precision", "trials"} & set(records.at.columns):
         return math.nan
-    rows = positions(records.rows.ids)[records.at.rows]
-    cols = positions(records.cols.ids)[records.at.cols]
+    rows, cols = observed_cells(records)
     u, v = true_factors(truth)
     x = low_rank.entries(u, v, rows, cols)
     weights = truth.likelihood.fisher_information(x, truth.likelihood.fixed_parameters())
@@ -248,6 +273,12 @@ def floor_of(truth: Truth, records: Records) -> float:
 def positions(ids: Any) -> Array:
     """Read simulated ids as the positions that they are."""
     return np.asarray(ids).astype(np.intp)
+
+
+def observed_cells(records: Records) -> tuple[Array, Array]:
+    """Give the observations' positions in the truth's matrix."""
+    (rows, cols), at = records.sides, records.at
+    return positions(rows.ids)[at.rows], positions(cols.ids)[at.cols]
 
 
 def _cramer_rao(left: Array, right: Array, rows: Array, cols: Array, weights: Array) -> float:

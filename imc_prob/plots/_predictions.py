@@ -9,9 +9,8 @@ import pandas as pd
 from imc_prob._data import Cells, Data
 from imc_prob._results.fit import fit_of
 from imc_prob._results.posterior import Posterior
-from imc_prob._results.predict.prediction import encoded_values, summarise, with_ids
+from imc_prob._results.predict.prediction import encoded_values, randomised_pit, summarise, with_ids
 from imc_prob._results.predict.predictor import Predictor
-from imc_prob._results.predict.scores import randomised_pit
 from imc_prob._support.checks import check_choice, check_count, check_probability
 from imc_prob._support.types import Array, Seed, Table
 from imc_prob._tables.columns import Columns, show

@@ -6,7 +6,7 @@ from scipy import stats
 import imc_prob as ip
 from imc_prob._data import records_of
 from imc_prob._results.fit import fit_of
-from imc_prob._results.predict.scores import pit_range
+from imc_prob._results.predict.prediction import pit_range
 
 L = ip.likelihoods
 NOISES = [

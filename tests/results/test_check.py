@@ -9,7 +9,7 @@ from imc_prob._results.embedded import with_user_offset, without_likelihood
 from scipy import stats
 
 import imc_prob as ip
-from imc_prob._results.check import residuals
+from imc_prob._results.check import misfits as residuals
 from imc_prob._results.check.misfits import REPLICATES
 from imc_prob._results.check.report import LEVEL, judge
 from imc_prob._results.fit import fit_of

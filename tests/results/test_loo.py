@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import imc_prob as ip
-from imc_prob._results.check.psis import leave_one_out
+from imc_prob._results.check.loo import leave_one_out
 from imc_prob._results.predict import predictor as latent
 from imc_prob._studies.compare import _doubtful_leads, stacking_weights
 

@@ -14,7 +14,8 @@ import imc_prob as ip
 from imc_prob._results.fit import fit_of
 from imc_prob._results.predict import matrix
 from imc_prob._results.predict.noise import noise_variance
-from imc_prob._results.read import associations, similar
+from imc_prob._results.read import relations as associations
+from imc_prob._results.read import relations as similar
 
 L = ip.likelihoods
 CALLS = {

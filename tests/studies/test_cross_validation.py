@@ -12,7 +12,7 @@ from scipy import stats
 import imc_prob as ip
 from imc_prob._data import records_of
 from imc_prob._results.fit import fit_of
-from imc_prob._results.predict.scores import distribution_scores, pit_range
+from imc_prob._results.predict.prediction import distribution_scores, pit_range
 from imc_prob._studies.scores import concordance, standard_error
 
 pytestmark = pytest.mark.filterwarnings("ignore::imc_prob.ConvergenceWarning")

@@ -13,9 +13,9 @@ from imc_prob import priors
 from imc_prob._data import records_of
 from imc_prob._imc import spec_of
 from imc_prob._model.problem import Problem
-from imc_prob._theory import grid_cost, posterior_cost
-from imc_prob._theory.observed import ObservedTruth
-from imc_prob._theory.reference import Reference
+from imc_prob._theory import costs as grid_cost
+from imc_prob._theory import costs as posterior_cost
+from imc_prob._theory.reference import ObservedTruth, Reference
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

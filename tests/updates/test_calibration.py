@@ -5,8 +5,7 @@ import pytest
 
 import imc_prob as ip
 from imc_prob._data import CellPositions
-from imc_prob._results.act.conditional import Conditional, squares
-from imc_prob._results.act.metropolis import draw_effects
+from imc_prob._results.act.conditional import Conditional, draw_effects, squares
 from imc_prob._results.act.redraw import _RENEWALS
 
 L = ip.likelihoods

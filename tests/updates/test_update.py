@@ -19,7 +19,8 @@ from imc_prob._data.joining import old_places
 from imc_prob._gibbs.chain import Chain
 from imc_prob._model.parameters import select_draws
 from imc_prob._model.problem import Problem
-from imc_prob._results.act import metropolis, redraw
+from imc_prob._results.act import conditional as metropolis
+from imc_prob._results.act import redraw
 from imc_prob._results.fit import fit_of
 from imc_prob._results.predict import prediction
 from imc_prob._runs.restart import carried_over

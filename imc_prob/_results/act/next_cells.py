@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from imc_prob._data import Cells, Lookup, Records
-from imc_prob._results.act.learn import most_informative
-from imc_prob._results.act.maximum import likely_largest
+from imc_prob._results.act.covariance import Covariance
 from imc_prob._results.predict import matrix
 from imc_prob._results.predict.noise import detection_limits, information
 from imc_prob._results.predict.prediction import with_ids
 from imc_prob._results.predict.predictor import Predictor
+from imc_prob._results.predict.ranking import find, seen_cells
 from imc_prob._support.checks import check_choice, check_count
 from imc_prob._support.types import Array, Table
 from imc_prob._support.warnings import warn
@@ -21,6 +21,12 @@ _LARGEST_BATCH = 2000
 _MOST_BY_DEFAULT = 2_000_000  # candidates, unless the user lists them
 _SHORTLIST = 12_000
 _FEWEST_DRAWS, _SCREENING_DRAWS, _MOST_DRAWS = 20, 64, 800
+
+# A look's noise is at least this share of its cell's variance, or rounding would decide the picks.
+_LEAST_NOISE = 1e-6
+
+_NARROWEST_TOP = 10  # the draws resolve the chance of fewer places too coarsely
+_LEADERS = 0.98  # of the best gain; this sets only the speed
 
 
 def next_cells(
@@ -32,7 +38,8 @@ def next_cells(
     if predictor.size < _FEWEST_DRAWS:
         raise ValueError(f"next_cells needs at least {_FEWEST_DRAWS} draws, not {predictor.size}.")
     records, rng = predictor.problem.records, np.random.default_rng(predictor.seed)
-    whole = matrix.all_ids(predictor.problem, features)
+    rows, cols = predictor.problem.sides
+    whole = find(rows, None, features[0]), find(cols, None, features[1])
     if candidates is None:
         cells = _unmeasured(records, whole, rng)
     else:
@@ -81,19 +88,14 @@ def _unmeasured(records: Records, whole: tuple[Lookup, Lookup], rng: np.random.G
             f"The matrix has {size:,} cells, so next_cells chooses among about "
             f"{_MOST_BY_DEFAULT:,} random ones. List the cells that matter in candidates=."
         )
-    flat = _sample(size, most, rng) if size > most else np.arange(size)
-    i, j = (
-        np.flatnonzero(each.position >= 0)[np.argsort(each.position[each.position >= 0])]
-        for each in whole
-    )
-    flat = flat[~np.isin(flat, i[records.at.rows] * len(cols.ids) + j[records.at.cols])]
+        # One place from each of many equal stretches, in memory for those alone.
+        edges = (np.arange(most + 1) * (size / most)).astype(np.int64)
+        flat = rng.integers(edges[:-1], edges[1:])
+    else:
+        flat = np.arange(size)
+    i, j = seen_cells(records, rows, cols).nonzero()
+    flat = flat[~np.isin(flat, i.astype(np.int64) * len(cols.ids) + j)]
     return matrix.typical_cells(records, whole, *np.divmod(flat, len(cols.ids)))
-
-
-def _sample(size: int, count: int, rng: np.random.Generator) -> Array:
-    """Draw one place from each of ``count`` equal stretches, in memory for those alone."""
-    edges = (np.arange(count + 1) * (size / count)).astype(np.int64)
-    return rng.integers(edges[:-1], edges[1:])
 
 
 def _distinct(cells: Cells) -> Cells:
@@ -131,3 +133,67 @@ def _shortlist(cells: Cells, promise: Array, rng: np.random.Generator) -> Array:
     rest = order[third:][np.argsort(np.maximum(*ranks)[third:], kind="stable")]
     others = rng.choice(rest[third:], third, replace=False)
     return np.sort(np.concatenate([order[:third], rest[:third], others]))
+
+
+def most_informative(
+    predictor: Predictor, cells: Cells, whole: tuple[Lookup, Lookup], k: int
+) -> tuple[Array, Array]:
+    """Pick k cells greedily, and give the fall in the matrix's mean variance that each brings.
+
+    The posterior is taken as Gaussian, and a look at cell c as x_c plus noise of variance
+    ``1 / information``. It lowers cell t's variance by ``Cov(t, c)^2 / (Var(c) + noise)`` whatever
+    it shows, so each pick can be conditioned on the earlier ones before any is measured.
+    """
+    problem, seen = predictor.problem, np.empty(len(cells))
+    limits = detection_limits(problem.records)
+    for index, x, params in predictor.blocks(cells):
+        seen[index] = information(problem.likelihood, x, params, limits)
+    covariance = Covariance(predictor, cells, whole)
+    reach, variance = covariance.reach(), covariance.variance.copy()
+    noise = np.maximum(1 / np.maximum(seen, 1e-300), _LEAST_NOISE * variance)
+    # Pick a takes away f_a f_a' from the covariance. These hold f_a at the cells, its mean product
+    # with each cell's first covariances, and its mean products with the other picks' f.
+    steps, pulls = np.empty((2, k, len(cells)))
+    overlap = np.empty((k, k))
+    picks, scores = np.empty(k, dtype=np.intp), np.empty(k)
+    for a in range(k):
+        gains = np.maximum(reach, 0) / (np.maximum(variance, 0) + noise)
+        gains[picks[:a]] = -np.inf
+        picks[a] = best = np.argmax(gains)
+        scores[a], sd = gains[best], np.sqrt(max(variance[best], 0) + noise[best])
+        first, product = covariance.with_cell(int(best))
+        earlier = steps[:a, best]
+        overlap[a, :a] = overlap[:a, a] = (pulls[:a, best] - overlap[:a, :a] @ earlier) / sd
+        overlap[a, a] = scores[a]
+        steps[a] = (first - earlier @ steps[:a]) / sd
+        pulls[a] = (product - earlier @ pulls[:a]) / sd
+        reach += steps[a] * (steps[a] * scores[a] - 2 * (pulls[a] - overlap[a, :a] @ steps[:a]))
+        variance -= steps[a] ** 2
+    return picks, scores
+
+
+def likely_largest(predictor: Predictor, cells: Cells, k: int) -> tuple[Array, Array]:
+    """Pick k cells greedily for the most ``E ln(1 + hits)``, and give what each adds to it.
+
+    In each draw a cell of rank r (from 0) counts as ``1 / (1 + (r / k)^2)`` of a hit. Under the
+    logarithm a draw matters less once the batch does well in it, so the next pick is one that is
+    large where the earlier ones are not.
+    """
+    hits = np.empty((predictor.size, len(cells)))
+    for index, x, _ in predictor.blocks(cells):
+        hits[:, index] = x.T
+    worth = 1 / (1 + (np.arange(len(cells)) / max(k, _NARROWEST_TOP)) ** 2)
+    for draw in hits:
+        draw[np.argsort(-draw, kind="stable")] = worth
+    hits = np.ascontiguousarray(hits.T)
+    held, gains = np.ones(predictor.size), hits.mean(axis=1)
+    picks, scores = np.empty(k, dtype=np.intp), np.empty(k)
+    for step in range(k):
+        # Gains only fall, so an old one is a bound, and only the leaders need working out again.
+        fresh = np.zeros(len(cells), dtype=bool)
+        while not fresh[best := int(np.argmax(gains))]:
+            stale = np.flatnonzero(~fresh & (gains >= gains[best] * _LEADERS))
+            gains[stale], fresh[stale] = np.log1p(hits[stale] / held).mean(axis=1), True
+        picks[step], scores[step], gains[best] = best, gains[best], -np.inf
+        held += hits[best]
+    return picks, scores

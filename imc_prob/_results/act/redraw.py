@@ -4,22 +4,27 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.random import Generator
 from scipy import sparse, special
 
-from imc_prob._data import CellPositions
+from imc_prob._data import CellPositions, Records
+from imc_prob._data.joining import old_places, unknown_parts
 from imc_prob._model.draws import Draws, Patch
 from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
-from imc_prob._results.act.choice import Chosen
-from imc_prob._results.act.conditional import EffectsLaw, squares, summing
-from imc_prob._results.act.metropolis import draw_effects
-from imc_prob._results.act.own_prior import OwnPrior
+from imc_prob._results.act.conditional import EffectsLaw, draw_effects, squares, summing
 from imc_prob._runs.run import LOG_LIKELIHOOD
 from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array
+from imc_prob._tables.columns import show_some
+
+# A line teaches each of its two ids in inverse proportion to the observations that they had.
+_RATIO = 4  # beyond which the better known one is held
+_GROWTH = 0.25  # of an id's observations since the fit, up to which its effects may be held
+
+_SLIGHT = 0.01  # of a group's prior variance
+_TRIES = 16  # draws of an unseen category's coefficients, whose mean square is their variance
 
 _BUDGET = 3_000_000  # numbers in the largest working array
 _FEWEST_DRAWS = 16  # at a time, so that they can tune the proposals together
@@ -27,14 +32,76 @@ _ROUNDS = 6  # of Gibbs sampling, between effects that depend on each other
 _RENEWALS, _LATER_RENEWALS = 8.0, 1.5
 _SCALE_STEPS = 8
 _EXTREME = 1e-6  # the prior's chance of larger effects
+_TROUBLES = (
+    "were hard to draw, so do not trust their intervals",
+    "are far larger than the fit expects, and may not fit their values: check those",
+)
 
 
-class Redrawn(NamedTuple):
-    """The draws of the larger problem, and the ids of each side that call for doubt."""
+class Chosen(NamedTuple):
+    """What an update makes of each of one side's observed ids."""
 
-    draws: Draws
-    stuck: tuple[pd.Index, ...]  # their chains hardly moved
-    extreme: tuple[pd.Index, ...]  # their effects lie far out in the prior's tail
+    source: Array  # its place before this update, or -1
+    late: Array  # had no observations in the fit
+    grown: Array  # has new observations, and many more than in the fit
+    redrawn: Array  # those, and the ids that have a fair part in what some new line teaches
+
+
+def choose(old: Records, records: Records, n_fitted: int) -> tuple[Chosen, Chosen]:
+    """Mark the rows and the columns of records that have been joined to the old ones."""
+    at, n_before, places = records.at, len(old), old_places(old, records)
+    weights = at.columns.get("precision", at.columns.get("trials", np.ones(len(at))))
+    fitted, before, now = (
+        [
+            np.bincount(index[:count], weights[:count], len(side.ids))
+            for index, side in zip((at.rows, at.cols), records.sides, strict=True)
+        ]
+        for count in (n_fitted, n_before, len(at))
+    )
+    added = at.rows[n_before:], at.cols[n_before:]
+
+    def on_side(k: int) -> Chosen:
+        learns = before[k][added[k]] <= _RATIO * before[1 - k][added[1 - k]]
+        taught = np.bincount(added[k][learns], minlength=now[k].size) > 0
+        touched = np.bincount(added[k], minlength=now[k].size) > 0
+        grown = touched & (now[k] > (1 + _GROWTH) * fitted[k])
+        source = np.full(now[k].size, -1)
+        source[places[k]] = np.arange(places[k].size)
+        return Chosen(source, fitted[k] == 0, grown, grown | taught)
+
+    return on_side(0), on_side(1)
+
+
+class OwnPrior:
+    """The variances of some ids' effects.
+
+    What the fit's features cannot say of a late id (an unseen category or tag, or the part of a
+    kernel outside its basis) is stored with its own effects, so it adds to their variance.
+    """
+
+    def __init__(self, side: Side, ids: Array, is_late: Array) -> None:
+        self._side, self._late, self._size = side, np.flatnonzero(is_late), len(ids)
+        self._leftover, self._unseen = unknown_parts(side.entities, ids[is_late])
+        lost = (self._leftover.sum(axis=1) > _SLIGHT) | (self._unseen > 0)
+        if not side.has_own_factors and lost.any():
+            raise ValueError(
+                f"The fit's features do not describe the {side.name} ids "
+                f"{show_some(side.entities.ids[ids[is_late][lost]])} in full (they have an unseen "
+                'category or tag, or lie outside a group\'s basis), and under effects="bias" they '
+                "have no factors of their own to take up the rest. Use refit=True."
+            )
+
+    def sd(self, rng: Generator, draws: Draws) -> Array:
+        """Give the standard deviations (ids, d, draws), for flat draws."""
+        side, first = self._side, self._side.first_own
+        variance = np.repeat(draws[side.key("own_sd")].T[None] ** 2, self._size, axis=0)
+        if side.groups:
+            by_group = draws[side.key("group_sd")][..., first:].transpose(1, 2, 0) ** 2
+            variance[self._late] += np.tensordot(self._leftover, by_group, 1)
+        if self._unseen.any():
+            squares = sum(side.draw_new_feature(rng, draws) ** 2 for _ in range(_TRIES))
+            variance[self._late] += np.multiply.outer(self._unseen, np.transpose(squares) / _TRIES)
+        return np.sqrt(variance)
 
 
 def redraw(
@@ -43,8 +110,8 @@ def redraw(
     old: Draws,
     chosen: tuple[Chosen, Chosen],
     n_before: int,
-) -> Redrawn:
-    """Update draws that were given the first ``n_before`` of a problem's observations."""
+) -> tuple[Draws, list[str]]:
+    """Update draws that were given the first ``n_before`` observations, and give any doubts."""
     size, task = old.size, _Task(problem, chosen, n_before)
     counts = [int(each.redrawn.sum()) for each in chosen]
     width = problem.rows.width
@@ -72,11 +139,13 @@ def redraw(
             arrays[name] = Patch.over(old, name, half.source, half.ids[half.redrawn], out[name])
     if LOG_LIKELIHOOD in old:
         arrays[LOG_LIKELIHOOD] = old[LOG_LIKELIHOOD] + change
-    marked = [
-        [half.side.entities.ids[half.ids[share > 0.5]] for share in shares]
+    notes = [
+        f"The effects of the {half.side.name} ids {show_some(ids)} {trouble}."
+        for k, trouble in enumerate(_TROUBLES)
         for half, shares in zip(task.halves, doubts, strict=True)
+        if len(ids := half.side.entities.ids[half.ids[shares[k] > 0.5]])
     ]
-    return Redrawn(Draws(old.shape, arrays), *zip(*marked, strict=True))
+    return Draws(old.shape, arrays), notes
 
 
 class _Touched:
@@ -100,18 +169,14 @@ class _Task:
     """All the observations of the redrawn ids."""
 
     def __init__(self, problem: Problem, chosen: tuple[Chosen, Chosen], n_before: int) -> None:
-        outcome = problem.outcome
-        lines = np.flatnonzero(
-            chosen[0].redrawn[outcome.at.rows] | chosen[1].redrawn[outcome.at.cols]
-        )
-        at = outcome.at.take(lines)
+        outcome, at = problem.outcome, problem.outcome.at
+        lines = np.flatnonzero(chosen[0].redrawn[at.rows] | chosen[1].redrawn[at.cols])
+        at = at.take(lines)
         rows = _Touched(problem, problem.rows, chosen[0], at.rows)
         cols = _Touched(problem, problem.cols, chosen[1], at.cols)
         self.problem, self.halves = problem, (rows, cols)
-        self.at, self.is_old = (
-            CellPositions(rows.owner, cols.owner, at.columns),
-            problem.outcome.index[lines] < n_before,
-        )
+        self.at = CellPositions(rows.owner, cols.owner, at.columns)
+        self.is_old = outcome.index[lines] < n_before
         guess = problem.likelihood.guess(outcome.y, outcome.at.columns)[0]
         self.y, self.guess = outcome.y[lines, None], guess[lines, None]
         both = rows.grown[rows.owner] & cols.grown[cols.owner]
@@ -160,9 +225,8 @@ class _Redraw:
         sd[half.redrawn] = half.prior.sd(rng, draws)
         own[half.new] = rng.normal(0, sd[half.new])
         for scale in half.scales:
-            values = self._noise[scale.name] = np.array(
-                draws.read(scale.name, ids=source).T, order="C"
-            )
+            values = np.array(draws.read(scale.name, ids=source).T, order="C")
+            self._noise[scale.name] = values
             for line in np.flatnonzero(half.new):
                 values[line] = scale.law.draw(rng, self._noise, values.shape[1])
         return _Effects(product.reshape(half.ids.size, *coef.shape[1:]), own, sd)
@@ -197,9 +261,8 @@ class _Redraw:
         """Give the log-likelihood (draws,) of some of the task's observations."""
         at = self._task.at.take(cells)
         params = self._outcome.at_cells(self._noise, at)
-        return self._outcome.likelihood.log_density(self._task.y[cells], self._x(at), params).sum(
-            axis=0
-        )
+        densities = self._outcome.likelihood.log_density(self._task.y[cells], self._x(at), params)
+        return densities.sum(axis=0)
 
     def _x(self, at: CellPositions) -> Array:
         return self._problem.latent_values(self._factors[0], self._factors[1], self._draws, at)

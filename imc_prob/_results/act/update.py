@@ -9,8 +9,7 @@ from imc_prob._data import Records, as_data
 from imc_prob._data.joining import joined, old_places, relearned
 from imc_prob._model.identity import identity
 from imc_prob._model.problem import Problem
-from imc_prob._results.act.choice import choose
-from imc_prob._results.act.redraw import redraw
+from imc_prob._results.act.redraw import choose, redraw
 from imc_prob._results.fit import Fit, QuickUpdate
 from imc_prob._results.fitting import finish
 from imc_prob._runs.restart import carried_over
@@ -94,7 +93,7 @@ def _quick(fit: Fit, records: Records, seed: int) -> Fit:
     rows, cols = choose(fit.records, records, held.n_fitted)
     rng = np.random.default_rng(marked(seed, fit.seed, identity(problem)))
     with single_threaded_blas():
-        draws, stuck, extreme = redraw(rng, problem, fit.draws, (rows, cols), n_before)
+        draws, troubles = redraw(rng, problem, fit.draws, (rows, cols), n_before)
     doubts = []
     if (added := len(records) - held.n_fitted) > _MOST_ADDED * held.n_fitted:
         doubts.append(
@@ -108,16 +107,7 @@ def _quick(fit: Fit, records: Records, seed: int) -> Fit:
             f"{records.describe(n_before + both[0])}. A quick update may not draw their effects "
             "well, since each side's depend on the other's."
         )
-    for found, trouble in (
-        (stuck, "were hard to draw, so do not trust their intervals"),
-        (extreme, "are far larger than the fit expects, and may not fit their values: check those"),
-    ):
-        doubts += [
-            f"The effects of the {side.name} ids {show_some(ids)} {trouble}."
-            for side, ids in zip(problem.sides, found, strict=True)
-            if len(ids)
-        ]
-    if doubts:
+    if doubts := doubts + troubles:
         warn(" ".join([*doubts, "refit=True is exact."]))
     return Fit(
         problem, draws, fit.source, fit.seed, fit.sample_stats, quick_update=held, cores=fit.cores
@@ -127,10 +117,8 @@ def _quick(fit: Fit, records: Records, seed: int) -> Fit:
 def _refit(fit: Fit, records: Records, seed: int, resources: Resources) -> Fit:
     problem = Problem.build(fit.problem.spec, as_data(relearned(records)))
     plan = replace(_settings(fit).plan, seed=marked(seed, identity(problem), "refit"))
-    run, places = (
-        Run.new(problem, plan, marked(plan.seed, "gibbs")),
-        old_places(fit.records, records),
-    )
+    run = Run.new(problem, plan, marked(plan.seed, "gibbs"))
+    places = old_places(fit.records, records)
     chains, length = fit.draws.shape
     for chain in range(plan.chains):
         state = fit.draws.state((chain % chains + 1) * length - 1)

@@ -1,4 +1,8 @@
-"""Approximate leave-one-out densities by PSIS, one block of observations at a time."""
+"""Approximate leave-one-out densities, by Pareto smoothed importance sampling of blocks of cells.
+
+The method is that of Vehtari and others (2024). The figures are those of ArviZ's ``psislw``, which
+takes one cell at a time and sorts all its draws.
+"""
 
 import math
 
@@ -6,13 +10,16 @@ import numpy as np
 import pandas as pd
 
 from imc_prob._data import Cells
-from imc_prob._results.check.psis import leave_one_out
 from imc_prob._results.predict.prediction import encoded_values, log_mean_exp, with_ids
 from imc_prob._results.predict.predictor import Predictor
+from imc_prob._support.arviz import ess
 from imc_prob._support.types import Array, Params
 
 FEWEST_DRAWS = 25  # PSIS fits a fifth of the draws, and needs five
 _ROOM = 1000  # the numbers that the fit of a cell's tail takes, however few the draws
+
+_DOMINANT_WEIGHT = 0.1
+_PRIOR_K, _PRIOR_DRAWS = 0.5, 10  # the estimate of k is shrunk as if by these
 
 
 def good_k(n_draws: int) -> float:
@@ -22,15 +29,11 @@ def good_k(n_draws: int) -> float:
 
 def relative_efficiency(identified: list[Array]) -> float:
     """Give the mean ESS per draw of arrays (chain, draw, ...), as ArviZ's ``loo`` does."""
-    from arviz_stats.base import array_stats
-
     chains, draws = identified[0].shape[:2]
     if chains == 1 or draws < 4:
         return 1.0
     stacked = np.concatenate([each.reshape(chains, draws, -1) for each in identified], axis=2)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        ess = array_stats.ess(stacked, chain_axis=0, draw_axis=1, method="mean")
-    return float(np.nanmean(ess)) / (chains * draws)
+    return float(np.nanmean(ess(stacked, "mean"))) / (chains * draws)
 
 
 def pointwise(predictor: Predictor, cells: Cells, r_eff: float) -> pd.DataFrame:
@@ -46,3 +49,47 @@ def pointwise(predictor: Predictor, cells: Cells, r_eff: float) -> pd.DataFrame:
     predictor.apply(work, cells, room=_ROOM)
     table = with_ids(cells, dict(zip(("elpd", "p", "pareto_k"), out, strict=True)))
     return table.drop(columns=["cold_row", "cold_col"])
+
+
+def leave_one_out(density: Array, r_eff: float) -> tuple[Array, Array]:
+    """Give each cell's elpd and Pareto k, from log densities (cells, draws), which are lost."""
+    size = density.shape[1]
+    count = int(min(size / 5, 3 * math.sqrt(size / r_eff)))
+    density.partition(count, axis=1)
+    density[:, :count].sort(axis=1)
+    least = density[:, 0].copy()
+    logs = least[:, None] - density[:, count::-1]  # of the cutoff and the tail, increasing to 0
+    weights = np.exp(np.subtract(least[:, None], density, out=density), out=density)
+    cutoff, tail = weights[:, count : count + 1], weights[:, count - 1 :: -1]
+    with np.errstate(all="ignore"):
+        pareto_k, scale = _fit_tail(tail - cutoff)
+        depth = -np.log1p(-(np.arange(count) + 0.5) / count)
+        excess = np.expm1(pareto_k[:, None] * depth) * (scale / pareto_k)[:, None]
+        smoothed = np.minimum(cutoff + excess, 1)
+        gain = np.log(smoothed) - logs[:, 1:]
+        # A point mass can give many draws the same x, and so a tail of equal weights.
+        fitted = (logs[:, 1] <= -1e-12) & np.isfinite(pareto_k) & (scale > 0)
+    # With no tail to fit, the raw weights stand. They are sound unless a few draws hold them all.
+    smoothed[~fitted], gain[~fitted] = tail[~fitted], 0
+    total = weights[:, count:].sum(axis=1) + smoothed.sum(axis=1)
+    pareto_k[~fitted] = np.where(1 / total[~fitted] > _DOMINANT_WEIGHT, np.inf, np.nan)
+    # A raw weight times its density is exp(least), so only the tail's terms differ from that.
+    most = np.maximum(gain.max(axis=1), 0)
+    terms = np.exp(gain - most[:, None]).sum(axis=1) + (size - count) * np.exp(-most)
+    return least + most + np.log(terms / total), pareto_k
+
+
+def _fit_tail(excess: Array) -> tuple[Array, Array]:
+    """Fit generalised Pareto laws to sorted lines, by Zhang and Stephens's posterior mean."""
+    count = excess.shape[1]
+    points, quartile = 30 + int(math.sqrt(count)), excess[:, int(count / 4 - 0.5)]
+    steps = 1 - np.sqrt(points / (np.arange(points) + 0.5))
+    grid = 1 / excess[:, -1:] + steps / (3 * quartile[:, None])
+    terms = -grid[:, :, None] * excess[:, None]
+    shapes = np.log1p(terms, out=terms).mean(axis=2)
+    profile = count * (np.log(-grid / shapes) - shapes - 1)
+    weights = np.exp(profile - profile.max(axis=1, keepdims=True))
+    rate = (weights * grid).sum(axis=1) / weights.sum(axis=1)
+    shape = np.log1p(-rate[:, None] * excess).mean(axis=1)
+    shrunk = (count * shape + _PRIOR_DRAWS * _PRIOR_K) / (count + _PRIOR_DRAWS)
+    return np.where(quartile > excess[:, 0], shrunk, np.nan), -shape / rate

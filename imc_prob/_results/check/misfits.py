@@ -1,23 +1,35 @@
-"""Statistics that each measure one way in which a model can miss the data.
+"""Residuals, and statistics of them that each measure one way in which a model can miss the data.
 
-Each is an array (draws, 1 + REPLICATES): that of the data, then those of replicates. A replicate is
-as likely as the data under the fit, and keeps the faults that the statistic is not about. So
-patterns are held against the residuals with random signs, which keep their sizes, and uneven noise
-against the residuals shuffled, which keep their tails.
+Data and a posterior draw are together a draw from the model. So at each draw the values' places in
+their own distributions are independent and uniform, however closely the fit follows the data. If
+the model is right, the residuals are then independent standard normals, whatever the likelihood.
+
+Each statistic is an array (draws, 1 + REPLICATES): that of the data, then those of replicates. A
+replicate is as likely as the data under the fit, and keeps the faults that the statistic is not
+about. So patterns are held against the residuals with random signs, which keep their sizes, and
+uneven noise against the residuals shuffled, which keep their tails.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
-from scipy import sparse
+from scipy import sparse, special
 
 from imc_prob._compiled.jit import kernel
+from imc_prob._data import Cells
+from imc_prob._model.draws import Draws
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
-from imc_prob._results.check.residuals import Limit, Residuals
+from imc_prob._results.predict.predictor import Predictor
 from imc_prob._support.types import Array, Matrix
 from imc_prob.likelihoods._base import Support
+
+_BATCH = 500_000  # observations times draws held at once, if one draw is no more
+_LEAST_TAIL = 1e-15  # what a cdf near 1 can still resolve
+_NEIGHBOURS = 3
+_PILE_RATIO = 2.0  # of the values at a limit to those at its most common neighbour
 
 REPLICATES = 3  # for each draw
 COUNTED = ("lower_limit", "upper_limit", "zeros")  # these move in steps of up to 1
@@ -25,6 +37,73 @@ TWO_SIDED = ("dispersion", "skew", "tails")
 _POWER_STEPS = 12
 _CLIP = 3.0  # so that a few wild values make no pattern
 _RARE_ZERO = 0.1  # zeros count the more the less likely they are, down to about this chance
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The least or the greatest observed value, and the interval of values that round to it."""
+
+    value: float
+    count: int
+    below: float
+    above: float
+    most: float  # how many observations its neighbours allow there
+
+    @classmethod
+    def pair(cls, y: Array, discrete: bool) -> "tuple[Limit, Limit]":
+        """Give the lower and the upper limit of encoded values."""
+        values, counts = np.unique(y, return_counts=True)
+
+        def first(values: Array, counts: Array) -> "Limit":
+            value, count = float(values[0]), int(counts[0])
+            if discrete:
+                return cls(value, count, value - 1, value, np.inf)
+            half = abs(values[:2][-1] - value) / 2
+            most = _PILE_RATIO * counts[1 : 1 + _NEIGHBOURS].max(initial=0)
+            return cls(value, count, value - half, value + half, float(most))
+
+        return first(values, counts), first(values[::-1], counts[::-1])
+
+
+@dataclass(frozen=True, eq=False)
+class Residuals:
+    """The observations, as some draws see them."""
+
+    draws: Draws
+    z: Array  # (m, draws) the normal quantile of each value's place, at random within an atom
+    exact: Array  # (m,) whether a value is known exactly, and not only to lie beyond a bound
+    chances: tuple[Array, Array]  # (m, draws) of a value at the lower and at the upper limit
+
+
+def residuals(
+    whole: Predictor,
+    cells: Cells,
+    y: Array,
+    limits: tuple[Limit, Limit],
+    count: int,
+    rng: Generator,
+) -> Iterator[Residuals]:
+    """Yield the residuals of the fit's own cells at ``count`` evenly spaced draws, in batches."""
+    likelihood = whole.problem.likelihood
+    discrete = likelihood.support.discrete
+    chosen = ((np.arange(count) + 0.5) * whole.size / count).astype(int)
+    exact = cells.columns.get("censored", np.zeros(y.size)) == 0
+    for batch in np.array_split(chosen, min(count, -(-count * y.size // _BATCH))):
+        predictor = whole.take(batch)
+        z, lower, upper = np.zeros((3, y.size, batch.size), np.float32)
+        for index, x, params in predictor.blocks(cells):
+            low, high = likelihood.places(y[index, None], x, params)
+            place = high if low is high else low + rng.random(x.shape) * (high - low)
+            z[index] = special.ndtri(np.clip(place, _LEAST_TAIL, 1 - _LEAST_TAIL))
+            for chance, limit in zip((lower, upper), limits, strict=True):
+                if limit.count == 1 and not discrete:  # no pile, whatever its chance
+                    continue
+                below, above = (
+                    likelihood.cdf(np.full((index.size, 1), edge), x, params)
+                    for edge in (limit.below, limit.above)
+                )
+                chance[index] = np.clip(above - below, 0, 1)
+        yield Residuals(predictor.draws, z, exact, (lower, upper))
 
 
 class Misfits:
@@ -54,13 +133,10 @@ class Misfits:
 
     def _piles(self, found: Residuals, rng: Generator) -> Iterator[tuple[str, Array]]:
         names = ("lower_limit", "upper_limit")
+        discrete = self._problem.likelihood.support.discrete
         for name, limit, chance in zip(names, self._limits, found.chances, strict=True):
             there, size = (self._y == limit.value) & found.exact, (chance.shape[1], REPLICATES)
-            if (
-                name == "lower_limit"
-                and limit.value == 0
-                and self._problem.likelihood.support.discrete
-            ):
+            if name == "lower_limit" and limit.value == 0 and discrete:
                 weight = _RARE_ZERO / (_RARE_ZERO + chance)
                 again = rng.random((REPLICATES, *chance.shape), np.float32) < chance
                 hits = [there[:, None], *again]

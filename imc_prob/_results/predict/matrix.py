@@ -82,11 +82,6 @@ def typical_cells(records: Records, lookups: tuple[Lookup, Lookup], i: Array, j:
     return Cells(rows, cols, columns, None, pd.DataFrame(index=pd.RangeIndex(i.size)))
 
 
-def all_ids(problem: Problem, features: tuple[Any, Any]) -> tuple[Lookup, Lookup]:
-    """Look up every row and column that the model can predict."""
-    return find(problem.rows, None, features[0]), find(problem.cols, None, features[1])
-
-
 def interval_columns(draws: Array, prob: float) -> dict[str, Array]:
     """Summarise draws along the last axis."""
     lower, upper = np.quantile(draws, [(1 - prob) / 2, (1 + prob) / 2], axis=-1)

@@ -1,4 +1,4 @@
-"""Summaries of the posterior predictive distribution at given cells."""
+"""The posterior predictive distribution at given cells: summaries, draws and scores of values."""
 
 import math
 
@@ -14,6 +14,9 @@ from imc_prob.likelihoods._quantiles import POINTS, quantiles_in_place
 
 _SUMMARIES = ("mean", "mean_lower", "mean_upper", "median", "sd", "lower", "upper")
 _CEILING_OVER_MEDIAN = math.log(3)
+
+_QUANTILES = 1000  # the points of the CRPS's integral
+_PIT_DRAWS = 1000
 
 
 def with_ids(cells: Cells, columns: dict[str, Array]) -> pd.DataFrame:
@@ -61,10 +64,8 @@ def summarise(
 
     def work(index: Array, x: Array, params: Params) -> None:
         quantiles, means, variance, shares = likelihood.mixture(x, params, probs, seeds[index])
-        out["lower"][index], out["median"][index], out["upper"][index] = likelihood.decode(
-            quantiles
-        )
-        for name, values in zip(levels, shares, strict=True):
+        figures = *likelihood.decode(quantiles), *shares
+        for name, values in zip(("lower", "median", "upper", *levels), figures, strict=True):
             out[name][index] = values
         if above is not None:
             out["prob_above"][index] = likelihood.prob_above(above, x, params).mean(axis=1)
@@ -131,9 +132,8 @@ def log_predictive(predictor: Predictor, cells: Cells) -> Array:
     (y, present), out = encoded_values(predictor, cells), np.empty(len(cells))
 
     def work(index: Array, x: Array, params: Params) -> None:
-        out[index] = log_mean_exp(
-            predictor.problem.likelihood.log_density(y[index, None], x, params)
-        )
+        density = predictor.problem.likelihood.log_density(y[index, None], x, params)
+        out[index] = log_mean_exp(density)
 
     predictor.apply(work, cells)
     return np.where(present, out, np.nan)
@@ -159,3 +159,49 @@ def total_log_likelihood(predictor: Predictor) -> Array:
         x = problem.latent_values(u, v, predictor.draws.take(np.array([draw])), problem.outcome.at)
         totals[draw] = problem.likelihood.total_log_density(problem.outcome, x[:, 0], state)
     return totals.reshape(predictor.shape)
+
+
+def pit_range(
+    predictor: Predictor, cells: Cells, *, cold_noise: bool = True
+) -> tuple[Array, Array]:
+    """Give the predictive `Likelihood.places` of each value; NaN where there is none."""
+    likelihood, (y, present) = predictor.problem.likelihood, encoded_values(predictor, cells)
+    out = np.empty((2, len(cells)))
+
+    def work(index: Array, x: Array, params: Params) -> None:
+        out[:, index] = [each.mean(axis=1) for each in likelihood.places(y[index, None], x, params)]
+
+    predictor.thinned(_PIT_DRAWS).apply(work, cells, cold_noise=cold_noise)
+    out[:, ~present] = np.nan
+    return out[0], out[1]
+
+
+def randomised_pit(
+    predictor: Predictor, cells: Cells, rng: np.random.Generator, *, cold_noise: bool = True
+) -> Array:
+    """Give values that are uniform on (0, 1) if the predictions are calibrated."""
+    low, high = pit_range(predictor, cells, cold_noise=cold_noise)
+    return low + rng.random(low.size) * (high - low)
+
+
+def distribution_scores(
+    predictor: Predictor, cells: Cells, prob: float, *, cold_noise: bool = True
+) -> dict[str, Array]:
+    """Give each cell's median, central interval, log density and CRPS (NaN if it is censored)."""
+    likelihood, y = predictor.problem.likelihood, encoded_values(predictor, cells)[0]
+    grid = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
+    probs = np.r_[0.5, (1 - prob) / 2, (1 + prob) / 2, grid]
+    seeds = cell_seeds(cells, predictor.seed)
+    out = np.empty((5, len(cells)))
+
+    def work(index: Array, x: Array, params: Params) -> None:
+        out[3, index] = log_mean_exp(likelihood.log_density(y[index, None], x, params))
+        found = likelihood.decode(likelihood.mixture(x, params, probs, seeds[index]).quantiles)
+        out[:3, index] = found[:3]
+        # The CRPS is twice the mean pinball loss, which needs no moment of a heavy tail.
+        excess = found[3:] - likelihood.decode(y[index])
+        out[4, index] = 2 * np.mean(((excess > 0) - grid[:, None]) * excess, axis=0)
+
+    predictor.apply(work, cells, cold_noise=cold_noise, room=POINTS)
+    out[4, np.flatnonzero(cells.columns.get("censored", ()))] = np.nan
+    return dict(zip(("median", "lower", "upper", "log_predictive", "crps"), out, strict=True))

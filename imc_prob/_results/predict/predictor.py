@@ -13,10 +13,11 @@ from imc_prob._data import CellPositions, Cells, Lookup
 from imc_prob._model.draws import Draws
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
-from imc_prob._results.predict.batches import CellBatch, batches
 from imc_prob._results.predict.products import (
     AT_ONCE,
+    CellBatch,
     Parts,
+    batches,
     products,
     scaled_normals,
     summed_products,

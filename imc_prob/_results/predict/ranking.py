@@ -53,10 +53,11 @@ def top_k(
     require_memory(
         _BYTES_PER_LINE * size, f"A table of {size:,} lines", "Lower k, or ask for fewer rows."
     )
-    seen = _seen(records, rows, cols) if exclude_seen else sparse.csr_array((len(rows.ids), n_cols))
-    step = max(
-        1, min(_LONGEST_SIDE, _FACTOR_BUDGET // (predictor.size * predictor.problem.rows.width))
-    )
+    seen = sparse.csr_array((len(rows.ids), n_cols))
+    if exclude_seen:
+        seen = seen_cells(records, rows, cols)
+    room = _FACTOR_BUDGET // (predictor.size * predictor.problem.rows.width)
+    step = max(1, min(_LONGEST_SIDE, room))
     scores = np.full((wanted.size, min(k, n_cols)), -np.inf)
     best = np.zeros(scores.shape, dtype=np.intp)
     for start in range(0, wanted.size, step):
@@ -80,7 +81,7 @@ def top_k(
     return with_ids(cells, {"rank": place + 1, "score": scores[line, place]})
 
 
-def _seen(records: Records, rows: Lookup, cols: Lookup) -> Matrix:
+def seen_cells(records: Records, rows: Lookup, cols: Lookup) -> Matrix:
     """Mark the observed cells among the two lookups' entities."""
     i = pd.Index(rows.position[rows.position >= 0]).get_indexer(records.at.rows)
     j = pd.Index(cols.position[cols.position >= 0]).get_indexer(records.at.cols)

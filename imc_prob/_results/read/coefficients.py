@@ -34,7 +34,7 @@ def _sizes(predictor: Predictor) -> list[tuple[Array, Array]]:
             coef = state[side.key("coef")][: side.n_features]
             entries, weights = coef[:, : side.rank], interaction.weights[1 - own]
             other = pair[1 - own]
-            centred = weights * interaction.centred(1 - own, other)
+            centred = interaction.weighted(1 - own, other)
             squares = np.sum(entries @ (centred.T @ centred) * entries, axis=1)
             totals[own][0] += np.sqrt(np.maximum(squares, 0) * side.features.mean_squares)
             totals[own][1] += entries @ (weights**2 * other).sum(axis=0)
@@ -65,9 +65,8 @@ def feature_table(predictor: Predictor, live: Array) -> pd.DataFrame:
     table = pd.DataFrame(columns)
     if not any(side.groups for side in sides):
         return table
-    return pd.DataFrame(
-        [*table.to_dict("records"), *_group_lines(predictor)], columns=table.columns
-    )
+    lines = [*table.to_dict("records"), *_group_lines(predictor)]
+    return pd.DataFrame(lines, columns=table.columns)
 
 
 def _group_lines(predictor: Predictor) -> list[dict[str, Any]]:
@@ -78,18 +77,12 @@ def _group_lines(predictor: Predictor) -> list[dict[str, Any]]:
     totals = np.zeros(len(groups))
     for state, pair in interaction.draws():
         for place, (own, group) in enumerate(groups):
-            side = sides[own]
-            part = group.value(state, side.width)[:, : side.rank]
-            u, v = (
-                interaction.weights[k] * interaction.centred(k, factor)
-                for k, factor in ((own, part), (1 - own, pair[1 - own]))
-            )
+            part = group.value(state, sides[own].width)[:, : sides[own].rank]
+            u, v = interaction.weighted(own, part), interaction.weighted(1 - own, pair[1 - own])
             totals[place] += np.sqrt(max(np.sum((u.T @ u) * (v.T @ v)), 0))
     return [
-        {"side": sides[own].name, "feature": name, "importance": total}
-        for (own, _), name, total in zip(
-            groups, names, totals / interaction.predictor.size, strict=True
-        )
+        {"side": sides[own].name, "feature": name, "importance": total / interaction.predictor.size}
+        for (own, _), name, total in zip(groups, names, totals, strict=True)
     ]
 
 
@@ -150,10 +143,8 @@ def pair_table(
     probs = np.array([1 - prob, 1 + prob]) / 2
     out = np.full((5, first.size, second.size), np.nan)
     for block in chunks(second.size, BLOCK_BUDGET // (predictor.size * cols.rank)):
-        q, q_slab = (
-            entries_of(predictor, cols, second[block]),
-            in_slab(predictor, cols, second[block]),
-        )
+        q = entries_of(predictor, cols, second[block])
+        q_slab = in_slab(predictor, cols, second[block])
         for line in range(first.size):
             feature = first[line : line + 1]
             draws = np.einsum("kd,gkd->gd", entries_of(predictor, rows, feature)[0], q)
@@ -174,11 +165,8 @@ def pair_table(
 def pair_draws(predictor: Predictor, names: tuple[Any, Any], top: int | None) -> "xr.DataArray":
     """Give the array of `Posterior.sample_coefficients`."""
     sides, chosen = predictor.problem.sides, _select(predictor, names, top)
-    size = (
-        8
-        * predictor.size
-        * (chosen[0].size * chosen[1].size + sides[0].rank * sum(map(len, chosen)))
-    )
+    numbers = chosen[0].size * chosen[1].size + sides[0].rank * sum(map(len, chosen))
+    size = 8 * predictor.size * numbers
     require_memory(size, "These draws", "Choose features with top=, row_names= or col_names=.")
     p, q = (entries_of(predictor, *each) for each in zip(sides, chosen, strict=True))
     draws = (p.transpose(2, 0, 1) @ q.transpose(2, 1, 0)).reshape(*predictor.shape, len(p), len(q))

@@ -50,15 +50,16 @@ class Interaction:
             return factor
         return factor - self.weights[side_index][:, 0] ** 2 @ factor
 
-    def _weighted(self) -> Iterator[list[Array]]:
-        for _, pair in self.draws():
-            yield [self.weights[k] * self.centred(k, pair[k]) for k in (0, 1)]
+    def weighted(self, side_index: int, factor: Array) -> Array:
+        """Centre a factor, and weight its ids."""
+        return self.weights[side_index] * self.centred(side_index, factor)
 
     def _mean_times(self, vectors: Array, side_index: int) -> Array:
         """Multiply by the mean of U V' (side 0) or by its transpose."""
         total = np.zeros((len(self.weights[side_index]), vectors.shape[1]))
-        for pair in self._weighted():
-            total += pair[side_index] @ (pair[1 - side_index].T @ vectors)
+        for _, pair in self.draws():
+            own, other = (self.weighted(k, pair[k]) for k in (side_index, 1 - side_index))
+            total += own @ (other.T @ vectors)
         return total / self.predictor.size
 
     @cached_property
@@ -84,7 +85,8 @@ class Interaction:
         """Give the share of each leading component's square in the draws that their mean holds."""
         left, singular, right = self.svd
         squares = np.zeros(singular.size)
-        for u, v in self._weighted():
+        for _, pair in self.draws():
+            u, v = self.weighted(0, pair[0]), self.weighted(1, pair[1])
             # With the first k singular directions taken out of both factors, the square of the
             # draw's largest singular value is the largest eigenvalue of the Gram matrices' product.
             values, vectors = np.linalg.eigh(_deflated_grams(u, left))
