@@ -17,7 +17,7 @@ from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
 from imc_prob._support.types import Array
 from imc_prob.likelihoods._base import Intercept
-from imc_prob.likelihoods._protocols import Augmented, Scored
+from imc_prob.likelihoods._protocols import Augmented, Switchable
 
 _DENSE_SWEEPS = 50
 _SPARSE_SWEEPS = 10
@@ -25,22 +25,16 @@ _SPARSE_SWEEPS = 10
 _JUMPS = 3
 _PLAIN_SWEEPS = 14  # before a surrogate starts to follow the chain
 _SAMPLED_CELLS = 200
-# Augmented data hold back an id whose values are mostly censored. Past this share of such ids, that
-# costs more than the corrected sweep does.
-_MOSTLY, _FEW_IDS = 2 / 3, 0.1
+_FEW_IDS = 0.1  # past this share of lopsided ids, the corrected sweep repays its threefold cost
 _EAGER_SWEEPS, _LEARNING_GAP = 60, 4  # later, the surrogate learns from one sweep in so many
 
 
 def is_corrected(problem: Problem) -> bool:
     """Say whether chains take the corrected sweep, and not the one on augmented data."""
     likelihood, outcome = problem.likelihood, problem.outcome
-    if not isinstance(likelihood, Augmented):
-        return True
-    if not (isinstance(likelihood, Scored) and outcome.censored.size):
-        return False
-    censored = outcome.at.columns["censored"] != 0
-    shares = (np.bincount(ids, censored) / np.bincount(ids) for ids in outcome.ids)
-    return any(np.mean(each > _MOSTLY) > _FEW_IDS for each in shares)
+    if not isinstance(likelihood, Switchable):
+        return not isinstance(likelihood, Augmented)
+    return any(likelihood.lopsided(outcome, ids).mean() > _FEW_IDS for ids in outcome.ids)
 
 
 def acceptance_names(problem: Problem) -> list[str]:

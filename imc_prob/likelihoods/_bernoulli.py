@@ -12,6 +12,7 @@ from imc_prob._compiled.jit import kernel
 from imc_prob._compiled.variates import normal_above, polya_gamma
 from imc_prob._support.checks import check_choice
 from imc_prob._support.types import Array, Params
+from imc_prob.likelihoods import _scoring
 from imc_prob.likelihoods._base import (
     Describe,
     Likelihood,
@@ -30,6 +31,7 @@ from imc_prob.likelihoods._links import (
     normal_log_cdf,
 )
 from imc_prob.likelihoods._protocols import BoundConstants
+from imc_prob.likelihoods._scoring import Scorer
 from imc_prob.likelihoods._sums import sum_normal_log_cdf
 
 
@@ -160,6 +162,15 @@ class Bernoulli(Likelihood):
         weights = np.empty_like(x)
         _augment_logit(rng, outcome.y, x, z, weights)
         return z, weights
+
+    def scorer(self, outcome: Outcome, params: Params) -> Scorer:
+        if self.link == "logit":
+            return Scorer(*_scoring.LOGISTIC, (outcome.y, 1 - outcome.y))
+        return Scorer(*_scoring.NORMAL, (0.0, 1.0, 2 * outcome.y - 1))
+
+    def lopsided(self, outcome: Outcome, ids: Array) -> Array:
+        ones = (np.bincount(ids, outcome.y) + 1) / (np.bincount(ids) + 2)
+        return np.minimum(ones, 1 - ones) < (0.04 if self.link == "logit" else 0.08)
 
     def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
         import pymc as pm

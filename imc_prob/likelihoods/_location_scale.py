@@ -269,6 +269,10 @@ class LocationScale(Likelihood):
             weight[lines] = np.where(margin < 0, hazard / (1 + np.abs(margin)), bend)
         return score / scale, weight / scale**2
 
+    def lopsided(self, outcome: Outcome, ids: Array) -> Array:
+        counts = np.bincount(ids)
+        return np.bincount(ids[outcome.censored], minlength=counts.size) > 2 / 3 * counts
+
     def _censored_columns(self, outcome: Outcome, params: Params) -> tuple[Any, ...]:
         """Give what `_scoring.normal` and its like read."""
         return outcome.y, 1 / self._observed_scale(outcome, params), outcome.at.columns["censored"]

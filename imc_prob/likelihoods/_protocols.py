@@ -30,6 +30,14 @@ class Scored(Protocol):
         """Give `Likelihood.log_kernel` and its slope in compiled form."""
 
 
+@runtime_checkable
+class Switchable(Augmented, Scored, Protocol):
+    """A likelihood that takes either sweep, since its augmentation is slow for some data."""
+
+    def lopsided(self, outcome: Outcome, ids: Array) -> Array:
+        """Mark a side's ids of which augmented data claim three times what their values say."""
+
+
 class BoundConstants(NamedTuple):
     """KL <= k_up d^2, -2 ln affinity >= k_lo d^2 and KL <= c_d, where d = x - x'."""
 
