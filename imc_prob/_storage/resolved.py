@@ -61,7 +61,8 @@ def model_from_arrays(
                 group,
                 spec.rank,
                 magnitude=own["magnitude"],
-                centre=meta["centre"], pooling=own["pooling"] and Pooling(*own["pooling"]),
+                centre=meta["centre"],
+                pooling=own["pooling"] and Pooling(*own["pooling"]),
                 **sizes,
             )
         )
