@@ -31,8 +31,9 @@ def default_sides(
     magnitudes = (row_size or product / col_size, col_size)
     # Bits and levels can be fitted perfectly by ever larger factors, which only a light tail stops.
     separable = outcome.likelihood.mean_link.noise_variance is not None
-    # P c and Q / c fit alike, so Q's scale is learned only when P's is fixed.
-    learns = (fixed[0] is None, fixed[1] is None and fixed[0] is not None)
+    # With no other effect, P c and Q / c fit alike, so one learned scale is enough.
+    alone = not (has_constant or rows.bases or cols.bases)
+    learns = (fixed[0] is None, fixed[1] is None and (fixed[0] is not None or not alone))
 
     def columns(components: float, bias: float) -> np.ndarray:
         return np.array([components] * spec.rank + [bias] * has_constant)
