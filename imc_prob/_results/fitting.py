@@ -38,7 +38,7 @@ def finish(run: Run, resources: Resources, last: Round | None = None) -> Fit:
         plan, now = run.plan, run.round
         if last or now.draws == 0:
             return None if last else now._replace(draws=plan.draws)
-        is_trial = plan.tune < _SHORTEST_TUNE or plan.chains * plan.draws < _FEWEST_JUDGED
+        is_trial = plan.tune < _SHORTEST_TUNE or plan.chains * now.draws < _FEWEST_JUDGED
         most = min(_MOST_THIN, _MOST_WORK // run.problem.outcome.y.size)
         if (
             plan.thin

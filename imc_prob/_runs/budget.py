@@ -35,12 +35,10 @@ def allocate(shape: tuple[int, ...], dtype: Any, on_disk: bool) -> Array:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if not (on_disk and size):
         return np.zeros(shape, dtype)
-    advice = "Raise memory_gb, or name a folder on a larger disk with store=."
-    require_disk(Path(tempfile.gettempdir()), size, advice)
     with tempfile.TemporaryFile() as file:
         # Written out now, since a write to a mapped hole in a full disk would end the process.
-        for first in range(0, size, 2**24):
-            file.write(bytes(min(2**24, size - first)))
+        for first in range(0, size, 2**20):
+            file.write(bytes(min(2**20, size - first)))
         return np.asarray(np.memmap(file, dtype, "r+", shape=shape))
 
 

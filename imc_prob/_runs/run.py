@@ -1,9 +1,11 @@
 """A run of several chains that can stop after any sweep and go on later, with the same draws."""
 
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +14,7 @@ from imc_prob._gibbs.chain import acceptance_names
 from imc_prob._model.draws import Draws
 from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
-from imc_prob._runs.budget import allocate, bytes_per_draw
+from imc_prob._runs.budget import allocate, bytes_per_draw, require_disk
 from imc_prob._support.memory import GB
 from imc_prob._support.types import Array
 
@@ -89,6 +91,11 @@ class Run:
 
     def begin(self, following: Round) -> None:
         """Go on to another round, whose thinning is a multiple of this one's."""
+        if (most := max(each.sweeps for each in self.chains) // following.thin) > following.draws:
+            raise ValueError(
+                f"The saved run has a chain of {most} draws, so it cannot end at "
+                f"draws={following.draws}. Ask for at least that many, or load it."
+            )
         self.sink.prepare(self, following)
         self.round, self.ended = following, False
 
@@ -136,9 +143,8 @@ class Memory(Sink):
         self.arrays = arrays or {}
 
     def prepare(self, run: Run, following: Round) -> None:
-        chains, step = len(run.chains), following.thin // run.round.thin
-        spills = chains * following.draws * bytes_per_draw(run.problem) > run.plan.memory_gb * GB
-        arrays = room_for_draws(run.problem, (chains, following.draws), spills, self.arrays)
+        step = following.thin // run.round.thin
+        arrays = self._room(run, len(run.chains), following.draws)
         for name, old in self.arrays.items():
             for chain, count in enumerate(run.taken):
                 arrays[name][chain, : count // step] = old[chain, step - 1 : count : step]
@@ -149,8 +155,13 @@ class Memory(Sink):
             self.arrays[name][chain, sweep // run.round.thin - 1] = value
 
     def draws(self, run: Run, chains: Array, length: int) -> Draws:
-        some = slice(None) if chains.size == len(run.chains) else chains
-        return Draws.of_chains({name: a[some, :length] for name, a in self.arrays.items()})
+        if (chains.size, length) == self.arrays[LOG_LIKELIHOOD].shape:
+            return Draws.of_chains(self.arrays)
+        arrays = self._room(run, chains.size, length)
+        for name, old in self.arrays.items():
+            for line, chain in enumerate(chains):
+                arrays[name][line] = old[chain, :length]
+        return Draws.of_chains(arrays)
 
     def whole(self, run: Run) -> State:
         return {name: values[:, : run.taken.max()] for name, values in self.arrays.items()}
@@ -159,6 +170,13 @@ class Memory(Sink):
     def continued(self, run: Run) -> Iterator[Run]:
         # `prepare` makes new arrays before anything is written.
         yield replace(run, chains=list(run.chains), sink=Memory(self.arrays))
+
+    def _room(self, run: Run, chains: int, draws: int) -> State:
+        needed = chains * draws * bytes_per_draw(run.problem)
+        if spills := needed > run.plan.memory_gb * GB:
+            advice = "Raise memory_gb, or name a folder on a larger disk with store=."
+            require_disk(Path(tempfile.gettempdir()), needed, advice)
+        return room_for_draws(run.problem, (chains, draws), spills, self.arrays)
 
 
 def room_for_draws(

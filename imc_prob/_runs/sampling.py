@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -66,6 +66,8 @@ def sample(run: Run, stop: StopRule, resources: Resources) -> None:
     )
     try:
         with bar, single_threaded_blas():
+            if run.unfinished:  # a saved run may have been given a further goal
+                run.sink.commit(run)
             while not run.ended:
                 bar.total = len(run.chains) * (run.plan.tune + run.round.sweeps)
                 if run.unfinished:
@@ -100,9 +102,10 @@ class _Threads:
         if run.sink.is_saved:
             saving = time.monotonic() - (self._paused or time.monotonic())
             self._deadline = time.monotonic() + max(self._interval, _WORK_PER_SAVE * saving)
-        pool, futures = ThreadPoolExecutor(self._cores, thread_name_prefix="imc_prob"), []
+        pool = ThreadPoolExecutor(self._cores, thread_name_prefix="imc_prob")
+        futures: list[Future[None]] = []
         try:
-            futures += [pool.submit(self._work, each) for each in run.unfinished]
+            futures.extend(pool.submit(self._work, each) for each in run.unfinished)
             pending = set(futures)
             while pending:
                 finished, pending = wait(pending, _POLL_SECONDS)
@@ -111,9 +114,7 @@ class _Threads:
                     future.result()
         except BaseException:
             self._interrupted.set()
-            if any(
-                self._swept
-            ):  # otherwise there is nothing to keep, and a compilation to wait for
+            if any(self._swept):  # or there is nothing to keep, and a compilation to wait for
                 wait(futures)
             raise
         finally:

@@ -113,11 +113,6 @@ def resumed(begun: Run, asked: Run, title: str, ending: str) -> Run:
             raise ValueError(
                 f"{title} has {name}={value}, not {wanted[name]}, so it needs that value. {ending}"
             )
-    if plan.draws < (most := begun.taken.max()):
-        raise ValueError(
-            f"{title} has a chain of {most} draws, so it cannot end at draws={plan.draws}. Ask for "
-            "at least that many, or load it."
-        )
     # The same observations may now come with other names, or with more ids listed.
     problem = model_from_arrays(problem.spec, asked.problem.data, *model_to_arrays(problem))
     run = replace(begun, problem=problem, plan=replace(plan, seed=begun.plan.seed))
@@ -169,4 +164,5 @@ def checkpointed(path: FilePath, run: Run, describe: Callable[[Run], Labelled]) 
             del saved  # a second copy of the data
             run = resumed(begun, run, title, ending)
         netcdf.remove_drafts(target.parent, glob.escape(target.name))
-        yield replace(run, sink=sink)
+        yield (run := replace(run, sink=sink))
+        run.sink = Memory(sink.arrays)  # the result needs no file, and can be pickled

@@ -39,6 +39,9 @@ def migrate(metadata: Json, groups: Groups) -> tuple[Json, Groups]:
     sides, sizes = _sides(model, records, spread)
     resolved = {"centre": centre, "spread": spread, "noise": _noise_priors(spread), **sides}
     metadata = metadata | {"data": data, "resolved": resolved}
+    for side, prior in zip(("row", "col"), model["priors"], strict=True):
+        if prior["name"] != "spike_slab":  # it was stored under every prior
+            groups["draws"].pop(f"{side}_inclusion", None)
     if metadata["kind"] == "run":
         metadata["seed"] = metadata["plan"]["seed"]
         for chain in metadata["chains"]:  # which tune the moves that came later, where they stand

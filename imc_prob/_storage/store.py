@@ -25,6 +25,7 @@ from imc_prob._support.types import Array
 
 HEAD = "store.nc"  # the model and the data, written once
 _BLOCK_BYTES, _LONGEST_BLOCK = 32_000_000, 1000
+_NO_ROOM = "Make room, or ask for fewer draws with a larger thin."
 
 
 class Store(Sink):
@@ -47,17 +48,15 @@ class Store(Sink):
         """Give the run as the folder has it now."""
         plan = Plan(**self._head["plan"])
         chains = [self._read_chain(problem, chain) for chain in range(plan.chains)]
-        rounds = [each for _, each, _ in self._saved.values()]
-        last = max(rounds, key=lambda each: each[::-1], default=Round(0, plan.thin or 1))
-        ended = [(each, done) for _, each, done in self._saved.values()] == [
-            (last, True)
-        ] * plan.chains
+        found = [each[1:] for each in self._saved.values()]
+        rounds = [Round(0, plan.thin or 1), *(each for each, _ in found)]
+        last = max(rounds, key=lambda each: (each.thin, each.draws))
+        ended = found == [(last, True)] * plan.chains
         return Run(problem, plan, self._head["seed"], last, chains, self, ended)
 
     def prepare(self, run: Run, following: Round) -> None:
         more = sum(following.draws - each.sweeps // following.thin for each in run.chains)
-        advice = "Make room in the store, or ask for fewer draws with a larger thin."
-        require_disk(self._folder, more * bytes_per_draw(run.problem), advice)
+        require_disk(self._folder, more * bytes_per_draw(run.problem), _NO_ROOM)
         netcdf.remove_drafts(self._folder, "*.nc")
 
     def append(self, run: Run, chain: int, sweep: int, draw: State) -> None:
@@ -101,7 +100,9 @@ class Store(Sink):
         blocks, arrays = [list(self._blocks[chain]) for chain in chains], dict[str, Any]()
         last, room = blocks[0][-1], run.plan.memory_gb * GB
         by_id = [each.name for each in run.problem.outcome.by_id]
-        for name in sorted(last, key=lambda name: last[name].nbytes):
+        # Only the chains that an earlier release began have the rates of its moves.
+        names = [name for name in last if all(name in each[-1] for each in blocks)]
+        for name in sorted(names, key=lambda name: last[name].nbytes):
             room -= places.size * last[name][0].nbytes
             source = BlockSource(blocks, places, name)
             stays = room < 0 and (len(source.each) > 1 or name in by_id)
@@ -183,6 +184,9 @@ def stored(path: FilePath, run: Run) -> Iterator[Run]:
             f"The folder {str(path)!r} is no store, and holds other files, such as {others[0]!r}. "
             "Give a new or an empty one."
         )
+    if not others:  # before the folder is bound to these settings
+        needed = run.plan.chains * run.plan.draws * bytes_per_draw(run.problem)
+        require_disk(folder if folder.exists() else folder.parent, needed, _NO_ROOM)
     folder.mkdir(exist_ok=True)
     with _holding(folder):
         if (folder / HEAD).is_file():

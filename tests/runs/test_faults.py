@@ -2,11 +2,13 @@
 
 import _thread
 import errno
+import itertools
 import os
 import shutil
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -30,6 +32,22 @@ def failing(code):
 def at_each_start(monkeypatch, action):
     start = Chain.start
     monkeypatch.setattr(Chain, "start", lambda *arguments: (action(), start(*arguments)))
+
+
+@contextmanager
+def ctrl_c_at(number):
+    """Press Ctrl-C in one sweep, counted through all chains, and wait until it is noticed."""
+    sweep, count = Chain.sweep, itertools.count(1)
+
+    def interrupting(*arguments, **options):
+        if next(count) == number:
+            _thread.interrupt_main()
+            time.sleep(0.15)
+        return sweep(*arguments, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Chain, "sweep", interrupting)
+        yield
 
 
 FAULTS = {

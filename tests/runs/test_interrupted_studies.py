@@ -21,15 +21,14 @@ run = partial(ip.run_study, METHOD, SETTING, replicates=2, progressbar=False)
 
 @pytest.fixture
 def ctrl_c_after_one_chain(monkeypatch):
-    complete = sampling.complete
+    advance = sampling.advance
 
-    def interrupted(problem, run, **options):
-        unstarted = run.chains[1]
-        complete(problem, run, **options)
-        run.chains[1] = unstarted
-        raise KeyboardInterrupt
+    def interrupted(problem, plan, goal, progress, *others):
+        if progress.chain == 1:
+            raise KeyboardInterrupt
+        return advance(problem, plan, goal, progress, *others)
 
-    monkeypatch.setattr(sampling, "complete", interrupted)
+    monkeypatch.setattr(sampling, "advance", interrupted)
 
 
 @pytest.mark.filterwarnings("ignore:Sampling was interrupted")

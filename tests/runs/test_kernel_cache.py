@@ -67,8 +67,8 @@ def test_without_the_compiler_the_error_names_the_fix():
 def test_a_second_process_compiles_no_scorer_again(tmp_path):
     code = """
 from imc_prob._compiled.simd import aligned_zeros as zeros
-from imc_prob.likelihoods._scoring import Batch, poisson_log
-poisson_log.address(Batch(zeros(3, 8), zeros(1), zeros(8), zeros(8)))
+from imc_prob.likelihoods._scoring import ScoredCells, poisson_log
+poisson_log.address(ScoredCells(zeros(3, 8), zeros(1), zeros(8), zeros(8)))
 """
     env, written = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}, []
     for _ in range(2):

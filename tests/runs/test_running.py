@@ -3,14 +3,16 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from runs.test_faults import ctrl_c_at
 from scipy import sparse
 from storage.test_saving import assert_same_draws
 from threadpoolctl import threadpool_info, threadpool_limits
@@ -20,7 +22,6 @@ from imc_prob._gibbs.chain import Chain
 from imc_prob._imc import spec_of
 from imc_prob._model.problem import Problem
 from imc_prob._results.fit import fit_of
-from imc_prob._runs.budget import bytes_per_draw
 from imc_prob._support import memory
 
 pytestmark = pytest.mark.filterwarnings("ignore::imc_prob.ConvergenceWarning")
@@ -37,7 +38,7 @@ def test_the_seed_alone_decides_the_draws(shop):
     assert_same_draws(shop.fit(chains=3, cores=2), serial)
     with ThreadPoolExecutor(2) as executor:
         assert_same_draws(shop.fit(chains=3, executor=executor), serial)
-    assert len(np.unique(fit_of(serial).draws["sigma"][:, 0])) == 3
+    assert len(np.unique(fit_of(serial).draws.by_chain("sigma")[:, 0])) == 3
     assert not np.array_equal(
         fit_of(shop.fit(chains=3, random_seed=1)).draws["sigma"], fit_of(serial).draws["sigma"]
     )
@@ -49,7 +50,7 @@ def test_chains_on_a_dask_cluster_equal_local_ones(shop):
 
     model = ip.IMC(2, likelihood="poisson")
     local = shop.fit(model, draws=50)
-    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+    options = {"n_workers": 1, "threads_per_worker": 2, "dashboard_address": None}
     options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0", "dashboard": False}
     with LocalCluster(host="127.0.0.1", **options) as cluster, Client(cluster) as client:
         remote = shop.fit(model, executor=client).extend(10, executor=client, progressbar=False)
@@ -64,17 +65,39 @@ def test_extending_equals_drawing_at_once(shop, likelihood):
     assert short.idata.posterior.sizes["draw"] == 15
 
 
-def test_draws_are_thinned_to_the_budget_and_still_extend(shop):
-    size = bytes_per_draw(Problem.build(spec_of(ip.IMC(2)), shop.data()))
-    budget = 2 * 30 * size / 1e9
-    with pytest.warns(UserWarning, match="one draw in 2 is stored"):
-        short = shop.fit(draws=50, memory_gb=budget)
-    with pytest.warns(UserWarning, match="one draw in 4 is stored"):
-        longer = short.extend(50, progressbar=False)
-    np.testing.assert_array_equal(
-        fit_of(longer).draws["sigma"], fit_of(shop.fit(draws=100)).draws["sigma"][:, 3::4]
-    )
-    assert "One draw in 4" in repr(longer)
+def test_draws_beyond_the_budget_equal_those_in_memory(shop, tmp_path):
+    spilled, longer = shop.fit(memory_gb=1e-9), shop.fit(draws=50)
+    assert_same_draws(spilled, shop.fit())
+    assert_same_draws(spilled.extend(10, progressbar=False), longer)
+    spilled.save(tmp_path / "fit.nc")
+    assert_same_draws(ip.load(tmp_path / "fit.nc"), spilled)
+    assert_same_draws(ip.load(tmp_path / "fit.nc").extend(10, progressbar=False), longer)
+
+
+@pytest.mark.filterwarnings("ignore:Sampling was interrupted")
+def test_draws_beyond_the_budget_take_no_memory_and_leave_no_file(
+    shop, interruptible, tmp_path, monkeypatch
+):
+    n = 5000
+    data = ip.Data(pd.DataFrame({"row": range(n), "col": np.arange(n) % 50, "value": range(n)}))
+    fit = partial(shop.fit, data=data, draws=80, tune=0, memory_gb=1e-3)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+
+    def work():
+        with ctrl_c_at(150):
+            post = fit()
+        assert post.partial and post.extend(progressbar=False).idata.posterior.sizes["draw"] == 80
+
+    assert peak_bytes(work) < 2 * 80 * n * 3 * 4 / 2  # half of the rows' own effects
+    assert not os.listdir(tmp_path)
+
+
+def test_the_bar_ends_at_the_sweeps_that_were_taken(shop, capsys):
+    post = shop.fit(thin=3, progressbar=True)
+    assert " 300/300 " in capsys.readouterr().err.rpartition("\r")[2]
+    post.extend(10)
+    shown = capsys.readouterr().err
+    assert "300" in shown.split("\r")[1] and " 360/360 " in shown.rpartition("\r")[2]
 
 
 def test_an_impossible_point_estimate_is_refused(shop, monkeypatch):
@@ -86,32 +109,25 @@ def test_an_impossible_point_estimate_is_refused(shop, monkeypatch):
 def test_an_impossible_fit_is_refused_with_its_size(shop):
     with pytest.raises(MemoryError, match=r"would need about .* GB .*lower memory_gb"):
         shop.fit(draws=10**11, memory_gb=1e9)
-    with pytest.raises(ValueError, match="Raise it to about"):
-        shop.fit(memory_gb=1e-9)
+    with pytest.raises(OSError, match=r"would need .* GB free.* store="):
+        shop.fit(draws=10**13)
 
 
 @pytest.mark.parametrize("cores", [1, 2])
-def test_ctrl_c_returns_the_draws_so_far(shop, interruptible, monkeypatch, cores):
-    sweep, count = Chain.sweep, iter(range(10**9))
-
-    def interrupting(self, *args, **kwargs):
-        if next(count) == 200:
-            _thread.interrupt_main()
-        return sweep(self, *args, **kwargs)
-
-    monkeypatch.setattr(Chain, "sweep", interrupting)
-    with pytest.warns(UserWarning, match="interrupted"):
-        post = shop.fit(draws=100_000, chains=3, cores=cores)
+def test_ctrl_c_returns_the_draws_so_far(shop, interruptible, cores):
+    with ctrl_c_at(200), pytest.warns(UserWarning, match="interrupted"):
+        post = shop.fit(draws=300, chains=3, cores=cores)
     assert post.partial
     assert "Partial" in repr(post)
-    assert np.isfinite(post.predict(shop.warm_and_cold)["mean"]).all()
-    fit_of(post).run.plan = replace(
-        fit_of(post).run.plan, draws=max(c.draws for c in fit_of(post).run.chains) + 5
-    )
-    assert_same_draws(post.extend(progressbar=False), post.extend(5, progressbar=False))
+    whole, (chains, draws) = shop.fit(draws=300, chains=3), fit_of(post).draws.shape
+    found, expected = (each.idata.posterior["x"].values for each in (post, whole))
+    assert 0 < draws < 300 and chains <= cores
+    for chain in found[..., 0]:
+        assert any(np.allclose(chain, each[:draws]) for each in expected[..., 0])
+    assert_same_draws(post.extend(progressbar=False), whole)
     finished = post.extend(1, progressbar=False)
     assert not finished.partial
-    assert_same_draws(finished, shop.fit(draws=fit_of(finished).run.plan.draws, chains=3))
+    assert_same_draws(finished, shop.fit(draws=int(fit_of(post).run.taken.max()) + 1, chains=3))
 
 
 def test_ctrl_c_before_any_draw_is_raised(shop, interruptible, monkeypatch):

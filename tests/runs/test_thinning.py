@@ -1,104 +1,78 @@
-"""The chains choose their thinning together, and the same wherever and however they run."""
+"""A run that doubles its thinning equals a fixed one, wherever and however it runs."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from contextlib import suppress
+from functools import partial
 
-import numpy as np
 import pytest
-from scipy import signal
-from storage.test_saving import SAVED, assert_same_draws
+from runs.test_faults import ctrl_c_at
+from storage.test_saving import assert_same_draws
 
-from imc_prob._results.fit import fit_of
-from imc_prob._runs import schedule, thinning
-from imc_prob._runs.pilot import Course
-from imc_prob._runs.run import PILOT, Plan, Progress, Run
-from imc_prob._runs.thinning import next_course, slowest_time, sweeps_needed
-from imc_prob._storage import format_1, netcdf
+import imc_prob as ip
+from imc_prob._results import fitting
+from imc_prob._storage import store
 
-PLAN = Plan(seed=0, tune=500, draws=1000, thin=None, memory_gb=1, stride=1)
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
-def autoregression(time, sweeps, quantities=20):
-    """Give four chains of unit variance, with this autocorrelation time."""
-    lag = (time - 1) / (time + 1)
-    noise = np.random.default_rng(0).normal(size=(4, 1000 + sweeps, quantities))
-    return signal.lfilter([np.sqrt(1 - lag**2)], [1, -lag], noise, axis=1)[:, 1000:]
+def thin_of(post):
+    return int(re.search(r"sweeps per draw\D+(\d+)", repr(post))[1])
 
 
-def traced(traces):
-    chains = [Progress(c, len(each), snapshot={PILOT: each}) for c, each in enumerate(traces)]
-    return Run(PLAN, chains, {})
+def test_the_thinning_doubles_until_the_diagnosis_passes(shop):
+    fit = partial(shop.fit, ip.IMC(2, effects="none"), tune=200, draws=500)
+    post = fit()
+    thin = thin_of(post)
+    assert thin > 1 and (post.diagnose().ok or thin == 16)
+    assert_same_draws(post, fit(thin=thin))
+    assert not fit(thin=thin // 2).diagnose().ok
+    assert [thin_of(fit(**trial)) for trial in ({"tune": 199}, {"draws": 499})] == [1, 1]
 
 
-def test_an_autoregression_s_time_is_recovered():
-    times = [slowest_time(each.T[..., None]) for each in autoregression(19, 4000, 50).T]
-    assert abs(np.mean(times) - 19) < 4 * np.std(times) / np.sqrt(50)
-    assert slowest_time(np.full((4, 100, 3), 0.1)) == 1
+@pytest.fixture
+def fit(shop, monkeypatch):
+    """Give a fit that is too short to pass, and so doubles twice. Its number of draws is odd."""
+    for name, value in {"_SHORTEST_TUNE": 0, "_FEWEST_JUDGED": 0, "_MOST_THIN": 4}.items():
+        monkeypatch.setattr(fitting, name, value)
+    monkeypatch.setattr(store, "_LONGEST_BLOCK", 8)
+    return partial(shop.fit, draws=11, tune=10)
 
 
-def test_a_faint_slow_direction_shows_between_the_chains():
-    traces = autoregression(6, 1000) + 0.3 * autoregression(2000, 1000)[::-1]
-    assert max(sweeps_needed(each[None]) for each in traces) < sweeps_needed(traces)
+def test_many_observations_limit_the_thinning(fit, shop, monkeypatch):
+    monkeypatch.setattr(fitting, "_MOST_WORK", 3 * len(shop.observations))
+    assert thin_of(fit()) == 2
 
 
-def test_chains_in_separate_modes_get_no_sweeps_that_they_cannot_use():
-    traces = autoregression(1, 1000) + np.array([0, 0, 5, 5])[:, None, None]
-    assert slowest_time(traces) > 500
-    assert sweeps_needed(traces) == 1
-
-
-def test_the_course_follows_the_mixing():
-    quick, slow = autoregression(2, 500), autoregression(100, 1500)
-    assert next_course(traced(quick[:, :499]), 1000) == Course(500, 0)
-    assert next_course(traced(quick), 1000) == Course(500, 1)
-    assert next_course(traced(slow[:, :500]), 1000) == Course(1500, 0)
-    assert next_course(traced(slow), 1000).thin >= 100 / 20
-    assert next_course(traced(slow), 300_000) == Course(1500, 3)
-    for plan, m, thin in [(PLAN, 600_000, 1), (replace(PLAN, thin=7), 1000, 7)]:
-        assert next_course(Run(plan, [Progress(0)], {}), m) == Course(500, thin)
-
-
-def test_chains_that_were_saved_before_the_choice_follow_one_that_was_saved_after():
-    run = traced(autoregression(100, 1500))
-    run.chains[1] = Progress(1, 1500, 10, 6)
-    assert next_course(run, 1000) == Course(1500, 6)
+def test_cores_executors_and_temporary_files_double_alike(fit):
+    fixed = fit(thin=4)
+    with ThreadPoolExecutor(2) as pool:
+        small = {"memory_gb": 1e-5}
+        for options in ({}, {"cores": 2}, small, {"executor": pool}, {"executor": pool} | small):
+            assert_same_draws(fit(**options), fixed)
+    assert_same_draws(fit().extend(2, progressbar=False), fit(thin=4, draws=13))
 
 
 @pytest.mark.parametrize("place", ["checkpoint", "store"])
-def test_cores_executors_and_resumes_choose_alike(shop, tmp_path, monkeypatch, place):
-    monkeypatch.setattr(thinning, "_QUICK_TIME", 0)
-    monkeypatch.setattr(thinning, "_WANTED_TIME", 1)
-    options = {"tune": 200, "chains": 3, "draws": 10}
-    whole = shop.fit(**options)
-    ((tuned, thin),) = {(each.tuned, each.thin) for each in fit_of(whole).run.chains}
-    assert tuned == 600 and thin > 1
-    with ThreadPoolExecutor(2) as executor:
-        assert_same_draws(shop.fit(executor=executor, **options), whole)
-
-    advance, options[place] = schedule.advance, tmp_path / "run"
-
-    def briefly(problem, layout, plan, course, progress, keep, stop, tick):
-        if next(turns) == 2:
-            raise KeyboardInterrupt
-        steps = iter(range(10**6))
-        return advance(
-            problem, layout, plan, course, progress, keep, lambda _: next(steps) > 150, tick
-        )
-
-    with monkeypatch.context() as patch:
-        patch.setattr(schedule, "advance", briefly)
-        for _ in range(6):  # to stop in both parts of the warm-up
-            turns = iter(range(10**6))
-            with pytest.raises(KeyboardInterrupt):
-                shop.fit(**options)
-    assert_same_draws(shop.fit(cores=2, **options), whole)
+def test_a_run_that_is_interrupted_in_each_round_resumes(fit, place, interruptible, tmp_path):
+    fixed, kept = fit(thin=4), {place: tmp_path / "run"}
+    # In warm-up, in the first round, between the second's draws, and in the last round's chains.
+    for sweeps, thin in [(4, None), (30, 1), (11, 2), (24, 4), (22, 4)]:
+        with ctrl_c_at(sweeps), suppress(KeyboardInterrupt):
+            post = fit(**kept)
+        if thin:
+            assert post.partial and thin_of(post) == thin
+            assert_same_draws(ip.load(kept[place]), post)
+    with ThreadPoolExecutor(2) as pool:
+        assert_same_draws(fit(executor=pool, **kept), fixed)
+    assert not ip.load(kept[place]).partial
+    assert_same_draws(ip.load(kept[place]), fixed)
 
 
-def test_a_pilot_of_format_1_begins_again():
-    _, metadata, groups = netcdf.read(SAVED / "posterior_v1.nc")
-    first, second = metadata["chains"]
-    first |= {"tuned": 300, "sweeps": 0, "thin": 0}
-    groups["chain_0"]["pilot"], tuned = np.zeros((1500, 201)), second["tuned"]
-    metadata, groups = format_1.migrate(metadata, groups)
-    assert [each["tuned"] for each in metadata["chains"]] == [0, tuned]
-    assert PILOT not in groups["chain_0"]
+@pytest.mark.parametrize("place", ["checkpoint", "store"])
+def test_extend_finishes_the_rounds(fit, place, interruptible, tmp_path):
+    with ctrl_c_at(45):
+        post = fit(**{place: tmp_path / "run"})
+    assert post.partial and thin_of(post) == 2
+    for each in (ip.load(tmp_path / "run"), post):
+        assert_same_draws(each.extend(progressbar=False), fit(thin=4))

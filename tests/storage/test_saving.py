@@ -1,4 +1,5 @@
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -22,6 +23,7 @@ SAVED = Path(__file__).parents[1] / "released" / "e399e9f" / "gaussian.nc"
 
 
 def assert_same_draws(first, second):
+    assert fit_of(first).draws.shape == fit_of(second).draws.shape
     assert fit_of(first).draws.keys() == fit_of(second).draws.keys()
     for name, values in fit_of(first).draws.items():
         np.testing.assert_array_equal(values, fit_of(second).draws[name], err_msg=name)
@@ -92,7 +94,7 @@ def test_bad_files_get_clear_errors(shop, tmp_path):
     with pytest.raises(ValueError, match="not a saved fit"):
         ip.load(path)
     with h5netcdf.File(path, "w") as file:
-        file.attrs["imc_prob_format_version"] = 3
+        file.attrs["imc_prob_format_version"] = netcdf.FORMAT_VERSION + 1
     with pytest.raises(ValueError, match="newer imc_prob"):
         ip.load(path)
     with pytest.raises(FileNotFoundError):
@@ -142,13 +144,14 @@ def test_a_private_file_stays_private(shop, tmp_path):
 
 def test_another_run_s_checkpoint_is_refused_and_kept(shop, tmp_path):
     path = tmp_path / "run.nc"
-    shop.fit(checkpoint=path)
+    post = shop.fit(checkpoint=path)
+    assert_same_draws(pickle.loads(pickle.dumps(post)), post)
     before = path.read_bytes()
     for options, message in [
         ({"data": shop.data(shop.observations[1:])}, "other data"),
         ({"model": ip.IMC(3)}, "another model"),
         ({"random_seed": 1}, "random_seed=0, not 1"),
-        ({"draws": 10}, "draws=40, not 10"),
+        ({"draws": 10}, "a chain of 40 draws, so it cannot end at draws=10"),
     ]:
         with pytest.raises(ValueError, match=message):
             shop.fit(checkpoint=path, **options)
@@ -161,8 +164,8 @@ def test_another_run_s_checkpoint_is_refused_and_kept(shop, tmp_path):
 KILLED = """
 import sys
 import imc_prob as ip
-from imc_prob._runs import schedule
-schedule._FIRST_SAVE_SECONDS, schedule._WORK_PER_SAVE = 0.05, 1
+from imc_prob._runs import sampling
+sampling._FIRST_SAVE_SECONDS, sampling._WORK_PER_SAVE = 0.05, 1
 data = ip.load(sys.argv[1]).data
 ip.IMC(2, likelihood="poisson").fit(
     data, draws=600, tune=300, chains=3, thin=None, cores=2, checkpoint=sys.argv[2]

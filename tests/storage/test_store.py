@@ -1,6 +1,5 @@
 """`fit(store=folder)`: the same draws as in memory, whatever happens to the run or the folder."""
 
-import _thread
 import errno
 import os
 import pickle
@@ -10,22 +9,24 @@ import subprocess
 import sys
 import time
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import h5netcdf
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 from pandas.testing import assert_frame_equal
-from runs.test_faults import at_each_start, failing
+from runs.test_faults import at_each_start, ctrl_c_at, failing
 from storage.test_saving import assert_same_draws
 
 import imc_prob as ip
 from imc_prob._gibbs.chain import Chain
-from imc_prob._model.disk_draws import DiskDraws
+from imc_prob._model.draws import Draws
 from imc_prob._results.fit import fit_of
-from imc_prob._runs import budget
-from imc_prob._storage import netcdf
+from imc_prob._storage import netcdf, store
+from imc_prob._support import memory
 
 pytestmark = pytest.mark.filterwarnings("ignore::imc_prob.ConvergenceWarning")
 MODEL = ip.IMC(2, likelihood=ip.likelihoods.Gaussian(scale_by="row"))
@@ -35,7 +36,7 @@ ON_DISK = {"memory_gb": 1e-9}  # so that no array of ids or features is held in 
 @pytest.fixture(scope="module", autouse=True)
 def short_blocks():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(budget, "_LONGEST_BLOCK", 16)
+        patch.setattr(store, "_LONGEST_BLOCK", 16)
         yield
 
 
@@ -50,13 +51,18 @@ def plain(fit):
 
 
 @pytest.fixture(scope="module")
-def kept(fit, tmp_path_factory, short_blocks):
-    return fit(store=tmp_path_factory.mktemp("kept"), cores=2, **ON_DISK)
+def original(tmp_path_factory):
+    return tmp_path_factory.mktemp("kept")
+
+
+@pytest.fixture(scope="module")
+def kept(fit, original, short_blocks):
+    return fit(store=original, cores=2, **ON_DISK)
 
 
 @pytest.fixture
-def folder(kept, tmp_path):
-    return shutil.copytree(fit_of(kept).run.folder, tmp_path / "run")
+def folder(kept, original, tmp_path):
+    return shutil.copytree(original, tmp_path / "run")
 
 
 def contents(folder):
@@ -64,7 +70,7 @@ def contents(folder):
 
 
 def on_disk(post):
-    return {name for name, each in fit_of(post).draws.items() if isinstance(each, DiskDraws)}
+    return {name for name in fit_of(post).draws if not fit_of(post).draws.is_held(name)}
 
 
 def test_every_draw_is_kept_and_only_small_arrays_are_held(kept, plain, folder, fit):
@@ -73,7 +79,7 @@ def test_every_draw_is_kept_and_only_small_arrays_are_held(kept, plain, folder, 
     assert_same_draws(pickle.loads(pickle.dumps(kept)), plain)
     assert on_disk(kept) >= {"row_coef", "row_residual", "col_residual", "row_log_scale"}
     assert "sigma" not in on_disk(kept)
-    size = sum(each.nbytes for each in fit_of(plain).run.draws.values())
+    size = sum(each.nbytes for each in fit_of(plain).run.draws().values())
     assert len(on_disk(fit(store=folder, memory_gb=(size - 1) / 1e9))) == 1
     assert not on_disk(fit(store=folder))
 
@@ -85,7 +91,9 @@ def test_the_folder_is_as_documented(folder, plain):
         xr.load_dataset(folder / name, group="imc_prob/draws", engine="h5netcdf")["row_residual"]
         for name in (*blocks[2:], "chain_1.nc")
     ]
-    np.testing.assert_array_equal(np.concatenate(parts), fit_of(plain).draws["row_residual"][1])
+    np.testing.assert_array_equal(
+        np.concatenate(parts), fit_of(plain).draws.by_chain("row_residual")[1]
+    )
 
 
 READERS = {
@@ -112,13 +120,14 @@ READERS = {
 def test_a_reader_gives_the_same_and_never_reads_all_effects(
     reader, kept, plain, shop, monkeypatch
 ):
-    read, whole = DiskDraws.__getitem__, fit_of(kept).draws["row_residual"]
+    whole = fit_of(plain).draws["row_residual"]
+    held = Draws.__getitem__
 
-    def watched(self, key):
-        assert key is not Ellipsis or self.size < whole.size
-        return read(self, key)
+    def watched(self, name):
+        assert self.is_held(name) or self.size * np.prod(self.arrays[name].each) < whole.size
+        return held(self, name)
 
-    monkeypatch.setattr(DiskDraws, "__getitem__", watched)
+    monkeypatch.setattr(Draws, "__getitem__", watched)
     found, expected = (READERS[reader](each, shop.warm_and_cold) for each in (kept, plain))
     assert_frame_equal(pd.DataFrame(found), pd.DataFrame(expected), rtol=1e-9)
 
@@ -131,13 +140,29 @@ def test_idata_reads_what_is_asked_of_it(kept, plain):
             xr.testing.assert_identical(found[name].isel(part), expected[name].isel(part))
 
 
+def test_a_read_that_cannot_fit_in_memory_is_refused(kept, monkeypatch):
+    effects = kept.idata.factors["row_residual"]
+    monkeypatch.setattr("imc_prob._model.draws._UNCHECKED_BYTES", 0)
+    monkeypatch.setattr(memory, "_available_bytes", lambda: 1000)
+    with pytest.raises(MemoryError, match="Select a part"):
+        effects.to_numpy()
+    with pytest.raises(MemoryError, match="fewer at a time"):
+        fit_of(kept).draws["row_residual"]
+
+
+def test_an_executor_fills_a_store_in_parts(fit, plain, tmp_path):
+    with ThreadPoolExecutor(2) as executor:
+        post = fit(store=tmp_path, draws=30, executor=executor, memory_gb=3e-5)
+        post.extend(10, executor=executor, progressbar=False)
+    assert_same_draws(ip.load(tmp_path), plain)
+
+
 def test_save_gives_a_file_that_needs_no_folder(folder, plain, tmp_path):
     ip.load(folder).save(tmp_path / "fit.nc")
     shutil.rmtree(folder)
     assert_same_draws(ip.load(tmp_path / "fit.nc"), plain)
 
 
-@pytest.mark.slow
 def test_extend_goes_on_in_the_folder_and_leaves_the_first_result(folder, plain, fit):
     first, expected = ip.load(folder), fit(draws=48)
     for _ in range(2):  # as when a notebook's cell is run again
@@ -149,18 +174,8 @@ def test_extend_goes_on_in_the_folder_and_leaves_the_first_result(folder, plain,
     assert_same_draws(fit(store=folder, draws=50), fit(draws=50))
 
 
-@pytest.mark.slow
-def test_ctrl_c_keeps_the_draws(fit, interruptible, tmp_path, monkeypatch):
-    sweep, count = Chain.sweep, iter(range(10**9))
-
-    def interrupting(self, *arguments, **options):
-        if (taken := next(count)) == 50:
-            _thread.interrupt_main()
-        time.sleep(0.02 * (50 < taken < 60))
-        return sweep(self, *arguments, **options)
-
-    monkeypatch.setattr(Chain, "sweep", interrupting)
-    with pytest.warns(UserWarning, match="interrupted"):
+def test_ctrl_c_keeps_the_draws(fit, interruptible, tmp_path):
+    with ctrl_c_at(50), pytest.warns(UserWarning, match="interrupted"):
         post = fit(store=tmp_path, draws=10_000, **ON_DISK)
     assert post.partial and ip.load(tmp_path).partial
     assert_same_draws(ip.load(tmp_path), post)
@@ -168,7 +183,7 @@ def test_ctrl_c_keeps_the_draws(fit, interruptible, tmp_path, monkeypatch):
     assert_same_draws(ip.load(tmp_path / "partial.nc"), post)
     finished = post.extend(1, progressbar=False)
     assert not finished.partial and not ip.load(tmp_path).partial
-    assert_same_draws(finished, fit(draws=fit_of(finished).shape[1]))
+    assert_same_draws(finished, fit(draws=fit_of(finished).draws.shape[1]))
 
 
 def failing_after(count, error, monkeypatch):
@@ -203,7 +218,7 @@ def test_a_full_disk_keeps_what_was_written_and_says_so(folder, fit, plain, monk
 def test_what_cannot_fit_on_the_disk_is_refused_at_once(fit, folder, tmp_path):
     before = contents(folder)
     for each in (tmp_path / "new", folder):
-        with pytest.raises(OSError, match=r"would need .* GB in the store .* GB free"):
+        with pytest.raises(OSError, match=r"would need .* GB in .* GB free"):
             fit(store=each, draws=10**13, **ON_DISK)
     assert not (tmp_path / "new").exists() and contents(folder) == before
 
@@ -218,7 +233,7 @@ def test_a_second_fit_is_refused(fit, plain, tmp_path, monkeypatch):
     at_each_start(monkeypatch, second)
     fit(store=tmp_path, draws=5, chains=1)
     np.testing.assert_array_equal(
-        fit_of(ip.load(tmp_path)).draws["sigma"], fit_of(plain).draws["sigma"][:1, :5]
+        fit_of(ip.load(tmp_path)).draws["sigma"], fit_of(plain).draws["sigma"][:5]
     )
 
 
@@ -287,23 +302,19 @@ def test_a_damaged_folder_is_never_read_as_draws(folder, shop, plain):
     netcdf.write(folder / "store.nc", head | {"id": "other"}, groups, {})
     with pytest.raises(ValueError, match="of another fit"):
         ip.load(folder)
-    netcdf.write(folder / "store.nc", head | {"store_version": 2}, groups, {})
-    with pytest.raises(ValueError, match="version 2, from a newer"):
+    with h5netcdf.File(folder / "store.nc", "a") as file:
+        file.attrs["imc_prob_format_version"] = netcdf.FORMAT_VERSION + 1
+    with pytest.raises(ValueError, match="from a newer"):
         ip.load(folder)
     shutil.rmtree(folder)
     with pytest.raises(ValueError, match="has gone"):
         post.extend(1)
 
 
-def test_what_does_not_go_with_a_store_is_refused_by_name(shop, fit, kept, tmp_path):
-    class Executor:
-        submit = None
-
-    for other in ({"checkpoint": tmp_path / "a.nc"}, {"executor": Executor()}, {"sampler": "nuts"}):
+def test_what_does_not_go_with_a_store_is_refused_by_name(shop, tmp_path):
+    for other in ({"checkpoint": tmp_path / "a.nc"}, {"sampler": "nuts"}):
         with pytest.raises(ValueError, match=f"store.* {next(iter(other))}"):
             shop.fit(store=tmp_path / "run", **other)
-    with pytest.raises(ValueError, match=r"store.* executor"):
-        kept.extend(1, executor=Executor())
     method = partial(MODEL.fit, store=tmp_path / "run")
     with pytest.raises(ValueError, match="sets store"):
         ip.cross_validate(method, shop.data())
@@ -331,8 +342,9 @@ def test_memory_does_not_grow_with_the_draws(shop, tmp_path):
 KILLED = """
 import sys
 import imc_prob as ip
-from imc_prob._runs import budget, schedule
-schedule._FIRST_SAVE_SECONDS, schedule._WORK_PER_SAVE, budget._LONGEST_BLOCK = 0.05, 0.3, 50
+from imc_prob._runs import sampling
+from imc_prob._storage import store
+sampling._FIRST_SAVE_SECONDS, sampling._WORK_PER_SAVE, store._LONGEST_BLOCK = 0.05, 0.3, 50
 data, model = ip.load(sys.argv[1]).data, ip.IMC(2, likelihood="poisson")
 model.fit(data, draws=600, tune=300, chains=3, cores=2, store=sys.argv[2])
 """
