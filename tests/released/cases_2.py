@@ -78,10 +78,11 @@ CELL_FEATURES = {"cell_features": ["price", "day"]}
 PILOTED = {"thin": None, "tune": 200}
 FITS = {
     "gaussian": case("real"),
-    "groups": case("real", L.Gaussian(scale_by="row"), {"groups": True} | CELL_FEATURES),
+    "groups": case("real", L.Gaussian(scale_by="row"), {"groups": True}),
+    "cell_features": case("real", data=CELL_FEATURES),
     "censored": case("limited", L.StudentT(scale_by="both"), {"censored": "side"}),
     "precision": case("real", L.Laplace(scale_by="col"), {"precision": "n"}, prior="horseshoe"),
-    "poisson": case("counts", "poisson", {"groups": True, "offset": "effort"} | CELL_FEATURES),
+    "poisson": case("counts", "poisson", {"groups": True, "offset": "effort"}),
     "negative_binomial": case("counts", "negative_binomial", prior="laplace", effects="bias"),
     "binomial": case("hits", "binomial", {"trials": "n"}),
     "bernoulli": case("bits", "bernoulli", effects="none"),

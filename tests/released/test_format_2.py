@@ -24,6 +24,7 @@ PARTIAL = ["checkpoint_in_sampling", "store_in_sampling"]
 # a processor's rounding to anything near the tolerance.
 UNPINNED = ["corrected_levels", "corrected_limits", "rare_bits", "tiled", "checkpoint_of_rare_bits"]
 UNPINNED += ["checkpoint_in_pilot", "checkpoint_in_long_pilot"]
+UNPINNED += ["cell_features"]  # drawn along eigenvectors, whose signs vary with the library
 
 
 @pytest.fixture
