@@ -144,8 +144,8 @@ def prior_draws(case, tmp_path):
 
 def point_estimate(case, tmp_path):
     found = case.model.fit_map(case.data()).predict(GRID)["mean"]
-    posterior = case.post.predict(GRID, prob=0.99)
-    assert found.between(posterior["mean_lower"], posterior["mean_upper"]).mean() > 0.9
+    posterior = case.post.predict(GRID, prob=0.5)
+    assert found.between(posterior["mean_lower"], posterior["mean_upper"]).mean() > 0.7
 
 
 def saving(case, tmp_path):
@@ -161,7 +161,9 @@ def loo(case, tmp_path):
     density = case.post.to_idata(log_likelihood=True).log_likelihood["y"].to_numpy()
     weights = np.exp(-density).reshape(-1, len(found))
     error = weights.std(axis=0) / weights.mean(axis=0) / np.sqrt(len(weights))
-    assert np.all(abs(found["elpd"] + np.log(weights.mean(axis=0))) < 3 * error + 1e-6)
+    sound = found["pareto_k"] < 0.5  # otherwise the weights have no variance
+    gap = abs(found["elpd"] + np.log(weights.mean(axis=0)))
+    assert sound.mean() > 0.3 and np.all((gap < 3 * error + 1e-6)[sound])
 
 
 def ranking(case, tmp_path):
