@@ -7,14 +7,24 @@ PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 
 DATA ?=
 # Pages for `make outputs`, such as "README reading"; by default, all.
 PAGES ?=
+# `make test-some` takes slow tests in an order that KEY decides, and starts none after MINUTES.
+KEY ?= $(shell git rev-parse HEAD) $(VENV)
+MINUTES ?= 4
+MANUAL := tests/test_docs.py::test_a_page_shows_what_its_code_gives
 
-.PHONY: demo test test-all lint docs outputs notebooks bench
+.PHONY: demo test test-manual test-some test-all lint docs outputs notebooks bench
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/quickstart.py
 
 test: $(VENV)/.installed-test
 	$(PYTEST) -m "not slow"
+
+test-manual: $(VENV)/.installed-test
+	$(PYTEST) $(MANUAL)
+
+test-some: $(VENV)/.installed-dev
+	$(PYTEST) -m slow --deselect $(MANUAL) --shuffle="$(KEY)" --minutes=$(MINUTES)
 
 test-all: $(VENV)/.installed-dev
 	$(PYTEST)

@@ -1,5 +1,7 @@
 import functools
+import hashlib
 import signal
+import time
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,23 @@ import imc_prob as ip
 _SMALL = {"shape": (40, 30), "n_features": (6, 5), "rank": 2, "density": 0.3, "n_observed": 500}
 _QUICK = {"draws": 100, "tune": 100, "chains": 2, "thin": 1, "cores": 1}
 _QUIET = {"progressbar": False, "compute_convergence_checks": False}
+_BEGAN = time.monotonic()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--shuffle", metavar="KEY", help="take the tests in an order that KEY decides")
+    parser.addoption("--minutes", type=float, help="skip the tests that have not begun by then")
+
+
+def pytest_collection_modifyitems(config, items):
+    if key := config.getoption("shuffle"):
+        items.sort(key=lambda item: hashlib.sha256(f"{key} {item.nodeid}".encode()).digest())
+
+
+def pytest_runtest_setup(item):
+    minutes = item.config.getoption("minutes")
+    if minutes is not None and time.monotonic() - _BEGAN > 60 * minutes:
+        pytest.skip("The time is up.")
 
 
 @pytest.fixture(scope="session")
