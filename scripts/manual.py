@@ -8,6 +8,7 @@ docs/contributing.md says how a page marks them, and how closely they must agree
 import argparse
 import contextlib
 import io
+import itertools
 import math
 import re
 import tempfile
@@ -25,12 +26,12 @@ ROOT = Path(__file__).parent.parent
 PAGES = {page.stem: page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 EXAMPLE = re.compile(
     r"^```python\n(?P<code>.*?)^```\n"
-    r"(?:\s*(?:<!-- tolerance: (?P<tolerance>[\d.]+) -->\s*)?^```text\n(?P<output>.*?)^```\n)?"
+    r"(?:\s*(?:<!-- tolerance: (?P<tolerance>[^>]+?) -->\s*)?^```text\n(?P<output>.*?)^```\n)?"
     r"(?:\s*!\[[^\]]*\]\((?P<picture>[^)]+)\))?",
     re.MULTILINE | re.DOTALL,
 )
 DECIMAL = re.compile(r"(-?\d+\.\d+(?:e[-+]?\d+)?)")
-LAST_DIGITS, SHARE = 2, 0.03  # a decimal may be off by the larger of these
+LAST_DIGITS, SHARE = 1, 0.03  # a decimal may be off by the larger of these
 
 
 class Result(NamedTuple):
@@ -55,19 +56,26 @@ def run(text: str, name: str) -> Iterator[Result]:
         plt.close("all")
 
 
-def agrees(shown: str, printed: str, tolerance: float | None = None) -> bool:
-    """Say whether words and whole numbers are the same, and decimals are close."""
+def agrees(shown: str, printed: str, tolerance: str | None = None) -> bool:
+    """Say whether words and whole numbers are the same, and decimals are close.
+
+    ``tolerance`` has an entry for each decimal in order: how far it may be off, or ``-`` for the
+    default. A shorter list is repeated, so a table needs one entry for each column of decimals.
+    """
     first, second = DECIMAL.split(shown), DECIMAL.split(printed)
     if [each.split() for each in first[::2]] != [each.split() for each in second[::2]]:
         return False
-    return all(_close(*pair, tolerance) for pair in zip(first[1::2], second[1::2], strict=True))
+    entries = (tolerance or "-").split()
+    if len(first[1::2]) % len(entries):
+        raise ValueError(f"The tolerance {tolerance!r} does not divide the decimals of\n{shown}")
+    return all(map(_close, first[1::2], second[1::2], itertools.cycle(entries)))
 
 
-def _close(shown: str, printed: str, tolerance: float | None) -> bool:
-    if tolerance is None:
-        digit = 10.0 ** min(Decimal(each).as_tuple().exponent for each in (shown, printed))
-        tolerance = max(LAST_DIGITS * digit, SHARE * abs(float(shown)))
-    return math.isclose(float(shown), float(printed), abs_tol=tolerance * (1 + 1e-9))
+def _close(shown: str, printed: str, entry: str) -> bool:
+    digit = 10.0 ** min(Decimal(each).as_tuple().exponent for each in (shown, printed))
+    default = max(LAST_DIGITS * digit, SHARE * abs(float(shown)))
+    allowed = default if entry == "-" else float(entry)
+    return math.isclose(float(shown), float(printed), abs_tol=allowed * (1 + 1e-9))
 
 
 def faults(text: str, page: Path) -> Iterator[str]:
@@ -75,7 +83,7 @@ def faults(text: str, page: Path) -> Iterator[str]:
     for example, printed, figure in run(text, page.name):
         line = text.count("\n", 0, example.start()) + 1
         shown, tolerance, picture = example.group("output", "tolerance", "picture")
-        if shown is not None and not agrees(shown, printed, tolerance and float(tolerance)):
+        if shown is not None and not agrees(shown, printed, tolerance):
             yield f"{page.name}:{line} shows\n{shown}but prints\n{printed}"
         if picture and (figure is None or not (page.parent / picture).exists()):
             yield f"{page.name}:{line} does not draw {picture}, or it is not stored"

@@ -12,15 +12,8 @@ from scripts.manual import EXAMPLE, PAGES, ROOT, agrees, faults, rewrite
 TEXTS = {name: page.read_text(encoding="utf-8") for name, page in PAGES.items()}
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        # The README's example is a full fit, so that its output is real.
-        pytest.param(name, marks=[pytest.mark.slow] * (name == "README"))
-        for name, text in TEXTS.items()
-        if EXAMPLE.search(text)
-    ],
-)
+@pytest.mark.slow  # but `make test-manual`, and so CI, always runs it
+@pytest.mark.parametrize("page", [name for name, text in TEXTS.items() if EXAMPLE.search(text)])
 def test_a_page_shows_what_its_code_gives(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     found = list(faults(TEXTS[page], PAGES[page]))
@@ -35,23 +28,30 @@ def test_no_output_escapes_the_comparison(page):
 @pytest.mark.parametrize(
     ("shown", "printed", "tolerance", "expected"),
     [
-        ("a   0.50\nb  -0.01", "a 0.52\nb 0.01", None, True),
-        ("0.50", "0.53", None, False),
+        ("a   0.50\nb  -0.01", "a 0.51\nb 0.00", None, True),
+        ("0.50", "0.52", None, False),
         ("1.0", "0.85", None, False),
         ("91.0%", "89.0%", None, True),
         ("91.0%", "87.0%", None, False),
         ("-0.70", "0.70", None, False),
         ("1.5e-05", "1.5e-04", None, False),
-        ("rank 2", "rank 3", 5.0, False),
+        ("rank 2", "rank 3", "5", False),
         ("ok: True", "ok: False", None, False),
         ("0.5", "nan", None, False),
         ("0.5", "0.5 0.5", None, False),
-        ("-5.7", "-4.0", 2.0, True),
-        ("-5.7", "-3.0", 2.0, False),
+        ("-5.7", "-4.0", "2", True),
+        ("-5.7", "-3.0", "2", False),
+        ("9.0 1.00\n8.0 1.00", "9.4 1.00\n7.6 0.99", "0.5 -", True),
+        ("9.0 1.00\n8.0 1.00", "9.0 1.00\n8.0 0.60", "0.5 -", False),
     ],
 )
 def test_words_must_match_and_decimals_be_close(shown, printed, tolerance, expected):
     assert agrees(shown, printed, tolerance) is expected
+
+
+def test_a_tolerance_must_fit_its_output():
+    with pytest.raises(ValueError, match="does not divide"):
+        agrees("1.0 2.0 3.0", "1.0 2.0 3.0", "0.1 0.2")
 
 
 def test_a_stale_page_is_found_and_rewritten(tmp_path):
