@@ -41,7 +41,9 @@ def random_values(rng, likelihood, m):
     return rng.standard_cauchy(m) * 10.0 ** rng.integers(-12, 12)
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize(
+    "seed", [*range(40), *(pytest.param(k, marks=pytest.mark.slow) for k in range(40, 120))]
+)
 def test_any_small_problem_gives_a_finite_fit_or_a_clear_error(shop, seed):
     rng = np.random.default_rng(seed)
     n_rows, n_cols, m = rng.choice([1, 2, 9]), rng.choice([1, 3, 17]), rng.choice([1, 2, 10, 80])
@@ -85,8 +87,9 @@ def test_shuffled_and_extra_lines_change_nothing(shop):
     )
 
 
-@pytest.mark.parametrize("effects", ["none", "bias", "full"])
-@pytest.mark.parametrize("prior", ["spike_slab", "laplace"])
+@pytest.mark.parametrize(
+    ("prior", "effects"), [("spike_slab", "full"), ("spike_slab", "none"), ("laplace", "bias")]
+)
 def test_units_change_no_prediction(shop, prior, effects):
     model, shift = ip.IMC(2, prior=prior, effects=effects), 50 * (effects != "none")
     table, users = shop.observations, shop.row_features

@@ -30,6 +30,7 @@ def relative_cost_of_noise_features(shop, rng):
     return error(**noise) / error() - 1
 
 
+@pytest.mark.slow
 def test_features_of_pure_noise_cost_about_one_percent(shop):
     # Not nothing: some noise features resemble the factors by chance.
     costs = [relative_cost_of_noise_features(shop, np.random.default_rng(k)) for k in range(8)]

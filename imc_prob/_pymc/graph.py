@@ -44,10 +44,10 @@ class Graph:
         self._start, self._unit = dict(start or {}), unit
         self._coords = coords(problem) | {OBSERVATION: np.arange(problem.outcome.index.size)}
         self._dims = {each.name: each.dims for each in problem.variables}
-        self._dims[OBSERVED] = (OBSERVATION,)
         mapping = FreeVariables(problem)
         for name, dims in list(self._dims.items()):
             self._dims |= dict.fromkeys(mapping.sources(name), dims)
+        self._dims[OBSERVED] = (OBSERVATION,)
         self._rng = np.random.default_rng(0)  # only to break the symmetry of the default start
         self.free: dict[str, Any] = {}
         self._values: dict[str, Any] = {}  # of the variables that have a law

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy import integrate, special, stats
 
+import imc_prob as ip
 from imc_prob import likelihoods as lk
-from imc_prob._data import CellPositions
+from imc_prob._data import records_of
 
 LAWS = {
     "gaussian": (lk.Gaussian(0.7), stats.norm()),
@@ -17,12 +18,6 @@ Y, X = np.array([0.3, 1.0, -2.0, 4.0, 0.5, 0.1]), np.array([1.0, 0.2, 3.0, -1.0,
 SIDES, PRECISION = np.array([0, -1, -1, 1, 1, 0], np.int8), np.array([1, 2, 0.5, 3, 1, 9])
 
 
-def at_cells(likelihood, **columns):
-    return likelihood.at_cells(
-        likelihood.fixed_parameters(), CellPositions(SIDES * 0, SIDES * 0, columns)
-    )
-
-
 def slope(function, x):
     return (function(x + 1e-6) - function(x - 1e-6)) / 2e-6
 
@@ -31,7 +26,7 @@ def slope(function, x):
 @pytest.mark.parametrize("by_draw", [False, True])
 def test_densities_places_and_scores(name, by_draw):
     likelihood, law = LAWS[name]
-    params = at_cells(likelihood, censored=SIDES, precision=PRECISION)
+    params = likelihood.fixed_parameters() | {"censored": SIDES, "precision": PRECISION}
     y, x, sides, scale = Y, X, SIDES, 0.7 / np.sqrt(PRECISION)
     if by_draw:  # as many draws as cells, so that a column on the wrong axis would still broadcast
         y, x, sides, scale = y[:, None], x[:, None] + Y / 9, sides[:, None], scale[:, None]
@@ -68,7 +63,7 @@ def test_a_student_t_tail_past_the_range_of_floating_point():
 def test_binomial_masses_and_moments():
     likelihood, trials = lk.Binomial(), np.array([1, 5, 5, 40, 10.0**9, 0])
     y, x = np.array([1, 0, 5, 11, 3.0, 0]), np.array([0.3, -1, 2, -1, -20, 1])
-    params, law = at_cells(likelihood, trials=trials), stats.binom(trials, special.expit(x))
+    params, law = {"trials": trials}, stats.binom(trials, special.expit(x))
     np.testing.assert_allclose(likelihood.log_density(y, x, params), law.logpmf(y), atol=1e-5)
     np.testing.assert_allclose(
         likelihood.places(y, x, params), [law.cdf(y - 1), law.cdf(y)], atol=1e-6
@@ -79,13 +74,19 @@ def test_binomial_masses_and_moments():
     np.testing.assert_allclose(likelihood.derivatives(y, x, params)[0], numeric, atol=1e-6)
 
 
+@pytest.mark.filterwarnings("error")
 def test_sizes_are_those_of_the_true_values():
     true = np.random.default_rng(0).normal(4, 2, 4000)
-    y, columns = np.maximum(true, 5), {"censored": -(true < 5).astype(np.int8)}
-    likelihood = lk.StudentT()
-    assert likelihood.latent_scale(y, 0 * y, True, columns) == pytest.approx((4, 2), abs=0.2)
-    assert "tied at 5" in likelihood.remarks(y)[0]
-    assert likelihood.remarks(y, columns) == []
-    everything = {"censored": np.full(y.size, -1, np.int8)}
-    assert "Every line is censored" in likelihood.remarks(y, everything)[0]
-    assert likelihood.latent_scale(0 * y + 5, 0 * y, True, everything) == (5, 5)
+
+    def sizes(values, side):
+        row, col = np.divmod(np.arange(4000), 40)
+        table = {"row": row, "col": col, "value": values, "side": np.broadcast_to(side, 4000)}
+        outcome = lk.StudentT().resolve(records_of(ip.Data(table, censored="side")), True)
+        return outcome.centre, outcome.spread
+
+    y = np.maximum(true, 5)
+    assert sizes(y, np.where(true < 5, "left", "none")) == pytest.approx((4, 2), abs=0.2)
+    with pytest.warns(UserWarning, match="tied at 5"):
+        sizes(y, "none")
+    with pytest.warns(UserWarning, match="Every line is censored"):
+        assert sizes(0 * y + 5, "left") == (5, 5)

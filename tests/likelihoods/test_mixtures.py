@@ -38,7 +38,7 @@ def count_laws(draws):
 def test_small_counts_have_exact_quantiles_and_huge_ones_simulated(centre, draws):
     x = centre + shapes(draws)
     for likelihood, params, law in count_laws(draws):
-        found = likelihood.predictive_quantiles(x, params, PROBS, np.arange(4, dtype=np.uint64))
+        found = likelihood.mixture(x, params, PROBS, np.arange(4, dtype=np.uint64)).quantiles
         below, upto = (law(x).cdf(found[..., None] - k).mean(axis=2) for k in (1, 0))
         exact = found <= MOST_SUMMED
         if "trials" in params:
@@ -71,8 +71,7 @@ def test_a_count_s_places_are_its_distribution_function(count):
 def test_real_quantiles_are_within_the_stated_error(likelihood, law, draws):
     x, scale = shapes(draws), np.random.default_rng(2).lognormal(0, 0.3, draws)
     params = {likelihood.scale_name: scale, "nu": np.full(draws, 1.2)}
-    params |= likelihood.quantile_parameters(params, draws)
-    found = likelihood.predictive_quantiles(x, params, PROBS, np.zeros(4))
+    found = likelihood.mixture(x, params, PROBS, np.zeros(4)).quantiles
     shares = law.cdf((found[..., None] - x) / scale).mean(axis=2)
     error = np.sqrt(PROBS * (1 - PROBS) / max(draws, 2000))[:, None]
     assert (np.abs(shares - PROBS[:, None]) < 4 * error).all()

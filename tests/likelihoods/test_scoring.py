@@ -35,11 +35,10 @@ SUMMED = CASES | {
 
 
 def set_up(likelihood, y, columns):
-    outcome = Outcome(
-        y.astype(float), CellPositions(0 * TURN, 0 * TURN, columns), 1, 1, 0.0, 1.0, False
-    )
+    at = CellPositions(0 * TURN, 0 * TURN, columns)
+    outcome = Outcome(likelihood, TURN, y.astype(float), at, (1, 1), has_intercept=False)
     params = likelihood.fixed_parameters()
-    return likelihood, outcome, params, likelihood.at_cells(params, outcome.at)
+    return likelihood, outcome, params, outcome.at_cells(params, at)
 
 
 def run(callback, scorer, x):

@@ -293,7 +293,7 @@ def test_the_theorems_options_need_the_theorems_model(toy):
     data, limits = as_data(*toy), {"x_max": 9, "q_max": 1}
     with pytest.raises(ValueError, match="spike_slab"):
         paper_model("laplace").fit_map(data, penalty="direct", **limits)
-    with pytest.raises(ValueError, match="known noise scale"):
+    with pytest.raises(ValueError, match="needs a fixed sigma"):
         paper_model(likelihood="gaussian").fit_map(data, penalty="paper", **limits)
     with pytest.raises(ValueError, match="effects='none'"):
         ip.IMC(rank=2).fit_map(data, round_to_grid=True, **limits)

@@ -18,6 +18,8 @@ def values_for(name, rng, size):
         return rng.poisson(2.0, size).astype(float)
     if name in ("bernoulli", "ordinal"):
         return rng.permutation(np.arange(size) % (2 if name == "bernoulli" else 4)).astype(float)
+    if name == "lognormal":
+        return rng.lognormal(1.0, 1.5, size)
     return 1.0 + 1.5 * rng.standard_normal(size)
 
 

@@ -59,7 +59,7 @@ def test_a_users_offset_is_asked_for_and_never_dropped(tmp_path):
     assert post.effective_rank <= 2 and len(post.coefficients()) == 12
     for call in (
         lambda: post.loo(),
-        lambda: next(fit_of(post).predictor().every(2).blocks(records_of(data).cells(data))),
+        lambda: next(fit_of(post).predictor().thinned(20).blocks(records_of(data).cells(data))),
         lambda: complete.predict(cells),
         lambda: post.sample_cells(cells),
         lambda: post.log_predictive(cells),

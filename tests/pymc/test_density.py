@@ -1,5 +1,7 @@
 """The PyMC model's log-density, against models/ and against SciPy."""
 
+import itertools
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -13,6 +15,7 @@ from models import (
     censored,
     gaussian,
     laplace,
+    lognormal,
     negative_binomial,
     one_bit,
     ordinal,
@@ -32,6 +35,7 @@ NOISE = {
     "logit": (lk.Bernoulli(), one_bit, {}),
     "probit": (lk.Bernoulli("probit"), one_bit, {"link": "probit"}),
     "ordinal": (lk.Ordinal(), ordinal, {}),
+    "lognormal": (lk.LogNormal(), lognormal, {}),
 }
 PRIORS = {
     "point mass": ("spike_slab", {}),
@@ -47,12 +51,8 @@ PRIORS = {
     "laplace fixed": (ip.priors.Laplace(0.6), {"prior": "laplace", "prior_scale": 0.6}),
     "normal fixed": (ip.priors.Normal(0.6), {"prior": "normal", "prior_scale": 0.6}),
 }
-# The quick pairs meet every likelihood and every prior.
-PAIRS = [
-    pytest.param(noise, prior, marks=[] if i % len(PRIORS) == j else pytest.mark.slow)
-    for i, noise in enumerate(NOISE)
-    for j, prior in enumerate(PRIORS)
-]
+# The log density is the sum of theirs, so it is enough to meet each likelihood and each prior.
+PAIRS = list(zip(NOISE, itertools.cycle(PRIORS)))
 
 
 @pytest.mark.parametrize(("noise", "prior"), PAIRS)

@@ -10,7 +10,6 @@ from scipy import sparse, stats
 import imc_prob as ip
 from imc_prob._imc import spec_of
 from imc_prob._model.free import FreeVariables
-from imc_prob._model.parameters import from_named, to_named
 from imc_prob._model.problem import Problem
 from tests.pymc.cases import evaluate, named_values, random_point, small_problem
 
@@ -35,12 +34,10 @@ def test_a_state_has_the_values_of_the_graph(effects):
     model, problem = imc.to_pymc(data), Problem.build(spec_of(imc), data)
     values = named_values(model, random_point(model))
     state = FreeVariables(problem).to_state({rv.name: values[rv.name] for rv in model.free_RVs})
-    named = {name: value for name, (_, value) in to_named(problem.parameters, state).items()}
+    named = problem.named(state)
     for name, value in named.items():
         np.testing.assert_allclose(value, values[name])
-    stacked = from_named(
-        problem.parameters, {name: np.stack([v, v])[None] for name, v in named.items()}
-    )
+    stacked = problem.packed({name: np.stack([v, v])[None] for name, v in named.items()})
     for key, value in state.items():
         np.testing.assert_allclose(stacked[key][0, 1], value)
 

@@ -5,7 +5,7 @@ import misfits
 import numpy as np
 import pandas as pd
 import pytest
-from imc_prob._results.embedded import with_user_offset, without_likelihood
+from remade import chains_of, with_chains, with_user_offset, without_likelihood
 from scipy import stats
 
 import imc_prob as ip
@@ -113,8 +113,8 @@ def test_residuals_of_values_that_a_draw_made_are_standard_normal(likelihood):
     cells, y, law = fit.records.own_cells(), np.empty(len(table)), fit.problem.likelihood
     for index, x, params in fit.predictor().blocks(cells):
         y[index] = law.sample(rng, x, params)[:, 0]
-    limits = residuals.Limit.pair(y, law.discrete)
-    (found,) = residuals.residuals(fit, cells, y, limits, 1, rng)
+    limits = residuals.Limit.pair(y, law.support.discrete)
+    (found,) = residuals.residuals(fit.predictor(), cells, y, limits, 1, rng)
     assert stats.kstest(found.z[:, 0], "norm").pvalue > 1e-3
 
 
@@ -154,8 +154,8 @@ def test_what_is_no_whole_posterior_is_refused(sim, post, method):
         "point estimate": ip.IMC(2, effects="none").fit_map(sim.data, restarts=1),
         "at least 20 draws": method(draws=9, tune=5)(sim.data),
         "at least 30 observations": method(draws=10, tune=5)(ip.Data(few)),
-        "likelihood is yours": without_likelihood(fit_of(post)),
-        "offset of your own": with_user_offset(fit_of(post), None),
+        "likelihood is yours": without_likelihood(post),
+        "offset of your own": with_user_offset(post, None),
     }
     for message, result in refused.items():
         with pytest.raises(ValueError, match=message) as error:
@@ -165,11 +165,9 @@ def test_what_is_no_whole_posterior_is_refused(sim, post, method):
 
 def test_an_offset_of_the_users_counts_at_each_draw(post, monkeypatch):
     monkeypatch.setattr(residuals, "_BATCH", 1500)  # several batches
-    fit, rng = fit_of(post), np.random.default_rng(0)
-    shift = rng.normal(size=fit.shape)
-    coef = fit.draws["row_coef"].copy()
-    coef[..., -1, -1] -= shift  # the intercept
-    moved = dataclasses.replace(fit, draws=fit.draws | {"row_coef": coef})
+    draws, shift = chains_of(post), np.random.default_rng(0).normal(size=(2, 100))
+    draws["row_coef"][..., -1, -1] -= shift  # the intercept
+    moved = with_chains(post, draws)
     table = with_user_offset(moved, shift[..., None]).check().table
     pd.testing.assert_frame_equal(table, post.check().table, atol=1e-3)
     assert not with_user_offset(moved, 0.0).check().ok

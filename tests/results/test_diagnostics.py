@@ -14,7 +14,7 @@ def chains(correlation, seed=0, shape=(4, 500, 50)):
 
 
 def report(traces, **options):
-    return diagnose(traces, stride=1, divergences=0, hint="A hint.", **options)
+    return diagnose(traces, can_extend=True, divergences=0, hint="A hint.", **options)
 
 
 @pytest.mark.parametrize("correlation", [0.95, 0.99, 0.9999])

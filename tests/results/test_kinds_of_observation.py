@@ -7,6 +7,7 @@ from scipy import special, stats
 
 import imc_prob as ip
 from imc_prob import likelihoods as lk
+from imc_prob._data import records_of
 from imc_prob._gibbs.chain import Chain
 from imc_prob._imc import spec_of
 from imc_prob._model.problem import Problem
@@ -140,8 +141,7 @@ def test_cross_validation_takes_no_limit_for_a_value(screen, method):
 
 @pytest.mark.filterwarnings("error")
 def test_default_sizes_look_past_the_limits(table):
-    data = ip.Data(table, censored="side")
-    outcome = Problem.build(spec_of(ip.IMC(likelihood="student_t")), data).outcome
+    outcome = lk.StudentT().resolve(records_of(ip.Data(table, censored="side")), True)
     expected = table["true"].mean(), table["true"].std()
     assert (outcome.centre, outcome.spread) == pytest.approx(expected, abs=0.25)
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from imc_prob._model.terms import latent_values
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
+from remade import chains_of, with_chains
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import imc_prob as ip
@@ -35,15 +35,15 @@ def fitted(shop):
 
 @pytest.mark.parametrize("budgets", [(10**7, 10**6), (3000, 2000), (1, 1)])
 @pytest.mark.parametrize(("wide", "dense"), [(100, 0.0), (0, 2.0), (100, 2.0)])
-def test_x_is_that_of_the_terms_however_it_is_divided(fitted, budgets, wide, dense, monkeypatch):
+def test_x_is_the_same_however_it_is_divided(fitted, budgets, wide, dense, monkeypatch):
     fit = fit_of(fitted[0])
     cells = fit.records.cells(fitted[1][: 546 if budgets[0] > 1 else 9])
-    for draws in (fit.predictor(), fit.predictor().every(7)):
+    for draws in (fit.predictor(), fit.predictor().take(slice(None, None, 7))):
         u, v = (
             draws.factors(k, each, np.arange(len(each.ids)))
             for k, each in enumerate((cells.rows, cells.cols))
         )
-        expected = latent_values(fit.problem.terms, (u, v), draws.flat, cells.at)
+        expected = fit.problem.latent_values(u, v, draws.draws, cells.at)
         with monkeypatch.context() as patch:
             patch.setattr(latent, "_FACTOR_BUDGET", budgets[0])
             patch.setattr(latent, "BLOCK_BUDGET", budgets[1])
@@ -56,12 +56,11 @@ def test_x_is_that_of_the_terms_however_it_is_divided(fitted, budgets, wide, den
 
 
 def test_one_side_s_draws_may_be_read_only_as_joblib_leaves_large_arrays(fitted):
-    fit = fit_of(fitted[0])
-    frozen = fit.draws["row_residual"].view()
-    frozen.flags.writeable = False
-    post = ip.Posterior(replace(fit, draws={**fit.draws, "row_residual": frozen}))
+    draws = chains_of(fitted[0])
+    draws["row_residual"].flags.writeable = False
+    post = with_chains(fitted[0], draws)
     assert_frame_equal(post.predict(fitted[1]), fitted[0].predict(fitted[1]))
-    assert fit.draws["col_residual"].flags.writeable
+    assert fit_of(post).draws["col_residual"].flags.writeable
 
 
 def test_any_number_of_threads_gives_the_same_bits(fitted, monkeypatch):
@@ -84,7 +83,7 @@ def test_a_fit_s_cores_limit_what_reads_it(shop, cores, monkeypatch):
 
     with threadpool_limits(2):
         before = threadpool_info()
-        fit.predictor().every(2).apply(work, fit.records.own_cells())
+        fit.predictor().take(slice(None, None, 2)).apply(work, fit.records.own_cells())
         assert threadpool_info() == before
     assert len(seen) <= cores
     assert (threading.main_thread() in seen) == (cores == 1)

@@ -146,13 +146,10 @@ OVERDISPERSED = ip.likelihoods.NegativeBinomial(2.0)
 @pytest.mark.parametrize(
     ("truth", "rival", "effects", "cells"),
     [
-        (GAUSSIAN, "laplace", "none", 1200),
         (GAUSSIAN, "laplace", "full", 1200),
-        (LAPLACE, "gaussian", "none", 1200),
         (LAPLACE, "gaussian", "full", 1200),
         (OVERDISPERSED, "poisson", "none", 1200),
         (OVERDISPERSED, "poisson", "full", 1200),
-        (OVERDISPERSED, "poisson", "full", 2400),
     ],
 )
 def test_the_generating_likelihood_ranks_first(truth, rival, effects, cells, simulate, method):

@@ -1,12 +1,11 @@
 """`next_cells`, on draws whose covariance is known exactly."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
+from remade import chains_of, with_chains
 from scipy import integrate, stats
 
 import imc_prob as ip
@@ -29,20 +28,20 @@ class Linear:
         self.seen = (rng.random(n * m) < rng.uniform(0, 0.3, n)[i]) | (j == i % m)
         data = ip.Data(self.cells[self.seen].assign(value=0.0), **{f"{side}_features": a})
         model = ip.IMC(2, likelihood=ip.likelihoods.Gaussian(1.0), prior="normal")
-        fit = fit_of(model.sample_prior(data, draws=1))
+        prior = model.sample_prior(data, draws=1)
         v = rng.normal(size=(m, 2))
-        ids = np.hstack([fit.problem.sides[side == "col"].matrix, own_sd * np.eye(n)])
+        ids = np.hstack([fit_of(prior).problem.sides[side == "col"].matrix, own_sd * np.eye(n)])
         design = (ids[i][:, :, None] * np.c_[v, np.ones(m)][j][:, None]).reshape(n * m, -1)
         precision = np.eye(design.shape[1]) + design[self.seen].T @ design[self.seen]
         root = np.linalg.cholesky(np.linalg.inv(precision))
         self.root = design @ root
         self.metric = self.root.T @ self.root / (n * m)
         z = (rng.normal(size=(n_draws, len(root))) @ root.T).reshape(1, n_draws, -1, 3)
-        draws = {k: np.repeat(each[:1, :1], n_draws, axis=1) for k, each in fit.draws.items()}
+        draws = {k: np.repeat(each, n_draws, axis=1) for k, each in chains_of(prior).items()}
         draws[f"{side}_coef"] = z[:, :, :4] + rng.normal(size=(4, 3))
         draws[f"{side}_residual"] = own_sd * z[:, :, 4:]
         draws[f"{other}_coef"][:], draws[f"{other}_residual"][:] = 0, np.c_[v, np.zeros(m)]
-        self.post = ip.Posterior(replace(fit, draws=draws))
+        self.post = with_chains(prior, draws)
 
     def fall(self, picks):
         """The true fall in the matrix's mean variance."""
@@ -113,13 +112,13 @@ def test_a_batch_starts_with_the_unknown_row_and_moves_on(with_cold_row):
 
 def test_a_batch_for_the_maximum_hedges():
     known = Linear("row", 0.0, 400, n=40)
-    fit, rng = fit_of(known.post), np.random.default_rng(0)
-    draws = {name: np.zeros(each.shape) for name, each in fit.draws.items()}
+    rng = np.random.default_rng(0)
+    draws = {name: 0 * each for name, each in chains_of(known.post).items()}
     # Rows 0 to 3 take turns at being the best, row 0 most often.
     winner = rng.choice(4, 400, p=[0.34, 0.22, 0.22, 0.22])
     draws["row_residual"][0, np.arange(400), winner, -1] = 5.0
     draws["col_residual"][0, :, :, -1] = rng.normal(0, 0.1, (400, 20))
-    post = ip.Posterior(replace(fit, draws=draws))
+    post = with_chains(known.post, draws)
     found = post.next_cells(20, goal="maximum", candidates=known.cells)
     counts = found["row"].value_counts()
     assert sorted(counts.index) == [0, 1, 2, 3]

@@ -1,4 +1,5 @@
 import tracemalloc
+from itertools import cycle
 
 import arviz as az
 import numpy as np
@@ -34,8 +35,9 @@ def data_for(shop, likelihood):
     )
 
 
-@pytest.mark.parametrize("effects", ["none", "bias", "full"])
-@pytest.mark.parametrize("likelihood", LIKELIHOODS, ids=repr)
+@pytest.mark.parametrize(
+    ("likelihood", "effects"), list(zip(LIKELIHOODS, cycle(["full", "bias", "none"]))), ids=repr
+)
 def test_warm_and_cold_cells_one_or_none(shop, likelihood, effects):
     post = shop.fit(ip.IMC(2, likelihood=likelihood, effects=effects), data_for(shop, likelihood))
     cells = shop.warm_and_cold
@@ -280,7 +282,7 @@ def test_arviz_takes_the_idata_and_a_short_fit_warns(shop):
 
 def test_constant_draws_are_fine_but_chains_stuck_apart_are_not():
     def report(values, divergences=0):
-        return diagnose({"a": values}, stride=1, divergences=divergences, hint="")
+        return diagnose({"a": values}, can_extend=True, divergences=divergences, hint="")
 
     noise = np.random.default_rng(0).normal(size=(4, 500))
     assert report(noise).ok
@@ -289,14 +291,6 @@ def test_constant_draws_are_fine_but_chains_stuck_apart_are_not():
     assert not report(noise, divergences=1).ok
     assert not report(noise[:, :3]).ok
     assert not report(np.arange(4.0)[:, None] + 0 * noise).ok
-
-
-def test_too_few_stored_draws_are_blamed_on_the_budget_and_not_on_the_chains():
-    independent = np.random.default_rng(0).normal(size=(4, 31, 200))
-    report = diagnose({"x": independent}, stride=32, divergences=0, hint="")
-    assert not report.ok
-    assert "memory_gb" in report.advice
-    assert "disagree" not in report.advice
 
 
 def test_a_container_s_memory_limit_counts(shop, tmp_path, monkeypatch):

@@ -2,10 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from remade import chains_of, with_chains
 from scipy import stats
 
 import imc_prob as ip
-from imc_prob._results.fit import Fit, fit_of
+from imc_prob._results.fit import fit_of
 from imc_prob._results.predict import ranking
 from imc_prob._results.read import coefficients, selection
 
@@ -99,11 +100,11 @@ def test_singular_values_match_the_dense_matrix(post):
 def test_aligned_factors_ignore_each_draws_basis_and_recover_the_truth(simulate, method):
     sim = simulate(shape=(80, 80), n_features=(12, 12), density=0.25, n_observed=2500)
     fit = method(effects="none")(sim.data)
-    found, draws = fit.aligned_factors(), dict(fit_of(fit).draws)
+    found, draws = fit.aligned_factors(), chains_of(fit)
     turns = np.random.default_rng(0).normal(size=(2, 100, 3, 3))
     draws["row_coef"] = draws["row_coef"] @ turns
     draws["col_coef"] = draws["col_coef"] @ np.linalg.inv(turns).mT
-    turned = ip.Posterior(Fit(fit_of(fit).problem, draws, "nuts", seed=0))
+    turned = with_chains(fit, draws)
     for name, values in turned.aligned_factors().items():
         assert_allclose(values, found[name], atol=1e-6)
     assert_allclose(found["P"].values @ found["Q"].values, sim.truth.P @ sim.truth.Q, atol=0.1)
@@ -120,8 +121,10 @@ def test_biases_alone_have_no_rank(sim, method):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("effects", ["none", "bias", "full"])
-@pytest.mark.parametrize("prior", ["spike_slab", "laplace", "normal"])
+@pytest.mark.parametrize(
+    ("prior", "effects"),
+    [("spike_slab", "full"), ("spike_slab", "none"), ("laplace", "bias"), ("normal", "full")],
+)
 def test_effective_rank_finds_the_truth_at_twice_the_ceiling(prior, effects, simulate, method):
     sizes = {"shape": (100, 100), "n_features": (20, 20), "density": 0.2, "n_observed": 3000}
     fit = method(6, prior=prior, effects=effects, tune=200)

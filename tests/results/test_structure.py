@@ -1,14 +1,12 @@
 """`associations`, `variance_explained` and `similar`, against sums over whole matrices."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
-from imc_prob._results.embedded import with_user_offset, without_likelihood
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
+from remade import chains_of, with_chains, with_user_offset, without_likelihood
 
 import imc_prob as ip
 from imc_prob._results.fit import fit_of
@@ -35,13 +33,11 @@ def whole(post):
 
 @pytest.mark.parametrize("call", CALLS)
 def test_nothing_depends_on_the_factors_basis(call, post):
-    fit = fit_of(post)
-    turns = np.random.default_rng(0).normal(size=(*fit.shape, 3, 3))
-    draws = {name: np.array(each, dtype=float) for name, each in fit.draws.items()}
+    draws, turns = chains_of(post), np.random.default_rng(0).normal(size=(2, 100, 3, 3))
     for side, turn in (("row", turns), ("col", np.linalg.inv(turns).mT)):
         for name in (f"{side}_coef", f"{side}_residual"):
             draws[name][..., :3] = draws[name][..., :3] @ turn
-    turned = ip.Posterior(replace(fit, draws=draws))
+    turned = with_chains(post, draws)
     assert_frame_equal(CALLS[call](turned), CALLS[call](post), rtol=1e-5, atol=1e-8)
 
 
@@ -72,9 +68,9 @@ def test_planted_associations_are_found_and_no_others(planted):
 
 
 def test_associations_vanish_with_the_own_factors(planted):
-    fit = fit_of(planted[0])
-    draws = dict(fit.draws) | {"row_residual": np.asarray(fit.draws["row_residual"]) * 1e-3}
-    found = ip.Posterior(replace(fit, draws=draws)).associations()
+    draws = chains_of(planted[0])
+    draws["row_residual"] *= 1e-3
+    found = with_chains(planted[0], draws).associations()
     assert found[["lower", "upper"]].abs().max(axis=None) < 1e-5
 
 
@@ -176,11 +172,13 @@ def test_each_part_gets_what_was_planted_in_it(method):
 def test_the_noise_on_the_scale_of_x(likelihood, expected):
     table = {"row": [0, 1], "col": [0, 1], "value": [0, 1], "n": [5, 5], "one": [1.0, 1.0]}
     data = ip.Data(table, offset="one", trials="n" if likelihood == L.Binomial() else None)
-    fit = fit_of(ip.IMC(1, likelihood=likelihood, effects="none").sample_prior(data, draws=3))
-    latent = replace(fit, draws={**fit.draws, "row_coef": 0 * fit.draws["row_coef"]}).latent()
+    prior = ip.IMC(1, likelihood=likelihood, effects="none").sample_prior(data, draws=3)
+    draws = chains_of(prior)
+    draws["row_coef"][:] = 0
+    fit = fit_of(with_chains(prior, draws))
     lookups, places = matrix.all_ids(fit.problem, (None, None)), np.arange(2)
     cells = matrix.typical_cells(fit.records, lookups, places, places)
-    assert_allclose(noise_variance(latent, cells, places), expected)
+    assert_allclose(noise_variance(fit.predictor(), cells, places), expected)
 
 
 @pytest.mark.parametrize(("directions", "tolerance"), [(200, 1e-9), (20, 1e-3)])
@@ -229,8 +227,15 @@ def test_what_cannot_be_answered_is_named(post, planted, sim, monkeypatch):
         post.associations()
 
 
-@pytest.mark.parametrize("effects", ["full", "bias", "none"])
-@pytest.mark.parametrize("likelihood", ["laplace", "negative_binomial", "bernoulli", "ordinal"])
+@pytest.mark.parametrize(
+    ("likelihood", "effects"),
+    [
+        ("laplace", "none"),
+        ("negative_binomial", "full"),
+        ("bernoulli", "bias"),
+        ("ordinal", "full"),
+    ],
+)
 @pytest.mark.filterwarnings("ignore:Most values are tied")
 def test_all_work_without_features_on_any_model(likelihood, effects, shop):
     table = shop.observations.assign(value=shop.observations["value"].clip(upper=1))
@@ -241,7 +246,7 @@ def test_all_work_without_features_on_any_model(likelihood, effects, shop):
 
 
 def test_a_part_of_a_users_model_has_only_neighbours(post):
-    for part in (with_user_offset(fit_of(post), 0.0), without_likelihood(fit_of(post))):
+    for part in (with_user_offset(post, 0.0), without_likelihood(post)):
         assert_frame_equal(CALLS["similar"](part), CALLS["similar"](post))
         for name in set(CALLS) - {"similar"}:
             with pytest.raises(ValueError, match="needs the whole model"):

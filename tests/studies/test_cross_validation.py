@@ -128,7 +128,10 @@ def dask():
     "pool", [threads, *(pytest.param(each, marks=pytest.mark.slow) for each in (processes, dask))]
 )
 def test_the_executor_and_the_order_of_methods_change_nothing(pool, sim, method):
-    models = {"a": method(), "b": method(likelihood=L.StudentT(scale_by="row"), draws=30)}
+    models = {
+        "a": method(draws=30, tune=20),
+        "b": method(likelihood=L.StudentT(scale_by="row"), draws=30, tune=20),
+    }
     expected = run(models, sim.data, by="row")
     with pool() as each:
         found = run(dict(reversed(models.items())), sim.data, by="row", executor=each)

@@ -107,7 +107,7 @@ def test_constants_beyond_floating_point_give_an_infinite_bound(likelihood):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"likelihood": "gaussian"}, "known noise scale"),
+        ({"likelihood": "gaussian"}, "needs a fixed sigma"),
         ({"likelihood": StudentT(1.0, nu=4)}, "no error bound"),
         ({"n_observed": 3}, "n_observed"),
         ({"n_observed": 10**6 + 1}, "n_observed"),

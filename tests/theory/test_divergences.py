@@ -6,6 +6,7 @@ from scipy import integrate, stats
 
 from imc_prob import likelihoods as lk
 from imc_prob import priors
+from imc_prob.likelihoods._protocols import bounded
 from imc_prob.priors._base import Entries
 
 LAWS = {
@@ -22,20 +23,21 @@ ENTRIES = Entries(2, 1, {"alpha": 0.7, "beta": 2.0})
 @pytest.mark.parametrize("noise", LAWS, ids=repr)
 @pytest.mark.parametrize(("true", "x"), [(0.5, 0.6), (2.0, -1.5), (0.3, 2.5)])
 def test_a_likelihood_s_divergences(noise, true, x):
-    y, step = (np.arange(60.0), 1) if noise.discrete else np.linspace(-20, 20, 40_001, retstep=True)
-    p, q = (getattr(LAWS[noise](each), "pmf" if noise.discrete else "pdf")(y) for each in (true, x))
+    discrete = noise.support.discrete
+    y, step = (np.arange(60.0), 1) if discrete else np.linspace(-20, 20, 40_001, retstep=True)
+    p, q = (getattr(LAWS[noise](each), "pmf" if discrete else "pdf")(y) for each in (true, x))
     p, q = step * p[p > 0], step * q[p > 0]
     true, x = np.array([true]), np.array([x])
     assert noise.kl_divergence(true, x) == pytest.approx(p @ np.log(p / q), 1e-3)
     expected = -2 * np.log(np.sqrt(p * q).sum())
     assert noise.hellinger_divergence(true, x) == pytest.approx(expected, 1e-3)
-    assert noise.latent_with_mean(noise.mean(true, {})) == pytest.approx(true)
+    assert noise.mean_link.to_x(noise.mean(true, {})) == pytest.approx(true)
 
 
 def test_other_likelihoods_are_refused_by_name():
     with pytest.raises(ValueError, match="student_t"):
-        lk.StudentT(nu=4, scale=1).hellinger_divergence(np.ones(1), np.ones(1))
-    with pytest.raises(ValueError, match="known noise scale"):
+        bounded(lk.StudentT(nu=4, scale=1))
+    with pytest.raises(ValueError, match="needs a fixed sigma"):
         lk.Gaussian().kl_divergence(np.ones(1), np.ones(1))
 
 

@@ -5,9 +5,10 @@ import pytest
 
 import imc_prob as ip
 from imc_prob._data import CellPositions
-from imc_prob._results.act.conditional import Conditional, squares
+from imc_prob._results.act.conditional import EffectsLaw, squares
 from imc_prob._results.act.metropolis import draw_effects
 from imc_prob._results.act.redraw import _RENEWALS
+from imc_prob.likelihoods._base import Outcome
 
 L = ip.likelihoods
 IDS, DRAWS, WIDTH = 400, 16, 11
@@ -34,10 +35,11 @@ def test_a_draw_given_the_values_has_the_law_of_the_truth(case, cells):
     y, columns = likelihood.sample(rng, np.sum(slopes * truth[owner], axis=1), noise) * 1.0, {}
     if case == "censored":
         y, columns = np.maximum(y, 0.5), {"censored": -(y < 0.5).astype(np.int8)}
-    law = Conditional(
-        likelihood,
+    at = CellPositions(owner, owner, columns)
+    law = EffectsLaw(
+        Outcome(likelihood, np.arange(y.size), y, at, (IDS, IDS), has_intercept=False),
         noise,
-        CellPositions(owner, owner, columns),
+        at,
         y[:, None],
         likelihood.guess(y, columns)[0][:, None],
         owner,

@@ -1,14 +1,12 @@
 """Hold the quick update's draws to closed forms and to quadrature."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
+from remade import chains_of, with_chains
 from scipy import special, stats
 
 import imc_prob as ip
-from imc_prob._model.parameters import from_named, to_named
 from imc_prob._results.fit import fit_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -34,14 +32,13 @@ HELD = {
 
 def repeated(model, data, **values):
     """Give a posterior whose draws are all the same, so that an update draws from one law."""
-    fit = fit_of(model.sample_prior(data, draws=1))
+    prior = model.sample_prior(data, draws=1)
+    problem = fit_of(prior).problem
     named = {
         name: np.broadcast_to((HELD | values).get(name, value[0, 0]), (1, DRAWS, *value.shape[2:]))
-        for name, (_, value) in to_named(fit.problem.parameters, fit.draws).items()
+        for name, value in problem.named(chains_of(prior)).items()
     }
-    return ip.Posterior(
-        replace(fit, draws=from_named(fit.problem.parameters, named), source="nuts")
-    )
+    return with_chains(prior, problem.packed(named), source="nuts")
 
 
 def assert_law(draws, grids, log_density):
@@ -128,8 +125,8 @@ def tables(values, columns):
 
 def own_effects(post, side, id_, *names):
     fit = fit_of(post)
-    named, place = to_named(fit.problem.parameters, fit.draws), -1 if id_ == 99 else id_
-    return [named[f"{side}_{name}"][1][0, :, place].ravel() for name in names]
+    named, place = fit.problem.named(fit.draws), -1 if id_ == 99 else id_
+    return [named[f"{side}_{name}"][:, place].ravel() for name in names]
 
 
 @pytest.mark.parametrize("in_two_steps", [False, pytest.param(True, marks=pytest.mark.slow)])
@@ -221,8 +218,7 @@ def test_each_draw_is_conditioned_on_its_own_shared_parameters(sim, post):
     fit, lines = fit_of(updated), pd.concat([old, new])
     rows, cols = fit.problem.sides
     whitened = []
-    for chain, draw in np.ndindex(fit.shape):
-        state = {name: values[chain, draw] for name, values in fit.draws.items()}
+    for state in map(fit.draws.state, range(fit.draws.size)):
         theta = cols.theta(state)[lines["col"]]
         design = np.column_stack([theta[:, :-1], np.ones(len(theta))])
         rest = (

@@ -1,23 +1,20 @@
 """What `Posterior.update` takes, keeps and refuses."""
 
 import warnings
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from imc_prob._model.terms import latent_values, low_rank
-from imc_prob._results.act.patched import Patched
-from imc_prob._results.embedded import with_user_offset, without_likelihood
 from pandas.testing import assert_frame_equal
+from remade import chains_of, with_chains, with_user_offset, without_likelihood
 from scipy import sparse
 
 import imc_prob as ip
 from imc_prob._data import records_of
 from imc_prob._data.joining import old_places
 from imc_prob._gibbs.chain import Chain
-from imc_prob._model.parameters import select_draws
+from imc_prob._model.draws import Draws, Patch
 from imc_prob._model.problem import Problem
 from imc_prob._results.act import metropolis, redraw
 from imc_prob._results.fit import fit_of
@@ -44,13 +41,13 @@ def updated(fitted):
 
 def test_the_old_posterior_and_the_other_ids_are_left_alone(shop):
     post, cells = shop.fit(thin=1), pd.concat([shop.observations, shop.warm_and_cold])
-    before = post.predict(cells), {name: a.copy() for name, a in fit_of(post).draws.items()}
+    before = post.predict(cells), chains_of(post)
     new = post.update(ANN[:1], row_features=STRANGER)
     assert_frame_equal(new.predict(cells), before[0], rtol=1e-9)
     assert not new.predict(ANN)["cold_row"].any()
-    np.testing.assert_equal(fit_of(post).draws, before[1])
+    np.testing.assert_equal(chains_of(post), before[1])
     assert post.data.n_observed == new.data.n_observed - 1
-    assert fit_of(new).draws["row_residual"].base is fit_of(post).draws["row_residual"]
+    assert not fit_of(new).draws.is_held("row_residual")  # but shared with the old posterior
 
 
 def test_an_id_is_held_only_if_it_is_far_better_known_and_gains_little(shop):
@@ -60,8 +57,8 @@ def test_an_id_is_held_only_if_it_is_far_better_known_and_gains_little(shop):
     def moved(lines):
         new, found = fit_of(fitted.update(lines)), []
         for side in new.problem.sides:
-            old, now = (np.asarray(f.draws[f"{side.name}_residual"]) for f in (fit_of(fitted), new))
-            found.append(side.entities.ids[(old != now).any(axis=(0, 1, 3))].tolist())
+            old, now = (f.draws[f"{side.name}_residual"] for f in (fit_of(fitted), new))
+            found.append(side.entities.ids[(old != now).any(axis=(0, 2))].tolist())
         return found
 
     line = {"user": ["u1"], "item": [3], "value": [2.5]}
@@ -85,13 +82,13 @@ def test_the_approximation_is_named_and_kept_in_a_file(fitted, updated, tmp_path
     assert not fit_of(fitted).approximation
     first, second = (post.update(ANN[:1]) for post in (again, loaded))
     assert_frame_equal(first.predict(cells), second.predict(cells))
-    assert fit_of(loaded).held == fit_of(updated).held
+    assert fit_of(loaded).quick_update == fit_of(updated).quick_update
 
 
 def test_the_log_likelihood_is_that_of_all_the_observations(updated):
     fit = fit_of(updated.update({"user": ["u1", "u20"], "item": [12, 12], "value": [1, 7]}))
     expected = prediction.total_log_likelihood(fit.predictor())
-    np.testing.assert_allclose(fit.draws["total_log_likelihood"], expected, rtol=1e-5)
+    np.testing.assert_allclose(fit.draws.by_chain("total_log_likelihood"), expected, rtol=1e-5)
 
 
 @pytest.mark.slow
@@ -166,7 +163,7 @@ def test_a_refit_is_a_fit_of_all_the_data_with_the_same_settings(shop, kind, eff
     assert records_of(new.data).fingerprint() == records_of(both).fingerprint()
     assert_frame_equal(new.data.to_frame(), both.to_frame(), check_dtype=False)
     run = fit_of(new).run
-    assert (run.plan.tune, run.plan.thin, fit_of(new).shape) == (30, 2, (2, 40))
+    assert (run.plan.tune, run.plan.thin, fit_of(new).draws.shape) == (30, 2, (2, 40))
     assert "quick" not in repr(new)
     assert len(new.extend(2, progressbar=False).loo()) == 173
 
@@ -177,13 +174,13 @@ def test_a_refit_starts_where_the_chains_stand(shop, kind):
     post = shop.fit(data=old, thin=1, tune=0, draws=5)
     lines = lines.assign(day="Mo", value=30.0)
     fit, data = fit_of(post), post.update(lines, row_features=features).data
-    problem, state = Problem.build(fit.problem.spec, data), select_draws(fit.draws, 0, -1)
+    problem, state = Problem.build(fit.problem.spec, data), fit.draws.state(4)
     start = carried_over(fit.problem, state, problem, old_places(fit.records, problem.records))
 
     def x(problem, state):
-        terms, at = problem.terms, problem.records.at.take(slice(170))
-        u, v = (low_rank(terms, k, s.theta(state)[..., None]) for k, s in enumerate(problem.sides))
-        return latent_values(terms, (u, v), {"cell_weights": state["cell_weights"][None]}, at)
+        at = problem.records.at.take(slice(170))
+        u, v = (problem.factor(k, s.theta(state)[..., None]) for k, s in enumerate(problem.sides))
+        return problem.latent_values(u, v, {"cell_weights": state["cell_weights"][None]}, at)
 
     np.testing.assert_allclose(x(problem, start), x(fit.problem, state), atol=0.02)
 
@@ -317,10 +314,10 @@ def test_a_released_file_is_updated(name, tmp_path):
 @pytest.mark.slow
 def test_draws_from_elsewhere_are_updated_or_refused(shop, fitted):
     def draws_of(source):
-        return replace(fit_of(fitted), source=source, run=None)
+        return with_chains(fitted, chains_of(fitted), source=source)
 
-    assert fit_of(ip.Posterior(draws_of("nuts")).update(LISTED, **REFIT)).shape == (2, 40)
-    own = ip.Posterior(draws_of("pymc")).update(LISTED)
+    assert fit_of(draws_of("nuts").update(LISTED, **REFIT)).draws.shape == (2, 40)
+    own = draws_of("pymc").update(LISTED)
     for post, options in (
         (own, REFIT),
         (with_user_offset(draws_of("pymc"), 0.0), {}),
@@ -334,21 +331,19 @@ def test_draws_from_elsewhere_are_updated_or_refused(shop, fitted):
 
 def test_patched_draws_read_as_the_whole_array_does():
     rng = np.random.default_rng(0)
-    found = expected = rng.normal(size=(2, 5, 4, 3))
+    expected = rng.normal(size=(10, 4, 3))
+    found = Draws((2, 5), {"a": expected})
     for source, ids in (([0, 0, 1, 2, 3], [0, 3]), ([0, 1, 2, 3, 0, 4], [3, 4])):
-        values = rng.normal(size=(2, 5, 2, 3))
-        found, expected = (
-            Patched.over(found, np.array(source), np.array(ids), values),
-            expected[:, :, source],
+        values = rng.normal(size=(10, 2, 3))
+        found = Draws(
+            (2, 5), {"a": Patch.over(found, "a", np.array(source), np.array(ids), values)}
         )
-        expected[:, :, ids] = values
-    for key in np.s_[1, (1, -1), (None, 0), (..., 1), :, (0, [1, 2]), (1, 2, 3)]:
-        np.testing.assert_array_equal(found[key], expected[key])
-    found, expected = (each.reshape(10, 6, 3) for each in (found, expected))
-    for key in np.s_[(slice(None), 0), (slice(2, 4), [5, 3, 0]), (None, slice(0, None, 3)), [7]]:
-        np.testing.assert_array_equal(found[key], expected[key])
-    assert "_whole" not in vars(found)
-    np.testing.assert_array_equal(2 * found, 2 * expected)
+        expected = expected[:, source]
+        expected[:, ids] = values
+    np.testing.assert_array_equal(found["a"], expected)
+    np.testing.assert_array_equal(found.state(7)["a"], expected[7])
+    some = found.take(slice(1, None, 3)).read("a", slice(1, 3), np.array([5, 3, 0]))
+    np.testing.assert_array_equal(some, expected[[4, 7]][:, [5, 3, 0]])
 
 
 def test_an_id_that_is_known_only_up_to_letter_case_is_named(shop):

@@ -19,6 +19,7 @@ def noise_variance(predictor: Predictor, cells: Cells, groups: Array) -> Array:
 
     Levels and bits have that of the latent variable that they cut. Under a log link it is
     ``ln(1 + variance / mean^2)``; for counts at the group's mean rate, as if they were lognormal.
+    Under a link that is not known here, it is the inverse of the Fisher information.
     """
     likelihood, counts = predictor.problem.likelihood, np.bincount(groups)[:, None]
     if (variance := likelihood.mean_link.noise_variance) is not None:
@@ -29,9 +30,14 @@ def noise_variance(predictor: Predictor, cells: Cells, groups: Array) -> Array:
     for index, x, params in predictor.blocks(cells):
         if ceiling is not None:
             cap_log_rates(x, ceiling + cells.at.offset[index])
-        moment = (likelihood.mean if are_rates else likelihood.variance)(x, params)
-        if ceiling is not None and not are_rates:
-            moment = np.log1p(moment / likelihood.mean(x, params) ** 2)
+        if are_rates:
+            moment = likelihood.mean(x, params)
+        elif ceiling is not None:
+            moment = np.log1p(likelihood.variance(x, params) / likelihood.mean(x, params) ** 2)
+        elif likelihood.mean_link.name in ("identity", "floored"):
+            moment = likelihood.variance(x, params)
+        else:
+            moment = 1 / likelihood.fisher_information(x, params)
         np.add.at(totals, groups[index], moment)
     means = totals / counts
     if not np.isfinite(means).all():
