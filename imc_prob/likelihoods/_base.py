@@ -20,6 +20,7 @@ from imc_prob.likelihoods._quantiles import POINTS
 
 Describe = Callable[[int], str]
 
+_SPREADS_PAST_A_LIMIT = 4
 # The cells' columns that are part of the law of y, and the likelihoods that take each.
 _REAL = '"gaussian", "laplace" or "student_t"'
 _TAKERS = {"censored": _REAL, "precision": _REAL, "trials": '"binomial"'}
@@ -129,7 +130,9 @@ class Outcome:
         if self.likelihood.mean_link.name != "log":
             return None
         largest = self.likelihood.decode(self.y) + self.likelihood.support.discrete
-        return float(np.max(np.log(largest) - self.at.offset)) + math.log(2)
+        # A value that is censored on the right may lie far above its limit.
+        beyond = _SPREADS_PAST_A_LIMIT * self.spread * (self.at.columns.get("censored", 0) > 0)
+        return float(np.max(np.log(largest) + beyond - self.at.offset)) + math.log(2)
 
 
 class Intercept(NamedTuple):

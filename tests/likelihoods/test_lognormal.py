@@ -11,6 +11,8 @@ from scipy import stats
 
 import imc_prob as ip
 from imc_prob import likelihoods as lk
+from imc_prob._results import fitting
+from imc_prob._results.act import update
 
 pytestmark = pytest.mark.filterwarnings("ignore::imc_prob.ConvergenceWarning", "ignore:.*Pareto k")
 SIGMA, LIMITS = 0.6, (12.0, 60.0)
@@ -44,6 +46,15 @@ def censored(table):
 class Pair(NamedTuple):
     post: ip.Posterior
     logs: ip.Posterior  # with the same seed, so that it has the same draws
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _shared_random_numbers():
+    """Fits of different problems otherwise never share any, even under one seed."""
+    with pytest.MonkeyPatch.context() as patch:
+        for module in (fitting, update):
+            patch.setattr(module, "identity", lambda problem: "")
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -171,7 +182,9 @@ def test_it_is_compared_with_other_likelihoods_on_the_values(pair, method):
     log_scores, logs = ip.cross_validate(method(1), ip.Data(logged(TRAIN)), **options)
     assert_allclose(np.log(found[["lower", "upper"]]), logs[["lower", "upper"]], atol=1e-5)
     scores, log_scores = scores.iloc[0], log_scores.iloc[0]
-    assert scores["elpd"] == pytest.approx(log_scores["elpd"] - np.log(TRAIN["value"]).mean())
+    assert scores["log_predictive"] == pytest.approx(
+        log_scores["log_predictive"] - np.log(TRAIN["value"]).mean()
+    )
     assert scores["coverage"] == log_scores["coverage"]
     assert scores["rmse"] == pytest.approx(np.sqrt(np.mean((found["mean"] - found["value"]) ** 2)))
     # A calibrated normal forecast has 0.71 of its mean absolute error.

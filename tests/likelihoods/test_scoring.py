@@ -10,24 +10,24 @@ from imc_prob import likelihoods as lk
 from imc_prob._compiled.simd import aligned_zeros
 from imc_prob._data import CellPositions
 from imc_prob.likelihoods._base import Outcome
-from imc_prob.likelihoods._scoring import MOST_COLUMNS, Batch
+from imc_prob.likelihoods._scoring import MOST_COLUMNS, ScoredCells
 
 X = np.r_[np.linspace(-45, 45, 301), np.linspace(-5, 5, 200)]  # not a whole number of vectors
 TURN = np.arange(X.size)
 REAL = {"censored": (TURN % 3 - 1).astype(np.int8), "precision": 1.0 + TURN % 4}
 CASES = {
-    "logit": (lk.Bernoulli(), TURN % 2, {}),
-    "probit": (lk.Bernoulli("probit"), TURN % 2, {}),
     "binomial": (lk.Binomial(), TURN % 5, {"trials": 4.0 + TURN % 3}),
     "poisson": (lk.Poisson(), TURN % 5, {}),
     "poisson, identity": (lk.Poisson("identity", x_min=0.5), TURN % 5, {}),
     "negative_binomial": (lk.NegativeBinomial(1.5), TURN % 5, {}),
     "nearly poisson": (lk.NegativeBinomial(1e13), TURN % 5, {}),
-    "ordinal": (lk.Ordinal(cutpoints=[-1, 0.2, 0.21, 3]), TURN % 5, {}),
     "gaussian": (lk.Gaussian(0.7), np.sin(TURN), REAL),
     "laplace": (lk.Laplace(0.7), np.sin(TURN), REAL),
 }
 SUMMED = CASES | {
+    "logit": (lk.Bernoulli(), TURN % 2, {}),
+    "probit": (lk.Bernoulli("probit"), TURN % 2, {}),
+    "ordinal": (lk.Ordinal(cutpoints=[-1, 0.2, 0.21, 3]), TURN % 5, {}),
     "student_t": (lk.StudentT(0.7, nu=3), np.sin(TURN), {"precision": REAL["precision"]}),
     "student_t, censored": (lk.StudentT(0.7, nu=3), np.sin(TURN), REAL),
     "nearly normal": (lk.StudentT(0.7, nu=1e13), np.sin(TURN), {}),
@@ -43,7 +43,7 @@ def set_up(likelihood, y, columns):
 
 def run(callback, scorer, x):
     size = x.size + 8
-    batch = Batch(aligned_zeros(MOST_COLUMNS, size), np.zeros(1), *aligned_zeros(2, size))
+    batch = ScoredCells(aligned_zeros(MOST_COLUMNS, size), np.zeros(1), *aligned_zeros(2, size))
     batch.constant[0], batch.x[: x.size] = scorer.constant, x
     for line, column in zip(batch.columns, scorer.columns, strict=False):
         line[: x.size] = column

@@ -17,6 +17,7 @@ def test_nutpie_is_not_preferred_to_our_step():
     assert idata.posterior.attrs["inference_library"] == "pymc"
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*GibbsStep")
 def test_nutpie_samples_the_posterior_that_the_gibbs_sampler_does(shop):
     data = small_problem()[0]
