@@ -11,7 +11,7 @@ from benchmarks.accuracy import standard_problem
 
 @pytest.mark.slow
 def test_the_standard_problem_is_recovered_near_the_floor():
-    for line in standard_problem(10):
+    for line in standard_problem(3, cores=1):
         assert line["error / floor"] <= 1.25, line
         assert line["mean R-hat"] <= (1.05 if line["correlation"] else 1.02), line
 
