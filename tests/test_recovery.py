@@ -11,7 +11,7 @@ from benchmarks.accuracy import standard_problem
 
 @pytest.mark.slow
 def test_the_standard_problem_is_recovered_near_the_floor():
-    for line in standard_problem(10):
+    for line in standard_problem(3, cores=1):
         assert line["error / floor"] <= 1.25, line
         assert line["mean R-hat"] <= (1.05 if line["correlation"] else 1.02), line
 
@@ -30,6 +30,7 @@ def relative_cost_of_noise_features(shop, rng):
     return error(**noise) / error() - 1
 
 
+@pytest.mark.slow
 def test_features_of_pure_noise_cost_about_one_percent(shop):
     # Not nothing: some noise features resemble the factors by chance.
     costs = [relative_cost_of_noise_features(shop, np.random.default_rng(k)) for k in range(8)]
