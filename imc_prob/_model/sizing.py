@@ -13,20 +13,19 @@ from imc_prob.priors._base import Prior
 
 _INTERCEPT_SD = 5.0  # in spreads of the response
 _CONSTANT_SD = 0.25  # in magnitudes of a factor
-_TOTAL = 1.0
 _POOL_SHARE, _LIGHT_DF = 0.33, 30.0
 
 
 def default_sides(
     spec: Spec, rows: Entities, cols: Entities, outcome: Outcome
 ) -> tuple[Side, Side]:
-    """Size both sides' priors, so that u . v is about as large as the values' spread at any rank."""
+    """Size both sides' priors, so that u . v is about as large as the spread at any rank."""
     entities, has_constant, spread = (rows, cols), outcome.has_intercept, outcome.spread
     groups = [_group(spec, *each) for each in zip(entities, spec.priors, strict=True)]
     fixed = [each.prior.fixed_scale if each.names else None for each in groups]
     reach = [_reach(each) for each in groups]
     row_size, col_size = (scale and scale * r for scale, r in zip(fixed, reach, strict=True))
-    product = _TOTAL * spread / np.sqrt(spec.rank)
+    product = spread / np.sqrt(spec.rank)
     col_size = col_size or (product / row_size if row_size else 1.0)
     magnitudes = (row_size or product / col_size, col_size)
     # Bits and levels can be fitted perfectly by ever larger factors, which only a light tail stops.

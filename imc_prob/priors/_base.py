@@ -39,7 +39,7 @@ class Conditional(NamedTuple):
     has_spike: bool = False  # whose probability is the hyperparameter "inclusion"
     spike_ratio: float = 0.0
     inclusion_prior: tuple[float, float] = (0.0, 0.0)  # Beta's parameters; zeros if it is fixed
-    # If not 0, each feature's inclusion is Beta of this a + b, and that prior is of their "density".
+    # If not 0, each feature's inclusion is Beta of this a + b, and that prior is their mean's.
     concentration: float = 0.0
 
 
