@@ -16,6 +16,7 @@ from imc_prob._results.check.diagnostics import ConvergenceWarning
 from imc_prob._results.fit import Fit
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
+from imc_prob._results.rank import with_enough_rank
 from imc_prob._results.saving import load_fit
 from imc_prob._runs.run import Plan
 from imc_prob._runs.sampling import Resources
@@ -31,6 +32,10 @@ from imc_prob.priors._base import Prior
 if TYPE_CHECKING:
     import pymc as pm
 
+_NUTS_DRAWS = 1000
+_NOMINAL_RANK = 10  # stands for rank=None until the data have chosen, and in prior draws
+_QUIETLY = Resources(cores=1, executor=None, progressbar=False)
+
 
 @dataclass(frozen=True, repr=False)
 class IMC(Summarised):
@@ -43,8 +48,9 @@ class IMC(Summarised):
 
     Parameters
     ----------
-    rank : int
-        The most components, up to 200. Those that the data do not need shrink away.
+    rank : int, optional
+        The most components, up to 200. Those that the data do not need shrink away. By default
+        short runs try 7, 15, 31 and so on, until some are to spare.
     likelihood : str or object of `imc_prob.likelihoods`
         The law of an observation given x.
     prior : str, object of `imc_prob.priors`, or a pair
@@ -54,7 +60,7 @@ class IMC(Summarised):
         beta and a constant feature. ``"full"`` also adds e_i and its twin for columns.
     """
 
-    rank: int = 10
+    rank: int | None = None
     _: KW_ONLY
     likelihood: str | Likelihood = "gaussian"
     prior: str | Prior | tuple[str | Prior, str | Prior] = "spike_slab"
@@ -66,13 +72,17 @@ class IMC(Summarised):
         spec_of(self)  # checks the arguments
 
     def _summary(self) -> tuple[str, Mapping[str, str], list[str]]:
-        return "IMC", spec_of(self).fields(), []
+        return (
+            "IMC",
+            spec_of(self).fields() | {"rank": str(self.rank or "chosen from the data")},
+            [],
+        )
 
     def fit(
         self,
         data: Data,
         *,
-        draws: int = 1000,
+        draws: int | None = None,
         tune: int = 500,
         chains: int = 4,
         thin: int | None = None,
@@ -94,12 +104,16 @@ class IMC(Summarised):
         Parameters
         ----------
         data : Data
-        draws, tune, chains : int
-            The draws kept and the warm-up sweeps dropped, for each of the chains.
+        draws : int, optional
+            The draws kept of each chain. By default the Gibbs sampler goes on until there are
+            1,000 in all and they pass `Posterior.diagnose`; NUTS takes 1,000 for each chain. If
+            the budget of sweeps runs out first, the result refuses to predict, and says why.
+        tune, chains : int
+            The warm-up sweeps that are dropped, and the number of chains.
         thin : int, optional
-            Sweeps for each draw. By default it is 1, and doubles up to 16 while the draws fail
-            `Posterior.diagnose`. It stays 1 with ``tune`` under 200, under 1,000 draws in all, or
-            over 500,000 observations.
+            Sweeps for each draw. By default it is 1, and doubles as a run grows past 1,000 draws a
+            chain. With ``draws``, it doubles up to 16 while they fail `Posterior.diagnose`, but
+            not with ``tune`` under 200, under 1,000 draws in all, or over 500,000 observations.
         cores : int, optional
             Chains run at once, on threads. By default as many as there are processors. The
             result keeps to this many threads when it predicts.
@@ -130,7 +144,7 @@ class IMC(Summarised):
         -------
         Posterior
         """
-        check_count("draws", draws)
+        check_count("draws", 1 if draws is None else draws)
         check_count("tune", tune, 0)
         check_count("chains", chains)
         check_count("thin", 1 if thin is None else thin)
@@ -142,7 +156,8 @@ class IMC(Summarised):
                 raise ValueError('target_accept needs sampler="nuts".')
         resources, seed = Resources(cores, executor, progressbar), as_entropy(random_seed)
         problem = Problem.build(spec_of(self), data)
-        plan = Plan(seed, int(chains), int(tune), int(draws), thin and int(thin), float(memory_gb))
+        draws = int(draws or _NUTS_DRAWS) if draws or sampler == "nuts" else None
+        plan = Plan(seed, int(chains), int(tune), draws, thin and int(thin), float(memory_gb))
         if sampler == "gibbs":
             fit = fitting.by_gibbs(problem, plan, resources, checkpoint, store)
         elif any(each is not None for each in (thin, executor, checkpoint, store)):
@@ -201,6 +216,7 @@ class IMC(Summarised):
         problem, state, report = fit_map(
             spec_of(self),
             data,
+            lambda problem, seed: with_enough_rank(problem, seed, _QUIETLY),
             penalty=penalty,
             x_max=x_max,
             q_max=q_max,
@@ -220,7 +236,8 @@ class IMC(Summarised):
     def sample_prior(self, data: Data, *, draws: int = 500, random_seed: Seed = 0) -> Posterior:
         """Draw from the prior, as one chain that predicts and plots as a fit does.
 
-        The data give the ids, the features and the units of the default priors.
+        The data give the ids, the features and the units of the default priors. Without a rank,
+        there are 10 components.
         """
         check_count("draws", draws)
         problem, seed = Problem.build(spec_of(self), data), as_entropy(random_seed)
@@ -238,7 +255,7 @@ class IMC(Summarised):
         offset : PyMC expression or array, shape (n_observed,), optional
             Added to x, on top of the data's own offset. It may involve your random variables.
         """
-        problem = Problem.build(spec_of(self), data)
+        problem = with_enough_rank(Problem.build(spec_of(self), data), 0, _QUIETLY)
         from imc_prob._pymc.build import add_model
 
         return add_model(problem, offset)
@@ -263,7 +280,7 @@ class IMC(Summarised):
         problem, seed = Problem.build(spec_of(self), data), as_entropy(random_seed)
         from imc_prob._pymc.build import add_latent
 
-        return add_latent(problem, np.random.default_rng(seed))
+        return add_latent(with_enough_rank(problem, 0, _QUIETLY), np.random.default_rng(seed))
 
     def from_pymc(
         self,
@@ -314,4 +331,6 @@ def load(path: FilePath) -> Posterior | PointEstimate:
 def spec_of(model: IMC) -> Spec:
     """Give what the layers below know of a model."""
     likelihood, pair = as_likelihood(model.likelihood), as_prior_pair(model.prior)
-    return Spec(model.rank, likelihood, pair, model.effects)
+    grows = model.rank is None
+    rank = _NOMINAL_RANK if model.rank is None else model.rank
+    return Spec(rank, likelihood, pair, model.effects, grows)

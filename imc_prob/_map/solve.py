@@ -1,6 +1,7 @@
 """`IMC.fit_map`: its arguments, and then scales, penalty, restarts, limits and rounding."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -48,6 +49,7 @@ class Options:
 def fit_map(
     spec: Spec,
     data: Data,
+    with_rank: Callable[[Problem, int], Problem],
     *,
     penalty: Any,
     x_max: float | None,
@@ -69,7 +71,7 @@ def fit_map(
         check_count("restarts", restarts)
     x_max, q_max = (None if each is None else float(each) for each in (x_max, q_max))
     rule, choice = _read_penalty(penalty)
-    rng = np.random.default_rng(as_entropy(random_seed))
+    rng = np.random.default_rng(seed := as_entropy(random_seed))
     degrees = [prior.penalty_degree() for prior in spec.priors]
     problem = Problem.build(spec, data)
     bases = [basis.name for side in problem.sides for basis in side.entities.bases]
@@ -78,6 +80,7 @@ def fit_map(
     if rule == "cv" and data.n_observed < tuning.FOLDS:
         raise ValueError(f"penalty='cv' needs at least {tuning.FOLDS} observations.")
     limits = None if x_max is None else _limits(problem, x_max)
+    problem = with_rank(problem, seed)
     if rule in grid.METHODS:
         if any(side.n_features and d for side, d in zip(problem.sides, degrees, strict=True)):
             raise ValueError(f"penalty={rule!r} prices non-zeros, so it needs prior='spike_slab'.")

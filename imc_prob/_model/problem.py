@@ -43,6 +43,12 @@ class Problem:
             spec, data, outcome, *default_sides(spec, *records.sides, outcome), cell_features
         )
 
+    def with_rank(self, rank: int) -> "Problem":
+        """Give the same model at another rank, with that rank's default priors."""
+        spec = replace(self.spec, rank=rank)
+        rows, cols = default_sides(spec, *self.records.sides, self.outcome)
+        return replace(self, spec=spec, rows=rows, cols=cols)
+
     @property
     def records(self) -> Records:
         """What the data hold."""

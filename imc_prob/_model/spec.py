@@ -1,6 +1,6 @@
 """The choices that define a model, checked and stored as plain JSON."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from imc_prob import likelihoods, priors
@@ -51,6 +51,7 @@ class Spec:
     likelihood: Likelihood
     priors: tuple[Prior, Prior]
     effects: str
+    grows: bool = field(default=False, compare=False)  # whether the rank is left to the data
 
     def __post_init__(self) -> None:
         check_count("rank", self.rank)
@@ -62,7 +63,7 @@ class Spec:
         """Describe the model, for printing."""
         first, second = self.priors
         return {
-            "rank": str(self.rank),
+            "rank": f"{self.rank} (chosen from the data)" if self.grows else str(self.rank),
             "likelihood": repr(self.likelihood),
             "prior": repr(first) if first == second else f"P: {first!r}, Q: {second!r}",
             "effects": self.effects,

@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from dataclasses import replace
 from enum import IntEnum
 from typing import Any
 
@@ -17,6 +18,7 @@ from imc_prob._model.free import FreeVariables
 from imc_prob._model.labels import coords
 from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
+from imc_prob._model.spec import Spec
 from imc_prob._pymc.built import Built
 from imc_prob._pymc.graph import OBSERVED, SIGNATURE, Graph, observed_values
 from imc_prob._support.types import Array
@@ -32,9 +34,9 @@ class Use(IntEnum):
     LATENT = 2
 
 
-def checksum(problem: Problem) -> int:
+def checksum(spec: Spec, fingerprint: str) -> int:
     """Sum up the model and the data, so that their draws can be recognised later."""
-    text = json.dumps(problem.spec.to_json(), default=float) + problem.records.fingerprint()
+    text = json.dumps(spec.to_json(), default=float) + fingerprint
     return zlib.crc32(text.encode()) >> 1  # so that it fits an int32
 
 
@@ -78,7 +80,11 @@ def start_values(problem: Problem, rng: Generator) -> dict[str, Array]:
 
 
 def _sign(model: pm.Model, problem: Problem, use: Use) -> None:
-    pm.Data(SIGNATURE, np.array([checksum(problem), use], dtype=np.int32), model=model)
+    pm.Data(
+        SIGNATURE,
+        np.array([checksum(problem.spec, problem.records.fingerprint()), use], dtype=np.int32),
+        model=model,
+    )
 
 
 def _as_offset(offset: Any, n_observed: int) -> Any:
@@ -99,8 +105,8 @@ def _as_offset(offset: Any, n_observed: int) -> Any:
     return pt.zeros(n_observed) + offset
 
 
-def find_model(problem: Problem, idata: Any, name: str | None) -> tuple[str, Use]:
-    """Give the prefix of a problem's variables among some draws, and how they were used."""
+def find_model(problem: Problem, idata: Any, name: str | None) -> tuple[Problem, str, Use]:
+    """Give the problem at the rank of some draws, its variables' prefix, and how they were used."""
     if not hasattr(idata, "posterior"):
         raise TypeError(
             "idata must be the whole result of pm.sample, with its posterior and constant_data "
@@ -121,8 +127,15 @@ def find_model(problem: Problem, idata: Any, name: str | None) -> tuple[str, Use
             f"has no {SIGNATURE!r}. Pass the whole result of pm.sample."
         )
     # Under floatX="float32", PyMC keeps 16 bits of an integer.
-    wanted = np.array(checksum(problem))
-    found = [k for k, v in signatures.items() if v[0] == wanted.astype(v.dtype)]
+    spec, fingerprint = problem.spec, problem.records.fingerprint()
+    sizes = idata.posterior.sizes
+    ranks = [sizes[dim] for dim in sizes if dim.endswith("component")] if spec.grows else []
+    found = {
+        prefix: rank
+        for rank in [spec.rank, *ranks]
+        for prefix, v in signatures.items()
+        if v[0] == np.array(checksum(replace(spec, rank=rank), fingerprint)).astype(v.dtype)
+    }
     if not found:
         raise ValueError(
             "These draws come from another IMC or other data. Call from_pymc on the model that "
@@ -133,10 +146,11 @@ def find_model(problem: Problem, idata: Any, name: str | None) -> tuple[str, Use
         raise ValueError(
             f"This IMC is in the PyMC model more than once: choose a name= of {names}."
         )
-    prefix, use = found[0], Use(int(signatures[found[0]][1]))
+    prefix, rank = found.popitem()
+    use = Use(int(signatures[prefix][1]))
     if use != Use.LATENT:
         _check_observed(idata, prefix + OBSERVED, problem)
-    return prefix, use
+    return problem.with_rank(rank), prefix, use
 
 
 def _check_observed(idata: Any, name: str, problem: Problem) -> None:

@@ -63,7 +63,7 @@ def sample_nuts(
 ) -> tuple[State, dict[str, Array]]:
     """Give the draws, and NUTS's statistics (chain, draw). Each chain has its own start."""
     require_gradients(problem, 'sampler="nuts"')
-    draws, tune, chains = plan.draws, plan.tune, plan.chains
+    draws, tune, chains = plan.first_draws, plan.tune, plan.chains
     *start_rngs, rng = np.random.default_rng(plan.seed).spawn(chains + 1)
     model = pm.Model(model=None)
     graph = Graph(model, problem, unit=1.0)

@@ -14,7 +14,12 @@ from imc_prob._model.draws import Draws
 from imc_prob._model.parameters import Dims
 from imc_prob._model.problem import Problem
 from imc_prob._results.check import loo
-from imc_prob._results.check.diagnostics import ConvergenceWarning, Diagnosis, diagnose
+from imc_prob._results.check.diagnostics import (
+    ConvergenceWarning,
+    Diagnosis,
+    NotConvergedError,
+    diagnose,
+)
 from imc_prob._results.embedding import Embedding
 from imc_prob._results.predict import prediction
 from imc_prob._results.predict.predictor import Predictor
@@ -49,6 +54,7 @@ class Fit:
     embedding: Embedding | None = None  # if the model was only part of the user's
     cores: int | None = None  # what the fit was limited to, and so is all that reads it
     quick_update: QuickUpdate | None = None  # if that is where these draws come from
+    is_allowed: bool = False  # whether the user takes its answers even if it has not converged
 
     @classmethod
     def of_run(cls, run: Run, cores: int | None = None) -> "Fit":
@@ -96,8 +102,25 @@ class Fit:
         """Whether sampling was interrupted before it had all its draws."""
         return self.run is not None and not self.run.ended
 
+    @property
+    def gave_up(self) -> bool:
+        """Whether a run that was to go on until it converged has ended without that."""
+        run = self.run
+        return run is not None and run.ended and not run.plan.draws and not self.diagnosis.ok
+
+    def require_converged(self) -> None:
+        """Refuse a fit that `gave_up`, unless the user has allowed it."""
+        if self.run and not self.is_allowed and self.gave_up:
+            raise NotConvergedError(
+                f"This fit did not converge in {self.run.round.sweeps:,} sweeps of each chain, so "
+                f"its answers may be wrong. {self.diagnosis.advice} The ways on: post.extend() "
+                "samples for up to as long again; post.check() may suggest another model; "
+                "post.allow_unconverged() gives the answers as they are."
+            )
+
     def predictor(self, random_seed: Seed = None, offset: Any = None) -> Predictor:
         """Give the draws, ready to be evaluated at any cells; with the user's own offset there."""
+        self.require_converged()
         if offset is not None and self.embedding is None:
             raise ValueError(
                 "offset= is for the draws of to_pymc(data, offset=...). The data's own offset is a "

@@ -12,45 +12,17 @@ from imc_prob._model.parameters import starting_state
 from imc_prob._model.problem import Problem
 from imc_prob._results.embedding import Embedding, UnknownLikelihood, offset_draws
 from imc_prob._results.fit import Fit
+from imc_prob._results.rank import with_enough_rank
+from imc_prob._results.rounds import finish
 from imc_prob._results.saving import arviz_groups
 from imc_prob._runs.budget import bytes_per_draw
-from imc_prob._runs.run import Plan, Round, Run
-from imc_prob._runs.sampling import Resources, sample
+from imc_prob._runs.run import Plan, Run
+from imc_prob._runs.sampling import Resources
 from imc_prob._storage.files import checkpointed
 from imc_prob._storage.netcdf import FilePath
 from imc_prob._storage.store import stored
 from imc_prob._support.memory import require_memory
 from imc_prob._support.seeds import marked
-
-# Without thin=, a run that fails `diagnose` doubles its thinning, within these limits.
-_MOST_THIN = 16
-_MOST_WORK = 1_000_000  # observations times sweeps in a draw
-_SHORTEST_TUNE, _FEWEST_JUDGED = 200, 1000  # a shorter run is a trial, and might fail by chance
-
-
-def finish(run: Run, resources: Resources, last: Round | None = None) -> Fit:
-    """Sample in rounds as the run's plan says, or else to the end of one ``last`` round."""
-    resources.require_memory(run.problem, run.plan, last.draws if last else run.plan.draws)
-    if last:
-        run.begin(last)
-
-    def following(run: Run) -> Round | None:
-        plan, now = run.plan, run.round
-        if last or now.draws == 0:
-            return None if last else now._replace(draws=plan.draws)
-        is_trial = plan.tune < _SHORTEST_TUNE or plan.chains * now.draws < _FEWEST_JUDGED
-        most = min(_MOST_THIN, _MOST_WORK // run.problem.outcome.y.size)
-        if (
-            plan.thin
-            or is_trial
-            or 2 * now.thin > most
-            or Fit.of_run(run, resources.cores).diagnosis.ok
-        ):
-            return None
-        return now._replace(thin=2 * now.thin)
-
-    sample(run, following, resources)
-    return Fit.of_run(run, resources.cores)
 
 
 def _seeded(problem: Problem, plan: Plan, sampler: str) -> tuple[Plan, int]:
@@ -72,20 +44,29 @@ def by_gibbs(
     """Run the compiled sampler, from the checkpoint or the store if there is one."""
     if checkpoint is not None and store is not None:
         raise ValueError("Give store or checkpoint, not both: a store resumes by itself.")
-    resources.require_memory(problem, plan, plan.draws)  # before any file is made
-    new = Run.new(problem, *_seeded(problem, plan, "gibbs"))
-    kept: Any = nullcontext(new) if store is None else stored(store, new)
-    if checkpoint is not None:
+    resources.require_memory(problem, plan, plan.first_draws)  # before any file is made
+
+    def start() -> Run:
+        grown = with_enough_rank(problem, plan.seed, resources)
+        return Run.new(grown, *_seeded(grown, plan, "gibbs"))
+
+    asked = Run.new(problem, *_seeded(problem, plan, "gibbs"))
+    if store is not None:
+        kept: Any = stored(store, asked, start)
+    elif checkpoint is not None:
         kept = checkpointed(
-            checkpoint, new, lambda run: arviz_groups(Fit.of_run(run, resources.cores))
+            checkpoint, asked, start, lambda run: arviz_groups(Fit.of_run(run, resources.cores))
         )
+    else:
+        kept = nullcontext(start())
     with kept as run:
         return finish(run, resources)
 
 
 def by_nuts(problem: Problem, plan: Plan, resources: Resources, target_accept: float | None) -> Fit:
     """Run PyMC's NUTS."""
-    needed = 2 * plan.chains * plan.draws * bytes_per_draw(problem)  # PyMC's copy and ours
+    problem = with_enough_rank(problem, plan.seed, resources)
+    needed = 2 * plan.chains * plan.first_draws * bytes_per_draw(problem)  # PyMC's copy and ours
     require_memory(needed, "This fit", 'Lower draws or chains, or use sampler="gibbs".')
     from imc_prob._pymc.nuts import sample_nuts
 
@@ -109,7 +90,7 @@ def from_pymc(problem: Problem, idata: Any, offset: Any, name: str | None, seed:
     """Do `IMC.from_pymc`."""
     from imc_prob._pymc.build import Use, find_model, read_draws
 
-    prefix, use = find_model(problem, idata, name)
+    problem, prefix, use = find_model(problem, idata, name)
     if offset is not None and use != Use.WITH_OFFSET:
         raise ValueError(
             "offset= is for the draws of to_pymc(data, offset=...), and these are not."

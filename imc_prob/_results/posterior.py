@@ -16,7 +16,6 @@ from imc_prob._results.check.diagnostics import Diagnosis
 from imc_prob._results.check.report import Check, check
 from imc_prob._results.embedding import LIKELIHOOD_NEEDED
 from imc_prob._results.fit import Fit
-from imc_prob._results.fitting import finish
 from imc_prob._results.predict import prediction, ranking
 from imc_prob._results.predict.matrix import side_index_of
 from imc_prob._results.predict.predictor import Predictor
@@ -28,6 +27,7 @@ from imc_prob._results.read import (
     selection,
     shares,
 )
+from imc_prob._results.rounds import finish
 from imc_prob._results.saving import save_fit
 from imc_prob._runs.sampling import Resources
 from imc_prob._storage.netcdf import FilePath
@@ -190,7 +190,14 @@ class Posterior(Summarised):
         if not fit.has_likelihood:
             raise ValueError(f"check() needs the likelihood. {LIKELIHOOD_NEEDED}")
         seed = fit.seed if random_seed is None else as_entropy(random_seed)
-        return check(fit.predictor(), seed, fit.diagnosis.ok)
+        return check(replace(fit, is_allowed=True).predictor(), seed, fit.diagnosis.ok)
+
+    def allow_unconverged(self) -> "Posterior":
+        """Give the same draws, with their answers, after a default fit that did not converge.
+
+        Such a fit otherwise refuses to predict or summarise, since it may be wrong.
+        """
+        return Posterior(replace(self._fit, is_allowed=True))
 
     @cached_property
     def idata(self) -> Any:
@@ -219,7 +226,7 @@ class Posterior(Summarised):
         whose size is not learned, under its variable's name. That of P or Q is in units of its
         scale, and takes a zero's mass for its density.
         """
-        predictor = self._fit.predictor(random_seed)
+        predictor = replace(self._fit, is_allowed=True).predictor(random_seed)
         # ArviZ 1 cannot summarise beside a coordinate that is no index, so the ids go apart.
         groups = {
             "posterior": inference_data.posterior_group(predictor.problem, self._fit.identified),
@@ -253,12 +260,13 @@ class Posterior(Summarised):
     ) -> "Posterior":
         """Give a new posterior with ``draws`` more for each chain, as if drawn in one go.
 
-        After an interruption, every chain is brought to the length of the longest, plus ``draws``;
-        or, without ``draws``, to the length first asked for. The other arguments are those of
-        `IMC.fit`. A fit with a store goes on in the same folder.
+        After an interruption, every chain is brought to the length of the longest, plus ``draws``.
+        Without ``draws``, an interrupted fit is finished as first asked, and a default fit that
+        has not converged goes on until it does, for up to as long again. The other arguments are
+        those of `IMC.fit`. A fit with a store goes on in the same folder.
         """
         self._fit.check_exact("This posterior cannot be extended")
-        if draws is not None or not self.partial:
+        if draws is not None or not (self.partial or self._fit.gave_up):
             check_count("draws", draws)
         resources, run = Resources(cores or self._fit.cores, executor, progressbar), self._fit.run
         if run is None:
@@ -269,10 +277,11 @@ class Posterior(Summarised):
             last = None
             if draws is not None:
                 last = longer.round._replace(draws=int(run.taken.max()) + int(draws))
-                longer.plan = replace(longer.plan, draws=last.draws)
-            elif not longer.ended:
+                if not self._fit.gave_up:
+                    longer.plan = replace(longer.plan, draws=last.draws)
+            elif run.ended or not longer.ended:
                 longer.begin(longer.round)
-            fit = finish(longer, resources, last)
+            fit = finish(longer, resources, last, budget=2 * run.round.sweeps * run.ended)
         fit.warn_unless_converged()
         return Posterior(fit)
 

@@ -1,5 +1,6 @@
 """A run of several chains that can stop after any sweep and go on later, with the same draws."""
 
+import math
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -19,6 +20,7 @@ from imc_prob._support.memory import GB
 from imc_prob._support.types import Array
 
 LOG_LIKELIHOOD = "total_log_likelihood"
+_FEWEST_DRAWS, _SHORTEST_CHAIN = 1000, 100  # 50 draws then lie beyond each end of a 90% interval
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,14 @@ class Plan:
     seed: int
     chains: int
     tune: int
-    draws: int
-    thin: int | None  # None leaves it to the rounds
+    draws: int | None  # None leaves it to the rounds
+    thin: int | None  # likewise
     memory_gb: float
+
+    @property
+    def first_draws(self) -> int:
+        """Those of each chain in the first round."""
+        return self.draws or max(math.ceil(_FEWEST_DRAWS / self.chains), _SHORTEST_CHAIN)
 
 
 class Round(NamedTuple):

@@ -20,7 +20,6 @@ from imc_prob._runs.run import LOG_LIKELIHOOD, Plan, Progress, Round, Run
 from imc_prob._support.checks import check_count
 from imc_prob._support.memory import GB
 from imc_prob._support.threads import processors, single_threaded_blas
-from imc_prob._support.warnings import warn
 
 # Gives a run's next round, or None to end it. It reads the draws, and never the clock.
 StopRule = Callable[[Run], Round | None]
@@ -54,11 +53,9 @@ class Resources:
         require_sampler_memory(problem, plan.chains, at_once, plan.memory_gb, draws)
 
 
-def sample(run: Run, stop: StopRule, resources: Resources) -> None:
-    """Take a run to its end. Ctrl-C leaves it partial, or is raised again if it has no draws."""
-    bar = tqdm(
-        desc="Sampling", unit=" sweeps", initial=_sweeps(run), disable=not resources.progressbar
-    )
+def sample(run: Run, stop: StopRule, resources: Resources, title: str = "Sampling") -> bool:
+    """Take a run to its end, and say if it got there. Ctrl-C is raised again if it has no draws."""
+    bar = tqdm(desc=title, unit=" sweeps", initial=_sweeps(run), disable=not resources.progressbar)
     work = (
         _Threads(run, resources, bar)
         if resources.executor is None
@@ -81,7 +78,7 @@ def sample(run: Run, stop: StopRule, resources: Resources) -> None:
         run.sink.commit(run)
         if not run.taken.any():
             raise
-        warn("Sampling was interrupted: the result holds the draws so far, and is marked partial.")
+    return run.ended
 
 
 def _sweeps(run: Run) -> int:

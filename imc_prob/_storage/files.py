@@ -69,7 +69,7 @@ def read(path: FilePath, in_store: bool = False) -> SavedFile:
         if not in_store and metadata["kind"].startswith("store"):
             raise ValueError(f"{str(path)!r} is only one file of a store: give its folder.")
         data = as_data(records_from_arrays(metadata["data"], groups["data"]))
-        spec = Spec.from_json(metadata["model"])
+        spec = replace(Spec.from_json(metadata["model"]), grows=metadata["grows"])
         problem = model_from_arrays(spec, data, metadata["resolved"], groups["resolved"])
     return SavedFile(problem, metadata, groups)
 
@@ -81,6 +81,7 @@ def write(
     data, data_arrays = records_to_arrays(problem.records)
     resolved, resolved_arrays = model_to_arrays(problem)
     metadata = details | {"model": problem.spec.to_json(), "resolved": resolved, "data": data}
+    metadata["grows"] = problem.spec.grows
     netcdf.write(path, metadata, {"data": data_arrays, "resolved": resolved_arrays} | groups, arviz)
 
 
@@ -97,7 +98,8 @@ def resumed(begun: Run, asked: Run, title: str, ending: str) -> Run:
     problem, plan = begun.problem, asked.plan
     if problem.records.fingerprint() != asked.problem.records.fingerprint():
         raise ValueError(f"{title} is of other data. {ending}")
-    if problem.spec != asked.problem.spec:
+    spec = asked.problem.spec
+    if problem.spec != (spec := replace(spec, rank=problem.spec.rank) if spec.grows else spec):
         raise ValueError(f"{title} is of another model: {problem.spec.fields()}. {ending}")
     saved, wanted = (
         {
@@ -114,10 +116,10 @@ def resumed(begun: Run, asked: Run, title: str, ending: str) -> Run:
                 f"{title} has {name}={value}, not {wanted[name]}, so it needs that value. {ending}"
             )
     # The same observations may now come with other names, or with more ids listed.
-    problem = model_from_arrays(problem.spec, asked.problem.data, *model_to_arrays(problem))
+    problem = model_from_arrays(spec, asked.problem.data, *model_to_arrays(problem))
     run = replace(begun, problem=problem, plan=replace(plan, seed=begun.plan.seed))
-    if plan.draws != run.round.draws or not run.ended:
-        run.begin(run.round._replace(draws=plan.draws))
+    if not run.ended or (plan.draws != run.round.draws and (plan.draws or begun.plan.draws)):
+        run.begin(run.round._replace(draws=plan.draws or run.round.draws))
     return run
 
 
@@ -143,8 +145,10 @@ class Checkpoint(Memory):
 
 
 @contextmanager
-def checkpointed(path: FilePath, run: Run, describe: Callable[[Run], Labelled]) -> Iterator[Run]:
-    """Hold a file, and give a new run that goes there, or the same run as the file has it.
+def checkpointed(
+    path: FilePath, run: Run, start: Callable[[], Run], describe: Callable[[Run], Labelled]
+) -> Iterator[Run]:
+    """Hold a file, and give the run asked for as the file has it, or else from ``start``.
 
     ``describe`` gives the groups that the file holds for ArviZ.
     """
@@ -163,6 +167,8 @@ def checkpointed(path: FilePath, run: Run, describe: Callable[[Run], Labelled]) 
                 begun, sink.arrays = replace(saved.run(), sink=sink), saved.groups["draws"]
             del saved  # a second copy of the data
             run = resumed(begun, run, title, ending)
+        else:
+            run = start()
         netcdf.remove_drafts(target.parent, glob.escape(target.name))
         yield (run := replace(run, sink=sink))
         run.sink = Memory(sink.arrays)  # the result needs no file, and can be pickled

@@ -3,7 +3,7 @@
 import errno
 import uuid
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -173,8 +173,8 @@ def read_store(folder: Path) -> Run:
 
 
 @contextmanager
-def stored(path: FilePath, run: Run) -> Iterator[Run]:
-    """Hold a folder, and give a new run that goes there, or the same run as the folder has it."""
+def stored(path: FilePath, run: Run, start: Callable[[], Run]) -> Iterator[Run]:
+    """Hold a folder, and give the run asked for as the folder has it, or else from ``start``."""
     folder, title = Path(path).expanduser().resolve(), f"The store {str(path)!r}"
     if folder.is_file() or not folder.parent.is_dir():
         raise ValueError(f"{title} must be a folder, inside one that exists.")
@@ -185,7 +185,7 @@ def stored(path: FilePath, run: Run) -> Iterator[Run]:
             "Give a new or an empty one."
         )
     if not others:  # before the folder is bound to these settings
-        needed = run.plan.chains * run.plan.draws * bytes_per_draw(run.problem)
+        needed = run.plan.chains * run.plan.first_draws * bytes_per_draw(run.problem)
         require_disk(folder if folder.exists() else folder.parent, needed, _NO_ROOM)
     folder.mkdir(exist_ok=True)
     with _holding(folder):
@@ -193,6 +193,7 @@ def stored(path: FilePath, run: Run) -> Iterator[Run]:
             ending = "Give another folder, or delete this one to start again."
             yield files.resumed(read_store(folder), run, title, ending)
             return
+        run = start()
         head = {"kind": "store", "id": uuid.uuid4().hex, "seed": run.seed, "plan": asdict(run.plan)}
         head["block_length"] = min(
             max(_BLOCK_BYTES // bytes_per_draw(run.problem), 1), _LONGEST_BLOCK

@@ -13,7 +13,7 @@ import pandas as pd
 from imc_prob._data import Data, as_data, records_of, splits
 from imc_prob._imc import spec_of
 from imc_prob._model.problem import Problem
-from imc_prob._results.check.diagnostics import ConvergenceWarning
+from imc_prob._results.check.diagnostics import ConvergenceWarning, NotConvergedError
 from imc_prob._results.fit import fit_of
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
@@ -138,7 +138,7 @@ def cross_validate(
         try:
             ended[key] = result()
         except Exception as error:
-            if isinstance(methods[name], Method):
+            if isinstance(methods[name], Method) and not isinstance(error, NotConvergedError):
                 error.add_note(f"This happened in fold {fold} of {name!r}.")
                 raise
             failure = f"{describe_failure(error)} (fold {fold})"

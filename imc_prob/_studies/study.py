@@ -107,6 +107,8 @@ def run_study(
     ]
     identity = {"models": methods, "settings": sorted(grid, key=digest), "match": matched}
     identity = as_plain(identity | {"simulator": simulator}) | {"random_seed": entropy}
+    own = {name: each.model for name, each in methods.items() if isinstance(each, Method)}
+    identity["chosen ranks"] = sorted(name for name, model in own.items() if model.rank is None)
     codes = {name: _code(method, simulator) for name, method in methods.items()}
     measure = partial(
         study_runs.measure, shares_cores=executor is not None, checks=compute_convergence_checks

@@ -55,7 +55,8 @@ def open_folder(path: str | os.PathLike[str], identity: dict[str, Any]) -> Itera
             if any(not each.name.startswith(".") for each in path.iterdir()):
                 raise ValueError(f"{path} holds other files: give the study a new folder.")
             write_record(path, "study", identity)
-        elif changed := [name for name, value in identity.items() if stored.get(name) != value]:
+        # What an older folder does not record cannot differ.
+        elif changed := [name for name, each in identity.items() if stored.get(name, each) != each]:
             raise ValueError(
                 f"{path} holds a different study: it differs in {' and '.join(changed)}. "
                 "Only replicates may change, so give this study a new folder."

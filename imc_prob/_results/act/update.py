@@ -11,7 +11,8 @@ from imc_prob._model.identity import identity
 from imc_prob._model.problem import Problem
 from imc_prob._results.act.redraw import choose, redraw
 from imc_prob._results.fit import Fit, QuickUpdate
-from imc_prob._results.fitting import finish
+from imc_prob._results.rank import with_enough_rank
+from imc_prob._results.rounds import finish
 from imc_prob._runs.restart import carried_over
 from imc_prob._runs.run import Plan, Progress, Run
 from imc_prob._runs.sampling import Resources
@@ -82,6 +83,7 @@ def _settings(fit: Fit) -> QuickUpdate:
 
 
 def _quick(fit: Fit, records: Records, seed: int) -> Fit:
+    fit.require_converged()
     held, n_before = _settings(fit), len(fit.records)
     if (own := records.cell_features) and (unseen := own.encoding.encode(own.lines).unseen):
         levels = show_some(f"{name}={label}" for name, label in sorted(unseen))
@@ -115,18 +117,20 @@ def _quick(fit: Fit, records: Records, seed: int) -> Fit:
 
 
 def _refit(fit: Fit, records: Records, seed: int, resources: Resources) -> Fit:
-    problem = Problem.build(fit.problem.spec, as_data(relearned(records)))
+    spec, resources = fit.problem.spec, replace(resources, cores=resources.cores or fit.cores)
+    problem = Problem.build(spec, as_data(relearned(records)))
+    problem = with_enough_rank(problem, seed, resources, least=spec.rank)
     plan = replace(_settings(fit).plan, seed=marked(seed, identity(problem), "refit"))
     run = Run.new(problem, plan, marked(plan.seed, "gibbs"))
     places = old_places(fit.records, records)
     chains, length = fit.draws.shape
-    for chain in range(plan.chains):
+    for chain in range(plan.chains if problem.spec.rank == spec.rank else 0):  # or start afresh
         state = fit.draws.state((chain % chains + 1) * length - 1)
         with single_threaded_blas():
             start = carried_over(fit.problem, state, problem, places)
         rng_state = dict(np.random.default_rng([chain, plan.seed]).bit_generator.state)
         snapshot = {name: np.asarray(value) for name, value in start.items()}
         run.chains[chain] = Progress(chain, rng_state=rng_state, snapshot=snapshot)
-    refitted = finish(run, replace(resources, cores=resources.cores or fit.cores))
+    refitted = finish(run, resources)
     refitted.warn_unless_converged()
     return refitted

@@ -12,7 +12,7 @@ from imc_prob._support.types import Array
 
 _WORST_RHAT, _GOOD_RHAT = 1.05, 1.01
 _FAR_RHAT = 1.7  # beyond this the chains hardly overlap, and their ESS says nothing
-_LEAST_ESS, _GOOD_ESS = 100, 400
+LEAST_ESS, _GOOD_ESS = 100, 400
 _COLLAPSED = 0.005  # a learned noise scale, relative to the spread of the values
 _PARTS = 8  # of a chain, whose means show how far it wanders
 _APART = 4.0  # the gap between modes, in standard deviations of those means
@@ -20,6 +20,10 @@ _APART = 4.0  # the gap between modes, in standard deviations of those means
 
 class ConvergenceWarning(UserWarning):
     """The chains of a fit have not converged."""
+
+
+class NotConvergedError(ValueError):
+    """A default fit spent its budget of sweeps before it converged, so it gives no answers."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -54,6 +58,25 @@ class Diagnosis(Summarised):
         return "Converged" if self.ok else "Not converged", fields, [self.advice, scope]
 
 
+def _stacked(traces: Mapping[str, Array]) -> Array:
+    return np.concatenate([np.atleast_3d(values) for values in traces.values()], axis=2)
+
+
+def judge(traces: Mapping[str, Array]) -> Diagnosis:
+    """Give the verdict on named traces (chain, draw, ...), without advice."""
+    names = [
+        name if values.ndim == 2 else f"{name}[{k}]"
+        for name, values in traces.items()
+        for k in range(values[0, 0].size)
+    ]
+    stacked = _stacked(traces)
+    # A value that never varies has no R-hat, and is no fault. Chains stuck apart have a huge one.
+    constant = (stacked == stacked[:1, :1]).all(axis=(0, 1)) & (stacked.shape[1] >= 4)
+    table = pd.DataFrame({"rhat": np.where(constant, 1, rhat(stacked)), "ess": ess(stacked)}, names)
+    max_rhat, min_ess = float(np.max(table["rhat"].values)), float(np.min(table["ess"].values))
+    return Diagnosis(max_rhat <= _WORST_RHAT and min_ess >= LEAST_ESS, max_rhat, min_ess, "", table)
+
+
 def diagnose(
     traces: Mapping[str, Array],
     *,
@@ -66,18 +89,9 @@ def diagnose(
 
     ``spreads`` has the spread of the values, under the name of each trace that is a noise scale.
     """
-    names = [
-        name if values.ndim == 2 else f"{name}[{k}]"
-        for name, values in traces.items()
-        for k in range(values[0, 0].size)
-    ]
-    stacked = np.concatenate([np.atleast_3d(values) for values in traces.values()], axis=2)
-    chains, draws = stacked.shape[:2]
-    # A value that never varies has no R-hat, and is no fault. Chains stuck apart have a huge one.
-    constant = (stacked == stacked[:1, :1]).all(axis=(0, 1)) & (draws >= 4)
-    table = pd.DataFrame({"rhat": np.where(constant, 1, rhat(stacked)), "ess": ess(stacked)}, names)
-    max_rhat, min_ess = float(np.max(table["rhat"].values)), float(np.min(table["ess"].values))
-    ok = max_rhat <= _WORST_RHAT and min_ess >= _LEAST_ESS and not divergences
+    found, stacked = judge(traces), _stacked(traces)
+    (chains, draws, _), table = stacked.shape, found.table
+    ok, max_rhat, min_ess = found.ok and not divergences, found.max_rhat, found.min_ess
 
     more = "Draw more, with post.extend(draws) or a larger draws= or thin=."
     if not can_extend:
@@ -103,7 +117,7 @@ def diagnose(
             f"{max_rhat:.3g}), but are still moving. Do not trust the intervals yet. {more} "
             f"{outlook} A model that misses the data can mix slowly too: see check()."
         )
-    elif min_ess < _LEAST_ESS:
+    elif min_ess < LEAST_ESS:
         advice.append(
             f"The chains mix slowly: {table['ess'].idxmin()} has only {int(min_ess)} effective "
             f"draws. {more} {_how_many(min_ess)}"
@@ -124,7 +138,7 @@ def diagnose(
 
 def _how_many(min_ess: float) -> str:
     # Twice the least that passes, since R-hat is seldom low enough by then.
-    return f"Expect to need {np.ceil(2 * _LEAST_ESS / min(min_ess, _LEAST_ESS)):.0f} times as many."
+    return f"Expect to need {np.ceil(2 * LEAST_ESS / min(min_ess, LEAST_ESS)):.0f} times as many."
 
 
 def _collapse(traces: Mapping[str, Array], spreads: Mapping[str, float]) -> str:
