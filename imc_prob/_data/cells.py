@@ -123,7 +123,9 @@ class CellFeatures:
         used, keep = self.encoding.used, np.ones(len(table.index), dtype=bool)
         role = "a cell feature of the fit"
         read = read_features_like(table, keep, self.lines, used, _TITLE, describe, role)
-        lines = Lines.from_columns(pd.RangeIndex(len(keep)), read)
+        lines = Lines.from_columns(pd.RangeIndex(len(keep)), read).cleaned(
+            _TITLE, describe, self.lines
+        )
         for line, k in np.argwhere(np.isnan(lines.values) & used & ~self.has_gaps)[:1]:
             raise ValueError(
                 f"The cell feature {lines.features[k].name!r} is missing for {describe(line)}, and "

@@ -12,13 +12,15 @@ from imc_prob._data.records import HoldsRecords, Records, check_not_empty
 from imc_prob._support.display import Summarised
 from imc_prob._support.types import Matrix, Table
 from imc_prob._support.warnings import warn
+from imc_prob._tables.marks import Marks
 from imc_prob._tables.matrices import read_matrix
-from imc_prob._tables.observations import read_long
+from imc_prob._tables.observations import Observations, read_long
 from imc_prob._tables.pairing import Paired, pair_matrix, pair_table
 from imc_prob.features._base import FeatureGroup
 from imc_prob.features._groups import FeatureInput
 
 Features: TypeAlias = Table | Matrix | FeatureGroup | Sequence[Table | FeatureGroup] | None
+Codes: TypeAlias = float | Sequence[float] | Mapping[str, float | Sequence[float]] | None
 
 
 class Data(HoldsRecords, Summarised):
@@ -53,6 +55,12 @@ class Data(HoldsRecords, Summarised):
     cell_features : list of str, optional
         Columns that describe the single observation, such as a price or a weekday. They are
         encoded as other features are, into at most 256 columns.
+    missing : number, list or dict, optional
+        Numbers that stand for no value, such as ``-999``, in the values and in all features; or
+        those of each column, as in ``{"stars": 99}``. They hold for all that is given later, too.
+    real : number, str, list, dict or True, optional
+        What is data, though it would be refused as a code, a total or ids: a number, the name of
+        a column or an id, a dict as for `missing`, or True for everything.
 
     Examples
     --------
@@ -75,20 +83,19 @@ class Data(HoldsRecords, Summarised):
         trials: str | None = None,
         precision: str | None = None,
         cell_features: Sequence[str] | None = None,
+        missing: Codes = None,
+        real: Codes | str | Sequence[float | str] = None,
     ) -> None:
         names = _column_names(offset=offset, censored=censored, trials=trials, precision=precision)
         row, col, value = str(row), str(col), str(value)
-        notes: list[str] = []
-        seen = read_long(observations, row, col, value, names, _feature_names(cell_features), notes)
-        check_not_empty(seen.values)
-        own = None if seen.features is None else CellFeatures.learn(seen.features, notes)
+        marks = Marks.read(missing, real)
+        seen = read_long(observations, row, col, value, names, _feature_names(cell_features), marks)
         of_rows = FeatureInput.read(row_features, "row_features")
         of_cols = FeatureInput.read(col_features, "col_features")
-        i = pair_table(row, seen.rows, seen.row_ids, of_rows.listing(row), notes)
-        j = pair_table(col, seen.cols, seen.col_ids, of_cols.listing(col), notes)
-        rows, cols = _sides(i, j, of_rows, of_cols, notes)
-        at = CellPositions(i.places, j.places, seen.columns | (own.columns if own else {}))
-        super().__init__(Records(rows, cols, at, seen.values, value, names, seen.n_missing, own))
+        _check_values(seen, value, marks)
+        i = pair_table(row, seen.rows, seen.row_ids, of_rows.listing(row, marks))
+        j = pair_table(col, seen.cols, seen.col_ids, of_cols.listing(col, marks))
+        super().__init__(_records(seen, (i, j), (of_rows, of_cols), value, names, marks))
 
     @classmethod
     def from_matrix(
@@ -97,36 +104,37 @@ class Data(HoldsRecords, Summarised):
         *,
         row_features: Features = None,
         col_features: Features = None,
+        missing: Codes = None,
+        real: Codes | str | Sequence[float | str] = None,
     ) -> Self:
         """Build data from a matrix. The id columns are then named ``row`` and ``col``.
 
         Parameters
         ----------
-        matrix : array, masked array, sparse matrix or DataFrame, shape (n1, n2)
+        matrix : array, masked array, sparse matrix, DataFrame or DataArray, shape (n1, n2)
             NaN, masked and unstored cells are unobserved; a stored zero is an observation.
-            The ids are positions from 0, or the labels of a pandas frame.
+            The ids are positions from 0, or the labels of a pandas frame or a DataArray.
         row_features : DataFrame, array or sparse matrix, shape (n1, r1), optional
             A table is matched by its column named ``row`` or named as the matrix's index is, else
-            by its own index. Lines are taken in order only if the matrix or the table has no
-            ids, and with a warning if the other has some. Groups from `imc_prob.features` go
-            alone or in a list; a `Kernel` without labels follows the matrix's order.
+            by its own index. Lines are taken in order only from an array, or if neither the matrix
+            nor the table has ids. Groups from `imc_prob.features` go alone or in a list; a
+            `Kernel` without labels follows the matrix's order.
         col_features : DataFrame, array or sparse matrix, shape (n2, r2), optional
             One line for each column, so the transpose of B in ``X = A P Q B``.
+        missing, real : optional
+            As for `Data`. In a dict, the matrix is called ``"value"``.
         """
         of_rows = FeatureInput.read(row_features, "row_features")
         of_cols = FeatureInput.read(col_features, "col_features")
-        seen = read_matrix(matrix, of_rows.table)
+        marks = Marks.read(missing, real)
+        seen = read_matrix(matrix, of_rows.table, marks)
         of_rows = of_rows._replace(order=None if seen.numbered[0] else seen.row_ids)
         of_cols = of_cols._replace(order=None if seen.numbered[1] else seen.col_ids)
-        check_not_empty(seen.values)
-        notes: list[str] = []
-        i = pair_matrix("row", seen, of_rows.listing("row"), notes)
-        j = pair_matrix("col", seen, of_cols.listing("col"), notes)
-        rows, cols = _sides(i, j, of_rows, of_cols, notes)
-        at = CellPositions(i.places, j.places)
+        _check_values(seen, "value", marks)
+        i = pair_matrix("row", seen, of_rows.listing("row", marks))
+        j = pair_matrix("col", seen, of_cols.listing("col", marks))
         data = cls.__new__(cls)
-        records = Records(rows, cols, at, seen.values, "value", {}, seen.n_missing)
-        HoldsRecords.__init__(data, records)
+        HoldsRecords.__init__(data, _records(seen, (i, j), (of_rows, of_cols), "value", {}, marks))
         return data
 
     @property
@@ -220,14 +228,31 @@ def _feature_names(given: object) -> list[str]:
     return [str(name) for name in names]
 
 
-def _sides(
-    i: Paired, j: Paired, of_rows: FeatureInput, of_cols: FeatureInput, notes: list[str]
-) -> tuple[Entities, Entities]:
-    """Learn each side's encoding and bases, and give all remarks in one warning."""
+def _check_values(seen: Observations, name: str, marks: Marks) -> None:
+    check_not_empty(seen.values)
+    marks.check_cells(seen.values, name, (seen.rows, seen.row_ids), (seen.cols, seen.col_ids))
+
+
+def _records(
+    seen: Observations,
+    paired: tuple[Paired, Paired],
+    given: tuple[FeatureInput, FeatureInput],
+    value: str,
+    names: dict[str, str],
+    marks: Marks,
+) -> Records:
+    """Learn the encodings and bases, and give all remarks in one warning."""
+    (i, j), notes = paired, list[str]()
+    tables = [each.features for each in (i.lines, j.lines, seen.features) if each is not None]
+    known = {None, value, names.get("offset"), *(f.name for table in tables for f in table)}
+    for name in {name for name, _ in marks.missing} - known:
+        raise ValueError(f"missing names {name!r}, which is neither {value!r} nor a feature.")
+    own = None if seen.features is None else CellFeatures.learn(seen.features, notes)
     rows = Entities("row", i.lines, i.observed, positional=i.positional)
     cols = Entities("col", j.lines, j.observed, positional=j.positional)
-    rows.learn_groups(of_rows, i.places, j.places)
-    cols.learn_groups(of_cols, j.places, i.places)
+    rows.learn_groups(given[0], i.places, j.places)
+    cols.learn_groups(given[1], j.places, i.places)
     if notes := notes + rows.notes + cols.notes:
         warn("\n".join(notes))
-    return rows, cols
+    at = CellPositions(i.places, j.places, seen.columns | (own.columns if own else {}))
+    return Records(rows, cols, at, seen.values, value, names, seen.n_missing, own, marks)

@@ -10,9 +10,8 @@ from scipy import sparse
 
 from imc_prob._support.types import Array, Matrix
 from imc_prob._tables.columns import show_some
-from imc_prob._tables.feature_tables import MAX_DENSE_WIDTH, Feature, Lines
-from imc_prob._tables.ids import hash_texts, near_twins
-from imc_prob.features._tags import tag_separator
+from imc_prob._tables.feature_tables import MAX_DENSE_WIDTH, Feature, Lines, differs_on_most_lines
+from imc_prob._tables.ids import hash_texts
 
 _MANY_LEVELS = 1000
 FAR = 5.0  # training standard deviations beyond the training range
@@ -173,14 +172,8 @@ def learn_encoding(lines: Lines, title: str, notes: list[str]) -> Encoding:
                 names.append(f"{feature.name} (missing)")
                 numeric.append(True)
             rules.append(rule)
-        gaps = [lines.features[rule.source].name for rule in rules if rule.has_indicator]
         used = np.isin(np.arange(len(lines.features)), [rule.source for rule in rules])
         wide_gaps = np.empty(0, dtype=np.intp)
-    if gaps:
-        notes.append(
-            f"{title} has missing values in {show_some(gaps, 10)}. They are filled, and each "
-            "such column gets a missing indicator."
-        )
     return Encoding(made_unique(names), np.array(numeric, dtype=bool), used, rules, wide_gaps)
 
 
@@ -190,30 +183,28 @@ def _learn_rule(lines: Lines, source: int, start: int, title: str, notes: list[s
         return None
     present, where = column[~np.isnan(column)], f"Column {feature.name!r} of {title}"
     if len(present) == 0:
-        notes.append(f"{where} has no value for any observed id, and is left out.")
         return None
     has_gaps = len(present) < len(column)
     if not feature.has_labels:
         return Rule(source, start, has_gaps, float(np.median(present)), not present.any())
-    levels = _learn_levels(feature, present.astype(np.intp), where, notes)
+    codes, fold = (
+        present.astype(np.intp),
+        feature.kind == "text" and not lines.marks.is_real(feature.name),
+    )
+    levels = _learn_levels(feature, codes, fold, where, notes)
     return Rule(source, start, has_gaps, levels=levels) if levels else None
 
 
-def _learn_levels(feature: Feature, codes: Array, where: str, notes: list[str]) -> list[str]:
+def _learn_levels(
+    feature: Feature, codes: Array, fold: bool, where: str, notes: list[str]
+) -> list[str]:
     """Return one spelling for each level, the commonest; none if the column is left out."""
     counts, spellings = np.bincount(codes), defaultdict(list)
     for code in sorted(np.flatnonzero(counts), key=lambda code: -counts[code]):
         label = feature.labels[code]
-        spellings[label.casefold() if feature.kind == "text" else label].append(label)
+        spellings[label.casefold() if fold else label].append(label)
     levels = sorted((group[0] for group in spellings.values()), key=lambda x: (x.casefold(), x))
-    if separator := tag_separator(levels):
-        example = next(level for level in levels if separator in level)
-        notes.append(
-            f"{where} seems to hold several tags in one field, such as {example!r}, but each "
-            "whole field counts as one label. For a feature for each tag, use "
-            f"ip.features.Tags({feature.name!r}, sep={separator!r})."
-        )
-    if feature.kind == "text" and len(levels) >= max(5, 0.9 * len(codes)):
+    if feature.kind == "text" and differs_on_most_lines(len(levels), len(codes)):
         notes.append(
             f"{where} has a different text on almost every line ({show_some(levels, 2)}), and "
             "is left out. Drop it, or convert it to numbers, dates or .astype('category')."
@@ -221,13 +212,6 @@ def _learn_levels(feature: Feature, codes: Array, where: str, notes: list[str]) 
         return []
     if len(levels) >= _MANY_LEVELS:
         notes.append(f"{where} has {len(levels):,} categories, each now a one-hot column.")
-    for group in [group for group in spellings.values() if len(group) > 1][:1]:
-        notes.append(
-            f"{where} has labels that differ only by letter case, such as {show_some(group)};"
-            " they count as one. To keep them apart, convert it with .astype('category')."
-        )
-    if feature.kind == "text" and (twins := near_twins(levels)):
-        notes.append(f"{where} has the labels {show_some(twins)}, which count as two.")
     return levels
 
 

@@ -13,7 +13,7 @@ from imc_prob._support.types import Array, Matrix
 from imc_prob._support.warnings import warn
 from imc_prob._tables.columns import as_columns, factorize, is_table, show, show_some
 from imc_prob._tables.feature_tables import Lines, read_lines_like
-from imc_prob._tables.ids import hash_texts, keys_of, match, merge_spellings
+from imc_prob._tables.ids import check_distinct, hash_texts, keys_of, match, merge_spellings
 from imc_prob._tables.pairing import check_ids_are_meant
 from imc_prob.features._base import Basis, BasisLines, Training
 from imc_prob.features._groups import FeatureInput, LearnedGroups
@@ -110,7 +110,13 @@ class Entities:
         if given.groups:
             lines = self.observed_lines
             self.groups = LearnedGroups.learn(given.recipes(lines), Training(lines, own, other))
-            self.notes += self.groups.notes(lines, self._title)
+            for recipe, basis in zip(self.groups.recipes, self.groups.learned, strict=True):
+                recipe.check(basis, lines, self._title)
+                if basis is None:
+                    self.notes.append(
+                        f"In {self._title}, {recipe.name} does not tell the observed ids apart, "
+                        "and is left out."
+                    )
 
     @cached_property
     def _listed_keys(self) -> pd.Index:
@@ -164,7 +170,10 @@ class Entities:
         if (codes < 0).any():
             raise ValueError(f"{where} has no id on line {np.argmax(codes < 0)} (counting from 0).")
         known = self.known(new_features, ids)
-        keys, places = known.keys, match(ids, known.ids, known.keys, where)
+        if self.reads_table or self.groups.kernels:
+            keys, places = known.keys, match(ids, known.ids, known.keys, where)
+        else:
+            keys, places = known.keys, self._places_unless_new(ids, where)
         self._check_known(ids, places)
         strangers = places < 0
         places[strangers] = len(keys) + np.arange(strangers.sum())
@@ -195,6 +204,15 @@ class Entities:
             unseen_keys=hash_categories(labels),
             bases=known.groups.lines(position, cold, self._title, notes),
         )
+
+    def _places_unless_new(self, ids: pd.Index, where: str) -> Array:
+        """Give each id's place among the listed, or -1 for one that is plainly new."""
+        listed = self.listed_ids
+        places = match(ids, listed, self._listed_keys, where, may_be_new=True)
+        if (places < 0).any() and ids.dtype.kind not in "biufMm":
+            both = listed.astype(object).append(ids[places < 0].astype(object))
+            check_distinct(both, self.name, self.lines.marks, len(listed))
+        return places
 
     def known(
         self, new_features: Any, wanted: pd.Index | None = None, *, keep: bool = False
@@ -229,7 +247,7 @@ class Entities:
         if wanted is not None and is_table(source):
             table, own = as_columns(source, self._title), {each.name for each in new.features}
             check_ids_are_meant(table, self.name, wanted, new.ids, own)
-        places = match(new.ids, self.listed_ids, self._listed_keys, self._title)
+        places = self._places_unless_new(new.ids, self._title)
         shared = pd.Index(places).duplicated(keep=False) & (places >= 0)
         if shared.any():
             raise ValueError(

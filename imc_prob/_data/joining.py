@@ -10,9 +10,9 @@ from imc_prob._data.cells import CellPositions
 from imc_prob._data.entities import Entities, KnownIds, Lookup
 from imc_prob._data.records import Records, check_not_empty
 from imc_prob._support.types import Array, Table
-from imc_prob._tables.columns import Columns, show_some
+from imc_prob._tables.columns import Columns
 from imc_prob._tables.feature_tables import Lines
-from imc_prob._tables.ids import check_letter_case, keys_of, match, merge_dates
+from imc_prob._tables.ids import keys_of, match
 from imc_prob._tables.pairing import in_canonical_order
 from imc_prob.features._groups import LearnedGroups
 
@@ -23,13 +23,15 @@ def joined(
     records: Records, table: Table, row_features: Any, col_features: Any, notes: list[str]
 ) -> Records:
     """Put new observations after the old. Encodings and bases stay as they were learned."""
+    records = replace(records, marks=records.marks_for(table))
     table, of_rows, of_cols = records.as_table(table, row_features, col_features, _ROLES)
     cells = records.cells(table, of_rows, of_cols, with_values=True, notes=notes)
     assert cells.values is not None
     keep = np.flatnonzero(~np.isnan(cells.values) & (cells.columns.get("trials", 1) > 0))
     values, added = cells.values[keep], cells.take(keep)
     check_not_empty(values)
-    notes += [note for side in records.sides for note in _case_notes(side, table)]
+    sides = ((each.index, each.ids) for each in (added.rows, added.cols))
+    records.marks.check_cells(values, records.value_name, *sides)
     rows, i = _joined_side(records.rows, records.at.rows, added.rows, of_rows)
     cols, j = _joined_side(records.cols, records.at.cols, added.cols, of_cols)
     columns = {
@@ -75,21 +77,6 @@ def unknown_parts(entities: Entities, ids: Array) -> tuple[Array, Array]:
     return leftover, unseen
 
 
-def _case_notes(side: Entities, table: Table) -> list[str]:
-    """Name ids that were matched only up to letter case. Here they may well be new ones."""
-    if side.listed_ids.dtype.kind != "O":
-        return []
-    columns, known = Columns(table, "The table"), keys_of(side.listed_ids)
-    met = keys_of(pd.Index(columns[columns.require(side.name, "ids")].dropna().unique()))
-    folded = {key.casefold() for key in known}
-    if not (twins := [key for key in met.difference(known) if key.casefold() in folded]):
-        return []
-    return [
-        f"Column {side.name!r} has ids that differ from known ones only by letter case, and are "
-        f"taken as those: {show_some(twins)}. If they are new, give them other names."
-    ]
-
-
 def _joined_side(old: Entities, index: Array, found: Lookup, source: Any) -> tuple[Entities, Array]:
     """Give the side with its new ids, and the places in it of the old and the new observations."""
     met, index_met = np.unique(found.index, return_inverse=True)
@@ -119,12 +106,12 @@ def _listing(old: Entities, known: KnownIds, met: pd.Index) -> tuple[Lines, Arra
     """Give the raw features of the listed ids and then the new, and the places of those met."""
     ids, where = known.ids, f"Column {old.name!r}"
     lines = old.lines if known.new is None else old.lines_at(np.arange(len(ids)), known)
-    places = match(met, ids, known.keys, where)
+    places = match(
+        met, ids, known.keys, where, may_be_new=not (old.reads_table or old.groups.kernels)
+    )
     if (strangers := np.flatnonzero(places < 0)).size:
-        codes, unlisted = merge_dates(np.arange(strangers.size), met[strangers])
-        check_letter_case(unlisted, where, f"{old.side}_features")
-        places[strangers] = len(ids) + codes
-        ids = ids.astype(object).append(unlisted.astype(object))
+        places[strangers] = len(ids) + np.arange(strangers.size)
+        ids = ids.astype(object).append(met[strangers].astype(object))
     if len(bare := ids[len(lines.ids) :]):  # ids of a side that reads no table
         gaps = np.full((len(bare), len(lines.features)), np.nan)
         lines = lines.append(Lines(bare, lines.features, gaps))

@@ -14,9 +14,15 @@ from imc_prob._data.cells import CellFeatures, CellPositions, Cells, describe_at
 from imc_prob._data.entities import Entities
 from imc_prob._support.types import Array, Matrix, Table
 from imc_prob._support.warnings import warn
-from imc_prob._tables.columns import Columns, is_table
-from imc_prob._tables.observations import NOISE_ROLES, as_column, describe_cell, read_columns
-from imc_prob._tables.parsing import to_numbers
+from imc_prob._tables.columns import Columns, is_table, settled
+from imc_prob._tables.marks import Marks
+from imc_prob._tables.observations import (
+    NOISE_ROLES,
+    as_column,
+    describe_cell,
+    read_columns,
+    read_values,
+)
 from imc_prob.features._groups import FeatureInput
 
 
@@ -32,6 +38,7 @@ class Records:
     column_names: Mapping[str, str]  # the user's name for each role of one column
     n_missing: int = 0
     cell_features: CellFeatures | None = None
+    marks: Marks = Marks()
 
     def __len__(self) -> int:
         return len(self.values)
@@ -82,7 +89,9 @@ class Records:
         own = None if self.cell_features is None else self.cell_features.subset(keep)
         columns = {role: at.columns[role] for role in self.column_names}
         at = CellPositions(i, j, columns | ({} if own is None else own.columns))
-        return Records(rows, cols, at, values, self.value_name, self.column_names, 0, own)
+        return Records(
+            rows, cols, at, values, self.value_name, self.column_names, 0, own, self.marks
+        )
 
     def cells(
         self,
@@ -110,11 +119,11 @@ class Records:
         def describe(k: int) -> str:
             return f"the cell {describe_at(frame, k)}"
 
-        values, remarks = None, [] if notes is None else notes
+        values, remarks, marks = None, [] if notes is None else notes, self.marks_for(table)
         if with_values:
-            column = view[view.require(self.value_name, "the values")]
-            values = to_numbers(column, f"Column {self.value_name!r}", describe, censorable=True)
-        columns = read_columns(view, names, slice(None), describe, values)
+            view.check_not_shifted(self.rows.name, self.cols.name)
+            values = read_values(view, self.value_name, names, describe, marks, self.values)
+        columns = read_columns(view, names, slice(None), describe, marks, values)
         if self.cell_features is not None:
             columns |= self.cell_features.read_new(view, describe, remarks)
         rows, cols = (
@@ -124,6 +133,11 @@ class Records:
         if remarks and notes is None:
             warn(" ".join(remarks))
         return Cells(rows, cols, columns, values, frame)
+
+    def marks_for(self, table: Table) -> Marks:
+        """Give the marks for new values. Another `Data` may vouch for its own."""
+        own = records_of(table).marks.real if isinstance(table, HoldsRecords) else ()
+        return self.marks._replace(real=self.marks.real + own)
 
     def _read_ids(self, source: Table) -> tuple[Columns, pd.DataFrame]:
         """View a table of cells without its empty lines, and copy its two id columns."""
@@ -144,8 +158,12 @@ class Records:
         self, table: Table, row_features: Any, col_features: Any, roles: Collection[str]
     ) -> tuple[Table, Any, Any]:
         """Take another `Data` apart, unless it has one of these roles that this one lacks."""
+        row_features, col_features = (
+            given if given is None else FeatureInput.read(given, f"{side.side}_features")
+            for side, given in zip(self.sides, (row_features, col_features), strict=True)
+        )
         if not isinstance(table, HoldsRecords):
-            return table, row_features, col_features
+            return settled(table), row_features, col_features
         other = records_of(table)
         row_features = _own_lines(other.rows, self.rows, row_features)
         col_features = _own_lines(other.cols, self.cols, col_features)

@@ -4,7 +4,8 @@ The JSON has ``value_name``, ``column_names``, ``n_missing``, and a ``row`` and 
 The arrays are ``row_index`` and ``col_index`` (int32 places among the observed ids), ``values``,
 one for each role in ``column_names``, and each side's own. Data with cell features also have
 ``cell_features`` in the JSON (``features`` and ``encoding`` as for a side, and ``has_gaps``), and
-their raw lines in the array ``cell_lines``.
+their raw lines in the array ``cell_lines``. ``marks``, if there are any, has the lists ``missing``
+and ``real`` of ``[name, number]``, where null stands for any.
 
 The JSON of a side has ``name``, ``positional``, ``from_array`` (its features had no column
 names), ``ids`` (every listed id in canonical order, as `id_json` describes), ``features``,
@@ -14,7 +15,7 @@ and their ``encoding``.
 Its arrays, prefixed with ``row_`` or ``col_``, are the raw lines of the listed ids: ``lines``
 (float64, ids by raw columns, NaN for gaps), or for wide sparse features the CSR parts
 ``lines_data``, ``lines_indices`` and ``lines_indptr``; and ``observed`` (uint8, one for each
-listed id).
+listed id). A raw column that the model does not read keeps only its name and kind.
 
 A side with feature groups also has ``groups``, a list. Each entry has the ``kind``, the ``recipe``
 (``name``, ``key``, and a kernel's ``ids`` or else ``columns``), and ``basis``: null if there was
@@ -24,6 +25,7 @@ gives cold ids their values (``rule_``).
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -37,6 +39,7 @@ from imc_prob._data.records import Records
 from imc_prob._support.types import Array, Matrix
 from imc_prob._tables.feature_tables import Feature, Lines
 from imc_prob._tables.id_json import ids_from_json, ids_to_json
+from imc_prob._tables.marks import Marks
 from imc_prob.features._base import Basis, Recipe
 from imc_prob.features._groups import RECIPES, LearnedGroups
 from imc_prob.features._kernel import KernelRecipe
@@ -52,16 +55,19 @@ def records_to_arrays(records: Records) -> tuple[dict[str, Any], dict[str, Array
         "column_names": dict(records.column_names),
         "n_missing": records.n_missing,
     }
+    if any(records.marks):
+        meta["marks"] = records.marks._asdict()
     at = records.at
     arrays = {"row_index": at.rows, "col_index": at.cols, "values": records.values}
     arrays |= {role: at.columns[role] for role in records.column_names}
     if (cells := records.cell_features) is not None:
+        lines = _only_used(cells.lines, cells.encoding.used)
         meta["cell_features"] = {
-            "features": _features_to_json(cells.lines),
+            "features": _features_to_json(lines),
             "encoding": cells.encoding.to_json(),
             "has_gaps": cells.has_gaps.tolist(),
         }
-        arrays["cell_lines"] = cells.lines.values
+        arrays["cell_lines"] = lines.values
     for entities in records.sides:
         meta[entities.side], own = _side_to_arrays(entities)
         arrays |= own
@@ -70,22 +76,42 @@ def records_to_arrays(records: Records) -> tuple[dict[str, Any], dict[str, Array
 
 def records_from_arrays(meta: Mapping[str, Any], arrays: Mapping[str, Array]) -> Records:
     """Undo `records_to_arrays`."""
-    rows, cols = (_side_from_arrays(side, meta[side], arrays) for side in ("row", "col"))
+    marks = Marks(**{key: tuple(map(tuple, pairs)) for key, pairs in meta.get("marks", {}).items()})
+    rows, cols = (_side_from_arrays(side, meta[side], arrays, marks) for side in ("row", "col"))
     i, j = (np.array(arrays[f"{side}_index"], dtype=np.int32) for side in ("row", "col"))
     names = meta["column_names"]
     columns, cells = {role: np.array(arrays[role]) for role in names}, None
     if (stored := meta.get("cell_features")) is not None:
         raw, encoding = np.array(arrays["cell_lines"]), Encoding.from_json(stored["encoding"])
-        lines = Lines(pd.RangeIndex(len(raw)), _features_from_json(stored["features"]), raw)
+        lines = Lines(
+            pd.RangeIndex(len(raw)), _features_from_json(stored["features"]), raw, marks=marks
+        )
         cells = CellFeatures(lines, encoding, np.array(stored["has_gaps"], dtype=bool))
         columns |= cells.columns
     at = CellPositions(i, j, columns)
     values = np.array(arrays["values"], dtype=np.float64)
-    return Records(rows, cols, at, values, meta["value_name"], names, meta["n_missing"], cells)
+    return Records(
+        rows, cols, at, values, meta["value_name"], names, meta["n_missing"], cells, marks
+    )
+
+
+def _only_used(lines: Lines, used: Array) -> Lines:
+    """Blank the columns that nothing reads, and drop the labels that no line has."""
+    if sparse.issparse(lines.values):
+        return lines
+    values, features = np.where(used, lines.values, np.nan), list(lines.features)
+    for k, feature in enumerate(features):
+        if feature.labels:
+            present = ~np.isnan(values[:, k])
+            kept, values[present, k] = np.unique(values[present, k], return_inverse=True)
+            features[k] = replace(feature, labels=tuple(feature.labels[int(code)] for code in kept))
+    return replace(lines, features=tuple(features), values=values)
 
 
 def _side_to_arrays(entities: Entities) -> tuple[dict[str, Any], dict[str, Array]]:
-    lines = entities.lines
+    grouped = entities.groups.columns
+    in_groups = np.array([each.name in grouped for each in entities.lines.features], dtype=bool)
+    lines = _only_used(entities.lines, entities.encoding.used | in_groups)
     meta = {
         "name": entities.name,
         "positional": entities.positional,
@@ -167,10 +193,12 @@ def stored_lines(side: str, meta: Mapping[str, Any], arrays: Mapping[str, Array]
     return Lines(ids, features, values, meta["from_array"])
 
 
-def _side_from_arrays(side: str, meta: Mapping[str, Any], arrays: Mapping[str, Array]) -> Entities:
+def _side_from_arrays(
+    side: str, meta: Mapping[str, Any], arrays: Mapping[str, Array], marks: Marks
+) -> Entities:
     return Entities(
         side,
-        stored_lines(side, meta, arrays),
+        replace(stored_lines(side, meta, arrays), marks=marks),
         np.array(arrays[f"{side}_observed"], dtype=bool),
         positional=meta["positional"],
         encoding=Encoding.from_json(meta["encoding"]),

@@ -12,10 +12,11 @@ import pandas as pd
 from scipy import sparse
 
 from imc_prob._support.types import Array, Table
-from imc_prob._support.warnings import warn
 
 _SEPARATORS = ";\t|,"
 _UNNAMED = re.compile(r"(Unnamed: \d+|_duplicated_\d+)?")
+_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|code|key)|index)|.*[a-z](Id|ID)")
+_LABEL_NAME = re.compile(r"(?i)row|name|site|plot|station|sample|subject|patient|user|date|year")
 
 
 def show(value: Any) -> str:
@@ -32,6 +33,27 @@ def show_some(values: Iterable[Any], limit: int = 5) -> str:
 def is_unnamed(name: str) -> bool:
     """Tell whether a CSV reader made this name up for an empty header cell."""
     return _UNNAMED.fullmatch(name) is not None
+
+
+def is_id_name(name: str) -> bool:
+    """Tell whether a header is like "id", "site_code" or "userID"."""
+    return _ID_NAME.fullmatch(name) is not None
+
+
+def settled(source: Any) -> Any:
+    """Collect a lazy frame, whose order may differ each time; turn xarray's labels into pandas'."""
+    if _is_polars(source) and hasattr(source, "collect"):
+        return source.collect()
+    xarray = sys.modules.get("xarray")
+    if xarray is None or not isinstance(source, xarray.DataArray | xarray.Dataset):
+        return source
+    for name, labels in list(source.coords.items()):
+        if labels.ndim == 1 and labels.dims[0] not in source.coords:
+            source = source.swap_dims({labels.dims[0]: name})
+    if isinstance(source, xarray.Dataset):
+        return source.to_dataframe()[list(source)]
+    source = source.T if source.dims == ("col", "row") else source
+    return source.to_pandas() if source.indexes and source.ndim < 3 else source.to_numpy()
 
 
 def is_table(table: Any) -> bool:
@@ -58,14 +80,14 @@ class Columns:
     """
 
     def __init__(self, table: Table, title: str) -> None:
-        if not is_table(table):
+        if not is_table(table := settled(table)):
             raise TypeError(
                 f"{title} must be a pandas or Polars data frame, not {type(table).__name__}."
             )
         if isinstance(table, Mapping):
             table = _from_mapping(table, title)
         self._polars = _is_polars(table)
-        self._table = table.collect() if self._polars and hasattr(table, "collect") else table
+        self._table = table
         self.title = title
         self.index = pd.RangeIndex(len(self._table)) if self._polars else table.index
         self.names = [str(name).strip() for name in self._table.columns]
@@ -128,6 +150,32 @@ class Columns:
                     "or other lines above the header. Skip them, as in read_csv(path, "
                     f"skiprows={skipped}), with one more for each blank line among them."
                 )
+
+    def check_not_shifted(self, *id_names: str) -> None:
+        """Raise if pandas took the first column for an index, as lines end in a separator."""
+        index, names = self.index, self.names
+        if len(names) < 2 or index.names != [None] or is_unnamed(names[-1]) or index.empty:
+            return
+        if self._polars or self._table.iloc[:, -1].count():
+            return
+        ids = [self[name] for name in map(self.find, id_names) if name]
+        if ids and index.dtype.kind in "iu":  # line numbers, perhaps of several tables in a row
+            is_count = index.is_unique or (index[0] == 0 and np.mean(np.diff(index) > 0) > 0.6)
+            if is_count and not any(each.dtype.kind == "f" and (each % 1).any() for each in ids):
+                return
+        elif not ids:
+            is_word = [not name[:1].isdigit() for name in names]
+            is_label = is_id_name(names[0]) or _LABEL_NAME.fullmatch(names[0])
+            if is_numbered(index) or not (
+                is_label or (is_word[0] and not any(is_word[1:-1] or [1]))
+            ):
+                return
+        raise ValueError(
+            f"The columns of {self.title.lower()} seem to be shifted: the last, {names[-1]!r}, is "
+            f"empty, and the index has {show_some(index, 3)}. If the file's lines have trailing "
+            "commas that its header lacks, read it with read_csv(path, index_col=False). If not, "
+            "drop the empty column."
+        )
 
     def without_empty_lines(self) -> "Columns":
         """Leave out the lines that have nothing in any column."""
@@ -229,21 +277,6 @@ def _from_polars(column: Any) -> pd.Series:
     series = pd.Series(column.to_numpy())
     zone = getattr(dtype, "time_zone", None)
     return series.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else series
-
-
-def warn_if_shifted(table: Columns, *, has_labels: bool = False) -> None:
-    """Warn of what pandas makes of lines that end in a separator, under a header that does not."""
-    index, names = table.index, table.names
-    if len(names) < 2 or index.names != [None] or is_unnamed(names[-1]):
-        return
-    if not (has_labels or index.dtype.kind not in "iu" or index.has_duplicates):
-        return
-    if len(index) and names.count(names[-1]) == 1 and table[names[-1]].isna().all():
-        warn(
-            f"The last column of {table.title.lower()}, {names[-1]!r}, is empty. If the file's "
-            "lines have trailing commas that its header lacks, every column now has its "
-            "neighbour's name: read it with read_csv(path, index_col=False)."
-        )
 
 
 def is_numbered(labels: pd.Index) -> bool:

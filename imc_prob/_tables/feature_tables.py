@@ -1,6 +1,6 @@
 """A user's feature table or matrix, read into ids and their raw features."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
@@ -17,18 +17,20 @@ from imc_prob._tables.columns import (
     as_columns,
     factorize,
     has_columns,
+    is_id_name,
     is_unnamed,
     show,
     show_some,
-    warn_if_shifted,
 )
-from imc_prob._tables.ids import key_of, keys_of, merge_spellings
+from imc_prob._tables.ids import find_twins, key_of, keys_of, merge_spellings
+from imc_prob._tables.marks import Marks, by_id
 from imc_prob._tables.parsing import Describe
 
 MAX_DENSE_WIDTH = 256
 _MAX_SPARSE_FRAME_SIZE = 10**8
 # What a line or a column of a sparse matrix costs even if it is empty: its id or its name.
 BYTES_PER_ID, _BYTES_PER_FEATURE = 150, 400
+FEWEST_IDS = 5  # with fewer lines, a column may well differ on every line by chance
 _AS_CATEGORY = " If its values are labels, convert it with .astype('category')."
 
 
@@ -59,6 +61,35 @@ class Lines:
     features: tuple[Feature, ...]
     values: Matrix
     from_array: bool = False
+    marks: Marks = Marks()  # which hold for lines that are read later, too
+
+    def cleaned(self, title: str, describe: Describe, fitted: "Lines | None" = None) -> "Lines":
+        """Blank the missing codes and refuse others, by its marks and those of any fitted lines."""
+        marks = (
+            self.marks
+            if fitted is None
+            else Marks(fitted.marks.missing, fitted.marks.real + self.marks.real)
+        )
+        values = self.values.copy()
+        if sparse.issparse(values):  # too wide to judge column by column
+            entries, old = values.tocoo(), None if fitted is None else fitted.values.data
+            places = {feature.name: k for k, feature in enumerate(self.features)}
+            for name, code in marks.missing:
+                values.data[(entries.col == places.get(name or "", -1)) & (values.data == code)] = (
+                    np.nan
+                )
+            values.data = marks.clean(
+                values.data, title, title, lambda k: describe(entries.row[k]), old
+            )
+            return replace(self, values=values)
+        for k, feature in enumerate(self.features):
+            if feature.kind == "number":
+                where, old = (
+                    f"Column {feature.name!r} of {title}",
+                    None if fitted is None else fitted.values[:, k],
+                )
+                values[:, k] = marks.clean(values[:, k], feature.name, where, describe, old)
+        return replace(self, values=values)
 
     def take(self, lines: Array) -> "Lines":
         return replace(self, ids=self.ids[lines], values=self.values[lines])
@@ -78,7 +109,7 @@ class Lines:
                 for feature, part in zip(pair, parts, strict=True):
                     codes = np.append(labels.get_indexer(list(feature.labels)), np.nan)
                     part[:, k] = codes[np.nan_to_num(part[:, k], nan=-1).astype(np.intp)]
-        return Lines(ids, tuple(features), values, self.from_array)
+        return replace(self, ids=ids, features=tuple(features), values=values)
 
     @classmethod
     def without_features(cls, ids: pd.Index) -> "Lines":
@@ -93,41 +124,93 @@ class Lines:
 
 
 def read_lines(
-    source: Any, id_name: str, title: str, notes: list[str], tags: Mapping[str, str] | None = None
+    source: Any, id_name: str, title: str, tags: Mapping[str, str], marks: Marks
 ) -> Lines:
-    """Read features for fitting, working out each column's kind. Remarks go to `notes`.
-
-    `tags` has the separator of each column of tags.
-    """
-    if not has_columns(source):
-        return _read_matrix(source, title)
-    table = as_columns(source, title)
-    warn_if_shifted(table)
-    ids, keep, names = _read_ids(table, id_name)
-    if not tags and (wide := _read_sparse_columns(source, table, names, keep)) is not None:
-        return Lines(ids, tuple(map(Feature, names)), wide)
-    columns = ((name, table[name][keep]) for name in names)
-    return Lines.from_columns(ids, read_features(columns, title, _by_id(ids), notes, tags))
+    """Read features for fitting, working out each column's kind. `tags` has their separators."""
+    if has_columns(source):
+        table = as_columns(source, title)
+        table.check_not_shifted(id_name)
+        ids, keep, names = _read_ids(table, id_name)
+        if tags or (wide := _read_sparse_columns(source, table, names, keep)) is None:
+            return read_features(
+                ((name, table[name][keep]) for name in names), ids, title, by_id(ids), tags, marks
+            )
+        lines = Lines(ids, tuple(map(Feature, names)), wide)
+    else:
+        lines = _read_matrix(source, title)
+    return replace(lines, marks=marks).cleaned(title, by_id(lines.ids))
 
 
 def read_features(
     columns: Iterable[tuple[str, pd.Series]],
+    ids: pd.Index,
     title: str,
     describe: Describe,
-    notes: list[str],
-    tags: Mapping[str, str] | None = None,
-) -> list[tuple[Feature, Array]]:
+    tags: Mapping[str, str],
+    marks: Marks,
+) -> Lines:
     """Work out the kind of each named column, and read it as that."""
     read = []
     for name, column in columns:
         if is_unnamed(name) and _is_filler(column):
             continue
-        if tags and name in tags:
-            feature = Feature(name, "tags", sep=tags[name])
-        else:
-            feature = Feature(name, _kind_of(column, f"Column {name!r} of {title}", notes))
-        read.append(_read_column(column, feature, title, describe))
-    return read
+        where = f"Column {name!r} of {title}"
+        kind = "tags" if name in tags else _kind_of(column, where)
+        read.append(
+            _read_column(column, Feature(name, kind, sep=tags.get(name, "")), title, describe)
+        )
+        if not marks.is_real(name) and (doubt := _doubt(*read[-1])):
+            raise ValueError(f"{where} {doubt}. To take it as it is, give Data real={name!r}.")
+    return replace(Lines.from_columns(ids, read), marks=marks).cleaned(title, describe)
+
+
+def _doubt(feature: Feature, values: Array) -> str | None:
+    """Say why a column is probably not the feature that it would be taken for."""
+    if (
+        feature.kind == "number"
+        and is_id_name(feature.name)
+        and are_distinct_integers(values, FEWEST_IDS)
+    ):
+        return "looks like ids, whose size means nothing. Drop it"
+    if feature.has_labels and (separator := tag_separator(feature.labels)):
+        example = next(label for label in feature.labels if separator in label)
+        return (
+            f"holds several tags in one field, such as {example!r}. For a feature for each tag, "
+            f"use ip.features.Tags({feature.name!r}, sep={separator!r})"
+        )
+    is_repeated = feature.kind == "text" and not differs_on_most_lines(
+        len(feature.labels), np.isfinite(values).sum()
+    )
+    if is_repeated and len(twins := find_twins(pd.Index(feature.labels))):
+        return f"has labels that differ only by letter case or spelling: {show_some(twins)}. Spell them alike"
+    return None
+
+
+def differs_on_most_lines(n_distinct: int, n_lines: int) -> bool:
+    """Tell whether a column names its lines, allowing for a few slips."""
+    return n_distinct >= max(FEWEST_IDS, 0.9 * n_lines)
+
+
+def are_distinct_integers(values: Array, fewest: int) -> bool:
+    """Tell whether a column has enough numbers, all whole and no two alike."""
+    values = values[~np.isnan(values)]
+    return len(np.unique(values)) == len(values) >= fewest and not (values % 1).any()
+
+
+def tag_separator(labels: Sequence[str]) -> str | None:
+    """Give the mark between tags. Unlike a part of "Paris, FR", a tag may come first or later."""
+    for separator in "|;,":
+        fields = [[part.strip(" []'\"") for part in label.split(separator)] for label in labels]
+        first, later = (
+            {parts[0] for parts in fields},
+            [p for parts in fields for p in parts[1:] if p],
+        )
+        is_common = separator == "|" and len(later) > 0.1 * len(labels)
+        if is_common or sum(part in first for part in later) > 0.2 * max(
+            len(later), 0.1 * len(labels)
+        ):
+            return separator
+    return None
 
 
 def read_features_like(
@@ -148,12 +231,13 @@ def read_features_like(
     ]
 
 
-def _by_id(ids: pd.Index) -> Describe:
-    return lambda k: f"id {show(ids[k])}"
-
-
 def read_lines_like(source: Any, id_name: str, title: str, fitted: Lines, used: Array) -> Lines:
     """Read features for prediction, as `fitted` has them. Columns not `used` may be absent."""
+    lines = _read_like(source, id_name, title, fitted, used)
+    return lines.cleaned(title, by_id(lines.ids), fitted)
+
+
+def _read_like(source: Any, id_name: str, title: str, fitted: Lines, used: Array) -> Lines:
     if isinstance(source, Lines):
         return _reorder(source, title, fitted, used)
     if not has_columns(source):
@@ -162,13 +246,13 @@ def read_lines_like(source: Any, id_name: str, title: str, fitted: Lines, used: 
         source = source.to_dict()  # one line of a table
     table = as_columns(source, title)
     if fitted.from_array and table.find(fitted.features[0].name) is None:
-        return _in_order(read_lines(source, id_name, title, []), title, fitted)
+        return _in_order(read_lines(source, id_name, title, {}, fitted.marks), title, fitted)
     ids, keep, _ = _read_ids(table, id_name)
     if sparse.issparse(fitted.values):
         names = [table.require(feature.name, "a feature of the fit") for feature in fitted.features]
         if (wide := _read_sparse_columns(source, table, names, keep)) is not None:
             return Lines(ids, fitted.features, wide)
-    read = read_features_like(table, keep, fitted, used, title, _by_id(ids), "a feature of the fit")
+    read = read_features_like(table, keep, fitted, used, title, by_id(ids), "a feature of the fit")
     return _stored_like(Lines.from_columns(ids, read), fitted)
 
 
@@ -240,7 +324,7 @@ def _is_filler(column: pd.Series) -> bool:
     )
 
 
-def _kind_of(column: pd.Series, where: str, notes: list[str]) -> str:
+def _kind_of(column: pd.Series, where: str) -> str:
     if isinstance(column.dtype, pd.CategoricalDtype):
         return "category"
     if column.dtype.kind in "biufcm":
@@ -255,15 +339,25 @@ def _kind_of(column: pd.Series, where: str, notes: list[str]) -> str:
         if parsing.has_version_numbers(values):
             return "text"
         if all(map(parsing.is_short_date, values)):
-            notes.append(f"{where} has text such as {values[0]!r}, read as dates.{_AS_CATEGORY}")
+            raise ValueError(
+                f"{where} has text such as {values[0]!r}, which may be dates or codes. Convert "
+                f"dates first, as in pd.to_datetime(column, format='%d.%m.%y').{_AS_CATEGORY}"
+            )
         return "date"
     texts = [key_of(value) for value in values]
     if all(text.isdigit() for text in texts) and any(t[0] == "0" and t != "0" for t in texts):
         return "text"  # Leading zeros mark codes, such as postcodes.
     if parsing.resemble_numbers(texts).mean() <= 0.5:
         return "text"
-    if len(values) == len(distinct) and all(isinstance(v, str) and v.isdigit() for v in values):
-        notes.append(f"{where} holds digits as text, and is read as numbers.{_AS_CATEGORY}")
+    # A mark such as "n/a" explains why numbers came as text, unless they are all long and alike.
+    is_explained = len(values) < len(distinct) and not 4 < min(map(len, texts)) == max(
+        map(len, texts)
+    )
+    if not is_explained and all(isinstance(value, str) and value.isdigit() for value in values):
+        raise ValueError(
+            f"{where} holds digits as text, such as {values[0]!r}, which may be amounts or codes. "
+            f"Convert amounts with pd.to_numeric(column, errors='coerce').{_AS_CATEGORY}"
+        )
     return "number"
 
 
@@ -373,7 +467,7 @@ def _reorder(lines: Lines, title: str, fitted: Lines, used: Array) -> Lines:
     features = tuple(
         fitted.features[k] if at < 0 else lines.features[at] for k, at in enumerate(order)
     )
-    lines = _stored_like(Lines(lines.ids, features, lines.values[:, order]), fitted)
+    lines = _stored_like(replace(lines, features=features, values=lines.values[:, order]), fitted)
     if (order < 0).any():
         lines.values[:, order < 0] = np.nan
     return lines

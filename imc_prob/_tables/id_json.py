@@ -36,6 +36,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 def ids_to_json(ids: pd.Index) -> dict[str, Any]:
     """Return the stored form of distinct ids, none of them missing."""
     if isinstance(ids, pd.CategoricalIndex):
+        ids = ids.remove_unused_categories()  # which may be those of lines that were filtered out
         extra = {"categories": ids_to_json(ids.categories), "ordered": bool(ids.ordered)}
         return {"type": "category", "values": ids.codes.tolist(), **extra}
     if isinstance(ids, pd.DatetimeIndex):

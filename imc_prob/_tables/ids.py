@@ -1,8 +1,8 @@
 """When two ids are the same, and the order and hashes that follow from that.
 
 An id's *key* is its plain spelling: 7, 7.0 and " 7" all have the key "7", and a date has its ISO
-text. Ids with one key are the same. Ids with different keys are matched only if nothing has the
-exact key and there is a single candidate.
+text. Ids with one key are the same. Two ids of one table with different keys are never merged.
+Between tables they are matched only if nothing has the exact key, and the match is one to one.
 """
 
 import datetime
@@ -11,7 +11,9 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,13 +21,10 @@ import pandas as pd
 
 from imc_prob._support.types import Array
 from imc_prob._tables.columns import factorize, show, show_some
+from imc_prob._tables.marks import Marks
 from imc_prob._tables.parsing import has_version_numbers, parse_dates, resembles_date
 
 _PLAIN_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
-_TOTAL = re.compile(
-    r"\W*(All|(?i:((grand|row|col|column|sub)[\W_]?)?(totals?|sums?|means?|average|avg)"
-    r"|totale|totaal|summe|gesamt|somme|suma))\W*"
-)
 
 
 def key_of(value: Any) -> str:
@@ -90,60 +89,66 @@ def _check_precision(ids: pd.Index, where: str) -> None:
         )
 
 
-def check_letter_case(ids: pd.Index, where: str, features_argument: str) -> None:
-    """Raise if ids differ by letter case alone, when no feature table says which are meant."""
-    if ids.dtype.kind in "biufMm":
-        return
-    folded = pd.Index([key.casefold() for key in keys_of(ids)], dtype=object)
-    if folded.has_duplicates:
-        twins = ids[folded == folded[folded.duplicated()][0]]
+def find_twins(ids: pd.Index, n_accepted: int = 0) -> pd.Index:
+    """Give ids that may be spellings of one, unless all are among the first `n_accepted`."""
+    if ids.dtype.kind in "biufMm" or len(ids) == n_accepted:
+        return ids[:0]
+    loose = [unicodedata.normalize("NFKC", key).rstrip(". ") for key in _fold_case(ids)]
+    if not has_version_numbers(ids):
+        with suppress(ValueError):  # day and month cannot be told apart, but as labels need not be
+            dates = _as_dates(ids, "")
+            loose = [key_of(date or key) for date, key in zip(dates, loose, strict=True)]
+    keys = pd.Index(loose, dtype=object)
+    return ids[keys.isin(keys[n_accepted:][keys.duplicated()[n_accepted:]][:1])]
+
+
+def check_distinct(ids: pd.Index, name: str, marks: Marks, n_accepted: int = 0) -> None:
+    """Raise if ids that nothing else lists may be spellings of one."""
+    if not marks.is_real(name) and len(twins := find_twins(ids, n_accepted)):
         raise ValueError(
-            f"{where} has ids that differ only by letter case: {show_some(twins)}. If they are "
-            f"the same, spell them alike. If not, list every id in {features_argument}; "
-            "a table with the id column alone will do."
+            f"Column {name!r} has ids that differ only by letter case or spelling: "
+            f"{show_some(twins)}. If they are the same, spell them alike. If not, give the fitted "
+            f"Data real={name!r}."
         )
 
 
-def near_twins(labels: Iterable[Any]) -> list[str]:
-    """Give two labels that differ only by a final full stop or by their letters' width, if any."""
-    first: dict[str, str] = {}
-    for label in labels:
-        if isinstance(label, str):
-            twin = first.setdefault(unicodedata.normalize("NFKC", label).rstrip(". "), label)
-            if twin != label:
-                return [twin, label]
-    return []
+def match(
+    wanted: pd.Index, known: pd.Index, known_keys: pd.Index, where: str, *, may_be_new: bool = False
+) -> Array:
+    """Return the place in `known` of each wanted id, or -1. Both hold distinct keys.
 
-
-def merge_dates(codes: Array, ids: pd.Index) -> tuple[Array, pd.Index]:
-    """Make the spellings of one date one id, when no feature table says which are meant."""
-    if ids.dtype.kind != "O" or not all(map(resembles_date, ids)) or has_version_numbers(ids):
-        return codes, ids
-    try:
-        dates = parse_dates(list(ids), "")
-    except ValueError:  # day and month cannot be told apart, but as labels they need not be
-        return codes, ids
-    keys = keys_of(pd.Index([date or id_ for date, id_ in zip(dates, ids, strict=True)], object))
-    order = np.argsort(keys_of(ids))  # so that the order of the lines does not pick the spelling
-    kept = order[~keys[order].duplicated()]
-    return keys[kept].get_indexer(keys)[codes], ids[kept]
-
-
-def match(wanted: pd.Index, known: pd.Index, known_keys: pd.Index, where: str) -> Array:
-    """Return the place in `known` of each wanted id, or -1. Both hold distinct keys."""
+    If an id `may_be_new`, text matches other text only by its key.
+    """
     places = known_keys.get_indexer(keys_of(wanted))
     if (places >= 0).all() or len(known) == 0:
         return places
     if wanted.dtype.kind in "iuf" and known.dtype.kind in "iuf":
         return places
-    _match_loosely(places, wanted, known, _fold_case, "letter case", where)
-    if (places < 0).any() and _holds_numbers(wanted) != _holds_numbers(known):
+    if _has_text(wanted) != _has_text(known):
         _match_loosely(places, wanted, known, _as_numbers, "how the number is written", where)
-        _check_one_to_one(places, wanted, known, where)
-    if has_version_numbers(wanted) and has_version_numbers(known):
+    elif may_be_new and _has_text(known):
         return places
-    if any(map(resembles_date, wanted[places < 0])) and any(map(resembles_date, known)):
+    inexact = np.flatnonzero(places < 0)
+    _match_loosely(places, wanted, known, _fold_case, "letter case", where)
+    for k in inexact[places[inexact] >= 0]:  # A change of case gives "AB" or "ab", but never "aB".
+        if not any(
+            key in (key.lower(), key.upper()) for key in map(key_of, (wanted[k], known[places[k]]))
+        ):
+            places[k] = -1
+    are_versions = has_version_numbers(wanted) and has_version_numbers(known)
+    if (
+        not are_versions
+        and any(map(resembles_date, wanted[places < 0]))
+        and any(map(resembles_date, known))
+    ):
         _match_dates(places, wanted, known, where)
+    for place in places[pd.Index(places).duplicated() & (places >= 0)]:
+        if not hasattr(known[place], "year"):  # a true date has many spellings
+            raise ValueError(
+                f"{where}: ids {show_some(wanted[places == place])} all match "
+                f"{show(known[place])}, up to letter case, spelling or type. If they are the "
+                "same, spell them alike. If not, list each as it is spelt, with the same type."
+            )
     return places
 
 
@@ -173,28 +178,24 @@ def _fold_case(ids: pd.Index) -> list[str]:
     return [re.sub(r"^(\d+)\.0$", r"\1", key.casefold()) for key in keys_of(ids)]
 
 
-def _holds_numbers(ids: pd.Index) -> bool:
-    return not any(isinstance(value, str) for value in ids)
+def _has_text(ids: pd.Index) -> bool:
+    return any(isinstance(value, str) for value in ids)
 
 
 def _as_numbers(ids: pd.Index) -> list[Decimal | None]:
     return [Decimal(key) if _PLAIN_NUMBER.fullmatch(key) else None for key in keys_of(ids)]
 
 
-def _check_one_to_one(places: Array, wanted: pd.Index, known: pd.Index, where: str) -> None:
-    shared = pd.Index(places).duplicated() & (places >= 0)
-    if shared.any():
-        place = places[shared][0]
-        raise ValueError(
-            f"{where}: ids {show_some(wanted[places == place])} all match {show(known[place])}, "
-            "because one table has text where the other has numbers. Give both the same type."
-        )
+def _as_dates(ids: pd.Index, where: str) -> list[pd.Timestamp | None]:
+    """Give each id's date. Text such as 1001-1-12 is a part number."""
+    dates = zip(ids, parse_dates(list(ids), where), strict=True)
+    return [
+        None if d and isinstance(id_, str) and not 1700 < d.year < 2200 else d for id_, d in dates
+    ]
 
 
 def _match_dates(places: Array, wanted: pd.Index, known: pd.Index, where: str) -> None:
-    def as_dates(ids: pd.Index) -> list[pd.Timestamp | None]:
-        return parse_dates(list(ids), where)
-
+    as_dates = partial(_as_dates, where=where)
     zoned = [{d.tzinfo is not None for d in as_dates(ids) if d} for ids in (wanted, known)]
     if all(zoned) and zoned[0] != zoned[1]:
         raise ValueError(
@@ -202,13 +203,6 @@ def _match_dates(places: Array, wanted: pd.Index, known: pd.Index, where: str) -
             f"{show(known[0])}, because only one of the two has a time zone."
         )
     _match_loosely(places, wanted, known, as_dates, "how the date is written", where)
-
-
-def named_totals(ids: pd.Index) -> list[int]:
-    """Give the places of ids such as "Total"."""
-    if ids.dtype.kind in "biufMm":
-        return []
-    return [k for k, id_ in enumerate(ids.tolist()) if _TOTAL.fullmatch(str(id_))]
 
 
 def distinct_labels(labels: pd.Index, where: str, fix: str = "") -> pd.Index:

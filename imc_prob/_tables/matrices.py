@@ -9,34 +9,38 @@ from scipy import sparse
 
 from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array, Matrix, Table
-from imc_prob._support.warnings import warn
 from imc_prob._tables.columns import (
     Columns,
     as_columns,
+    is_id_name,
     is_numbered,
     is_table,
     is_unnamed,
+    settled,
     show,
-    warn_if_shifted,
 )
-from imc_prob._tables.feature_tables import BYTES_PER_ID, stack_sparse, to_float_matrix
-from imc_prob._tables.ids import distinct_labels, named_totals
+from imc_prob._tables.feature_tables import (
+    BYTES_PER_ID,
+    are_distinct_integers,
+    stack_sparse,
+    to_float_matrix,
+)
+from imc_prob._tables.ids import distinct_labels
+from imc_prob._tables.marks import Marks
 from imc_prob._tables.observations import Observations, describe_cell
-from imc_prob._tables.pairing import is_id_name
 from imc_prob._tables.parsing import to_numbers
 
 _FEWEST_IDS = 8  # fewer whole numbers may well rise by chance
-_FEWEST_SUMS = 4  # fewer different sums may well be met by chance
-_SUMMARIES = 5  # lines at a table's end, among which totals are sought whatever their name
 
 
-def read_matrix(source: Any, row_features: Any = None) -> Observations:
+def read_matrix(source: Any, row_features: Any, marks: Marks) -> Observations:
     """Read an array, masked array, sparse matrix or wide table."""
+    source = settled(source)
     labels: tuple[pd.Index | None, pd.Index | None] = (None, None)
     header, names = None, (None, None)
     if is_table(source):
         is_pandas = isinstance(source, pd.DataFrame)
-        source, row_labels, heads = _read_wide(source, row_features)
+        source, row_labels, heads = _read_wide(source, row_features, marks)
         labels = (
             None if is_numbered(row_labels) else row_labels,
             heads if is_pandas and not is_numbered(heads) else None,
@@ -51,20 +55,33 @@ def read_matrix(source: Any, row_features: Any = None) -> Observations:
     n_rows, n_cols = map(int, source.shape)
     if sparse.issparse(source):
         rows, cols, values = _stored_entries(source)
-        cells = np.sort(rows.astype(np.int64) * n_cols + cols)
-        n_cells = len(cells) - int((cells[1:] == cells[:-1]).sum())
     else:
         rows, cols = np.nonzero(~np.isnan(source))
-        values, n_cells = source[rows, cols], len(rows)
+        values = source[rows, cols]
     row_ids, col_ids = (
         pd.Index(np.arange(n), name=name) if own is None else own
         for own, n, name in zip(labels, (n_rows, n_cols), names, strict=True)
     )
+
+    def describe(k: int) -> str:
+        return "the cell " + describe_cell("row", row_ids[rows[k]], "col", col_ids[cols[k]])
+
     for k in np.flatnonzero(np.isinf(values))[:1]:
-        cell = describe_cell("row", row_ids[rows[k]], "col", col_ids[cols[k]])
-        raise ValueError(f"The matrix is infinite ({values[k]}) for the cell {cell}.")
-    n_missing, numbered = n_rows * n_cols - n_cells, (labels[0] is None, labels[1] is None)
-    return Observations(rows, row_ids, cols, col_ids, values, {}, n_missing, numbered, header)
+        raise ValueError(f"The matrix is infinite ({values[k]}) for {describe(k)}.")
+    if (
+        sparse.issparse(source)
+        and (again := pd.Index(rows.astype(np.int64) * n_cols + cols).duplicated()).any()
+    ):
+        raise ValueError(
+            f"The matrix has duplicate entries for {describe(again.argmax())}. If they add up, as "
+            "SciPy takes them to, call matrix.sum_duplicates(). If they are repeated observations, "
+            "give them to Data as a long table."
+        )
+    seen = ~np.isnan(marks.clean(values, "value", "The matrix", describe))
+    n_missing, numbered = n_rows * n_cols - int(seen.sum()), (labels[0] is None, labels[1] is None)
+    return Observations(
+        rows[seen], row_ids, cols[seen], col_ids, values[seen], {}, n_missing, numbered, header
+    )
 
 
 def _stored_entries(matrix: Matrix) -> tuple[Array, Array, Array]:
@@ -87,7 +104,7 @@ def _stored_entries(matrix: Matrix) -> tuple[Array, Array, Array]:
     return entries.row[seen], entries.col[seen], values[seen]
 
 
-def _read_wide(source: Table, row_features: Any) -> tuple[Matrix, pd.Index, pd.Index]:
+def _read_wide(source: Table, row_features: Any, marks: Marks) -> tuple[Matrix, pd.Index, pd.Index]:
     """Give a wide table's values, its rows' labels and its columns'."""
     if isinstance(source, pd.DataFrame):
         _check_fill(source)
@@ -95,12 +112,11 @@ def _read_wide(source: Table, row_features: Any) -> tuple[Matrix, pd.Index, pd.I
             source = source[source.index.notna() | source.notna().any(axis=1)]  # drop empty lines
     table = Columns(source, "The matrix").without_empty_unnamed_columns()
     _check_header(table)
-    has_labels = not is_numbered(table.index)
-    warn_if_shifted(table, has_labels=has_labels)
+    table.check_not_shifted()
     index, first = table.index, 0
-    if not has_labels and _starts_with_ids(table, row_features):
+    if is_numbered(index) and _starts_with_ids(table, row_features):
         table = table.without_empty_lines()
-        index, first, has_labels = pd.Index(table[table.names[0]], name=table.names[0]), 1, True
+        index, first = pd.Index(table[table.names[0]], name=table.names[0]), 1
     row_ids = distinct_labels(index, "The matrix's index")
     col_ids = distinct_labels(table.header[first:], "The matrix's header")
     names = table.names[first:]
@@ -115,13 +131,14 @@ def _read_wide(source: Table, row_features: Any) -> tuple[Matrix, pd.Index, pd.I
             " Row names belong in the index, or in a first column named 'row'.",
             censorable=True,
         )
-    if names and not has_labels and _looks_like_ids(names[0], values[:, 0]):
-        warn(
-            f"The matrix's first column, {names[0]!r}, is read as observations, but looks like "
-            "ids. If it is, name it 'row', or read the file with read_csv(path, index_col=0)."
-        )
-    _check_totals(values, row_ids, "row")
-    _check_totals(values.T, col_ids, "column")
+    for place, name in enumerate(names):
+        is_ids = is_id_name(name) and are_distinct_integers(values[:, place], 2)
+        is_first = place == 0 and is_numbered(index) and isinstance(col_ids[0], str)
+        if (is_ids or (is_first and _counts_rows(values))) and not marks.is_real(name):
+            raise ValueError(
+                f"The matrix's column {name!r} looks like ids. Make it the index, or the first "
+                f"column under the name 'row'. If it was observed, give real={name!r}."
+            )
     return values, row_ids, col_ids
 
 
@@ -153,12 +170,13 @@ def _starts_with_ids(table: Columns, row_features: Any) -> bool:
     return first.is_unique and not (first.dtype.kind == "f" and (first % 1).any())
 
 
-def _looks_like_ids(name: str, column: Array) -> bool:
-    column = column[~np.isnan(column)]
-    if len(column) < 2 or (column % 1).any() or len(np.unique(column)) < len(column):
+def _counts_rows(values: Array) -> bool:
+    """Tell whether the first column alone is a run of numbers, or rises above all the others."""
+    if values.shape[1] < 2 or not are_distinct_integers(values[:, 0], _FEWEST_IDS):
         return False
-    rises, is_a_run = all(np.diff(column) > 0), np.ptp(column) == len(column) - 1
-    return is_id_name(name) or (len(column) >= _FEWEST_IDS and bool(rises or is_a_run))
+    first, second = values[~np.isnan(values[:, 0]), :2].T
+    is_above = all(np.diff(first) > 0) and not (values[:, 1:] >= first[0]).any()
+    return bool(np.ptp(first) == len(first) - 1 or is_above) and np.ptp(second - first) != 0
 
 
 def _check_header(table: Columns) -> None:
@@ -178,23 +196,3 @@ def _check_header(table: Columns) -> None:
             "index, read the file with read_csv(path, index_col=0), or name the column 'row'. "
             "If a title is above the header, skip it with skiprows=1."
         )
-
-
-def _check_totals(values: Array, ids: pd.Index, what: str) -> None:
-    """Refuse a line of `values` that is named as a total and is one; warn if just one holds."""
-    if len(ids) < 2:
-        return
-    named, totals = named_totals(ids), np.nansum(values, axis=0)
-    last = range(max(len(ids) - _SUMMARIES, 2), len(ids))
-    for place in dict.fromkeys([*named, 0, *last]):
-        seen = ~np.isnan(values[place])
-        line = values[place, seen]
-        sums = [totals[seen] - line]
-        if place in last:  # other summaries may follow the totals
-            sums.append(np.nansum(values[:place], axis=0)[seen])
-        adds_up = line.any() and any(np.allclose(line, each, rtol=1e-3, atol=0) for each in sums)
-        subject = f"The matrix's {what} {show(ids[place])}"
-        if adds_up and place in named:
-            raise ValueError(f"{subject} holds the totals of the others. Drop it.")
-        if place in named or (adds_up and len(ids) > 2 and len(set(line)) >= _FEWEST_SUMS):
-            warn(f"{subject} is read as observations, but looks like totals. If it is, drop it.")

@@ -8,10 +8,10 @@ import pandas as pd
 from scipy import sparse
 
 from imc_prob._support.types import Array, Table
-from imc_prob._support.warnings import warn
-from imc_prob._tables.columns import Columns, factorize, show, show_some, warn_if_shifted
+from imc_prob._tables.columns import Columns, factorize, show, show_some
 from imc_prob._tables.feature_tables import Lines, read_features
-from imc_prob._tables.ids import merge_spellings, named_totals
+from imc_prob._tables.ids import merge_spellings
+from imc_prob._tables.marks import Marks
 from imc_prob._tables.parsing import Describe, means_missing, parse_number, to_numbers
 
 NOISE_ROLES = ("trials", "precision")  # what the law of a new observation depends on, given x
@@ -52,13 +52,13 @@ def read_long(
     value: str,
     column_names: Mapping[str, str],
     feature_names: Sequence[str],
-    notes: list[str],
+    marks: Marks,
 ) -> Observations:
     """Read a table with one line for each observation, dropping lines that have no value."""
     if isinstance(source, np.ndarray) or sparse.issparse(source):
         raise TypeError("observations must be a data frame. For a matrix, use Data.from_matrix.")
     table = Columns(source, "observations")
-    warn_if_shifted(table)
+    table.check_not_shifted(row, col)
     given = {"row": row, "col": col, "value": value} | dict(column_names)
     names = [table.require(name, f"named by {role}=") for role, name in given.items()]
     if len(set(names)) < len(names):
@@ -77,7 +77,7 @@ def read_long(
         row_id, col_id = (table[name].iloc[line] for name in names[:2])
         return f"the cell {describe_cell(row, row_id, col, col_id)}"
 
-    values = to_numbers(table[names[2]], f"Column {value!r}", describe, censorable=True)
+    values = read_values(table, value, column_names, describe, marks)
     seen = ~np.isnan(values)
     keep = slice(None) if seen.all() else seen
     sides = []
@@ -89,11 +89,6 @@ def read_long(
                 f"Column {name!r} has no id on line {line}, which has a value: "
                 f"{describe(int(nameless.argmax()))}. Give the id, or drop a line of totals."
             )
-        for place in named_totals(ids)[:1]:
-            warn(
-                f"Column {name!r} has the id {show(ids[place])}, whose lines are read as "
-                "observations. If they are totals, drop them."
-            )
         sides += [codes[keep].astype(np.int32), ids]
     lines: Array = np.flatnonzero(seen) if column_names or feature_names else np.empty(0)
 
@@ -101,7 +96,7 @@ def read_long(
         return describe(int(lines[k]))
 
     values = values[keep]
-    columns = read_columns(table, column_names, keep, describe_kept, values)
+    columns = read_columns(table, column_names, keep, describe_kept, marks, values)
     if "trials" in columns and not (tried := columns["trials"] > 0).all():  # 0 of 0 says nothing
         columns = {role: each[tried] for role, each in columns.items()}
         sides[0], sides[2], values, lines = (a[tried] for a in (sides[0], sides[2], values, lines))
@@ -111,11 +106,36 @@ def read_long(
         own = (
             (name.strip(), table[at][keep]) for name, at in zip(feature_names, found, strict=True)
         )
-        read = read_features(own, "cell_features", describe_kept, notes)
-        features = Lines.from_columns(pd.RangeIndex(len(values)), read)
+        features = read_features(
+            own, pd.RangeIndex(len(values)), "cell_features", describe_kept, {}, marks
+        )
     rows, row_ids, cols, col_ids = sides
     n_missing = len(seen) - len(values)
     return Observations(rows, row_ids, cols, col_ids, values, columns, n_missing, features=features)
+
+
+def read_values(
+    table: Columns,
+    name: str,
+    column_names: Mapping[str, str],
+    describe: Describe,
+    marks: Marks,
+    fitted: Array | None = None,
+) -> Array:
+    """Read every line's value, with NaN where there is none."""
+    where = f"Column {name!r}"
+    values = to_numbers(table[table.require(name, "the values")], where, describe, censorable=True)
+    values = marks.clean(values, name, where, describe, fitted)
+    if "censored" in column_names:
+        sides = table[table.require(column_names["censored"], _PURPOSES["censored"])]
+        gaps = np.flatnonzero(np.isnan(values))
+        for line, side in zip(gaps, sides.iloc[gaps], strict=True):
+            if _SIDES.get(str(side).strip().casefold()):
+                raise ValueError(
+                    f"{where} has no value for {describe(line)}, which is censored. Give its "
+                    "limit as the value: leaving such lines out biases the fit."
+                )
+    return values
 
 
 def read_columns(
@@ -123,6 +143,7 @@ def read_columns(
     names: Mapping[str, str],
     keep: Array | slice,
     describe: Describe,
+    marks: Marks,
     values: Array | None = None,
 ) -> dict[str, Array]:
     """Read the kept lines by role. A line whose value is NaN needs no trials or precision."""
@@ -133,6 +154,8 @@ def read_columns(
             columns[role] = _read_sides(column, name, describe)
             continue
         numbers = columns[role] = to_numbers(column, where, describe)
+        if role == "offset":
+            numbers = marks.clean(numbers, name, where, describe)
         if values is not None and role in NOISE_ROLES:
             numbers[np.isnan(numbers) & np.isnan(values)] = 1.0
         if (gaps := np.isnan(numbers)).any():

@@ -1,8 +1,11 @@
-"""Pairing the observations' ids with their features, and spotting ids under another name."""
+"""Pairing the observations' ids with their features.
+
+They are paired by id. Position serves only for a bare array, or where nothing has ids.
+"""
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,24 +13,21 @@ import numpy as np
 import pandas as pd
 
 from imc_prob._support.types import Array
-from imc_prob._tables.columns import Columns, as_columns, has_columns, is_unnamed, show, show_some
-from imc_prob._tables.feature_tables import Lines, id_column, read_lines
-from imc_prob._tables.id_json import check_storable
-from imc_prob._tables.ids import (
-    canonical_order,
-    check_letter_case,
-    keys_of,
-    match,
-    merge_dates,
-    near_twins,
+from imc_prob._tables.columns import (
+    Columns,
+    as_columns,
+    has_columns,
+    is_id_name,
+    is_unnamed,
+    show,
+    show_some,
 )
+from imc_prob._tables.feature_tables import FEWEST_IDS, Lines, id_column, read_lines
+from imc_prob._tables.id_json import check_storable
+from imc_prob._tables.ids import canonical_order, check_distinct, keys_of, match
+from imc_prob._tables.marks import Marks
 from imc_prob._tables.observations import Observations
-
-_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|code|key))|.*[a-z](Id|ID)")
-_DISTINCT = 0.9  # the share of an id column's values that differ, allowing for a few slips
-# With fewer lines than these, a column may well hold the ids, differ on every line, or hold most
-# of the ids, by chance.
-_FEWEST_FOR_ALL, _FEWEST_FOR_DISTINCT, _FEWEST_FOR_MOST = 3, 5, 8
+from imc_prob._tables.parsing import resemble_numbers, resembles_date
 
 
 class Paired(NamedTuple):
@@ -45,138 +45,103 @@ class Listing(NamedTuple):
     features: Any
     title: str
     tags: Mapping[str, str]  # the separator of each column of tags
+    marks: Marks
 
 
-def pair_table(
-    name: str, codes: Array, ids: pd.Index, listing: Listing, notes: list[str]
-) -> Paired:
+def pair_table(name: str, codes: Array, ids: pd.Index, listing: Listing) -> Paired:
     """Pair a long table's ids with their features. Observation k has the id ``ids[codes[k]]``."""
-    features, title, tags = listing
+    features, title, tags, marks = listing
     if features is None:
-        codes, ids = merge_dates(codes, ids)
-        check_letter_case(ids, f"Column {name!r}", title)
-        if ids.dtype.kind not in "biufMm" and (twins := near_twins(ids.tolist())):
-            notes.append(f"Column {name!r} has the ids {show_some(twins)}, which count as two.")
-        return _paired(name, Lines.without_features(ids), codes, positional=False)
-    lines = read_lines(features, name, title, notes, tags)
-    advice = ""
-    if lines.from_array:
-        advice = f" An array's ids are its positions, 0 to {len(lines.ids) - 1}."
-    elif (table := as_columns(features, title)).find(name) is None:
-        check_ids_are_meant(table, name, ids[np.unique(codes)], lines.ids, tags)
-        advice = f" It has no column {name!r}, so its index was taken for the ids."
-        if _may_be_line_numbers(lines.ids) and (found := _column_like_ids(table, tags)):
-            advice += f" Its column {found[0]!r} looks like ids."
-            if _counts_from_zero(lines.ids):
-                notes.append(_by_index_note(title, name, found[0]))
+        check_distinct(ids, name, marks)
+        return _paired(
+            name, replace(Lines.without_features(ids), marks=marks), codes, positional=False
+        )
+    advice = " An array's ids are its positions, from 0."
+    if has_columns(features):
+        table = as_columns(features, title)
+        advice = (
+            ""
+            if table.find(name)
+            else f" It has no column {name!r}, so its index was taken for the ids."
+        )
+        index = _line_numbers(table, name, ids, tags)
+        if index is not None and _counts_from_zero(index) and "0" not in keys_of(ids):
+            raise _no_ids(title, name, ids)
+    lines = read_lines(features, name, title, tags, marks)
     places = _places(ids, codes, lines, name, title, advice)
     return _paired(name, lines, places[codes], positional=lines.from_array)
 
 
-def pair_matrix(side: str, seen: Observations, listing: Listing, notes: list[str]) -> Paired:
+def pair_matrix(side: str, seen: Observations, listing: Listing) -> Paired:
     """Pair a matrix's rows or columns with their features."""
-    features, title, tags = listing
+    features, title, tags, marks = listing
     if side == "row":
         codes, ids, positional, header = seen.rows, seen.row_ids, seen.numbered[0], None
     else:
         codes, ids, positional, header = seen.cols, seen.col_ids, seen.numbered[1], seen.header
     if features is None:
-        return _paired(side, Lines.without_features(ids), codes, positional=positional)
-    if not has_columns(features):
-        lines = read_lines(features, side, title, notes)
-        return _paired(side, _in_order(lines, ids, side), codes, positional=positional)
-    table = as_columns(features, title)
-    id_name = next((str(n) for n in (side, ids.name) if n is not None and table.find(str(n))), None)
-    lines = read_lines(features, id_name or side, title, notes, tags)
-    labels = header if positional else ids
-    if id_name is None and _may_be_line_numbers(lines.ids):
-        is_saved = id_column(table, side) is not None
-        if column := _column_holding(table, ids if labels is None else labels, lines.ids, tags):
-            if labels is None or not _agree(pd.Index(table[column]), labels):
-                raise _misnamed_ids(title, side, column)
-            notes.append(f"Column {column!r} of {title} is taken for the ids, not for a feature.")
-            lines = _in_order(read_lines(features, column, title, [], tags), ids, side)
-            return _paired(side, lines, codes, positional=positional)
-        by_index = is_saved or _index_holds_ids(lines.ids, ids, positional)
-        _check_nothing_else_pairs(table, side, labels, by_index, notes, tags)
-        if labels is None and not lines.ids.is_monotonic_increasing:
-            notes.append(_reordered_note(side))
-    elif id_name is None and positional and lines.ids.dtype.kind not in "iu":
-        by_index = header is not None and not _agree(lines.ids, header)
-        if header is None:
-            notes.append(_in_order_note(side, f"the ids in {title}"))
-    else:
-        by_index = True
-    if not by_index:
+        return _paired(
+            side, replace(Lines.without_features(ids), marks=marks), codes, positional=positional
+        )
+    name, in_order, labels = side, True, ids if header is None else header
+    is_bare = positional and header is None
+    if has_columns(features):
+        table = as_columns(features, title)
+        name = next(
+            (str(n) for n in (side, ids.name) if n is not None and table.find(str(n))), side
+        )
+        index = _line_numbers(table, name, labels, tags)
+        in_order = index is not None and is_bare
+        if index is not None and _counts_from_zero(index):
+            if not (labels.is_monotonic_increasing and keys_of(labels[:1])[0] == "0"):
+                raise _no_ids(title, side, labels)
+        elif in_order:
+            raise ValueError(
+                f"The index of {title} is out of order or has gaps, as after sorting or filtering, "
+                "and the matrix has no labels to match it with. If the lines are in the matrix's "
+                "order, use .reset_index(drop=True); if the index gives their positions in it, "
+                f".rename_axis({side!r})."
+            )
+    lines = read_lines(features, name, title, tags, marks)
+    if in_order:
         return _paired(side, _in_order(lines, ids, side), codes, positional=positional)
     if header is not None and _are_names(lines.ids, header):
         ids, positional = header, False
-    places = _places(ids, np.arange(len(ids)), lines, side, title, "")
+    advice = (
+        " The matrix has no labels, so its ids are its positions. Give it as a frame with labels; "
+        "or, if the lines are in its order, give them without ids."
+    )
+    places = _places(ids, np.arange(len(ids)), lines, side, title, advice if is_bare else "")
     return _paired(side, lines, places[codes], positional=positional)
 
 
-def _agree(ids: pd.Index, labels: pd.Index) -> bool:
-    """Tell whether two lists name the same things in the same order, however they spell them."""
-    bare = _skeletons(ids)
-    return keys_of(ids).equals(keys_of(labels)) or (
-        bare.is_unique and bare.equals(_skeletons(labels))
+def _line_numbers(
+    table: Columns, name: str, wanted: pd.Index, skip: Collection[str]
+) -> pd.Index | None:
+    """Give a table's index if that may only number its lines. Then no column may look like ids."""
+    if table.find(name):
+        return None
+    saved = id_column(table, name)
+    index = table.index if saved is None else pd.Index(table[saved].dropna())
+    if index.dtype.kind not in "iuf" or not (index.name is None or is_unnamed(str(index.name))):
+        return None
+    check_ids_are_meant(
+        table, name, wanted, index, skip, any_names=_counts_from_zero(index.sort_values())
     )
+    return index
 
 
-def _index_holds_ids(index: pd.Index, ids: pd.Index, positional: bool) -> bool:
-    """Tell whether a table with a bare index of integers is matched by it, or taken in order."""
-    if not _counts_from_zero(index):
-        return True
-    if isinstance(ids, pd.RangeIndex) and len(ids) == len(index) and ids.step > 0:
-        return False
-    return ids.dtype.kind in "iu" and not positional
+def _no_ids(title: str, name: str, ids: pd.Index) -> ValueError:
+    return ValueError(
+        f"{title} has no ids to match with {show_some(ids, 3)}, and its lines' order cannot be "
+        f"checked. Give it a column {name!r} with the ids, as in .assign(**{{{name!r}: ids}})."
+    )
 
 
 def _are_names(ids: pd.Index, header: pd.Index) -> bool:
     """Tell whether a table's ids are the names in a Polars header, rather than positions."""
     keys, names, places = keys_of(ids), keys_of(header), keys_of(pd.RangeIndex(len(header)))
     return not names.equals(places) and (names.isin(keys).all() or not places.isin(keys).all())
-
-
-def _check_nothing_else_pairs(
-    table: Columns,
-    side: str,
-    labels: pd.Index | None,
-    by_index: bool,
-    notes: list[str],
-    tags: Collection[str],
-) -> None:
-    """Refuse to pair by line if both have ids of their own; remark on it if one has."""
-    column, renumbers = _column_like_ids(table, tags) or (None, False)
-    has_names = labels is not None and not (by_index and labels.dtype.kind in "iu")
-    if column and (has_names or (renumbers and not by_index)):
-        own = "positions" if labels is None else show_some(labels, 3)
-        raise ValueError(
-            f"{table.title} has no column {side!r}. Its column {column!r} looks like ids "
-            f"({show_some(table[column], 3)}), but not like the matrix's ({own}). Give "
-            f"{table.title} a column {side!r} with the ids as the matrix has them."
-        )
-    if column and by_index and _counts_from_zero(table.index):
-        notes.append(_by_index_note(table.title, side, column))
-    if not by_index and (column or labels is not None):
-        unused = f"column {column!r}" if column else "the matrix's labels"
-        notes.append(_in_order_note(side, unused))
-
-
-def _in_order_note(side: str, unused: str) -> str:
-    return (
-        f"The lines of {side}_features are taken in order, as there is nothing to match with "
-        f"{unused}. To be sure of the pairing, give {side}_features a column {side!r} with the "
-        "matrix's labels or, if it has none, its positions from 0."
-    )
-
-
-def _reordered_note(side: str) -> str:
-    return (
-        f"The index of {side}_features is out of order, as after sorting or sampling, and is taken "
-        "for positions in the matrix. If the matrix was reordered with it, use "
-        f".reset_index(drop=True); if not, .sort_index()."
-    )
 
 
 def _in_order(lines: Lines, ids: pd.Index, side: str) -> Lines:
@@ -193,20 +158,13 @@ def _counts_from_zero(index: pd.Index) -> bool:
     return index.equals(pd.RangeIndex(len(index)))
 
 
-def _by_index_note(title: str, name: str, column: str) -> str:
-    return (
-        f"{title} has no column {name!r}, so its lines' numbers, from 0, are taken for the ids, "
-        f"though its column {column!r} looks like ids. To be sure, give it a column {name!r}."
-    )
-
-
 def _likely_twin(absent: pd.Index, known: pd.Index) -> str:
     """Point to an id that is spelt nearly as the first absent one."""
     sought, bare = _skeletons(absent[:1])[0], _skeletons(known)
     if known.dtype.kind in "iuf" or not sought:
         return ""
     twins = [k for k, own in enumerate(bare) if own == sought]
-    cause = "punctuation or spelling"
+    cause = "punctuation, letter case or spelling"
     if not twins:
         twins = [
             k for k, own in enumerate(bare) if len(own) > 2 and (own in sought or sought in own)
@@ -254,85 +212,47 @@ def _skeletons(ids: pd.Index) -> pd.Index:
     return pd.Index(list(bare), dtype=object)
 
 
-def is_id_name(name: str) -> bool:
-    """Tell whether a header is like "id", "site_code" or "userID"."""
-    return _ID_NAME.fullmatch(name) is not None
-
-
-def _candidates(table: Columns, skip: Collection[str] = ()) -> Iterator[tuple[str, pd.Index]]:
-    """Give the columns of labels, dates or whole numbers that differ on nearly every line."""
-    for name in table.names:
-        if is_unnamed(name) or name in skip:
-            continue
-        column = table[name]
-        if column.dtype.kind in "bcm" or isinstance(column.dtype, pd.SparseDtype):
-            continue
-        values = pd.Index(column.dropna())
-        if values.empty or (values.dtype.kind == "f" and (values != np.round(values)).any()):
-            continue
-        if len(table.factorize(name)[1]) >= _DISTINCT * len(values):
-            yield name, values
-
-
-def _column_holding(
-    table: Columns, wanted: pd.Index, index: pd.Index, skip: Collection[str] = ()
-) -> str | None:
-    """Name a column that seems to hold the `wanted` ids, and says otherwise than `index`."""
-    sought = None
-    for name, values in _candidates(table, skip):
-        sought = _skeletons(wanted) if sought is None else sought
-        held = _skeletons(values)
-        share = sought.isin(held).mean() if len(sought) else 0.0
-        if share == 0 or held.equals(_skeletons(index)):
-            continue
-        if is_id_name(name) and (share == 1 or len(values) >= _FEWEST_FOR_ALL):
-            return name
-        if share > 0.5 and values.dtype.kind not in "iuf":
-            return name
-        if share == 1 and len(wanted) >= _FEWEST_FOR_ALL:
-            return name
-        if share > 0.5 and len(wanted) >= _FEWEST_FOR_MOST and not _counts_lines(values):
-            return name
-    return None
-
-
-def _column_like_ids(table: Columns, skip: Collection[str] = ()) -> tuple[str, bool] | None:
-    """Name a column that looks like ids by itself, and tell whether it renumbers the lines."""
-    found = None
-    for name, values in _candidates(table, skip):
-        is_number = values.dtype.kind in "iuf"
-        if is_number and _counts_lines(values):
-            continue
-        many = len(values) >= _FEWEST_FOR_DISTINCT
-        if is_number and many and _counts_lines(values.sort_values()):
-            return name, True
-        is_named = is_id_name(name) and len(values) >= _FEWEST_FOR_ALL
-        if is_named or (many and values.dtype.kind not in "iufM"):
-            found = found or (name, False)
-    return found
-
-
-def _counts_lines(values: pd.Index) -> bool:
-    return values[0] in (0, 1) and bool((np.diff(values.to_numpy(float)) == 1).all())
-
-
-def _may_be_line_numbers(index: pd.Index) -> bool:
-    """Tell whether an index, or one saved as a column, may be no more than a count of lines."""
-    return index.dtype.kind in "iu" and (index.name is None or is_unnamed(str(index.name)))
-
-
-def _misnamed_ids(title: str, name: str, column: str) -> ValueError:
-    """Give the error for ids in a column of another name."""
-    return ValueError(
-        f"{title} has no column {name!r}, but its column {column!r} seems to hold the ids. "
-        f"Rename it to {name!r}; or, if it is a feature, add the ids as a column {name!r}."
-    )
-
-
 def check_ids_are_meant(
-    table: Columns, name: str, wanted: pd.Index, taken: pd.Index, skip: Collection[str] = ()
+    table: Columns,
+    name: str,
+    wanted: pd.Index,
+    index: pd.Index,
+    skip: Collection[str],
+    *,
+    any_names: bool = False,
 ) -> None:
-    """Raise if the ids `taken` from a table are line numbers, while a column has the real ones."""
-    is_bare = table.find(name) is None and _may_be_line_numbers(taken)
-    if is_bare and (column := _column_holding(table, wanted, taken, skip)):
-        raise _misnamed_ids(table.title, name, column)
+    """Raise if a table's ids are in a column of another name, and not its `index` of numbers.
+
+    With `any_names`, text that differs on every line counts as ids even if none is `wanted`.
+    """
+    if table.find(name) or index.dtype.kind not in "iuf":
+        return
+    for other in table.names:
+        if is_unnamed(other) or other in skip or isinstance(table[other].dtype, pd.SparseDtype):
+            continue
+        values = pd.Index(table[other].dropna())
+        is_number, n_distinct = values.dtype.kind in "iuf", len(table.factorize(other)[1])
+        if values.dtype.kind in "bcm" or (is_number and (values.to_numpy(float) % 1).any()):
+            continue
+        if n_distinct < max(0.9 * len(values), 1) or keys_of(values).equals(keys_of(index)):
+            continue
+        share, is_long = (
+            _skeletons(wanted).isin(_skeletons(values)).mean(),
+            len(values) >= FEWEST_IDS,
+        )
+        if is_number:  # which may hold a few ids by chance, or count the lines from 1
+            in_order = _counts_from_zero(values - 1) and "0" in keys_of(wanted)
+            is_ids = share > (0.5 if is_long else 0.99) and len(wanted) > 2 and not in_order
+        else:
+            is_ids = share > 0.5 or (
+                any_names
+                and is_long
+                and not resembles_date(values[0])
+                and not resemble_numbers(list(keys_of(values))).all()
+            )
+        if is_ids or (is_id_name(other) and (len(values) > 2 or share == 1)):
+            raise ValueError(
+                f"{table.title} has no column {name!r}, but its column {other!r} seems to hold the "
+                f"ids ({show_some(values, 3)}). Rename it to {name!r}, with the ids as the "
+                f"observations have them; or, if it is a feature, add the ids as a column {name!r}."
+            )

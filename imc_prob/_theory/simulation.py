@@ -143,7 +143,7 @@ def simulate(
     law, x = truth.likelihood, low_rank.entries(*true_factors(truth), rows, cols)
     values = law.decode(law.sample(noise_rng, x, law.fixed_parameters()))
     observed = sparse.coo_array((values, (rows, cols)), shape=truth.shape)
-    data = Data.from_matrix(observed, row_features=truth.A, col_features=truth.B.T)
+    data = Data.from_matrix(observed, row_features=truth.A, col_features=truth.B.T, real=True)
     sample = Sample(records_of(data), n_observed if cells is None else None)
     return Simulation(data, with_sample(truth, sample))
 

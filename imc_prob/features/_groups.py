@@ -11,8 +11,9 @@ from scipy import sparse
 
 from imc_prob._support.threads import single_threaded_blas
 from imc_prob._support.types import Array
-from imc_prob._tables.columns import as_columns, has_columns, show, show_some
+from imc_prob._tables.columns import as_columns, has_columns, settled, show, show_some
 from imc_prob._tables.feature_tables import Lines
+from imc_prob._tables.marks import Marks
 from imc_prob._tables.pairing import Listing
 from imc_prob.features._base import Basis, BasisLines, FeatureGroup, Recipe, Training
 from imc_prob.features._kernel import Kernel, KernelRecipe
@@ -42,7 +43,7 @@ class FeatureInput(NamedTuple):
         if isinstance(source, cls):
             return source
         is_list = isinstance(source, list | tuple) and (not source or any(map(_is_part, source)))
-        parts = [part for part in (source if is_list else [source]) if part is not None]
+        parts = [settled(part) for part in (source if is_list else [source]) if part is not None]
         for part in filter(_is_group_class, parts):
             raise TypeError(
                 f"{title} has the class {part.__name__}. Call it: {part.__name__}(...)."
@@ -65,14 +66,14 @@ class FeatureInput(NamedTuple):
             for source, name in zip(sources, names, strict=True)
         ]
 
-    def listing(self, id_name: str) -> Listing:
+    def listing(self, id_name: str, marks: Marks) -> Listing:
         """Give the table or, if there is none, the first kernel's ids as one."""
         table, title = self.table, self.title
         if table is None and (kernels := self.kernels(id_name)):
             kernels[0].own_columns()
             table, title = pd.DataFrame({id_name: kernels[0].lines}), f"The kernel of {title}"
         tags = {self._headers(each)[0]: each.sep for each in self.groups if isinstance(each, Tags)}
-        return Listing(table, title, tags)
+        return Listing(table, title, tags, marks)
 
     def _headers(self, group: FeatureGroup) -> tuple[str, ...]:
         if not group.columns or has_columns(self.table):
@@ -157,15 +158,6 @@ class LearnedGroups:
     def columns(self) -> set[str]:
         """The table's columns that the bases read."""
         return {name for recipe, _ in self.active for name in recipe.columns}
-
-    def notes(self, lines: Lines, title: str) -> list[str]:
-        """Tell of tags that seem to be split wrongly, and of the groups that are left out."""
-        tags = [recipe for recipe in self.recipes if isinstance(recipe, TagsRecipe)]
-        return [doubt for recipe in tags for doubt in recipe.doubts(lines, title)] + [
-            f"In {title}, {recipe.name} does not tell the observed ids apart, and is left out."
-            for recipe, learned in zip(self.recipes, self.learned, strict=True)
-            if learned is None
-        ]
 
     def with_new(self, given: FeatureInput, observed: pd.Index, *, keep: bool = False) -> Self:
         """Let the kernels know new ids: for one prediction, or to `keep` them beside the old."""

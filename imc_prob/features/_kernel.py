@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from imc_prob._support.types import Array, Matrix, Table
-from imc_prob._tables.columns import show, show_some
+from imc_prob._tables.columns import settled, show, show_some
 from imc_prob._tables.feature_tables import Lines
 from imc_prob._tables.id_json import check_storable
 from imc_prob._tables.ids import canonical_order, hash_texts, keys_of, match
@@ -53,14 +53,13 @@ class Kernel(FeatureGroup):
         positions. It may list ids without observations. `Data` copies only what it needs.
 
         At prediction: a line for each new id, with a column for each id that has observations.
-        A new id with no column of its own is taken to have the mean of the fit's diagonal.
+        Unless the fit's diagonal is constant, a new id needs a column of its own too.
     """
 
     kind = "kernel"
 
     def __init__(self, similarities: Table | Matrix) -> None:
-        is_lazy = hasattr(type(similarities), "collect")
-        self.similarities = similarities.collect() if is_lazy else similarities
+        self.similarities = settled(similarities)
 
     def __repr__(self) -> str:
         shape = getattr(self.similarities, "shape", ())
@@ -109,6 +108,15 @@ class KernelRecipe(Recipe):
     def places(self, ids: pd.Index) -> Array:
         """Give each id's line, or -1."""
         return match(ids, self.ids, self._keys, f"The {self.name}")
+
+    def check(self, basis: Basis | None, lines: Lines, title: str) -> None:
+        """Refuse the lines of cold ids that no kernel could have."""
+        if basis is not None:
+            cold = np.setdiff1d(np.arange(len(self.ids)), self.places(lines.ids))
+            given = self.similarities[np.ix_(cold, basis.rule["used"])]
+            _check_lines(
+                basis, self.ids[cold], given, self.diagonal[cold], f"The {self.name} of {title}"
+            )
 
     def learn(self, training: Training) -> Basis | None:
         """Decompose the kernel of the observed ids."""
@@ -177,6 +185,7 @@ class KernelRecipe(Recipe):
                 f"{given.title} gives {show(given.lines[cold[k]])} a similarity to itself of "
                 f"{diagonal[k]:g}. It must be finite, and not negative."
             )
+        _check_lines(basis, given.lines[cold], lines[cold], diagonal, given.title)
         added = np.zeros((len(cold), len(self.anchors)))
         added[:, used] = lines[cold]
         kept = np.setdiff1d(np.arange(len(self.ids)), np.union1d(places, self.places(observed)))
@@ -212,26 +221,31 @@ class KernelRecipe(Recipe):
         values = self.similarities[np.ix_(places, rule["used"])] @ rule["projection"]
         (scale, spread), unit = rule["diagonal"], rule["unit"][0]
         carried, unsaid = squared_norms(values), np.isnan(self.diagonal[places])
-        is_constant = spread <= _CHANGED * scale
         total = np.where(unsaid, scale, self.diagonal[places]) / unit
-        if unsaid.any() and not is_constant:
+        if spread > _CHANGED * scale:  # a saved update may lack an uneven diagonal
             total[unsaid] = np.maximum(total, carried)[unsaid]
-            notes.append(
-                f"The {self.name} of {title} does not say how similar "
-                f"{show_some(cold.ids[unsaid])} are to themselves, so the mean of the fit's "
-                "diagonal is assumed. For the right intervals, give each new id a column too."
-            )
-        if (odd := carried > _TOO_LONG * total + _CHANGED).any():
-            notes.append(
-                f"The similarities of {show_some(cold.ids[odd])} in {title} do not fit the "
-                f"{self.name}: with them it is far from positive semi-definite. Check that they "
-                "were computed as the others were. The data cannot vouch for these predictions."
-            )
         # No line of a true kernel is longer than its diagonal allows.
         long = carried > total
         values[long] *= np.sqrt(total[long] / carried[long])[:, None]
         absorbed = max(scale / unit - 1, 0)  # by each training id's own effect
         return BasisLines(values, np.maximum(total - carried - absorbed, 0))
+
+
+def _check_lines(basis: Basis, ids: pd.Index, lines: Array, diagonal: Array, title: str) -> None:
+    (scale, spread), unsaid = basis.rule["diagonal"], np.isnan(diagonal)
+    if unsaid.any() and spread > _CHANGED * scale:
+        raise ValueError(
+            f"{title} does not say how similar {show_some(ids[unsaid])} are to themselves, which "
+            "differs from id to id in this kernel. Give each new id a column too."
+        )
+    total = np.where(unsaid, scale, diagonal) / basis.rule["unit"][0]
+    if (
+        odd := squared_norms(lines @ basis.rule["projection"]) > _TOO_LONG * total + _CHANGED
+    ).any():
+        raise ValueError(
+            f"{title} is far from positive semi-definite with the lines of {show_some(ids[odd])}. "
+            "Compute them as the others were, or leave them out."
+        )
 
 
 def _check_spectrum(sizes: Array, title: str) -> None:

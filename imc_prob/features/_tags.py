@@ -9,7 +9,7 @@ from scipy import sparse
 
 from imc_prob._support.types import Array, Matrix
 from imc_prob._tables.columns import show_some
-from imc_prob._tables.feature_tables import Lines
+from imc_prob._tables.feature_tables import Lines, tag_separator
 from imc_prob._tables.ids import hash_texts
 from imc_prob.features._base import Basis, BasisLines, FeatureGroup, Recipe, Training, column_name
 
@@ -51,18 +51,21 @@ class TagsRecipe(Recipe):
         fields = [sorted(set(x.casefold().splitlines())) for x in lines.features[place].labels]
         return [[] if np.isnan(code) else fields[int(code)] for code in lines.values[:, place]]
 
-    def doubts(self, lines: Lines, title: str) -> list[str]:
-        """Remark on fields that look like printed lists, or like tags with another separator."""
+    def check(self, basis: Basis | None, lines: Lines, title: str) -> None:
+        """Refuse fields that look like printed lists, or like tags with another separator."""
         fields, where = self.tags(lines), f"Column {self.columns[0]!r} of {title}"
         tags = sorted({tag for line in fields for tag in line})
+        if lines.marks.is_real(self.columns[0]):
+            return
         for tag in [tag for tag in tags if tag.startswith(("['", '["'))][:1]:
-            return [
+            raise ValueError(
                 f"{where} has tags such as {tag!r}, as if lists had been saved as text. "
                 "Turn them back, as with .map(ast.literal_eval)."
-            ]
+            )
         if max(map(len, fields)) == 1 and (other := tag_separator(tags)):
-            return [f"{where} has one tag in each field. To split them, give Tags sep={other!r}."]
-        return []
+            raise ValueError(
+                f"{where} has one tag in each field. To split them, give Tags sep={other!r}."
+            )
 
     def learn(self, training: Training) -> Basis | None:
         """Give a column to each tag of the observed ids, the commonest first."""
@@ -98,15 +101,3 @@ def _marks(tags: list[list[str]], known: Array) -> tuple[Matrix, list[str]]:
     where = (lines[columns >= 0], columns[columns >= 0])
     marks = sparse.csr_array((np.ones(len(where[0])), where), shape=(len(tags), len(known)))
     return marks, sorted(distinct[places < 0])
-
-
-def tag_separator(levels: list[str]) -> str | None:
-    """Give the mark between tags. Unlike a part of "Paris, FR", a tag may come first or later."""
-    if any("|" in level.strip("|") for level in levels):
-        return "|"
-    for separator in ";,":
-        fields = [[part.strip() for part in level.split(separator)] for level in levels]
-        later = {part for parts in fields for part in parts[1:] if part}
-        if later & {parts[0] for parts in fields}:
-            return separator
-    return None

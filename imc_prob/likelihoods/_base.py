@@ -239,6 +239,8 @@ class Likelihood(ABC):
         index = _order_by_cell(y, records.at, shape[1])
         outcome = Outcome(whole, index, y[index], records.at.take(index), shape, has_intercept)
         if sizes is None:
+            if not records.marks.is_real(records.value_name, float(records.values[0])):
+                whole._check_variety(outcome)  # noqa: SLF001
             for remark in whole._remarks(outcome):  # noqa: SLF001  (a copy of this object)
                 warn(remark)
             sizes = whole._centre_and_spread(outcome)  # noqa: SLF001
@@ -314,8 +316,19 @@ class Likelihood(ABC):
         """Fill in whatever it reads off the training data, or refuse those."""
         return self
 
+    def _check_variety(self, outcome: Outcome) -> None:
+        """Refuse values that are all the same."""
+        y, trials = outcome.y, outcome.at.columns.get("trials", 1)
+        if y.size > 1 and np.ptp(y / trials) == 0 and (np.ptp(y) == 0 or (y == trials).all()):
+            value = f"{self.decode(y)[0]:g}"
+            raise ValueError(
+                f"Every value is the same, {value if np.ptp(y) == 0 else 'all of its trials'}, so a "
+                "fit could only predict that everywhere. A cell that is not listed is unobserved, "
+                f"not 0: add the cells with other values. To fit them anyway, give Data real={value}."
+            )
+
     def _remarks(self, outcome: Outcome) -> list[str]:
-        """Give the warnings that the training values call for."""
+        """Give the warnings that the training values call for, or refuse those."""
         return []
 
     def _centre_and_spread(self, outcome: Outcome) -> tuple[float, float]:

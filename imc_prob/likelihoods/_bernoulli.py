@@ -84,16 +84,15 @@ class Bernoulli(Likelihood):
         refuse_values((values != 1) & (values != low), values, describe, rule)
         return (values == 1).astype(float)
 
-    def _remarks(self, outcome: Outcome) -> list[str]:
+    def _check_variety(self, outcome: Outcome) -> None:
         y = outcome.y
-        if y.min() < y.max():
-            return []
-        held, lacking = ("1", "0") if y[0] else ("0 (or -1)", "1")
-        return [
-            f"Every one-bit value is {held}, so the fit can only predict that everywhere. Both "
-            "kinds are needed, because a cell that is not listed is unobserved: add the cells "
-            f"that are known to be {lacking}."
-        ]
+        if y.min() == y.max():
+            held, lacking = ("1", "0") if y[0] else ("0 (or -1)", "1")
+            raise ValueError(
+                f"Every one-bit value is {held}, so a fit could only predict that everywhere. Both "
+                "kinds are needed, because a cell that is not listed is unobserved: add the cells "
+                f"that are known to be {lacking}."
+            )
 
     def _centre_and_spread(self, outcome: Outcome) -> tuple[float, float]:
         share = (outcome.y.sum() + 0.5) / (outcome.y.size + 1)

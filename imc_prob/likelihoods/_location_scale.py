@@ -45,7 +45,6 @@ _LOG_SCALE_SD_PRIOR = 0.5
 # can be fitted exactly would otherwise have a scale of 0, and an improper posterior.
 _LEAST_RESIDUAL = 1e-4
 _LARGEST_VALUE = 1e100  # squares and their sums stay finite
-_FEWEST_CODES = 3  # equal wild values, which chance does not make
 _FEWEST_JUDGED = 20  # values, before any is called wild
 _VAGUE = 0.1  # lines with less than this share of the median precision set no default size
 
@@ -159,28 +158,22 @@ class LocationScale(Likelihood):
         y, columns = outcome.y, outcome.at.columns
         exact = np.broadcast_to(columns.get("censored", 0) == 0, y.shape)
         if not exact.any():
-            return [
-                "Every line is censored, so the data say little of the values' level and scale, "
-                "and the priors decide. Mark exact values 'none'."
-            ]
+            if np.ptp(columns["censored"]) == 0:
+                raise ValueError(
+                    "Every line is censored on the same side, so the data do not say where the "
+                    "values lie. Mark exact values 'none'."
+                )
+            return []
         values = y[exact]
         judged = _informative(
             {role: each[exact] for role, each in columns.items() if role in self.roles}
         )
-        return self._remarks_on_ties(values) + self._remarks_on_wild_values(values[judged])
+        self._check_ties(values)
+        return self._remarks_on_wild_values(values[judged])
 
     def _remarks_on_wild_values(self, y: Array) -> list[str]:
         usual = tame(y)
-        if y.size < _FEWEST_JUDGED or y.std() <= 2 * y[usual].std():
-            return []
-        codes, counts = np.unique(y[~usual], return_counts=True)
-        if counts.max() >= _FEWEST_CODES:
-            code = self.decode(codes)[counts.argmax()]
-            return [
-                f"{counts.max():,} values are exactly {code:g}, far from the rest. "
-                "If that is a code for a missing value, replace it with NaN."
-            ]
-        if self.ignores_outliers:
+        if self.ignores_outliers or y.size < _FEWEST_JUDGED or y.std() <= 2 * y[usual].std():
             return []
         worst = self.decode(y)[np.argmax(np.abs(y - y[usual].mean()))]
         return [
@@ -189,18 +182,17 @@ class LocationScale(Likelihood):
             'values, replace them with NaN. If they are real, use likelihood="student_t".'
         ]
 
-    def _remarks_on_ties(self, y: Array) -> list[str]:
-        if not self.heavy_tailed:
-            return []
+    def _check_ties(self, y: Array) -> None:
+        if not self.heavy_tailed or self._fixed_scale is not None:
+            return
         middle = np.partition(y, y.size // 2)[y.size // 2]  # any majority holds this place
-        if np.count_nonzero(y == middle) <= max(y.size / 2, 1):
-            return []
-        return [
-            f"Most values are tied at {middle:g}. The {self.name} likelihood fits those and takes "
-            "the rest for outliers, so a learned scale collapses and intervals are too narrow. "
-            f"If {middle:g} is a detection limit, mark those lines with Data(..., censored=). "
-            "For counts or ratings, use the negative_binomial or ordinal likelihood."
-        ]
+        if np.count_nonzero(y == middle) > max(y.size / 2, 1):
+            raise ValueError(
+                f"Most values are tied at {middle:g}. The {self.name} likelihood would fit those "
+                "and take the rest for outliers, so its scale would collapse. "
+                f"If {middle:g} is a detection limit, mark those lines with Data(..., censored=). "
+                "For counts or ratings, use the negative_binomial or ordinal likelihood."
+            )
 
     def _centre_and_spread(self, outcome: Outcome) -> tuple[float, float]:
         columns, has_intercept = outcome.at.columns, outcome.has_intercept

@@ -1,0 +1,208 @@
+"""Numbers that are not data, and what the user has said is missing or real."""
+
+import re
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from imc_prob._support.types import Array
+from imc_prob._tables.columns import show
+from imc_prob._tables.parsing import Describe
+
+# Codes that need occur only once: nines, the ends of integer types, and fills of files of floats.
+_CODE = re.compile(
+    r"-?(9{2,}|9{3,}\.9|3276[78]|65535|214748\d{4}|429497\d{4}|9\.22337e\+18"
+    r"|1e\+(20|3\d)|9\.9[67]\d*e\+36|3\.4(0\d*)?e\+38|1\.79\d*e\+308)"
+)
+_CODE_IF_REPEATED = re.compile(r"-[1789]|9|255|-?(77+|88+|9+[78]|9{2,}\.9+)|-((\d)\3{2,}|\d00+)")
+_REPEATED, _FEWEST_OTHERS = 3, 8
+# How far from the other values a number must lie, in their ranges: a code, a code that may be the
+# end of a long tail, and any other number that repeats.
+_APART, _APART_FROM_TAIL, _APART_IF_PLAIN = 5, 20, 50
+_TOTAL = re.compile(
+    r"\W*(all|((grand|row|col|column|sub)[\W_]?)?(totals?|sums?|means?|average|avg)"
+    r"|totale|totaal|summe|gesamt|somme|suma)\W*",
+    re.IGNORECASE,
+)
+_FEWEST_SUMS = 4  # fewer different sums may well be met by chance
+
+Pairs = tuple[tuple[str | None, float | None], ...]  # a name and a number; None stands for any
+
+
+class Marks(NamedTuple):
+    """The arguments ``missing`` and ``real`` of `Data`."""
+
+    missing: Pairs = ()
+    real: Pairs = ()
+
+    @classmethod
+    def read(cls, missing: Any, real: Any) -> Self:
+        """Check the user's arguments."""
+        marks = cls(
+            _pairs("missing", missing), ((None, None),) if real is True else _pairs("real", real)
+        )
+        for _, code in set(marks.missing) & set(marks.real):
+            raise ValueError(f"{code:g} cannot be both missing and real.")
+        return marks
+
+    def is_real(self, name: object, number: float | None = None) -> bool:
+        """Tell whether the user vouches for a column or an id, or for a number in that column."""
+        return any(
+            own in (None, str(name)) and (said is None or _equal(number, said))
+            for own, said in self.real
+        )
+
+    def clean(
+        self, values: Array, name: str, where: str, describe: Describe, fitted: Array | None = None
+    ) -> Array:
+        """Blank a column's missing codes, and refuse others, judged beside any `fitted` values."""
+        for own, code in self.missing:
+            if own in (None, name):
+                values = np.where(_equal(values, code), np.nan, values)
+        pool = values[~np.isnan(values)]
+        if fitted is not None:  # which were accepted, and so is all in their range
+            fitted = fitted[~np.isnan(fitted)]
+            if not fitted.size or ((fitted.min() <= pool) & (pool <= fitted.max())).all():
+                return values
+            pool = np.append(pool, fitted)
+        for code, others in _codes_in(pool, any_number=fitted is None):
+            if not (self.is_real(name, code) or (fitted is not None and code in fitted)):
+                lines, text = np.flatnonzero(values == code), repr(code).removesuffix(".0")
+                raise ValueError(
+                    f"{where} has {text} for {describe(int(lines[0]))} ({lines.size:,} in all), "
+                    f"far outside the range of its other values, {others[0]:g} to {others[-1]:g}. "
+                    f"If it is a code for no value, replace it with NaN or give Data missing={text}"
+                    f" (for this column alone, {{{name!r}: {text}}}). If not, give real={text}."
+                )
+        return values
+
+    def check_cells(self, values: Array, name: str, *sides: tuple[Array, pd.Index]) -> None:
+        """Refuse totals, and a code that stands out only in its column. A side is (places, ids)."""
+        (rows, row_ids), (cols, col_ids) = sides
+        for kind, (own, ids), other in (("row", sides[0], cols), ("column", sides[1], rows)):
+            for place in _totals_in(values, own, ids, other):
+                if not self.is_real(ids[place]):
+                    raise ValueError(
+                        f"The {kind} {show(ids[place])} holds the totals or means of the others. "
+                        f"Drop it or, if it was observed, give Data real={str(ids[place])!r}."
+                    )
+        nines = np.bincount(cols[np.isin(np.abs(values), [99, 999, 9999, 99999, 999.9])])
+        for place in np.flatnonzero(nines >= _REPEATED):
+            own, where = cols == place, f"The column {show(col_ids[place])}"
+            self.clean(values[own], name, where, by_id(row_ids[rows[own]]))
+
+
+def by_id(ids: pd.Index) -> Describe:
+    """Name lines by their ids."""
+    return lambda k: f"id {show(ids[k])}"
+
+
+def _pairs(argument: str, given: Any, name: str | None = None) -> Pairs:
+    if isinstance(given, Mapping) and name is None:
+        return sum((_pairs(argument, each, str(key).strip()) for key, each in given.items()), ())
+    if pd.api.types.is_list_like(given):
+        return sum((_pairs(argument, each, name) for each in given), ())
+    if isinstance(given, Real) and not isinstance(given, bool):
+        return ((name, float(given)),) if np.isfinite(float(given)) else ()
+    if isinstance(given, str) and argument == "real" and name is None:
+        return ((given, None),)
+    if given is not None:
+        raise TypeError(
+            f"{argument} takes numbers, or a dict of them by column, not {given!r}. Text that "
+            "marks a gap belongs in read_csv(path, na_values=...)."
+        )
+    return ()
+
+
+def _equal(values: Any, code: Any) -> Any:
+    """Compare with a code, which the data may have held as a float32."""
+    with np.errstate(over="ignore"):
+        return (values == code) | (values == float(np.float32(code)))
+
+
+def _repeats_needed(number: float) -> float:
+    """Say how often a number must occur to be taken for a code."""
+    text = f"{number:.6g}"
+    if 1e5 <= abs(number) < 1e15:
+        text = f"{float(text) if 2e9 < abs(number) < 5e9 else number:.15g}"
+    return (
+        1 if _CODE.fullmatch(text) else _REPEATED if _CODE_IF_REPEATED.fullmatch(text) else np.inf
+    )
+
+
+def _codes_in(values: Array, *, any_number: bool) -> list[tuple[float, Array]]:
+    """Give each number that looks like a code and lies apart, with the distinct other values."""
+    distinct, counts = np.unique(values, return_counts=True)
+    plain = (k for k in range(len(distinct)) if _repeats_needed(distinct[k]) == np.inf)
+    if (low := next(plain, None)) is None:
+        return []
+    high = next(
+        k for k in range(len(distinct), 0, -1) if _repeats_needed(distinct[k - 1]) == np.inf
+    )
+    others, found = distinct[low:high], []
+    for k in [*range(low), *range(high, len(distinct))]:
+        code = float(distinct[k])
+        if counts[k] >= _repeats_needed(code) and _is_apart(
+            code, counts[k], others, counts[low:high]
+        ):
+            found.append((code, others))
+    if any_number and len(distinct) > 5 and np.ptp(counts):
+        for k, rest in ((0, distinct[1:]), (-1, distinct[:-1])):
+            gap = np.abs(rest[[0, -1]] - distinct[k]).min()
+            if distinct[k] and counts[k] >= _REPEATED and gap / _APART_IF_PLAIN > np.ptp(rest):
+                found.append((float(distinct[k]), rest))
+    return found
+
+
+def _is_apart(code: float, count: int, others: Array, counts: Array) -> bool:
+    low, high, n = others[0], others[-1], counts.sum()
+    gap, is_whole = max(low - code, code - high), not (others % 1).any()
+    is_thin = counts[-1] <= max(2, 0.01 * n)  # at the top, unlike a scale of ratings
+    if code <= -99 or code >= 9999:
+        if (count >= _REPEATED and _repeats_needed(code) == 1) or (code < 0 <= low and n > 2):
+            return True
+    elif n < _FEWEST_OTHERS or len(others) < 2:
+        return False
+    if -9 <= code < 0 <= low and gap >= 2 and len(others) > 2:
+        return True
+    if code == 9 and is_whole and len(others) == high - low + 1:
+        return bool(high <= 5 and not is_thin)
+    middle = others[np.searchsorted(counts.cumsum(), n / 2)]
+    is_tail = high - middle > 2 * (middle - low) or (is_whole and code < 100)
+    may_be_real = code > low >= 0 and is_thin and is_tail and count < _REPEATED
+    return bool(gap / (_APART_FROM_TAIL if may_be_real else _APART) > high - low)
+
+
+def _totals_in(values: Array, own: Array, ids: pd.Index, other: Array) -> list[int]:
+    """Give the ids whose values sum up the others', or those of the ids just before them."""
+    texts = [] if ids.dtype.kind in "biufMm" else list(map(str, ids.tolist()))
+    named = [k for k, text in enumerate(texts) if "total" in text.lower() or _TOTAL.fullmatch(text)]
+    is_plain, found = ~np.isin(np.arange(len(ids)), named), []
+    for place in {*named[:5], *named[-5:], int(np.bincount(own, np.abs(values)).argmax())}:
+        line, at, places = values[own == place], other[own == place], np.arange(len(ids))
+        start = max([k for k in named if k < place], default=0)
+        for group in (places != place, (start <= places) & (places < place)):
+            parts = (group & is_plain)[own]
+            sums, counts = (np.bincount(other, each)[at] for each in (values * parts, parts))
+            n_sums, size = len(np.unique(line)), np.abs(line).sum()
+            if is_plain[place]:
+                is_total = (
+                    n_sums >= _FEWEST_SUMS
+                    and counts.max() > 2
+                    and np.abs(line - sums).sum() < 1e-3 * size
+                )
+            else:
+                summaries = [sums, sums / np.maximum(counts, 1)][:n_sums]
+                is_total = any(np.abs(line - each).sum() < 0.02 * size for each in summaries)
+                # A published total may cover ids that the table leaves out.
+                is_total |= (
+                    n_sums > 2
+                    and bool(_TOTAL.fullmatch(texts[place]))
+                    and all((line >= sums) & (sums > 0))
+                )
+                is_total &= counts.max(initial=0) > 1
+            found += [place] if is_total else []
+    return found
