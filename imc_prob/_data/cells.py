@@ -12,9 +12,8 @@ from imc_prob._data.entities import Lookup
 from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array
 from imc_prob._tables.columns import Columns
-from imc_prob._tables.feature_tables import MAX_DENSE_WIDTH, Feature, Lines, read_features_like
-from imc_prob._tables.observations import describe_cell
-from imc_prob._tables.parsing import Describe
+from imc_prob._tables.feature_tables import MAX_DENSE_WIDTH, Feature, Lines, read_columns_like
+from imc_prob._tables.parsing import Describe, describe_cell
 
 _TITLE = "cell_features"
 
@@ -121,11 +120,8 @@ class CellFeatures:
     def lines_in(self, table: Columns, describe: Describe) -> Lines:
         """Read other cells' raw lines. A column that the encoding leaves out is not read."""
         used, keep = self.encoding.used, np.ones(len(table.index), dtype=bool)
-        role = "a cell feature of the fit"
-        read = read_features_like(table, keep, self.lines, used, _TITLE, describe, role)
-        lines = Lines.from_columns(pd.RangeIndex(len(keep)), read).cleaned(
-            _TITLE, describe, self.lines
-        )
+        lines = read_columns_like(table, keep, pd.RangeIndex(len(keep)), self.lines, used, describe)
+        lines = lines.cleaned(_TITLE, describe, self.lines)
         for line, k in np.argwhere(np.isnan(lines.values) & used & ~self.has_gaps)[:1]:
             raise ValueError(
                 f"The cell feature {lines.features[k].name!r} is missing for {describe(line)}, and "

@@ -1,7 +1,7 @@
 """The observations of a matrix, with the features of its rows and columns."""
 
 from collections.abc import Mapping, Sequence
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,10 +12,11 @@ from imc_prob._data.records import HoldsRecords, Records, check_not_empty
 from imc_prob._support.display import Summarised
 from imc_prob._support.types import Matrix, Table
 from imc_prob._support.warnings import warn
-from imc_prob._tables.marks import Marks
+from imc_prob._tables.columns import settled
+from imc_prob._tables.marks import Marks, read_marks
 from imc_prob._tables.matrices import read_matrix
 from imc_prob._tables.observations import Observations, read_long
-from imc_prob._tables.pairing import Paired, pair_matrix, pair_table
+from imc_prob._tables.pairing import pair
 from imc_prob.features._base import FeatureGroup
 from imc_prob.features._groups import FeatureInput
 
@@ -88,14 +89,9 @@ class Data(HoldsRecords, Summarised):
     ) -> None:
         names = _column_names(offset=offset, censored=censored, trials=trials, precision=precision)
         row, col, value = str(row), str(col), str(value)
-        marks = Marks.read(missing, real)
+        marks = read_marks(missing, real)
         seen = read_long(observations, row, col, value, names, _feature_names(cell_features), marks)
-        of_rows = FeatureInput.read(row_features, "row_features")
-        of_cols = FeatureInput.read(col_features, "col_features")
-        _check_values(seen, value, marks)
-        i = pair_table(row, seen.rows, seen.row_ids, of_rows.listing(row, marks))
-        j = pair_table(col, seen.cols, seen.col_ids, of_cols.listing(col, marks))
-        super().__init__(_records(seen, (i, j), (of_rows, of_cols), value, names, marks))
+        super().__init__(_records(seen, (row_features, col_features), value, names, marks))
 
     @classmethod
     def from_matrix(
@@ -124,17 +120,9 @@ class Data(HoldsRecords, Summarised):
         missing, real : optional
             As for `Data`. In a dict, the matrix is called ``"value"``.
         """
-        of_rows = FeatureInput.read(row_features, "row_features")
-        of_cols = FeatureInput.read(col_features, "col_features")
-        marks = Marks.read(missing, real)
-        seen = read_matrix(matrix, of_rows.table, marks)
-        of_rows = of_rows._replace(order=None if seen.numbered[0] else seen.row_ids)
-        of_cols = of_cols._replace(order=None if seen.numbered[1] else seen.col_ids)
-        _check_values(seen, "value", marks)
-        i = pair_matrix("row", seen, of_rows.listing("row", marks))
-        j = pair_matrix("col", seen, of_cols.listing("col", marks))
-        data = cls.__new__(cls)
-        HoldsRecords.__init__(data, _records(seen, (i, j), (of_rows, of_cols), "value", {}, marks))
+        of_rows, marks = FeatureInput.read(row_features, "row_features"), read_marks(missing, real)
+        seen, data = read_matrix(settled(matrix), of_rows.table, marks), cls.__new__(cls)
+        HoldsRecords.__init__(data, _records(seen, (of_rows, col_features), "value", {}, marks))
         return data
 
     @property
@@ -228,31 +216,27 @@ def _feature_names(given: object) -> list[str]:
     return [str(name) for name in names]
 
 
-def _check_values(seen: Observations, name: str, marks: Marks) -> None:
-    check_not_empty(seen.values)
-    marks.check_cells(seen.values, name, (seen.rows, seen.row_ids), (seen.cols, seen.col_ids))
-
-
 def _records(
-    seen: Observations,
-    paired: tuple[Paired, Paired],
-    given: tuple[FeatureInput, FeatureInput],
-    value: str,
-    names: dict[str, str],
-    marks: Marks,
+    seen: Observations, features: tuple[Any, Any], value: str, names: dict[str, str], marks: Marks
 ) -> Records:
-    """Learn the encodings and bases, and give all remarks in one warning."""
-    (i, j), notes = paired, list[str]()
-    tables = [each.features for each in (i.lines, j.lines, seen.features) if each is not None]
-    known = {None, value, names.get("offset"), *(f.name for table in tables for f in table)}
-    for name in {name for name, _ in marks.missing} - known:
-        raise ValueError(f"missing names {name!r}, which is neither {value!r} nor a feature.")
+    """Pair the ids with their features, and learn those. All remarks go into one warning."""
+    check_not_empty(seen.values)
+    axes, notes, sides, given, places = (seen.rows, seen.cols), list[str](), [], [], []
+    marks.check_cells(seen.values, value, *((axis.codes, axis.ids) for axis in axes))
     own = None if seen.features is None else CellFeatures.learn(seen.features, notes)
-    rows = Entities("row", i.lines, i.observed, positional=i.positional)
-    cols = Entities("col", j.lines, j.observed, positional=j.positional)
-    rows.learn_groups(given[0], i.places, j.places)
-    cols.learn_groups(given[1], j.places, i.places)
+    for side, axis, source in zip(("row", "col"), axes, features, strict=True):
+        order = axis.ids if axis.in_matrix and not axis.positional else None
+        given.append(FeatureInput.read(source, f"{side}_features")._replace(order=order))
+        lines, observed, at, positional = pair(axis, given[-1].listing(axis.name, marks))
+        sides.append(Entities(side, lines, observed, positional=positional))
+        places.append(at)
+    (rows, cols), (i, j) = sides, places
+    named = {f.name for each in (rows, cols, own) if each for f in each.lines.features}
+    for name in {name for name, _ in marks.missing} - named - {None, value}:
+        raise ValueError(f"missing names {name!r}, which is neither {value!r} nor a feature.")
+    rows.learn_groups(given[0], i, j)
+    cols.learn_groups(given[1], j, i)
     if notes := notes + rows.notes + cols.notes:
         warn("\n".join(notes))
-    at = CellPositions(i.places, j.places, seen.columns | (own.columns if own else {}))
-    return Records(rows, cols, at, seen.values, value, names, seen.n_missing, own, marks)
+    cells = CellPositions(i, j, seen.columns | (own.columns if own else {}))
+    return Records(rows, cols, cells, seen.values, value, names, seen.n_missing, own, marks)

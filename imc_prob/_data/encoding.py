@@ -10,7 +10,7 @@ from scipy import sparse
 
 from imc_prob._support.types import Array, Matrix
 from imc_prob._tables.columns import show_some
-from imc_prob._tables.feature_tables import MAX_DENSE_WIDTH, Feature, Lines, differs_on_most_lines
+from imc_prob._tables.feature_tables import MAX_DENSE_WIDTH, Feature, Lines, names_lines
 from imc_prob._tables.ids import hash_texts
 
 _MANY_LEVELS = 1000
@@ -187,11 +187,8 @@ def _learn_rule(lines: Lines, source: int, start: int, title: str, notes: list[s
     has_gaps = len(present) < len(column)
     if not feature.has_labels:
         return Rule(source, start, has_gaps, float(np.median(present)), not present.any())
-    codes, fold = (
-        present.astype(np.intp),
-        feature.kind == "text" and not lines.marks.is_real(feature.name),
-    )
-    levels = _learn_levels(feature, codes, fold, where, notes)
+    fold = feature.kind == "text" and not lines.marks.is_real(feature.name)
+    levels = _learn_levels(feature, present.astype(np.intp), fold, where, notes)
     return Rule(source, start, has_gaps, levels=levels) if levels else None
 
 
@@ -204,7 +201,7 @@ def _learn_levels(
         label = feature.labels[code]
         spellings[label.casefold() if fold else label].append(label)
     levels = sorted((group[0] for group in spellings.values()), key=lambda x: (x.casefold(), x))
-    if feature.kind == "text" and differs_on_most_lines(len(levels), len(codes)):
+    if feature.kind == "text" and names_lines(len(levels), len(codes)):
         notes.append(
             f"{where} has a different text on almost every line ({show_some(levels, 2)}), and "
             "is left out. Drop it, or convert it to numbers, dates or .astype('category')."

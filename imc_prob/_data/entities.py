@@ -11,12 +11,14 @@ from scipy import sparse
 from imc_prob._data.encoding import Encoded, Encoding, FeatureRange, hash_categories, learn_encoding
 from imc_prob._support.types import Array, Matrix
 from imc_prob._support.warnings import warn
-from imc_prob._tables.columns import as_columns, factorize, is_table, show, show_some
+from imc_prob._tables.columns import Columns, factorize, is_table, show, show_some
 from imc_prob._tables.feature_tables import Lines, read_lines_like
 from imc_prob._tables.ids import check_distinct, hash_texts, keys_of, match, merge_spellings
 from imc_prob._tables.pairing import check_ids_are_meant
+from imc_prob._tables.parsing import by_id
 from imc_prob.features._base import Basis, BasisLines, Training
 from imc_prob.features._groups import FeatureInput, LearnedGroups
+from imc_prob.features._kernel import KernelRecipe
 
 _BY_POSITION = " An array's lines are indexed by position, so stack new lines under the old ones."
 _BY_KERNEL = " Give their similarities to the known ids as ip.features.Kernel(K_new)."
@@ -111,12 +113,11 @@ class Entities:
             lines = self.observed_lines
             self.groups = LearnedGroups.learn(given.recipes(lines), Training(lines, own, other))
             for recipe, basis in zip(self.groups.recipes, self.groups.learned, strict=True):
-                recipe.check(basis, lines, self._title)
+                where = f"The {recipe.name} of {self._title}"
                 if basis is None:
-                    self.notes.append(
-                        f"In {self._title}, {recipe.name} does not tell the observed ids apart, "
-                        "and is left out."
-                    )
+                    self.notes.append(f"{where} is left out: it cannot tell observed ids apart.")
+                elif isinstance(recipe, KernelRecipe):
+                    recipe.check_lines(basis, recipe.ids.delete(recipe.places(self.ids)), where)
 
     @cached_property
     def _listed_keys(self) -> pd.Index:
@@ -170,10 +171,7 @@ class Entities:
         if (codes < 0).any():
             raise ValueError(f"{where} has no id on line {np.argmax(codes < 0)} (counting from 0).")
         known = self.known(new_features, ids)
-        if self.reads_table or self.groups.kernels:
-            keys, places = known.keys, match(ids, known.ids, known.keys, where)
-        else:
-            keys, places = known.keys, self._places_unless_new(ids, where)
+        keys, places = known.keys, self.places(ids, known)
         self._check_known(ids, places)
         strangers = places < 0
         places[strangers] = len(keys) + np.arange(strangers.sum())
@@ -182,7 +180,7 @@ class Entities:
         position = np.full(len(keys), -1)
         position[np.flatnonzero(self.observed)] = np.arange(len(self.ids))
         position, ids = position[places], ids[first]
-        lines, encoded = Lines.without_features(ids), Encoded(None, {}, [])
+        lines, encoded = Lines.from_columns(ids, []), Encoded(None, {}, [])
         if self.reads_table:
             lines = replace(self.lines_at(places, known), ids=ids)
         if self.features is not None:
@@ -205,11 +203,12 @@ class Entities:
             bases=known.groups.lines(position, cold, self._title, notes),
         )
 
-    def _places_unless_new(self, ids: pd.Index, where: str) -> Array:
-        """Give each id's place among the listed, or -1 for one that is plainly new."""
-        listed = self.listed_ids
-        places = match(ids, listed, self._listed_keys, where, may_be_new=True)
-        if (places < 0).any() and ids.dtype.kind not in "biufMm":
+    def places(self, ids: pd.Index, known: KnownIds | None = None) -> Array:
+        """Place ids among the known, or the listed. One that may be new must be plainly so."""
+        listed, keys = known[:2] if known else (self.listed_ids, self._listed_keys)
+        may_be_new = not (known and (self.reads_table or self.groups.kernels))
+        places = match(ids, listed, keys, f"Column {self.name!r}", may_be_new=may_be_new)
+        if may_be_new and (places < 0).any() and ids.dtype.kind not in "biufMm":
             both = listed.astype(object).append(ids[places < 0].astype(object))
             check_distinct(both, self.name, self.lines.marks, len(listed))
         return places
@@ -245,9 +244,9 @@ class Entities:
         used = self.encoding.used | [each.name in grouped for each in self.lines.features]
         new = read_lines_like(source, self.name, self._title, self.lines, used)
         if wanted is not None and is_table(source):
-            table, own = as_columns(source, self._title), {each.name for each in new.features}
-            check_ids_are_meant(table, self.name, wanted, new.ids, own)
-        places = self._places_unless_new(new.ids, self._title)
+            table, own = Columns(source, self._title), {each.name for each in new.features}
+            check_ids_are_meant(table, self.name, wanted, new.ids, own, any_text=False)
+        new, places = new.cleaned(self._title, by_id(new.ids), self.lines), self.places(new.ids)
         shared = pd.Index(places).duplicated(keep=False) & (places >= 0)
         if shared.any():
             raise ValueError(

@@ -12,7 +12,7 @@ from imc_prob._data.records import Records, check_not_empty
 from imc_prob._support.types import Array, Table
 from imc_prob._tables.columns import Columns
 from imc_prob._tables.feature_tables import Lines
-from imc_prob._tables.ids import keys_of, match
+from imc_prob._tables.ids import keys_of
 from imc_prob._tables.pairing import in_canonical_order
 from imc_prob.features._groups import LearnedGroups
 
@@ -104,11 +104,8 @@ def _joined_side(old: Entities, index: Array, found: Lookup, source: Any) -> tup
 
 def _listing(old: Entities, known: KnownIds, met: pd.Index) -> tuple[Lines, Array]:
     """Give the raw features of the listed ids and then the new, and the places of those met."""
-    ids, where = known.ids, f"Column {old.name!r}"
+    ids, places = known.ids, old.places(met, known)
     lines = old.lines if known.new is None else old.lines_at(np.arange(len(ids)), known)
-    places = match(
-        met, ids, known.keys, where, may_be_new=not (old.reads_table or old.groups.kernels)
-    )
     if (strangers := np.flatnonzero(places < 0)).size:
         places[strangers] = len(ids) + np.arange(strangers.size)
         ids = ids.astype(object).append(met[strangers].astype(object))

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,14 +15,9 @@ from imc_prob._data.entities import Entities
 from imc_prob._support.types import Array, Matrix, Table
 from imc_prob._support.warnings import warn
 from imc_prob._tables.columns import Columns, is_table, settled
-from imc_prob._tables.marks import Marks
-from imc_prob._tables.observations import (
-    NOISE_ROLES,
-    as_column,
-    describe_cell,
-    read_columns,
-    read_values,
-)
+from imc_prob._tables.marks import NO_MARKS, Marks
+from imc_prob._tables.observations import NOISE_ROLES, as_column, read_columns, read_values
+from imc_prob._tables.parsing import describe_cell
 from imc_prob.features._groups import FeatureInput
 
 
@@ -38,7 +33,7 @@ class Records:
     column_names: Mapping[str, str]  # the user's name for each role of one column
     n_missing: int = 0
     cell_features: CellFeatures | None = None
-    marks: Marks = Marks()
+    marks: Marks = NO_MARKS
 
     def __len__(self) -> int:
         return len(self.values)
@@ -89,9 +84,8 @@ class Records:
         own = None if self.cell_features is None else self.cell_features.subset(keep)
         columns = {role: at.columns[role] for role in self.column_names}
         at = CellPositions(i, j, columns | ({} if own is None else own.columns))
-        return Records(
-            rows, cols, at, values, self.value_name, self.column_names, 0, own, self.marks
-        )
+        kept = replace(self, rows=rows, cols=cols, at=at, values=values)
+        return replace(kept, n_missing=0, cell_features=own)
 
     def cells(
         self,
@@ -136,8 +130,8 @@ class Records:
 
     def marks_for(self, table: Table) -> Marks:
         """Give the marks for new values. Another `Data` may vouch for its own."""
-        own = records_of(table).marks.real if isinstance(table, HoldsRecords) else ()
-        return self.marks._replace(real=self.marks.real + own)
+        is_data = isinstance(table, HoldsRecords)
+        return self.marks.vouching(records_of(table).marks) if is_data else self.marks
 
     def _read_ids(self, source: Table) -> tuple[Columns, pd.DataFrame]:
         """View a table of cells without its empty lines, and copy its two id columns."""
@@ -158,15 +152,11 @@ class Records:
         self, table: Table, row_features: Any, col_features: Any, roles: Collection[str]
     ) -> tuple[Table, Any, Any]:
         """Take another `Data` apart, unless it has one of these roles that this one lacks."""
-        row_features, col_features = (
-            given if given is None else FeatureInput.read(given, f"{side.side}_features")
-            for side, given in zip(self.sides, (row_features, col_features), strict=True)
-        )
-        if not isinstance(table, HoldsRecords):
+        other = records_of(table) if isinstance(table, HoldsRecords) else None
+        row_features = _new_features(self.rows, row_features, other.rows if other else None)
+        col_features = _new_features(self.cols, col_features, other.cols if other else None)
+        if other is None:
             return settled(table), row_features, col_features
-        other = records_of(table)
-        row_features = _own_lines(other.rows, self.rows, row_features)
-        col_features = _own_lines(other.cols, self.cols, col_features)
         for role in sorted(set(roles) & set(other.column_names) - set(self.column_names))[:1]:
             raise ValueError(f"These data have {role}=, but the fitted data had not.")
         return self._renamed(other), row_features, col_features
@@ -249,12 +239,12 @@ def check_not_empty(values: Array) -> None:
         raise ValueError("There are no observations: the data is empty, or every value is missing.")
 
 
-def _own_lines(other: Entities, fitted: Entities, given: Any) -> Any:
-    """Let another data set bring its features along, unless the user gave some."""
-    if not (fitted.reads_table and other.lines.features):
-        return given
+def _new_features(fitted: Entities, given: Any, other: Entities | None) -> FeatureInput | None:
+    """Read the given features once. If they have no table, another data set brings its own."""
     read = FeatureInput.read(given, f"{fitted.side}_features")
-    return read if read.table is not None else read._replace(table=other.observed_lines)
+    if other and other.lines.features and fitted.reads_table and read.table is None:
+        return read._replace(table=other.observed_lines)
+    return None if given is None else read
 
 
 def _arrays_of(matrix: Matrix) -> list[Array]:

@@ -16,7 +16,7 @@ from imc_prob._support.types import Array, Table
 _SEPARATORS = ";\t|,"
 _UNNAMED = re.compile(r"(Unnamed: \d+|_duplicated_\d+)?")
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|code|key)|index)|.*[a-z](Id|ID)")
-_LABEL_NAME = re.compile(r"(?i)row|name|site|plot|station|sample|subject|patient|user|date|year")
+_LABEL_NAME = re.compile(r"(?i)row|name|site|plot|station|sample|subject|patient|user|species|gene")
 
 
 def show(value: Any) -> str:
@@ -73,22 +73,21 @@ def _fold_header(name: Any) -> str:
 
 
 class Columns:
-    """A table whose columns are handed out as pandas series, one at a time.
+    """A table, or one series, whose columns are handed out as pandas series, one at a time.
 
     ``title`` names the table in messages. ``index`` is the pandas index, else the positions.
     ``names`` are the headers, without surrounding spaces.
     """
 
     def __init__(self, table: Table, title: str) -> None:
-        if not is_table(table := settled(table)):
+        table = settled(table)
+        if not is_table(table := table.to_frame() if isinstance(table, pd.Series) else table):
             raise TypeError(
                 f"{title} must be a pandas or Polars data frame, not {type(table).__name__}."
             )
         if isinstance(table, Mapping):
             table = _from_mapping(table, title)
-        self._polars = _is_polars(table)
-        self._table = table
-        self.title = title
+        self._table, self._polars, self.title = table, _is_polars(table), title
         self.index = pd.RangeIndex(len(self._table)) if self._polars else table.index
         self.names = [str(name).strip() for name in self._table.columns]
         self._places = {name: place for place, name in enumerate(self.names)}
@@ -159,16 +158,14 @@ class Columns:
         if self._polars or self._table.iloc[:, -1].count():
             return
         ids = [self[name] for name in map(self.find, id_names) if name]
-        if ids and index.dtype.kind in "iu":  # line numbers, perhaps of several tables in a row
+        if not ids:  # so only its header can tell that the first column should have held labels
+            is_odd = [name[:1].isdigit() for name in names[:3]] == [False, True, True]
+            is_label = is_odd or is_id_name(names[0]) or _LABEL_NAME.fullmatch(names[0])
+            if is_numbered(index) or not is_label:
+                return
+        elif index.dtype.kind in "iu":  # line numbers, perhaps of several tables in a row
             is_count = index.is_unique or (index[0] == 0 and np.mean(np.diff(index) > 0) > 0.6)
             if is_count and not any(each.dtype.kind == "f" and (each % 1).any() for each in ids):
-                return
-        elif not ids:
-            is_word = [not name[:1].isdigit() for name in names]
-            is_label = is_id_name(names[0]) or _LABEL_NAME.fullmatch(names[0])
-            if is_numbered(index) or not (
-                is_label or (is_word[0] and not any(is_word[1:-1] or [1]))
-            ):
                 return
         raise ValueError(
             f"The columns of {self.title.lower()} seem to be shifted: the last, {names[-1]!r}, is "
@@ -287,8 +284,3 @@ def is_numbered(labels: pd.Index) -> bool:
 def has_columns(source: Any) -> bool:
     """Tell a table from an array."""
     return is_table(source) or isinstance(source, pd.Series)
-
-
-def as_columns(source: Any, title: str) -> Columns:
-    """View a table, or a series as a table of one column."""
-    return Columns(source.to_frame() if isinstance(source, pd.Series) else source, title)

@@ -1,9 +1,10 @@
 """A user's feature table or matrix, read into ids and their raw features."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,19 +13,10 @@ from scipy import sparse
 from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array, Matrix
 from imc_prob._tables import parsing
-from imc_prob._tables.columns import (
-    Columns,
-    as_columns,
-    factorize,
-    has_columns,
-    is_id_name,
-    is_unnamed,
-    show,
-    show_some,
-)
+from imc_prob._tables.columns import Columns, factorize, has_columns, is_unnamed, show, show_some
 from imc_prob._tables.ids import find_twins, key_of, keys_of, merge_spellings
-from imc_prob._tables.marks import Marks, by_id
-from imc_prob._tables.parsing import Describe
+from imc_prob._tables.marks import NO_MARKS, Marks
+from imc_prob._tables.parsing import Describe, by_id
 
 MAX_DENSE_WIDTH = 256
 _MAX_SPARSE_FRAME_SIZE = 10**8
@@ -61,34 +53,23 @@ class Lines:
     features: tuple[Feature, ...]
     values: Matrix
     from_array: bool = False
-    marks: Marks = Marks()  # which hold for lines that are read later, too
+    marks: Marks = NO_MARKS  # which hold for lines that are read later, too
 
     def cleaned(self, title: str, describe: Describe, fitted: "Lines | None" = None) -> "Lines":
         """Blank the missing codes and refuse others, by its marks and those of any fitted lines."""
-        marks = (
-            self.marks
-            if fitted is None
-            else Marks(fitted.marks.missing, fitted.marks.real + self.marks.real)
-        )
+        marks = fitted.marks.vouching(self.marks) if fitted else self.marks
         values = self.values.copy()
         if sparse.issparse(values):  # too wide to judge column by column
-            entries, old = values.tocoo(), None if fitted is None else fitted.values.data
-            places = {feature.name: k for k, feature in enumerate(self.features)}
-            for name, code in marks.missing:
-                values.data[(entries.col == places.get(name or "", -1)) & (values.data == code)] = (
-                    np.nan
-                )
-            values.data = marks.clean(
-                values.data, title, title, lambda k: describe(entries.row[k]), old
-            )
+            for name in {name for name, _ in marks.missing} & {f.name for f in self.features}:
+                raise ValueError(f"{title} is sparse, so missing cannot name its column {name!r}.")
+            at, old = values.tocoo().row, fitted.values.data if fitted else None
+            values.data = marks.clean(values.data, title, title, lambda k: describe(at[k]), old)
             return replace(self, values=values)
-        for k, feature in enumerate(self.features):
-            if feature.kind == "number":
-                where, old = (
-                    f"Column {feature.name!r} of {title}",
-                    None if fitted is None else fitted.values[:, k],
-                )
-                values[:, k] = marks.clean(values[:, k], feature.name, where, describe, old)
+        for k, each in enumerate(self.features):
+            if each.kind == "number":
+                where = f"Column {each.name!r} of {title}"
+                old = fitted.values[:, k] if fitted else None
+                values[:, k] = marks.clean(values[:, k], each.name, where, describe, old)
         return replace(self, values=values)
 
     def take(self, lines: Array) -> "Lines":
@@ -112,10 +93,6 @@ class Lines:
         return replace(self, ids=ids, features=tuple(features), values=values)
 
     @classmethod
-    def without_features(cls, ids: pd.Index) -> "Lines":
-        return cls(ids, (), np.empty((len(ids), 0)))
-
-    @classmethod
     def from_columns(cls, ids: pd.Index, columns: list[tuple[Feature, Array]]) -> "Lines":
         values = np.empty((len(ids), len(columns)))
         for place, (_, column) in enumerate(columns):
@@ -123,137 +100,106 @@ class Lines:
         return cls(ids, tuple(feature for feature, _ in columns), values)
 
 
-def read_lines(
-    source: Any, id_name: str, title: str, tags: Mapping[str, str], marks: Marks
-) -> Lines:
-    """Read features for fitting, working out each column's kind. `tags` has their separators."""
-    if has_columns(source):
-        table = as_columns(source, title)
-        table.check_not_shifted(id_name)
-        ids, keep, names = _read_ids(table, id_name)
-        if tags or (wide := _read_sparse_columns(source, table, names, keep)) is None:
-            return read_features(
-                ((name, table[name][keep]) for name in names), ids, title, by_id(ids), tags, marks
-            )
-        lines = Lines(ids, tuple(map(Feature, names)), wide)
-    else:
-        lines = _read_matrix(source, title)
-    return replace(lines, marks=marks).cleaned(title, by_id(lines.ids))
+class Listing(NamedTuple):
+    """A user's table or array of features, if there is one, and how to read it."""
 
+    source: Any
+    title: str
+    tags: Mapping[str, str]  # the separator of each column of tags
+    marks: Marks
 
-def read_features(
-    columns: Iterable[tuple[str, pd.Series]],
-    ids: pd.Index,
-    title: str,
-    describe: Describe,
-    tags: Mapping[str, str],
-    marks: Marks,
-) -> Lines:
-    """Work out the kind of each named column, and read it as that."""
-    read = []
-    for name, column in columns:
-        if is_unnamed(name) and _is_filler(column):
-            continue
-        where = f"Column {name!r} of {title}"
-        kind = "tags" if name in tags else _kind_of(column, where)
-        read.append(
-            _read_column(column, Feature(name, kind, sep=tags.get(name, "")), title, describe)
-        )
-        if not marks.is_real(name) and (doubt := _doubt(*read[-1])):
-            raise ValueError(f"{where} {doubt}. To take it as it is, give Data real={name!r}.")
-    return replace(Lines.from_columns(ids, read), marks=marks).cleaned(title, describe)
+    def read(self, id_name: str) -> Lines:
+        """Read features for fitting."""
+        if has_columns(self.source):
+            table = Columns(self.source, self.title)
+            table.check_not_shifted(id_name)
+            ids, keep, names = _read_ids(table, id_name)
+            if self.tags or (wide := _read_sparse_columns(self.source, table, names, keep)) is None:
+                return self.read_columns(((n, table[n][keep]) for n in names), ids, by_id(ids))
+            lines = Lines(ids, tuple(map(Feature, names)), wide)
+        else:
+            lines = _read_matrix(self.source, self.title)
+        return replace(lines, marks=self.marks).cleaned(self.title, by_id(lines.ids))
+
+    def read_columns(
+        self, columns: Iterable[tuple[str, pd.Series]], ids: pd.Index, describe: Describe
+    ) -> Lines:
+        """Work out the kind of each named column, and read it as that."""
+        read = []
+        for name, column in columns:
+            if is_unnamed(name) and _is_filler(column):
+                continue
+            where, sep = f"Column {name!r} of {self.title}", self.tags.get(name, "")
+            feature = Feature(name, "tags" if sep else _kind_of(column, where), sep=sep)
+            read.append(_read_column(column, feature, self.title, describe))
+            if not self.marks.is_real(name) and (doubt := _doubt(*read[-1])):
+                raise ValueError(f"{where} {doubt}. To take it as it is, give Data real={name!r}.")
+        lines = replace(Lines.from_columns(ids, read), marks=self.marks)
+        return lines.cleaned(self.title, describe)
 
 
 def _doubt(feature: Feature, values: Array) -> str | None:
     """Say why a column is probably not the feature that it would be taken for."""
-    if (
-        feature.kind == "number"
-        and is_id_name(feature.name)
-        and are_distinct_integers(values, FEWEST_IDS)
-    ):
+    name, kind, labels = feature.name, feature.kind, feature.labels
+    if kind == "number" and parsing.are_ids(name, values, FEWEST_IDS):
         return "looks like ids, whose size means nothing. Drop it"
-    if feature.has_labels and (separator := tag_separator(feature.labels)):
-        example = next(label for label in feature.labels if separator in label)
+    if kind == "tags" and any(re.search(r"^\[['\"]", label, re.MULTILINE) for label in labels):
+        return "looks as if lists had been saved as text. Turn them back, with ast.literal_eval"
+    if not any("\n" in label for label in labels) and (sep := _tag_separator(labels)):
         return (
-            f"holds several tags in one field, such as {example!r}. For a feature for each tag, "
-            f"use ip.features.Tags({feature.name!r}, sep={separator!r})"
+            f"holds several tags in one field, such as {next(x for x in labels if sep in x)!r}. "
+            f"For a feature for each tag, use ip.features.Tags({name!r}, sep={sep!r})"
         )
-    is_repeated = feature.kind == "text" and not differs_on_most_lines(
-        len(feature.labels), np.isfinite(values).sum()
-    )
-    if is_repeated and len(twins := find_twins(pd.Index(feature.labels))):
-        return f"has labels that differ only by letter case or spelling: {show_some(twins)}. Spell them alike"
+    is_used = kind == "text" and not names_lines(len(labels), np.isfinite(values).sum())
+    if is_used and len(twins := find_twins(pd.Index(labels))):
+        return f"has {show_some(twins)}, which differ only by letter case or spelling. Pick one"
     return None
 
 
-def differs_on_most_lines(n_distinct: int, n_lines: int) -> bool:
-    """Tell whether a column names its lines, allowing for a few slips."""
+def names_lines(n_distinct: int, n_lines: int) -> bool:
+    """Tell whether a column differs on every line, allowing for a few slips."""
     return n_distinct >= max(FEWEST_IDS, 0.9 * n_lines)
 
 
-def are_distinct_integers(values: Array, fewest: int) -> bool:
-    """Tell whether a column has enough numbers, all whole and no two alike."""
-    values = values[~np.isnan(values)]
-    return len(np.unique(values)) == len(values) >= fewest and not (values % 1).any()
-
-
-def tag_separator(labels: Sequence[str]) -> str | None:
+def _tag_separator(labels: Sequence[str]) -> str | None:
     """Give the mark between tags. Unlike a part of "Paris, FR", a tag may come first or later."""
-    for separator in "|;,":
-        fields = [[part.strip(" []'\"") for part in label.split(separator)] for label in labels]
-        first, later = (
-            {parts[0] for parts in fields},
-            [p for parts in fields for p in parts[1:] if p],
-        )
-        is_common = separator == "|" and len(later) > 0.1 * len(labels)
-        if is_common or sum(part in first for part in later) > 0.2 * max(
-            len(later), 0.1 * len(labels)
-        ):
-            return separator
+    for sep in "|;,":
+        fields = [[part.strip(" []'\"") for part in label.split(sep)] for label in labels]
+        first = {parts[0] for parts in fields}
+        later = [part in first or sep == "|" for parts in fields for part in parts[1:] if part]
+        if sum(later) > max(0.2 * len(later), 0.02 * len(labels)):
+            return sep
     return None
 
 
-def read_features_like(
-    table: Columns,
-    keep: Array,
-    fitted: Lines,
-    used: Array,
-    title: str,
-    describe: Describe,
-    role: str,
-) -> list[tuple[Feature, Array]]:
+def read_columns_like(
+    table: Columns, keep: Array, ids: pd.Index, fitted: Lines, used: Array, describe: Describe
+) -> Lines:
     """Read the `used` columns as the kinds that the fit found. The others are all gaps."""
-    return [
-        _read_column(table[table.require(feature.name, role)][keep], feature, title, describe)
-        if needed
-        else (feature, np.full(keep.sum(), np.nan))
-        for feature, needed in zip(fitted.features, used, strict=True)
-    ]
+    read = [(feature, np.full(len(ids), np.nan)) for feature in fitted.features]
+    for k in np.flatnonzero(used):
+        column = table[table.require(read[k][0].name, "a feature of the fit")][keep]
+        read[k] = _read_column(column, read[k][0], table.title, describe)
+    return Lines.from_columns(ids, read)
 
 
 def read_lines_like(source: Any, id_name: str, title: str, fitted: Lines, used: Array) -> Lines:
     """Read features for prediction, as `fitted` has them. Columns not `used` may be absent."""
-    lines = _read_like(source, id_name, title, fitted, used)
-    return lines.cleaned(title, by_id(lines.ids), fitted)
-
-
-def _read_like(source: Any, id_name: str, title: str, fitted: Lines, used: Array) -> Lines:
     if isinstance(source, Lines):
         return _reorder(source, title, fitted, used)
     if not has_columns(source):
         return _in_order(_read_matrix(source, title), title, fitted)
     if isinstance(source, pd.Series) and id_name in source.index:
         source = source.to_dict()  # one line of a table
-    table = as_columns(source, title)
+    table = Columns(source, title)
     if fitted.from_array and table.find(fitted.features[0].name) is None:
-        return _in_order(read_lines(source, id_name, title, {}, fitted.marks), title, fitted)
+        return _in_order(Listing(source, title, {}, fitted.marks).read(id_name), title, fitted)
     ids, keep, _ = _read_ids(table, id_name)
     if sparse.issparse(fitted.values):
         names = [table.require(feature.name, "a feature of the fit") for feature in fitted.features]
         if (wide := _read_sparse_columns(source, table, names, keep)) is not None:
             return Lines(ids, fitted.features, wide)
-    read = read_features_like(table, keep, fitted, used, title, by_id(ids), "a feature of the fit")
-    return _stored_like(Lines.from_columns(ids, read), fitted)
+    return _stored_like(read_columns_like(table, keep, ids, fitted, used, by_id(ids)), fitted)
 
 
 def _read_sparse_columns(source: Any, table: Columns, names: list[str], keep: Array) -> Matrix:
@@ -336,29 +282,20 @@ def _kind_of(column: pd.Series, where: str) -> str:
     if not values:
         return "text"
     if np.mean([parsing.resembles_date(value) for value in values]) > 0.5:
-        if parsing.has_version_numbers(values):
-            return "text"
-        if all(map(parsing.is_short_date, values)):
-            raise ValueError(
-                f"{where} has text such as {values[0]!r}, which may be dates or codes. Convert "
-                f"dates first, as in pd.to_datetime(column, format='%d.%m.%y').{_AS_CATEGORY}"
-            )
         return "date"
     texts = [key_of(value) for value in values]
     if all(text.isdigit() for text in texts) and any(t[0] == "0" and t != "0" for t in texts):
         return "text"  # Leading zeros mark codes, such as postcodes.
-    if parsing.resemble_numbers(texts).mean() <= 0.5:
-        return "text"
-    # A mark such as "n/a" explains why numbers came as text, unless they are all long and alike.
-    is_explained = len(values) < len(distinct) and not 4 < min(map(len, texts)) == max(
-        map(len, texts)
-    )
-    if not is_explained and all(isinstance(value, str) and value.isdigit() for value in values):
+    # A mark such as "n/a" explains why numbers came as text, unless all are long and of one length.
+    digits = r"\d+" if len(values) == len(distinct) else rf"\d{{{max(5, len(texts[0]))}}}"
+    if all(
+        isinstance(v, str) and re.fullmatch(rf"{digits}|\d\d([-.]\d\d){{2}}", v) for v in values
+    ):
         raise ValueError(
-            f"{where} holds digits as text, such as {values[0]!r}, which may be amounts or codes. "
-            f"Convert amounts with pd.to_numeric(column, errors='coerce').{_AS_CATEGORY}"
+            f"{where} holds digits as text, such as {values[0]!r}, which may be codes. Convert "
+            f"amounts with pd.to_numeric, and dates with pd.to_datetime.{_AS_CATEGORY}"
         )
-    return "number"
+    return "number" if parsing.resemble_numbers(texts).mean() > 0.5 else "text"
 
 
 def _read_column(

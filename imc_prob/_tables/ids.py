@@ -10,10 +10,9 @@ import hashlib
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from decimal import Decimal
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ import pandas as pd
 from imc_prob._support.types import Array
 from imc_prob._tables.columns import factorize, show, show_some
 from imc_prob._tables.marks import Marks
-from imc_prob._tables.parsing import has_version_numbers, parse_dates, resembles_date
+from imc_prob._tables.parsing import parse_dates, resembles_date
 
 _PLAIN_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 
@@ -67,7 +66,12 @@ def canonical_order(keys: pd.Index) -> Array:
 def merge_spellings(codes: Array, ids: pd.Index, where: str) -> tuple[Array, pd.Index]:
     """Make factorised ids distinct by key. A blank id gets the code -1, as a missing one has."""
     if ids.dtype.kind == "f":
-        _check_precision(ids, where)
+        values = ids.to_numpy()
+        for value in values[~(np.abs(values) < 2.0 ** (np.finfo(values.dtype).nmant + 1))][:1]:
+            raise ValueError(
+                f"{where} has ids such as {value}, too large for a float to keep apart. "
+                "Read the column as integers or text, as in read_csv(path, dtype=str)."
+            )
         if (codes < 0).any() and (ids == np.round(ids)).all():
             ids = ids.astype(np.int64)  # Only the empty lines made them floats.
     if ids.dtype.kind in "biufMm":
@@ -79,25 +83,13 @@ def merge_spellings(codes: Array, ids: pd.Index, where: str) -> tuple[Array, pd.
     return np.append(keys[keep].get_indexer(keys), -1)[codes], ids[keep]
 
 
-def _check_precision(ids: pd.Index, where: str) -> None:
-    values = ids.to_numpy()
-    inexact = ~(np.abs(values) < 2.0 ** (np.finfo(values.dtype).nmant + 1))
-    if inexact.any():
-        raise ValueError(
-            f"{where} has ids such as {values[inexact][0]}, too large for a float to keep apart. "
-            "Read the column as integers or text, as in read_csv(path, dtype=str)."
-        )
-
-
 def find_twins(ids: pd.Index, n_accepted: int = 0) -> pd.Index:
     """Give ids that may be spellings of one, unless all are among the first `n_accepted`."""
     if ids.dtype.kind in "biufMm" or len(ids) == n_accepted:
         return ids[:0]
     loose = [unicodedata.normalize("NFKC", key).rstrip(". ") for key in _fold_case(ids)]
-    if not has_version_numbers(ids):
-        with suppress(ValueError):  # day and month cannot be told apart, but as labels need not be
-            dates = _as_dates(ids, "")
-            loose = [key_of(date or key) for date, key in zip(dates, loose, strict=True)]
+    with suppress(ValueError):  # day and month cannot be told apart, but as labels need not be
+        loose = [key_of(date or key) for date, key in zip(_as_dates(ids, ""), loose, strict=True)]
     keys = pd.Index(loose, dtype=object)
     return ids[keys.isin(keys[n_accepted:][keys.duplicated()[n_accepted:]][:1])]
 
@@ -120,28 +112,40 @@ def match(
     If an id `may_be_new`, text matches other text only by its key.
     """
     places = known_keys.get_indexer(keys_of(wanted))
-    if (places >= 0).all() or len(known) == 0:
+    if (places >= 0).all() or (wanted.dtype.kind in "iuf" and known.dtype.kind in "iuf"):
         return places
-    if wanted.dtype.kind in "iuf" and known.dtype.kind in "iuf":
+
+    def by(sought: Sequence[Any], listed: Sequence[Any], cause: str) -> None:
+        candidates = defaultdict(list)
+        for place, loose in enumerate(listed):
+            candidates[loose].append(place)
+        for k in np.flatnonzero(places < 0):
+            found = [] if sought[k] is None else candidates[sought[k]]
+            if len(found) > 1:
+                raise ValueError(
+                    f"{where}: id {show(wanted[k])} could be any of "
+                    f"{show_some(known[found])}, which differ only by {cause}."
+                )
+            # A change of letter case gives "AB" or "ab", but never "aB".
+            keys = [key_of(each) for each in (wanted[k], *known[found])]
+            if found and ("case" not in cause or any(x in (x.lower(), x.upper()) for x in keys)):
+                places[k] = found[0]
+
+    has_text = {any(isinstance(id_, str) for id_ in ids) for ids in (wanted, known)}
+    if may_be_new and has_text == {True}:
         return places
-    if _has_text(wanted) != _has_text(known):
-        _match_loosely(places, wanted, known, _as_numbers, "how the number is written", where)
-    elif may_be_new and _has_text(known):
-        return places
-    inexact = np.flatnonzero(places < 0)
-    _match_loosely(places, wanted, known, _fold_case, "letter case", where)
-    for k in inexact[places[inexact] >= 0]:  # A change of case gives "AB" or "ab", but never "aB".
-        if not any(
-            key in (key.lower(), key.upper()) for key in map(key_of, (wanted[k], known[places[k]]))
-        ):
-            places[k] = -1
-    are_versions = has_version_numbers(wanted) and has_version_numbers(known)
-    if (
-        not are_versions
-        and any(map(resembles_date, wanted[places < 0]))
-        and any(map(resembles_date, known))
-    ):
-        _match_dates(places, wanted, known, where)
+    by(_fold_case(wanted), _fold_case(known), "letter case")
+    if len(has_text) == 2:
+        by(_as_numbers(wanted), _as_numbers(known), "how the number is written")
+    if any(map(resembles_date, wanted[places < 0])) and any(map(resembles_date, known)):
+        sought, listed = _as_dates(wanted, where), _as_dates(known, where)
+        zoned = [{date.tzinfo is not None for date in each if date} for each in (sought, listed)]
+        if all(zoned) and zoned[0] != zoned[1]:
+            raise ValueError(
+                f"{where}: ids such as {show(wanted[0])} cannot be matched to ids such as "
+                f"{show(known[0])}, because only one of the two has a time zone."
+            )
+        by(sought, listed, "how the date is written")
     for place in places[pd.Index(places).duplicated() & (places >= 0)]:
         if not hasattr(known[place], "year"):  # a true date has many spellings
             raise ValueError(
@@ -152,34 +156,8 @@ def match(
     return places
 
 
-def _match_loosely(
-    places: Array,
-    wanted: pd.Index,
-    known: pd.Index,
-    loosen: Callable[[pd.Index], Sequence[Any]],
-    cause: str,
-    where: str,
-) -> None:
-    candidates = defaultdict(list)
-    for place, loose in enumerate(loosen(known)):
-        if loose is not None:
-            candidates[loose].append(place)
-    for line, loose in enumerate(loosen(wanted)):
-        if places[line] < 0 and loose in candidates:
-            if len(candidates[loose]) > 1:
-                raise ValueError(
-                    f"{where}: id {show(wanted[line])} could be any of "
-                    f"{show_some(known[candidates[loose]])}, which differ only by {cause}."
-                )
-            places[line] = candidates[loose][0]
-
-
 def _fold_case(ids: pd.Index) -> list[str]:
     return [re.sub(r"^(\d+)\.0$", r"\1", key.casefold()) for key in keys_of(ids)]
-
-
-def _has_text(ids: pd.Index) -> bool:
-    return any(isinstance(value, str) for value in ids)
 
 
 def _as_numbers(ids: pd.Index) -> list[Decimal | None]:
@@ -188,21 +166,8 @@ def _as_numbers(ids: pd.Index) -> list[Decimal | None]:
 
 def _as_dates(ids: pd.Index, where: str) -> list[pd.Timestamp | None]:
     """Give each id's date. Text such as 1001-1-12 is a part number."""
-    dates = zip(ids, parse_dates(list(ids), where), strict=True)
-    return [
-        None if d and isinstance(id_, str) and not 1700 < d.year < 2200 else d for id_, d in dates
-    ]
-
-
-def _match_dates(places: Array, wanted: pd.Index, known: pd.Index, where: str) -> None:
-    as_dates = partial(_as_dates, where=where)
-    zoned = [{d.tzinfo is not None for d in as_dates(ids) if d} for ids in (wanted, known)]
-    if all(zoned) and zoned[0] != zoned[1]:
-        raise ValueError(
-            f"{where}: ids such as {show(wanted[0])} cannot be matched to ids such as "
-            f"{show(known[0])}, because only one of the two has a time zone."
-        )
-    _match_loosely(places, wanted, known, as_dates, "how the date is written", where)
+    dates = parse_dates([id_ if resembles_date(id_) else None for id_ in ids], where)
+    return [date if date and 1700 < date.year < 2200 else None for date in dates]
 
 
 def distinct_labels(labels: pd.Index, where: str, fix: str = "") -> pd.Index:

@@ -1,21 +1,21 @@
 """Numbers that are not data, and what the user has said is missing or real."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from numbers import Real
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from imc_prob._support.types import Array
 from imc_prob._tables.columns import show
-from imc_prob._tables.parsing import Describe
+from imc_prob._tables.parsing import Describe, by_id
 
-# Codes that need occur only once: nines, the ends of integer types, and fills of files of floats.
+# Codes: nines, the ends of integer types, and the fills of files of floats. Some must repeat.
 _CODE = re.compile(
-    r"-?(9{2,}|9{3,}\.9|3276[78]|65535|214748\d{4}|429497\d{4}|9\.22337e\+18"
-    r"|1e\+(20|3\d)|9\.9[67]\d*e\+36|3\.4(0\d*)?e\+38|1\.79\d*e\+308)"
+    r"-?(9{2,}|9{3,}\.9|3276[78]|65535|21474836\d\d|429496729\d|9\.22337\d*e\+18"
+    r"|1(\.0{6}\d*)?e\+(20|3\d)|9\.9[67]\d*e\+36|3\.4(0\d*)?e\+38|1\.79\d*e\+308)"
 )
 _CODE_IF_REPEATED = re.compile(r"-[1789]|9|255|-?(77+|88+|9+[78]|9{2,}\.9+)|-((\d)\3{2,}|\d00+)")
 _REPEATED, _FEWEST_OTHERS = 3, 8
@@ -38,22 +38,14 @@ class Marks(NamedTuple):
     missing: Pairs = ()
     real: Pairs = ()
 
-    @classmethod
-    def read(cls, missing: Any, real: Any) -> Self:
-        """Check the user's arguments."""
-        marks = cls(
-            _pairs("missing", missing), ((None, None),) if real is True else _pairs("real", real)
-        )
-        for _, code in set(marks.missing) & set(marks.real):
-            raise ValueError(f"{code:g} cannot be both missing and real.")
-        return marks
+    def vouching(self, other: "Marks") -> "Marks":
+        """Add what another data set has said is real."""
+        return self._replace(real=self.real + other.real)
 
     def is_real(self, name: object, number: float | None = None) -> bool:
         """Tell whether the user vouches for a column or an id, or for a number in that column."""
-        return any(
-            own in (None, str(name)) and (said is None or _equal(number, said))
-            for own, said in self.real
-        )
+        said = [each for own, each in self.real if own in (None, str(name))]
+        return None in said or any(_equal(number, each) for each in said)
 
     def clean(
         self, values: Array, name: str, where: str, describe: Describe, fitted: Array | None = None
@@ -62,14 +54,11 @@ class Marks(NamedTuple):
         for own, code in self.missing:
             if own in (None, name):
                 values = np.where(_equal(values, code), np.nan, values)
-        pool = values[~np.isnan(values)]
-        if fitted is not None:  # which were accepted, and so is all in their range
-            fitted = fitted[~np.isnan(fitted)]
-            if not fitted.size or ((fitted.min() <= pool) & (pool <= fitted.max())).all():
-                return values
-            pool = np.append(pool, fitted)
-        for code, others in _codes_in(pool, any_number=fitted is None):
-            if not (self.is_real(name, code) or (fitted is not None and code in fitted)):
+        known = np.empty(0) if fitted is None else fitted[~np.isnan(fitted)]
+        if not ((values < known.min(initial=np.inf)) | (values > known.max(initial=-np.inf))).any():
+            return values
+        for code, others in _codes_in(np.append(values[~np.isnan(values)], known), fitted is None):
+            if not (self.is_real(name, code) or code in known):
                 lines, text = np.flatnonzero(values == code), repr(code).removesuffix(".0")
                 raise ValueError(
                     f"{where} has {text} for {describe(int(lines[0]))} ({lines.size:,} in all), "
@@ -95,9 +84,16 @@ class Marks(NamedTuple):
             self.clean(values[own], name, where, by_id(row_ids[rows[own]]))
 
 
-def by_id(ids: pd.Index) -> Describe:
-    """Name lines by their ids."""
-    return lambda k: f"id {show(ids[k])}"
+NO_MARKS = Marks()
+
+
+def read_marks(missing: Any, real: Any) -> Marks:
+    """Check the user's arguments."""
+    vouched = ((None, None),) if real is True else _pairs("real", real)
+    marks = Marks(_pairs("missing", missing), vouched)
+    for _, code in set(marks.missing) & set(marks.real):
+        raise ValueError(f"{code:g} cannot be both missing and real.")
+    return marks
 
 
 def _pairs(argument: str, given: Any, name: str | None = None) -> Pairs:
@@ -125,48 +121,40 @@ def _equal(values: Any, code: Any) -> Any:
 
 def _repeats_needed(number: float) -> float:
     """Say how often a number must occur to be taken for a code."""
-    text = f"{number:.6g}"
-    if 1e5 <= abs(number) < 1e15:
-        text = f"{float(text) if 2e9 < abs(number) < 5e9 else number:.15g}"
-    return (
-        1 if _CODE.fullmatch(text) else _REPEATED if _CODE_IF_REPEATED.fullmatch(text) else np.inf
-    )
+    text = f"{number:.{12 if number % 1 == 0 else 7}g}"
+    if _CODE.fullmatch(text):
+        return 1
+    return _REPEATED if _CODE_IF_REPEATED.fullmatch(text) else np.inf
 
 
-def _codes_in(values: Array, *, any_number: bool) -> list[tuple[float, Array]]:
+def _codes_in(values: Array, any_number: bool) -> Iterator[tuple[float, Array]]:
     """Give each number that looks like a code and lies apart, with the distinct other values."""
     distinct, counts = np.unique(values, return_counts=True)
-    plain = (k for k in range(len(distinct)) if _repeats_needed(distinct[k]) == np.inf)
-    if (low := next(plain, None)) is None:
-        return []
-    high = next(
-        k for k in range(len(distinct), 0, -1) if _repeats_needed(distinct[k - 1]) == np.inf
-    )
-    others, found = distinct[low:high], []
-    for k in [*range(low), *range(high, len(distinct))]:
-        code = float(distinct[k])
-        if counts[k] >= _repeats_needed(code) and _is_apart(
-            code, counts[k], others, counts[low:high]
-        ):
-            found.append((code, others))
-    if any_number and len(distinct) > 5 and np.ptp(counts):
+    counts //= np.gcd.reduce(counts) if len(counts) > 10 else 1  # as in a table of replicates
+    low, high = 0, len(distinct)
+    while low < high and _repeats_needed(distinct[low]) < np.inf:
+        low += 1
+    while low < high and _repeats_needed(distinct[high - 1]) < np.inf:
+        high -= 1
+    for k in [*range(low), *range(high, len(distinct))] if low < high else []:
+        if _is_apart(distinct[k], counts[k], distinct[low:high], counts[low:high]):
+            yield float(distinct[k]), distinct[low:high]
+    if any_number and len(distinct) > 5:
         for k, rest in ((0, distinct[1:]), (-1, distinct[:-1])):
             gap = np.abs(rest[[0, -1]] - distinct[k]).min()
             if distinct[k] and counts[k] >= _REPEATED and gap / _APART_IF_PLAIN > np.ptp(rest):
-                found.append((float(distinct[k]), rest))
-    return found
+                yield float(distinct[k]), rest
 
 
 def _is_apart(code: float, count: int, others: Array, counts: Array) -> bool:
-    low, high, n = others[0], others[-1], counts.sum()
+    low, high, n, needed = others[0], others[-1], counts.sum(), _repeats_needed(code)
     gap, is_whole = max(low - code, code - high), not (others % 1).any()
     is_thin = counts[-1] <= max(2, 0.01 * n)  # at the top, unlike a scale of ratings
-    if code <= -99 or code >= 9999:
-        if (count >= _REPEATED and _repeats_needed(code) == 1) or (code < 0 <= low and n > 2):
-            return True
-    elif n < _FEWEST_OTHERS or len(others) < 2:
+    is_large = code <= -99 or code >= 9999
+    if count < needed or not (is_large or (n >= _FEWEST_OTHERS and len(others) > 1)):
         return False
-    if -9 <= code < 0 <= low and gap >= 2 and len(others) > 2:
+    is_lone_negative = code < 0 <= low and len(others) > 2 and gap >= max(2, 2 * (others[1] - low))
+    if is_lone_negative or (is_large and needed == 1 and count >= _REPEATED):
         return True
     if code == 9 and is_whole and len(others) == high - low + 1:
         return bool(high <= 5 and not is_thin)
@@ -176,33 +164,22 @@ def _is_apart(code: float, count: int, others: Array, counts: Array) -> bool:
     return bool(gap / (_APART_FROM_TAIL if may_be_real else _APART) > high - low)
 
 
-def _totals_in(values: Array, own: Array, ids: pd.Index, other: Array) -> list[int]:
+def _totals_in(values: Array, own: Array, ids: pd.Index, other: Array) -> Iterator[int]:
     """Give the ids whose values sum up the others', or those of the ids just before them."""
     texts = [] if ids.dtype.kind in "biufMm" else list(map(str, ids.tolist()))
     named = [k for k, text in enumerate(texts) if "total" in text.lower() or _TOTAL.fullmatch(text)]
-    is_plain, found = ~np.isin(np.arange(len(ids)), named), []
+    is_part = ~np.isin(own, named)
     for place in {*named[:5], *named[-5:], int(np.bincount(own, np.abs(values)).argmax())}:
-        line, at, places = values[own == place], other[own == place], np.arange(len(ids))
-        start = max([k for k in named if k < place], default=0)
-        for group in (places != place, (start <= places) & (places < place)):
-            parts = (group & is_plain)[own]
+        line, at = values[own == place], other[own == place]
+        start, n_sums = max([k for k in named if k < place], default=0), len(np.unique(line))
+        for parts in (is_part & (own != place), is_part & (start <= own) & (own < place)):
             sums, counts = (np.bincount(other, each)[at] for each in (values * parts, parts))
-            n_sums, size = len(np.unique(line)), np.abs(line).sum()
-            if is_plain[place]:
-                is_total = (
-                    n_sums >= _FEWEST_SUMS
-                    and counts.max() > 2
-                    and np.abs(line - sums).sum() < 1e-3 * size
-                )
-            else:
-                summaries = [sums, sums / np.maximum(counts, 1)][:n_sums]
-                is_total = any(np.abs(line - each).sum() < 0.02 * size for each in summaries)
+            size, most = np.abs(line).sum(), counts.max(initial=0)
+            if n_sums >= _FEWEST_SUMS and most > 2 and np.allclose(line, sums, rtol=1e-3, atol=0):
+                yield place
+            elif place in named and most > 1:
+                summaries = [sums, sums / np.maximum(counts, 1)][:n_sums]  # one mean may be chance
                 # A published total may cover ids that the table leaves out.
-                is_total |= (
-                    n_sums > 2
-                    and bool(_TOTAL.fullmatch(texts[place]))
-                    and all((line >= sums) & (sums > 0))
-                )
-                is_total &= counts.max(initial=0) > 1
-            found += [place] if is_total else []
-    return found
+                covers = n_sums > 2 and _TOTAL.fullmatch(texts[place]) and all(line >= abs(sums))
+                if covers or any(np.abs(line - each).sum() < 0.02 * size for each in summaries):
+                    yield place

@@ -9,33 +9,18 @@ from scipy import sparse
 
 from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array, Matrix, Table
-from imc_prob._tables.columns import (
-    Columns,
-    as_columns,
-    is_id_name,
-    is_numbered,
-    is_table,
-    is_unnamed,
-    settled,
-    show,
-)
-from imc_prob._tables.feature_tables import (
-    BYTES_PER_ID,
-    are_distinct_integers,
-    stack_sparse,
-    to_float_matrix,
-)
+from imc_prob._tables.columns import Columns, is_numbered, is_table, is_unnamed, show
+from imc_prob._tables.feature_tables import BYTES_PER_ID, stack_sparse, to_float_matrix
 from imc_prob._tables.ids import distinct_labels
 from imc_prob._tables.marks import Marks
-from imc_prob._tables.observations import Observations, describe_cell
-from imc_prob._tables.parsing import to_numbers
+from imc_prob._tables.observations import Axis, Observations
+from imc_prob._tables.parsing import are_ids, describe_cell, to_numbers
 
 _FEWEST_IDS = 8  # fewer whole numbers may well rise by chance
 
 
 def read_matrix(source: Any, row_features: Any, marks: Marks) -> Observations:
     """Read an array, masked array, sparse matrix or wide table."""
-    source = settled(source)
     labels: tuple[pd.Index | None, pd.Index | None] = (None, None)
     header, names = None, (None, None)
     if is_table(source):
@@ -68,20 +53,17 @@ def read_matrix(source: Any, row_features: Any, marks: Marks) -> Observations:
 
     for k in np.flatnonzero(np.isinf(values))[:1]:
         raise ValueError(f"The matrix is infinite ({values[k]}) for {describe(k)}.")
-    if (
-        sparse.issparse(source)
-        and (again := pd.Index(rows.astype(np.int64) * n_cols + cols).duplicated()).any()
-    ):
+    cells = pd.Index(rows.astype(np.int64) * n_cols + cols if sparse.issparse(source) else [])
+    for k in np.flatnonzero(cells.duplicated())[:1]:
         raise ValueError(
-            f"The matrix has duplicate entries for {describe(again.argmax())}. If they add up, as "
+            f"The matrix has duplicate entries for {describe(k)}. If they add up, as "
             "SciPy takes them to, call matrix.sum_duplicates(). If they are repeated observations, "
             "give them to Data as a long table."
         )
     seen = ~np.isnan(marks.clean(values, "value", "The matrix", describe))
-    n_missing, numbered = n_rows * n_cols - int(seen.sum()), (labels[0] is None, labels[1] is None)
-    return Observations(
-        rows[seen], row_ids, cols[seen], col_ids, values[seen], {}, n_missing, numbered, header
-    )
+    i = Axis("row", rows[seen], row_ids, True, positional=labels[0] is None)
+    j = Axis("col", cols[seen], col_ids, True, positional=labels[1] is None, header=header)
+    return Observations(i, j, values[seen], {}, n_rows * n_cols - int(seen.sum()))
 
 
 def _stored_entries(matrix: Matrix) -> tuple[Array, Array, Array]:
@@ -99,9 +81,7 @@ def _stored_entries(matrix: Matrix) -> tuple[Array, Array, Array]:
             "or padding. Build it in COO or CSR format; or, if no zero is observed, convert it "
             "with .tocsr() and call .eliminate_zeros()."
         )
-    values = to_float_matrix(entries.data, "The matrix")
-    seen = ~np.isnan(values)
-    return entries.row[seen], entries.col[seen], values[seen]
+    return entries.row, entries.col, to_float_matrix(entries.data, "The matrix")
 
 
 def _read_wide(source: Table, row_features: Any, marks: Marks) -> tuple[Matrix, pd.Index, pd.Index]:
@@ -132,7 +112,7 @@ def _read_wide(source: Table, row_features: Any, marks: Marks) -> tuple[Matrix, 
             censorable=True,
         )
     for place, name in enumerate(names):
-        is_ids = is_id_name(name) and are_distinct_integers(values[:, place], 2)
+        is_ids = are_ids(name, values[:, place], 2)
         is_first = place == 0 and is_numbered(index) and isinstance(col_ids[0], str)
         if (is_ids or (is_first and _counts_rows(values))) and not marks.is_real(name):
             raise ValueError(
@@ -163,7 +143,7 @@ def _starts_with_ids(table: Columns, row_features: Any) -> bool:
         return len(table.names) > 1
     if not is_table(row_features) or not isinstance(table.header[0], str):
         return False
-    features = as_columns(row_features, "row_features")
+    features = Columns(row_features, "row_features")
     if not features.find(table.names[0]) or features.find(table.names[1]):
         return False
     first = table[table.names[0]].dropna()
@@ -172,7 +152,7 @@ def _starts_with_ids(table: Columns, row_features: Any) -> bool:
 
 def _counts_rows(values: Array) -> bool:
     """Tell whether the first column alone is a run of numbers, or rises above all the others."""
-    if values.shape[1] < 2 or not are_distinct_integers(values[:, 0], _FEWEST_IDS):
+    if values.shape[1] < 2 or not are_ids("id", values[:, 0], _FEWEST_IDS):
         return False
     first, second = values[~np.isnan(values[:, 0]), :2].T
     is_above = all(np.diff(first) > 0) and not (values[:, 1:] >= first[0]).any()

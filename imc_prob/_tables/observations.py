@@ -1,7 +1,7 @@
 """The observed cells of a long table, and the columns that say more of each than its value."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,11 +9,18 @@ from scipy import sparse
 
 from imc_prob._support.types import Array, Table
 from imc_prob._tables.columns import Columns, factorize, show, show_some
-from imc_prob._tables.feature_tables import Lines, read_features
+from imc_prob._tables.feature_tables import Lines, Listing
 from imc_prob._tables.ids import merge_spellings
 from imc_prob._tables.marks import Marks
-from imc_prob._tables.parsing import Describe, means_missing, parse_number, to_numbers
+from imc_prob._tables.parsing import (
+    Describe,
+    describe_cell,
+    means_missing,
+    parse_number,
+    to_numbers,
+)
 
+Names = Mapping[str, str]  # the user's column for each role
 NOISE_ROLES = ("trials", "precision")  # what the law of a new observation depends on, given x
 MOST_TRIALS = 1e15  # whole numbers are exact in floating point up to about here
 _SIDES = {"left": -1, "none": 0, "right": 1}
@@ -25,24 +32,26 @@ _PURPOSES = {
 }
 
 
-class Observations(NamedTuple):
-    """Observation k is ``values[k]``, at ``row_ids[rows[k]]`` and ``col_ids[cols[k]]``."""
+class Axis(NamedTuple):
+    """A side of the observations. Observation k has the id ``ids[codes[k]]``."""
 
-    rows: Array
-    row_ids: pd.Index
-    cols: Array
-    col_ids: pd.Index
+    name: str
+    codes: Array
+    ids: pd.Index
+    in_matrix: bool = False
+    positional: bool = False  # whether the ids are a matrix's positions
+    header: pd.Index | None = None  # the names of columns whose ids are positions
+
+
+class Observations(NamedTuple):
+    """The cells that have a value."""
+
+    rows: Axis
+    cols: Axis
     values: Array
     columns: dict[str, Array]  # as `CellPositions.columns`
     n_missing: int
-    numbered: tuple[bool, bool] = (False, False)  # whether the ids are a matrix's positions
-    header: pd.Index | None = None  # the names of columns whose ids are positions
     features: Lines | None = None  # of each observation
-
-
-def describe_cell(row: str, row_id: Any, col: str, col_id: Any) -> str:
-    """Name a cell for a message."""
-    return f"{row}={show(row_id)}, {col}={show(col_id)}"
 
 
 def read_long(
@@ -50,7 +59,7 @@ def read_long(
     row: str,
     col: str,
     value: str,
-    column_names: Mapping[str, str],
+    column_names: Names,
     feature_names: Sequence[str],
     marks: Marks,
 ) -> Observations:
@@ -77,7 +86,7 @@ def read_long(
         row_id, col_id = (table[name].iloc[line] for name in names[:2])
         return f"the cell {describe_cell(row, row_id, col, col_id)}"
 
-    values = read_values(table, value, column_names, describe, marks)
+    values = read_values(table, value, column_names, describe, marks, None)
     seen = ~np.isnan(values)
     keep = slice(None) if seen.all() else seen
     sides = []
@@ -106,41 +115,33 @@ def read_long(
         own = (
             (name.strip(), table[at][keep]) for name, at in zip(feature_names, found, strict=True)
         )
-        features = read_features(
-            own, pd.RangeIndex(len(values)), "cell_features", describe_kept, {}, marks
-        )
-    rows, row_ids, cols, col_ids = sides
-    n_missing = len(seen) - len(values)
-    return Observations(rows, row_ids, cols, col_ids, values, columns, n_missing, features=features)
+        listing = Listing(table, "cell_features", {}, marks)
+        features = listing.read_columns(own, pd.RangeIndex(len(values)), describe_kept)
+    axes = Axis(row, *sides[:2]), Axis(col, *sides[2:])
+    return Observations(*axes, values, columns, len(seen) - len(values), features)
 
 
 def read_values(
-    table: Columns,
-    name: str,
-    column_names: Mapping[str, str],
-    describe: Describe,
-    marks: Marks,
-    fitted: Array | None = None,
+    table: Columns, name: str, names: Names, describe: Describe, marks: Marks, fitted: Array | None
 ) -> Array:
-    """Read every line's value, with NaN where there is none."""
+    """Read every line's value, with NaN where there is none. A censored line needs one."""
     where = f"Column {name!r}"
     values = to_numbers(table[table.require(name, "the values")], where, describe, censorable=True)
     values = marks.clean(values, name, where, describe, fitted)
-    if "censored" in column_names:
-        sides = table[table.require(column_names["censored"], _PURPOSES["censored"])]
-        gaps = np.flatnonzero(np.isnan(values))
-        for line, side in zip(gaps, sides.iloc[gaps], strict=True):
-            if _SIDES.get(str(side).strip().casefold()):
+    if "censored" in names:
+        sides = table[table.require(names["censored"], _PURPOSES["censored"])].to_numpy()
+        for line in np.flatnonzero(np.isnan(values)):
+            if _SIDES.get(str(sides[line]).strip().casefold()):
                 raise ValueError(
-                    f"{where} has no value for {describe(line)}, which is censored. Give its "
-                    "limit as the value: leaving such lines out biases the fit."
+                    f"There is no value for {describe(line)}, which is censored. Give its limit "
+                    "as the value: leaving such lines out biases the fit."
                 )
     return values
 
 
 def read_columns(
     table: Columns,
-    names: Mapping[str, str],
+    names: Names,
     keep: Array | slice,
     describe: Describe,
     marks: Marks,

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from imc_prob._support.types import Array
-from imc_prob._tables.columns import factorize, show
+from imc_prob._tables.columns import factorize, is_id_name, show
 
 Describe = Callable[[int], str]  # names the k-th id or cell for a message
 
@@ -21,7 +21,8 @@ _NO_VALUE = _NO_LABEL | {"na", "n.a.", "nan", "nat", "null", "none", "missing"}
 _TRUTH = {"true": 1.0, "false": 0.0}
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)")
 _DIGITS = r"[-+(\u2212]?[$€£¥]?\s?-?\d[\d.,'\u2019\s]*"
-_FORMATTED_NUMBER = re.compile(rf"[<>~']?{_DIGITS}([-)%$€£¥]|\s[^\d\s]{{1,8}}\d?)?")
+_NO_VERSION = r"(?!\d\d?\.\d\d?\.\d\d?$)"
+_FORMATTED_NUMBER = re.compile(rf"{_NO_VERSION}[<>~']?{_DIGITS}([-)%$€£¥]|\s[^\d\s]{{1,8}}\d?)?")
 _NUMBER_AND_UNIT = re.compile(rf"{_DIGITS}([^\d\s.,]{{1,4}})")
 _UNIT = re.compile(
     r"[km\u00b5\u03bcun]?g|[kcm\u00b5\u03bcn]?m[²³]?|[mdc\u00b5\u03bc][lL]|l|[Kk][Gg]|lbs?|oz|ft"
@@ -41,6 +42,22 @@ _CLEAR_DATE = re.compile(
     re.IGNORECASE,
 )
 _DAY_AND_MONTH = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.]\d\d(\d\d)?([ ,].*)?")
+
+
+def by_id(ids: pd.Index) -> Describe:
+    """Name lines by their ids."""
+    return lambda k: f"id {show(ids[k])}"
+
+
+def describe_cell(row: str, row_id: Any, col: str, col_id: Any) -> str:
+    """Name a cell for a message."""
+    return f"{row}={show(row_id)}, {col}={show(col_id)}"
+
+
+def are_ids(name: str, values: Array, fewest: int) -> bool:
+    """Tell whether a column is named as ids are, and has enough whole numbers, no two alike."""
+    values = values[~np.isnan(values) & is_id_name(name)]
+    return len(np.unique(values)) == len(values) >= fewest and not (values % 1).any()
 
 
 def means_missing(value: Any) -> bool:
@@ -132,20 +149,10 @@ def _advice(value: Any) -> str:
 
 
 def resembles_date(value: Any) -> bool:
-    """Tell whether this is a date, or text with a day, a month and a year."""
-    if isinstance(value, str):
-        return bool(_CLEAR_DATE.fullmatch(value.strip()) or _DAY_AND_MONTH.fullmatch(value.strip()))
+    """Tell whether this is a date, or text for one. Text like 3.13.10 or 1-14-10 is a label."""
+    if isinstance(value, str) and not _SHORT_TRIPLE.fullmatch(text := value.strip()):
+        return bool(_CLEAR_DATE.fullmatch(text) or _DAY_AND_MONTH.fullmatch(text))
     return hasattr(value, "year")
-
-
-def is_short_date(value: Any) -> bool:
-    """Tell whether this is text like 10.12.11, which may be a date or a code."""
-    return isinstance(value, str) and _SHORT_TRIPLE.fullmatch(value.strip()) is not None
-
-
-def has_version_numbers(values: Iterable[Any]) -> bool:
-    """Tell whether some text is like 3.13.10 or 1-14-10: too short to be taken for a date."""
-    return any(is_short_date(value) and len(value.strip()) < len("dd.mm.yy") for value in values)
 
 
 def parse_dates(values: Sequence[Any], where: str) -> list[pd.Timestamp | None]:
@@ -173,7 +180,7 @@ def _is_day_first(dates: list[re.Match[str]], where: str) -> bool:
 def _parse_date(value: Any, day_first: bool) -> pd.Timestamp | None:
     if isinstance(value, pd.Period):
         return value.start_time
-    if not resembles_date(value):
+    if not (resembles_date(value) or _SHORT_TRIPLE.fullmatch(str(value).strip())):
         return None
     try:
         if day_first:

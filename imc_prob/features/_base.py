@@ -53,9 +53,6 @@ class Recipe(ABC):
     key: str
     columns: tuple[str, ...] = field(default=(), kw_only=True)  # of the feature table
 
-    def check(self, basis: Basis | None, lines: Lines, title: str) -> None:  # noqa: B027
-        """Refuse input that would be misread. Splits and saved fits are not checked again."""
-
     @abstractmethod
     def learn(self, training: Training) -> Basis | None:
         """Give the basis, or None if the group does not tell the observed ids apart."""

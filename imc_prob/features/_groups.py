@@ -11,10 +11,9 @@ from scipy import sparse
 
 from imc_prob._support.threads import single_threaded_blas
 from imc_prob._support.types import Array
-from imc_prob._tables.columns import as_columns, has_columns, settled, show, show_some
-from imc_prob._tables.feature_tables import Lines
+from imc_prob._tables.columns import Columns, has_columns, settled, show, show_some
+from imc_prob._tables.feature_tables import Lines, Listing
 from imc_prob._tables.marks import Marks
-from imc_prob._tables.pairing import Listing
 from imc_prob.features._base import Basis, BasisLines, FeatureGroup, Recipe, Training
 from imc_prob.features._kernel import Kernel, KernelRecipe
 from imc_prob.features._pattern import PatternRecipe
@@ -78,7 +77,7 @@ class FeatureInput(NamedTuple):
     def _headers(self, group: FeatureGroup) -> tuple[str, ...]:
         if not group.columns or has_columns(self.table):
             return tuple(
-                as_columns(self.table, self.title).require(name, f"named by {group.kind.title()}")
+                Columns(self.table, self.title).require(name, f"named by {group.kind.title()}")
                 for name in group.columns
             )
         if self.table is None or group.kind == "tags":
@@ -173,6 +172,8 @@ class LearnedGroups:
         for (k, recipe), kernel in zip(own, new, strict=True):
             if (basis := learned[k]) is not None:
                 recipes[k] = extended = recipe.with_new(basis, kernel, observed)
+                cold = kernel.lines[extended.places(kernel.lines) >= 0]
+                extended.check_lines(basis, cold, kernel.title)
                 if keep:
                     recipes[k], learned[k] = recipe.merged(basis, extended)
         return type(self)(tuple(recipes), tuple(learned))

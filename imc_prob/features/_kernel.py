@@ -109,15 +109,6 @@ class KernelRecipe(Recipe):
         """Give each id's line, or -1."""
         return match(ids, self.ids, self._keys, f"The {self.name}")
 
-    def check(self, basis: Basis | None, lines: Lines, title: str) -> None:
-        """Refuse the lines of cold ids that no kernel could have."""
-        if basis is not None:
-            cold = np.setdiff1d(np.arange(len(self.ids)), self.places(lines.ids))
-            given = self.similarities[np.ix_(cold, basis.rule["used"])]
-            _check_lines(
-                basis, self.ids[cold], given, self.diagonal[cold], f"The {self.name} of {title}"
-            )
-
     def learn(self, training: Training) -> Basis | None:
         """Decompose the kernel of the observed ids."""
         places = self.places(training.lines.ids)
@@ -185,7 +176,6 @@ class KernelRecipe(Recipe):
                 f"{given.title} gives {show(given.lines[cold[k]])} a similarity to itself of "
                 f"{diagonal[k]:g}. It must be finite, and not negative."
             )
-        _check_lines(basis, given.lines[cold], lines[cold], diagonal, given.title)
         added = np.zeros((len(cold), len(self.anchors)))
         added[:, used] = lines[cold]
         kept = np.setdiff1d(np.arange(len(self.ids)), np.union1d(places, self.places(observed)))
@@ -196,6 +186,22 @@ class KernelRecipe(Recipe):
             similarities=np.vstack([self.similarities[kept], added]),
             diagonal=np.append(self.diagonal[kept], diagonal),
         )
+
+    def check_lines(self, basis: Basis, ids: pd.Index, title: str) -> None:
+        """Refuse cold ids' lines that are incomplete, or that no kernel could have."""
+        places, rule, (scale, spread) = self.places(ids), basis.rule, basis.rule["diagonal"]
+        if (unsaid := np.isnan(self.diagonal[places])).any() and spread > _CHANGED * scale:
+            raise ValueError(
+                f"{title} does not say how similar {show_some(ids[unsaid])} are to themselves, "
+                "which differs from id to id in this kernel. Give each new id a column too."
+            )
+        values = self.similarities[np.ix_(places, rule["used"])] @ rule["projection"]
+        total = np.where(unsaid, scale, self.diagonal[places]) / rule["unit"][0]
+        if (odd := squared_norms(values) > _TOO_LONG * total + _CHANGED).any():
+            raise ValueError(
+                f"{title} is far from positive semi-definite with the lines of "
+                f"{show_some(ids[odd])}. Compute them as the others were, or leave them out."
+            )
 
     def merged(self, basis: Basis, new: "KernelRecipe") -> tuple[Self, Basis]:
         """Keep what `with_new` gave. New lines say nothing of unused anchors, so those go."""
@@ -229,23 +235,6 @@ class KernelRecipe(Recipe):
         values[long] *= np.sqrt(total[long] / carried[long])[:, None]
         absorbed = max(scale / unit - 1, 0)  # by each training id's own effect
         return BasisLines(values, np.maximum(total - carried - absorbed, 0))
-
-
-def _check_lines(basis: Basis, ids: pd.Index, lines: Array, diagonal: Array, title: str) -> None:
-    (scale, spread), unsaid = basis.rule["diagonal"], np.isnan(diagonal)
-    if unsaid.any() and spread > _CHANGED * scale:
-        raise ValueError(
-            f"{title} does not say how similar {show_some(ids[unsaid])} are to themselves, which "
-            "differs from id to id in this kernel. Give each new id a column too."
-        )
-    total = np.where(unsaid, scale, diagonal) / basis.rule["unit"][0]
-    if (
-        odd := squared_norms(lines @ basis.rule["projection"]) > _TOO_LONG * total + _CHANGED
-    ).any():
-        raise ValueError(
-            f"{title} is far from positive semi-definite with the lines of {show_some(ids[odd])}. "
-            "Compute them as the others were, or leave them out."
-        )
 
 
 def _check_spectrum(sizes: Array, title: str) -> None:

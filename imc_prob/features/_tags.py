@@ -9,7 +9,7 @@ from scipy import sparse
 
 from imc_prob._support.types import Array, Matrix
 from imc_prob._tables.columns import show_some
-from imc_prob._tables.feature_tables import Lines, tag_separator
+from imc_prob._tables.feature_tables import Lines
 from imc_prob._tables.ids import hash_texts
 from imc_prob.features._base import Basis, BasisLines, FeatureGroup, Recipe, Training, column_name
 
@@ -50,22 +50,6 @@ class TagsRecipe(Recipe):
         place = [feature.name for feature in lines.features].index(self.columns[0])
         fields = [sorted(set(x.casefold().splitlines())) for x in lines.features[place].labels]
         return [[] if np.isnan(code) else fields[int(code)] for code in lines.values[:, place]]
-
-    def check(self, basis: Basis | None, lines: Lines, title: str) -> None:
-        """Refuse fields that look like printed lists, or like tags with another separator."""
-        fields, where = self.tags(lines), f"Column {self.columns[0]!r} of {title}"
-        tags = sorted({tag for line in fields for tag in line})
-        if lines.marks.is_real(self.columns[0]):
-            return
-        for tag in [tag for tag in tags if tag.startswith(("['", '["'))][:1]:
-            raise ValueError(
-                f"{where} has tags such as {tag!r}, as if lists had been saved as text. "
-                "Turn them back, as with .map(ast.literal_eval)."
-            )
-        if max(map(len, fields)) == 1 and (other := tag_separator(tags)):
-            raise ValueError(
-                f"{where} has one tag in each field. To split them, give Tags sep={other!r}."
-            )
 
     def learn(self, training: Training) -> Basis | None:
         """Give a column to each tag of the observed ids, the commonest first."""

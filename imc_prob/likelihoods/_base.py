@@ -321,10 +321,11 @@ class Likelihood(ABC):
         y, trials = outcome.y, outcome.at.columns.get("trials", 1)
         if y.size > 1 and np.ptp(y / trials) == 0 and (np.ptp(y) == 0 or (y == trials).all()):
             value = f"{self.decode(y)[0]:g}"
+            held = value if np.ptp(y) == 0 else "all of its trials"
             raise ValueError(
-                f"Every value is the same, {value if np.ptp(y) == 0 else 'all of its trials'}, so a "
-                "fit could only predict that everywhere. A cell that is not listed is unobserved, "
-                f"not 0: add the cells with other values. To fit them anyway, give Data real={value}."
+                f"Every value is the same, {held}, so a fit could only predict that everywhere. A "
+                "cell that is not listed is unobserved, not 0: add the cells with other values. "
+                f"To fit them anyway, give Data real={value}."
             )
 
     def _remarks(self, outcome: Outcome) -> list[str]:

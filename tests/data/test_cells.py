@@ -13,7 +13,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 
 def test_warm_listed_and_new_ids_in_one_call(data):
-    table = pd.DataFrame({"film": [7, 99, "10", 7], "user": ["gus", "bo", "eve", "BO"]})
+    table = pd.DataFrame({"film": [7, 99, "10", 7], "user": ["gus", "bo", "eve", "bo "]})
     table.index = [5, 3, 3, 1]
     new = pd.DataFrame({"city": ["bern"], "extra": [0], "age": [33], "user": ["gus"]})
     cells = records_of(data).cells(table, row_features=new)
@@ -163,7 +163,7 @@ def test_a_dummy_that_was_all_zero_is_told_once():
 
 
 def test_another_data_set_may_lack_a_column_that_the_fit_left_out():
-    users = pd.DataFrame({"title": [*"abcde"], "age": [20, 30, 40, 50, 60]})
+    users = pd.DataFrame({"row": range(5), "title": [*"abcde"], "age": [20, 30, 40, 50, 60]})
     with pytest.warns(UserWarning, match="is left out"):
         fitted = Data(pd.DataFrame({"row": range(5), "col": 0, "value": 1}), row_features=users)
     new = Data({"row": [5], "col": [0], "value": [1]}, row_features={"row": [5], "age": [70]})

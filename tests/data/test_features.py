@@ -10,9 +10,11 @@ from imc_prob._tables.feature_tables import Feature, Lines, read_lines_like
 pytestmark = pytest.mark.filterwarnings("error")
 
 
-def rows_with(features):
+def rows_with(features, **marks):
     features = pd.DataFrame(features) if isinstance(features, dict) else features
-    return records_of(Data.from_matrix(np.ones((features.shape[0], 2)), row_features=features)).rows
+    return records_of(
+        Data.from_matrix(np.ones((features.shape[0], 2)), row_features=features, **marks)
+    ).rows
 
 
 def test_every_type_encodes_with_a_readable_name():
@@ -43,11 +45,9 @@ def test_every_type_encodes_with_a_readable_name():
     assert list(rows.is_numeric) == ["=" not in name for name in rows.feature_names]
 
 
-def test_gaps_are_filled_from_observed_lines_and_said_once(build, users):
+def test_gaps_are_filled_from_observed_lines_without_a_warning(build, users):
     users.loc[0, ["age", "city"]] = None
-    with pytest.warns(UserWarning, match="missing values in 'age', 'city'") as caught:
-        rows = records_of(build(row_features=users)).rows
-    assert [warning.filename for warning in caught] == [build.__code__.co_filename]
+    rows = records_of(build(row_features=users)).rows
     assert rows.feature_names == [
         "age",
         "age (missing)",
@@ -85,19 +85,18 @@ def test_labels_stay_labels(labels):
 def test_text_unique_to_each_line_is_left_out():
     names = [f"film {k}" for k in range(2000)]
     with pytest.warns(UserWarning, match="'title'.*left out"):
-        rows = rows_with({"title": names, "year": range(2000)})
+        rows = rows_with({"row": range(2000), "title": names, "year": range(2000)})
     assert rows.feature_names == ["year"]
     assert rows.lookup([2000], pd.DataFrame({"year": [5]}, index=[2000])).features == [[5]]
     with pytest.warns(UserWarning, match="'title'.*2,000 categories"):
-        assert rows_with({"title": pd.Categorical(names)}).features.nnz == 2000
+        assert rows_with({"row": range(2000), "title": pd.Categorical(names)}).features.nnz == 2000
 
 
-def test_letter_case_divides_categories_but_not_text():
+def test_labels_that_differ_by_letter_case_are_never_merged():
     labels = ["aa", "Aa", "Aa ", "b"]
-    with pytest.warns(UserWarning, match="'gene'.*letter case"):
-        merged = rows_with({"gene": labels})
-    assert merged.feature_names == ["gene=Aa", "gene=b"]
-    assert_array_equal(merged.features[:, 0], [1, 1, 1, 0])
+    with pytest.raises(ValueError, match=r"'gene'.*letter case"):
+        rows_with({"gene": labels})
+    assert_array_equal(rows_with({"gene": labels}, real="gene").features.sum(0), [2, 1, 1])
     assert_array_equal(rows_with({"gene": pd.Categorical(labels)}).features.sum(0), [2, 1, 1])
 
 
@@ -122,8 +121,7 @@ def test_only_wide_features_stay_sparse(width):
 
 def test_gaps_in_wide_sparse_features():
     given = sparse.csr_array(([np.nan, 2.0], ([0, 1], [5, 5])), shape=(2, 300))
-    with pytest.warns(UserWarning, match="missing values in 'x5'"):
-        rows = rows_with(given)
+    rows = rows_with(given)
     assert rows.feature_names[300:] == ["x5 (missing)"]
     assert_array_equal(rows.features[:, [5, 300]].toarray(), [[0, 1], [2, 0]])
 
@@ -161,15 +159,18 @@ def test_versions_and_signs_are_labels(labels):
     assert rows_with({"x": labels}).feature_names == [f"x={label}" for label in labels]
 
 
-def test_short_dates_are_read_with_a_word():
-    with pytest.warns(UserWarning, match="'25.01.70', read as dates"):
-        assert np.diff(rows_with({"x": ["25.01.70", "02.02.70"]}).features[:, 0]) == [8]
+@pytest.mark.parametrize(
+    "texts", [["25.01.70", "02.02.70"], ["10115", "80331"], ["10115", "n/a", "80331"], ["7", "12"]]
+)
+def test_digits_as_text_may_be_codes(texts):
+    with pytest.raises(ValueError, match=r"'x'.*digits as text.*category"):
+        rows_with({"x": texts})
+    assert rows_with({"x": pd.Categorical(texts)}).feature_names[0].startswith("x=")
 
 
 @pytest.mark.parametrize("mark", ["-", "?", " ? ", "N/A"])
 def test_a_mark_among_labels_is_a_gap(mark):
-    with pytest.warns(UserWarning, match="missing values in 'x'"):
-        rows = rows_with({"x": ["a", mark, "none"]})
+    rows = rows_with({"x": ["a", mark, "none"]})
     assert rows.feature_names == ["x=a", "x=none", "x (missing)"]
     assert rows.lookup([3], {"row": [3], "x": [mark]}).features.tolist() == [[0, 0, 1]]
 
@@ -182,15 +183,15 @@ def test_a_unit_needs_no_space(texts):
 
 @pytest.mark.parametrize("separator", ["|", ";", ", "])
 def test_several_tags_in_a_field_point_to_tags(separator):
-    with pytest.warns(UserWarning, match=rf"Tags\('genres', sep='[{separator}]'\)"):
+    with pytest.raises(ValueError, match=rf"Tags\('genres', sep='[{separator}]'\)"):
         rows_with({"genres": ["B", f"A{separator}B", "A"]})
     assert len(rows_with({"town": ["Paris, FR", "Lyon, FR"]}).feature_names) == 2
 
 
-def test_labels_that_are_nearly_one_are_pointed_out(with_ids):
-    with pytest.warns(UserWarning, match="'clay', 'clay.', which count as two"):
+def test_labels_that_are_nearly_one_are_refused(with_ids):
+    with pytest.raises(ValueError, match=r"'clay', 'clay.', which differ only"):
         rows_with({"soil": ["clay", "clay."]})
-    with pytest.warns(UserWarning, match="which count as two"):
+    with pytest.raises(ValueError, match="differ only by"):
         with_ids(["ab", "\uff41\uff42"])
 
 

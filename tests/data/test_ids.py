@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from imc_prob._data import Data, records_of
+from imc_prob._data.joining import joined
 
 pytestmark = pytest.mark.filterwarnings("error")
 DAYS = pd.to_datetime(["2013-01-25", "2013-02-01"])
@@ -54,10 +55,13 @@ def test_ids_match_where_there_is_no_doubt(with_ids, observed, listed):
     ("observed", "listed", "message"),
     [
         (["ab"], ["Ab", "AB"], "'Ab', 'AB', which differ only by letter case"),
-        (["a", "A"], None, "differ only by letter case: 'a', 'A'"),
+        (["a", "A"], None, "differ only by letter case or spelling: 'a', 'A'"),
         (["a"], ["a", "a "], "more than once"),
         ([7], ["07", "007"], "how the number is written"),
-        (["07", "7"], [7], "text where the other has numbers"),
+        (["07", "7"], [7], "all match 7"),
+        (["Ab"], ["aB"], "'Ab' differs from its 'aB' by punctuation, case"),
+        (["ab", "AB"], ["ab"], "all match 'ab'"),
+        (["1001-1-12"], ["1001.1.12"], "no line for"),
         (["1.10"], ["1.1"], "no line for"),
         (["01/02/2013"], DAYS, "day and month cannot be told apart"),
         (DAYS.tz_localize("UTC"), DAYS, "time zone"),
@@ -67,6 +71,25 @@ def test_ids_match_where_there_is_no_doubt(with_ids, observed, listed):
 def test_doubt_is_an_error_that_names_the_cause(with_ids, observed, listed, message):
     with pytest.raises(ValueError, match=message):
         with_ids(observed, listed)
+
+
+@pytest.mark.parametrize(
+    ("known", "new"), [("aB", "Ab"), ("ann", "ANN"), ("2020-01-05", "2020/1/5")]
+)
+def test_a_new_id_is_not_taken_for_its_twin(known, new):
+    table = {"row": [known, "z"], "col": 0, "value": [1, 2]}
+    with pytest.raises(ValueError, match=r"letter case or spelling.*real='row'"):
+        records_of(Data(table)).rows.lookup([new])
+    listed = {"row": [known, "z"], "x": [1, 2]}
+    with pytest.raises(ValueError, match="letter case or spelling"):
+        records_of(Data(table, row_features=listed)).rows.lookup([new], {"row": [new], "x": [1]})
+    records = records_of(Data(table, real="row"))
+    assert list(records.rows.lookup([known, new]).position) == [0, -1]
+    assert len(joined(records, {"row": [new], "col": 0, "value": 3}, None, None, []).rows.ids) == 3
+
+
+def test_part_numbers_are_not_dates(with_ids):
+    assert with_ids(["1001-1-12", "1001.1.12", "1001-01-12", "1-2-10", "1.2.10"]).shape[0] == 5
 
 
 def test_the_type_of_the_ids_changes_no_fit(with_ids):

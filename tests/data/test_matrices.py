@@ -29,7 +29,7 @@ def test_trailing_commas_change_nothing(ending):
 
 
 def test_trailing_commas_that_the_header_lacks():
-    with pytest.warns(UserWarning, match="trailing commas.*index_col=False"):
+    with pytest.raises(ValueError, match=r"trailing commas.*index_col=False"):
         Data.from_matrix(read(WIDE.replace("\n", ",\n").replace(",\n", "\n", 1)))
 
 
@@ -61,10 +61,10 @@ def test_totals_before_other_summaries():
     total, richness = wide.sum(axis=1), (wide > 2).sum(axis=1)
     with pytest.raises(ValueError, match="column 'Total' holds the totals"):
         Data.from_matrix(wide.assign(Total=total, Richness=richness))
-    with pytest.warns(UserWarning, match="column 'Avg'.*looks like totals"):
+    with pytest.raises(ValueError, match="column 'Avg' holds the totals"):
         Data.from_matrix(wide.assign(Avg=wide.mean(axis=1)))
     counts = pd.DataFrame(np.arange(15).reshape(5, 3), columns=list("abc"))
-    with pytest.warns(UserWarning, match="column 'Abundance'.*looks like totals"):
+    with pytest.raises(ValueError, match="column 'Abundance' holds the totals"):
         Data.from_matrix(counts.assign(Abundance=counts.sum(axis=1), Richness=3))
 
 
@@ -72,11 +72,11 @@ def test_totals_in_other_forms():
     wide = read(WIDE)
     with pytest.raises(ValueError, match="column 'All' holds the totals"):
         Data.from_matrix(wide.assign(All=wide.sum(axis=1)))
-    with pytest.warns(UserWarning, match="column 'Mean'.*looks like totals"):
+    with pytest.raises(ValueError, match="column 'Mean' holds the totals"):
         Data.from_matrix(wide.assign(Mean=wide.mean(axis=1)))
-    with pytest.warns(UserWarning, match="row 'Yhteensä'.*looks like totals"):
+    with pytest.raises(ValueError, match="row 'Yhteensä' holds the totals"):
         Data.from_matrix(read(WIDE + "Yhteensä,4.5,7,8,18\n"))
-    with pytest.warns(UserWarning, match="'Total'.*drop them"):
+    with pytest.raises(ValueError, match="'Total' holds the totals"):
         Data({"row": ["a", "b", "Total"], "col": 0, "value": [1, 2, 3]})
     assert Data.from_matrix(wide.rename(columns={"2024": "Total N"})).n_observed == 12
 
@@ -126,6 +126,7 @@ def test_an_absurd_size_is_refused_with_the_estimate(shape):
 @pytest.mark.parametrize(
     ("name", "ids"), [("site_id", [70, 12, 31]), ("site", [3, 1, 2, 8, 5, 4, 7, 6])]
 )
-def test_ids_left_among_the_values_get_a_warning(name, ids):
-    with pytest.warns(UserWarning, match=f"{name!r}.*looks like ids"):
+def test_ids_left_among_the_values_are_refused(name, ids):
+    with pytest.raises(ValueError, match=f"{name!r}.*looks like ids"):
         Data.from_matrix(pl.DataFrame({name: ids, "a": 0.5}))
+    assert Data.from_matrix(pl.DataFrame({name: ids, "a": 0.5}), real=name).shape[1] == 2

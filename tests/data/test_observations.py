@@ -26,7 +26,10 @@ def test_observations_keep_their_order(data, ratings):
 def test_a_repeated_cell_is_two_observations(build, ratings):
     assert list(records_of(build(ratings.iloc[[0, 0]])).values) == [1.0, 1.0]
     twice = sparse.coo_array(([1.0, 2.0], ([0, 0], [1, 1])), shape=(2, 2))
-    assert list(records_of(Data.from_matrix(twice)).values) == [1.0, 2.0]
+    with pytest.raises(ValueError, match=r"duplicate entries.*row=0, col=1.*sum_duplicates"):
+        Data.from_matrix(twice)
+    twice.sum_duplicates()
+    assert list(records_of(Data.from_matrix(twice)).values) == [3.0]
 
 
 def test_missing_values_and_empty_lines_are_counted(build, ratings):
@@ -92,8 +95,7 @@ def test_polars_needs_no_pyarrow(build, ratings, users, monkeypatch):
     users["pets"] = pd.array([1, None, 0, 2, 1, 1], dtype="Int64")
     users["paid"] = pd.array([True, None, False, True, True, True], dtype="boolean")
     users["plan"] = pd.Categorical(list("abbaab"))
-    with pytest.warns(UserWarning, match="missing values"):
-        expected = build(row_features=users)
+    expected = build(row_features=users)
     table = pl.DataFrame({name: [*column, None] for name, column in ratings.items()})
     columns = {name: [None if pd.isna(x) else x for x in c.tolist()] for name, c in users.items()}
     features = pl.DataFrame(columns).with_columns(pl.col("plan").cast(pl.Categorical))
@@ -101,8 +103,7 @@ def test_polars_needs_no_pyarrow(build, ratings, users, monkeypatch):
     for kind in (pl.DataFrame, pl.Series):
         monkeypatch.delattr(kind, "to_arrow")
         monkeypatch.delattr(kind, "to_pandas")
-    with pytest.warns(UserWarning, match="missing values"):
-        data = build(table, row_features=features.lazy())
+    data = build(table, row_features=features.lazy())
     assert records_of(data).fingerprint() == records_of(expected).fingerprint()
     assert list(records_of(data).cells(table[:2]).rows.index) == [1, 0]
     assert len(records_of(data).cells(table[:0])) == 0

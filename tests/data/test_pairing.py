@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import xarray as xr
 from numpy.testing import assert_array_equal
 
 from imc_prob._data import Data, records_of
@@ -66,10 +67,10 @@ def test_named_ids_are_matched_or_the_cause_is_told(library, as_index, spelling,
 
 @pytest.mark.parametrize("library", [pd, pl])
 @pytest.mark.parametrize("spelling", ["same", "case", "dots"])
-def test_ids_that_agree_line_by_line_leave_no_doubt(library, spelling):
+def test_ids_that_agree_line_by_line_still_need_their_name(library, spelling):
     table = traits("species", NAMES, np.arange(N))
-    with pytest.warns(UserWarning, match="'species'.*taken for the ids"):
-        assert_paired(Data.from_matrix(matrix(RESPELT[spelling], library), col_features=table))
+    with pytest.raises(ValueError, match="'species' seems to hold the ids"):
+        Data.from_matrix(matrix(RESPELT[spelling], library), col_features=table)
 
 
 @pytest.mark.parametrize("index", [None, pd.RangeIndex(1, N + 1), list(range(1, N + 1))])
@@ -81,7 +82,7 @@ def test_sites_numbered_from_one(index):
         assert_paired(Data.from_matrix(wide, row_features=table.set_index("site")), "row")
 
 
-def test_pairing_by_position_is_silent_only_without_ids():
+def test_pairing_by_position_is_only_without_ids():
     bare = pd.DataFrame({"size": SIZE})
     assert_paired(Data.from_matrix(SIZE[None], col_features=bare))
     assert_paired(Data.from_matrix(pl.DataFrame(SIZE[None]), col_features=bare))
@@ -91,8 +92,32 @@ def test_pairing_by_position_is_silent_only_without_ids():
         (matrix(NAMES).set_axis(pd.RangeIndex(1, N + 1), axis=1), bare),
         (SIZE[None], bare.set_axis(NAMES)),
     ]:
-        with pytest.warns(UserWarning, match="taken in order"):
-            assert_paired(Data.from_matrix(wide, col_features=table))
+        with pytest.raises(ValueError, match=r"has no ids to match|matrix has no labels"):
+            Data.from_matrix(wide, col_features=table)
+        assert Data.from_matrix(wide, col_features=table.to_numpy()).col_feature_names == ["x0"]
+
+
+def test_line_numbers_are_not_matched_with_ids_that_count_from_one():
+    with pytest.raises(ValueError, match="has no ids to match with 1, 2"):
+        Data({"row": [1, 2], "col": 0, "value": 1}, row_features={"size": SIZE})
+
+
+def test_a_shuffled_matrix_needs_ids_in_its_table():
+    wide, table = pd.DataFrame(SIZE).iloc[SHUFFLE], pd.DataFrame({"size": SIZE})
+    with pytest.raises(ValueError, match="has no ids to match"):
+        Data.from_matrix(wide, row_features=table)
+    assert_paired(Data.from_matrix(wide, row_features=table.rename_axis("row")), "row")
+
+
+@pytest.mark.parametrize("coordinate", ["site", "label"])
+def test_xarray_coordinates_are_ids(coordinate):
+    labels = {coordinate: ("site", NAMES)}
+    wide = xr.DataArray(SIZE[:, None], labels, ("site", "kind")).isel(site=SHUFFLE)
+    features = xr.Dataset({"size": ("site", SIZE)}, labels)
+    for table in (traits("row", NAMES, np.arange(N)), features, features["size"]):
+        assert_paired(Data.from_matrix(wide, row_features=table), "row")
+    with pytest.raises(ValueError, match="has no ids to match"):
+        Data.from_matrix(wide, row_features={"size": SIZE})
 
 
 def test_a_polars_matrix_keeps_its_positions():
@@ -121,8 +146,8 @@ def test_line_numbers_are_never_taken_for_ids(saved, name, listed):
         Data({"row": range(1, N), "col": 0, "value": 1.0}, row_features=table)
 
 
-def test_line_numbers_beside_unrelated_ids_get_a_warning():
-    with pytest.warns(UserWarning, match="lines' numbers.*'site_id' looks like ids"):
+def test_line_numbers_beside_unrelated_ids_are_refused():
+    with pytest.raises(ValueError, match="'site_id' seems to hold the ids"):
         Data({"row": [1, 2], "col": 0, "value": 1}, row_features=traits("site_id", range(50, 60)))
 
 
@@ -134,10 +159,10 @@ def test_nor_are_they_at_prediction():
         records_of(data).rows.lookup([0, 1], new)
 
 
-def test_a_reordered_index_beside_a_bare_matrix_is_remarked_on():
+def test_a_reordered_index_beside_a_bare_matrix_is_refused():
     features = pd.DataFrame({"size": SIZE}).sort_values("size", ascending=False)
     matrix = features.to_numpy() * np.ones(3)
-    with pytest.warns(UserWarning, match="out of order.*reset_index"):
+    with pytest.raises(ValueError, match=r"out of order.*reset_index"):
         Data.from_matrix(matrix, row_features=features)
     Data.from_matrix(matrix, row_features=features.reset_index(drop=True))
     Data.from_matrix(matrix[::-1], row_features=features.sort_index())

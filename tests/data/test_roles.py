@@ -128,7 +128,7 @@ def test_new_cells_need_only_what_the_answer_depends_on(table):
         records.cells(bare)
     with pytest.raises(ValueError, match="no column 'side'"):
         records.cells(table.drop(columns="side"), with_values=True)
-    with pytest.raises(ValueError, match=r"no column 'day' \(a cell feature"):
+    with pytest.raises(ValueError, match=r"no column 'day' \(a feature of the fit"):
         records.cells(table.drop(columns="day"))
     with pytest.raises(ValueError, match="'day' is missing for the cell row='a', col=1"):
         records.cells(table.assign(day=None))
@@ -153,8 +153,7 @@ def test_unseen_categories_are_marked_by_a_stable_hash(table):
 
 def test_a_fold_learns_its_encoding_from_its_own_lines(table):
     table.loc[5, "price"] = np.nan
-    with pytest.warns(UserWarning, match="missing indicator"):
-        records = records_of(everything(table))
+    records = records_of(everything(table))
     train = records.subset(np.arange(5))
     assert train.fingerprint() == fingerprint(everything(table[:5]))
     with pytest.warns(UserWarning, match="day=sun.*filled with a typical"):

@@ -21,8 +21,7 @@ def units(frame, *names):
 def test_a_subset_is_as_if_built_from_those_lines(build, ratings, users):
     users.loc[0, "age"] = np.nan
     keep = (ratings["user"] != "bo").to_numpy() & (ratings["user"] != "dee").to_numpy()
-    with pytest.warns(UserWarning, match="missing"):
-        data, expected = build(row_features=users), build(ratings[keep], row_features=users)
+    data, expected = build(row_features=users), build(ratings[keep], row_features=users)
     with warnings.catch_warnings(action="error"):
         subset = as_data(records_of(data).subset(keep))
     assert subset.row_feature_names == ["age", "age (missing)", "city=Oslo"]

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from imc_prob._data import as_data, records_of
+from imc_prob._data import Data, as_data, records_of
 from imc_prob._storage.records import records_from_arrays, records_to_arrays
 
 MOMENTS = pd.to_datetime(["2020-10-25 00:30", "2020-10-25 01:30"], utc=True)
@@ -38,7 +38,7 @@ def round_trip(data):
         MOMENTS.tz_convert(datetime.timezone(datetime.timedelta(hours=-3.5))),
         pd.to_timedelta([1, 2], unit="h"),
         pd.period_range("2020", periods=2, freq="Q"),
-        pd.Categorical(["b", "a"], categories=["c", "b", "a"], ordered=True),
+        pd.Categorical(["b", "a"], categories=["b", "a"], ordered=True),
         pd.Categorical(MOMENTS),
     ],
 )
@@ -65,3 +65,26 @@ def test_a_copy_behaves_alike(build, ratings, users, copy):
     )
     assert records_of(loaded).rows.lookup(["eve"]).features.tolist() == [[50, 0, 1]]
     assert (records_of(loaded).rows.positional, records_of(loaded).cols.positional) == (False, True)
+
+
+def test_only_what_the_model_reads_is_stored():
+    people = pd.Categorical([f"p{k}" for k in range(8)])[:7]
+    table = pd.DataFrame({"row": people, "col": 0, "value": range(7), "day": [*"mmttwws"]})
+    table["note"] = [f"secret {k}" for k in range(7)]
+    features = {"row": people, "age": range(7), "mail": [f"{k}@secret" for k in range(7)]}
+    with pytest.warns(UserWarning, match="left out"):
+        data = Data(table, row_features=features, cell_features=["day", "note"])
+    data = as_data(records_of(data).subset(np.arange(6)))
+    text = json.dumps(records_to_arrays(records_of(data))[0])
+    assert not [word for word in ("secret", "p7", '"s"') if word in text]
+    loaded = records_of(round_trip(data))
+    assert loaded.fingerprint() == records_of(data).fingerprint()
+    assert loaded.subset([0, 2, 4]).cell_feature_names == ["day=m", "day=t", "day=w"]
+    assert loaded.rows.lookup(["q"], {"row": ["q"], "age": [3]}).features.tolist() == [[3]]
+
+
+def test_what_is_missing_and_what_is_real_is_stored(build, users):
+    loaded = records_of(round_trip(build(row_features=users, missing=-9, real={"stars": 999})))
+    new = {"user": ["bo", "cy"], "film": 7, "stars": [-9, 999]}
+    np.testing.assert_array_equal(loaded.cells(new, with_values=True).values, [np.nan, 999])
+    assert loaded.rows.lines.marks == loaded.marks

@@ -12,7 +12,7 @@ from imc_prob._data import records_of
 RATINGS = "user,film,stars\n0,7,1.5\n1,7,2\n2,9,3\n1,9,\n"
 USERS = "user,age,city,joined\n2,1.5,Oslo,2020-01-25\n0,,Bern,2020-02-01\n1,40,Oslo,2021-03-04\n"
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(missing values|letter case)")
+pytestmark = pytest.mark.filterwarnings("error")
 
 
 @pytest.fixture(params=[pd.read_csv, pl.read_csv], ids=["pandas", "polars"])
@@ -47,7 +47,7 @@ def respell_dates(first, second, third):
         lambda text: text.replace(",", ", "),
         lambda text: text.replace("\n", ",\n"),
         lambda text: text.replace(",,", ",-,").replace(",\n", ",n/a\n"),
-        lambda text: text.replace("40,Oslo", "40,oslo "),
+        lambda text: text.replace("40,Oslo", "40,Oslo "),
         respell_dates("25/01/2020", "01/02/2020", "04/03/2021"),
         respell_dates("1/25/20", "2/1/20", "3/4/21"),
         respell_dates("25.01.2020", "1.2.2020", "2021-03-04"),
@@ -106,13 +106,9 @@ def test_empty_lines_among_cells_are_skipped(read, reader):
     assert list(cells.cols.position[cells.cols.index]) == [0, 0, 1, 1]
 
 
-def test_a_date_s_spellings_are_one_id_without_features_too(with_ids):
-    days = ["2024-01-14", "14 Jan 2024", "15/01/2024", "2024-01-15", "2024-01-16"]
-    data = with_ids(days)
-    assert data.shape[0] == 3
-    assert list(records_of(data).at.rows) == [0, 0, 1, 1, 2]
-    found = records_of(data).rows.lookup(days)
-    assert list(found.position[found.index]) == [0, 0, 1, 1, 2]
+def test_a_date_s_spellings_are_not_merged_by_a_guess(with_ids):
+    with pytest.raises(ValueError, match="spelling: '2024-01-14', '14 Jan 2024'"):
+        with_ids(["2024-01-14", "14 Jan 2024", "2024-01-15"])
     assert with_ids(["01/02/2024", "02/01/2024"]).shape[0] == 2
 
 
@@ -123,11 +119,11 @@ def test_a_wide_file_s_empty_lines_and_ids():
         for each in (text, add_empty_lines(text))
     )
     assert records_of(gapped).fingerprint() == records_of(clean).fingerprint()
-    with pytest.warns(UserWarning, match="'site'.*looks like ids"):
+    with pytest.raises(ValueError, match=r"'site'.*looks like ids"):
         Data.from_matrix(pd.read_csv(io.StringIO(text)))
 
 
 def test_trailing_commas_that_the_header_lacks(build):
     text = "user,film,stars,week\nann,7,1,2,\nbo,7,2,3,\n"
-    with pytest.warns(UserWarning, match="trailing commas"):
+    with pytest.raises(ValueError, match="trailing commas"):
         build(pd.read_csv(io.StringIO(text)))

@@ -16,6 +16,7 @@ from imc_prob.features import Kernel, Pattern, Smooth, Tags
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame({"row": range(44), "lat": RNG.normal(size=44), "lon": RNG.normal(size=44)})
 TABLE["genres"] = ["|".join(RNG.choice(list("abcde"), RNG.integers(4))) for _ in range(44)]
+PLAIN = TABLE.assign(genres=["a", "b"] * 22)
 K = np.exp(-abs(TABLE["lat"].to_numpy()[:, None] - TABLE["lat"].to_numpy()))
 SEEN = pd.DataFrame({"row": RNG.integers(40, size=400), "col": RNG.integers(25, size=400)})
 SEEN["value"] = RNG.normal(size=400)
@@ -123,8 +124,7 @@ def test_a_smooth_is_the_centred_matern_process():
 def test_a_smooth_knows_nothing_far_away_or_in_a_gap():
     table = TABLE[["row", "lat"]].copy()
     table.loc[[0, 40], "lat"], table.loc[41, "lat"] = np.nan, 6.5
-    with pytest.warns(UserWarning, match="missing values"):
-        rows = rows_of(table, Smooth("lat"))
+    rows = rows_of(table, Smooth("lat"))
     with pytest.warns(UserWarning, match="far outside"):
         found = rows.lookup([0, 40, 41]).bases[0]
     assert_array_equal(found.values[:2], 0)
@@ -152,11 +152,11 @@ def test_tags_as_people_type_them():
             assert_allclose(records_of(data).rows.bases[0].values.toarray(), expected)
 
 
-def test_tags_that_seem_to_be_split_wrongly_get_a_warning():
-    with pytest.warns(UserWarning, match=r"one tag in each field.*sep='\|'"):
+def test_tags_that_seem_to_be_split_wrongly_are_refused():
+    with pytest.raises(ValueError, match=r"several tags in one field.*sep='\|'"):
         rows_of(TABLE, Tags("genres", sep=","))
     printed = TABLE.assign(genres=TABLE["genres"].str.split("|").map(str))
-    with pytest.warns(UserWarning, match="lists had been saved as text"):
+    with pytest.raises(ValueError, match="lists had been saved as text"):
         rows_of(printed, Tags("genres", sep=","))
 
 
@@ -230,13 +230,13 @@ def test_no_key_is_the_name_of_another_group_s_variable():
     ("features", "message"),
     [
         (lambda: Smooth("lat"), "reads 'lat' from a table"),
-        (lambda: [TABLE, Smooth("height")], "no column 'height' .named by Smooth"),
-        (lambda: [TABLE, Smooth("genres")], "needs numbers or dates"),
-        (lambda: [TABLE, Smooth("row")], "copy them to another column"),
+        (lambda: [PLAIN, Smooth("height")], "no column 'height' .named by Smooth"),
+        (lambda: [PLAIN, Smooth("genres")], "needs numbers or dates"),
+        (lambda: [PLAIN, Smooth("row")], "copy them to another column"),
         (lambda: [TABLE, Smooth(["lat", "lon"])], "one by one"),
         (lambda: [TABLE, Smooth("a", "b", "c")], "one column or two"),
         (lambda: [TABLE, Tags("genres", sep="")], "sep must be"),
-        (lambda: [TABLE, Pattern(), Pattern()], "pattern twice"),
+        (lambda: [PLAIN, Pattern(), Pattern()], "pattern twice"),
         (lambda: [TABLE, Pattern], r"Call it: Pattern\("),
         (lambda: [TABLE, K], "one table.*Kernel"),
     ],

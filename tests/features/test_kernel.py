@@ -198,18 +198,17 @@ def test_bad_new_lines_are_refused():
             rows.lookup(["r10"], new)
     with pytest.raises(ValueError, match="the fit had none"):
         records_of(ip.Data(SEEN)).rows.lookup(["r10"], Kernel(k))
-    with pytest.warns(UserWarning, match="'r10'.* do not fit the kernel"):
-        found = rows.lookup(["r10"], Kernel(100 * k.iloc[9:, :9]))
-    assert (found.bases[0].values ** 2).sum() == pytest.approx(1)
+    with pytest.raises(ValueError, match=r"far from positive semi-definite.*'r10'"):
+        rows.lookup(["r10"], Kernel(100 * k.iloc[9:, :9]))
 
 
 def test_an_uneven_diagonal_is_not_assumed_in_silence():
     k = similarity() + np.diag(np.arange(12.0))
     rows = rows_of(k.iloc[:9, :9])
-    with pytest.warns(UserWarning, match="how similar 'r11' are to themselves"):
-        assumed = rows.lookup(["r11"], Kernel(k.iloc[9:, :9])).bases[0].leftover
+    with pytest.raises(ValueError, match=r"how similar .*'r11' are to themselves"):
+        rows.lookup(["r11"], Kernel(k.iloc[9:, :9]))
     told = rows.lookup(["r11"], Kernel(k.iloc[9:])).bases[0].leftover
-    assert_allclose(told - assumed, (14 - 7) / 7)
+    assert_allclose(told, rows_of(k).lookup(["r11"]).bases[0].leftover)
 
 
 def test_a_new_id_needs_both_its_table_line_and_its_similarities():
