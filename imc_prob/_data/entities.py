@@ -86,7 +86,7 @@ class Entities:
         self.listed_ids, self.ids = lines.ids, lines.ids[observed]
         self._title = f"{side}_features"
         self.notes: list[str] = []
-        fitted = lines if observed.all() else lines.take(np.flatnonzero(observed))
+        fitted = lines if observed.all() else self.observed_lines
         self.encoding = encoding = encoding or learn_encoding(fitted, self._title, self.notes)
         self.feature_names, self.is_numeric = encoding.names, encoding.is_numeric
         self.features = encoding.encode(fitted).values if encoding.names else None
@@ -110,8 +110,8 @@ class Entities:
     def learn_groups(self, given: FeatureInput, own: Array, other: Array) -> None:
         """Add the user's groups. Observation k is at ``own[k]``, and ``other[k]`` across."""
         if given.groups:
-            lines = self.observed_lines
-            self.groups = LearnedGroups.learn(given.recipes(lines), Training(lines, own, other))
+            training = Training(self.observed_lines, own, other)
+            self.groups = LearnedGroups.learn(given.recipes(training.lines), training)
             for recipe, basis in zip(self.groups.recipes, self.groups.learned, strict=True):
                 where = f"The {recipe.name} of {self._title}"
                 if basis is None:
@@ -166,8 +166,7 @@ class Entities:
 
     def find(self, codes: Array, ids: pd.Index, new_features: Any, notes: list[str]) -> Lookup:
         """Do `lookup` for factorised ids, adding to `notes` in place of a warning."""
-        where = f"Column {self.name!r}"
-        codes, ids = merge_spellings(codes, ids, where)
+        codes, ids = merge_spellings(codes, ids, where := f"Column {self.name!r}")
         if (codes < 0).any():
             raise ValueError(f"{where} has no id on line {np.argmax(codes < 0)} (counting from 0).")
         known = self.known(new_features, ids)

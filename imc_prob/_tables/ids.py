@@ -119,7 +119,7 @@ def match(
         candidates = defaultdict(list)
         for place, loose in enumerate(listed):
             candidates[loose].append(place)
-        for k in np.flatnonzero(places < 0):
+        for k in np.flatnonzero(places < 0).tolist():
             found = [] if sought[k] is None else candidates[sought[k]]
             if len(found) > 1:
                 raise ValueError(

@@ -79,7 +79,7 @@ class Marks(NamedTuple):
                         f"Drop it or, if it was observed, give Data real={str(ids[place])!r}."
                     )
         nines = np.bincount(cols[np.isin(np.abs(values), [99, 999, 9999, 99999, 999.9])])
-        for place in np.flatnonzero(nines >= _REPEATED):
+        for place in np.flatnonzero(nines >= _REPEATED).tolist():
             own, where = cols == place, f"The column {show(col_ids[place])}"
             self.clean(values[own], name, where, by_id(row_ids[rows[own]]))
 
@@ -149,12 +149,13 @@ def _codes_in(values: Array, any_number: bool) -> Iterator[tuple[float, Array]]:
 def _is_apart(code: float, count: int, others: Array, counts: Array) -> bool:
     low, high, n, needed = others[0], others[-1], counts.sum(), _repeats_needed(code)
     gap, is_whole = max(low - code, code - high), not (others % 1).any()
-    is_thin = counts[-1] <= max(2, 0.01 * n)  # at the top, unlike a scale of ratings
+    is_thin = counts[-1] <= max(3, 0.025 * n)  # at the top, unlike a scale of ratings
     is_large = code <= -99 or code >= 9999
     if count < needed or not (is_large or (n >= _FEWEST_OTHERS and len(others) > 1)):
         return False
     is_lone_negative = code < 0 <= low and len(others) > 2 and gap >= max(2, 2 * (others[1] - low))
-    if is_lone_negative or (is_large and needed == 1 and count >= _REPEATED):
+    is_piled = is_large and needed == 1 and count >= _REPEATED
+    if is_piled or (is_lone_negative and (is_large or n >= 3 * _FEWEST_OTHERS)):
         return True
     if code == 9 and is_whole and len(others) == high - low + 1:
         return bool(high <= 5 and not is_thin)

@@ -117,7 +117,7 @@ def read_long(
         )
         listing = Listing(table, "cell_features", {}, marks)
         features = listing.read_columns(own, pd.RangeIndex(len(values)), describe_kept)
-    axes = Axis(row, *sides[:2]), Axis(col, *sides[2:])
+    axes = Axis(row, sides[0], sides[1]), Axis(col, sides[2], sides[3])
     return Observations(*axes, values, columns, len(seen) - len(values), features)
 
 
@@ -130,7 +130,7 @@ def read_values(
     values = marks.clean(values, name, where, describe, fitted)
     if "censored" in names:
         sides = table[table.require(names["censored"], _PURPOSES["censored"])].to_numpy()
-        for line in np.flatnonzero(np.isnan(values)):
+        for line in np.flatnonzero(np.isnan(values)).tolist():
             if _SIDES.get(str(sides[line]).strip().casefold()):
                 raise ValueError(
                     f"There is no value for {describe(line)}, which is censored. Give its limit "
