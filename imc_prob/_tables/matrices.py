@@ -53,17 +53,17 @@ def read_matrix(source: Any, row_features: Any, marks: Marks) -> Observations:
 
     for k in np.flatnonzero(np.isinf(values))[:1]:
         raise ValueError(f"The matrix is infinite ({values[k]}) for {describe(k)}.")
-    cells = pd.Index(rows.astype(np.int64) * n_cols + cols if sparse.issparse(source) else [])
-    for k in np.flatnonzero(cells.duplicated())[:1]:
-        raise ValueError(
-            f"The matrix has duplicate entries for {describe(k)}. If they add up, as "
-            "SciPy takes them to, call matrix.sum_duplicates(). If they are repeated observations, "
-            "give them to Data as a long table."
-        )
     seen = ~np.isnan(marks.clean(values, "value", "The matrix", describe))
-    i = Axis("row", rows[seen], row_ids, True, positional=labels[0] is None)
-    j = Axis("col", cols[seen], col_ids, True, positional=labels[1] is None, header=header)
-    return Observations(i, j, values[seen], {}, n_rows * n_cols - int(seen.sum()))
+    rows, cols, values = rows[seen], cols[seen], values[seen]
+    again = pd.Index(rows.astype(np.int64) * n_cols + cols).duplicated()
+    if again.any() and not marks.is_real("value"):
+        raise ValueError(
+            f"The matrix has duplicate entries for {describe(again.argmax())}. If they add up, as "
+            "in SciPy, call its sum_duplicates(). For repeated observations, give real='value'."
+        )
+    i = Axis("row", rows, row_ids, True, positional=labels[0] is None)
+    j = Axis("col", cols, col_ids, True, positional=labels[1] is None, header=header)
+    return Observations(i, j, values, {}, n_rows * n_cols - int((~again).sum()))
 
 
 def _stored_entries(matrix: Matrix) -> tuple[Array, Array, Array]:

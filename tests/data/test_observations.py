@@ -28,6 +28,8 @@ def test_a_repeated_cell_is_two_observations(build, ratings):
     twice = sparse.coo_array(([1.0, 2.0], ([0, 0], [1, 1])), shape=(2, 2))
     with pytest.raises(ValueError, match=r"duplicate entries.*row=0, col=1.*sum_duplicates"):
         Data.from_matrix(twice)
+    repeated = Data.from_matrix(twice, real="value")
+    assert (list(records_of(repeated).values), repeated.n_missing) == ([1.0, 2.0], 3)
     twice.sum_duplicates()
     assert list(records_of(Data.from_matrix(twice)).values) == [3.0]
 
