@@ -11,12 +11,14 @@ from scipy import sparse
 from imc_prob._data.encoding import Encoded, Encoding, FeatureRange, hash_categories, learn_encoding
 from imc_prob._support.types import Array, Matrix
 from imc_prob._support.warnings import warn
-from imc_prob._tables.columns import as_columns, factorize, is_table, show, show_some
+from imc_prob._tables.columns import Columns, factorize, is_table, show, show_some
 from imc_prob._tables.feature_tables import Lines, read_lines_like
-from imc_prob._tables.ids import hash_texts, keys_of, match, merge_spellings
+from imc_prob._tables.ids import check_distinct, hash_texts, keys_of, match, merge_spellings
 from imc_prob._tables.pairing import check_ids_are_meant
+from imc_prob._tables.parsing import by_id
 from imc_prob.features._base import Basis, BasisLines, Training
 from imc_prob.features._groups import FeatureInput, LearnedGroups
+from imc_prob.features._kernel import KernelRecipe
 
 _BY_POSITION = " An array's lines are indexed by position, so stack new lines under the old ones."
 _BY_KERNEL = " Give their similarities to the known ids as ip.features.Kernel(K_new)."
@@ -84,7 +86,7 @@ class Entities:
         self.listed_ids, self.ids = lines.ids, lines.ids[observed]
         self._title = f"{side}_features"
         self.notes: list[str] = []
-        fitted = lines if observed.all() else lines.take(np.flatnonzero(observed))
+        fitted = lines if observed.all() else self.observed_lines
         self.encoding = encoding = encoding or learn_encoding(fitted, self._title, self.notes)
         self.feature_names, self.is_numeric = encoding.names, encoding.is_numeric
         self.features = encoding.encode(fitted).values if encoding.names else None
@@ -108,9 +110,14 @@ class Entities:
     def learn_groups(self, given: FeatureInput, own: Array, other: Array) -> None:
         """Add the user's groups. Observation k is at ``own[k]``, and ``other[k]`` across."""
         if given.groups:
-            lines = self.observed_lines
-            self.groups = LearnedGroups.learn(given.recipes(lines), Training(lines, own, other))
-            self.notes += self.groups.notes(lines, self._title)
+            training = Training(self.observed_lines, own, other)
+            self.groups = LearnedGroups.learn(given.recipes(training.lines), training)
+            for recipe, basis in zip(self.groups.recipes, self.groups.learned, strict=True):
+                where = f"The {recipe.name} of {self._title}"
+                if basis is None:
+                    self.notes.append(f"{where} is left out: it cannot tell observed ids apart.")
+                elif isinstance(recipe, KernelRecipe):
+                    recipe.check_lines(basis, recipe.ids.delete(recipe.places(self.ids)), where)
 
     @cached_property
     def _listed_keys(self) -> pd.Index:
@@ -159,12 +166,11 @@ class Entities:
 
     def find(self, codes: Array, ids: pd.Index, new_features: Any, notes: list[str]) -> Lookup:
         """Do `lookup` for factorised ids, adding to `notes` in place of a warning."""
-        where = f"Column {self.name!r}"
-        codes, ids = merge_spellings(codes, ids, where)
+        codes, ids = merge_spellings(codes, ids, where := f"Column {self.name!r}")
         if (codes < 0).any():
             raise ValueError(f"{where} has no id on line {np.argmax(codes < 0)} (counting from 0).")
         known = self.known(new_features, ids)
-        keys, places = known.keys, match(ids, known.ids, known.keys, where)
+        keys, places = known.keys, self.places(ids, known)
         self._check_known(ids, places)
         strangers = places < 0
         places[strangers] = len(keys) + np.arange(strangers.sum())
@@ -173,7 +179,7 @@ class Entities:
         position = np.full(len(keys), -1)
         position[np.flatnonzero(self.observed)] = np.arange(len(self.ids))
         position, ids = position[places], ids[first]
-        lines, encoded = Lines.without_features(ids), Encoded(None, {}, [])
+        lines, encoded = Lines.from_columns(ids, []), Encoded(None, {}, [])
         if self.reads_table:
             lines = replace(self.lines_at(places, known), ids=ids)
         if self.features is not None:
@@ -195,6 +201,16 @@ class Entities:
             unseen_keys=hash_categories(labels),
             bases=known.groups.lines(position, cold, self._title, notes),
         )
+
+    def places(self, ids: pd.Index, known: KnownIds | None = None) -> Array:
+        """Place ids among the known, or the listed. One that may be new must be plainly so."""
+        listed, keys = known[:2] if known else (self.listed_ids, self._listed_keys)
+        may_be_new = not (known and (self.reads_table or self.groups.kernels))
+        places = match(ids, listed, keys, f"Column {self.name!r}", may_be_new=may_be_new)
+        if may_be_new and (places < 0).any() and ids.dtype.kind not in "biufMm":
+            both = listed.astype(object).append(ids[places < 0].astype(object))
+            check_distinct(both, self.name, self.lines.marks, len(listed))
+        return places
 
     def known(
         self, new_features: Any, wanted: pd.Index | None = None, *, keep: bool = False
@@ -227,9 +243,9 @@ class Entities:
         used = self.encoding.used | [each.name in grouped for each in self.lines.features]
         new = read_lines_like(source, self.name, self._title, self.lines, used)
         if wanted is not None and is_table(source):
-            table, own = as_columns(source, self._title), {each.name for each in new.features}
-            check_ids_are_meant(table, self.name, wanted, new.ids, own)
-        places = match(new.ids, self.listed_ids, self._listed_keys, self._title)
+            table, own = Columns(source, self._title), {each.name for each in new.features}
+            check_ids_are_meant(table, self.name, wanted, new.ids, own, any_text=False)
+        new, places = new.cleaned(self._title, by_id(new.ids), self.lines), self.places(new.ids)
         shared = pd.Index(places).duplicated(keep=False) & (places >= 0)
         if shared.any():
             raise ValueError(

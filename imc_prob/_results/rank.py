@@ -6,6 +6,7 @@ from imc_prob._model.identity import identity
 from imc_prob._model.problem import Problem
 from imc_prob._model.spec import LARGEST_RANK
 from imc_prob._results.fit import Fit
+from imc_prob._results.read.selection import total_information
 from imc_prob._runs.run import Plan, Round, Run
 from imc_prob._runs.sampling import Resources, sample
 from imc_prob._support.seeds import marked
@@ -13,6 +14,8 @@ from imc_prob._support.seeds import marked
 _SMALLEST = 7
 _TUNE, _ROUND = 100, Round(50, 2)  # of the one chain at each rank that is tried
 _AGREEMENT = 0.3  # of a component's square, that its mean holds if the data determine it at all
+_DETECTABLE = 2.0  # times the square at which a component starts to stand out from noise
+_LEAST_SHARE = 0.01  # of the interaction's variance
 
 
 def with_enough_rank(problem: Problem, seed: int, resources: Resources, least: int = 0) -> Problem:
@@ -46,4 +49,9 @@ def _components_used(problem: Problem, seed: int, resources: Resources) -> int:
     run.begin(_ROUND)
     if not sample(run, lambda _: None, resources, title):
         raise KeyboardInterrupt
-    return int(np.sum(Fit.of_run(run, resources.cores).interaction.agreement() > _AGREEMENT))
+    interaction = Fit.of_run(run, resources.cores).interaction
+    # A component whose direction is uncertain still widens the intervals, if it is surely there.
+    squares, edge = interaction.squares(), np.sqrt(problem.rows.size * problem.cols.size)
+    is_there = squares * total_information(interaction.predictor) > _DETECTABLE * edge
+    matters = is_there & (squares > _LEAST_SHARE * squares.sum())
+    return int(max(np.sum(interaction.agreement() > _AGREEMENT), matters.sum()))

@@ -1,9 +1,10 @@
 """A user's feature table or matrix, read into ids and their raw features."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,23 +13,16 @@ from scipy import sparse
 from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array, Matrix
 from imc_prob._tables import parsing
-from imc_prob._tables.columns import (
-    Columns,
-    as_columns,
-    factorize,
-    has_columns,
-    is_unnamed,
-    show,
-    show_some,
-    warn_if_shifted,
-)
-from imc_prob._tables.ids import key_of, keys_of, merge_spellings
-from imc_prob._tables.parsing import Describe
+from imc_prob._tables.columns import Columns, factorize, has_columns, is_unnamed, show, show_some
+from imc_prob._tables.ids import find_twins, key_of, keys_of, merge_spellings
+from imc_prob._tables.marks import NO_MARKS, Marks
+from imc_prob._tables.parsing import Describe, by_id
 
 MAX_DENSE_WIDTH = 256
 _MAX_SPARSE_FRAME_SIZE = 10**8
 # What a line or a column of a sparse matrix costs even if it is empty: its id or its name.
 BYTES_PER_ID, _BYTES_PER_FEATURE = 150, 400
+FEWEST_IDS = 5  # with fewer lines, a column may well differ on every line by chance
 _AS_CATEGORY = " If its values are labels, convert it with .astype('category')."
 
 
@@ -59,6 +53,24 @@ class Lines:
     features: tuple[Feature, ...]
     values: Matrix
     from_array: bool = False
+    marks: Marks = NO_MARKS  # which hold for lines that are read later, too
+
+    def cleaned(self, title: str, describe: Describe, fitted: "Lines | None" = None) -> "Lines":
+        """Blank the missing codes and refuse others, by its marks and those of any fitted lines."""
+        marks = fitted.marks.vouching(self.marks) if fitted else self.marks
+        values = self.values.copy()
+        if sparse.issparse(values):  # too wide to judge column by column
+            for name in {name for name, _ in marks.missing} & {f.name for f in self.features}:
+                raise ValueError(f"{title} is sparse, so missing cannot name its column {name!r}.")
+            at, old = values.tocoo().row, fitted.values.data if fitted else None
+            values.data = marks.clean(values.data, title, title, lambda k: describe(at[k]), old)
+            return replace(self, values=values)
+        for k, each in enumerate(self.features):
+            if each.kind == "number":
+                where = f"Column {each.name!r} of {title}"
+                old = fitted.values[:, k] if fitted else None
+                values[:, k] = marks.clean(values[:, k], each.name, where, describe, old)
+        return replace(self, values=values)
 
     def take(self, lines: Array) -> "Lines":
         return replace(self, ids=self.ids[lines], values=self.values[lines])
@@ -78,11 +90,7 @@ class Lines:
                 for feature, part in zip(pair, parts, strict=True):
                     codes = np.append(labels.get_indexer(list(feature.labels)), np.nan)
                     part[:, k] = codes[np.nan_to_num(part[:, k], nan=-1).astype(np.intp)]
-        return Lines(ids, tuple(features), values, self.from_array)
-
-    @classmethod
-    def without_features(cls, ids: pd.Index) -> "Lines":
-        return cls(ids, (), np.empty((len(ids), 0)))
+        return replace(self, ids=ids, features=tuple(features), values=values)
 
     @classmethod
     def from_columns(cls, ids: pd.Index, columns: list[tuple[Feature, Array]]) -> "Lines":
@@ -92,64 +100,87 @@ class Lines:
         return cls(ids, tuple(feature for feature, _ in columns), values)
 
 
-def read_lines(
-    source: Any, id_name: str, title: str, notes: list[str], tags: Mapping[str, str] | None = None
-) -> Lines:
-    """Read features for fitting, working out each column's kind. Remarks go to `notes`.
+class Listing(NamedTuple):
+    """A user's table or array of features, if there is one, and how to read it."""
 
-    `tags` has the separator of each column of tags.
-    """
-    if not has_columns(source):
-        return _read_matrix(source, title)
-    table = as_columns(source, title)
-    warn_if_shifted(table)
-    ids, keep, names = _read_ids(table, id_name)
-    if not tags and (wide := _read_sparse_columns(source, table, names, keep)) is not None:
-        return Lines(ids, tuple(map(Feature, names)), wide)
-    columns = ((name, table[name][keep]) for name in names)
-    return Lines.from_columns(ids, read_features(columns, title, _by_id(ids), notes, tags))
+    source: Any
+    title: str
+    tags: Mapping[str, str]  # the separator of each column of tags
+    marks: Marks
 
-
-def read_features(
-    columns: Iterable[tuple[str, pd.Series]],
-    title: str,
-    describe: Describe,
-    notes: list[str],
-    tags: Mapping[str, str] | None = None,
-) -> list[tuple[Feature, Array]]:
-    """Work out the kind of each named column, and read it as that."""
-    read = []
-    for name, column in columns:
-        if is_unnamed(name) and _is_filler(column):
-            continue
-        if tags and name in tags:
-            feature = Feature(name, "tags", sep=tags[name])
+    def read(self, id_name: str) -> Lines:
+        """Read features for fitting."""
+        if has_columns(self.source):
+            table = Columns(self.source, self.title)
+            table.check_not_shifted(id_name)
+            ids, keep, names = _read_ids(table, id_name)
+            if self.tags or (wide := _read_sparse_columns(self.source, table, names, keep)) is None:
+                return self.read_columns(((n, table[n][keep]) for n in names), ids, by_id(ids))
+            lines = Lines(ids, tuple(map(Feature, names)), wide)
         else:
-            feature = Feature(name, _kind_of(column, f"Column {name!r} of {title}", notes))
-        read.append(_read_column(column, feature, title, describe))
-    return read
+            lines = _read_matrix(self.source, self.title)
+        return replace(lines, marks=self.marks).cleaned(self.title, by_id(lines.ids))
+
+    def read_columns(
+        self, columns: Iterable[tuple[str, pd.Series]], ids: pd.Index, describe: Describe
+    ) -> Lines:
+        """Work out the kind of each named column, and read it as that."""
+        read = []
+        for name, column in columns:
+            if is_unnamed(name) and _is_filler(column):
+                continue
+            where, sep = f"Column {name!r} of {self.title}", self.tags.get(name, "")
+            feature = Feature(name, "tags" if sep else _kind_of(column, where), sep=sep)
+            read.append(_read_column(column, feature, self.title, describe))
+            if not self.marks.is_real(name) and (doubt := _doubt(*read[-1])):
+                raise ValueError(f"{where} {doubt}. To take it as it is, give Data real={name!r}.")
+        lines = replace(Lines.from_columns(ids, read), marks=self.marks)
+        return lines.cleaned(self.title, describe)
 
 
-def read_features_like(
-    table: Columns,
-    keep: Array,
-    fitted: Lines,
-    used: Array,
-    title: str,
-    describe: Describe,
-    role: str,
-) -> list[tuple[Feature, Array]]:
+def _doubt(feature: Feature, values: Array) -> str | None:
+    """Say why a column is probably not the feature that it would be taken for."""
+    name, kind, labels = feature.name, feature.kind, feature.labels
+    if kind == "number" and parsing.are_ids(name, values, FEWEST_IDS):
+        return "looks like ids, whose size means nothing. Drop it"
+    if kind == "tags" and any(re.search(r"^\[['\"]", label, re.MULTILINE) for label in labels):
+        return "looks as if lists had been saved as text. Turn them back, with ast.literal_eval"
+    if not any("\n" in label for label in labels) and (sep := _tag_separator(labels)):
+        return (
+            f"holds several tags in one field, such as {next(x for x in labels if sep in x)!r}. "
+            f"For a feature for each tag, use ip.features.Tags({name!r}, sep={sep!r})"
+        )
+    is_used = kind == "text" and not names_lines(len(labels), np.isfinite(values).sum())
+    if is_used and len(twins := find_twins(pd.Index(labels))):
+        return f"has {show_some(twins)}, which differ only by letter case or spelling. Pick one"
+    return None
+
+
+def names_lines(n_distinct: int, n_lines: int) -> bool:
+    """Tell whether a column differs on every line, allowing for a few slips."""
+    return n_distinct >= max(FEWEST_IDS, 0.9 * n_lines)
+
+
+def _tag_separator(labels: Sequence[str]) -> str | None:
+    """Give the mark between tags. Unlike a part of "Paris, FR", a tag may come first or later."""
+    for sep in "|;,":
+        fields = [[part.strip(" []'\"") for part in label.split(sep)] for label in labels]
+        first = {parts[0] for parts in fields}
+        later = [part in first or sep == "|" for parts in fields for part in parts[1:] if part]
+        if sum(later) > max(0.2 * len(later), 0.02 * len(labels)):
+            return sep
+    return None
+
+
+def read_columns_like(
+    table: Columns, keep: Array, ids: pd.Index, fitted: Lines, used: Array, describe: Describe
+) -> Lines:
     """Read the `used` columns as the kinds that the fit found. The others are all gaps."""
-    return [
-        _read_column(table[table.require(feature.name, role)][keep], feature, title, describe)
-        if needed
-        else (feature, np.full(keep.sum(), np.nan))
-        for feature, needed in zip(fitted.features, used, strict=True)
-    ]
-
-
-def _by_id(ids: pd.Index) -> Describe:
-    return lambda k: f"id {show(ids[k])}"
+    read = [(feature, np.full(len(ids), np.nan)) for feature in fitted.features]
+    for k in np.flatnonzero(used):
+        column = table[table.require(read[k][0].name, "a feature of the fit")][keep]
+        read[k] = _read_column(column, read[k][0], table.title, describe)
+    return Lines.from_columns(ids, read)
 
 
 def read_lines_like(source: Any, id_name: str, title: str, fitted: Lines, used: Array) -> Lines:
@@ -160,16 +191,15 @@ def read_lines_like(source: Any, id_name: str, title: str, fitted: Lines, used: 
         return _in_order(_read_matrix(source, title), title, fitted)
     if isinstance(source, pd.Series) and id_name in source.index:
         source = source.to_dict()  # one line of a table
-    table = as_columns(source, title)
+    table = Columns(source, title)
     if fitted.from_array and table.find(fitted.features[0].name) is None:
-        return _in_order(read_lines(source, id_name, title, []), title, fitted)
+        return _in_order(Listing(source, title, {}, fitted.marks).read(id_name), title, fitted)
     ids, keep, _ = _read_ids(table, id_name)
     if sparse.issparse(fitted.values):
         names = [table.require(feature.name, "a feature of the fit") for feature in fitted.features]
         if (wide := _read_sparse_columns(source, table, names, keep)) is not None:
             return Lines(ids, fitted.features, wide)
-    read = read_features_like(table, keep, fitted, used, title, _by_id(ids), "a feature of the fit")
-    return _stored_like(Lines.from_columns(ids, read), fitted)
+    return _stored_like(read_columns_like(table, keep, ids, fitted, used, by_id(ids)), fitted)
 
 
 def _read_sparse_columns(source: Any, table: Columns, names: list[str], keep: Array) -> Matrix:
@@ -240,7 +270,7 @@ def _is_filler(column: pd.Series) -> bool:
     )
 
 
-def _kind_of(column: pd.Series, where: str, notes: list[str]) -> str:
+def _kind_of(column: pd.Series, where: str) -> str:
     if isinstance(column.dtype, pd.CategoricalDtype):
         return "category"
     if column.dtype.kind in "biufcm":
@@ -252,19 +282,20 @@ def _kind_of(column: pd.Series, where: str, notes: list[str]) -> str:
     if not values:
         return "text"
     if np.mean([parsing.resembles_date(value) for value in values]) > 0.5:
-        if parsing.has_version_numbers(values):
-            return "text"
-        if all(map(parsing.is_short_date, values)):
-            notes.append(f"{where} has text such as {values[0]!r}, read as dates.{_AS_CATEGORY}")
         return "date"
     texts = [key_of(value) for value in values]
     if all(text.isdigit() for text in texts) and any(t[0] == "0" and t != "0" for t in texts):
         return "text"  # Leading zeros mark codes, such as postcodes.
-    if parsing.resemble_numbers(texts).mean() <= 0.5:
-        return "text"
-    if len(values) == len(distinct) and all(isinstance(v, str) and v.isdigit() for v in values):
-        notes.append(f"{where} holds digits as text, and is read as numbers.{_AS_CATEGORY}")
-    return "number"
+    # A mark such as "n/a" explains why numbers came as text, unless all are long and of one length.
+    digits = r"\d+" if len(values) == len(distinct) else rf"\d{{{max(5, len(texts[0]))}}}"
+    if all(
+        isinstance(v, str) and re.fullmatch(rf"{digits}|\d\d([-.]\d\d){{2}}", v) for v in values
+    ):
+        raise ValueError(
+            f"{where} holds digits as text, such as {values[0]!r}, which may be codes. Convert "
+            f"amounts with pd.to_numeric, and dates with pd.to_datetime.{_AS_CATEGORY}"
+        )
+    return "number" if parsing.resemble_numbers(texts).mean() > 0.5 else "text"
 
 
 def _read_column(
@@ -373,7 +404,7 @@ def _reorder(lines: Lines, title: str, fitted: Lines, used: Array) -> Lines:
     features = tuple(
         fitted.features[k] if at < 0 else lines.features[at] for k, at in enumerate(order)
     )
-    lines = _stored_like(Lines(lines.ids, features, lines.values[:, order]), fitted)
+    lines = _stored_like(replace(lines, features=features, values=lines.values[:, order]), fitted)
     if (order < 0).any():
         lines.values[:, order < 0] = np.nan
     return lines

@@ -1,8 +1,8 @@
 """When two ids are the same, and the order and hashes that follow from that.
 
 An id's *key* is its plain spelling: 7, 7.0 and " 7" all have the key "7", and a date has its ISO
-text. Ids with one key are the same. Ids with different keys are matched only if nothing has the
-exact key and there is a single candidate.
+text. Ids with one key are the same. Two ids of one table with different keys are never merged.
+Between tables they are matched only if nothing has the exact key, and the match is one to one.
 """
 
 import datetime
@@ -10,7 +10,8 @@ import hashlib
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -19,13 +20,10 @@ import pandas as pd
 
 from imc_prob._support.types import Array
 from imc_prob._tables.columns import factorize, show, show_some
-from imc_prob._tables.parsing import has_version_numbers, parse_dates, resembles_date
+from imc_prob._tables.marks import Marks
+from imc_prob._tables.parsing import parse_dates, resembles_date
 
 _PLAIN_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
-_TOTAL = re.compile(
-    r"\W*(All|(?i:((grand|row|col|column|sub)[\W_]?)?(totals?|sums?|means?|average|avg)"
-    r"|totale|totaal|summe|gesamt|somme|suma))\W*"
-)
 
 
 def key_of(value: Any) -> str:
@@ -68,7 +66,12 @@ def canonical_order(keys: pd.Index) -> Array:
 def merge_spellings(codes: Array, ids: pd.Index, where: str) -> tuple[Array, pd.Index]:
     """Make factorised ids distinct by key. A blank id gets the code -1, as a missing one has."""
     if ids.dtype.kind == "f":
-        _check_precision(ids, where)
+        values = ids.to_numpy()
+        for value in values[~(np.abs(values) < 2.0 ** (np.finfo(values.dtype).nmant + 1))][:1]:
+            raise ValueError(
+                f"{where} has ids such as {value}, too large for a float to keep apart. "
+                "Read the column as integers or text, as in read_csv(path, dtype=str)."
+            )
         if (codes < 0).any() and (ids == np.round(ids)).all():
             ids = ids.astype(np.int64)  # Only the empty lines made them floats.
     if ids.dtype.kind in "biufMm":
@@ -80,135 +83,91 @@ def merge_spellings(codes: Array, ids: pd.Index, where: str) -> tuple[Array, pd.
     return np.append(keys[keep].get_indexer(keys), -1)[codes], ids[keep]
 
 
-def _check_precision(ids: pd.Index, where: str) -> None:
-    values = ids.to_numpy()
-    inexact = ~(np.abs(values) < 2.0 ** (np.finfo(values.dtype).nmant + 1))
-    if inexact.any():
+def find_twins(ids: pd.Index, n_accepted: int = 0) -> pd.Index:
+    """Give ids that may be spellings of one, unless all are among the first `n_accepted`."""
+    if ids.dtype.kind in "biufMm" or len(ids) == n_accepted:
+        return ids[:0]
+    loose = [unicodedata.normalize("NFKC", key).rstrip(". ") for key in _fold_case(ids)]
+    with suppress(ValueError):  # day and month cannot be told apart, but as labels need not be
+        loose = [key_of(date or key) for date, key in zip(_as_dates(ids, ""), loose, strict=True)]
+    keys = pd.Index(loose, dtype=object)
+    return ids[keys.isin(keys[n_accepted:][keys.duplicated()[n_accepted:]][:1])]
+
+
+def check_distinct(ids: pd.Index, name: str, marks: Marks, n_accepted: int = 0) -> None:
+    """Raise if ids that nothing else lists may be spellings of one."""
+    if not marks.is_real(name) and len(twins := find_twins(ids, n_accepted)):
         raise ValueError(
-            f"{where} has ids such as {values[inexact][0]}, too large for a float to keep apart. "
-            "Read the column as integers or text, as in read_csv(path, dtype=str)."
+            f"Column {name!r} has ids that differ only by letter case or spelling: "
+            f"{show_some(twins)}. If they are the same, spell them alike. If not, give the fitted "
+            f"Data real={name!r}."
         )
 
 
-def check_letter_case(ids: pd.Index, where: str, features_argument: str) -> None:
-    """Raise if ids differ by letter case alone, when no feature table says which are meant."""
-    if ids.dtype.kind in "biufMm":
-        return
-    folded = pd.Index([key.casefold() for key in keys_of(ids)], dtype=object)
-    if folded.has_duplicates:
-        twins = ids[folded == folded[folded.duplicated()][0]]
-        raise ValueError(
-            f"{where} has ids that differ only by letter case: {show_some(twins)}. If they are "
-            f"the same, spell them alike. If not, list every id in {features_argument}; "
-            "a table with the id column alone will do."
-        )
+def match(
+    wanted: pd.Index, known: pd.Index, known_keys: pd.Index, where: str, *, may_be_new: bool = False
+) -> Array:
+    """Return the place in `known` of each wanted id, or -1. Both hold distinct keys.
 
-
-def near_twins(labels: Iterable[Any]) -> list[str]:
-    """Give two labels that differ only by a final full stop or by their letters' width, if any."""
-    first: dict[str, str] = {}
-    for label in labels:
-        if isinstance(label, str):
-            twin = first.setdefault(unicodedata.normalize("NFKC", label).rstrip(". "), label)
-            if twin != label:
-                return [twin, label]
-    return []
-
-
-def merge_dates(codes: Array, ids: pd.Index) -> tuple[Array, pd.Index]:
-    """Make the spellings of one date one id, when no feature table says which are meant."""
-    if ids.dtype.kind != "O" or not all(map(resembles_date, ids)) or has_version_numbers(ids):
-        return codes, ids
-    try:
-        dates = parse_dates(list(ids), "")
-    except ValueError:  # day and month cannot be told apart, but as labels they need not be
-        return codes, ids
-    keys = keys_of(pd.Index([date or id_ for date, id_ in zip(dates, ids, strict=True)], object))
-    order = np.argsort(keys_of(ids))  # so that the order of the lines does not pick the spelling
-    kept = order[~keys[order].duplicated()]
-    return keys[kept].get_indexer(keys)[codes], ids[kept]
-
-
-def match(wanted: pd.Index, known: pd.Index, known_keys: pd.Index, where: str) -> Array:
-    """Return the place in `known` of each wanted id, or -1. Both hold distinct keys."""
+    If an id `may_be_new`, text matches other text only by its key.
+    """
     places = known_keys.get_indexer(keys_of(wanted))
-    if (places >= 0).all() or len(known) == 0:
+    if (places >= 0).all() or (wanted.dtype.kind in "iuf" and known.dtype.kind in "iuf"):
         return places
-    if wanted.dtype.kind in "iuf" and known.dtype.kind in "iuf":
-        return places
-    _match_loosely(places, wanted, known, _fold_case, "letter case", where)
-    if (places < 0).any() and _holds_numbers(wanted) != _holds_numbers(known):
-        _match_loosely(places, wanted, known, _as_numbers, "how the number is written", where)
-        _check_one_to_one(places, wanted, known, where)
-    if has_version_numbers(wanted) and has_version_numbers(known):
-        return places
-    if any(map(resembles_date, wanted[places < 0])) and any(map(resembles_date, known)):
-        _match_dates(places, wanted, known, where)
-    return places
 
-
-def _match_loosely(
-    places: Array,
-    wanted: pd.Index,
-    known: pd.Index,
-    loosen: Callable[[pd.Index], Sequence[Any]],
-    cause: str,
-    where: str,
-) -> None:
-    candidates = defaultdict(list)
-    for place, loose in enumerate(loosen(known)):
-        if loose is not None:
+    def by(sought: Sequence[Any], listed: Sequence[Any], cause: str) -> None:
+        candidates = defaultdict(list)
+        for place, loose in enumerate(listed):
             candidates[loose].append(place)
-    for line, loose in enumerate(loosen(wanted)):
-        if places[line] < 0 and loose in candidates:
-            if len(candidates[loose]) > 1:
+        for k in np.flatnonzero(places < 0).tolist():
+            found = [] if sought[k] is None else candidates[sought[k]]
+            if len(found) > 1:
                 raise ValueError(
-                    f"{where}: id {show(wanted[line])} could be any of "
-                    f"{show_some(known[candidates[loose]])}, which differ only by {cause}."
+                    f"{where}: id {show(wanted[k])} could be any of "
+                    f"{show_some(known[found])}, which differ only by {cause}."
                 )
-            places[line] = candidates[loose][0]
+            # A change of letter case gives "AB" or "ab", but never "aB".
+            keys = [key_of(each) for each in (wanted[k], *known[found])]
+            if found and ("case" not in cause or any(x in (x.lower(), x.upper()) for x in keys)):
+                places[k] = found[0]
+
+    has_text = {any(isinstance(id_, str) for id_ in ids) for ids in (wanted, known)}
+    if may_be_new and has_text == {True}:
+        return places
+    by(_fold_case(wanted), _fold_case(known), "letter case")
+    if len(has_text) == 2:
+        by(_as_numbers(wanted), _as_numbers(known), "how the number is written")
+    if any(map(resembles_date, wanted[places < 0])) and any(map(resembles_date, known)):
+        sought, listed = _as_dates(wanted, where), _as_dates(known, where)
+        zoned = [{date.tzinfo is not None for date in each if date} for each in (sought, listed)]
+        if all(zoned) and zoned[0] != zoned[1]:
+            raise ValueError(
+                f"{where}: ids such as {show(wanted[0])} cannot be matched to ids such as "
+                f"{show(known[0])}, because only one of the two has a time zone."
+            )
+        by(sought, listed, "how the date is written")
+    for place in places[pd.Index(places).duplicated() & (places >= 0)]:
+        if not hasattr(known[place], "year"):  # a true date has many spellings
+            raise ValueError(
+                f"{where}: ids {show_some(wanted[places == place])} all match "
+                f"{show(known[place])}, up to letter case, spelling or type. If they are the "
+                "same, spell them alike. If not, list each as it is spelt, with the same type."
+            )
+    return places
 
 
 def _fold_case(ids: pd.Index) -> list[str]:
     return [re.sub(r"^(\d+)\.0$", r"\1", key.casefold()) for key in keys_of(ids)]
 
 
-def _holds_numbers(ids: pd.Index) -> bool:
-    return not any(isinstance(value, str) for value in ids)
-
-
 def _as_numbers(ids: pd.Index) -> list[Decimal | None]:
     return [Decimal(key) if _PLAIN_NUMBER.fullmatch(key) else None for key in keys_of(ids)]
 
 
-def _check_one_to_one(places: Array, wanted: pd.Index, known: pd.Index, where: str) -> None:
-    shared = pd.Index(places).duplicated() & (places >= 0)
-    if shared.any():
-        place = places[shared][0]
-        raise ValueError(
-            f"{where}: ids {show_some(wanted[places == place])} all match {show(known[place])}, "
-            "because one table has text where the other has numbers. Give both the same type."
-        )
-
-
-def _match_dates(places: Array, wanted: pd.Index, known: pd.Index, where: str) -> None:
-    def as_dates(ids: pd.Index) -> list[pd.Timestamp | None]:
-        return parse_dates(list(ids), where)
-
-    zoned = [{d.tzinfo is not None for d in as_dates(ids) if d} for ids in (wanted, known)]
-    if all(zoned) and zoned[0] != zoned[1]:
-        raise ValueError(
-            f"{where}: ids such as {show(wanted[0])} cannot be matched to ids such as "
-            f"{show(known[0])}, because only one of the two has a time zone."
-        )
-    _match_loosely(places, wanted, known, as_dates, "how the date is written", where)
-
-
-def named_totals(ids: pd.Index) -> list[int]:
-    """Give the places of ids such as "Total"."""
-    if ids.dtype.kind in "biufMm":
-        return []
-    return [k for k, id_ in enumerate(ids.tolist()) if _TOTAL.fullmatch(str(id_))]
+def _as_dates(ids: pd.Index, where: str) -> list[pd.Timestamp | None]:
+    """Give each id's date. Text such as 1001-1-12 is a part number."""
+    dates = parse_dates([id_ if resembles_date(id_) else None for id_ in ids], where)
+    return [date if date and 1700 < date.year < 2200 else None for date in dates]
 
 
 def distinct_labels(labels: pd.Index, where: str, fix: str = "") -> pd.Index:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from imc_prob._support.types import Array, Matrix, Table
-from imc_prob._tables.columns import show, show_some
+from imc_prob._tables.columns import settled, show, show_some
 from imc_prob._tables.feature_tables import Lines
 from imc_prob._tables.id_json import check_storable
 from imc_prob._tables.ids import canonical_order, hash_texts, keys_of, match
@@ -53,14 +53,13 @@ class Kernel(FeatureGroup):
         positions. It may list ids without observations. `Data` copies only what it needs.
 
         At prediction: a line for each new id, with a column for each id that has observations.
-        A new id with no column of its own is taken to have the mean of the fit's diagonal.
+        Unless the fit's diagonal is constant, a new id needs a column of its own too.
     """
 
     kind = "kernel"
 
     def __init__(self, similarities: Table | Matrix) -> None:
-        is_lazy = hasattr(type(similarities), "collect")
-        self.similarities = similarities.collect() if is_lazy else similarities
+        self.similarities = settled(similarities)
 
     def __repr__(self) -> str:
         shape = getattr(self.similarities, "shape", ())
@@ -188,6 +187,22 @@ class KernelRecipe(Recipe):
             diagonal=np.append(self.diagonal[kept], diagonal),
         )
 
+    def check_lines(self, basis: Basis, ids: pd.Index, title: str) -> None:
+        """Refuse cold ids' lines that are incomplete, or that no kernel could have."""
+        places, rule, (scale, spread) = self.places(ids), basis.rule, basis.rule["diagonal"]
+        if (unsaid := np.isnan(self.diagonal[places])).any() and spread > _CHANGED * scale:
+            raise ValueError(
+                f"{title} does not say how similar {show_some(ids[unsaid])} are to themselves, "
+                "which differs from id to id in this kernel. Give each new id a column too."
+            )
+        values = self.similarities[np.ix_(places, rule["used"])] @ rule["projection"]
+        total = np.where(unsaid, scale, self.diagonal[places]) / rule["unit"][0]
+        if (odd := squared_norms(values) > _TOO_LONG * total + _CHANGED).any():
+            raise ValueError(
+                f"{title} is far from positive semi-definite with the lines of "
+                f"{show_some(ids[odd])}. Compute them as the others were, or leave them out."
+            )
+
     def merged(self, basis: Basis, new: "KernelRecipe") -> tuple[Self, Basis]:
         """Keep what `with_new` gave. New lines say nothing of unused anchors, so those go."""
         used, kept = basis.rule["used"], np.flatnonzero(new.places(self.ids) < 0)
@@ -212,21 +227,9 @@ class KernelRecipe(Recipe):
         values = self.similarities[np.ix_(places, rule["used"])] @ rule["projection"]
         (scale, spread), unit = rule["diagonal"], rule["unit"][0]
         carried, unsaid = squared_norms(values), np.isnan(self.diagonal[places])
-        is_constant = spread <= _CHANGED * scale
         total = np.where(unsaid, scale, self.diagonal[places]) / unit
-        if unsaid.any() and not is_constant:
+        if spread > _CHANGED * scale:  # a saved update may lack an uneven diagonal
             total[unsaid] = np.maximum(total, carried)[unsaid]
-            notes.append(
-                f"The {self.name} of {title} does not say how similar "
-                f"{show_some(cold.ids[unsaid])} are to themselves, so the mean of the fit's "
-                "diagonal is assumed. For the right intervals, give each new id a column too."
-            )
-        if (odd := carried > _TOO_LONG * total + _CHANGED).any():
-            notes.append(
-                f"The similarities of {show_some(cold.ids[odd])} in {title} do not fit the "
-                f"{self.name}: with them it is far from positive semi-definite. Check that they "
-                "were computed as the others were. The data cannot vouch for these predictions."
-            )
         # No line of a true kernel is longer than its diagonal allows.
         long = carried > total
         values[long] *= np.sqrt(total[long] / carried[long])[:, None]

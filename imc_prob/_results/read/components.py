@@ -94,6 +94,14 @@ class Interaction:
             squares += np.linalg.eigvalsh(root.mT @ _deflated_grams(v, right) @ root)[:, -1]
         return singular**2 * self.predictor.size / np.maximum(squares, np.finfo(float).tiny)
 
+    def squares(self) -> Array:
+        """Give the medians of the draws' own squared singular values, largest first."""
+        found = []
+        for _, pair in self.draws():
+            u, v = (np.linalg.qr(self.weighted(k, pair[k]), mode="r") for k in (0, 1))
+            found.append(np.linalg.svd(u @ v.T, compute_uv=False) ** 2)
+        return np.median(found, axis=0)
+
     def _projected(self, count: int) -> Iterator[list[Array]]:
         """Yield each draw's U, V, P and Q', in the basis of the mean's leading components."""
         left, singular, right = (each[..., :count] for each in self.svd)

@@ -71,7 +71,7 @@ def live_components(predictor: Predictor) -> Array:
     In the others the indicators only follow their prior.
     """
     rows, cols = predictor.problem.sides
-    information, rank = _information(predictor), rows.rank
+    information, rank = total_information(predictor), rows.rank
     if rows.n_features and cols.n_features:
         # One coefficient would be within its standard error, and far smaller than was expected.
         scales = [predictor.draws[side.key("scale")][:, :rank].T for side in (rows, cols)]
@@ -94,7 +94,7 @@ def live_components(predictor: Predictor) -> Array:
     return squares * variance.T * information > _STANDARD_ERRORS * math.sqrt(2 * other.size)
 
 
-def _information(predictor: Predictor) -> float:
+def total_information(predictor: Predictor) -> float:
     """Give the observations' total Fisher information on x, from a sample of them."""
     problem, records = predictor.problem, predictor.problem.records
     lines = problem.outcome.index[:: 1 + len(records) // _SAMPLED_CELLS]
