@@ -10,6 +10,7 @@ import re
 import time
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -43,16 +44,17 @@ def watched_cells(real: RealSet) -> pd.DataFrame:
 def timed_fit(model: ip.IMC, data: ip.Data, **options: Any) -> tuple[ip.Posterior, float]:
     """Fit on one core, after a tiny fit that imports what a fit needs."""
     quiet = {"cores": 1, "progressbar": False}
-    model.fit(data, draws=10, tune=1, chains=2, thin=1, **quiet)
+    replace(model, rank=2).fit(data, draws=10, tune=1, chains=2, thin=1, **quiet)
     return cpu_seconds(model.fit, data, **quiet | options)
 
 
 def default_fit(real: RealSet, seed: int, **lengths: int) -> Line:
     """Fit with the usual likelihood and no other argument, and score the test cells."""
     post, seconds = timed_fit(real.model(), real.train(), random_seed=seed, **lengths)
-    thin = re.search(r"sweeps per draw +(.+)", repr(post))
+    shown = dict(re.findall(r"(rank|draws|sweeps per draw)  +([\d x,]*\d)", repr(post)))
     return (
-        {"data": real.name, "seed": seed, "sweeps/draw": thin and thin[1]}
+        {"data": real.name, "seed": seed}
+        | shown
         | mixing(post.sample_cells(watched_cells(real)).values, seconds)
         | measure.convergence(post)
         | {"log predictive": post.log_predictive(real.splits["test"]).mean()}

@@ -85,6 +85,7 @@ FEATURES = {
         "poisson", {"prior": ("spike_slab", "horseshoe"), "effects": "none"}
     ),
     "negative_binomial": Case("negative_binomial"),
+    "lognormal": Case("lognormal", value=Y + 0.5),
 }
 
 
