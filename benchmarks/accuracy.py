@@ -92,7 +92,7 @@ def variants(real: RealSet) -> dict[str, dict[str, Any]]:
 
 def held_out(real: RealSet, **lengths: int) -> Iterator[Line]:
     """Fit each variant to the training cells, and score the other splits."""
-    model = real.model(20 if real.name == "davis" else 10)
+    model = real.model()
     for label, changes in variants(real).items():
         post = model.fit(real.train(**changes), **lengths, **QUIET)
         for split in ("test", "cold_row", "cold_col"):

@@ -30,7 +30,7 @@ class RealSet:
     rows: Any
     cols: Any
 
-    def model(self, rank: int = 10) -> ip.IMC:
+    def model(self, rank: int | None = None) -> ip.IMC:
         """Give the default model, with the set's usual likelihood."""
         return ip.IMC(rank, likelihood=LIKELIHOODS[self.name])
 

@@ -6,7 +6,7 @@ from typing import Any as _Any
 from imc_prob import datasets, features, likelihoods, priors
 from imc_prob._data import Data, train_test_split
 from imc_prob._imc import IMC, load
-from imc_prob._results.check.diagnostics import ConvergenceWarning
+from imc_prob._results.check.diagnostics import ConvergenceWarning, NotConvergedError
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
 from imc_prob._studies.compare import compare
@@ -22,6 +22,7 @@ __all__ = [
     "IMC",
     "ConvergenceWarning",
     "Data",
+    "NotConvergedError",
     "PointEstimate",
     "Posterior",
     "Truth",

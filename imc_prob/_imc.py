@@ -113,7 +113,8 @@ class IMC(Summarised):
         thin : int, optional
             Sweeps for each draw. By default it is 1, and doubles as a run grows past 1,000 draws a
             chain. With ``draws``, it doubles up to 16 while they fail `Posterior.diagnose`, but
-            not with ``tune`` under 200, under 1,000 draws in all, or over 500,000 observations.
+            not with ``tune`` under 200 or under 1,000 draws in all, and only while ``thin`` times
+            the observations is at most a million.
         cores : int, optional
             Chains run at once, on threads. By default as many as there are processors. The
             result keeps to this many threads when it predicts.

@@ -169,8 +169,8 @@ def test_data_beyond_the_largest_rank_are_refused(rank_nine, monkeypatch):
 
 @pytest.fixture(scope="module")
 def slow_data():
-    """Few, nearly exact cells, on which chains need several rounds."""
-    return low_rank(24, 3, 0.35, sd=0.25, seed=1)[0]
+    """Few cells, on which chains need several rounds."""
+    return low_rank(16, 2, 0.45, seed=1)[0]
 
 
 @pytest.fixture(scope="module")

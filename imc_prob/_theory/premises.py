@@ -164,6 +164,8 @@ def theorem_covers(
         return False, "its cells are not known to be drawn uniformly"
     if spec.likelihood != truth.likelihood:
         return False, f"the data come from {truth.likelihood!r}, not {spec.likelihood!r}"
+    if spec.grows:
+        return False, "its rank was chosen from the data"
     if spec.rank < truth.P.shape[1]:
         return False, f"its rank is below the truth's {truth.P.shape[1]}"
     for name, least in (("x_max", truth.x_max), ("q_max", truth.q_max)):

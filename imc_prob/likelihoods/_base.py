@@ -23,7 +23,7 @@ Describe = Callable[[int], str]
 _SPREADS_PAST_A_LIMIT = 4
 # The cells' columns that are part of the law of y, and the likelihoods that take each.
 _REAL = '"gaussian", "laplace" or "student_t"'
-_TAKERS = {"censored": _REAL, "precision": _REAL, "trials": '"binomial"'}
+_TAKERS = {"censored": f'"lognormal", {_REAL}', "precision": _REAL, "trials": '"binomial"'}
 _GENERAL_REMEDIES = {
     "modes": "",
     "pile": 'If the counts stop there, use likelihood="ordinal".',

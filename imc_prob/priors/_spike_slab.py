@@ -22,8 +22,9 @@ from imc_prob.priors._base import (
 from imc_prob.priors._normal import from_standard_normal, log_normal_density
 
 # Each feature's inclusion is Beta(c d, c (1 - d)) around a learned density d. With so small a c, a
-# feature tends to be in most components or in none, unless the data show a sparse basis.
-_POOLED = {"alpha": 1.0, "beta": 1.0, "concentration": 0.5}
+# feature tends to be in most components or in none, unless the data show a sparse basis. d leans
+# to dense, since data can show that coefficients are zero, but hardly that many weak ones are not.
+_POOLED = {"alpha": 2.0, "beta": 1.0, "concentration": 0.5}
 _PRIOR_DRAWS, _MOST_DRAWN = 4000, 200  # for `chance_of_slab`, and features in each
 _NODES = 400  # of the integral over the density
 

@@ -12,7 +12,7 @@ from imc_prob._support.checks import check_probability
 from imc_prob._support.types import Array
 
 _SAMPLED_CELLS, _SAMPLED_DRAWS = 500, 50  # enough for the data's total information
-_COLLAPSED = 0.1  # of a learned scale's typical prior value
+_COLLAPSED = 0.3  # of the typical prior value of the two scales' product
 _STANDARD_ERRORS = 3.0
 
 
