@@ -13,6 +13,7 @@ from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array
 from imc_prob._tables.columns import Columns
 from imc_prob._tables.feature_tables import MAX_DENSE_WIDTH, Feature, Lines, read_columns_like
+from imc_prob._tables.marks import Marks
 from imc_prob._tables.parsing import Describe, describe_cell
 
 _TITLE = "cell_features"
@@ -99,6 +100,10 @@ class CellFeatures:
         """Learn the encoding of some observations' raw features."""
         encoding = learn_encoding(lines, _TITLE, notes)
         _check_size(encoding, lines.features, len(lines.ids))
+        sizes = np.nanmax(np.abs(lines.values), axis=0, initial=0)
+        for k in np.flatnonzero((sizes > 1e100) | ((sizes > 0) & (sizes < 1e-100))):
+            name = lines.features[k].name
+            raise ValueError(f"The feature {name!r} is beyond 1e-100 to 1e100 in size: rescale it.")
         return cls(lines, encoding, np.isnan(lines.values).any(axis=0))
 
     def subset(self, keep: Array) -> "CellFeatures":
@@ -129,31 +134,19 @@ class CellFeatures:
             )
         return lines
 
-    def read_new(self, table: Columns, describe: Describe, notes: list[str]) -> dict[str, Array]:
-        """Give other cells' part of `CellPositions.columns`. Remarks go to `notes`."""
+    def read_new(self, table: Columns, describe: Describe, marks: Marks) -> dict[str, Array]:
+        """Give other cells' part of `CellPositions.columns`."""
         if not self.encoding.names:
             return {}
-        values, unseen, _ = encoded = self.encoding.encode(self.lines_in(table, describe))
-        columns = {"features": values}
-        if unseen:
-            columns["unseen"] = _hash_unseen(unseen, len(values))
-        notes += encoded.remarks(_TITLE)
-        notes += self._far_remarks(values, {name for name, _ in unseen}, describe)
-        return columns
+        values, unseen = self.encoding.encode(self.lines_in(table, describe))
+        self._range.check(values, marks, _TITLE, describe)
+        return {"features": values} | (
+            {"unseen": _hash_unseen(unseen, len(values))} if unseen else {}
+        )
 
     @cached_property
     def _range(self) -> FeatureRange:
-        return FeatureRange(self.columns["features"], self.encoding.is_numeric)
-
-    def _far_remarks(self, values: Array, told: set[str], describe: Describe) -> list[str]:
-        for line, k in zip(*self._range.far(values), strict=True):
-            if (name := self.encoding.names[k]) not in told:
-                return [
-                    f"{_TITLE} lie far outside the training range: {describe(line)} has {name!r} = "
-                    f"{values[line, k]:.10g}, where training had {self._range.low[k]:.10g} to "
-                    f"{self._range.high[k]:.10g}. Check the units."
-                ]
-        return []
+        return FeatureRange(self.columns["features"], self.encoding)
 
 
 def _check_size(encoding: Encoding, features: tuple[Feature, ...], n_lines: int) -> None:

@@ -6,15 +6,18 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from imc_prob._support.types import Array, Matrix
 from imc_prob._tables.columns import show_some
 from imc_prob._tables.feature_tables import MAX_DENSE_WIDTH, Feature, Lines, names_lines
 from imc_prob._tables.ids import hash_texts
+from imc_prob._tables.marks import Marks
+from imc_prob._tables.parsing import Describe
 
-_MANY_LEVELS = 1000
-FAR = 5.0  # training standard deviations beyond the training range
+MISSING = "(missing)"  # the unseen label of a gap, in a column that had none
+_FAR, _FAR_IN_TAIL = 10, 50  # times the largest distance of a fitted value from the median
 
 
 class Encoded(NamedTuple):
@@ -22,23 +25,6 @@ class Encoded(NamedTuple):
 
     values: Matrix
     unseen: dict[tuple[str, str], Array]
-    filled: list[str]  # number columns with gaps, though the fit met none
-
-    def remarks(self, title: str) -> list[str]:
-        """Tell of the unseen categories and the filled gaps."""
-        remarks = []
-        if self.unseen:
-            levels = show_some(f"{name}={label}" for name, label in sorted(self.unseen))
-            remarks.append(
-                f"{title} has categories unseen in training: {levels}. "
-                "Their effects are unknown, so they come from the prior (0 in a point estimate)."
-            )
-        if self.filled:
-            remarks.append(
-                f"{title} has missing values in {show_some(self.filled)}, where training "
-                "had none. They are filled with a typical training value."
-            )
-        return remarks
 
 
 @dataclass
@@ -49,7 +35,7 @@ class Rule:
     start: int
     has_indicator: bool
     fill: float = 0.0
-    all_zero: bool = False  # so a 1 is an unseen category that the user encoded
+    all_zero: bool = False  # once `fill` is subtracted, so any other number is an unseen category
     levels: list[str] = field(default_factory=list)
 
     @property
@@ -87,7 +73,6 @@ class Encoding:
         stay_sparse = shape[1] > MAX_DENSE_WIDTH and not self.is_numeric.all()
         out = _Triplets(shape) if stay_sparse else np.zeros(shape)
         unseen: dict[tuple[str, str], Array] = {}
-        filled: list[str] = []
         for rule in self.rules:
             feature, column = lines.features[rule.source], lines.values[:, rule.source]
             gaps = np.isnan(column)
@@ -100,23 +85,40 @@ class Encoding:
             else:
                 out[everyone, rule.start] = np.where(gaps, rule.fill, column)
                 if gaps.any() and not rule.has_indicator:
-                    filled.append(feature.name)
-                if rule.all_zero and (ones := everyone[column == 1]).size:
-                    unseen[feature.name, "1"] = ones
+                    unseen[feature.name, MISSING] = everyone[gaps]
+                if rule.all_zero:
+                    at = everyone[np.abs(column - rule.fill) > 1e-6 * abs(rule.fill)]
+                    for value, group in pd.Index(at).groupby(pd.Index(column[at])).items():
+                        unseen[feature.name, f"{value:.17g}"] = group.to_numpy()
             if rule.has_indicator:
                 out[everyone[gaps], rule.indicator] = 1.0
-        return Encoded(out.to_csr() if isinstance(out, _Triplets) else out, unseen, filled)
+        return Encoded(out.to_csr() if isinstance(out, _Triplets) else out, unseen)
+
+    def lacking(self, lines: Lines) -> tuple[Matrix, Array]:
+        """Mark the encoded entries that stand for gaps, and the columns that have an indicator."""
+        shape, marked = (len(lines.ids), len(self.names)), np.zeros(len(self.names), dtype=bool)
+        out, marked[self.wide_gaps] = _Triplets(shape), True
+        if sparse.issparse(lines.values):
+            entries = lines.values.tocoo()
+            out[entries.row, entries.col] = np.isnan(entries.data)
+        for rule in self.rules:
+            own, gaps = (
+                np.arange(rule.start, rule.indicator),
+                np.isnan(lines.values[:, rule.source]),
+            )
+            out[np.repeat(np.flatnonzero(gaps), own.size), np.tile(own, gaps.sum())] = 1.0
+            marked[own] = rule.has_indicator
+        return out.to_csr(), marked
 
     def _encode_wide(self, lines: Lines) -> Encoded:
         values, gaps = lines.values, np.isnan(lines.values.data)
         if not (gaps.any() or len(self.wide_gaps)):
-            return Encoded(values, {}, [])
+            return Encoded(values, {})
         filled, marks = values.copy(), values.copy()
         filled.data[gaps], marks.data[:] = 0.0, gaps
         encoded = sparse.csr_array(sparse.hstack([filled, marks[:, self.wide_gaps]]))
         encoded.eliminate_zeros()
-        unmarked = np.setdiff1d(values.indices[gaps], self.wide_gaps)
-        return Encoded(encoded, {}, [lines.features[place].name for place in unmarked])
+        return Encoded(encoded, {})
 
 
 class _Triplets:
@@ -147,7 +149,7 @@ def _level_places(labels: tuple[str, ...], levels: list[str]) -> Array:
 def _group_by_label(feature: Feature, codes: Array, lines: Array) -> dict[tuple[str, str], Array]:
     groups, spelling = defaultdict(list), dict[str, str]()
     for line in lines:
-        label = feature.labels[codes[line]] if codes[line] >= 0 else "(missing)"
+        label = feature.labels[codes[line]] if codes[line] >= 0 else MISSING
         groups[spelling.setdefault(label.casefold(), label)].append(line)
     return {(feature.name, label): np.array(group) for label, group in groups.items()}
 
@@ -186,7 +188,7 @@ def _learn_rule(lines: Lines, source: int, start: int, title: str, notes: list[s
         return None
     has_gaps = len(present) < len(column)
     if not feature.has_labels:
-        return Rule(source, start, has_gaps, float(np.median(present)), not present.any())
+        return Rule(source, start, has_gaps, float(np.median(present)), not np.ptp(present))
     fold = feature.kind == "text" and not lines.marks.is_real(feature.name)
     levels = _learn_levels(feature, present.astype(np.intp), fold, where, notes)
     return Rule(source, start, has_gaps, levels=levels) if levels else None
@@ -207,8 +209,6 @@ def _learn_levels(
             "is left out. Drop it, or convert it to numbers, dates or .astype('category')."
         )
         return []
-    if len(levels) >= _MANY_LEVELS:
-        notes.append(f"{where} has {len(levels):,} categories, each now a one-hot column.")
     return levels
 
 
@@ -227,10 +227,20 @@ def hash_categories(unseen: Iterable[tuple[str, str]]) -> Array:
     return hash_texts(f"{name}\0{label.casefold()}" for name, label in unseen)
 
 
+def _margin(column: Array) -> float:
+    """Give how far past its range a feature may go: further if it has a tail or few values."""
+    apart = np.abs(column - np.median(column))
+    if not (apart := apart[apart > 1e-12 * np.abs(column).max()]).size:
+        return np.inf  # other values are unseen categories
+    times = np.clip(3 * apart.max() / np.median(apart), _FAR, _FAR_IN_TAIL)
+    return float(apart.max() * max(times, 150 / apart.size**2))
+
+
 class FeatureRange:
     """The limits and the standard deviation of each encoded feature, over the observed ids."""
 
-    def __init__(self, features: Matrix, is_numeric: Array) -> None:
+    def __init__(self, features: Matrix, encoding: Encoding) -> None:
+        self._names, is_numeric = encoding.names, encoding.is_numeric
         if sparse.issparse(features):
             self.low, self.high = (
                 end.toarray().ravel() for end in (features.min(axis=0), features.max(axis=0))
@@ -240,22 +250,31 @@ class FeatureRange:
         else:
             self.low, self.high = features.min(axis=0), features.max(axis=0)
             self.sd = features.std(axis=0)
-        # A rare tag has a tiny standard deviation, so sparse features go by their usual size.
+        # A rare tag has a tiny spread, so sparse features go by their usual size.
         size = np.maximum(abs(self.low), abs(self.high))
         usual = size[~is_numeric & (size > 0)]
-        width = np.maximum(size, np.median(usual) if usual.size else np.inf)
-        rounding = 1e-6 * abs(self.high) * (self.high == self.low)
-        self._margin = FAR * np.where(is_numeric, self.sd + rounding, width)
+        self._margin = _FAR_IN_TAIL * np.maximum(size, np.median(usual) if usual.size else np.inf)
+        numbers = features[:, is_numeric]
+        columns = numbers.T.toarray() if sparse.issparse(numbers) else numbers.T
+        self._margin[is_numeric] = [_margin(column) for column in columns]
 
-    def far(self, values: Matrix) -> tuple[Array, Array]:
-        """Give the lines and columns of values far outside the range."""
+    def check(self, values: Matrix, marks: Marks, title: str, describe: Describe) -> None:
+        """Refuse values so far out that no straight line through the fitted ones can be trusted."""
         low, high = self.low - self._margin, self.high + self._margin
-        if not sparse.issparse(values):
-            lines, columns = np.nonzero((values < low) | (values > high))
-            return lines, columns
-        entries = values.tocoo()
-        far = (entries.data < low[entries.col]) | (entries.data > high[entries.col])
-        return entries.row[far], entries.col[far]
+        if sparse.issparse(values):
+            entries = values.tocoo()
+            far = (entries.data < low[entries.col]) | (entries.data > high[entries.col])
+            places = np.column_stack([entries.row[far], entries.col[far]])
+        else:
+            places = np.argwhere((values < low) | (values > high))
+        for line, k in places.tolist():
+            if not marks.is_real(name := self._names[k], value := float(values[line, k])):
+                raise ValueError(
+                    f"{title} has {name!r} = {value:.10g} for {describe(line)}, far outside the "
+                    f"training range of {self.low[k]:.10g} to {self.high[k]:.10g}. Check its units"
+                    " or, if it is skewed, take its log. To extrapolate along a straight line all "
+                    f"the same, give Data real={name!r}."
+                )
 
     def changed(self, given: Matrix, fitted: Matrix) -> tuple[Array, Array]:
         """Give the lines and columns that differ by more than a trip through text or float32."""

@@ -1,6 +1,7 @@
 """One side of the matrix: its ids, its features, and finding both again at prediction."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -8,15 +9,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from imc_prob._data.encoding import Encoded, Encoding, FeatureRange, hash_categories, learn_encoding
+from imc_prob._data.encoding import MISSING, Encoding, FeatureRange, hash_categories, learn_encoding
 from imc_prob._support.types import Array, Matrix
-from imc_prob._support.warnings import warn
 from imc_prob._tables.columns import Columns, factorize, is_table, show, show_some
 from imc_prob._tables.feature_tables import Lines, read_lines_like
 from imc_prob._tables.ids import check_distinct, hash_texts, keys_of, match, merge_spellings
 from imc_prob._tables.pairing import check_ids_are_meant
 from imc_prob._tables.parsing import by_id
 from imc_prob.features._base import Basis, BasisLines, Training
+from imc_prob.features._gaps import MOST_DONORS, Gap, fill_gaps
 from imc_prob.features._groups import FeatureInput, LearnedGroups
 from imc_prob.features._kernel import KernelRecipe
 
@@ -36,6 +37,7 @@ class Lookup:
     unseen: Matrix  # CSR (k, L), marks of categories that the fit never met
     unseen_keys: Array  # (L,) uint64, stable hash of the column and category
     bases: tuple[BasisLines, ...] = ()  # one for each of Entities.bases
+    gaps: Mapping[int, Gap] = field(default_factory=dict)  # of cold ids, by their place in `ids`
 
 
 class KnownIds(NamedTuple):
@@ -130,7 +132,7 @@ class Entities:
 
     @cached_property
     def _range(self) -> FeatureRange:
-        return FeatureRange(self.features, self.is_numeric)
+        return FeatureRange(self.features, self.encoding)
 
     def restrict(self, index: Array, other: Array) -> tuple["Entities", Array]:
         """Refit on the cells at `index`, and `other` across; also give `index` renumbered."""
@@ -157,15 +159,11 @@ class Entities:
 
     def lookup(self, ids: Any, new_features: Any = None) -> Lookup:
         """Find the entity of each id. `new_features` describes ids that the fit lacks."""
-        notes: list[str] = []
         column = ids if isinstance(ids, pd.Series | pd.Index) else pd.Series(ids)
-        found = self.find(*factorize(column, f"Column {self.name!r}"), new_features, notes)
-        if notes:
-            warn(" ".join(notes))
-        return found
+        return self.find(*factorize(column, f"Column {self.name!r}"), new_features)
 
-    def find(self, codes: Array, ids: pd.Index, new_features: Any, notes: list[str]) -> Lookup:
-        """Do `lookup` for factorised ids, adding to `notes` in place of a warning."""
+    def find(self, codes: Array, ids: pd.Index, new_features: Any) -> Lookup:
+        """Do `lookup` for factorised ids."""
         codes, ids = merge_spellings(codes, ids, where := f"Column {self.name!r}")
         if (codes < 0).any():
             raise ValueError(f"{where} has no id on line {np.argmax(codes < 0)} (counting from 0).")
@@ -179,28 +177,41 @@ class Entities:
         position = np.full(len(keys), -1)
         position[np.flatnonzero(self.observed)] = np.arange(len(self.ids))
         position, ids = position[places], ids[first]
-        lines, encoded = Lines.from_columns(ids, []), Encoded(None, {}, [])
+        lines, is_cold = Lines.from_columns(ids, []), position < 0
         if self.reads_table:
             lines = replace(self.lines_at(places, known), ids=ids)
+        values, unseen, gaps = None, {}, dict[int, Gap]()
         if self.features is not None:
-            encoded = self.encoding.encode(lines)
+            values, unseen = self.encoding.encode(lines)
             # After a quick update, an observed id's own effects include its unseen categories'.
-            unseen = {key: at[position[at] < 0] for key, at in encoded.unseen.items()}
-            encoded = encoded._replace(unseen={key: at for key, at in unseen.items() if at.size})
-            notes += encoded.remarks(self._title)
-            if (position < 0).any():
-                notes += self._far_remarks(encoded, ids)
-        labels, cold = sorted(encoded.unseen), lines.take(np.flatnonzero(position < 0))
+            unseen = {key: at[is_cold[at]] for key, at in unseen.items() if key[1] != MISSING}
+            if is_cold.any():
+                marks = self.lines.marks.vouching((known.new or self.lines).marks)
+                self._range.check(values[is_cold], marks, self._title, by_id(ids[is_cold]))
+                values, gaps = self._filled(values, lines, is_cold)
+        labels = sorted(key for key, at in unseen.items() if at.size)
         return Lookup(
             index=merged[codes],
             ids=ids,
             position=position,
-            features=encoded.values,
+            features=values,
             keys=hash_texts(keys[places]),
-            unseen=_marks([encoded.unseen[label] for label in labels], len(places)),
+            unseen=_marks([unseen[label] for label in labels], len(places)),
             unseen_keys=hash_categories(labels),
-            bases=known.groups.lines(position, cold, self._title, notes),
+            bases=known.groups.lines(position, lines.take(np.flatnonzero(is_cold)), self._title),
+            gaps=gaps,
         )
+
+    def _filled(
+        self, values: Matrix, lines: Lines, is_cold: Array
+    ) -> tuple[Matrix, dict[int, Gap]]:
+        lacking, is_learned = self.encoding.lacking(lines)
+        lacking = sparse.diags_array(is_cold * 1.0).tocsr() @ lacking
+        if not lacking.nnz:
+            return values, {}
+        donors = self.observed_lines.take(np.argsort(self.keys)[:MOST_DONORS])
+        fitted, absent = self.encoding.encode(donors).values, self.encoding.lacking(donors)[0]
+        return fill_gaps(values, lacking, fitted, absent, is_learned)
 
     def places(self, ids: pd.Index, known: KnownIds | None = None) -> Array:
         """Place ids among the known, or the listed. One that may be new must be plainly so."""
@@ -299,25 +310,6 @@ class Entities:
         is_new = source >= 0
         both = self.lines.take(places[~is_new]).append(known.new.take(source[is_new]))
         return both.take(np.argsort(np.argsort(is_new, kind="stable")))
-
-    def _far_remarks(self, encoded: Encoded, ids: pd.Index) -> list[str]:
-        lines, columns = self._range.far(encoded.values)
-        if len(lines) and encoded.unseen:  # a 1 in a column of zeros is told as a new category
-            dummies = [k for k, n in enumerate(self.feature_names) if (n, "1") in encoded.unseen]
-            told = np.isin(columns, dummies) & (encoded.values[lines, columns] == 1)
-            lines, columns = lines[~told], columns[~told]
-        if len(lines) == 0:
-            return []
-        line, column = lines[0], columns[0]
-        names = [self.feature_names[place] for place in np.unique(columns)]
-        low, high = self._range.low[column], self._range.high[column]
-        return [
-            f"{self._title} lie far outside the training range in {show_some(names)}, for "
-            f"{show_some(ids[np.unique(lines)])}: id {show(ids[line])} has "
-            f"{self.feature_names[column]!r} = {encoded.values[line, column]:.10g}, where training "
-            f"had {low:.10g} to {high:.10g}. Check the units. The data cannot vouch for these "
-            "predictions, or for their intervals."
-        ]
 
 
 def _marks(groups: list[Array], n_lines: int) -> Matrix:

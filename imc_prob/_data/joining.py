@@ -19,13 +19,11 @@ from imc_prob.features._groups import LearnedGroups
 _ROLES = ("offset", "censored", "trials", "precision")
 
 
-def joined(
-    records: Records, table: Table, row_features: Any, col_features: Any, notes: list[str]
-) -> Records:
+def joined(records: Records, table: Table, row_features: Any, col_features: Any) -> Records:
     """Put new observations after the old. Encodings and bases stay as they were learned."""
     records = replace(records, marks=records.marks_for(table))
     table, of_rows, of_cols = records.as_table(table, row_features, col_features, _ROLES)
-    cells = records.cells(table, of_rows, of_cols, with_values=True, notes=notes)
+    cells = records.cells(table, of_rows, of_cols, with_values=True)
     assert cells.values is not None
     keep = np.flatnonzero(~np.isnan(cells.values) & (cells.columns.get("trials", 1) > 0))
     values, added = cells.values[keep], cells.take(keep)
@@ -71,7 +69,7 @@ def unknown_parts(entities: Entities, ids: Array) -> tuple[Array, Array]:
     leftover, unseen = np.zeros((len(ids), len(entities.bases))), np.zeros(len(ids))
     if len(ids):
         for g, (recipe, basis) in enumerate(entities.groups.active):
-            leftover[:, g] = recipe.extend(basis, lines, f"{entities.side}_features", []).leftover
+            leftover[:, g] = recipe.extend(basis, lines, f"{entities.side}_features").leftover
         for members in entities.encoding.encode(lines).unseen.values():
             unseen[members] += 1
     return leftover, unseen
@@ -89,7 +87,7 @@ def _joined_side(old: Entities, index: Array, found: Lookup, source: Any) -> tup
     before, earlier = position[were], np.full(observed.sum(), -1)
     earlier[before] = np.arange(len(before))
     late, groups = lines.take(np.flatnonzero(observed)[earlier < 0]), known.groups
-    bases = iter(groups.lines(earlier, late, f"{old.side}_features", []))
+    bases = iter(groups.lines(earlier, late, f"{old.side}_features"))
     learned = tuple(each and replace(each, values=next(bases).values) for each in groups.learned)
     new = Entities(
         old.side,

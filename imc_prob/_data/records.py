@@ -13,7 +13,6 @@ from scipy import sparse
 from imc_prob._data.cells import CellFeatures, CellPositions, Cells, describe_at
 from imc_prob._data.entities import Entities
 from imc_prob._support.types import Array, Matrix, Table
-from imc_prob._support.warnings import warn
 from imc_prob._tables.columns import Columns, is_table, settled
 from imc_prob._tables.marks import NO_MARKS, Marks
 from imc_prob._tables.observations import NOISE_ROLES, as_column, read_columns, read_values
@@ -95,37 +94,31 @@ class Records:
         with_values: bool = False,
         *,
         needs: Collection[str] = NOISE_ROLES,
-        notes: list[str] | None = None,
     ) -> Cells:
         """Read cells to predict from a table, a dict of columns or another `Data`.
 
         ``needs`` says which of the trials and the precision the answer depends on. The offset and
-        the cell features are always read, and the censoring goes with the values. Remarks go to
-        ``notes``, or else into a warning.
+        the cell features are always read, and the censoring goes with the values.
         """
         roles = {"offset", *needs, "censored"} if with_values else {"offset", *needs}
         names = {role: name for role, name in self.column_names.items() if role in roles}
-        source, of_rows, of_cols = self.as_table(
-            table, row_features, col_features, roles - {"offset"}
-        )
+        source, of_rows, of_cols = self.as_table(table, row_features, col_features, roles)
         view, frame = self._read_ids(source)
 
         def describe(k: int) -> str:
             return f"the cell {describe_at(frame, k)}"
 
-        values, remarks, marks = None, [] if notes is None else notes, self.marks_for(table)
+        values, marks = None, self.marks_for(table)
         if with_values:
             view.check_not_shifted(self.rows.name, self.cols.name)
             values = read_values(view, self.value_name, names, describe, marks, self.values)
         columns = read_columns(view, names, slice(None), describe, marks, values)
         if self.cell_features is not None:
-            columns |= self.cell_features.read_new(view, describe, remarks)
+            columns |= self.cell_features.read_new(view, describe, marks)
         rows, cols = (
-            side.find(*view.factorize(view.require(side.name, "the ids")), new, remarks)
+            side.find(*view.factorize(view.require(side.name, "the ids")), new)
             for side, new in zip(self.sides, (of_rows, of_cols), strict=True)
         )
-        if remarks and notes is None:
-            warn(" ".join(remarks))
         return Cells(rows, cols, columns, values, frame)
 
     def marks_for(self, table: Table) -> Marks:

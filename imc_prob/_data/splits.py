@@ -12,7 +12,7 @@ from imc_prob._support.types import Array, Seed
 
 
 def train_test_split(
-    data: Data, *, by: str = "cell", test_size: float = 0.2, random_seed: Seed = None
+    data: Data, *, by: str = "cell", test_size: float = 0.2, random_seed: Seed = 0
 ) -> tuple[Data, pd.DataFrame]:
     """Hold out a random part of the observations.
 
@@ -26,7 +26,8 @@ def train_test_split(
     test_size : float
         The share of the observed cells, rows or columns to hold out; with ``"both"``, that
         share of the rows and of the columns.
-    random_seed : int or numpy.random.Generator, optional
+    random_seed : int, numpy.random.Generator or None
+        The default gives the same split in every run, and None a fresh one.
 
     Returns
     -------

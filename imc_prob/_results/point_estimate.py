@@ -8,7 +8,7 @@ import pandas as pd
 
 from imc_prob._data import Data
 from imc_prob._results.fit import Fit
-from imc_prob._results.predict.prediction import expected_values
+from imc_prob._results.predict.prediction import point_values
 from imc_prob._results.saving import save_fit
 from imc_prob._storage.netcdf import FilePath
 from imc_prob._support.display import Summarised
@@ -97,10 +97,11 @@ class PointEstimate(Summarised):
         -------
         pandas.DataFrame
             In the order of ``cells``: the two ids, ``mean``, and ``cold_row`` and ``cold_col``,
-            which mark ids without observations. Those are predicted from their features alone.
+            which mark ids without observations. Those are predicted from their features, and
+            the mean is taken over their unknown own effects, as in `Posterior.predict`.
         """
         found = self._fit.records.cells(cells, row_features, col_features, needs=["trials"])
-        return expected_values(self._fit.predictor(), found, cold_noise=False)
+        return point_values(self._fit.predictor(), found)
 
     def check(self) -> NoReturn:
         """Refuse, since the residuals of a minimum are smaller than the noise."""

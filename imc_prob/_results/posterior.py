@@ -350,7 +350,7 @@ class Posterior(Summarised):
         k : int
         by : {"mean", "upper", "thompson"}
             Rank by `predict`'s ``mean``, by its ``mean_upper`` at ``prob``, or by one posterior
-            draw for each row. Change ``random_seed`` to get other draws.
+            draw for each row, which is fresh in each call unless ``random_seed`` is given.
         exclude_seen : bool
             Leave out the observed cells. A row may then have fewer than k columns.
 
@@ -359,6 +359,8 @@ class Posterior(Summarised):
         pandas.DataFrame
             By row, best first: the two ids, ``rank`` (from 1), ``score`` and the cold marks.
         """
+        if by == "thompson" and random_seed is None:
+            random_seed = as_entropy(None)
         problem, predictor = self._fit.problem, self._fit.predictor(random_seed)
         wanted = ranking.find(problem.rows, rows, row_features)
         offered = ranking.find(problem.cols, cols, col_features)

@@ -156,7 +156,10 @@ def read_columns(
             continue
         numbers = columns[role] = to_numbers(column, where, describe)
         if role == "offset":
-            numbers = marks.clean(numbers, name, where, describe)
+            numbers = columns[role] = marks.clean(numbers, name, where, describe)
+            _refuse(
+                abs(numbers) > 1e100, numbers, describe, f"The offset {name!r} must be below 1e100"
+            )
         if values is not None and role in NOISE_ROLES:
             numbers[np.isnan(numbers) & np.isnan(values)] = 1.0
         if (gaps := np.isnan(numbers)).any():

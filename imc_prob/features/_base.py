@@ -58,8 +58,8 @@ class Recipe(ABC):
         """Give the basis, or None if the group does not tell the observed ids apart."""
 
     @abstractmethod
-    def extend(self, basis: Basis, cold: Lines, title: str, notes: list[str]) -> BasisLines:
-        """Give the values of ids without observations. Remarks go to `notes`."""
+    def extend(self, basis: Basis, cold: Lines, title: str) -> BasisLines:
+        """Give the values of ids without observations."""
 
 
 class FeatureGroup:

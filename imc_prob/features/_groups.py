@@ -191,15 +191,13 @@ class LearnedGroups:
                     "id to predict for it as a new one."
                 )
 
-    def lines(
-        self, position: Array, cold: Lines, title: str, notes: list[str]
-    ) -> tuple[BasisLines, ...]:
+    def lines(self, position: Array, cold: Lines, title: str) -> tuple[BasisLines, ...]:
         """Give the values of observed ids at their `position`, and of a `cold` id at each -1."""
         found, is_cold = [], position < 0
         for recipe, basis in self.active:
             values, leftover = basis.values[position[~is_cold]], np.zeros(len(position))
             if is_cold.any():
-                new = recipe.extend(basis, cold, title, notes)
+                new = recipe.extend(basis, cold, title)
                 stack = sparse.vstack if sparse.issparse(values) else np.vstack
                 values = stack([values, new.values])[np.argsort(np.argsort(is_cold, kind="stable"))]
                 leftover[is_cold] = new.leftover

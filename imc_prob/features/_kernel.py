@@ -215,7 +215,7 @@ class KernelRecipe(Recipe):
         )
         return recipe, replace(basis, rule={**basis.rule, "used": np.arange(len(used))})
 
-    def extend(self, basis: Basis, cold: Lines, title: str, notes: list[str]) -> BasisLines:
+    def extend(self, basis: Basis, cold: Lines, title: str) -> BasisLines:
         """Give the conditional mean and variance of a Gaussian process with this kernel."""
         places, rule = self.places(cold.ids), basis.rule
         if (places < 0).any():

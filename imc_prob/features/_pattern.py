@@ -57,7 +57,7 @@ class PatternRecipe(Recipe):
         values = values @ axes[:, kept] * np.sqrt(len(values) / sizes[kept].sum())
         return Basis(self.name, self.key, values * signs_of(values))
 
-    def extend(self, basis: Basis, cold: Lines, title: str, notes: list[str]) -> BasisLines:
+    def extend(self, basis: Basis, cold: Lines, title: str) -> BasisLines:
         """Give the prior: a cold id has no pattern, which is not a count of zero."""
         n = len(cold.ids)
         return BasisLines(np.zeros((n, basis.values.shape[1])), np.ones(n))

@@ -93,7 +93,7 @@ class SmoothRecipe(Recipe):
         rule |= {"centre": centre, "axes": axes, "variances": np.array([unit, absorbed])}
         return Basis(self.name, self.key, values, rule)
 
-    def extend(self, basis: Basis, cold: Lines, title: str, notes: list[str]) -> BasisLines:
+    def extend(self, basis: Basis, cold: Lines, title: str) -> BasisLines:
         """Give the process at new points. Its leftover grows with the distance from the knots."""
         rule, points = basis.rule, self._points(cold)
         whole, (unit, absorbed) = ~np.isnan(points).any(axis=1), rule["variances"]

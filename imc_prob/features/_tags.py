@@ -8,7 +8,6 @@ import pandas as pd
 from scipy import sparse
 
 from imc_prob._support.types import Array, Matrix
-from imc_prob._tables.columns import show_some
 from imc_prob._tables.feature_tables import Lines
 from imc_prob._tables.ids import hash_texts
 from imc_prob.features._base import Basis, BasisLines, FeatureGroup, Recipe, Training, column_name
@@ -59,29 +58,22 @@ class TagsRecipe(Recipe):
         counts = Counter(tag for line in tags for tag in line)
         known = hash_texts(sorted(counts, key=lambda tag: (-counts[tag], tag)))
         mark = np.sqrt(len(tags) / counts.total())
-        values = _marks(tags, known)[0] * mark
+        values = _marks(tags, known) * mark
         return Basis(self.name, self.key, values, {"known": known, "mark": np.array([mark])})
 
-    def extend(self, basis: Basis, cold: Lines, title: str, notes: list[str]) -> BasisLines:
+    def extend(self, basis: Basis, cold: Lines, title: str) -> BasisLines:
         """Mark the known tags. Each of the others adds the variance that one tag has."""
         tags = self.tags(cold)
-        marks, unseen = _marks(tags, basis.rule["known"])
-        if unseen:
-            notes.append(
-                f"Column {self.columns[0]!r} of {title} has tags unseen in training: "
-                f"{show_some(unseen)}. Their effects are unknown, so they come from the prior "
-                "(0 in a point estimate)."
-            )
+        marks = _marks(tags, basis.rule["known"])
         mark, n_unseen = basis.rule["mark"][0], list(map(len, tags)) - np.diff(marks.indptr)
         return BasisLines(marks * mark, n_unseen * mark**2)
 
 
-def _marks(tags: list[list[str]], known: Array) -> tuple[Matrix, list[str]]:
-    """Give the 0/1 matrix of the tags whose hashes are `known`, and the other tags."""
+def _marks(tags: list[list[str]], known: Array) -> Matrix:
+    """Give the 0/1 matrix of the tags whose hashes are `known`."""
     codes, distinct = pd.Index([tag for line in tags for tag in line], dtype=object).factorize()
     places = pd.Index(known).get_indexer(hash_texts(distinct))
     columns = places[codes].astype(np.int32)
     lines = np.repeat(np.arange(len(tags), dtype=np.int32), list(map(len, tags)))
     where = (lines[columns >= 0], columns[columns >= 0])
-    marks = sparse.csr_array((np.ones(len(where[0])), where), shape=(len(tags), len(known)))
-    return marks, sorted(distinct[places < 0])
+    return sparse.csr_array((np.ones(len(where[0])), where), shape=(len(tags), len(known)))

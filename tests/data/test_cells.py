@@ -55,16 +55,14 @@ def test_positions_outside_the_matrix(features, position):
         rows.lookup([position])
 
 
-def test_unseen_categories_are_marked_with_one_warning(data):
+def test_unseen_categories_are_marked_and_gaps_filled(data):
     new = {"user": ["gus", "hal", "ida"], "age": [1, 2, None], "city": ["LIMA", "Rome", None]}
-    with pytest.warns(UserWarning, match="city=Lima.*city=Rome.*missing values in 'age'") as caught:
-        rows = records_of(data).cells({"user": ["ann", "flo", *new["user"]], "film": 7}, new).rows
-    assert [warning.filename for warning in caught] == [__file__]
-    marks = [[0, 0, 0], [0, 1, 0], [0, 1, 0], [0, 0, 1], [1, 0, 0]]
-    assert_array_equal(rows.unseen.toarray()[rows.index], marks)
-    assert_array_equal(rows.features[rows.index[1:]], np.c_[[60, 1, 2, 35], np.zeros((4, 2))])
-    with pytest.warns(UserWarning, match="unseen"):
-        assert list(records_of(data).rows.lookup(["flo"]).unseen_keys) == [rows.unseen_keys[1]]
+    rows = records_of(data).cells({"user": ["ann", "flo", *new["user"]], "film": 7}, new).rows
+    assert_array_equal(rows.unseen.toarray()[rows.index], [[0, 0], [1, 0], [1, 0], [0, 1], [0, 0]])
+    assert_array_equal(rows.features[rows.index[1:4]], np.c_[[60, 1, 2], np.zeros((3, 2))])
+    assert list(rows.gaps) == [rows.index[4]]
+    assert np.allclose(rows.features[rows.index[4]], records_of(data).rows.features.mean(axis=0))
+    assert list(records_of(data).rows.lookup(["flo"]).unseen_keys) == [rows.unseen_keys[0]]
 
 
 def test_keys_depend_on_the_id_alone(data):
@@ -139,11 +137,10 @@ def test_a_trip_through_text_or_float32_is_no_change():
 
 
 @pytest.mark.parametrize("far", [70.0, -70.0])
-def test_features_far_outside_the_training_range_get_one_warning(far):
+def test_features_far_outside_the_training_range_are_refused(far):
     rows, new = rows_of([-1.0, 0.5, 1.0]), {"row": [3, 4], "x": [2.5, far]}
-    with pytest.warns(UserWarning, match=f"for 4: id 4 has 'x' = {far:g}.*-1 to 1") as caught:
+    with pytest.raises(ValueError, match=f"'x' = {far:g} for id 4.*-1 to 1"):
         rows.lookup([0, 3, 4, 4], new)
-    assert len(caught) == 1
     rows.lookup([0, 3], new)
 
 
@@ -152,14 +149,15 @@ def test_far_values_among_wide_sparse_features():
     rows = records_of(Data.from_matrix(np.ones((3, 1)), row_features=features[:3])).rows
     features[3, 0], features[4, 1] = 2, 70
     rows.lookup([3], features)
-    with pytest.warns(UserWarning, match="id 4 has 'x1' = 70"):
+    with pytest.raises(ValueError, match="'x1' = 70 for id 4"):
         rows.lookup([3, 4], features)
 
 
-def test_a_dummy_that_was_all_zero_is_told_once():
-    with pytest.warns(UserWarning, match="unseen") as caught:
-        rows_of([0, 0]).lookup([2], {"row": [2], "x": [1]})
-    assert "far outside" not in str(caught[0].message)
+@pytest.mark.parametrize("constant", [0, 2020])
+def test_other_values_of_a_constant_are_unseen_categories(constant):
+    new = {"row": [2, 3, 4, 5], "x": np.add(constant, [1, 0, 2.5, 1])}
+    found = rows_of([constant] * 2).lookup(new["row"], new)
+    assert found.unseen.toarray().tolist() == [[1, 0], [0, 0], [0, 1], [1, 0]]
 
 
 def test_another_data_set_may_lack_a_column_that_the_fit_left_out():

@@ -88,8 +88,7 @@ def test_text_unique_to_each_line_is_left_out():
         rows = rows_with({"row": range(2000), "title": names, "year": range(2000)})
     assert rows.feature_names == ["year"]
     assert rows.lookup([2000], pd.DataFrame({"year": [5]}, index=[2000])).features == [[5]]
-    with pytest.warns(UserWarning, match="'title'.*2,000 categories"):
-        assert rows_with({"row": range(2000), "title": pd.Categorical(names)}).features.nnz == 2000
+    assert rows_with({"row": range(2000), "title": pd.Categorical(names)}).features.nnz == 2000
 
 
 def test_labels_that_differ_by_letter_case_are_never_merged():

@@ -134,21 +134,18 @@ def test_new_cells_need_only_what_the_answer_depends_on(table):
         records.cells(table.assign(day=None))
     with pytest.raises(ValueError, match="have censored=, but the fitted data had not"):
         records_of(Data(table)).cells(Data(table, censored="side"), with_values=True)
-    with pytest.warns(UserWarning, match="far outside the training range"):
+    with pytest.raises(ValueError, match="far outside the training range"):
         records.cells(table.assign(price=1500))
 
 
 def test_unseen_categories_are_marked_by_a_stable_hash(table):
     records = records_of(everything(table))
     new = table.assign(day=["mon", "fri", "Fri", "sat", "fri", "tue"], shop=[7, 7, 8, 7, 9, 7])
-    with pytest.warns(UserWarning, match="unseen in training: 'day=Fri'|'day=fri'") as caught:
-        keys = records.cells(new).columns["unseen"]
-    assert len(caught) == 1
+    keys = records.cells(new).columns["unseen"]
     assert pd.factorize(keys[:, 0])[0].tolist() == [0, 1, 1, 2, 1, 0]
     assert np.flatnonzero(keys[:, 1]).tolist() == [4]
     assert not keys[0].any()
-    with pytest.warns(UserWarning, match="unseen"):
-        assert records.cells(new[3:4]).columns["unseen"] == keys[3, 0]
+    assert records.cells(new[3:4]).columns["unseen"] == keys[3, 0]
 
 
 def test_a_fold_learns_its_encoding_from_its_own_lines(table):
@@ -156,8 +153,8 @@ def test_a_fold_learns_its_encoding_from_its_own_lines(table):
     records = records_of(everything(table))
     train = records.subset(np.arange(5))
     assert train.fingerprint() == fingerprint(everything(table[:5]))
-    with pytest.warns(UserWarning, match="day=sun.*filled with a typical"):
-        cells = train.cells(records.frame([5]), with_values=True)
+    cells = train.cells(records.frame([5]), with_values=True)
     assert cells.columns["features"][0, :3].tolist() == [3, 0, 0]
+    assert np.count_nonzero(cells.columns["unseen"]) == 2  # the day, and the price
     _, test = train_test_split(as_data(records), random_seed=0)
     assert list(test) == list(table)

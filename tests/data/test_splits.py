@@ -42,7 +42,6 @@ def test_a_subset_is_as_if_built_from_those_lines(build, ratings, users):
         ("both", [("row",), ("col",)], (256, 16)),
     ],
 )
-@pytest.mark.filterwarnings("ignore:row_features has categories unseen")
 def test_held_out_units_never_train(grid, by, apart, sizes):
     frame = grid.to_frame()
     train, test = train_test_split(grid, by=by, random_seed=0)

@@ -125,8 +125,7 @@ def test_a_smooth_knows_nothing_far_away_or_in_a_gap():
     table = TABLE[["row", "lat"]].copy()
     table.loc[[0, 40], "lat"], table.loc[41, "lat"] = np.nan, 6.5
     rows = rows_of(table, Smooth("lat"))
-    with pytest.warns(UserWarning, match="far outside"):
-        found = rows.lookup([0, 40, 41]).bases[0]
+    found = rows.lookup([0, 40, 41]).bases[0]
     assert_array_equal(found.values[:2], 0)
     assert_array_equal(found.leftover[:2], [0, 1])
     assert found.leftover[2] > 1
@@ -160,12 +159,10 @@ def test_tags_that_seem_to_be_split_wrongly_are_refused():
         rows_of(printed, Tags("genres", sep=","))
 
 
-def test_unseen_tags_add_variance_and_warn_once():
+def test_unseen_tags_add_variance():
     rows = rows_of(TABLE[["row", "genres"]], Tags("genres"))
     new = pd.DataFrame({"row": [50, 51, 52], "genres": ["A", "a|x|y", "x"]})
-    with pytest.warns(UserWarning, match="tags unseen in training: 'x', 'y'") as caught:
-        found = rows.lookup([50, 51, 52], new).bases[0]
-    assert len(caught) == 1
+    found = rows.lookup([50, 51, 52], new).bases[0]
     mark = rows.bases[0].values.max()
     assert_allclose(found.values.sum(axis=1), [mark, mark, 0])
     assert_allclose(found.leftover, np.array([0, 2, 1]) * mark**2)

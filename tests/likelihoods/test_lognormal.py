@@ -117,7 +117,7 @@ def test_rankings_are_by_the_mean_value(pair, kind):
     for by, column in (("mean", "mean"), ("upper", "mean_upper")):
         found = post.top_k([0, 7, 99], by=by, **options)
         assert_allclose(found["score"], post.predict(found)[column], rtol=1e-5)
-    found = post.top_k([7], by="thompson", **options)
+    found = post.top_k([7], by="thompson", random_seed=0, **options)
     gaps = np.abs(law_at(post, found).mean() / found["score"].to_numpy() - 1)
     assert gaps.max(axis=1).min() < 1e-5  # all the scores are one draw's
 

@@ -38,8 +38,7 @@ def test_predictions_follow_the_cells_features(fit, priced):
         fit.predict(cells.assign(price=cells["price"] + 100))["mean"] - fit.predict(cells)["mean"]
     )
     assert_allclose(change, 100 * fit.cell_coefficients().loc["price", "mean"])
-    with pytest.warns(UserWarning, match="unseen"):
-        unseen = fit.sample_cells(cells.assign(day="sun"))
+    unseen = fit.sample_cells(cells.assign(day="sun"))
     assert (
         unseen.std(["chain", "draw"]) > 2 * fit.sample_cells(cells).std(["chain", "draw"])
     ).all()

@@ -195,11 +195,17 @@ def test_a_shortlist_loses_little(goal, with_cold_row, monkeypatch):
     assert_frame_equal(found[["row", "col"]], cells.loc[found.index])
 
 
-def test_a_huge_matrix_is_sampled_with_a_warning(shop, shop_post, monkeypatch):
-    monkeypatch.setattr(batch, "_MOST_BY_DEFAULT", 30)
-    with pytest.warns(UserWarning, match="273 cells.*candidates="):
-        found = shop_post.next_cells(30)
+def test_a_large_matrix_is_searched_in_full(shop, shop_post, monkeypatch):
+    whole = shop_post.next_cells(3, goal="maximum")
+    monkeypatch.setattr(batch, "_AT_ONCE", 100)
+    monkeypatch.setattr(batch, "_SHORTLIST", 30)
+    found = shop_post.next_cells(3, goal="maximum")
+    assert_frame_equal(found[["user", "item"]], whole[["user", "item"]])
+    found = shop_post.next_cells(30)
     assert not pd.concat([found, shop.observations]).duplicated(["user", "item"]).any()
+    monkeypatch.setattr(batch, "_MOST_BY_DEFAULT", 272)
+    with pytest.raises(ValueError, match=r"273 cells.*candidates="):
+        shop_post.next_cells(3)
 
 
 @pytest.mark.parametrize(

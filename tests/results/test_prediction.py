@@ -185,9 +185,7 @@ def test_a_ranking_of_absurd_size_is_refused_with_the_estimate(shop):
 def test_an_unseen_category_gets_the_prior_s_uncertainty(shop):
     post = shop.fit(ip.IMC(2, prior=ip.priors.Normal(3.0), effects="none"), draws=500)
     new = pd.DataFrame({"user": ["new"], "age": [0.0], "town": ["z"]})
-    with pytest.warns(UserWarning, match="town") as caught:
-        x = post.sample_cells({"user": ["new"], "item": [3]}, row_features=new).values.ravel()
-    assert len(caught) == 1
+    x = post.sample_cells({"user": ["new"], "item": [3]}, row_features=new).values.ravel()
     v = post.idata.factors["Q"].values @ shop.col_features.iloc[3, 1:].to_numpy(dtype=float)
     assert stats.kstest(x / (3 * np.linalg.norm(v, axis=-1).ravel()), "norm").pvalue > 1e-3
 
@@ -196,8 +194,7 @@ def test_a_dummy_that_was_never_true_is_an_unseen_category(shop):
     users = shop.row_features.assign(vip=False)
     post = shop.fit(ip.IMC(2, prior="normal", effects="none"), shop.data(row_features=users))
     new = pd.concat([users[1:2].assign(user="plain"), users[1:2].assign(user="vip", vip=True)])
-    with pytest.warns(UserWarning, match="unseen in training: 'vip=1'"):
-        x = post.sample_cells({"user": ["u1", "plain", "vip"], "item": 3}, row_features=new)
+    x = post.sample_cells({"user": ["u1", "plain", "vip"], "item": 3}, row_features=new)
     assert_allclose(x[..., 1], x[..., 0])
     assert x[..., 2].std() > x[..., 0].std()
 
@@ -313,6 +310,6 @@ def test_prior_draws_have_the_prior_s_spread(shop):
     assert abs(squares.mean() - 3 * 5 * 9 * 0.5**4) < 4.5 * stats.sem(squares)
 
 
-def test_an_interval_beyond_the_draws_is_warned_of(shop):
-    with pytest.warns(UserWarning, match="80 draws are too few for prob=0.999"):
+def test_an_interval_beyond_the_draws_is_refused(shop):
+    with pytest.raises(ValueError, match=r"80 draws are too few.*needs 1,000"):
         shop.fit().predict(shop.warm_and_cold, prob=0.999)

@@ -150,7 +150,7 @@ def test_top_k_agrees_with_predict(noise, simulate, method, monkeypatch):
         found, shared = fit.top_k(k=4, by=by, prob=0.8), ["row", "col", "cold_row", "cold_col"]
         assert found[shared].values.tolist() == best[shared].values.tolist()
         assert_allclose(found["score"], best[column])
-    drawn = fit.top_k(k=30, by="thompson")
+    drawn = fit.top_k(k=30, by="thompson", random_seed=0)
     assert len(drawn) == len(unseen)
     means, picks = fit.sample_cells(drawn, kind="mean").values.reshape(80, -1), set()
     for lines in drawn.groupby("row").indices.values():
@@ -175,7 +175,7 @@ def test_top_k_takes_chosen_and_new_ids(sim, post):
     found = post.top_k([99, 2], k=5, cols=[4, 1], exclude_seen=False, row_features=new)
     assert found[["row", "rank"]].values.tolist() == [[99, 1], [99, 2], [2, 1], [2, 2]]
     assert found["cold_row"].tolist() == [True, True, False, False]
-    alone, among = (post.top_k(rows, by="thompson")[-10:] for rows in (2, [7, 2]))
+    alone, among = (post.top_k(rows, by="thompson", random_seed=0)[-10:] for rows in (2, [7, 2]))
     assert_allclose(alone["score"], among["score"])
     assert post.top_k([]).empty and post.top_k(cols=[]).empty
     with pytest.raises(ValueError, match="99"):

@@ -103,7 +103,7 @@ READERS = {
     "diagnose": lambda post, cells: post.diagnose().table,
     "check": lambda post, cells: post.check().table,
     "loo": lambda post, cells: post.loo(),
-    "top_k": lambda post, cells: post.top_k(k=2, by="thompson"),
+    "top_k": lambda post, cells: post.top_k(k=2, by="thompson", random_seed=0),
     "update": lambda post, cells: post.update(cells[:1].assign(value=1.0)).predict(cells),
     "next_cells": lambda post, cells: post.next_cells(5),
     "associations": lambda post, cells: post.associations(),

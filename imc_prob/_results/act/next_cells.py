@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from imc_prob._data import Cells, Lookup, Records
+from imc_prob._data import Cells, Lookup
 from imc_prob._results.act.covariance import Covariance
 from imc_prob._results.predict import matrix
 from imc_prob._results.predict.noise import detection_limits, information
@@ -14,11 +14,11 @@ from imc_prob._results.predict.prediction import with_ids
 from imc_prob._results.predict.predictor import Predictor
 from imc_prob._results.predict.ranking import find, seen_cells
 from imc_prob._support.checks import check_choice, check_count
-from imc_prob._support.types import Array, Table
-from imc_prob._support.warnings import warn
+from imc_prob._support.types import Array, Params, Table
 
 _LARGEST_BATCH = 2000
-_MOST_BY_DEFAULT = 2_000_000  # candidates, unless the user lists them
+_MOST_BY_DEFAULT = 500_000_000  # candidates, unless the user lists them
+_AT_ONCE = 1_000_000  # of those
 _SHORTLIST = 12_000
 _FEWEST_DRAWS, _SCREENING_DRAWS, _MOST_DRAWS = 20, 64, 800
 
@@ -41,7 +41,7 @@ def next_cells(
     rows, cols = predictor.problem.sides
     whole = find(rows, None, features[0]), find(cols, None, features[1])
     if candidates is None:
-        cells = _unmeasured(records, whole, rng)
+        cells = _unmeasured(predictor.thinned(_SCREENING_DRAWS), whole, goal, rng)
     else:
         needs = ["trials", "precision"] if goal == "learn" else []
         cells = _distinct(records.cells(candidates, *features, needs=needs))
@@ -79,23 +79,26 @@ def _check_size(k: int, count: int, *, listed: bool) -> None:
         )
 
 
-def _unmeasured(records: Records, whole: tuple[Lookup, Lookup], rng: np.random.Generator) -> Cells:
-    rows, cols = whole
-    size = len(rows.ids) * len(cols.ids)
-    most = _MOST_BY_DEFAULT + len(records)
-    if size > most:
-        warn(
-            f"The matrix has {size:,} cells, so next_cells chooses among about "
-            f"{_MOST_BY_DEFAULT:,} random ones. List the cells that matter in candidates=."
+def _unmeasured(
+    predictor: Predictor, whole: tuple[Lookup, Lookup], goal: str, rng: np.random.Generator
+) -> Cells:
+    """Give the unmeasured cells; of a large matrix, the shortlist of each stretch of it."""
+    records, width = predictor.problem.records, len(whole[1].ids)
+    if (size := len(whole[0].ids) * width) > _MOST_BY_DEFAULT:
+        raise ValueError(
+            f"The matrix has {size:,} cells, and next_cells looks through at most "
+            f"{_MOST_BY_DEFAULT:,}. List those that could be measured in candidates=."
         )
-        # One place from each of many equal stretches, in memory for those alone.
-        edges = (np.arange(most + 1) * (size / most)).astype(np.int64)
-        flat = rng.integers(edges[:-1], edges[1:])
-    else:
-        flat = np.arange(size)
-    i, j = seen_cells(records, rows, cols).nonzero()
-    flat = flat[~np.isin(flat, i.astype(np.int64) * len(cols.ids) + j)]
-    return matrix.typical_cells(records, whole, *np.divmod(flat, len(cols.ids)))
+    i, j = seen_cells(records, *whole).nonzero()
+    seen, kept = np.sort(i.astype(np.int64) * width + j), []
+    for first in range(0, size, _AT_ONCE):
+        own = seen[slice(*np.searchsorted(seen, [first, first + _AT_ONCE]))]
+        flat = np.delete(np.arange(first, min(first + _AT_ONCE, size)), own - first)
+        if size > _AT_ONCE and flat.size > _SHORTLIST:
+            cells = matrix.typical_cells(records, whole, *np.divmod(flat, width))
+            flat = flat[_shortlist(cells, _promise(predictor, cells, goal), rng)]
+        kept.append(flat)
+    return matrix.typical_cells(records, whole, *np.divmod(np.concatenate(kept), width))
 
 
 def _distinct(cells: Cells) -> Cells:
@@ -110,13 +113,16 @@ def _promise(predictor: Predictor, cells: Cells, goal: str) -> Array:
     """Score each cell cheaply and on its own."""
     problem, out = predictor.problem, np.empty(len(cells))
     limits = detection_limits(problem.records)
-    for index, x, params in predictor.blocks(cells):
+
+    def work(index: Array, x: Array, params: Params) -> None:
         variance = x.var(axis=1)
         if goal == "learn":
             signal = variance * information(problem.likelihood, x, params, limits)
             out[index] = variance * signal / (1 + signal)
         else:
             out[index] = x.mean(axis=1) + 2 * np.sqrt(variance)
+
+    predictor.apply(work, cells)
     return out
 
 

@@ -38,11 +38,8 @@ def update(
     """Do `Posterior.update`."""
     _check_possible(fit, refit)
     seed = unmarked(fit.seed) if random_seed is None else as_entropy(random_seed)
-    notes: list[str] = []
-    records = joined(fit.records, observations, *features, notes)
-    if refit:  # which learns what was unseen
-        notes = [note for note in notes if "unseen in training" not in note]
-    if notes := notes + _repeats(records, len(fit.records)):
+    records = joined(fit.records, observations, *features)
+    if notes := _repeats(records, len(fit.records)):
         warn(" ".join(notes))
     return _refit(fit, records, seed, resources) if refit else _quick(fit, records, seed)
 

@@ -1,5 +1,6 @@
 """The posterior predictive distribution at given cells: summaries, draws and scores of values."""
 
+import hashlib
 import math
 
 import numpy as np
@@ -9,7 +10,6 @@ from imc_prob._data import Cells
 from imc_prob._results.predict.predictor import Predictor
 from imc_prob._support.seeds import as_uint64
 from imc_prob._support.types import Array, Params
-from imc_prob._support.warnings import warn
 from imc_prob.likelihoods._quantiles import POINTS, quantiles_in_place
 
 _SUMMARIES = ("mean", "mean_lower", "mean_upper", "median", "sd", "lower", "upper")
@@ -17,6 +17,7 @@ _CEILING_OVER_MEDIAN = math.log(3)
 
 _QUANTILES = 1000  # the points of the CRPS's integral
 _PIT_DRAWS = 1000
+_POINT_DRAWS = 1000  # of what a point estimate does not know of a cell
 
 
 def with_ids(cells: Cells, columns: dict[str, Array]) -> pd.DataFrame:
@@ -30,21 +31,34 @@ def with_ids(cells: Cells, columns: dict[str, Array]) -> pd.DataFrame:
     return cells.frame.assign(**columns, **cold)
 
 
-def expected_values(predictor: Predictor, cells: Cells, *, cold_noise: bool = True) -> pd.DataFrame:
-    """Give the table of `Posterior.predict` with ``prob=None``, and that of a point estimate."""
-    problem, likelihood = predictor.problem, predictor.problem.likelihood
-    if cold_noise and likelihood.mean_link.name == "identity":
-        return with_ids(cells, {"mean": predictor.means(cells)})
-    ceiling = problem.outcome.ceiling if cold_noise else None
+def expected_values(predictor: Predictor, cells: Cells) -> pd.DataFrame:
+    """Give the table of `Posterior.predict` with ``prob=None``."""
+    is_linear = predictor.problem.likelihood.mean_link.name == "identity"
+    return with_ids(
+        cells, {"mean": predictor.means(cells) if is_linear else _means(predictor, cells)}
+    )
+
+
+def point_values(predictor: Predictor, cells: Cells) -> pd.DataFrame:
+    """Give the table of `PointEstimate.predict`, averaged over what is unknown of each cell."""
+    mean = _means(predictor, cells, cold_noise=False)
+    unknown = np.flatnonzero(predictor.is_unknown(cells))
+    if unknown.size and predictor.problem.likelihood.mean_link.name != "identity":
+        mean[unknown] = _means(predictor.repeated(_POINT_DRAWS), cells.take(unknown))
+    return with_ids(cells, {"mean": mean})
+
+
+def _means(predictor: Predictor, cells: Cells, *, cold_noise: bool = True) -> Array:
+    ceiling = predictor.problem.outcome.ceiling if cold_noise else None
     mean, offset = np.empty(len(cells)), cells.at.offset
 
     def work(index: Array, x: Array, params: Params) -> None:
         if ceiling is not None:
             cap_log_rates(x, ceiling + offset[index])
-        mean[index] = likelihood.mean(x, params).mean(axis=1)
+        mean[index] = predictor.problem.likelihood.mean(x, params).mean(axis=1)
 
     predictor.apply(work, cells, cold_noise=cold_noise)
-    return with_ids(cells, {"mean": mean})
+    return mean
 
 
 def summarise(
@@ -53,8 +67,11 @@ def summarise(
     """Give the table of `Posterior.predict`."""
     problem, likelihood = predictor.problem, predictor.problem.likelihood
     probs = np.array([(1 - prob) / 2, 0.5, (1 + prob) / 2])
-    if predictor.size * probs[0] < 0.5:
-        warn(f"{predictor.size} draws are too few for prob={prob}: the intervals are too narrow.")
+    if predictor.size < (needed := round(1 / (1 - prob))):
+        raise ValueError(
+            f"{predictor.size:,} draws are too few for prob={prob}, which needs {needed:,}. Lower "
+            "prob, give prob=None for the means alone, or draw more with extend."
+        )
     ceiling = problem.outcome.ceiling
     seeds, offset = cell_seeds(cells, predictor.seed), cells.at.offset
     levels = likelihood.level_names
@@ -106,7 +123,10 @@ def cell_draws(predictor: Predictor, cells: Cells, kind: str) -> Array:
     """Give draws (chain, draw, cell) of the latent value, the mean or an observation."""
     likelihood, out = predictor.problem.likelihood, np.empty((predictor.size, len(cells)))
     # Keyed by the cells, so that separate calls for different cells get independent noise.
-    rng = np.random.default_rng([predictor.seed, int(cell_seeds(cells, 0).sum())])
+    digest = hashlib.sha256(cell_seeds(cells, 0).tobytes())
+    for role in sorted(cells.columns):
+        digest.update(cells.columns[role].tobytes())
+    rng = np.random.default_rng([predictor.seed, int.from_bytes(digest.digest())])
     for index, x, params in predictor.blocks(cells):
         if kind == "mean":
             x = likelihood.mean(x, params)

@@ -33,7 +33,7 @@ _STRETCH = 128  # the most draws in one piece of work
 _WIDE = 100  # with more dense features than this, BLAS is worth holding its product
 
 # Each kind of keyed randomness has its own stream.
-_OWN, _CATEGORY, _NOISE_SCALE, THOMPSON, _LEFTOVER, _TERM = range(6)
+_OWN, _CATEGORY, _NOISE_SCALE, THOMPSON, _LEFTOVER, _TERM, _GAP = range(7)
 
 # The draws (cells, draws) of a term that a user added in PyMC.
 UserOffset = Callable[[Cells], Array]
@@ -77,6 +77,21 @@ class Predictor:
         whole = self._user_offset
         offset = None if whole is None else lambda cells: whole(cells)[:, chosen]
         return Predictor(self.problem, self.draws.take(chosen), self.seed, offset, self.cores)
+
+    def repeated(self, times: int) -> "Predictor":
+        """Give the first draw many times, each with its own values of what is unknown."""
+        draws = {name: self.draws.read(name, slice(1)) for name in self.draws}
+        views = {name: np.broadcast_to(a, (times, *a.shape[1:])) for name, a in draws.items()}
+        return Predictor(self.problem, Draws((1, times), views), self.seed, cores=self.cores)
+
+    def is_unknown(self, cells: Cells) -> Array:
+        """Mark the cells of which some part is drawn here, and is not in the stored draws."""
+        rows, cols = (
+            _is_noisy(side, lookup)[lookup.index]
+            for side, lookup in zip(self.problem.sides, (cells.rows, cells.cols), strict=True)
+        )
+        unseen = cells.columns.get("unseen", np.zeros((len(cells), 0)))
+        return np.asarray(rows | cols | unseen.any(axis=1))
 
     def thinned(self, most: int) -> "Predictor":
         """Keep at most this many draws, evenly spaced over all chains."""
@@ -299,6 +314,13 @@ class Predictor:
                 rng = self.rng(_CATEGORY, side_index, lookup.unseen_keys[level])
                 lines = marks.indices[marks.indptr[level] : marks.indptr[level + 1]]
                 theta[lines] += side.draw_new_feature(rng, self.draws).T
+        for line in np.flatnonzero(np.isin(which, list(lookup.gaps))).tolist():
+            columns, errors = lookup.gaps[which[line]]
+            rng = self.rng(_GAP, side_index, lookup.keys[which[line]])
+            donors = np.resize(rng.permutation(len(errors)), self.size)
+            drawn = errors[rng.permutation(donors)] * side.features.varies[columns]
+            coef = self.draws.read(side.key("coef"), ids=columns)
+            theta[line] += np.einsum("df,dfw->wd", drawn, coef)
 
     def _add_explained(self, side: Side, design: Matrix, theta: Array, run: Map) -> None:
         """Add ``design @ coef`` to (lines, width, draws), reading only the features in use."""
@@ -350,8 +372,9 @@ def _is_wide(side: Side, lookup: Lookup) -> bool:
 
 
 def _is_noisy(side: Side, lookup: Lookup) -> Array:
-    """Mark the ids for which `Predictor` has something to draw from the prior."""
+    """Mark the ids for which `Predictor` has something to draw."""
     marks = (lookup.position < 0) & (side.has_own_effects)
+    marks[list(lookup.gaps)] = True
     for lines in lookup.bases:
         marks |= lines.leftover != 0
     return marks | (np.diff(lookup.unseen.indptr) > 0)
