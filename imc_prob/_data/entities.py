@@ -180,7 +180,7 @@ class Entities:
         lines, is_cold = Lines.from_columns(ids, []), position < 0
         if self.reads_table:
             lines = replace(self.lines_at(places, known), ids=ids)
-        values, unseen, gaps = None, {}, dict[int, Gap]()
+        values, unseen, gaps = None, dict[tuple[str, str], Array](), dict[int, Gap]()
         if self.features is not None:
             values, unseen = self.encoding.encode(lines)
             # After a quick update, an observed id's own effects include its unseen categories'.

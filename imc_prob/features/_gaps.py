@@ -28,7 +28,7 @@ def fill_gaps(
     """
     lines = np.flatnonzero(np.diff(lacking.indptr))
     patterns = pd.Series(lines).groupby([lacking[[k]].indices.tobytes() for k in lines])
-    guesses, found, rng = sparse.lil_array(values.shape), {}, np.random.default_rng(0)
+    guesses, found, rng = sparse.lil_array(values.shape), dict[int, Gap](), np.random.default_rng(0)
     for _, members in patterns:
         columns, at = lacking[[members.iloc[0]]].indices, members.to_numpy()
         known, absent = _dense(donors[:, columns]), _dense(donors_lack[:, columns]) > 0
@@ -41,6 +41,9 @@ def fill_gaps(
             explained, left = _regress(old, errors, new)
             helps = guessed & (left.var(axis=0) < errors.var(axis=0))
             guess, errors = guess + explained * helps, np.where(helps, left, errors)
+        # A learned effect holds the mean error of the few ids that it was learned from.
+        doubt = ~guessed / np.sqrt(np.maximum(absent.sum(axis=0), 1))
+        errors = errors + doubt * rng.permutation(errors) * rng.normal(size=(len(errors), 1))
         guesses[np.ix_(at, columns)] = (guess - _dense(values[at][:, columns])) * guessed
         found |= dict.fromkeys(at.tolist(), Gap(columns, errors - errors.mean(axis=0)))
     return values + guesses.tocsr(), found

@@ -85,7 +85,7 @@ def test_a_new_id_is_not_taken_for_its_twin(known, new):
         records_of(Data(table, row_features=listed)).rows.lookup([new], {"row": [new], "x": [1]})
     records = records_of(Data(table, real="row"))
     assert list(records.rows.lookup([known, new]).position) == [0, -1]
-    assert len(joined(records, {"row": [new], "col": 0, "value": 3}, None, None, []).rows.ids) == 3
+    assert len(joined(records, {"row": [new], "col": 0, "value": 3}, None, None).rows.ids) == 3
 
 
 def test_part_numbers_are_not_dates(with_ids):

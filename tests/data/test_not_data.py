@@ -151,14 +151,14 @@ def test_the_choice_holds_for_what_comes_later():
     )
     for cells, features in [(new, clean), (new[1:], coded), (new[1:].assign(price=-999), clean)]:
         with pytest.raises(ValueError, match="has -999"):
-            joined(strict, cells, features, None, [])
-    both = joined(told.subset(np.arange(60)), new, coded, None, [])
+            joined(strict, cells, features, None)
+    both = joined(told.subset(np.arange(60)), new, coded, None)
     assert (len(both), both.values[-1], both.marks) == (61, 0.5, told.marks)
     assert np.isnan(both.rows.lines.values[-1, 0])
     vouched = Data(
         new, row_features={"row": [0, 20], "age": [AGES[0], 40]}, cell_features=["price"], real=-999
     )
-    assert joined(strict, vouched, None, None, []).values[-2] == -999
+    assert joined(strict, vouched, None, None).values[-2] == -999
 
 
 @pytest.mark.parametrize(
@@ -216,7 +216,7 @@ def test_a_censored_line_needs_its_limit(gap):
     with pytest.raises(ValueError, match="row=1, col=1, which is censored"):
         Data(table, censored="side", missing=-999)
     with pytest.raises(ValueError, match="which is censored"):
-        joined(records, table, None, None, [])
+        joined(records, table, None, None)
     assert Data(table.assign(side="none"), censored="side", missing=-999).n_missing == 1
 
 
@@ -235,6 +235,6 @@ def test_a_lazy_frame_is_collected_once():
         pd.DataFrame({"row": range(20), "a": AGES[:20]}),
     )
     data = Data(lazy(table[:60]), row_features=lazy(ages[:10]), cell_features=["price"])
-    both = joined(records_of(data), lazy(table[60:]), lazy(ages[10:]), None, [])
+    both = joined(records_of(data), lazy(table[60:]), lazy(ages[10:]), None)
     assert len(runs) == 4
     assert_array_equal(both.frame()["price"], PRICES)

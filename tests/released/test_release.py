@@ -12,6 +12,7 @@ from pandas.testing import assert_frame_equal
 from released import cases
 
 import imc_prob as ip
+from imc_prob._data import entities
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 PINS = Path(__file__).parent / "e399e9f"
@@ -28,7 +29,9 @@ EXACT = {
 
 
 @pytest.mark.parametrize("name", cases.FITS)
-def test_a_file_predicts_as_it_did_and_again_in_today_s_format(name, tmp_path):
+def test_a_file_predicts_as_it_did_and_again_in_today_s_format(name, tmp_path, monkeypatch):
+    # That release took the filling of a cold id's gap for its true value.
+    monkeypatch.setattr(entities, "fill_gaps", lambda values, *_: (values, {}))
     fit, expected = ip.load(PINS / f"{name}.nc"), pd.read_csv(PINS / f"{name}.csv")
     fit.save(tmp_path / "fit.nc")
     expected = expected.assign(**EXACT.get(name, {})).astype(float)

@@ -196,12 +196,17 @@ def test_a_shortlist_loses_little(goal, with_cold_row, monkeypatch):
 
 
 def test_a_large_matrix_is_searched_in_full(shop, shop_post, monkeypatch):
-    whole = shop_post.next_cells(3, goal="maximum")
-    monkeypatch.setattr(batch, "_AT_ONCE", 100)
+    scored, promise = set(), batch._promise
+
+    def recording(predictor, cells, goal):
+        scored.update(zip(cells.rows.index, cells.cols.index, strict=True))
+        return promise(predictor, cells, goal)
+
+    monkeypatch.setattr(batch, "_promise", recording)
+    monkeypatch.setattr(batch, "_AT_ONCE", 140)
     monkeypatch.setattr(batch, "_SHORTLIST", 30)
-    found = shop_post.next_cells(3, goal="maximum")
-    assert_frame_equal(found[["user", "item"]], whole[["user", "item"]])
     found = shop_post.next_cells(30)
+    assert len(scored) == 273 - len(shop.observations)
     assert not pd.concat([found, shop.observations]).duplicated(["user", "item"]).any()
     monkeypatch.setattr(batch, "_MOST_BY_DEFAULT", 272)
     with pytest.raises(ValueError, match=r"273 cells.*candidates="):
