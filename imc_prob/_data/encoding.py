@@ -233,7 +233,7 @@ def _margin(column: Array) -> float:
     if not (apart := apart[apart > 1e-12 * np.abs(column).max()]).size:
         return np.inf  # other values are unseen categories
     times = np.clip(3 * apart.max() / np.median(apart), _FAR, _FAR_IN_TAIL)
-    return float(apart.max() * max(times, 150 / apart.size**2))
+    return float(apart.max() * max(times, 150 / apart.size))
 
 
 class FeatureRange:

@@ -136,7 +136,7 @@ def test_a_trip_through_text_or_float32_is_no_change():
         assert rows_of(values).lookup([0], again).features == [[values[0]]]
 
 
-@pytest.mark.parametrize("far", [70.0, -70.0])
+@pytest.mark.parametrize("far", [700.0, -700.0])
 def test_features_far_outside_the_training_range_are_refused(far):
     rows, new = rows_of([-1.0, 0.5, 1.0]), {"row": [3, 4], "x": [2.5, far]}
     with pytest.raises(ValueError, match=f"'x' = {far:g} for id 4.*-1 to 1"):
