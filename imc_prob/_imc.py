@@ -119,7 +119,8 @@ class IMC(Summarised):
             result keeps to this many threads when it predicts.
         sampler : {"gibbs", "nuts"}
             The compiled sampler, or PyMC's NUTS on `to_pymc`. Both are exact. ``thin``,
-            ``memory_gb``, ``executor``, ``checkpoint`` and ``store`` belong to the first.
+            ``memory_gb``, ``executor``, ``checkpoint`` and ``store`` belong to the first; the
+            second runs its chains one after another.
         target_accept : float, optional
             The acceptance rate that NUTS tunes its step size to: 0.9 by default. Raise it if
             there are divergences.

@@ -1,8 +1,5 @@
 """``fit(sampler="nuts")``: PyMC's NUTS on the same model."""
 
-import multiprocessing
-import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -24,24 +21,18 @@ _STATS = ("diverging", "energy", "tree_depth", "n_steps", "step_size", "acceptan
 _TARGET_ACCEPT = 0.9  # learned scales make funnels
 
 
-def _can_fork() -> bool:
-    """Other ways of starting a process run the user's script again, unless it has a main guard."""
-    is_main = threading.current_thread() is threading.main_thread()
-    return sys.platform == "linux" and is_main and not multiprocessing.current_process().daemon
-
-
 class _CutShortError(Exception):
     """Stands for a KeyboardInterrupt, which PyMC would swallow."""
 
 
 @contextmanager
-def _stopping_at_ctrl_c(steps: int, cores: int) -> Iterator[Callable[..., None]]:
-    """Give a callback for ``pm.sample``, which on one core would go on to the next chain."""
+def _stopping_at_ctrl_c(steps: int) -> Iterator[Callable[..., None]]:
+    """Give a callback for ``pm.sample``, which would go on to the next chain."""
     taken = 0
 
     def count(trace: Any, draw: Any) -> None:
         nonlocal taken
-        if cores == 1 and taken < draw.chain * steps:
+        if taken < draw.chain * steps:
             raise _CutShortError
         taken += 1
 
@@ -69,20 +60,19 @@ def sample_nuts(
     graph = Graph(model, problem, unit=1.0)
     graph.add_likelihood(graph.add_latent(with_likelihood=True))
     names = [each.name for each in problem.variables]
-    cores = resources.threads(chains) if _can_fork() else 1
     # Rounding, and so the draws, would otherwise depend on the cores and on the compile cache.
     with (
         threadpool_limits(1),
         pytensor.config.change_flags(numba__fastmath=False),
-        _stopping_at_ctrl_c(tune + draws, cores) as callback,
+        _stopping_at_ctrl_c(tune + draws) as callback,
     ):
         idata = pm.sample(
             draws,
             tune=tune,
             chains=chains,
-            cores=cores,
+            # A fork can hang beside threads, such as Polars's. A spawn runs the script again.
+            cores=1,
             callback=callback,
-            mp_ctx="fork" if _can_fork() else None,
             blas_cores=None,
             model=model,
             nuts_sampler="pymc",

@@ -133,10 +133,12 @@ def test_nuts_agrees_with_gibbs_and_repeats_itself():
 
 SCRIPT = """
 import multiprocessing
+import os
 import numpy as np
 import imc_prob as ip
 
 multiprocessing.set_start_method("spawn", force=True)
+os.fork = None
 print("ran")
 data = ip.Data.from_matrix(np.arange(12.0).reshape(4, 3))
 model = ip.IMC(rank=1, prior="normal", effects="none")
@@ -145,7 +147,7 @@ model.fit(data, sampler="nuts", draws=10, tune=10, chains=2, cores=2, progressba
 
 
 @pytest.mark.slow
-def test_nuts_needs_no_main_guard(tmp_path):
+def test_nuts_needs_no_main_guard_and_no_fork(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     command = [sys.executable, tmp_path / "script.py"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=900, check=True)
