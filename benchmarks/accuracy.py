@@ -107,7 +107,7 @@ def quick_update(real: RealSet, **lengths: int) -> Line:
     is_given = lines.groupby("row").cumcount() < GIVEN
     given, rest = lines[is_given], lines[~is_given]
     post = real.model().fit(real.train(), random_seed=0, **lengths, **QUIET)
-    fits = (post, post.update(given), post.update(given, refit=True, progressbar=False))
+    fits = post, *(post.update(given, refit=each, progressbar=False) for each in (False, True))
     before, quick, refit = (each.log_predictive(rest).mean() for each in fits)
     share = (quick - before) / (refit - before)
     return {"before": before, "quick": quick, "refit": refit, "share of the gain": share}

@@ -1,5 +1,6 @@
 """What a `Data` holds, for the rest of the package to read."""
 
+import copy
 import hashlib
 import json
 from collections.abc import Collection, Mapping
@@ -184,7 +185,10 @@ class Records:
         return Cells(rows, cols, self.at.columns, self.values, frame)
 
     def fingerprint(self) -> str:
-        """Hash all that a fit depends on: ids, features, bases, and observations in order."""
+        """Hash all that a fit depends on: ids, features, groups, and observations in order.
+
+        A group counts by its inputs, since the rounding of its basis depends on the processor.
+        """
         digest = hashlib.sha256()
         parts = [self.at.rows, self.at.cols, self.values, self.at.columns.get("offset")]
         for role in sorted(set(self.at.columns) - {"offset"}):
@@ -196,13 +200,20 @@ class Records:
             digest.update(json.dumps(side.feature_names).encode())
             *layout, features = _arrays_of(side.features)
             parts += [*layout, side.keys, side.is_numeric, features]
-            for basis in side.bases:
+            for recipe, basis in side.groups.active:
                 digest.update(json.dumps(basis.name).encode())
-                parts += _arrays_of(basis.values)
+                parts += recipe.inputs(basis, side.observed_lines)
         for part in parts:
             digest.update(str(None if part is None else part.shape).encode())
             digest.update(b"" if part is None else np.ascontiguousarray(part).data)
         return digest.hexdigest()
+
+    def with_bases_of(self, other: "Records") -> "Records":
+        """Take the bases that records of the same fingerprint learned, perhaps elsewhere."""
+        rows, cols = map(copy.copy, self.sides)
+        for side, theirs in zip((rows, cols), other.sides, strict=True):
+            side.groups = side.groups.with_bases(theirs.bases)
+        return replace(self, rows=rows, cols=cols)
 
     def observation_keys(self) -> Array:
         """Hash each observation's ids, value, censoring and trials to a uint64."""

@@ -38,6 +38,7 @@ class QuickUpdate(NamedTuple):
 
     n_fitted: int  # it was given this many observations, which are the first
     plan: Plan
+    partial: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +101,8 @@ class Fit:
     @property
     def partial(self) -> bool:
         """Whether sampling was interrupted before it had all its draws."""
+        if self.quick_update is not None:
+            return self.quick_update.partial
         return self.run is not None and not self.run.ended
 
     @property

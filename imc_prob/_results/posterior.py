@@ -237,7 +237,7 @@ class Posterior(Summarised):
             "observed_data": inference_data.observed_group(predictor.problem),
         }
         if self._fit.sample_stats:
-            stats = {name: ((), values) for name, values in self._fit.sample_stats.items()}
+            stats = {name: ((), a.copy()) for name, a in self._fit.sample_stats.items()}
             groups["sample_stats"] = inference_data.dataset(dict(stats))
         if log_prior:
             groups["log_prior"] = inference_data.log_prior_group(predictor.problem, self._fit.draws)
@@ -291,7 +291,7 @@ class Posterior(Summarised):
         *,
         row_features: Any = None,
         col_features: Any = None,
-        refit: bool = False,
+        refit: bool | None = None,
         cores: int | None = None,
         executor: Any = None,
         progressbar: bool = True,
@@ -305,13 +305,14 @@ class Posterior(Summarised):
             Only the new lines, with the columns that the data had. Their ids may be new.
         row_features, col_features : optional
             Features of ids that the data did not list, as for `predict`. They are kept.
-        refit : bool
-            False is the quick way, and an **approximation**. In each stored draw, the own effects
-            of the ids that the lines say most about are drawn again, given all their observations,
-            and everything else is held. The result has no `loo` and no `extend`. True is exact: it
-            samples all the data with this fit's settings, from where its chains stand.
+        refit : bool, optional
+            True is exact: it samples all the data with this fit's settings, from where its chains
+            stand. False is the quick way, an **approximation** with no `loo` and no `extend`: in
+            each stored draw, the own effects of the ids that the lines say most about are drawn
+            again, and all else is held. It is refused where it would not come near a refit, as
+            for many lines. By default the update is quick where it can be, and else a refit.
         cores, executor, progressbar
-            As for `IMC.fit`, with ``refit=True``.
+            As for `IMC.fit`, in a refit.
         random_seed : int, numpy.random.Generator or None
             By default the fit's own.
         """

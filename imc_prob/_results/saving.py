@@ -1,13 +1,13 @@
 """Between a `Fit` and a file or a store."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from imc_prob._model.draws import Draws
 from imc_prob._results.fit import Fit, QuickUpdate
 from imc_prob._results.read.inference_data import SAMPLE, id_labels
-from imc_prob._runs.run import Plan
+from imc_prob._runs.run import Memory, Plan
 from imc_prob._storage import files
 from imc_prob._storage.netcdf import FilePath, Labelled
 from imc_prob._storage.store import read_store
@@ -20,16 +20,20 @@ def save_fit(path: FilePath, fit: Fit) -> None:
             "This posterior is only part of your PyMC model, so it has no file of its own. Save "
             "what pm.sample returned with .to_netcdf(path), and call from_pymc on it again."
         )
-    if fit.run is not None:
-        files.write_run(path, fit.run, arviz_groups(fit))
+    if (run := fit.run) and fit.draws.shape != (len(run.chains), run.taken.max()):
+        files.write_run(path, run, arviz_groups(fit))  # chains of unequal length
         return
     groups = {"draws": {name: fit.draws.by_chain(name) for name in fit.draws}}
+    if run:  # from the fit's own draws, which may have outlived their store
+        sink = Memory({**groups["draws"], **fit.sample_stats})
+        files.write_run(path, replace(run, sink=sink), arviz_groups(fit))
+        return
     if fit.is_point:
         files.write(path, fit.problem, {"kind": "point_estimate", "report": fit.report}, groups, {})
         return
     details: dict[str, Any] = {"kind": "draws", "source": fit.source, "seed": fit.seed}
     if quick := fit.quick_update:
-        details["quick_update"] = {"n_fitted": quick.n_fitted, "plan": asdict(quick.plan)}
+        details["quick_update"] = quick._asdict() | {"plan": asdict(quick.plan)}
     groups["sample_stats"] = dict(fit.sample_stats)
     files.write(path, fit.problem, details, groups, arviz_groups(fit))
 
@@ -64,6 +68,6 @@ def _finished(saved: files.SavedFile) -> Fit:
     if details["kind"] == "point_estimate":
         return Fit(problem, draws, "map", seed=0, report=details["report"])
     if quick := details.get("quick_update"):
-        quick = QuickUpdate(quick["n_fitted"], Plan(**quick["plan"]))
+        quick = QuickUpdate(**quick | {"plan": Plan(**quick["plan"])})
     stats = groups["sample_stats"]
     return Fit(problem, draws, details["source"], details["seed"], stats, quick_update=quick)

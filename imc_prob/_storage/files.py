@@ -1,10 +1,13 @@
 """What a saved fit or a checkpoint holds, in today's format. docs/saving.md describes it."""
 
 import glob
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from imc_prob._data import as_data
 from imc_prob._model.problem import Problem
@@ -94,7 +97,7 @@ def write_run(path: FilePath, run: Run, arviz: Labelled) -> None:
 
 
 def resumed(begun: Run, asked: Run, title: str, ending: str) -> Run:
-    """Require that a saved run is the one asked for. It keeps its own priors and seeds."""
+    """Require that a saved run is the one asked for. It keeps its priors, bases and seeds."""
     problem, plan = begun.problem, asked.plan
     if problem.records.fingerprint() != asked.problem.records.fingerprint():
         raise ValueError(f"{title} is of other data. {ending}")
@@ -115,12 +118,21 @@ def resumed(begun: Run, asked: Run, title: str, ending: str) -> Run:
             raise ValueError(
                 f"{title} has {name}={value}, not {wanted[name]}, so it needs that value. {ending}"
             )
-    # The same observations may now come with other names, or with more ids listed.
-    problem = model_from_arrays(spec, asked.problem.data, *model_to_arrays(problem))
+    # The same observations may now come with other names, or with other ids listed.
+    data = as_data(asked.problem.records.with_bases_of(problem.records))
+    problem = model_from_arrays(spec, data, *model_to_arrays(problem))
     run = replace(begun, problem=problem, plan=replace(plan, seed=begun.plan.seed))
     if not run.ended or (plan.draws != run.round.draws and (plan.draws or begun.plan.draws)):
         run.begin(run.round._replace(draws=plan.draws or run.round.draws))
     return run
+
+
+def is_stale(saved: Problem, asked: Problem) -> bool:
+    """Say whether a file would hold other data, such as the features of unobserved ids."""
+    (meta, old), (other, new) = (records_to_arrays(each.records) for each in (saved, asked))
+    return json.dumps(meta, default=str) != json.dumps(other, default=str) or not all(
+        np.array_equal(values, new.get(name, []), equal_nan=True) for name, values in old.items()
+    )
 
 
 class Checkpoint(Memory):
@@ -131,17 +143,24 @@ class Checkpoint(Memory):
     def __init__(self, path: FilePath, describe: Callable[[Run], Labelled]) -> None:
         super().__init__()
         self._path, self._describe, self._warned = path, describe, False
+        self._has_written = False
 
     def commit(self, run: Run) -> None:
         try:
             write_run(self._path, run, self._describe(run) if run.taken.any() else {})
         except (OSError, ValueError, MemoryError) as error:
+            if not self._has_written:
+                raise OSError(
+                    f"The checkpoint {str(self._path)!r} could not be written ({error}). Mend "
+                    "that, or give another path, or a store."
+                ) from error
             if not self._warned:
                 self._warned = True
                 warn(
                     f"The checkpoint {str(self._path)!r} could not be written ({error}). The fit "
                     "goes on, and tries again, but the file may lag: call save on the result."
                 )
+        self._has_written = True
 
 
 @contextmanager
@@ -155,7 +174,8 @@ def checkpointed(
     target, title = netcdf.target_of(path), f"The checkpoint {str(path)!r}"
     ending = "Give another checkpoint path, or delete the file to start again."
     refusal = f"{title} is in use by a fit that is still running. Wait, or give another path."
-    with exclusively(target.with_name(f".{target.name}.lock"), refusal):
+    name = netcdf.short_name(target)
+    with exclusively(target.with_name(f".{name}.lock"), refusal):
         sink = Checkpoint(target, describe)
         if target.is_file():
             saved = read(path)
@@ -167,8 +187,10 @@ def checkpointed(
                 begun, sink.arrays = replace(saved.run(), sink=sink), saved.groups["draws"]
             del saved  # a second copy of the data
             run = resumed(begun, run, title, ending)
+            if run.ended and is_stale(begun.problem, run.problem):
+                sink.commit(run)
         else:
             run = start()
-        netcdf.remove_drafts(target.parent, glob.escape(target.name))
+        netcdf.remove_drafts(target.parent, glob.escape(name))
         yield (run := replace(run, sink=sink))
         run.sink = Memory(sink.arrays)  # the result needs no file, and can be pickled

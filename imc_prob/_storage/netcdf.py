@@ -1,5 +1,7 @@
 """The container of a saved fit: JSON and groups of numeric arrays in one netCDF-4 file."""
 
+import errno
+import hashlib
 import io
 import json
 import os
@@ -14,9 +16,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from imc_prob._support.locks import is_writable, put_in_place
 from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array
-from imc_prob._support.warnings import warn
 
 FORMAT_VERSION = 3
 _VERSION = "imc_prob_format_version"
@@ -51,6 +53,12 @@ def target_of(path: FilePath) -> Path:
     return target
 
 
+def short_name(target: Path) -> str:
+    """Give a name for a file's hidden companions, which leaves room for their endings."""
+    name = os.fsencode(target.name)
+    return target.name if len(name) <= 200 else hashlib.sha256(name).hexdigest()
+
+
 def write(
     path: FilePath,
     metadata: Mapping[str, Any],
@@ -63,6 +71,10 @@ def write(
     If ``mappable``, each array of ``groups`` lies in one piece for `mapped`, with no checksum.
     """
     target = target_of(path)
+    if target.exists() and not is_writable(target):
+        raise PermissionError(
+            errno.EACCES, f"{str(path)!r} is read-only: give another path, or permission to write"
+        )
     # Ctrl-C goes to the main thread, where h5py's clean-up code would swallow it.
     encoder = ThreadPoolExecutor(1)
     try:
@@ -70,26 +82,18 @@ def write(
     finally:
         encoder.shutdown(wait=False)
     mode = stat.S_IMODE(target.stat().st_mode) if target.exists() else None
-    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}.draft")
+    draft = target.with_name(f".{short_name(target)}.{uuid.uuid4().hex}.draft")
     try:
         with open(draft, "wb", opener=partial(os.open, mode=mode or 0o666)) as stream:
-            if mode is not None:
-                _restore_mode(draft, target, mode)
+            if mode and mode != stat.S_IMODE(draft.stat().st_mode):
+                draft.chmod(mode)  # which undoes the umask
             stream.write(content)
             stream.flush()
             os.fsync(stream.fileno())
-        draft.replace(target)
+        put_in_place(draft, target)
     finally:
         content.release()  # an error's traceback would keep it
         draft.unlink(missing_ok=True)
-
-
-def _restore_mode(draft: Path, target: Path, mode: int) -> None:
-    """Undo the umask, which can only have made the draft more private than the old file."""
-    try:
-        draft.chmod(mode)
-    except OSError as error:
-        warn(f"{str(target)!r} is written, but may not keep its permissions ({error.strerror}).")
 
 
 def _encode(

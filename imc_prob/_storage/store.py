@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from imc_prob._support.locks import exclusively
 from imc_prob._support.memory import GB
 from imc_prob._support.types import Array
 
-HEAD = "store.nc"  # the model and the data, written once
+HEAD = "store.nc"  # the model and the data
 _BLOCK_BYTES, _LONGEST_BLOCK = 32_000_000, 1000
 _NO_ROOM = "Make room, or ask for fewer draws with a larger thin."
 
@@ -43,11 +43,15 @@ class Store(Sink):
         self._blocks: list[list[Any]] = []  # each chain's `BlockFile`s, and then its last draws
         self._sweeps: list[list[int]] = []  # at which it made those draws
         self._saved: dict[int, tuple[Progress, Round, bool]] = {}
+        self._begun: set[int] = set()  # the chains that some chain's file knows to have one
 
     def open(self, problem: Problem) -> Run:
         """Give the run as the folder has it now."""
         plan = Plan(**self._head["plan"])
         chains = [self._read_chain(problem, chain) for chain in range(plan.chains)]
+        for chain in self._begun - self._saved.keys():
+            if not (path := self._folder / f"chain_{chain}.nc").exists():
+                raise self._lacks(path)
         found = [each[1:] for each in self._saved.values()]
         rounds = [Round(0, plan.thin or 1), *(each for each, _ in found)]
         last = max(rounds, key=lambda each: (each.thin, each.draws))
@@ -73,18 +77,16 @@ class Store(Sink):
         self._sweeps[chain].append(sweep)
 
     def commit(self, run: Run) -> None:
-        """Write the file of each chain that has moved."""
+        """Write the file of each chain that has none, or has moved."""
         for progress in list(run.chains):
             chain, saved = progress.chain, self._saved.get(progress.chain)
-            if progress.rng_state is None or (
-                saved and saved[0] is progress and saved[1:] == (run.round, run.ended)
-            ):
+            if saved and saved[0] is progress and saved[1:] == (run.round, run.ended):
                 continue
             sweeps = np.array(self._sweeps[chain], dtype=np.int64)
             sweeps = sweeps[sweeps <= progress.sweeps]
             (full, rest), blocks = divmod(sweeps.size, self._length), self._blocks[chain]
             details = {"kind": "store_chain", "id": self._head["id"], "progress": progress.counts}
-            details |= {"round": run.round, "ended": run.ended}
+            details |= {"round": run.round, "ended": run.ended, "begun": sorted(self._saved)}
             details["blocks"] = [each.checksums for each in blocks[:full]]
             draws = {name: blocks[full][name][:rest] for name in blocks[-1]}
             groups = {"state": progress.snapshot, "draws": draws, "kept": {"sweeps": sweeps}}
@@ -119,6 +121,17 @@ class Store(Sink):
         with _holding(self._folder):
             yield replace(Store(self._folder, self._head).open(run.problem), plan=run.plan)
 
+    def write_head(self, problem: Problem) -> None:
+        """Write the model and the data again."""
+        files.write(self._folder / HEAD, problem, {"kind": "store"} | self._head, {}, {})
+        self._stamp = stamp(self._folder / HEAD)
+
+    def _lacks(self, path: Path) -> ValueError:
+        return ValueError(
+            f"The store {str(self._folder)!r} lacks its file {path.name}. Restore it, or fit "
+            "again in another folder."
+        )
+
     def _block_path(self, chain: int, number: int) -> Path:
         return self._folder / f"draws_{chain}_{number:05}.nc"
 
@@ -135,7 +148,8 @@ class Store(Sink):
             BlockFile(self._block_path(chain, k), sums) for k, sums in enumerate(details["blocks"])
         ]
         if missing := [each.path for each in full if not each.path.is_file()]:
-            raise ValueError(f"The store {str(self._folder)!r} lacks its file {missing[0].name}.")
+            raise self._lacks(missing[0])
+        self._begun.update(details.get("begun", []))
         last = room_for_draws(problem, (self._length,), saved=groups["draws"])
         for name, values in groups["draws"].items():
             last[name][: len(values)] = values
@@ -191,7 +205,11 @@ def stored(path: FilePath, run: Run, start: Callable[[], Run]) -> Iterator[Run]:
     with _holding(folder):
         if (folder / HEAD).is_file():
             ending = "Give another folder, or delete this one to start again."
-            yield files.resumed(read_store(folder), run, title, ending)
+            run = files.resumed(begun := read_store(folder), run, title, ending)
+            if files.is_stale(begun.problem, run.problem):
+                cast(Store, run.sink).write_head(run.problem)
+            del begun  # a second copy of the data
+            yield run
             return
         run = start()
         head = {"kind": "store", "id": uuid.uuid4().hex, "seed": run.seed, "plan": asdict(run.plan)}

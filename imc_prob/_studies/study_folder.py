@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from imc_prob._support.locks import exclusively
+from imc_prob._support.locks import exclusively, put_in_place
 
 _FORMAT = 1
 
@@ -30,7 +30,7 @@ def write_record(folder: Path, name: str, record: dict[str, Any]) -> None:
             json.dump(record, file)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(folder / f"{name}.json")
+        put_in_place(draft, folder / f"{name}.json")
     finally:
         with suppress(OSError):
             draft.unlink()

@@ -57,6 +57,10 @@ class Recipe(ABC):
     def learn(self, training: Training) -> Basis | None:
         """Give the basis, or None if the group does not tell the observed ids apart."""
 
+    def inputs(self, basis: Basis, lines: Lines) -> list[Array]:
+        """Give what the basis was learned from, beside the observed cells, with no arithmetic."""
+        return []
+
     @abstractmethod
     def extend(self, basis: Basis, cold: Lines, title: str, notes: list[str]) -> BasisLines:
         """Give the values of ids without observations. Remarks go to `notes`."""

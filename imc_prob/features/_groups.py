@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -134,7 +134,7 @@ class LearnedGroups:
     @classmethod
     def learn(cls, recipes: Sequence[Recipe], training: Training) -> Self:
         """Learn every basis."""
-        with single_threaded_blas():  # so that the fingerprint does not depend on the threads
+        with single_threaded_blas():  # so that the bases do not depend on the threads
             return cls(tuple(recipes), tuple(recipe.learn(training) for recipe in recipes))
 
     @property
@@ -158,6 +158,15 @@ class LearnedGroups:
         """The table's columns that the bases read."""
         return {name for recipe, _ in self.active for name in recipe.columns}
 
+    def with_bases(self, bases: Sequence[Basis]) -> Self:
+        """Put in bases that were learned from the same inputs."""
+        theirs, learned = iter(bases), list(self.learned)
+        for k, own in enumerate(learned):
+            if own is not None:  # a kernel's anchors are numbered by its own recipe
+                basis, kept = next(theirs), {n: a for n, a in own.rule.items() if n == "used"}
+                learned[k] = replace(basis, rule={**basis.rule, **kept})
+        return replace(self, learned=tuple(learned))
+
     def with_new(self, given: FeatureInput, observed: pd.Index, *, keep: bool = False) -> Self:
         """Let the kernels know new ids: for one prediction, or to `keep` them beside the old."""
         new = given.kernels(str(observed.name))
@@ -175,7 +184,7 @@ class LearnedGroups:
                 cold = kernel.lines[extended.places(kernel.lines) >= 0]
                 extended.check_lines(basis, cold, kernel.title)
                 if keep:
-                    recipes[k], learned[k] = recipe.merged(basis, extended)
+                    recipes[k], learned[k] = recipe.merged(basis, extended, kernel)
         return type(self)(tuple(recipes), tuple(learned))
 
     def check_unchanged(self, given: Lines, fitted: Lines, title: str) -> None:

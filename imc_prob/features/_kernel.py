@@ -96,9 +96,13 @@ class KernelRecipe(Recipe):
         # A hash picks anchors as if at random, whatever the order of the labels.
         shuffled = places[np.argsort(hash_texts(keys[order][places]))]
         anchors = np.unique(shuffled[: max(_FEWEST_ANCHORS, _KEPT_NUMBERS // len(places))])
+        checked = anchors
+        if len(ids) ** 2 <= _KEPT_NUMBERS:  # an update may bring observations of the others
+            anchors = np.arange(len(ids))
         similarities = given.read(order, own[order][anchors])
         similarities[anchors] = (similarities[anchors] + similarities[anchors].T) / 2
-        _check_spectrum(np.linalg.eigvalsh(similarities[anchors]), given.title)
+        block = similarities[np.ix_(checked, np.searchsorted(anchors, checked))]
+        _check_spectrum(np.linalg.eigvalsh(block), given.title)
         return cls(name, key, ids, anchors, similarities, diagonal)
 
     @cached_property
@@ -108,6 +112,11 @@ class KernelRecipe(Recipe):
     def places(self, ids: pd.Index) -> Array:
         """Give each id's line, or -1."""
         return match(ids, self.ids, self._keys, f"The {self.name}")
+
+    def inputs(self, basis: Basis, lines: Lines) -> list[Array]:
+        places = self.places(lines.ids)
+        diagonal = np.nan_to_num(self.diagonal[places], nan=np.inf)
+        return [self.similarities[np.ix_(places, basis.rule["used"])], diagonal]
 
     def learn(self, training: Training) -> Basis | None:
         """Decompose the kernel of the observed ids."""
@@ -120,6 +129,14 @@ class KernelRecipe(Recipe):
         projection /= np.sqrt(scale)
         values = self.similarities[np.ix_(places, used)] @ projection
         is_exact = len(used) == len(places)
+        if not is_exact and len(places) ** 2 <= _KEPT_NUMBERS:
+            # An update did not say how alike these ids are, so the rest of each is its own.
+            late = np.flatnonzero(~np.isin(places, self.anchors))
+            total = np.nan_to_num(self.diagonal[places[late]] / scale, nan=1.0)
+            rest = np.maximum(total - squared_norms(values[late]), 0)
+            own = np.eye(len(places))[:, late[rest > _CHANGED]] * np.sqrt(rest[rest > _CHANGED])
+            values = np.hstack([values, own])
+            projection = np.pad(projection, ((0, 0), (0, own.shape[1])))
         sizes, axes = (squared_norms(values.T), None) if is_exact else principal_axes(values)
         width = len(sizes) if len(places) <= MAX_COLUMNS else n_leading(sizes, MAX_COLUMNS, _LOST)
         values, projection = (
@@ -203,7 +220,7 @@ class KernelRecipe(Recipe):
                 f"{show_some(ids[odd])}. Compute them as the others were, or leave them out."
             )
 
-    def merged(self, basis: Basis, new: "KernelRecipe") -> tuple[Self, Basis]:
+    def merged(self, basis: Basis, new: "KernelRecipe", given: Similarities) -> tuple[Self, Basis]:
         """Keep what `with_new` gave. New lines say nothing of unused anchors, so those go."""
         used, kept = basis.rule["used"], np.flatnonzero(new.places(self.ids) < 0)
         recipe = replace(
@@ -213,7 +230,25 @@ class KernelRecipe(Recipe):
             similarities=np.vstack([self.similarities[kept], new.similarities])[:, used],
             diagonal=np.append(self.diagonal[kept], new.diagonal),
         )
-        return recipe, replace(basis, rule={**basis.rule, "used": np.arange(len(used))})
+        rule = {**basis.rule, "used": np.arange(len(used))}
+        return recipe.widened(given), replace(basis, rule=rule)
+
+    def widened(self, given: Similarities) -> Self:
+        """Make anchors of the ids whose similarities to all others are given, for a refit."""
+        lines, columns = (
+            match(self.ids, each, keys_of(each), given.title)
+            for each in (given.lines, given.columns)
+        )
+        has_line = lines >= 0
+        new = np.setdiff1d(np.flatnonzero(has_line & (columns >= 0)), self.anchors)
+        if not new.size or (columns[~has_line] < 0).any() or len(self.ids) ** 2 > _KEPT_NUMBERS:
+            return self
+        block = np.empty((len(self.ids), new.size))
+        block[has_line] = given.read(lines[has_line], columns[new])
+        block[~has_line] = given.read(lines[new], columns[~has_line]).T
+        block[new] = (block[new] + block[new].T) / 2
+        anchors, similarities = np.append(self.anchors, new), np.hstack([self.similarities, block])
+        return replace(self, anchors=anchors, similarities=similarities)
 
     def extend(self, basis: Basis, cold: Lines, title: str, notes: list[str]) -> BasisLines:
         """Give the conditional mean and variance of a Gaussian process with this kernel."""

@@ -66,6 +66,9 @@ class SmoothRecipe(Recipe):
         points = lines.values[:, [names.index(name) for name in self.columns]]
         return np.asarray(points.toarray() if sparse.issparse(points) else points)
 
+    def inputs(self, basis: Basis, lines: Lines) -> list[Array]:
+        return [np.nan_to_num(self._points(lines), nan=np.inf)]
+
     def learn(self, training: Training) -> Basis | None:
         """Give the principal components of the centred process. An id with a gap gets zeros."""
         points = self._points(training.lines)

@@ -51,6 +51,9 @@ class TagsRecipe(Recipe):
         fields = [sorted(set(x.casefold().splitlines())) for x in lines.features[place].labels]
         return [[] if np.isnan(code) else fields[int(code)] for code in lines.values[:, place]]
 
+    def inputs(self, basis: Basis, lines: Lines) -> list[Array]:
+        return [hash_texts(["\n".join(line) for line in self.tags(lines)])]
+
     def learn(self, training: Training) -> Basis | None:
         """Give a column to each tag of the observed ids, the commonest first."""
         tags = self.tags(training.lines)

@@ -91,7 +91,7 @@ def test_a_fit_s_cores_limit_what_reads_it(shop, cores, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_an_update_keeps_the_limit_on_cores_or_takes_its_own(shop):
-    post, lines = shop.fit(cores=1), shop.observations[:2]
+    post, lines = shop.fit(cores=1), shop.observations[:2].assign(value=1.5)
     assert fit_of(post.update(lines)).cores == 1
     assert fit_of(post.update(lines, refit=True, cores=2, progressbar=False)).cores == 2
 

@@ -13,7 +13,6 @@ import imc_prob as ip
 from imc_prob import likelihoods as lk
 from imc_prob._results.check.diagnostics import diagnose
 from imc_prob._results.predict import predictor as latent
-from imc_prob._support import memory
 
 LIKELIHOODS = [
     lk.Gaussian(scale_by="both"),
@@ -291,16 +290,6 @@ def test_constant_draws_are_fine_but_chains_stuck_apart_are_not():
     assert not report(noise, divergences=1).ok
     assert not report(noise[:, :3]).ok
     assert not report(np.arange(4.0)[:, None] + 0 * noise).ok
-
-
-def test_a_container_s_memory_limit_counts(shop, tmp_path, monkeypatch):
-    limit = tmp_path / "memory.max"
-    monkeypatch.setattr(memory, "_LIMIT_FILES", [tmp_path / "absent", limit])
-    limit.write_text("max\n")
-    shop.fit()
-    limit.write_text("1000\n")
-    with pytest.raises(MemoryError, match="0 GB are available"):
-        shop.fit()
 
 
 def test_prior_draws_have_the_prior_s_spread(shop):

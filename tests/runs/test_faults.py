@@ -19,7 +19,7 @@ from storage.test_saving import assert_same_draws
 import imc_prob as ip
 from imc_prob._gibbs.chain import Chain
 from imc_prob._storage import netcdf
-from imc_prob._support import memory, threads
+from imc_prob._support import locks, memory, threads
 
 
 def failing(code):
@@ -54,13 +54,13 @@ FAULTS = {
     "disk full": lambda patch, folder: patch.setattr(os, "fsync", failing(errno.ENOSPC)),
     "folder gone": lambda patch, folder: shutil.rmtree(folder, ignore_errors=True),
     "held open": lambda patch, folder: patch.setattr(os, "replace", failing(errno.EACCES)),
-    "no chmod": lambda patch, folder: patch.setattr(os, "chmod", failing(errno.EPERM)),
     "no memory": lambda patch, folder: patch.setattr(memory, "_available_bytes", lambda: 0),
 }
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_failed_checkpoint_is_a_warning(fault, shop, tmp_path, monkeypatch):
+def test_a_checkpoint_that_fails_later_is_a_warning(fault, shop, tmp_path, monkeypatch):
+    monkeypatch.setattr(locks, "_PAUSES", [0])
     expected = shop.fit()
     at_each_start(monkeypatch, lambda: FAULTS[fault](monkeypatch, tmp_path))
     with pytest.warns(UserWarning, match=r"run\.nc") as said:
@@ -68,17 +68,39 @@ def test_a_failed_checkpoint_is_a_warning(fault, shop, tmp_path, monkeypatch):
     assert len(said) == 1 and not post.partial
     assert_same_draws(post, expected)
     assert [each.name for each in tmp_path.glob("*")] == ["run.nc"] * (fault != "folder gone")
-    if fault == "no chmod":
-        assert_same_draws(ip.load(tmp_path / "run.nc"), expected)
 
 
-def test_a_disk_that_is_full_at_first_is_tried_again(shop, tmp_path, monkeypatch):
-    fsync = os.fsync
+def test_a_checkpoint_that_cannot_be_written_at_first_stops_the_fit(shop, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", failing(errno.ENOSPC))
-    at_each_start(monkeypatch, lambda: monkeypatch.setattr(os, "fsync", fsync))
-    with pytest.warns(UserWarning, match="No space left"):
-        post = shop.fit(checkpoint=tmp_path / "run.nc")
-    assert_same_draws(ip.load(tmp_path / "run.nc"), post)
+    at_each_start(monkeypatch, lambda: pytest.fail("No chain should start."))
+    with pytest.raises(OSError, match=r"run\.nc' could not be written.*No space left"):
+        shop.fit(checkpoint=tmp_path / "run.nc")
+
+
+@pytest.mark.parametrize("place", ["checkpoint", "store"])
+def test_a_disk_without_locks_is_refused(place, shop, tmp_path, monkeypatch):
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", failing(errno.ENOLCK))
+    with pytest.raises(OSError, match="No lock can be taken"):
+        shop.fit(**{place: tmp_path / "run"})
+
+
+@pytest.mark.parametrize("place", ["checkpoint", "store"])
+def test_a_rename_waits_for_a_reader(place, shop, tmp_path, monkeypatch):
+    replace, turns = os.replace, itertools.cycle([failing(errno.EACCES), None])
+    monkeypatch.setattr(os, "replace", lambda *paths: (next(turns) or replace)(*paths))
+    post = shop.fit(**{place: tmp_path / "run"})
+    assert_same_draws(ip.load(tmp_path / "run"), post)
+
+
+@pytest.mark.parametrize("prefix", ["", "total_"])
+def test_a_container_s_other_processes_count_but_not_its_cache(prefix, tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "_CGROUPS", {"": (tmp_path, "limit", "usage")})
+    (tmp_path / "usage").write_text("3900\n")
+    (tmp_path / "memory.stat").write_text(f"anon 3870\n{prefix}inactive_file 30\n")
+    (tmp_path / "limit").write_text("max\n")
+    assert memory._available_bytes() > 4000
+    (tmp_path / "limit").write_text("4000\n")
+    assert memory._available_bytes() == 130
 
 
 def test_a_second_fit_on_a_checkpoint_is_refused(shop, tmp_path, monkeypatch):

@@ -142,6 +142,66 @@ def test_a_private_file_stays_private(shop, tmp_path):
     assert path.stat().st_mode & 0o777 == 0o600
 
 
+def test_a_write_protected_file_is_kept(shop, tmp_path):
+    path = tmp_path / "fit.nc"
+    path.write_bytes(b"the only copy")
+    path.chmod(0o444)
+    with pytest.raises(PermissionError, match="read-only"):
+        shop.fit().save(path)
+    assert path.read_bytes() == b"the only copy"
+
+
+def test_the_longest_name_can_be_written(shop, tmp_path):
+    path = tmp_path / ("é" * 126 + ".nc")
+    post = shop.fit(checkpoint=path)
+    assert_same_draws(ip.load(path), post)
+
+
+def test_editing_idata_leaves_the_fit_alone(shop):
+    post = shop.fit()
+    idata, twin = post.to_idata(), shop.fit()
+    for group in ("posterior", "sample_stats", "factors", "observed_data", "constant_data"):
+        for variable in idata[group].data_vars.values():
+            if (values := variable.values).flags.writeable:
+                values[...] = 7
+    assert (idata.posterior["sigma"] == 7).all()
+    assert_same_draws(post, twin)
+    for group in ("posterior", "sample_stats", "factors", "observed_data", "constant_data"):
+        xr.testing.assert_identical(post.to_idata()[group], twin.idata[group])
+
+
+@pytest.mark.parametrize("place", ["checkpoint", "store"])
+def test_a_resumed_run_saves_the_corrected_features(place, shop, tmp_path):
+    where, users = {place: tmp_path / "run"}, shop.row_features.copy()
+    before = shop.fit(**where).predict(shop.warm_and_cold)
+    users.loc[20, "age"] += 9  # which has no observations
+    data = shop.data(row_features=users)
+    expected = shop.fit(data=data).predict(shop.warm_and_cold)
+    assert not expected.equals(before)
+    for post in (shop.fit(data=data, **where), ip.load(tmp_path / "run")):
+        assert_frame_equal(post.predict(shop.warm_and_cold), expected)
+
+
+@pytest.mark.parametrize("place", ["checkpoint", "store"])
+def test_a_run_goes_on_with_its_own_bases(place, shop, tmp_path, monkeypatch):
+    users, where = shop.row_features, {place: tmp_path / "run"}
+    age, features = users["age"].to_numpy(), ip.features
+    kernel = pd.DataFrame(np.exp(-abs(age[:, None] - age) / 9), users["user"], users["user"])
+
+    def data(kernel=kernel):
+        groups = features.Kernel(kernel), features.Smooth("age"), features.Pattern()
+        return shop.data(row_features=[users, *groups])
+
+    expected = shop.fit(data=data(), draws=20)
+    shop.fit(data=data(), draws=10, **where)
+    for module in (features._kernel, features._smooth, features._pattern):  # another processor
+        monkeypatch.setattr(module, "signs_of", lambda values: -features._base.signs_of(values))
+    for post in (shop.fit(data=data(), draws=20, **where), ip.load(tmp_path / "run")):
+        assert_frame_equal(post.predict(shop.warm_and_cold), expected.predict(shop.warm_and_cold))
+    with pytest.raises(ValueError, match="other data"):
+        shop.fit(data=data(kernel**2), draws=20, **where)
+
+
 def test_another_run_s_checkpoint_is_refused_and_kept(shop, tmp_path):
     path = tmp_path / "run.nc"
     post = shop.fit(checkpoint=path)

@@ -163,6 +163,20 @@ def test_save_gives_a_file_that_needs_no_folder(folder, plain, tmp_path):
     assert_same_draws(ip.load(tmp_path / "fit.nc"), plain)
 
 
+def test_draws_in_memory_are_saved_after_their_folder_has_gone(fit, folder, plain, tmp_path):
+    post = fit(store=folder)
+    shutil.rmtree(folder)
+    post.save(tmp_path / "fit.nc")
+    assert_same_draws(ip.load(tmp_path / "fit.nc"), plain)
+
+
+@pytest.mark.parametrize("name", ["chain_0.nc", "chain_1.nc"])
+def test_a_store_that_lacks_a_chain_is_refused(name, folder):
+    (folder / name).unlink()
+    with pytest.raises(ValueError, match=f"lacks its file {name}"):
+        ip.load(folder)
+
+
 def test_extend_goes_on_in_the_folder_and_leaves_the_first_result(folder, plain, fit):
     first, expected = ip.load(folder), fit(draws=48)
     for _ in range(2):  # as when a notebook's cell is run again
@@ -181,6 +195,8 @@ def test_ctrl_c_keeps_the_draws(fit, interruptible, tmp_path):
     assert_same_draws(ip.load(tmp_path), post)
     post.save(tmp_path / "partial.nc")
     assert_same_draws(ip.load(tmp_path / "partial.nc"), post)
+    post.update(post.data.to_frame()[:1].assign(value=1.5), refit=False).save(tmp_path / "new.nc")
+    assert ip.load(tmp_path / "new.nc").partial
     finished = post.extend(1, progressbar=False)
     assert not finished.partial and not ip.load(tmp_path).partial
     assert_same_draws(finished, fit(draws=fit_of(finished).draws.shape[1]))

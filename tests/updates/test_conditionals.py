@@ -7,6 +7,7 @@ from remade import chains_of, with_chains
 from scipy import special, stats
 
 import imc_prob as ip
+from imc_prob._results.act import redraw, update
 from imc_prob._results.fit import fit_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -28,6 +29,13 @@ HELD = {
     "row_log_scale": 0.0,
     "row_log_scale_sd": 0.5,
 }
+
+
+@pytest.fixture(autouse=True)
+def quick_at_any_depth(monkeypatch):
+    monkeypatch.setattr(update, "_MOST_ADDED", np.inf)
+    monkeypatch.setattr(redraw, "_EXTREME", 0.0)
+    monkeypatch.delattr(update, "_refit")
 
 
 def repeated(model, data, **values):

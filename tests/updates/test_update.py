@@ -17,7 +17,7 @@ from imc_prob._gibbs.chain import Chain
 from imc_prob._model.draws import Draws, Patch
 from imc_prob._model.problem import Problem
 from imc_prob._results.act import conditional as metropolis
-from imc_prob._results.act import redraw
+from imc_prob._results.act import redraw, update
 from imc_prob._results.fit import fit_of
 from imc_prob._results.predict import prediction
 from imc_prob._runs.restart import carried_over
@@ -122,7 +122,9 @@ def test_any_form_and_order_of_the_lines_gives_the_same_draws(shop, fitted, upda
 
 def test_draws_are_the_same_law_in_small_batches(fitted, monkeypatch):
     monkeypatch.setattr(redraw, "_BUDGET", 1)
-    found = fitted.update(pd.concat([LISTED[:1]] * 400)).sample_cells(LISTED[:1])
+    monkeypatch.setattr(update, "_MOST_ADDED", np.inf)
+    monkeypatch.setattr(redraw, "_EXTREME", 0.0)
+    found = fitted.update(pd.concat([LISTED[:1]] * 400), refit=False).sample_cells(LISTED[:1])
     assert np.abs(found - 5).max() < 1
 
 
@@ -174,7 +176,7 @@ def test_a_refit_starts_where_the_chains_stand(shop, kind):
     old, lines, features, _ = whole(shop, kind)
     post = shop.fit(data=old, thin=1, tune=0, draws=5)
     lines = lines.assign(day="Mo", value=30.0)
-    fit, data = fit_of(post), post.update(lines, row_features=features).data
+    fit, data = fit_of(post), post.update(lines, row_features=features, **REFIT).data
     problem, state = Problem.build(fit.problem.spec, data), fit.draws.state(4)
     start = carried_over(fit.problem, state, problem, old_places(fit.records, problem.records))
 
@@ -238,23 +240,27 @@ def test_an_array_of_features_grows_by_position(shop, width):
     assert new.update(line, **REFIT).data.shape == (8, 5)
 
 
-def test_doubtful_updates_warn_and_others_do_not(shop, fitted, monkeypatch):
+def assert_refits(post, lines, reason, **features):
+    with pytest.raises(ValueError, match=f"{reason}.*refit=True"):
+        post.update(lines, refit=False, **features)
+    found = post.update(lines, progressbar=False, **features)
+    np.testing.assert_equal(chains_of(found), chains_of(post.update(lines, **REFIT, **features)))
+    assert not fit_of(found).approximation
+
+
+def test_past_its_depth_an_update_refits(shop, fitted, monkeypatch):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         first = fitted.update(pd.concat([LISTED] * 5))
-    with pytest.warns(UserWarning, match="18 observations have been added to a fit of 170"):
-        first.update(LISTED.assign(value=0.5))
-    with pytest.warns(UserWarning, match="New rows meet new columns .* user='u20', item=12"):
-        first.update(LISTED[:1].assign(item=12))
-    with pytest.warns(UserWarning, match="3 of the 3 new observations equal"):
-        fitted.update(shop.observations[:3])
-    with pytest.warns(UserWarning, match="row ids 'u20' are far larger than the fit expects"):
-        fitted.update(LISTED.assign(value=500))
+    assert fit_of(first).approximation
+    assert_refits(first, LISTED.assign(value=0.5), "18 observations have been added to .* 170")
+    assert_refits(first, LISTED[:1].assign(item=12), "New rows meet new columns .*'u20', item=12")
+    assert_refits(fitted, LISTED.assign(value=500), "'u20' are far larger")
+    assert_refits(fitted, ANN, "a gap in 'age'", row_features=STRANGER.assign(age=np.nan))
     counts = shop.fit(ip.IMC(2, likelihood="poisson"), thin=1)
     monkeypatch.setattr(metropolis, "_MOST_BATCHES", 1)
     monkeypatch.setattr(metropolis, "_BATCH", 1)
-    with pytest.warns(UserWarning, match="row ids 'u20' were hard to draw"):
-        counts.update(LISTED)
+    assert_refits(counts, LISTED, "row ids 'u20' are hard to draw")
     for options in ({}, REFIT):
         with pytest.raises(ValueError, match=r"user='u20', item=0 has the value 0\.5"):
             counts.update(LISTED.assign(value=0.5), **options)
@@ -285,8 +291,67 @@ def test_what_the_quick_way_cannot_hold_is_sent_to_a_refit(shop):
         ("full", "Fr", "no weight for the cell features 'day=Fr'"),
     ):
         post = shop.fit(ip.IMC(2, effects=effects), old, draws=4, thin=1)
-        with pytest.raises(ValueError, match=f"{message}.*refit=True"):
-            post.update(lines.assign(day=day), row_features=features)
+        assert_refits(post, lines.assign(day=day), message, row_features=features)
+
+
+def grid(kind, seed):
+    """Give every cell of a matrix, with noise from this seed."""
+    rng, (row, col) = np.random.default_rng(seed), np.divmod(np.arange(1200), 30)
+    x = 3 * np.sin(row) * np.cos(col)
+    values = {
+        "reals": rng.normal(x),
+        "counts": rng.poisson(np.exp(x)),
+        "bits": rng.logistic(5 * x) > 0,
+        "rare bits": rng.logistic(x - 5) > 0,
+    }
+    return pd.DataFrame({"row": row, "col": col, "value": values[kind]})
+
+
+@pytest.mark.parametrize("kind", ["reals", "counts", "bits", "rare bits"])
+def test_lines_given_again_are_refused_and_replicates_are_not(shop, kind):
+    table, replicates = grid(kind, 0), grid(kind, 1)
+    post = shop.fit(data=ip.Data(table[:500]), draws=4, tune=0, thin=1)
+    corrected = table[:500].copy()
+    corrected.loc[0, "value"] = table["value"].max()
+    again = [table, table[:500][::-1], *[table[7:8]] * (kind == "reals")]
+    for lines in again + [corrected, table[400:600]] * (kind != "rare bits"):
+        with pytest.raises(ValueError, match="would count twice"):
+            post.update(lines)
+    for lines in (replicates, *(replicates[k : k + 5] for k in range(0, 30, 5))):
+        assert post.update(lines, progressbar=False).data.n_observed == 500 + len(lines)
+
+
+def test_an_equal_value_under_other_cell_features_is_new(shop):
+    table = grid("reals", 0)[:300].assign(dose=np.linspace(0, 1, 300))
+    post = shop.fit(data=ip.Data(table, cell_features=["dose"]), draws=4, thin=1)
+    assert post.update(table[:5].assign(dose=0.5), progressbar=False).data.n_observed == 305
+
+
+@pytest.mark.parametrize(("old", "new"), [(-1, 0), (0, -1)])
+def test_new_bits_may_be_spelled_otherwise(shop, old, new):
+    table = grid("bits", 0)[:310]
+    data = ip.Data(table[:300].assign(value=np.where(table["value"][:300], 1, old)))
+    post = shop.fit(ip.IMC(1, likelihood="bernoulli"), data, draws=4, thin=1)
+    lines = table[300:].assign(value=np.where(table["value"][300:], 1, new))
+    found = post.update(lines, progressbar=False).data.to_frame()["value"]
+    np.testing.assert_array_equal(found, np.where(table["value"], 1, old))
+
+
+@pytest.mark.parametrize("given", ["listed", "square", "lines", "lines to the old"])
+def test_a_refit_has_the_kernel_of_all_the_ids(shop, given):
+    t = np.random.default_rng(0).normal(size=40)
+    kernel, table = pd.DataFrame(np.exp(-abs(t[:, None] - t))), grid("reals", 0)[::4]
+    first = kernel if given == "listed" else kernel.iloc[:30, :30]
+    data = ip.Data(table.query("row < 30"), row_features=ip.features.Kernel(first))
+    later = {"square": kernel, "lines": kernel[30:], "lines to the old": kernel.iloc[30:, :30]}
+    features = ip.features.Kernel(later[given]) if given in later else None
+    post = shop.fit(data=data, draws=4, tune=0, thin=1)
+    new = post.update(table.query("row >= 30"), row_features=features, **REFIT)
+    basis, expected = records_of(new.data).rows.bases[0].values, kernel.to_numpy(copy=True)
+    if given == "lines to the old":  # given the old ids, the new are independent
+        expected[30:, 30:] = expected[30:, :30] @ np.linalg.solve(first, expected[:30, 30:])
+        np.fill_diagonal(expected, 1)
+    np.testing.assert_allclose(basis @ basis.T, expected, atol=3e-3)
 
 
 @pytest.mark.slow
@@ -305,10 +370,10 @@ def test_what_the_quick_way_cannot_hold_is_sent_to_a_refit(shop):
 )
 def test_a_released_file_is_updated(name, tmp_path):
     post = ip.load(Path(__file__).parents[1] / "released" / "e399e9f" / f"{name}.nc")
-    lines = post.data.to_frame()[:1]
-    if fit_of(post).problem.spec.effects != "none":
-        post.update(lines).save(tmp_path / "new.nc")
-        post = ip.load(tmp_path / "new.nc")
+    table = post.data.to_frame()
+    value = table.columns[2]
+    post.update(table[:1].assign(**{value: table[value].iloc[1]})).save(tmp_path / "new.nc")
+    post, lines = ip.load(tmp_path / "new.nc"), table[:1].assign(**{value: table[value].iloc[2]})
     assert np.isfinite(post.update(lines, **REFIT).log_predictive(lines)).all()
 
 
@@ -350,6 +415,5 @@ def test_patched_draws_read_as_the_whole_array_does():
 def test_an_id_that_is_known_only_up_to_letter_case_is_named(shop):
     table = pd.DataFrame({"row": [*"abcd"] * 10, "col": np.arange(40) // 4, "value": range(40)})
     post = shop.fit(ip.IMC(1), ip.Data(table))
-    with pytest.warns(UserWarning, match="only by letter case, and are taken as those: 'A'"):
-        new = post.update(pd.DataFrame({"row": ["a", "A"], "col": [1, 2], "value": [4.5, 8.5]}))
-    assert new.data.shape == (4, 10)
+    with pytest.raises(ValueError, match="only by letter case"):
+        post.update(pd.DataFrame({"row": ["a", "A"], "col": [1, 2], "value": [4.5, 8.5]}))

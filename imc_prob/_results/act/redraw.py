@@ -32,10 +32,11 @@ _ROUNDS = 6  # of Gibbs sampling, between effects that depend on each other
 _RENEWALS, _LATER_RENEWALS = 8.0, 1.5
 _SCALE_STEPS = 8
 _EXTREME = 1e-6  # the prior's chance of larger effects
-_TROUBLES = (
-    "were hard to draw, so do not trust their intervals",
-    "are far larger than the fit expects, and may not fit their values: check those",
-)
+_TROUBLES = ("are hard to draw", "are far larger than the fit expects")
+
+
+class TooDeepError(ValueError):
+    """A quick update would not come near a refit."""
 
 
 class Chosen(NamedTuple):
@@ -84,11 +85,11 @@ class OwnPrior:
         self._leftover, self._unseen = unknown_parts(side.entities, ids[is_late])
         lost = (self._leftover.sum(axis=1) > _SLIGHT) | (self._unseen > 0)
         if not side.has_own_factors and lost.any():
-            raise ValueError(
+            raise TooDeepError(
                 f"The fit's features do not describe the {side.name} ids "
                 f"{show_some(side.entities.ids[ids[is_late][lost]])} in full (they have an unseen "
                 'category or tag, or lie outside a group\'s basis), and under effects="bias" they '
-                "have no factors of their own to take up the rest. Use refit=True."
+                "have no factors of their own to take up the rest."
             )
 
     def sd(self, rng: Generator, draws: Draws) -> Array:
@@ -110,8 +111,8 @@ def redraw(
     old: Draws,
     chosen: tuple[Chosen, Chosen],
     n_before: int,
-) -> tuple[Draws, list[str]]:
-    """Update draws that were given the first ``n_before`` observations, and give any doubts."""
+) -> Draws:
+    """Update draws that were given the first ``n_before`` observations."""
     size, task = old.size, _Task(problem, chosen, n_before)
     counts = [int(each.redrawn.sum()) for each in chosen]
     width = problem.rows.width
@@ -139,13 +140,13 @@ def redraw(
             arrays[name] = Patch.over(old, name, half.source, half.ids[half.redrawn], out[name])
     if LOG_LIKELIHOOD in old:
         arrays[LOG_LIKELIHOOD] = old[LOG_LIKELIHOOD] + change
-    notes = [
-        f"The effects of the {half.side.name} ids {show_some(ids)} {trouble}."
-        for k, trouble in enumerate(_TROUBLES)
-        for half, shares in zip(task.halves, doubts, strict=True)
-        if len(ids := half.side.entities.ids[half.ids[shares[k] > 0.5]])
-    ]
-    return Draws(old.shape, arrays), notes
+    for k, trouble in enumerate(_TROUBLES):
+        for half, shares in zip(task.halves, doubts, strict=True):
+            if len(ids := half.side.entities.ids[half.ids[shares[k] > 0.5]]):
+                raise TooDeepError(
+                    f"The effects of the {half.side.name} ids {show_some(ids)} {trouble}."
+                )
+    return Draws(old.shape, arrays)
 
 
 class _Touched:

@@ -4,12 +4,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from imc_prob._data import Records, as_data
+from imc_prob._data.entities import Entities
 from imc_prob._data.joining import joined, old_places, relearned
 from imc_prob._model.identity import identity
 from imc_prob._model.problem import Problem
-from imc_prob._results.act.redraw import choose, redraw
+from imc_prob._results.act.redraw import TooDeepError, choose, redraw
 from imc_prob._results.fit import Fit, QuickUpdate
 from imc_prob._results.rank import with_enough_rank
 from imc_prob._results.rounds import finish
@@ -19,11 +21,13 @@ from imc_prob._runs.sampling import Resources
 from imc_prob._storage.resolved import model_from_arrays, model_to_arrays
 from imc_prob._support.seeds import as_entropy, marked, unmarked
 from imc_prob._support.threads import single_threaded_blas
-from imc_prob._support.types import Seed, Table
-from imc_prob._support.warnings import warn
+from imc_prob._support.types import Array, Seed, Table
 from imc_prob._tables.columns import show_some
+from imc_prob.likelihoods._base import Support
 
-_MOST_ADDED = 0.1  # of the fitted observations, beyond which the quick way warns
+_MOST_ADDED = 0.1  # of the fitted observations, beyond which the quick way is past its depth
+_CHANCE, _NEARLY_ALL = 1e-6, 0.98  # of lines that repeat old ones
+_REBUILD = "Build the PyMC model again on all the observations, and sample."
 _TUNE, _MEMORY_GB = 500, 1.0  # to refit draws that NUTS made
 
 
@@ -31,86 +35,116 @@ def update(
     fit: Fit,
     observations: Table,
     features: tuple[Any, Any],
-    refit: bool,
+    refit: bool | None,
     resources: Resources,
     random_seed: Seed,
 ) -> Fit:
     """Do `Posterior.update`."""
     _check_possible(fit, refit)
     seed = unmarked(fit.seed) if random_seed is None else as_entropy(random_seed)
-    notes: list[str] = []
-    records = joined(fit.records, observations, *features, notes)
-    if refit:  # which learns what was unseen
-        notes = [note for note in notes if "unseen in training" not in note]
-    if notes := notes + _repeats(records, len(fit.records)):
-        warn(" ".join(notes))
-    return _refit(fit, records, seed, resources) if refit else _quick(fit, records, seed)
+    records = _coded_alike(fit, joined(fit.records, observations, *features, []))
+    _check_not_given_again(records, len(fit.records))
+    if not refit:
+        try:
+            return _quick(fit, records, seed)
+        except TooDeepError as error:
+            if refit is not None or fit.source == "pymc":
+                fix = _REBUILD if fit.source == "pymc" else "Use refit=True."
+                raise ValueError(f"A quick update would be wrong here. {error} {fix}") from None
+    return _refit(fit, records, seed, resources)
 
 
-def _check_possible(fit: Fit, refit: bool) -> None:
-    if not isinstance(refit, bool | np.bool_):
-        raise TypeError(f"refit must be True or False, not {refit!r}.")
+def _check_possible(fit: Fit, refit: bool | None) -> None:
+    if not isinstance(refit, bool | np.bool_ | None):
+        raise TypeError(f"refit must be None, True or False, not {refit!r}.")
     if fit.source == "prior":
         raise ValueError("These are prior draws, but update needs a posterior: use fit.")
     if fit.embedding is not None or (refit and fit.source == "pymc"):
         raise ValueError(
             f"{'update(refit=True)' if refit else 'update'} cannot reach the rest of the PyMC "
-            "model that these draws come from. Build it again on all the observations, and sample."
+            f"model that these draws come from. {_REBUILD}"
         )
-    if fit.problem.spec.effects == "none" and not refit:
+
+
+def _coded_alike(fit: Fit, records: Records) -> Records:
+    """Spell new bits as the old ones are spelled: with 0, or with -1."""
+    likelihood, old = fit.problem.likelihood, fit.records.values
+    if likelihood.support != Support.BITS:
+        return records
+    bits = likelihood.encode(records.values[old.size :], lambda k: records.describe(old.size + k))
+    return replace(records, values=np.append(old, np.where(bits, 1, min(old.min(), 0))))
+
+
+def _check_not_given_again(records: Records, n_before: int) -> None:
+    """Refuse lines that agree with the old ones of their cells as replicates would not."""
+    at = records.at
+    cells = at.rows.astype(np.int64) * len(records.cols.ids) + at.cols
+    lines = np.flatnonzero(np.isin(cells, np.intersect1d(cells[:n_before], cells[n_before:])))
+    if not lines.size:
+        return
+    is_new = lines >= n_before
+
+    def met_before(*columns: Array) -> Array:
+        table = pd.DataFrame(np.column_stack([each[lines] + 0.0 for each in columns]))
+        keys = pd.util.hash_pandas_object(table, index=False).to_numpy()
+        return np.isin(keys[is_new], keys[~is_new])
+
+    setting = cells, *(each for role, each in at.columns.items() if role != "censored")
+    revisits, repeats = met_before(*setting), met_before(*setting, records.values)
+    values, ordered = records.values[lines[is_new]], np.sort(records.values)
+    counts = np.searchsorted(ordered, values, "right") - np.searchsorted(ordered, values)
+    # Common values, such as bits, often agree by chance. A fraction that is rare does not.
+    surprise = np.log(len(records) / counts)
+    needed = max(-np.log(_CHANCE), _NEARLY_ALL * surprise[revisits].sum())
+    copies = repeats & (counts == 2) & (values % 1 != 0)
+    if surprise[repeats].sum() > needed or copies.sum() > revisits.sum() / 2:
         raise ValueError(
-            'Under effects="none" rows and columns have no effects of their own, so a quick update '
-            'has nothing to draw. Use refit=True, or fit with effects="full".'
+            f"{repeats.sum():,} of these lines repeat observations that the fit has, such as "
+            f"{records.describe(lines[is_new][repeats][0])}, and would count twice. Give update "
+            "only the new lines. If they are true replicates, fit one table of the old and the new."
         )
-
-
-def _repeats(records: Records, n_before: int) -> list[str]:
-    keys = records.observation_keys()
-    repeated = np.isin(keys[n_before:], keys[:n_before])
-    if repeated.mean() <= 0.5:
-        return []
-    return [
-        f"{repeated.sum():,} of the {repeated.size:,} new observations equal ones that the fit "
-        "has, and now count twice. Unless they are replicates, give update only the new lines."
-    ]
 
 
 def _settings(fit: Fit) -> QuickUpdate:
     """Give what an update of this fit holds, and how it would be sampled again."""
     chains, draws = fit.draws.shape
     plan = fit.run.plan if fit.run else Plan(0, chains, _TUNE, draws, None, _MEMORY_GB)
-    return fit.quick_update or QuickUpdate(len(fit.records), plan)
+    return fit.quick_update or QuickUpdate(len(fit.records), plan, fit.partial)
+
+
+def _has_gaps(side: Entities) -> Array:
+    values = side.observed_lines.values  # which may be sparse
+    return np.asarray((values != values).sum(axis=0) > 0)
 
 
 def _quick(fit: Fit, records: Records, seed: int) -> Fit:
-    fit.require_converged()
     held, n_before = _settings(fit), len(fit.records)
+    if fit.problem.spec.effects == "none":
+        raise TooDeepError('Under effects="none" no id has own effects: there is nothing to draw.')
+    if (added := len(records) - held.n_fitted) > _MOST_ADDED * held.n_fitted:
+        raise TooDeepError(
+            f"{added:,} observations have been added to a fit of {held.n_fitted:,}, and the shared "
+            "parameters would learn nothing from them."
+        )
     if (own := records.cell_features) and (unseen := own.encoding.encode(own.lines).unseen):
         levels = show_some(f"{name}={label}" for name, label in sorted(unseen))
-        raise ValueError(
-            f"The fit has no weight for the cell features {levels}, and a quick update cannot "
-            "learn one, since all cells share it. Use refit=True."
-        )
-    problem = model_from_arrays(fit.problem.spec, as_data(records), *model_to_arrays(fit.problem))
+        raise TooDeepError(f"The fit has no weight for the cell features {levels}.")
+    for old, new in zip(fit.records.sides, records.sides, strict=True):
+        for k in np.flatnonzero(_has_gaps(new) & ~_has_gaps(old) & old.encoding.used)[:1]:
+            name = new.lines.features[k].name
+            raise TooDeepError(f"The fit has not learned what a gap in {name!r} means.")
     rows, cols = choose(fit.records, records, held.n_fitted)
-    rng = np.random.default_rng(marked(seed, fit.seed, identity(problem)))
-    with single_threaded_blas():
-        draws, troubles = redraw(rng, problem, fit.draws, (rows, cols), n_before)
-    doubts = []
-    if (added := len(records) - held.n_fitted) > _MOST_ADDED * held.n_fitted:
-        doubts.append(
-            f"{added:,} observations have been added to a fit of {held.n_fitted:,}. That is many "
-            "for a quick update, in which the shared parameters learn nothing from them."
-        )
     at = records.at.take(slice(n_before, None))
     if (both := np.flatnonzero(rows.late[at.rows] & cols.late[at.cols])).size:
-        doubts.append(
+        raise TooDeepError(
             f"New rows meet new columns in {both.size:,} of these observations, such as "
-            f"{records.describe(n_before + both[0])}. A quick update may not draw their effects "
-            "well, since each side's depend on the other's."
+            f"{records.describe(n_before + both[0])}, and each one's effects depend on the other's."
         )
-    if doubts := doubts + troubles:
-        warn(" ".join([*doubts, "refit=True is exact."]))
+    fit.require_converged()
+    problem = model_from_arrays(fit.problem.spec, as_data(records), *model_to_arrays(fit.problem))
+    rng = np.random.default_rng(marked(seed, fit.seed, identity(problem)))
+    with single_threaded_blas():
+        draws = redraw(rng, problem, fit.draws, (rows, cols), n_before)
     return Fit(
         problem, draws, fit.source, fit.seed, fit.sample_stats, quick_update=held, cores=fit.cores
     )

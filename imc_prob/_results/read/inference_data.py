@@ -41,28 +41,31 @@ def id_labels(cells: Cells) -> dict[str, tuple[str, Array]]:
 def posterior_group(problem: Problem, identified: dict[str, Any]) -> "xr.Dataset":
     """Label what the data identify."""
     term = problem.cell_features
-    return dataset(identified, **({"cell_feature": labels(term.names)} if term else {}))
+    return dataset(identified, **({"cell_feature": labels(term.names)} if term else {})).copy(True)
 
 
 def constant_group(cells: Cells) -> "xr.Dataset":
     """Say which cells the posterior group holds."""
     import xarray as xr
 
-    return xr.Dataset(id_labels(cells), {"cell": np.arange(len(cells))})
+    return xr.Dataset(id_labels(cells), {"cell": np.arange(len(cells))}).copy(True)
 
 
 def factor_group(problem: Problem, draws: Draws, seed: int) -> "xr.Dataset":
     """Give every variable of the PyMC model, which would redraw a missing one from its prior.
 
     Helpers are as large as what they stand behind, so they are computed when read, as is any array
-    that is not in memory; and then only in the draws that are asked for.
+    that is not in memory; and then only in the draws that are asked for. The others are too large
+    to copy, so they are read-only.
     """
     from imc_prob._results.read.lazy import by_draw
 
     free, variables = FreeVariables(problem), {}
     for place, each in enumerate(problem.variables):
         if draws.is_held(each.key):
-            variables[each.name] = each.dims, each.read({each.key: draws.by_chain(each.key)})
+            view = each.read({each.key: draws.by_chain(each.key)}).view()
+            view.flags.writeable = False
+            variables[each.name] = each.dims, view
         else:
             variables[each.name] = each.dims, by_draw(partial(_one_draw, each, draws), draws.shape)
         for source in set(free.sources(each.name)) - {each.name}:
