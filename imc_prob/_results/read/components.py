@@ -98,7 +98,7 @@ class Interaction:
         """Give the medians of the draws' own squared singular values, largest first."""
         found = []
         for _, pair in self.draws():
-            u, v = (np.linalg.qr(self.weighted(k, pair[k]), mode="r") for k in (0, 1))
+            u, v = (np.linalg.qr(self.weighted(k, pair[k])).R for k in (0, 1))
             found.append(np.linalg.svd(u @ v.T, compute_uv=False) ** 2)
         return np.median(found, axis=0)
 
