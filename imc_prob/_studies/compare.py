@@ -2,36 +2,39 @@
 
 import warnings
 from collections.abc import Mapping
+from itertools import permutations
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 
-from imc_prob._data import Records
 from imc_prob._results.check.loo import FEWEST_DRAWS, good_k
 from imc_prob._results.fit import Fit, fit_of
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
+from imc_prob._results.predict.prediction import log_mean_exp
+from imc_prob._studies.refits import held_out_densities
 from imc_prob._support.types import Array
-from imc_prob._support.warnings import warn
 
-_NAMED_CELLS = 3
+_REFITTED = WeakKeyDictionary[Fit, Array]()  # the densities of each fit's lines with a high k
 
 
 class Pointwise(NamedTuple):
-    """A model's PSIS-LOO, with a figure for each line of some records."""
+    """A model's leave-one-out figures, in the order in which all models have the same lines."""
 
-    records: Records
-    order: Array  # of the lines, in which all models have the same observations
     elpd: Array
-    pareto_k: Array
-    p: float
-    n_draws: int
-    discrete: bool | None  # None if it is not known
+    fitted: Array  # the log density under the whole posterior
+    high: Array  # marks of too high a Pareto k
+    discrete: bool
+    mended: bool = False  # whether refits gave the elpd at those marks
 
 
-def compare(fits: Mapping[str, Any]) -> pd.DataFrame:
+def compare(fits: Mapping[str, Any], *, progressbar: bool = True) -> pd.DataFrame:
     """Rank posteriors by PSIS-LOO, an approximation of leave-one-out cross-validation.
+
+    Observations whose Pareto k is too high for it are scored by refits that leave them out, in up
+    to 10 folds and usually 4. That is an approximation too, which errs on the low side.
 
     It scores new observations of rows and columns that have others. For cold start, and for point
     estimates, use `cross_validate`.
@@ -43,6 +46,8 @@ def compare(fits: Mapping[str, Any]) -> pd.DataFrame:
         differ, but not the censoring or the trials.
         Beside them may stand another model's ``InferenceData`` or ``DataTree``, with one variable
         in ``log_likelihood`` and ``observed_data``, in the order of `Data.to_frame`.
+    progressbar : bool
+        Show the progress of any refits.
 
     Returns
     -------
@@ -54,8 +59,13 @@ def compare(fits: Mapping[str, Any]) -> pd.DataFrame:
         - ``p``: the effective number of parameters;
         - ``elpd_diff``, ``dse``: ``elpd`` less the best (so at most 0), and its standard error;
         - ``weight``: the fit's share in the mixture with the best elpd (stacking);
-        - ``n_high_k``, ``warning``: the number of observations whose Pareto k is too high for
-          the approximation, and whether there are any.
+        - ``n_high_k``: the number of observations whose Pareto k is too high;
+        - ``warning``: whether those were not refitted, as in a model that was sampled elsewhere.
+
+    Raises
+    ------
+    ValueError
+        If a density meets a mass function, or a rank rests on a high k that no refit can mend.
 
     See Also
     --------
@@ -70,55 +80,73 @@ def compare(fits: Mapping[str, Any]) -> pd.DataFrame:
         else _outside_scores(name, each, own, orders)
         for name, each in fits.items()
     }
-    return _compare(scores)
+    _check_one_measure(scores)
+    for name, fit in own.items():
+        if fit.source != "pymc" and scores[name].high.any():
+            scores[name] = _mended(name, fit, scores[name], orders[name], progressbar)
+    _check_supported(scores)
+    return _tabulate(scores)
 
 
-def _compare(fits: Mapping[str, Pointwise]) -> pd.DataFrame:
-    warn_of_mixed_measures({n: fit.discrete for n, fit in fits.items() if fit.discrete is not None})
-    elpd = np.array([fit.elpd[fit.order] for fit in fits.values()])
+def _tabulate(fits: Mapping[str, Pointwise]) -> pd.DataFrame:
+    elpd = np.array([fit.elpd for fit in fits.values()])
     differences, root_size = elpd - elpd[elpd.sum(axis=1).argmax()], np.sqrt(elpd.shape[1])
-    high = {name: int(np.sum(fit.pareto_k > good_k(fit.n_draws))) for name, fit in fits.items()}
     columns = {
         "elpd": elpd.sum(axis=1),
         "se": root_size * elpd.std(axis=1),
-        "p": [fit.p for fit in fits.values()],
+        "p": [np.sum(fit.fitted - fit.elpd) for fit in fits.values()],
         "elpd_diff": differences.sum(axis=1),
         "dse": root_size * differences.std(axis=1),
         "weight": stacking_weights(elpd),
-        "n_high_k": list(high.values()),
-        "warning": [count > 0 for count in high.values()],
+        "n_high_k": [fit.high.sum() for fit in fits.values()],
+        "warning": [fit.high.any() and not fit.mended for fit in fits.values()],
     }
     table = pd.DataFrame(columns, index=pd.Index(list(fits), name="model"))
     table = table.sort_values("elpd", ascending=False, kind="stable")
     table.insert(0, "rank", np.arange(len(table)))
-    if lines := [_describe_high(name, fits[name], count) for name, count in high.items() if count]:
-        advice = (
-            "There the approximation is unreliable, and usually too hopeful. A fit's .loo() lists "
-            "every k; cross_validate refits, and needs no such approximation."
-        )
-        warn("\n".join([*lines, advice, *_doubtful_leads(table)]))
     return table
 
 
-def _doubtful_leads(table: pd.DataFrame) -> list[str]:
-    """Name the fits that would be first if each of the leader's further high k cost it a nat."""
-    excess = table["n_high_k"].iloc[0] - table["n_high_k"]
-    return [
-        f"{table.index[0]!r} may owe its lead over {name!r} to this error alone."
-        for name in table.index[-table["elpd_diff"] < excess]
-    ]
-
-
-def warn_of_mixed_measures(discrete: Mapping[str, bool], advice: str = "") -> bool:
-    """Warn if some of the named likelihoods are discrete and some are not, and say whether so."""
-    masses, densities = ([n for n in discrete if discrete[n] == kind] for kind in (True, False))
+def _check_one_measure(fits: Mapping[str, Pointwise]) -> None:
+    masses, densities = ([n for n in fits if fits[n].discrete == kind] for kind in (True, False))
     if masses and densities:
-        warn(
+        raise ValueError(
             f"{densities[0]!r} gives a density and {masses[0]!r} a mass function, so their log "
-            "scores are not comparable: a density depends on the values' unit. "
-            + (advice or "Compare them by the CRPS of cross_validate.")
+            "scores are not comparable: a density depends on the values' unit. Use cross_validate, "
+            "which ranks them by the CRPS. (A model from elsewhere counts as a mass function if "
+            "its observed_data are stored as integers.)"
         )
-    return bool(masses and densities)
+
+
+def _mended(name: str, fit: Fit, scores: Pointwise, order: Array, progressbar: bool) -> Pointwise:
+    if fit not in _REFITTED:
+        title = f"Refitting {name!r}" if progressbar else None
+        try:
+            _REFITTED[fit] = held_out_densities(fit, order[scores.high], title)
+        except ValueError as error:
+            raise _unreliable(name, scores, f"a refit without them failed ({error})") from error
+    if not np.isfinite(_REFITTED[fit]).all():
+        raise _unreliable(name, scores, "a refit without them finds some of them impossible")
+    elpd = scores.elpd.copy()
+    elpd[scores.high] = _REFITTED[fit]
+    return scores._replace(elpd=elpd, mended=True)
+
+
+def _check_supported(fits: Mapping[str, Pointwise]) -> None:
+    """Refuse unmended high k, unless their likely error is small beside every difference."""
+    for name, other in permutations(fits, 2):
+        fit, gaps = fits[name], fits[name].elpd - fits[other].elpd
+        error = 0 if fit.mended else np.sum(1 + (fit.fitted - fit.elpd)[fit.high])
+        if error > max(abs(gaps.sum()) / 2, np.sqrt(gaps.size) * gaps.std()):
+            why = f"its rank against {other!r} rests on them. Draws made elsewhere have no refit"
+            raise _unreliable(name, fit, why)
+
+
+def _unreliable(name: str, fit: Pointwise, why: str) -> ValueError:
+    return ValueError(
+        f"{name!r} has too high a Pareto k for {fit.high.sum():,} of {fit.high.size:,} "
+        f"observations, where PSIS-LOO is too hopeful, and {why}. Use cross_validate."
+    )
 
 
 def stacking_weights(elpd: Array) -> Array:
@@ -221,19 +249,10 @@ def _show(fit: Fit, line: int) -> str:
     return f"{value} at ({fit.records.describe(line)})"
 
 
-def _describe_high(name: str, fit: Pointwise, count: int) -> str:
-    lines = np.argsort(-fit.pareto_k, kind="stable")[: min(count, _NAMED_CELLS)]
-    worst = "; ".join(f"{fit.records.describe(at)} (k = {fit.pareto_k[at]:.2f})" for at in lines)
-    return (
-        f"{name!r} has a Pareto k above {good_k(fit.n_draws):.2f} for {count:,} of "
-        f"{len(fit.records):,} observations. The worst: {worst}."
-    )
-
-
 def _own_scores(fit: Fit, order: Array) -> Pointwise:
-    elpd, pareto_k = (fit.loo[name].to_numpy() for name in ("elpd", "pareto_k"))
-    size, discrete = fit.predictor().size, fit.problem.likelihood.support.discrete
-    return Pointwise(fit.records, order, elpd, pareto_k, fit.loo["p"].sum(), size, discrete)
+    elpd, p, pareto_k = (fit.loo[name].to_numpy()[order] for name in ("elpd", "p", "pareto_k"))
+    high = pareto_k > good_k(fit.draws.size)
+    return Pointwise(elpd, elpd + p, high, fit.problem.likelihood.support.discrete)
 
 
 def _outside_scores(
@@ -262,16 +281,15 @@ def _outside_scores(
         raise ValueError(f"{name!r} has too few draws: LOO needs at least {FEWEST_DRAWS}.")
     if not np.isfinite(density).all():
         raise ValueError(f"The log_likelihood of {name!r} is not finite everywhere.")
-    twin = _matching_fit(name, observed, fits)
+    order = orders[_matching_fit(name, observed, fits)]
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Estimated shape parameter")  # `compare` names the cells
+        warnings.filterwarnings("ignore", "Estimated shape parameter")  # `compare` judges those
         found = arviz_stats.loo(tree, pointwise=True)
-    elpd, pareto_k = (np.ravel(each) for each in (found.elpd_i, found.pareto_k))
-    # PyMC keeps the values of a discrete variable as integers. Our own export does not.
-    ours = tree["log_likelihood"].attrs.get("inference_library") == "imc_prob"
-    discrete = None if ours else observed.dtype.kind != "f"
-    records, p = fits[twin].records, float(found.p)
-    return Pointwise(records, orders[twin], elpd, pareto_k, p, size, discrete)
+    elpd, pareto_k = (np.ravel(each)[order] for each in (found.elpd_i, found.pareto_k))
+    fitted = log_mean_exp(density.transpose(..., "chain", "draw").to_numpy().reshape(-1, size))
+    # PyMC keeps the values of a discrete variable as integers. Our own export says which it has.
+    discrete = tree["log_likelihood"].attrs.get("discrete", observed.dtype.kind != "f")
+    return Pointwise(elpd, fitted[order], pareto_k > good_k(size), bool(discrete))
 
 
 def _matching_fit(name: str, observed: Array, fits: dict[str, Fit]) -> str:

@@ -18,9 +18,8 @@ from imc_prob._results.fit import fit_of
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
 from imc_prob._results.predict.prediction import distribution_scores, randomised_pit
-from imc_prob._studies.compare import warn_of_mixed_measures
 from imc_prob._studies.methods import Method, Rival, fit_method, predicted_means, read_methods
-from imc_prob._studies.scores import censored, estimates, tabulate
+from imc_prob._studies.scores import Estimate, censored, estimates, tabulate
 from imc_prob._studies.tasks import Task, check_executor, describe_failure, run_tasks
 from imc_prob._support.checks import check_probability
 from imc_prob._support.seeds import as_entropy
@@ -98,8 +97,10 @@ def cross_validate(
         point estimate: its predictive distribution is the noise alone, an approximation.
 
         A rival's means give ``rmse``, ``mae``, ``concordance`` and the one-bit scores; the rest
-        are NaN, and the table is then ranked by ``rmse``. A rival that raises an error in any
-        fold has it in ``failure``, and no scores.
+        are NaN. So is the ``log_predictive`` of a density beside a mass function. The table is
+        ranked by the first of ``log_predictive``, ``crps``, ``rmse`` and ``concordance`` that
+        all methods have. A rival that raises an error in any fold has it in ``failure``, and no
+        scores. So has a fit without ``draws`` that does not converge.
 
         With censored values, the scores that need the true ones are NaN: ``rmse``, ``mae``,
         ``crps``, ``coverage``, and ``concordance`` unless the limits are the extreme values.
@@ -156,7 +157,7 @@ def cross_validate(
     ]:
         warn("\n".join(failures))
     if names := [repr(name) for name, share in table["converged"].items() if share < 1]:
-        message = f"Some fits of {', '.join(names)} did not converge, and are in the scores"
+        message = f"Some fits of {', '.join(names)} did not converge, and are scored as they are"
         advice = "Ask for more draws with functools.partial(model.fit, draws=...)."
         warn(f'{message}; see the column "converged". {advice}', ConvergenceWarning)
     if not return_predictions:
@@ -181,12 +182,10 @@ def _tabulate(
     }
     if sides.any():
         scores = {name: censored(each, y, sides) for name, each in scores.items()}
-    discrete = {name: each.discrete for name, each in found.items() if each.discrete is not None}
-    means_only = any(each.discrete is None and not each.failure for each in found.values())
-    means_only &= not sides.any()
-    advice = f"The table is ranked by {'RMSE' if means_only else 'CRPS'} instead."
-    mixed = warn_of_mixed_measures(discrete, advice)
-    rank_by = "rmse" if means_only else "crps" if mixed else "log_predictive"
+    if {True, False} <= {each.discrete for each in found.values()}:
+        for name in (name for name, each in found.items() if each.discrete is False):
+            scores[name]["log_predictive"] = np.nan, y * np.nan  # a density is no probability
+    rank_by = _common_score({name: scores[name] for name in found if not found[name].failure})
     table = tabulate(scores, _clusters(data, by, tested), rank_by=rank_by)
     ranked = [found[name] for name in table.index]
     return table.assign(
@@ -194,6 +193,18 @@ def _tabulate(
         converged=[each.converged for each in ranked],
         plug_in=[each.plug_in for each in ranked],
         failure=pd.Series([each.failure for each in ranked], table.index, dtype=object),
+    )
+
+
+def _common_score(scores: dict[str, dict[str, Estimate]]) -> str:
+    """Name the first score that every method has."""
+    for score in ("log_predictive", "crps", "rmse", "concordance"):
+        if not any(np.isnan(each[score][0]) for each in scores.values()):
+            return score
+    lacking = next(name for name, each in scores.items() if np.isnan(each["log_predictive"][0]))
+    raise ValueError(
+        f"These methods cannot be ranked: censored values leave only the log score, and {lacking!r}"
+        " has none, since it gives means alone, or a density beside a mass function. Leave it out."
     )
 
 

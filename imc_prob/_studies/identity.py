@@ -1,13 +1,17 @@
 """Names for a study's parts that are equal in any process, whenever the parts are."""
 
+import dis
 import hashlib
+import importlib
 import inspect
 import json
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping, Set
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from functools import partial
 from numbers import Real
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -67,7 +71,7 @@ def digest(*values: Any) -> str:
 def code_of(function: Any) -> Any:
     """Spell a function's own code, its defaults and the constants that it closes over.
 
-    What it calls, and the globals that it reads, are not followed.
+    What it calls, and the globals that it reads, are left to `reach_of`.
     """
     if isinstance(function, partial):
         return code_of(function.func)
@@ -84,6 +88,73 @@ def code_of(function: Any) -> Any:
         return digest(code_of(function.__code__), enclosed, _constants(defaults))
     owner = function if isinstance(function, type) else type(function)
     return digest([code_of(each) for each in vars(owner).values() if inspect.isfunction(each)])
+
+
+def reach_of(value: Any, seen: dict[int, tuple[Any, str]] | None = None) -> str:
+    """Hash all that a value leads to: its contents, and what the user's own code in it names."""
+    if isinstance(value, Real | str | None):
+        return repr(value)
+    seen = {} if seen is None else seen
+    if id(value) not in seen:
+        seen[id(value)] = value, "a cycle"  # holding the value keeps its id its own
+        parts = [reach_of(each, seen) for each in _parts(value)]
+        seen[id(value)] = value, digest(sorted(parts) if isinstance(value, Set) else parts)
+    return seen[id(value)][1]
+
+
+def _parts(value: Any) -> list[Any]:
+    if isinstance(value, Mapping):
+        return [*value, *value.values()]
+    if isinstance(value, tuple | list | Set):
+        return list(value)
+    if isinstance(value, bytes | bytearray):
+        return [hashlib.sha256(value).hexdigest()]
+    if isinstance(value, Data | IMC):
+        return [digest(value)]
+    if isinstance(value, property):
+        return [value.fget]
+    if isinstance(value, ModuleType | type) or inspect.isfunction(value):
+        return _definition(value)
+    if inspect.getattr_static(value, "__wrapped__", None):
+        return [value.__wrapped__]
+    try:  # what a copy would be made from
+        made = value.__reduce_ex__(4)
+    except Exception:  # a lock, an open file or the like
+        return [type(value), getattr(value, "__dict__", None)]
+    return (
+        [made] if isinstance(made, str) else [[*p] if isinstance(p, Iterator) else p for p in made]
+    )
+
+
+def _definition(value: Any) -> list[Any]:
+    """Open a module, a class or a function. A library's is known by its name and version."""
+    module = value.__name__ if isinstance(value, ModuleType) else str(value.__module__)
+    name = module.partition(".")[0]
+    package, enclosed = sys.modules.get(name), []
+    for cell in value.__closure__ or () if inspect.isfunction(value) else ():
+        with suppress(ValueError):  # not yet assigned
+            enclosed.append(cell.cell_contents)
+    if name == "imc_prob" or name in sys.stdlib_module_names:
+        return [value.__name__, enclosed]
+    if "-packages" in str(getattr(package, "__file__", "")):
+        return [module, value.__name__, vars(package).get("__version__"), enclosed]
+    if not inspect.isfunction(value):
+        own = {k: each for k, each in vars(value).items() if k[:2] != "__" or callable(each)}
+        return [own, getattr(value, "__bases__", None)]
+    defaults = value.__defaults__, value.__kwdefaults__, vars(value)
+    return [code_of(value.__code__), defaults, enclosed, *_named(value.__code__, value.__globals__)]
+
+
+def _named(code: CodeType, names: dict[str, Any]) -> Iterator[Any]:
+    """Yield the globals that some code reads, and the modules that it imports."""
+    for step in dis.get_instructions(code):
+        if isinstance(step.argval, CodeType):
+            yield from _named(step.argval, names)
+        elif step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            yield names.get(step.argval)
+        elif step.opname == "IMPORT_NAME":
+            with suppress(ImportError, ValueError):  # relative, or on the workers alone
+                yield importlib.import_module(step.argval)
 
 
 def _constants(values: Mapping[str, Any]) -> dict[str, Any]:

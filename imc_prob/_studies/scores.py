@@ -73,7 +73,7 @@ def tabulate(
     scores: dict[str, dict[str, Estimate]], clusters: list[Array], *, rank_by: str
 ) -> pd.DataFrame:
     """Give a line for each method, best first, with its paired differences from the best."""
-    sign = -1 if rank_by == "log_predictive" else 1
+    sign = -1 if rank_by in ("log_predictive", "concordance") else 1
     order = np.argsort([sign * each[rank_by][0] for each in scores.values()], kind="stable")
     names, lines = [list(scores)[place] for place in order], []
     for name in names:

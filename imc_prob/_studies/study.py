@@ -3,8 +3,8 @@
 import itertools
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, is_dataclass
 from functools import partial
 from numbers import Real
@@ -16,7 +16,7 @@ import pandas as pd
 
 from imc_prob._results.check.diagnostics import ConvergenceWarning
 from imc_prob._studies import study_runs
-from imc_prob._studies.identity import as_plain, code_of, digest
+from imc_prob._studies.identity import as_plain, code_of, digest, reach_of
 from imc_prob._studies.methods import Method, Rival, check_call, read_methods
 from imc_prob._studies.study_folder import open_folder, read_record, write_record
 from imc_prob._studies.study_runs import BadSimulationError, StudyTask
@@ -30,6 +30,7 @@ from imc_prob._theory.simulation import complete_setting, simulate
 from imc_prob.likelihoods._base import Likelihood
 
 _FIGURES = ["nonzeros", *MEANS, *SHARES, "seconds"]
+Stamp = dict[str, str]
 _PAIRS = ("shape", "n_features", "coefficient_range")
 
 
@@ -70,7 +71,7 @@ def run_study(
     path : str or Path, optional
         A folder that receives each run as it ends. Calling again resumes from it, and retries
         the runs that failed. Only ``replicates`` may differ. A folder in use is refused.
-        Runs are also repeated if their rival's or simulator's own code has changed.
+        Runs are also repeated if their rival or simulator has changed, or anything that it names.
     random_seed : int or Generator, optional
         A run's seed depends on this, its setting and its replicate, and on nothing else.
     progressbar : bool
@@ -82,7 +83,8 @@ def run_study(
     -------
     Study
         With means and standard errors in ``.table``, and every run in ``.runs``. A run that
-        raises an error or does not converge is recorded there, with one warning for all.
+        raises an error or does not converge is recorded there, with one warning for all. A
+        method has no means at a setting where one of its runs failed.
 
     See Also
     --------
@@ -109,12 +111,20 @@ def run_study(
     identity = as_plain(identity | {"simulator": simulator}) | {"random_seed": entropy}
     own = {name: each.model for name, each in methods.items() if isinstance(each, Method)}
     identity["chosen ranks"] = sorted(name for name, model in own.items() if model.rank is None)
-    codes = {name: _code(method, simulator) for name, method in methods.items()}
+    called = [each for setting in grid for each in setting.values() if callable(each)]
+    called.sort(key=digest)
+    theirs = {
+        name: [simulator, each.function if isinstance(each, Rival) else None, *called]
+        for name, each in methods.items()
+    }
     measure = partial(
         study_runs.measure, shares_cores=executor is not None, checks=compute_convergence_checks
     )
-    with nullcontext() if path is None else open_folder(path, identity) as folder:
-        records = _complete(runs, measure, codes, folder, executor, progressbar)
+    with (
+        nullcontext() if path is None else open_folder(path, identity) as folder,
+        _stamps(theirs, folder) as stamps,
+    ):
+        records = _complete(runs, measure, stamps, folder, executor, progressbar)
 
     labels = pd.DataFrame([_labels(run, given) for run in runs])
     results = pd.DataFrame(records).reindex(columns=[*_FIGURES, "failure"])
@@ -173,11 +183,11 @@ def _axis(name: str, given: Any, pairs: tuple[str, ...]) -> list[Any]:
 def _warn_of_trouble(runs: pd.DataFrame) -> None:
     if len(failures := runs["failure"].dropna()):
         warn(
-            f"{len(failures)} of {len(runs)} runs failed, and are left out of the means; see "
-            f'.runs["failure"]. The first: {failures.iloc[0]}'
+            f"{len(failures)} of {len(runs)} runs failed, so their methods have no means at those "
+            f'settings; see .runs["failure"]. The first: {failures.iloc[0]}'
         )
     if count := (runs["converged"] == 0).sum():
-        message = f"{count} of {len(runs)} runs did not converge, and are in the means"
+        message = f"{count} of {len(runs)} runs did not converge, and are scored as they are"
         warn(f'{message}; see .table["converged"].', ConvergenceWarning)
 
 
@@ -185,16 +195,34 @@ def _seed(entropy: str, setting: dict[str, Any], replicate: int) -> int:
     return int(digest(entropy, setting, replicate)[:13], 16)
 
 
-def _code(method: Method | Rival, simulator: Any) -> str | None:
-    """Hash the user's own code that a method's runs rest on, if there is any."""
-    own = [simulator, method.function if isinstance(method, Rival) else None]
-    return digest([each and code_of(each) for each in own]) if any(own) else None
+@contextmanager
+def _stamps(theirs: dict[str, list[Any]], folder: Path | None) -> Iterator[dict[str, Stamp]]:
+    """Hash the user's own functions that each method's runs rest on, if a folder is to keep them.
+
+    Those are the simulator, the rival and any among the settings.
+    What the runs themselves change, such as a counter or a cache, is not a change of method. So
+    the folder notes which reach stands for which earlier one.
+    """
+    if folder is None:
+        yield {}
+        return
+    theirs = {name: own for name, own in theirs.items() if any(own)}
+    earlier, stamps = read_record(folder, ".reaches"), {}
+    for name, own in theirs.items():
+        code, reach = digest([each and code_of(each) for each in own[:2]]), reach_of(own)
+        stamps[name] = {"code": code, "reach": earlier.get(reach, reach)}
+    try:
+        yield stamps
+    finally:
+        if later := {reach_of(own): stamps[name]["reach"] for name, own in theirs.items()}:
+            with suppress(OSError):  # at worst, runs are redone
+                write_record(folder, ".reaches", earlier | later)
 
 
 def _complete(
     runs: list[StudyTask],
     measure: Callable[[StudyTask], dict[str, float]],
-    codes: dict[str, str | None],
+    stamps: dict[str, Stamp],
     folder: Path | None,
     executor: Any,
     progressbar: bool,
@@ -202,8 +230,10 @@ def _complete(
     """Give each run's record, from the folder or by running it."""
     records = [read_record(folder, run.key) if folder else {} for run in runs]
     stored = {k for k, record in enumerate(records) if "error" in record}
-    if stale := {k for k in stored if records[k].get("code") != codes[runs[k].name]}:
-        warn(f"The code of a rival or the simulator has changed, so {len(stale)} runs are redone.")
+    now = [stamps.get(run.name, {}) for run in runs]
+    # What an older folder does not record cannot differ.
+    if stale := {k for k in stored if any(records[k].get(n, v) != v for n, v in now[k].items())}:
+        warn(f"A rival or the simulator has changed, so {len(stale)} runs are redone.")
     # Whole replicates first, so that an interrupted study has some of every setting.
     order = sorted(range(len(runs)), key=lambda k: runs[k].replicate)
     tasks = {k: partial(measure, runs[k]) for k in order if k in stale or k not in stored}
@@ -217,7 +247,7 @@ def _complete(
             raise
         except Exception as error:
             record = {"failure": describe_failure(error)}
-        records[k] = record | {"code": codes[runs[k].name]}
+        records[k] = record | now[k]
         try:
             if folder:
                 write_record(folder, runs[k].key, records[k])

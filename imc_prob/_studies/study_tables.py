@@ -54,7 +54,7 @@ class Study:
           figure less the first method's, on the same data sets.
 
         Last are the shares of runs that were ``vacuous``, ``covered``, ``divergence_covered``
-        and ``converged``. A figure that a method cannot give is NaN.
+        and ``converged``. A figure is NaN unless every run gave it, so a failure leaves no means.
     runs : DataFrame
         One line for each run, with those figures, its ``replicate``, the ``seed`` that
         the simulator was given (the fit's is one more), the fit's ``seconds`` and any ``failure``.
@@ -78,10 +78,11 @@ class Study:
         Returns
         -------
         DataFrame
-            With ``slope`` and ``slope_se``, its Monte Carlo standard error.
+            With ``slope`` and ``slope_se``, its Monte Carlo standard error. Both are NaN if a run
+            failed at any of the points.
         """
         lines = []
-        for keys, points in curves(self.table, x, y):
+        for keys, points in curves(self.table, x, y, with_failed=True):
             slope, slope_se = fit_slope(points, x, y, last)
             lines.append(keys | {"slope": slope, "slope_se": slope_se})
         return pd.DataFrame(lines)
@@ -122,11 +123,15 @@ def summarise(runs: pd.DataFrame, labels: list[str], replicates: int) -> pd.Data
             figures[f"{name}_diff"] = pd.Series((values - values[:, :1]).ravel())
         for name, column in figures.items():
             each = column.groupby(lines)
-            table[name], table[f"{name}_se"] = each.mean(), each.sem()
-    return table.assign(**{name: groups[name].mean() for name in SHARES})
+            whole = each.count() == replicates  # the runs that are left may be the easy ones
+            table[name], table[f"{name}_se"] = each.mean().where(whole), each.sem().where(whole)
+    shares = groups[SHARES]
+    return table.join(shares.mean().where(shares.count() == replicates))
 
 
-def curves(table: pd.DataFrame, x: str, y: str) -> list[tuple[dict[str, Any], pd.DataFrame]]:
+def curves(
+    table: pd.DataFrame, x: str, y: str, *, with_failed: bool = False
+) -> list[tuple[dict[str, Any], pd.DataFrame]]:
     """Give what tells each curve of y against x from the rest, and its points in order of x."""
     for title, name in (("x", x), ("y", y)):
         if name not in table or table[name].dtype.kind not in "iuf":
@@ -150,6 +155,8 @@ def curves(table: pd.DataFrame, x: str, y: str) -> list[tuple[dict[str, Any], pd
             f"No line of this study has a positive, finite {y!r}: its runs failed, or that "
             "figure does not apply to its methods."
         )
+    if with_failed:
+        usable |= table.get("n_failed", 0) > 0
     groups = table[usable].groupby(keys, sort=False, dropna=False)
     return [(dict(zip(keys, at, strict=True)), points.sort_values(x)) for at, points in groups]
 

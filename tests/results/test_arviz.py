@@ -104,7 +104,8 @@ def pooled(y, **changes):
     return from_dict({name: each for name, each in (groups | changes).items() if each})
 
 
-def test_an_outside_model_stands_beside_ours(sim, post, method):
+def test_an_outside_model_stands_beside_ours(sim, method):
+    post = method(2, effects="none", draws=500)(sim.data)  # which has no high Pareto k
     frame = sim.data.to_frame()
     y, features = frame["value"].to_numpy(), {"row_features": sim.truth.A}
     reversed_fit = method()(ip.Data(frame[::-1], **features))
@@ -138,7 +139,7 @@ def test_an_outside_model_that_cannot_be_lined_up_is_refused(sim, post):
         ip.compare({"theirs": pooled(y)})
 
 
-def test_an_outside_density_for_counts_is_warned_of(shop):
+def test_an_outside_density_for_counts_is_refused(shop):
     post = shop.fit(ip.IMC(2, likelihood="poisson"))
-    with pytest.warns(UserWarning, match="'theirs' gives a density"):
+    with pytest.raises(ValueError, match="'theirs' gives a density"):
         ip.compare({"ours": post, "theirs": pooled(shop.observations["value"].to_numpy())})

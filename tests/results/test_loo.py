@@ -1,18 +1,21 @@
 import tracemalloc
+from functools import partial
 
 import arviz_stats
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special
+from scipy import special, stats
 
 import imc_prob as ip
 from imc_prob._results.check.loo import leave_one_out
+from imc_prob._results.fit import fit_of
 from imc_prob._results.predict import predictor as latent
-from imc_prob._studies.compare import _doubtful_leads, stacking_weights
+from imc_prob._studies import refits
+from imc_prob._studies.compare import stacking_weights
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(Pareto k|shape parameter)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*shape parameter")
 
 
 def arviz_loo(fit):
@@ -37,8 +40,9 @@ def test_blocks_equal_arviz_on_the_full_array(sim, method, monkeypatch):
     assert found[["row", "col"]].equals(fit.data.to_frame()[["row", "col"]])
 
 
-def test_table_agrees_with_arviz(sim, post, method):
-    fits = {"laplace": method(likelihood="laplace")(sim.data), "gaussian": post}
+def test_table_agrees_with_arviz(sim, method):
+    fit = partial(method, 2, effects="none", draws=500)
+    fits = {name: fit(likelihood=name)(sim.data) for name in ("laplace", "gaussian")}
     loos = {name: arviz_loo(fit) for name, fit in fits.items()}
     table = ip.compare(fits)
     assert list(table) == "rank elpd se p elpd_diff dse weight n_high_k warning".split()  # noqa: SIM905
@@ -48,7 +52,8 @@ def test_table_agrees_with_arviz(sim, post, method):
     assert_allclose(table["se"], [best.se, worse.se], rtol=0.005)
     differences = (worse.elpd_i - best.elpd_i).values
     assert_allclose(table["dse"], [0, np.sqrt(differences.size * differences.var())])
-    assert table["n_high_k"].iloc[0] == (best.pareto_k > best.good_k).sum()
+    assert not table["n_high_k"].any() and not (best.pareto_k > best.good_k).any()
+    assert_allclose(table["p"], [best.p, worse.p])
     assert_allclose(table["weight"], arviz_stats.compare(loos)["weight"][table.index], atol=0.03)
 
 
@@ -68,27 +73,70 @@ def test_line_order_and_one_bit_coding_do_not_matter(simulate, method):
     assert_allclose(table[["elpd_diff", "dse"]], 0, atol=1e-8)
     with pytest.raises(ValueError, match="0/1"):
         ip.compare({"a": method()(sim.data), "b": method()(other)})
-    with pytest.warns(UserWarning, match="'real' gives a density and 'bit' a mass function"):
+    with pytest.raises(ValueError, match="'real' gives a density and 'bit' a mass function"):
         ip.compare({"real": method()(other), "bit": fit(other)})
+    exported = method()(sim.data).to_idata(log_likelihood=True)
+    with pytest.raises(ValueError, match="'real' gives a density"):
+        ip.compare({"real": exported, "bit": fit(sim.data)})
 
 
-def test_an_outlier_is_named_and_other_data_are_refused(sim, post, method):
+def test_an_outlier_is_refitted_and_other_data_are_refused(sim, post, method):
     frame = sim.data.to_frame()
     frame.loc[17, "value"] = 40.0
     fit = method(effects="none")(rebuilt(sim, frame))  # no effect of its own can absorb it
     cell = "row={}, col={}".format(*frame.iloc[17, :2].astype(int))
-    with pytest.warns(UserWarning, match=f"(?s)worst: {cell} .*cross_validate"):
-        assert ip.compare({"a": fit})["warning"].all()
+    line, psis = ip.compare({"a": fit}).iloc[0], fit.loo()["elpd"]
+    exact = method(effects="none")(rebuilt(sim, frame.drop(17))).log_predictive(frame[17:18]).item()
+    assert exact < 5 * psis[17] and not line["warning"]
+    assert line["elpd"] == pytest.approx(psis.drop(17).sum() + exact, rel=0.15)
     with pytest.raises(ValueError, match=f"different observations.*40 at .{cell}"):
         ip.compare({"a": post, "b": fit})
     with pytest.raises(ValueError, match=f"different observations.*{len(frame) - 1}"):
         ip.compare({"a": post, "b": method()(rebuilt(sim, frame[1:]))})
 
 
-def test_a_lead_that_high_k_could_explain_is_doubted():
-    columns = {"elpd_diff": [0, -5, -13, -200], "n_high_k": [95, 99, 8, 0]}
-    (line,) = _doubtful_leads(pd.DataFrame(columns, index=["a", "b", "c", "d"]))
-    assert line.startswith("'a' may owe its lead over 'c'")
+@pytest.fixture(scope="module")
+def counts(method):
+    """Overdispersed counts, which a Poisson fit's own effects soak up; and held-out ones."""
+    rng = np.random.default_rng(0)
+    row, col = np.divmod(rng.permutation(40 * 30), 30)
+    lines = pd.DataFrame({"row": row, "col": col, "value": rng.geometric(0.05, row.size) - 1})
+    names = "poisson", "negative_binomial"
+    return {name: method(4, name)(ip.Data(lines[:200])) for name in names}, lines[200:]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_fit_that_high_k_flatter_is_ranked_as_new_cells_rank_it(counts, monkeypatch):
+    fits, new = counts
+    assert fits["poisson"].loo()["elpd"].sum() > fits["negative_binomial"].loo()["elpd"].sum()
+    table = ip.compare(fits, progressbar=False)
+    assert table.index[0] == "negative_binomial" and table["weight"].iloc[0] > 0.7
+    assert table.loc["poisson", "n_high_k"] > 100 and not table["warning"].any()
+    for name, fit in fits.items():
+        error = 3 * table.loc[name, "se"] / 200
+        assert table.loc[name, "elpd"] / 200 == pytest.approx(
+            fit.log_predictive(new).mean(), abs=error
+        )
+    monkeypatch.setattr(refits, "finish", None)  # the refits are remembered
+    assert ip.compare(fits).equals(table)
+
+
+def test_high_k_without_a_refit_are_refused_if_a_rank_rests_on_them(counts):
+    fits = counts[0]
+    theirs = fits["poisson"].to_idata(log_likelihood=True)
+    with pytest.raises(ValueError, match=r"'theirs' has too high a Pareto k.*cross_validate"):
+        ip.compare({"ours": fits["negative_binomial"], "theirs": theirs})
+
+
+def test_a_refit_scores_a_row_s_only_line_from_the_prior(method):
+    rng = np.random.default_rng(0)
+    row, col = np.divmod(np.arange(361), 6)  # the last row has one line
+    effects = rng.normal(0, 2, 61)
+    lines = pd.DataFrame({"row": row, "col": col, "value": rng.normal(effects[row], 1)})
+    fit = method(1, effects="bias", draws=1000)(ip.Data(lines))
+    exact = stats.norm.logpdf(lines["value"][360], effects.mean(), np.hypot(effects.std(), 1))
+    found = refits.held_out_densities(fit_of(fit), np.array([360]), None)
+    assert found.item() == pytest.approx(exact, abs=0.15)
 
 
 def test_what_is_not_a_posterior_is_refused(sim, post, method):

@@ -11,6 +11,8 @@ from scipy import stats
 
 import imc_prob as ip
 from imc_prob._data import records_of
+from imc_prob._results import rounds
+from imc_prob._results.check import diagnostics
 from imc_prob._results.fit import fit_of
 from imc_prob._results.predict.prediction import distribution_scores, pit_range
 from imc_prob._studies.scores import concordance, standard_error
@@ -98,9 +100,9 @@ def test_standard_errors_match_the_spread_over_repeats():
 def test_an_ordinal_level_seen_once_is_known_to_every_fold(simulate, method):
     frame = simulate(likelihood=L.Ordinal(cutpoints=[-0.5, 0.5])).data.to_frame()
     frame.loc[3, "value"] = 9
-    with pytest.warns(UserWarning, match="ranked by CRPS"):
-        table, _ = run({"levels": method(likelihood="ordinal"), "real": method()}, ip.Data(frame))
-    assert np.isfinite(table["log_predictive"]).all()
+    table, _ = run({"levels": method(likelihood="ordinal"), "real": method()}, ip.Data(frame))
+    assert np.isfinite(table.loc["levels", "log_predictive"])
+    assert table.loc["real", ["log_predictive", "log_predictive_diff"]].isna().all()
     assert table["crps"].is_monotonic_increasing
     assert ip.plots.comparison(table, ax=Figure().subplots()).get_xlabel().startswith("crps")
 
@@ -153,6 +155,18 @@ def test_bad_input_is_refused_before_any_fit(sim, post):
         run({"a": post}, sim.data)
     with pytest.raises(ValueError, match="by must be"):
         run(ip.IMC(), sim.data, by="rows")
+
+
+def test_a_default_fit_that_does_not_converge_has_no_scores(sim, method, monkeypatch):
+    monkeypatch.setattr(rounds, "_BUDGET_RANGE", (1, 1))
+    monkeypatch.setattr(diagnostics, "LEAST_ESS", np.inf)
+    methods = {"default": method(1, draws=None, tune=5), "short": method(1, draws=10)}
+    with pytest.warns(UserWarning, match="'default' failed.*NotConvergedError"):
+        assert list(run(methods, sim.data)[0]["n_scored"]) == [sim.data.n_observed, 0]
+    setting = {"shape": (20, 15), "n_features": (3, 3), "rank": 1, "n_observed": 100}
+    with pytest.warns(UserWarning, match="1 of 2 runs failed.*NotConvergedError"):
+        table = ip.run_study(methods, setting, replicates=1, progressbar=False).table
+    assert list(table["error"].isna()) == [True, False]
 
 
 def test_short_chains_are_reported(sim, method):

@@ -155,6 +155,73 @@ def test_it_resumes_and_notices_other_code(serial, tmp_path):
     assert list(table["error"][1::2]) == pytest.approx(list(table["zero_error"][1::2]))
 
 
+RIVAL = """
+import numpy as np
+import pandas as pd
+
+CALLS, LEVELS = [], {"level": 1.0}
+ARRAY, TABLE = np.full(2, 1.0), pd.DataFrame({"a": [1.0], "b": ["x"]})
+
+def helper():
+    return 1.0
+
+class Base:
+    @property
+    def inherited(self):
+        return 1.0
+
+class Rival(Base):
+    scale = 1.0
+
+    def __init__(self):
+        self.held = [1.0]
+
+    def fit(self, data):
+        CALLS.append(1)
+        return self
+
+    def predict(self, cells):
+        factors = [*(LEVELS[k] for k in {"level"}), ARRAY[0], TABLE["a"][0], helper()]
+        return np.full(len(cells), np.prod([*factors, self.inherited, self.scale, *self.held]))
+"""
+
+
+@pytest.mark.parametrize("place", range(7))
+def test_a_change_in_anything_that_a_rival_reads_redoes_its_runs(place, tmp_path):
+    def define(source):
+        exec(source, names := {"__name__": "mine"})
+        return names["Rival"]().fit, names["CALLS"]
+
+    study = partial(run, settings={}, simulator=SIMULATOR, replicates=1)
+    rival, calls = define(RIVAL)
+    first = study(rival, path=tmp_path)
+    afresh, more = define(RIVAL)
+    for again in (rival, afresh):  # its own counter is no change
+        assert study(again, path=tmp_path).runs.equals(first.runs)
+    assert (calls, more) == ([1], [])
+    pieces = RIVAL.split("1.0")
+    changed = define("1.0".join(pieces[: place + 1]) + "5.0" + "1.0".join(pieces[place + 1 :]))[0]
+    with pytest.warns(UserWarning, match="1 runs are redone"):
+        found = study(changed, path=tmp_path)
+    assert_same(found, study(changed))
+    assert found.table["error"].item() != first.table["error"].item()
+
+
+def test_a_method_that_fails_on_some_data_sets_has_no_means_and_no_slope():
+    calls = []
+
+    def picky(data):
+        calls.append(1)
+        return constant(data, np.nan if len(calls) == 1 else 0)
+
+    with pytest.warns(UserWarning, match="1 of 18 runs failed"):
+        methods, settings = {"zero": constant, "picky": picky}, {"m": [50, 100, 200]}
+        study = run(methods, settings, simulator=SIMULATOR, replicates=3)
+    for name in ("error", "error_se", "error_diff", "concordance"):
+        assert list(study.table[name].isna()) == [False, True] + [False] * 4
+    assert list(study.slopes("m")["slope"].isna()) == [False, True]
+
+
 def test_a_released_study_s_runs_lack_the_new_figures(tmp_path):
     folder = shutil.copytree(Path(cases.__file__).parent / "e399e9f" / "study", tmp_path / "study")
     runs = ip.run_study(**cases.STUDY, replicates=2, path=folder).runs
@@ -266,9 +333,12 @@ def test_no_rival_gains_from_censoring(shop, method):
             return np.zeros(len(cells))
 
     methods = {"ours": fit, "spy": Spy, "naive": lambda data: fit(shop.data(data.to_frame()))}
-    with pytest.warns(UserWarning):
-        table = ip.cross_validate(
-            methods, shop.data(lines, censored="side"), folds=2, progressbar=False
-        )
-    assert set(seen) == {"user", "item"}
-    assert "censored=" in table.loc["naive", "failure"]
+    data = shop.data(lines, censored="side")
+    with pytest.warns(UserWarning, match="'naive' failed"):
+        table = validate(methods, data, folds=2)
+    assert set(seen) == {"user", "item"} and "censored=" in table.loc["naive", "failure"]
+    assert table.attrs["ranked_by"] == "concordance"
+    assert table["concordance"].iloc[0] > table["concordance"].iloc[1]
+    lines.loc[lines["value"] == 2, "side"] = "right"  # which leaves the order unknown
+    with pytest.raises(ValueError, match=r"cannot be ranked.*'spy'"):
+        validate(methods, shop.data(lines, censored="side"), folds=2)

@@ -132,4 +132,5 @@ def pointwise_groups(
         arrays["log_likelihood"] = values.reshape(*predictor.shape, -1)
     if posterior_predictive:
         arrays["posterior_predictive"] = cell_draws(predictor, cells, "observation")
-    return {group: dataset({"y": (("observation",), a)}) for group, a in arrays.items()}
+    marks = {"discrete": int(predictor.problem.likelihood.support.discrete)}  # for `compare`
+    return {g: dataset({"y": (("observation",), a)}).assign_attrs(marks) for g, a in arrays.items()}
