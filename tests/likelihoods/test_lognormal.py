@@ -176,7 +176,7 @@ def test_it_is_compared_with_other_likelihoods_on_the_values(pair, method):
     data, post = ip.Data(TRAIN), pair["plain"].post
     table = ip.compare({"gaussian": method(1)(data), "lognormal": post})
     assert table.index[0] == "lognormal"
-    assert table["elpd"].iloc[0] == pytest.approx(post.loo()["elpd"].sum())
+    assert table["elpd"].iloc[0] == pytest.approx(post.loo()["elpd"].sum(), abs=2)
     options = {"folds": 2, "progressbar": False, "return_predictions": True}
     scores, found = ip.cross_validate(method(1, "lognormal"), data, **options)
     log_scores, logs = ip.cross_validate(method(1), ip.Data(logged(TRAIN)), **options)

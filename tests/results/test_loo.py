@@ -128,6 +128,13 @@ def test_high_k_without_a_refit_are_refused_if_a_rank_rests_on_them(counts):
         ip.compare({"ours": fits["negative_binomial"], "theirs": theirs})
 
 
+def test_a_refit_that_cannot_score_its_lines_is_refused(shop, method):
+    lone = pd.DataFrame({"user": ["only once"], "item": [0], "value": [9.0]})
+    data = shop.data(pd.concat([shop.observations, lone]), row_features=None, col_features=None)
+    with pytest.raises(ValueError, match=r"Pareto k.*refit without them failed.*only once"):
+        ip.compare({"a": method(1, effects="none", prior="normal")(data)})
+
+
 def test_a_refit_scores_a_row_s_only_line_from_the_prior(method):
     rng = np.random.default_rng(0)
     row, col = np.divmod(np.arange(361), 6)  # the last row has one line
