@@ -239,7 +239,7 @@ def cross_validation(case, tmp_path):
 def updating(case, tmp_path):
     """u20's values arrive. A refit is exact, and a quick update goes most of the way to it."""
     lines, cells = case.later, GRID[:12].assign(user="u20")
-    quick = case.post.update(lines)
+    quick = case.post.update(lines, refit=False)
     refit = case.post.update(lines, refit=True, progressbar=False)
     before, after, exact = (each.sample_cells(cells).values for each in (case.post, quick, refit))
     gaps = [

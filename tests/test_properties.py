@@ -59,9 +59,13 @@ def test_any_small_problem_gives_a_finite_fit_or_a_clear_error(shop, seed):
     features = {
         f"{s}_features": random_features(rng, s, n) for s, n in (("row", n_rows), ("col", n_cols))
     }
-    data = ip.Data(table, **features)
+    data = ip.Data(table, real=True, **features)
     if likelihood.name == "ordinal" and table["value"].nunique() == 1:
         with pytest.raises(ValueError, match="levels"):
+            shop.fit(model, data)
+        return
+    if getattr(likelihood, "heavy_tailed", False) and m > 1 and table["value"].nunique() == 1:
+        with pytest.raises(ValueError, match="tied"):
             shop.fit(model, data)
         return
     post = shop.fit(model, data, chains=1, tune=int(rng.choice([0, 30])))

@@ -80,13 +80,15 @@ class _Search:
         even = np.sqrt(np.divide(q, p, out=np.ones(p.size), where=p * q > 0))
         balance = even * _BALANCES[self._cheapest(self._rho(even * c, 1e-9) for c in _BALANCES)]
         worth = np.array(_WORTHS)[self._cheapest(self._rho(balance, each) for each in _WORTHS)]
-        return self._rho(balance, worth)
+        # A prior that pools across components may find whole features cheaper than single entries.
+        tried = (self._rho(balance, worth, whole) for whole in (False, True))
+        return min(tried, key=lambda rho: self._cost(rho).sum())
 
-    def _rho(self, balance: Array, least_worth: Array | float) -> Rho:
+    def _rho(self, balance: Array, least_worth: Array | float, whole: bool = False) -> Rho:
         reference = self.reference
         used = [worth >= least_worth for worth in reference.worth]
         true = [reference.coef[0] * balance * used[0], reference.coef[1] / balance * used[1]]
-        prior = []
+        used, prior = [each | (whole & each.any(axis=1, keepdims=True)) for each in used], []
         for side, sd, own in zip(self.sides, self.sd, used, strict=True):
             law = side.prior.conditional(side.entries)
             prior.append((sd * np.where(own | (not law.has_spike), 1, law.spike_ratio)) ** 2)
@@ -100,19 +102,15 @@ class _Search:
         return Rho((mean[0], mean[1]), (variance[0], variance[1]), (used[0], used[1]))
 
     def _cheapest(self, trials: Iterable[Rho]) -> Array:
+        return np.argmin([self._cost(each) for each in trials], axis=0)
+
+    def _cost(self, rho: Rho) -> Array:
         weights, (true_u, true_v) = self.reference.observed.information_matrix, self.true
-
-        def cost(rho: Rho) -> Array:
-            (u, v), (su, sv) = (
-                self.reference.factors(rho.mean),
-                self.reference.variances(rho.variance),
-            )
-            # The weighted mean square of u v - true_u true_v, less the truth's own.
-            square = (u**2 + su) * (weights @ (v**2 + sv))
-            square -= 2 * u * true_u * (weights @ (v * true_v))
-            return square.sum(axis=0) / 2 + self.from_prior(rho)
-
-        return np.argmin([cost(each) for each in trials], axis=0)
+        (u, v), (su, sv) = self.reference.factors(rho.mean), self.reference.variances(rho.variance)
+        # The weighted mean square of u v - true_u true_v, less the truth's own.
+        square = (u**2 + su) * (weights @ (v**2 + sv))
+        square -= 2 * u * true_u * (weights @ (v * true_v))
+        return square.sum(axis=0) / 2 + self.from_prior(rho)
 
 
 def _mean_kl(reference: Reference, rho: Rho, rng: np.random.Generator) -> float:

@@ -86,7 +86,7 @@ def test_sizes_are_those_of_the_true_values():
 
     y = np.maximum(true, 5)
     assert sizes(y, np.where(true < 5, "left", "none")) == pytest.approx((4, 2), abs=0.2)
-    with pytest.warns(UserWarning, match="tied at 5"):
+    with pytest.raises(ValueError, match="tied at 5"):
         sizes(y, "none")
-    with pytest.warns(UserWarning, match="Every line is censored"):
-        assert sizes(0 * y + 5, "left") == (5, 5)
+    with pytest.raises(ValueError, match="censored"):
+        sizes(0 * y + 5, "left")

@@ -32,10 +32,9 @@ def test_a_real_minority_counts():
     assert_allclose(centre_and_spread(values), (values.mean(), values.std()))
 
 
-def test_a_code_is_named_under_heavy_tails_too(shop):
+def test_check_names_a_code_that_was_called_real(shop):
     y = np.where(np.arange(200) % 20, USUAL["normal"][:200], -999).reshape(20, 10)
-    with pytest.warns(UserWarning, match="10 values are exactly -999"):
-        post = shop.fit(ip.IMC(1, likelihood="student_t"), ip.Data.from_matrix(y))
+    post = shop.fit(ip.IMC(1, likelihood="student_t"), ip.Data.from_matrix(y, real=-999))
     assert "code for a missing value" in post.check().advice.splitlines()[0]
 
 
@@ -56,7 +55,7 @@ def test_one_wild_value_leaves_other_cells_alone_under_student_t(shop, call):
         if call == "fit_map"
         else lambda data: shop.fit(model, data, draws=300, tune=100)
     )
-    clean, spoilt = (fit(survey(first)).predict(cells) for first in (None, 999_999))
+    clean, spoilt = (fit(survey(first)).predict(cells) for first in (None, 812_345))
     assert_allclose(spoilt["mean"], clean["mean"], atol=0.05)
     if call == "fit":
         assert_allclose(spoilt.eval("upper - lower"), clean.eval("upper - lower"), rtol=0.2)
@@ -64,5 +63,5 @@ def test_one_wild_value_leaves_other_cells_alone_under_student_t(shop, call):
 
 @pytest.mark.parametrize("likelihood", ["gaussian", "laplace"])
 def test_other_noise_warns_of_it(shop, likelihood):
-    with pytest.warns(UserWarning, match="999999.*NaN.*student_t"):
-        shop.fit(ip.IMC(1, likelihood=likelihood), survey(999_999), draws=1)
+    with pytest.warns(UserWarning, match="812345.*NaN.*student_t"):
+        shop.fit(ip.IMC(1, likelihood=likelihood), survey(812_345), draws=1)

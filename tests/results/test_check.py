@@ -79,8 +79,7 @@ def test_rounded_values_are_no_pile():
 def test_a_pile_is_seen_when_the_scale_has_collapsed_onto_it(sim, method):
     table = sim.data.to_frame()
     table["value"] = table["value"].clip(upper=table["value"].quantile(0.25))
-    with pytest.warns(UserWarning, match="tied"):
-        report = method(likelihood="student_t")(ip.Data(table)).check()
+    report = method(likelihood=ip.likelihoods.StudentT(scale=0.001))(ip.Data(table)).check()
     count = (table["value"] == table["value"].max()).sum()
     assert f"{count} values are piled at the upper limit" in report.advice
     assert '"right"' in report.advice

@@ -26,7 +26,7 @@ class Linear:
         i, j = np.divmod(np.arange(n * m), m)
         self.cells = pd.DataFrame({side: i, other: j})
         self.seen = (rng.random(n * m) < rng.uniform(0, 0.3, n)[i]) | (j == i % m)
-        data = ip.Data(self.cells[self.seen].assign(value=0.0), **{f"{side}_features": a})
+        data = ip.Data(self.cells[self.seen].assign(value=0.0), real=0, **{f"{side}_features": a})
         model = ip.IMC(2, likelihood=ip.likelihoods.Gaussian(1.0), prior="normal")
         prior = model.sample_prior(data, draws=1)
         v = rng.normal(size=(m, 2))

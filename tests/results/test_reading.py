@@ -94,12 +94,12 @@ def test_singular_values_match_the_dense_matrix(post):
     x = x - a @ x
     x = np.sqrt(a[:, None] * b) * (x - (x @ b)[:, None])
     assert_allclose(fit_of(post).interaction.svd[1][:2], np.linalg.svd(x)[1][:2], rtol=1e-5)
-    assert post.effective_rank == 2 and type(post.effective_rank) is int
 
 
 def test_aligned_factors_ignore_each_draws_basis_and_recover_the_truth(simulate, method):
     sim = simulate(shape=(80, 80), n_features=(12, 12), density=0.25, n_observed=2500)
     fit = method(effects="none")(sim.data)
+    assert fit.effective_rank == 2 and type(fit.effective_rank) is int
     found, draws = fit.aligned_factors(), chains_of(fit)
     turns = np.random.default_rng(0).normal(size=(2, 100, 3, 3))
     draws["row_coef"] = draws["row_coef"] @ turns

@@ -16,17 +16,13 @@ def noise(seed=0, col_features=15):
 
 @pytest.mark.parametrize("col_features", [0, 4, 15])
 @pytest.mark.parametrize("prior", ["spike_slab", ("spike_slab", "laplace")], ids=str)
-def test_the_prior_chance_is_that_of_prior_draws_and_does_not_grow_with_rank(prior, col_features):
-    chances = []
+def test_the_prior_chance_is_that_of_prior_draws(prior, col_features):
     for rank in (1, 4, 20):
         draws = ip.IMC(rank, prior=prior).sample_prior(noise(0, col_features), draws=600)
         table = draws.inclusion().dropna()
-        assert_allclose(
-            table["inclusion"], table["prior_inclusion"], atol=4.5 * (0.1875 / 600) ** 0.5
-        )
-        chances.append(table["prior_inclusion"].to_numpy())
-    assert (np.diff(chances, axis=0) < 1e-9).all()
-    assert_allclose(np.max(chances, axis=1), 0.25)
+        chance = table["prior_inclusion"]  # which is itself a mean of 4,000 draws
+        error = np.sqrt(chance * (1 - chance) * (1 / 600 + 1 / 4000))
+        assert (abs(table["inclusion"] - chance) < 4.5 * error).all()
 
 
 def test_a_given_inclusion_keeps_its_meaning():

@@ -177,7 +177,7 @@ def test_the_noise_on_the_scale_of_x(likelihood, expected):
     draws = chains_of(prior)
     draws["row_coef"][:] = 0
     fit = fit_of(with_chains(prior, draws))
-    lookups, places = matrix.all_ids(fit.problem, (None, None)), np.arange(2)
+    lookups, places = tuple(map(matrix.observed_ids, fit.problem.sides)), np.arange(2)
     cells = matrix.typical_cells(fit.records, lookups, places, places)
     assert_allclose(noise_variance(fit.predictor(), cells, places), expected)
 
@@ -239,7 +239,7 @@ def test_what_cannot_be_answered_is_named(post, planted, sim, monkeypatch):
 )
 @pytest.mark.filterwarnings("ignore:Most values are tied")
 def test_all_work_without_features_on_any_model(likelihood, effects, shop):
-    table = shop.observations.assign(value=shop.observations["value"].clip(upper=1))
+    table = shop.observations.assign(value=np.arange(170) % 2)
     data = ip.Data(table.assign(row=table["user"].str[1:].astype(int)), col="item")
     post = ip.IMC(2, likelihood=likelihood, effects=effects).sample_prior(data, draws=20)
     for call in CALLS.values():

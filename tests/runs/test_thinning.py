@@ -10,7 +10,7 @@ from runs.test_faults import ctrl_c_at
 from storage.test_saving import assert_same_draws
 
 import imc_prob as ip
-from imc_prob._results import fitting
+from imc_prob._results import rounds
 from imc_prob._storage import store
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -34,13 +34,13 @@ def test_the_thinning_doubles_until_the_diagnosis_passes(shop):
 def fit(shop, monkeypatch):
     """Give a fit that is too short to pass, and so doubles twice. Its number of draws is odd."""
     for name, value in {"_SHORTEST_TUNE": 0, "_FEWEST_JUDGED": 0, "_MOST_THIN": 4}.items():
-        monkeypatch.setattr(fitting, name, value)
+        monkeypatch.setattr(rounds, name, value)
     monkeypatch.setattr(store, "_LONGEST_BLOCK", 8)
     return partial(shop.fit, draws=11, tune=10)
 
 
 def test_many_observations_limit_the_thinning(fit, shop, monkeypatch):
-    monkeypatch.setattr(fitting, "_MOST_WORK", 3 * len(shop.observations))
+    monkeypatch.setattr(rounds, "_MOST_WORK", 3 * len(shop.observations))
     assert thin_of(fit()) == 2
 
 

@@ -73,7 +73,9 @@ def test_m_is_above_its_value_at_other_ranks_and_with_a_learned_inclusion(prior,
     p, q = rng.normal(0, 0.7, (2, count, 2, rank))
     for each, side in zip((p, q), problem.sides, strict=True):
         if constants := side.entries.constants:
-            share = rng.beta(constants["alpha"], constants["beta"], (count, 1, rank))
+            density = rng.beta(constants["alpha"], constants["beta"], (count, 1, 1))
+            size = constants["concentration"]
+            share = rng.beta(size * density, size * (1 - density), (count, 2, 1))
             each *= rng.random(each.shape) < share
     frame = sim.data.to_frame()
     x = np.sum((sim.truth.A[frame["row"]] @ p) * (sim.truth.B.T[frame["col"]] @ q), axis=2)
