@@ -74,20 +74,19 @@ def _components_using(state: Coefficients, f: int) -> int:
 
 
 @subroutine
+def _draw_component_inclusion(rng: Generator, state: Coefficients, k: int) -> None:
+    (alpha, beta), count = state.prior.inclusion_prior, 0
+    for f in range(state.n_features):
+        count += state.included[k, f]
+    inside = rng.standard_gamma(alpha + count)
+    outside = rng.standard_gamma(beta + state.n_features - count)
+    state.inclusion[0, k] = min(max(inside / (inside + outside), 1e-300), 1.0 - 1e-16)
+
+
+@subroutine
 def _draw_inclusion(rng: Generator, state: Coefficients) -> None:
-    """Draw each component's inclusion probability; or else the density, and each feature's."""
-    (alpha, beta), size, features_in = (
-        state.prior.inclusion_prior,
-        state.prior.concentration,
-        state.tally,
-    )
-    if size == 0.0:
-        for k in range(state.rank):
-            count = 0
-            for f in range(state.n_features):
-                count += state.included[k, f]
-            state.inclusion[0, k] = _beta(rng, alpha + count, beta + state.n_features - count)
-        return
+    """Draw the density, and then each feature's inclusion probability."""
+    size, features_in = state.prior.concentration, state.tally
     for count in range(state.rank + 1):
         features_in[count] = 0.0
     for f in range(state.n_features):
@@ -108,9 +107,8 @@ def _fill_log_odds(state: Coefficients) -> None:
         chance = state.inclusion[place, 0] if by_feature else state.inclusion[0, place]
         log_odds = math.log(chance) - math.log1p(-chance)
         for other in range(state.rank if by_feature else state.n_features):
-            state.log_odds[other if by_feature else place, place if by_feature else other] = (
-                log_odds
-            )
+            k, f = (other, place) if by_feature else (place, other)
+            state.log_odds[k, f] = log_odds
 
 
 @subroutine
@@ -156,10 +154,14 @@ def update_pools(rng: Generator, halves: tuple[SideWorkspace, SideWorkspace], le
 def update_prior(rng: Generator, state: Coefficients, sparse: bool, learn: bool) -> None:
     """Draw the hyperparameters (if ``learn``), then fill in ``variance`` and ``included``."""
     width, spiked = state.scale.size, state.prior.has_spike and sparse
+    learns_inclusion = spiked and learn and state.prior.inclusion_prior[0] > 0.0
     for k in range(state.rank if spiked else 0):
         draw_indicators(rng, state, k)
-    if spiked and learn and state.prior.inclusion_prior[0] > 0.0:
-        _draw_inclusion(rng, state)
+        if learns_inclusion and state.prior.concentration == 0.0:
+            _draw_component_inclusion(rng, state, k)
+    if learns_inclusion:
+        if state.prior.concentration > 0.0:
+            _draw_inclusion(rng, state)
         _fill_log_odds(state)
     count = cost = 0.0
     for k in range(width):

@@ -28,9 +28,8 @@ def carried_over(old: Problem, state: State, new: Problem, places: tuple[Array, 
     for side, place in zip(new.sides, places, strict=True):
         moves[side.name] = place
         moves |= {f"{side.name}_feature": place} if side.features.is_identity else {}
-    for name, dims in {
-        each.name: each.dims for each in old.variables if each.name in values
-    }.items():
+    # Fits of format 1 or 2 have an inclusion of the same name along other dims.
+    for name, dims in {each[:2] for each in old.variables} & {each[:2] for each in new.variables}:
         kept = [np.flatnonzero(moves[dim] >= 0) for dim in dims]
         targets = [moves[dim][lines] for dim, lines in zip(dims, kept, strict=True)]
         values[name][np.ix_(*targets)] = had[name][np.ix_(*kept)]

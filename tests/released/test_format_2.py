@@ -9,10 +9,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from estimates import assert_same_means
+from gibbs.test_joint_distribution import with_old_priors
 from pandas.testing import assert_frame_equal
 from released import cases_2 as cases
 
 import imc_prob as ip
+from imc_prob._imc import spec_of
+from imc_prob._model.problem import Problem
+from imc_prob._results.fit import fit_of
+from imc_prob._runs.restart import carried_over
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 PINS = Path(__file__).parent / "ed891b1"
@@ -44,6 +49,15 @@ def warm_draws(post):
     return post.sample_cells(cases.CELLS[:2]).to_numpy()
 
 
+def under_priors_of(old, fit, **options):
+    """Fit afresh, but with the priors that an old file holds."""
+    problem = fit_of(old).problem
+    assert problem.rows.pooling is None and "concentration" not in problem.rows.features.constants
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Problem, "build", lambda *_: problem)
+        return fit(**options)
+
+
 def assert_same_posterior(first, second):
     def moments(post):
         x = warm_draws(post)
@@ -69,7 +83,7 @@ def test_a_run_extends(name, folder):
     longer = old.extend(1000 if name in UNPINNED else 3, progressbar=False)
     np.testing.assert_allclose(warm_draws(longer)[:, : before.shape[1]], before)
     if name in UNPINNED:
-        assert_same_posterior(longer, cases.FITS[name](draws=1000, tune=100))
+        assert_same_posterior(longer, under_priors_of(old, cases.FITS[name], draws=1000, tune=100))
     else:
         assert_as_pinned(longer, f"{name} extended", 1e-4)
 
@@ -84,7 +98,7 @@ def test_an_interrupted_run_resumes(name, folder):
             ip.load(path)
     if name in UNPINNED:
         resumed = fit(draws=1000, **cases.kept_in(folder, name))
-        assert_same_posterior(resumed, fit(draws=1000, random_seed=1))
+        assert_same_posterior(resumed, under_priors_of(resumed, fit, draws=1000, random_seed=1))
     else:
         resumed = fit(**cases.kept_in(folder, name))
         assert_as_pinned(resumed, f"{name} resumed", 1e-4)
@@ -106,6 +120,16 @@ def test_a_quick_update_is_updated_again(folder):
     exact = post.update(cases.LATER, refit=True, progressbar=False)
     assert exact.data.n_observed == 95
     assert warm_draws(exact).shape == warm_draws(post).shape
+
+
+@pytest.mark.parametrize("features", [1, 3])
+def test_a_refit_carries_no_component_s_inclusion_over_to_a_feature(features):
+    rng = np.random.default_rng(0)
+    data = ip.Data.from_matrix(rng.normal(size=(6, 5)), row_features=rng.normal(size=(6, features)))
+    new = Problem.build(spec_of(ip.IMC(2)), data)
+    old = with_old_priors(new)
+    start = carried_over(old, old.draw_prior(rng), new, (np.arange(6), np.arange(5)))
+    assert np.array_equal(start["row_inclusion"], new.rows.hyperparameters[1].start)
 
 
 def test_a_study_goes_on(folder):

@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pytest
 from released import cases_2 as cases
-from released.test_format_2 import folder, warm_draws  # noqa: F401
+from released.test_format_2 import folder, under_priors_of, warm_draws  # noqa: F401
 from released.test_release import PINS
 
 import imc_prob as ip
@@ -66,6 +66,6 @@ def test_a_store_that_stopped_in_warm_up_keeps_the_thinning_asked_for(folder):  
     rewrite(store / "chain_0.nc", details, groups)
     fit = cases.STOPPED["store_in_sampling"][0]
     # The second chain had not started, so it is that of a new fit.
-    np.testing.assert_array_equal(
-        warm_draws(fit(thin=3, store=store))[1], warm_draws(fit(thin=3))[1]
-    )
+    resumed = fit(thin=3, store=store)
+    fresh = under_priors_of(resumed, fit, thin=3)
+    np.testing.assert_array_equal(warm_draws(resumed)[1], warm_draws(fresh)[1])
