@@ -26,6 +26,8 @@ def randomise(rng: Generator, problem: Problem, state: State) -> State:
         if side.has_own_factors:
             own[:, :rank] = side.own_scale[:rank] * rng.standard_normal((side.size, rank))
         state[side.key("coef")], state[side.key("own")] = coef, own
+        # A feature that an earlier run left out would otherwise stay out of the search.
+        state |= {side.key(each.name): each.start for each in side.hyperparameters}
     return state
 
 

@@ -1,7 +1,7 @@
 """Between a `State` and the free variables of the PyMC model.
 
-Most named variables are free themselves. A prior may build P from helpers, and an
-own effect or a group's coefficient is its sd times a standard normal ``_z``.
+Most named variables are free themselves. A prior may build P from helpers, and an own effect,
+a constant or a group's coefficient is its learned sd times a standard normal ``_z``.
 """
 
 from collections.abc import Mapping

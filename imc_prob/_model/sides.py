@@ -171,14 +171,17 @@ class Side:
         by_component = [each.name for each in self.hyperparameters if each.start.ndim == 1]
         hyper = {name: draws[self.key(name)] for name in by_component}
         standard = rng.standard_normal(scale.shape)
-        standard[:, : self.rank] = self.prior.draw(rng, standard[:, : self.rank], hyper)
+        standard[:, : self.rank] = self.prior.draw(
+            rng, self.entries, standard[:, : self.rank], hyper
+        )
         return scale * standard
 
     def draw_matrix(self, rng: Generator, state: State) -> None:
         """Draw P or Q and its hyperparameters from the prior, given the scales in a state."""
         hyper = self.prior.draw_hyperparameters(rng, self.entries)
         state |= {self.key(name): value for name, value in hyper.items()}
-        standard = self.prior.draw(rng, rng.standard_normal((self.n_features, self.rank)), hyper)
+        normals = rng.standard_normal((self.n_features, self.rank))
+        standard = self.prior.draw(rng, self.entries, normals, hyper)
         self.coefficients(state)[:] = standard * self.entry_sd(state)
 
     @cached_property
@@ -287,7 +290,7 @@ class Side:
         name, place = f"{self.matrix_name}_constant", (line, slice(rank))
         pool, intercept = self._pool(f"{name}_sd", 0), None
         law = normal(pool[0].name if pool else sd[:rank])
-        factors = Variable(name, _COMPONENT, coef, place, law, sd[:rank])
+        factors = Variable(name, _COMPONENT, coef, place, law, sd[:rank], non_centred=bool(pool))
         if sd[rank]:
             law = Law("Normal", {"mu": self.centre, "sigma": sd[rank]})
             intercept = Variable("intercept", (), coef, (line, rank), law, sd[rank], self.centre)

@@ -99,7 +99,7 @@ class Prior(ABC):
         return {}
 
     @abstractmethod
-    def draw(self, rng: Generator, normals: Array, hyper: Params) -> Array:
+    def draw(self, rng: Generator, entries: Entries, normals: Array, hyper: Params) -> Array:
         """Draw standard entries (lines, rank), with the help of as many standard normals.
 
         ``hyper`` has a value for each line. A new feature's lines are draws of the posterior, and

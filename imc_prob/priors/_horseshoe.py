@@ -78,7 +78,7 @@ class Horseshoe(Prior):
             for name, start, *_ in self.hyperparameters(entries)
         }
 
-    def draw(self, rng: Generator, normals: Array, hyper: Params) -> Array:
+    def draw(self, rng: Generator, entries: Entries, normals: Array, hyper: Params) -> Array:
         local = hyper["local"] if "local" in hyper else np.abs(rng.standard_cauchy(normals.shape))
         return normals * _multiplier(hyper["global"] * local)
 

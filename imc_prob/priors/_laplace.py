@@ -36,7 +36,7 @@ class Laplace(Prior):
     def mean_square(self, n_features: float) -> float:
         return 2.0
 
-    def draw(self, rng: Generator, normals: Array, hyper: Params) -> Array:
+    def draw(self, rng: Generator, entries: Entries, normals: Array, hyper: Params) -> Array:
         return rng.laplace(size=normals.shape)
 
     def conditional(self, entries: Entries) -> Conditional:

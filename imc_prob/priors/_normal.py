@@ -46,7 +46,7 @@ class Normal(Prior):
     def mean_square(self, n_features: float) -> float:
         return 1.0
 
-    def draw(self, rng: Generator, normals: Array, hyper: Params) -> Array:
+    def draw(self, rng: Generator, entries: Entries, normals: Array, hyper: Params) -> Array:
         return normals
 
     def conditional(self, entries: Entries) -> Conditional:

@@ -97,8 +97,9 @@ class SpikeSlab(Prior):
             "inclusion": _around(rng, entries, density, (entries.n_features, 1)),
         }
 
-    def draw(self, rng: Generator, normals: Array, hyper: Params) -> Array:
-        inclusion = hyper["inclusion" if "inclusion" in hyper else "density"]  # of a new feature
+    def draw(self, rng: Generator, entries: Entries, normals: Array, hyper: Params) -> Array:
+        if (inclusion := hyper.get("inclusion")) is None:  # a new feature has its own
+            inclusion = _around(rng, entries, hyper["density"], (len(normals), 1))
         return normals * np.where(rng.random(normals.shape) < inclusion, 1, self.spike_ratio)
 
     def conditional(self, entries: Entries) -> Conditional:

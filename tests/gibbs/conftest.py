@@ -5,25 +5,20 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from imc_prob._gibbs import chain, corrected, tiling
+from imc_prob._gibbs import chain, corrected
 from imc_prob.likelihoods import _ordinal
 
 
 @pytest.fixture
 def corrects(monkeypatch):
-    monkeypatch.setattr(chain, "pays", lambda *_: True)
-
-
-@pytest.fixture(params=["by cells", "by tiles"])
-def tiled(request, monkeypatch):
-    """Take each kind of pass over the observations, however full the matrix is."""
-    monkeypatch.setattr(tiling, "LEAST_FILLED", 0.0 if request.param == "by tiles" else np.inf)
-    return request.param == "by tiles"
+    monkeypatch.setattr(chain, "is_corrected", lambda *_: True)
 
 
 @pytest.fixture
 def augments(monkeypatch):
-    monkeypatch.setattr(chain, "pays", lambda *_: False)
+    monkeypatch.setattr(
+        chain, "is_corrected", lambda problem: not hasattr(problem.likelihood, "augment")
+    )
 
 
 @pytest.fixture
@@ -38,7 +33,7 @@ def rough_flights(monkeypatch):
         self.log_steps[side] = np.log(1.8)
         return leapfrog(self, rng, side, 0.0)
 
-    monkeypatch.setattr(corrected.CorrectedSweep, "_fly", rough)
+    monkeypatch.setattr(corrected.CorrectedSweep, "_leapfrog", rough)
     monkeypatch.setattr(corrected, "_begin", heavy)
     monkeypatch.setattr(corrected, "_ANGLE", 3.6)
     monkeypatch.setattr(corrected, "_REPEATING", 0.0)  # which would move the same variables
@@ -48,7 +43,7 @@ def rough_flights(monkeypatch):
 def careless_flights(monkeypatch):
     leapfrog = corrected.leapfrog
     # Only a flight that has blown up is undone, so that the tests fail by bias, not by overflow.
-    monkeypatch.setattr(corrected, "fly", lambda *arguments: leapfrog(*arguments[:-1], 50.0))
+    monkeypatch.setattr(corrected, "leapfrog", lambda *arguments: leapfrog(*arguments[:-1], 50.0))
 
 
 @pytest.fixture

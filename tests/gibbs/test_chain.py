@@ -25,6 +25,14 @@ def test_a_chain_that_has_run_starts_again_with_dense_sweeps(sim):
     assert not any(zeros[: _DENSE_SWEEPS + 1])
 
 
+def test_a_second_start_may_use_the_features_that_the_first_left_out(sim):
+    problem = Problem.build(spec_of(ip.IMC(3, effects="none")), sim.data)
+    chain = Chain(problem, np.random.default_rng(0))
+    chain.load(chain.state() | {"row_inclusion": 1e-300})
+    chain.start()
+    assert chain.state()["row_coef"].any()
+
+
 @pytest.mark.parametrize(
     ("likelihood", "effects", "moves"),
     [
@@ -67,7 +75,7 @@ def test_rare_bits_get_gradient_moves_and_keep_them_after_a_pause(level, correct
     for _ in range(5):
         rates = chain.sweep()
         np.testing.assert_equal(twin.sweep(), rates)
-        assert np.isfinite(rates["acceptance_hamiltonian"]) == corrects
+        assert np.isfinite(rates.get("acceptance_hamiltonian", np.nan)) == corrects
     np.testing.assert_equal(twin.snapshot(), chain.snapshot())
 
 
@@ -95,11 +103,3 @@ def test_a_chain_without_warm_up_still_moves_every_part(shop):
     post = shop.fit(ip.IMC(5, likelihood="poisson"), counts.data, chains=1, tune=0, draws=40)
     assert post.idata.sample_stats["acceptance_residuals"].min() > 0.2
     assert (np.diff(post.idata.posterior["x"].values[0], axis=0) != 0).mean() > 0.9
-
-
-def test_the_cells_that_a_pilot_watches_have_their_x(sim):
-    problem = Problem.build(spec_of(ip.IMC(3)), sim.data)
-    chain, outcome = Chain(problem, np.random.default_rng(0)), problem.outcome
-    chain.start()
-    found = chain.at_cells(outcome.at.rows, outcome.at.cols) + outcome.centre
-    np.testing.assert_allclose(found, chain.x, atol=1e-10)

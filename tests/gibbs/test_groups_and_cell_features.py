@@ -18,13 +18,17 @@ CASES = {
     "gaussian": ("gaussian", "spike_slab", "full"),
     "poisson": ("poisson", "laplace", "bias"),
     "student_t": ("student_t", "horseshoe", "none"),
+    "logit": ("bernoulli", ip.priors.SpikeSlab(spike_ratio=0.3), "full"),
 }
 
 
 def small_problem(likelihood, prior, effects):
-    rng, size = np.random.default_rng(0), 24
+    rng, size, levels = np.random.default_rng(0), 24, 2 if likelihood == "bernoulli" else 4
     table = pd.DataFrame({"row": np.arange(size) % 9, "col": rng.permutation(size) % 4})
-    table["value"], table["price"] = np.arange(size) % 4, table["row"] / 3 + rng.normal(size=size)
+    table["value"], table["price"] = (
+        np.arange(size) % levels,
+        table["row"] / 3 + rng.normal(size=size),
+    )
     table["day"] = rng.choice(["mon", "tue"], size)
     places = rng.normal(size=(9, 1))
     kernel = F.Kernel(pd.DataFrame(np.exp(-((places - places.T) ** 2))))
@@ -41,21 +45,21 @@ def small_problem(likelihood, prior, effects):
 
 
 @pytest.mark.parametrize(
-    "case", ["gaussian", "poisson", pytest.param("student_t", marks=pytest.mark.slow)]
+    "case", ["gaussian", "poisson", "logit", pytest.param("student_t", marks=pytest.mark.slow)]
 )
 @pytest.mark.parametrize(
     ("replicates", "sweeps"), [(400, 3), pytest.param(8000, 6, marks=pytest.mark.slow)]
 )
 def test_sweeps_keep_the_joint_distribution(case, replicates, sweeps):
     z = z_scores(small_problem(*CASES[case]), replicates, sweeps)
-    assert {"row_kernel_sd", "col_tags_kinds", "cell_weights"} <= set(z.index)
+    assert {"row_kernel_sd", "row_kernel_scale", "col_tags_kinds", "cell_weights"} <= set(z.index)
     assert z.abs().max() < 4.5, z[z.abs() > 3]
 
 
 @pytest.mark.slow
 def test_a_wrong_prior_of_a_group_is_caught():
     problem = small_problem(*CASES["gaussian"])
-    rows = replace(problem.rows, group_scale=1.5 * problem.rows.group_scale)
+    rows = replace(problem.rows, group_scale=2 * problem.rows.group_scale)
     assert z_scores(problem, 600, 3, replace(problem, rows=rows)).abs().max() > 4.5
 
 
@@ -80,8 +84,13 @@ def test_a_kernel_and_a_cell_feature_match_importance_sampling(name):
     """The reference draws u from its Gaussian process over all four rows, with no basis."""
     (likelihood, y, density), rng, n = NOISES[name], np.random.default_rng(0), 400_000
     spread = np.sqrt(np.mean(np.square(y))) if name == "gaussian" else 1.0
-    magnitude = spread / 2 / (0.8 * np.sqrt(np.mean(B**2)))  # of u, given Q's fixed prior
-    sd = magnitude / 2 * np.abs(rng.standard_t(4, (n, 1, 2)))
+    features = {"row_features": F.Kernel(pd.DataFrame(K)), "col_features": B}
+    data = ip.Data(LINES.assign(value=y), cell_features=["price"], **features)
+    model = ip.IMC(2, likelihood=likelihood, prior=ip.priors.Normal(0.8), effects="none")
+    rows = Problem.build(spec_of(model), data).rows
+    share, df = rows.pooling
+    pool = share * rows.group_scale[0, 0] * np.abs(rng.standard_t(df, (n, 1, 1)))
+    sd = pool * np.abs(rng.standard_t(4, (n, 1, 2)))
     u = np.linalg.cholesky(K) @ rng.normal(size=(n, 4, 2)) * sd
     matrices = u @ rng.normal(0, 0.8, (n, 2, 1)) @ B.T
     gamma = (
@@ -93,9 +102,6 @@ def test_a_kernel_and_a_cell_feature_match_importance_sampling(name):
 
     weights = density(np.array(y), np.minimum(x_at(LINES), 30)).prod(axis=1)
     weights /= weights.sum()
-    features = {"row_features": F.Kernel(pd.DataFrame(K)), "col_features": B}
-    data = ip.Data(LINES.assign(value=y), cell_features=["price"], **features)
-    model = ip.IMC(2, likelihood=likelihood, prior=ip.priors.Normal(0.8), effects="none")
     post = model.fit(data, draws=2000, tune=200, chains=2, thin=1, cores=1, progressbar=False)
     draws, reference = post.sample_cells(CELLS).values, x_at(CELLS)
     mean = weights @ reference

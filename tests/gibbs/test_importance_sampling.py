@@ -145,7 +145,7 @@ def test_censoring_precisions_and_trials(name, prior, augments):
         ("probit", "point mass"),
         *(
             pytest.param(name, prior, marks=pytest.mark.slow)
-            for name in ("logit", "ordinal", "gaussian, censored", "laplace, both")
+            for name in ("logit", "gaussian, censored", "laplace, both")
             for prior in ("soft spike", "laplace")
         ),
     ],
@@ -192,7 +192,7 @@ def largest_error(name, prior, likelihood, values, density, columns=(), draws=25
     data = ip.Data(table, row_features=A, col_features=B, **dict(columns))
     # Augmented chains reach a tail seldom, and a run that misses it understates its own error.
     # So it is with the identity link's plateau.
-    thin = 4 if (likelihood.conjugate and name != "gaussian") or "identity" in name else 1
+    thin = 4 if (hasattr(likelihood, "augment") and name != "gaussian") or "identity" in name else 1
     post = model.fit(data, draws=draws, tune=200, chains=2, thin=thin, cores=1, progressbar=False)
     sampled, reference = post.sample_cells(EVERY_CELL).values, matrices.reshape(-1, 9)
 

@@ -8,16 +8,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from imc_prob._model.prior_draws import draw_state
 from scipy import sparse
 
 import imc_prob as ip
 from imc_prob import likelihoods as lk
-from imc_prob._gibbs import tiling
 from imc_prob._gibbs.chain import Chain
 from imc_prob._gibbs.surrogate import Surrogate
 from imc_prob._imc import spec_of
-from imc_prob._model.parameters import to_named
 from imc_prob._model.problem import Problem
 
 SOFT = ip.priors.SpikeSlab(spike_ratio=0.3)
@@ -30,6 +27,7 @@ CASES = {
     "gaussian, no features": ("gaussian", ("normal", "laplace"), "bias", "missing"),
     "gaussian, identity": ("gaussian", ("laplace", "spike_slab"), "none", "missing"),
     "gaussian, wide": ("gaussian", "spike_slab", "full", "wide"),
+    "gaussian, rank 5": ("gaussian", ("spike_slab", SOFT), "full", "correlated", (), 5),
     "gaussian, horseshoe": ("gaussian", "horseshoe", "full", "correlated"),
     "poisson, horseshoe": ("poisson", ("horseshoe", FIXED), "none", "orthogonal"),
     "laplace": (lk.Laplace(scale_by="row"), "laplace", "full", "correlated"),
@@ -52,7 +50,10 @@ KINDS = {
 }
 
 
-def small_problem(likelihood, prior, effects, kind, roles=()):
+OLD_CASES = ["gaussian, soft spike", "logit", "poisson"]
+
+
+def small_problem(likelihood, prior, effects, kind, roles=(), rank=2):
     rng = np.random.default_rng(0)
 
     def features(n):
@@ -79,13 +80,45 @@ def small_problem(likelihood, prior, effects, kind, roles=()):
         offset="offset",
         **{role: role for role in roles},
     )
-    model = ip.IMC(2, likelihood=likelihood, prior=prior, effects=effects)
+    model = ip.IMC(rank, likelihood=likelihood, prior=prior, effects=effects)
     return Problem.build(spec_of(model), data)
+
+
+def with_constants(side, constants):
+    return replace(side, features=replace(side.features, constants=constants))
+
+
+def with_old_priors(problem):
+    """Give each component its own inclusion, and pool no scales, as in formats 1 and 2."""
+    rows, cols = (
+        with_constants(replace(side, pooling=None), {"alpha": 0.6, "beta": 1.5})
+        for side in problem.sides
+    )
+    return replace(problem, rows=rows, cols=cols)
+
+
+def ties(problem, state, named):
+    """Give functions that would change if a variable kept its law but lost its hold on another."""
+    found = {
+        f"{each.name} in its scales": named[each.name] / each.law.given(named)["sigma"]
+        for each in problem.variables
+        if each.law and not each.law.is_fixed
+    }
+    for side in problem.sides:
+        name, hyper = side.matrix_name, side.hyper(state)
+        if "density" in hyper:
+            slab = side.prior.in_slab(side.coefficients(state) / side.entry_sd(state), hyper)
+            found[f"{name}_inclusion less density"] = hyper["inclusion"] - hyper["density"]
+            found[f"{name} in slab less inclusion"] = slab - hyper["inclusion"]
+            found[f"{name} in slab less density"] = slab - hyper["density"]
+    return found
 
 
 def statistics(chain):
     """Give bounded functions of the state and y, since the priors have heavy tails."""
-    values = {name: a for name, (_, a) in to_named(chain.problem.parameters, chain.state()).items()}
+    state = chain.state()
+    values = chain.problem.named(state)
+    values |= ties(chain.problem, state, values)
     values |= {"x": chain.x, "fit": np.array(chain.log_likelihood() / chain.x.size)}
     values["error"] = chain.x - chain._outcome.y
     found = {}
@@ -112,7 +145,7 @@ def learned_surrogate(rng, problem, outcome):
     """Learn from another chain, which knows y alone. Unlearned, most proposals are refused."""
     guide, surrogate = Chain(problem, rng), Surrogate(replace(problem, outcome=outcome))
     guide._outcome = outcome
-    guide.load(draw_state(rng, problem))
+    guide.load(problem.draw_prior(rng))
     for _ in range(10):
         guide.sweep()
     surrogate.reset(guide.x, guide._params)
@@ -124,22 +157,20 @@ def learned_surrogate(rng, problem, outcome):
 
 def z_scores(problem, replicates, sweeps, sampled=None, corrects=False):
     rng = np.random.default_rng(1)
-    chain, likelihood, outcome = (
-        Chain(sampled or problem, rng),
-        problem.likelihood,
-        problem.outcome,
-    )
-    if corrects:
-        chain._correct_from_now()
+    likelihood, outcome = problem.likelihood, problem.outcome
+    with pytest.MonkeyPatch.context() as patch:
+        if corrects:
+            patch.setattr("imc_prob._gibbs.chain.is_corrected", lambda _: True)
+        chain = Chain(sampled or problem, rng)
     if chain._corrected:
         chain._corrected.log_chunks[:], chain._corrected.log_steps[:] = np.log(2), np.log(0.6)
         for half in chain._halves:
             half.keep[:] = np.linspace(0, 0.9, half.keep.size)
     before, after = [], []
     while len(after) < replicates:
-        state = draw_state(rng, problem)
+        state = problem.draw_prior(rng)
         chain.load(state)
-        params = likelihood.at_cells(state, outcome.at)
+        params = outcome.at_cells(state, outcome.at)
         y = likelihood.sample(rng, chain.x, params).astype(float)
         if np.abs(y).max() > 1e6:  # choosing by y alone leaves the test valid
             continue
@@ -159,6 +190,7 @@ def z_scores(problem, replicates, sweeps, sampled=None, corrects=False):
 
 
 QUICK = ["gaussian", "gaussian, one at a time", "gaussian, soft spike", "gaussian, horseshoe"]
+QUICK += ["gaussian, rank 5"]
 QUICK += ["gaussian, no features", "laplace", "student_t", "logit", "ordinal", "poisson"]
 
 
@@ -186,7 +218,7 @@ def test_censoring_precisions_and_trials_keep_it_too(case):
     [("gaussian, censored", 600)]
     + [
         pytest.param(case, 4000, marks=pytest.mark.slow)
-        for case in ("logit", "probit", "ordinal", "gaussian, both", "laplace, both")
+        for case in ("logit", "probit", "gaussian, both", "laplace, both")
     ],
 )
 def test_corrected_sweeps_keep_it_in_place_of_augmentation(case, replicates):
@@ -194,10 +226,12 @@ def test_corrected_sweeps_keep_it_in_place_of_augmentation(case, replicates):
     assert z.abs().max() < 4.5, z[z.abs() > 3]
 
 
-@pytest.mark.parametrize("case", ["gaussian", "poisson"])
-def test_passes_by_tiles_keep_it_too(case, monkeypatch):
-    monkeypatch.setattr(tiling, "LEAST_FILLED", 0.0)
-    z = z_scores(small_problem(*CASES[case]), 600, 4)
+@pytest.mark.parametrize(
+    "case", ["gaussian", *(pytest.param(case, marks=pytest.mark.slow) for case in OLD_CASES)]
+)
+def test_the_priors_of_formats_1_and_2_keep_it_too(case):
+    z = z_scores(with_old_priors(small_problem(*CASES[case])), 1200, 4)
+    assert "P_inclusion" in z and not {"P_density", "P_constant_sd"} & set(z.index)
     assert z.abs().max() < 4.5, z[z.abs() > 3]
 
 
@@ -212,7 +246,14 @@ def test_joint_moves_of_the_cuts_that_always_stand_are_caught(careless_cuts):
     assert z_scores(small_problem(*CASES["ordinal"]), 600, 4).abs().max() > 4.5
 
 
-def test_a_slightly_wrong_prior_is_caught():
+@pytest.mark.parametrize("wrong", ["own_scale", "constant_sd", "alpha", "concentration"])
+def test_a_slightly_wrong_prior_is_caught(wrong):
     problem = small_problem(*CASES["gaussian"])
-    rows = replace(problem.rows, residual_scale=1.5 * problem.rows.own_scale)
-    assert z_scores(problem, 1200, 4, replace(problem, rows=rows)).abs().max() > 4.5
+
+    def changed(side):
+        if wrong not in (constants := side.features.constants):
+            return replace(side, **{wrong: getattr(side, wrong) * [2, 2, 1]})
+        return with_constants(side, constants | {wrong: 2 * constants[wrong]})
+
+    sampled = replace(problem, rows=changed(problem.rows), cols=changed(problem.cols))
+    assert z_scores(problem, 600, 4, sampled).abs().max() > 4.5

@@ -9,8 +9,6 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
-from imc_prob._gibbs.tiling import build_tilings
-from imc_prob._model.terms import latent_values, low_rank
 from numpy.testing import assert_allclose
 from scipy import linalg, sparse, special
 
@@ -83,10 +81,8 @@ class Case:
         return [side.theta(state) for side in self.problem.sides]
 
     def x(self, theta):
-        """Give x by the model's terms."""
-        terms = self.problem.terms
-        factors = tuple(low_rank(terms, k, each[..., None]) for k, each in enumerate(theta))
-        return latent_values(terms, factors, {}, self.at)[:, 0]
+        u, v = (self.problem.factor(k, each[..., None]) for k, each in enumerate(theta))
+        return self.problem.latent_values(u, v, {}, self.at)[:, 0]
 
     def statistics(self, side):
         """Give each row's gram and linear. As x is linear in one side, probing finds its design."""
@@ -102,10 +98,10 @@ class Case:
 
     def marginal_statistics(self, side):
         gram, linear = self.statistics(side)
-        kept = np.linalg.inv(np.eye(linear.shape[1]) + gram * self.residual_sd(side) ** 2)
+        kept = np.linalg.inv(np.eye(linear.shape[1]) + gram * self.own_sd(side) ** 2)
         return kept @ gram, (kept @ linear[..., None])[..., 0]
 
-    def residual_sd(self, side):
+    def own_sd(self, side):
         own = self.problem.sides[side]
         return np.r_[np.zeros(own.first_own), self.chain.state()[f"{own.name}_residual_sd"]]
 
@@ -120,10 +116,8 @@ class Case:
 
 
 @pytest.fixture(params=itertools.product([10, 17], ["none", "bias", "full"]), ids=str)
-def case(request, tiled):
-    found = Case(*request.param)
-    assert all(bool(half.tiling.cell.size) == tiled for half in found.halves)
-    return found
+def case(request):
+    return Case(*request.param)
 
 
 def assert_statistics(gram, linear, expected):
@@ -139,23 +133,7 @@ def assert_scored(case, side):
     assert_allclose(case.sweep._scores[side].log_likelihood[: expected.size], expected, **CLOSE)
 
 
-@pytest.mark.parametrize(
-    ("cells", "expected"),
-    [
-        (np.arange(16 * 24), True),
-        (np.arange(16 * 24)[::5], False),
-        (np.arange(16 * 24) % 2, False),  # as many, but each repeat would take a slot
-        (np.arange(16 * 24) % 16 * 24, False),  # one column, which fills only the rows' tiles
-    ],
-)
-def test_only_a_matrix_that_fills_its_tiles_is_passed_over_by_them(cells, expected):
-    table = pd.DataFrame({"row": cells // 24, "col": cells % 24, "value": np.sin(cells)})
-    data = ip.Data(table, row_features=np.eye(16), col_features=np.eye(24))
-    for tiling in build_tilings(Problem.build(spec_of(ip.IMC(2)), data)):
-        assert sorted(tiling.cell[tiling.filled > 0]) == list(range(cells.size * expected))
-
-
-def test_the_terms_and_both_compiled_engines_give_the_plain_x(case):
+def test_the_model_and_both_compiled_engines_give_the_plain_x(case):
     problem, state, rank = case.problem, case.chain.state(), case.problem.spec.rank
     for side, half in zip(problem.sides, case.halves, strict=True):
         mean = side.matrix @ state[f"{side.name}_coef"]
@@ -183,14 +161,14 @@ def test_each_row_s_statistics_with_and_without_its_own_effects(case, side):
 def test_own_effects_go_to_standard_normals_and_back(rank, effects, side):
     case = Case(rank, effects)
     rows, (gram, linear) = case.halves[side].rows, case.statistics(side)
-    own, sd = slice(rows.first_own, None), case.residual_sd(side)
+    own, sd = slice(rows.first_own, None), case.own_sd(side)
     precision = gram[:, own, own] + np.diag(sd[own] ** -2)
     score = linear[..., None] - gram @ from_tiles(rows.mean, rows.n)[..., None]
     mean, upper = np.linalg.solve(precision, score[:, own]), np.linalg.cholesky(precision).mT
-    for step in (case.begin, lambda side: case.propose(side, corrected.RESIDUALS)):
+    for step in (case.begin, lambda side: case.propose(side, corrected.OWN)):
         before = rows.white.copy()
         step(side)
-        white, residual = (from_tiles(a, rows.n)[:, own, None] for a in (rows.white, rows.residual))
+        white, residual = (from_tiles(a, rows.n)[:, own, None] for a in (rows.white, rows.own))
         assert not np.allclose(rows.white, before)
         assert_allclose(white, upper @ (residual - mean), **CLOSE)
     assert_scored(case, side)

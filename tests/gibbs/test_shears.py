@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from imc_prob._model.prior_draws import draw_state
 
 import imc_prob as ip
 from imc_prob._gibbs import shears
@@ -32,7 +31,7 @@ def z_scores(effects, replicates, blind=False):
     prior = ("spike_slab", prior[0]) if effects == "bias" else prior
     model = ip.IMC(rank, likelihood=ip.likelihoods.Gaussian(1.5), prior=prior, effects=effects)
     problem = Problem.build(spec_of(model), data)
-    small = {"residual_scale": 0.1 * problem.rows.own_scale}
+    small = {"own_scale": 0.1 * problem.rows.own_scale}
     problem = replace(
         problem, rows=replace(problem.rows, **small), cols=replace(problem.cols, **small)
     )
@@ -47,7 +46,7 @@ def z_scores(effects, replicates, blind=False):
         return np.array([np.sum(p != 0), np.sum(q != 0), *sizes, fit()])
 
     while len(changes) < replicates:
-        state = draw_state(rng, problem)
+        state = problem.draw_prior(rng)
         if state["col_coef"][:3, :rank].any():
             chain.load(state)
             chain._outcome = replace(problem.outcome, y=rng.normal(chain.x, 1.5))

@@ -1,14 +1,13 @@
 """The jump to the sparse basis, and recovery from a start far out in a tail."""
 
-from dataclasses import replace
-
 import numpy as np
+import pandas as pd
 from numpy.testing import assert_allclose
 
-from imc_prob._data import CellPositions
+import imc_prob as ip
+from imc_prob._data import records_of
 from imc_prob._model.sparse_basis import sparse_basis
 from imc_prob.likelihoods import Gaussian
-from imc_prob.likelihoods._base import Outcome
 from imc_prob.likelihoods._noise_scales import draw_common_scale, update_factors
 
 
@@ -30,11 +29,8 @@ def test_a_scale_far_below_its_residuals_catches_up():
 
 def test_a_huge_spread_of_noise_factors_does_not_overflow():
     rng, rows = np.random.default_rng(0), np.arange(80) % 2
-    outcome = Outcome(
-        np.zeros(80), CellPositions(rows, 0 * rows), 2, 1, 0.0, 1.0, has_intercept=False
-    )
-    noise = Gaussian(scale_by="row").default_parameters(outcome)
-    outcome = replace(outcome, noise=noise)
+    data = ip.Data(pd.DataFrame({"row": rows, "col": 0, "value": rng.normal(size=80)}))
+    outcome = Gaussian(scale_by="row").resolve(records_of(data), has_intercept=False)
     spreads = []
     for start in np.geomspace(0.4, 1e7, 200):  # a step has a limited reach
         params = {"row_log_scale": np.zeros(2), "row_log_scale_sd": start}

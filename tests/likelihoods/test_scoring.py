@@ -16,6 +16,8 @@ X = np.r_[np.linspace(-45, 45, 301), np.linspace(-5, 5, 200)]  # not a whole num
 TURN = np.arange(X.size)
 REAL = {"censored": (TURN % 3 - 1).astype(np.int8), "precision": 1.0 + TURN % 4}
 CASES = {
+    "logit": (lk.Bernoulli(), TURN % 2, {}),
+    "probit": (lk.Bernoulli("probit"), TURN % 2, {}),
     "binomial": (lk.Binomial(), TURN % 5, {"trials": 4.0 + TURN % 3}),
     "poisson": (lk.Poisson(), TURN % 5, {}),
     "poisson, identity": (lk.Poisson("identity", x_min=0.5), TURN % 5, {}),
@@ -25,8 +27,6 @@ CASES = {
     "laplace": (lk.Laplace(0.7), np.sin(TURN), REAL),
 }
 SUMMED = CASES | {
-    "logit": (lk.Bernoulli(), TURN % 2, {}),
-    "probit": (lk.Bernoulli("probit"), TURN % 2, {}),
     "ordinal": (lk.Ordinal(cutpoints=[-1, 0.2, 0.21, 3]), TURN % 5, {}),
     "student_t": (lk.StudentT(0.7, nu=3), np.sin(TURN), {"precision": REAL["precision"]}),
     "student_t, censored": (lk.StudentT(0.7, nu=3), np.sin(TURN), REAL),
