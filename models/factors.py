@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from scipy import optimize
 
 PRIORS = ("spike_slab", "horseshoe", "laplace", "normal")
 
@@ -22,6 +21,9 @@ def latent(
     prior_scale: float | None = None,
     inclusion: float | None = None,
     spike_ratio: float = 0.0,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    concentration: float = 0.5,
 ) -> Any:
     """Add P and Q to the enclosing model, and give ``X[rows, cols]``.
 
@@ -37,41 +39,45 @@ def latent(
         The slab's sd, the Laplace scale or the normal sd. If None, it is relative to the size of
         each feature. P's is then learned and Q's is fixed, since P c and Q / c fit alike.
     inclusion : float, optional
-        The probability of the slab. If None, each component learns its own.
+        The probability of the slab. If None, each feature learns its own.
     spike_ratio : float
         The spike's sd over the slab's. 0 is a point mass, which NUTS cannot sample.
+    alpha, beta, concentration : float
+        Learned inclusions are ``Beta(concentration * d, concentration * (1 - d))``, where the
+        matrix's density d is ``Beta(alpha, beta)``.
     """
     if prior not in PRIORS:
         raise ValueError(f"prior must be one of {PRIORS}, not {prior!r}.")
     (_, r1), (r2, _) = A.shape, B.shape
+    learns_inclusion = prior == "spike_slab" and inclusion is None
+    mean_density = alpha / (alpha + beta) if learns_inclusion else None
     scale_p = scale_q = prior_scale
     if prior_scale is None:
         shape = () if prior in ("spike_slab", "horseshoe") else (rank,)
-        learned = pm.HalfStudentT("P_scale", nu=4, sigma=spread / 2 / reach(prior, r1), shape=shape)
+        size = spread / np.sqrt(rank) / reach(prior, r1, mean_density)
+        learned = pm.HalfStudentT("P_scale", nu=4, sigma=size, shape=shape)
         scale_p = learned / np.sqrt(np.mean(A**2, axis=0))[:, None]
-        scale_q = 1 / reach(prior, r2) / np.sqrt(np.mean(B**2, axis=1))
+        scale_q = 1 / reach(prior, r2, mean_density) / np.sqrt(np.mean(B**2, axis=1))
     weight_p = weight_q = inclusion
-    if prior == "spike_slab" and inclusion is None:
-        alpha = inclusion_alpha(max(r1, r2), rank)
-        weight_p = pm.Beta("P_inclusion", alpha, 1.5, shape=rank)
-        weight_q = pm.Beta("Q_inclusion", alpha, 1.5, shape=rank)[:, None]
+    if learns_inclusion:
+        weight_p = inclusions("P", r1, alpha, beta, concentration)[:, None]
+        weight_q = inclusions("Q", r2, alpha, beta, concentration)[None, :]
     P = factor("P", (r1, rank), prior, scale_p, weight_p, spike_ratio)
     Q = factor("Q", (rank, r2), prior, scale_q, weight_q, spike_ratio)
     return (pt.dot(A, P)[rows] * pt.dot(B.T, Q.T)[cols]).sum(axis=1)
 
 
-def inclusion_alpha(n_features: int, rank: int) -> float:
-    """Give alpha, at which a feature meets one of the other side with probability 1/4."""
-
-    def chance(alpha: float) -> float:
-        other_is_empty = np.prod(1 - alpha / (alpha + 1.5 + np.arange(n_features)))
-        return 1 - (1 - alpha / (alpha + 1.5) * (1 - other_is_empty)) ** rank
-
-    return optimize.brentq(lambda alpha: chance(alpha) - 0.25, 1e-6, 1e3)
+def inclusions(name: str, n_features: int, alpha: float, beta: float, concentration: float) -> Any:
+    """Add each feature's probability of the slab, around a density of the whole matrix."""
+    density = pm.Beta(f"{name}_density", alpha, beta)
+    inside, outside = concentration * density, concentration * (1 - density)
+    return pm.Beta(f"{name}_inclusion", inside, outside, shape=n_features)
 
 
-def reach(prior: str, n_features: int) -> float:
+def reach(prior: str, n_features: int, mean_density: float | None) -> float:
     """Give the size of a'p for features of size 1 and a prior of scale 1."""
+    if mean_density is not None:
+        return np.sqrt(mean_density * n_features)
     terms = {"spike_slab": min(n_features, 4), "laplace": 2 * n_features, "normal": n_features}
     terms["horseshoe"] = n_features * 4 / (max(n_features, 4) + 4)
     return np.sqrt(terms[prior])
@@ -93,6 +99,7 @@ def factor(
         regularised = pt.sqrt(scale**2 * local**2 / (scale**2 + tau**2 * local**2))
         return pm.Deterministic(name, pm.Normal(f"{name}_z", shape=shape) * tau * regularised)
     if spike_ratio > 0:
+        inclusion = pt.clip(inclusion, 1e-300, 1 - 1e-16)  # at 0 or 1 there is no gradient
         weights = pt.stack([1 - inclusion, inclusion], axis=-1)
         parts = [pm.Normal.dist(0, sd, shape=shape) for sd in (spike_ratio * scale, scale)]
         return pm.Mixture(name, weights, parts, shape=shape)

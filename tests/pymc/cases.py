@@ -57,7 +57,8 @@ def random_point(model, seed=0):
 
 
 def log_density(model, point, *, jacobian=True):
-    return float(evaluate(model, [model.logp(jacobian=jacobian)], point)[0])
+    # Without a compiler, PyTensor cannot add 32 terms.
+    return sum(map(np.sum, evaluate(model, model.logp(jacobian=jacobian, sum=False), point)))
 
 
 def named_values(model, point):

@@ -13,6 +13,7 @@ from imc_prob._model.problem import Problem
 from models import (
     binomial,
     censored,
+    factors,
     gaussian,
     laplace,
     lognormal,
@@ -55,12 +56,23 @@ PRIORS = {
 PAIRS = list(zip(NOISE, itertools.cycle(PRIORS)))
 
 
+def numbers(imc, data):
+    return dict(Problem.build(spec_of(imc), data).rows.features.constants)
+
+
+def test_the_plain_model_has_the_same_default_numbers():
+    ours = numbers(ip.IMC(rank=2), small_problem()[0])
+    assert ours == {name: factors.latent.__kwdefaults__[name] for name in ours}
+
+
 @pytest.mark.parametrize(("noise", "prior"), PAIRS)
 def test_matches_the_plain_model(noise, prior):
     (likelihood, module, noise_options), (own_prior, options) = NOISE[noise], PRIORS[prior]
     data, a, b = small_problem(likelihood.name)
     rows, cols, y = (column.to_numpy() for _, column in data.to_frame().items())
-    ours = ip.IMC(rank=2, likelihood=likelihood, prior=own_prior, effects="none").to_pymc(data)
+    imc = ip.IMC(rank=2, likelihood=likelihood, prior=own_prior, effects="none")
+    ours = imc.to_pymc(data)
+    options = options | (numbers(imc, data) if "prior" not in options else {})
     plain = module.build(a, b.T, rows, cols, y, rank=2, **noise_options, **options)
     point = random_point(ours)
     assert set(point) == {each.name for each in plain.value_vars}
@@ -77,13 +89,15 @@ def test_censoring_precisions_and_trials_match_the_plain_model(name):
     side, n = rng.choice(["left", "none", "right"], y.size), rng.integers(1, 9, y.size)
     if name == "binomial":
         table, columns = table.assign(n=y + n), {"trials": "n"}
-        plain = binomial.build(a, b.T, rows, cols, y, rank=2, trials=y + n)
     else:
         table, columns = table.assign(side=side, n=n), {"censored": "side", "precision": "n"}
     imc = ip.IMC(rank=2, likelihood=name, effects="none")
     data = ip.Data(table, row_features=a, col_features=b, **columns)
-    if name != "binomial":
-        options = {"side": side, "precision": n, "noise": name}
+    options = numbers(imc, data)
+    if name == "binomial":
+        plain = binomial.build(a, b.T, rows, cols, y, rank=2, trials=y + n, **options)
+    else:
+        options |= {"side": side, "precision": n, "noise": name}
         options["spread"] = Problem.build(spec_of(imc), data).outcome.spread
         plain = censored.build(a, b.T, rows, cols, y, rank=2, **options)
     ours = imc.to_pymc(data)
@@ -95,8 +109,8 @@ def test_censoring_precisions_and_trials_match_the_plain_model(name):
     assert log_density(ours, point) == pytest.approx(expected, rel=1e-7)
 
 
-def half_t(value, scale):
-    return np.sum(np.log(2) + stats.t.logpdf(value, 4, scale=scale))
+def half_t(value, scale, df=4):
+    return np.sum(np.log(2) + stats.t.logpdf(value, df, scale=scale))
 
 
 def normal(value, sd, mean=0.0):
@@ -116,8 +130,10 @@ def matrix_density(side, name, v):
     if side.prior.name != "spike_slab":
         family = stats.laplace if side.prior.name == "laplace" else stats.norm
         return total + family.logpdf(get(name), scale=sd).sum(), get(name)
-    inclusion = v[f"{name}_inclusion"]
-    total += stats.beta.logpdf(inclusion, side.features.constants["alpha"], 1.5).sum()
+    density, inclusion = v[f"{name}_density"], v[f"{name}_inclusion"][:, None]
+    alpha, beta, size = (side.features.constants[k] for k in ("alpha", "beta", "concentration"))
+    total += stats.beta.logpdf(density, alpha, beta)
+    total += stats.beta.logpdf(inclusion, size * density, size * (1 - density)).sum()
     if side.prior.spike_ratio:
         slab, spike = (stats.norm.pdf(get(name), 0, sd * k) for k in (1, side.prior.spike_ratio))
         return total + np.log(inclusion * slab + (1 - inclusion) * spike).sum(), get(name)
@@ -129,9 +145,10 @@ def matrix_density(side, name, v):
 def side_density(side, raw, v, effects):
     """Give the log prior of one side, with its u and alpha."""
     own, name, rank = side.name, "PQ"[side.name == "col"], side.rank
-    total = normal(v[f"{name}_constant"], side.constant_sd[:rank])
+    (share, df), sd, z = side.pooling, v[f"{name}_constant_sd"], v[f"{name}_constant_z"]
+    total = half_t(sd, share * side.constant_sd[0], df) + normal(z, 1)
     total += half_t(v[f"{own}_bias_sd"], side.own_scale[rank]) + normal(v[f"{own}_bias_z"], 1)
-    u, alpha = v[f"{name}_constant"], v[f"{own}_bias_sd"] * v[f"{own}_bias_z"]
+    u, alpha = sd * z, v[f"{own}_bias_sd"] * v[f"{own}_bias_z"]
     if raw is not None:
         shifted, sd = raw - side.features.centre, v[f"{own}_weights_sd"]
         prior, matrix = matrix_density(side, name, v)
@@ -140,7 +157,8 @@ def side_density(side, raw, v, effects):
         u, alpha = u + shifted @ matrix, alpha + shifted @ v[f"{own}_weights"]
     if effects == "full" or raw is None:
         sd, z = v[f"{own}_residual_sd"], v[f"{own}_residual_z"]
-        total += half_t(sd, side.own_scale[:rank]) + normal(z, 1)
+        pool = v[f"{own}_residual_scale"]
+        total += half_t(pool, share * side.own_scale[0], df) + half_t(sd, pool) + normal(z, 1)
         u = u + sd * z
     return total, u, alpha
 

@@ -77,6 +77,15 @@ def test_prior_draws_follow_the_prior():
     assert stats.kstest(draws[draws != 0], stats.norm(0, 2).cdf).pvalue > 1e-4
 
 
+@pytest.mark.slow
+def test_the_gradient_is_finite_where_an_inclusion_rounds_to_0_or_1():
+    model = ip.IMC(rank=2, prior=SOFT, effects="none").to_pymc(small_problem()[0])
+    point = random_point(model) | {"P_inclusion_logodds__": np.array([-800.0, 40.0, 800.0])}
+    density, gradient = model.compile_fn([model.logp(), model.dlogp()])(point)
+    assert np.isfinite(density)
+    assert np.isfinite(gradient).all()
+
+
 @pytest.mark.parametrize("name", ["sigma", "y", "component"])
 def test_a_name_clash_is_refused_before_anything_is_added(name):
     data = small_problem()[0]

@@ -82,6 +82,7 @@ def test_every_effect_and_a_slope_match_nuts():
     price = np.random.default_rng(2).standard_normal(data.n_observed)
     imc = ip.IMC(rank=1, likelihood="student_t", prior=ip.priors.SpikeSlab(spike_ratio=0.4))
     names = ["slope", "intercept", "scale", "row_bias", "col_weights", "col_bias_sd", "Q_inclusion"]
+    names += ["P_density", "Q_constant_sd", "row_residual_scale"]
     with pm.Model():
         imc.to_pymc(data, offset=pm.Normal("slope") * price)
         results = [
@@ -93,6 +94,29 @@ def test_every_effect_and_a_slope_match_nuts():
         z = (ours - nuts).mean(axis=(0, 1)) / np.hypot(mcse(ours), mcse(nuts))
         print(name, np.round(z, 2))
         assert np.abs(z).max() < 4, name
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["gaussian", "bernoulli"])
+def test_the_pooled_priors_give_the_same_posterior_under_nuts(name):
+    data, a, b = small_problem(name)
+    kernel = ip.features.Kernel(pd.DataFrame(np.exp(-np.abs(a[:, :1] - a[:, 0]))))
+    data = ip.Data(data.to_frame(), row_features=[pd.DataFrame(a), kernel], col_features=b)
+    imc = ip.IMC(rank=2, likelihood=name, prior=ip.priors.SpikeSlab(spike_ratio=0.4))
+    options = {"chains": 2, "cores": 1, "progressbar": False, "compute_convergence_checks": False}
+    fits = [
+        imc.fit(data, draws=4000, thin=4, **options),
+        imc.fit(data, draws=1500, tune=700, sampler="nuts", **options),
+    ]
+    assert fits[1].idata.sample_stats["diverging"].mean() < 0.02
+    found = [dict(fit.idata.factors) | {"x": fit.idata.posterior["x"]} for fit in fits]
+    names = ["x", "P_density", "Q_density", "P_inclusion", "Q_inclusion", "P_scale", "Q_scale"]
+    names += ["P_constant_sd", "row_residual_scale", "col_residual_sd", "row_kernel_scale"]
+    for each in names:
+        size = float(np.abs(found[0][each]).mean())
+        gibbs, nuts = (np.tanh(one[each].to_numpy() / size) for one in found)
+        z = (gibbs.mean(axis=(0, 1)) - nuts.mean(axis=(0, 1))) / np.hypot(mcse(gibbs), mcse(nuts))
+        assert np.abs(z).max() < 4.5, (each, z)
 
 
 @pytest.mark.slow

@@ -121,9 +121,15 @@ def test_any_form_and_order_of_the_lines_gives_the_same_draws(shop, fitted, upda
 
 
 def test_draws_are_the_same_law_in_small_batches(fitted, monkeypatch):
+    def drawn(seed):
+        post = fitted.update(pd.concat([LISTED[:1]] * 400), random_seed=seed)
+        return post.sample_cells(LISTED[:1]).to_numpy()[..., 0]
+
+    at_once = drawn(0)
     monkeypatch.setattr(redraw, "_BUDGET", 1)
-    found = fitted.update(pd.concat([LISTED[:1]] * 400)).sample_cells(LISTED[:1])
-    assert np.abs(found - 5).max() < 1
+    largest_sd = chains_of(fitted)["sigma"] / np.sqrt(400)  # of x in one draw, under a flat prior
+    assert (np.abs(drawn(1) - at_once) < 4.5 * np.sqrt(2) * largest_sd).all()
+    assert abs(np.median(at_once) - 5) < 0.5
 
 
 def whole(shop, kind):
