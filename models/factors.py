@@ -99,7 +99,6 @@ def factor(
         regularised = pt.sqrt(scale**2 * local**2 / (scale**2 + tau**2 * local**2))
         return pm.Deterministic(name, pm.Normal(f"{name}_z", shape=shape) * tau * regularised)
     if spike_ratio > 0:
-        inclusion = pt.clip(inclusion, 1e-300, 1 - 1e-16)  # at 0 or 1 there is no gradient
         weights = pt.stack([1 - inclusion, inclusion], axis=-1)
         parts = [pm.Normal.dist(0, sd, shape=shape) for sd in (spike_ratio * scale, scale)]
         return pm.Mixture(name, weights, parts, shape=shape)

@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 from pymc.distributions.distribution import SymbolicRandomVariable, _support_point
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.abstract import _logprob
-from pymc.logprob.transforms import Transform
+from pymc.logprob.transforms import LogOddsTransform, Transform
 from pytensor.tensor.random.basic import BernoulliRV
 
 from imc_prob._support.types import Array
@@ -59,6 +59,22 @@ class Indicator(pm.Bernoulli):
 
     def support_point(rv: Any, size: Any, p: Any) -> Any:
         return pt.ones(size, dtype=rv.dtype)
+
+
+class BetaLogOdds(LogOddsTransform):
+    """For a Beta of small shapes, whose values round to 0 or 1, where PyMC's has no gradient.
+
+    The value is clipped, and the Jacobian swaps the density there for that of the true log odds.
+    """
+
+    def backward(self, value: Any, *inputs: Any) -> Any:
+        return pt.clip(pt.sigmoid(value), 1e-300, 1 - 1e-16)
+
+    def log_jac_det(self, value: Any, *inputs: Any) -> Any:
+        a, b = (inputs[0].owner.inputs if len(inputs) == 2 else inputs)[-2:]  # if `started`
+        clipped = self.backward(value)
+        counted = (a - 1) * pt.log(clipped) + (b - 1) * pt.log1p(-clipped)
+        return -a * pt.softplus(-value) - b * pt.softplus(value) - counted
 
 
 class Rescale(Transform):

@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from pytensor.tensor.random.basic import BetaRV
 from scipy import sparse
 
 from imc_prob._model.free import FreeVariables, oriented
@@ -14,7 +15,7 @@ from imc_prob._model.labels import coords
 from imc_prob._model.parameters import Variable
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
-from imc_prob._pymc.distributions import Indicator, Rescale, started
+from imc_prob._pymc.distributions import BetaLogOdds, Indicator, Rescale, started
 from imc_prob._support.types import Array, Matrix
 
 OBSERVED, OBSERVATION, SIGNATURE = "y", "observation", "imc_signature"
@@ -145,7 +146,9 @@ class Graph:
     def add(self, name: str, dist: Any, start: Any = None, typical: Any = None) -> Any:
         """Add a free variable, with its default start and the size of a typical value."""
         start = self._start.get(name, start)
-        options = {}
+        options: dict[str, Any] = {}
+        if isinstance(dist.owner.op, BetaRV):
+            options["default_transform"] = BetaLogOdds()
         if self._unit and typical is not None:
             options["default_transform"] = Rescale(self._unit * typical)
         rv = dist if start is None else started(dist, start)

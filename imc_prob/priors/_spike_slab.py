@@ -25,7 +25,6 @@ from imc_prob.priors._normal import from_standard_normal, log_normal_density
 # feature tends to be in most components or in none, unless the data show a sparse basis.
 _POOLED = {"alpha": 1.0, "beta": 1.0, "concentration": 0.5}
 _PRIOR_DRAWS, _MOST_DRAWN = 4000, 200  # for `chance_of_slab`, and features in each
-_LIMITS = 1e-300, 1 - 1e-16  # of an inclusion, which often rounds to 0 or 1
 _NODES = 400  # of the integral over the density
 
 
@@ -124,7 +123,6 @@ class SpikeSlab(Prior):
             return build.define(
                 build.entries(slab, "slab") * build.indicators("included", inclusion)
             )
-        inclusion = pt.clip(inclusion, *_LIMITS)  # at 0 or 1 the mixture has no gradient
         weights = pt.stack([1 - inclusion, inclusion], axis=-1)
         spike = pm.Normal.dist(0, self.spike_ratio * sd, shape=build.shape)
         return build.entries(pm.Mixture.dist(weights, [spike, slab], shape=build.shape))
@@ -215,7 +213,7 @@ def _concentration(entries: Entries) -> float:
 def _around(rng: Generator, entries: Entries, density: Array, size: tuple[int, int]) -> Array:
     """Draw features' inclusion probabilities."""
     a, b = _concentration(entries) * density, _concentration(entries) * (1 - density)
-    return np.clip(rng.beta(a, b, size), *_LIMITS)
+    return np.clip(rng.beta(a, b, size), 1e-300, 1 - 1e-16)
 
 
 def _log_chance_of_support(entries: Entries, used: Array) -> float:

@@ -5,7 +5,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 import xarray as xr
-from scipy import sparse, stats
+from scipy import sparse, special, stats
 
 import imc_prob as ip
 from imc_prob._imc import spec_of
@@ -77,13 +77,18 @@ def test_prior_draws_follow_the_prior():
     assert stats.kstest(draws[draws != 0], stats.norm(0, 2).cdf).pvalue > 1e-4
 
 
-@pytest.mark.slow
-def test_the_gradient_is_finite_where_an_inclusion_rounds_to_0_or_1():
-    model = ip.IMC(rank=2, prior=SOFT, effects="none").to_pymc(small_problem()[0])
+@pytest.mark.parametrize("use", ["to_pymc", "latent"])
+def test_the_gradient_is_right_where_an_inclusion_rounds_to_0_or_1(use):
+    data, imc = small_problem()[0], ip.IMC(rank=2, prior=SOFT, effects="none")
+    with pm.Model() as model:
+        getattr(imc, use)(data)
     point = random_point(model) | {"P_inclusion_logodds__": np.array([-800.0, 40.0, 800.0])}
-    density, gradient = model.compile_fn([model.logp(), model.dlogp()])(point)
-    assert np.isfinite(density)
-    assert np.isfinite(gradient).all()
+    gradients = model.dlogp([model["P_inclusion"]]), model.dlogp()
+    own, whole = model.compile_fn(gradients, inputs=model.value_vars)(point)
+    size = Problem.build(spec_of(imc), data).rows.features.constants["concentration"]
+    density = special.expit(point["P_density_logodds__"])
+    np.testing.assert_allclose(own, size * (density - [0, 1, 1]), rtol=1e-6)
+    assert np.isfinite(whole).all()
 
 
 @pytest.mark.parametrize("name", ["sigma", "y", "component"])
