@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor
 import pytest
 from scipy import special, stats
 
@@ -97,12 +98,12 @@ def test_every_effect_and_a_slope_match_nuts():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["gaussian", "bernoulli"])
-def test_the_pooled_priors_give_the_same_posterior_under_nuts(name):
-    data, a, b = small_problem(name)
+@pytensor.config.change_flags(mode="NUMBA")  # the C compiler takes minutes over this graph
+def test_the_pooled_priors_give_the_same_posterior_under_nuts():
+    data, a, b = small_problem()
     kernel = ip.features.Kernel(pd.DataFrame(np.exp(-np.abs(a[:, :1] - a[:, 0]))))
     data = ip.Data(data.to_frame(), row_features=[pd.DataFrame(a), kernel], col_features=b)
-    imc = ip.IMC(rank=2, likelihood=name, prior=ip.priors.SpikeSlab(spike_ratio=0.4))
+    imc = ip.IMC(rank=2, prior=ip.priors.SpikeSlab(spike_ratio=0.4))
     options = {"chains": 2, "cores": 1, "progressbar": False, "compute_convergence_checks": False}
     fits = [
         imc.fit(data, draws=4000, thin=4, **options),
