@@ -81,7 +81,7 @@ class _Search:
         balance = even * _BALANCES[self._cheapest(self._rho(even * c, 1e-9) for c in _BALANCES)]
         worth = np.array(_WORTHS)[self._cheapest(self._rho(balance, each) for each in _WORTHS)]
         # A prior that pools across components may find whole features cheaper than single entries.
-        tried = (self._rho(balance, worth, whole) for whole in (False, True))
+        tried = (self._rho(balance, w, whole) for w in (worth, *_WORTHS) for whole in (False, True))
         return min(tried, key=lambda rho: self._cost(rho).sum())
 
     def _rho(self, balance: Array, least_worth: Array | float, whole: bool = False) -> Rho:

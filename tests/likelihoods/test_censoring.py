@@ -88,5 +88,5 @@ def test_sizes_are_those_of_the_true_values():
     assert sizes(y, np.where(true < 5, "left", "none")) == pytest.approx((4, 2), abs=0.2)
     with pytest.raises(ValueError, match="tied at 5"):
         sizes(y, "none")
-    with pytest.raises(ValueError, match="censored"):
+    with pytest.raises(ValueError, match="Every value is the same"):
         sizes(0 * y + 5, "left")
