@@ -231,7 +231,7 @@ def test_corrected_sweeps_keep_it_in_place_of_augmentation(case, replicates):
 )
 def test_the_priors_of_formats_1_and_2_keep_it_too(case):
     z = z_scores(with_old_priors(small_problem(*CASES[case])), 1200, 4)
-    assert "P_inclusion" in z and not {"P_density", "P_constant_sd"} & set(z.index)
+    assert "Q_inclusion" in z and not {"Q_density", "P_constant_sd"} & set(z.index)
     assert z.abs().max() < 4.5, z[z.abs() > 3]
 
 
