@@ -21,7 +21,7 @@ def latent(
     prior_scale: float | None = None,
     inclusion: float | None = None,
     spike_ratio: float = 0.0,
-    alpha: float = 1.0,
+    alpha: float = 2.0,
     beta: float = 1.0,
     concentration: float = 0.5,
 ) -> Any:

@@ -65,6 +65,6 @@ def bounded(likelihood: Likelihood) -> Bounded:
     if not isinstance(likelihood, Bounded):
         raise ValueError(
             f"There is no error bound for the {likelihood.name} likelihood: it covers the "
-            "gaussian, laplace, poisson and bernoulli likelihoods."
+            "gaussian, lognormal, laplace, poisson and bernoulli likelihoods."
         )
     return likelihood
