@@ -111,8 +111,8 @@ class IMC(Summarised):
         tune, chains : int
             The warm-up sweeps that are dropped, and the number of chains.
         thin : int, optional
-            Sweeps for each draw. By default it is 1, and doubles as a run grows past 1,000 draws a
-            chain. With ``draws``, it doubles up to 16 while they fail `Posterior.diagnose`, but
+            Sweeps for each draw. By default it is 1, and doubles as a chain passes about 1,000
+            draws. With ``draws``, it doubles up to 16 while they fail `Posterior.diagnose`, but
             not with ``tune`` under 200 or under 1,000 draws in all, and only while ``thin`` times
             the observations is at most a million.
         cores : int, optional
@@ -280,8 +280,9 @@ class IMC(Summarised):
             In the order of `Data.to_frame`, with the data's offset.
         """
         problem, seed = Problem.build(spec_of(self), data), as_entropy(random_seed)
-        from imc_prob._pymc.build import add_latent
+        from imc_prob._pymc.build import add_latent, require_gradients
 
+        require_gradients(problem, "latent()")
         return add_latent(with_enough_rank(problem, 0, _QUIETLY), np.random.default_rng(seed))
 
     def from_pymc(

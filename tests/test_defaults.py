@@ -1,6 +1,7 @@
 """A fit with no arguments: its priors, its rank and its length."""
 
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -230,6 +231,8 @@ def test_a_fit_that_spent_its_budget_refuses_until_it_is_extended(slow_data, tmp
         lambda: post.update(cells.assign(row=99)),
         lambda: slightly_longer.predict(cells),
         lambda: ip.compare({"a": post, "b": post}),
+        lambda: ip.compare_to_bound(post),
+        lambda: post.to_idata(posterior_predictive=True),
         *(post.top_k, post.loo, post.variance_explained, post.associations, post.aligned_factors),
     ):
         with pytest.raises(ValueError, match=r"not converge in 25. sweeps.*extend.*allow_unconv"):
@@ -245,6 +248,29 @@ def test_a_fit_that_spent_its_budget_refuses_until_it_is_extended(slow_data, tmp
     assert fit_of(post).run.round.sweeps == 500
     monkeypatch.undo()
     np.testing.assert_allclose(post.extend(**QUIET).predict(cells)["mean"], means, atol=0.3)
+
+
+def test_a_store_and_an_interrupted_extension_remember_giving_up(slow_data, tmp_path, monkeypatch):
+    monkeypatch.setattr(rounds, "_BUDGET_RANGE", (250, 250))
+    options = QUIET | {"tune": 100, "store": tmp_path, "compute_convergence_checks": False}
+    ip.IMC().fit(slow_data, draws=20, **options)
+    ip.IMC().fit(slow_data, **options)
+    with monkeypatch.context() as patch, pytest.warns(UserWarning, match="interrupted"):
+        patch.setattr(sampling._Threads, "__call__", Mock(side_effect=KeyboardInterrupt))
+        stopped = ip.load(tmp_path).extend(**QUIET)
+    for post in (stopped, ip.load(tmp_path)):
+        with pytest.raises(ip.NotConvergedError):
+            post.top_k()
+    with pytest.warns(ip.ConvergenceWarning, match="will refuse"):
+        assert fit_of(ip.load(tmp_path).extend(**QUIET)).run.round == (500, 1)
+    ip.IMC().fit(slow_data, draws=510, **options)
+    assert not fit_of(ip.load(tmp_path)).gave_up
+
+
+def test_a_run_of_a_given_rank_is_not_taken_for_a_chosen_one(shop, tmp_path):
+    shop.fit(ip.IMC(10), checkpoint=tmp_path / "run.nc")
+    with pytest.raises(ValueError, match="another model"):
+        shop.fit(ip.IMC(), checkpoint=tmp_path / "run.nc")
 
 
 @pytest.mark.slow

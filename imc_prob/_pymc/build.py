@@ -58,7 +58,6 @@ def add_latent(problem: Problem, rng: Generator) -> Any:
     model = pm.Model.get_context(error_if_none=False)
     if model is None:
         raise TypeError("latent() adds to your own model: call it inside `with pm.Model():`.")
-    require_gradients(problem, "latent()")
     graph = Graph(model, problem, start=start_values(problem, rng), unit=_JITTER)
     x = graph.add_latent(with_likelihood=False)
     _sign(model, problem, Use.LATENT)

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
-from imc_prob._pymc.build import require_gradients, start_values
+from imc_prob._pymc.build import start_values
 from imc_prob._pymc.graph import Graph
 from imc_prob._runs.run import Plan
 from imc_prob._runs.sampling import Resources
@@ -53,7 +53,6 @@ def sample_nuts(
     problem: Problem, plan: Plan, resources: Resources, target_accept: float | None
 ) -> tuple[State, dict[str, Array]]:
     """Give the draws, and NUTS's statistics (chain, draw). Each chain has its own start."""
-    require_gradients(problem, 'sampler="nuts"')
     draws, tune, chains = plan.first_draws, plan.tune, plan.chains
     *start_rngs, rng = np.random.default_rng(plan.seed).spawn(chains + 1)
     model = pm.Model(model=None)

@@ -108,8 +108,9 @@ class Fit:
     @property
     def gave_up(self) -> bool:
         """Whether a run that was to go on until it converged has ended without that."""
-        run = self.run
-        return run is not None and run.ended and not run.plan.draws and not self.diagnosis.ok
+        if (run := self.run) is None or run.plan.draws:
+            return False
+        return (run.ended or run.plan.budget > 0) and not self.diagnosis.ok
 
     def require_converged(self) -> None:
         """Refuse a fit that `gave_up`, unless the user has allowed it."""
@@ -183,7 +184,8 @@ class Fit:
     def warn_unless_converged(self) -> None:
         """Give a `ConvergenceWarning` if a finished fit fails its diagnosis."""
         if not self.partial and not self.diagnosis.ok:
-            warn(f"The fit has not converged. {self.diagnosis.advice}", ConvergenceWarning)
+            so = ", so it will refuse to predict" * self.gave_up
+            warn(f"The fit has not converged{so}. {self.diagnosis.advice}", ConvergenceWarning)
 
     @cached_property
     def interaction(self) -> Interaction:

@@ -65,11 +65,13 @@ def by_gibbs(
 
 def by_nuts(problem: Problem, plan: Plan, resources: Resources, target_accept: float | None) -> Fit:
     """Run PyMC's NUTS."""
+    from imc_prob._pymc.build import require_gradients
+    from imc_prob._pymc.nuts import sample_nuts
+
+    require_gradients(problem, 'sampler="nuts"')
     problem = with_enough_rank(problem, plan.seed, resources)
     needed = 2 * plan.chains * plan.first_draws * bytes_per_draw(problem)  # PyMC's copy and ours
     require_memory(needed, "This fit", 'Lower draws or chains, or use sampler="gibbs".')
-    from imc_prob._pymc.nuts import sample_nuts
-
     plan, seed = _seeded(problem, plan, "nuts")
     draws, stats = sample_nuts(problem, plan, resources, target_accept)
     return Fit(problem, Draws.of_chains(draws), "nuts", seed, stats, cores=resources.cores)

@@ -226,6 +226,8 @@ class Posterior(Summarised):
         whose size is not learned, under its variable's name. That of P or Q is in units of its
         scale, and takes a zero's mass for its density.
         """
+        if log_likelihood or posterior_predictive:
+            self._fit.require_converged()
         predictor = replace(self._fit, is_allowed=True).predictor(random_seed)
         # ArviZ 1 cannot summarise beside a coordinate that is no index, so the ids go apart.
         groups = {
@@ -266,8 +268,10 @@ class Posterior(Summarised):
         those of `IMC.fit`. A fit with a store goes on in the same folder.
         """
         self._fit.check_exact("This posterior cannot be extended")
-        if draws is not None or not (self.partial or self._fit.gave_up):
+        if draws is not None:
             check_count("draws", draws)
+        elif not (self.partial or self._fit.gave_up):
+            raise TypeError("This fit has finished, so extend needs a number of draws.")
         resources, run = Resources(cores or self._fit.cores, executor, progressbar), self._fit.run
         if run is None:
             raise ValueError(
@@ -275,13 +279,16 @@ class Posterior(Summarised):
             )
         with run.sink.continued(run) as longer:
             last = None
+            if run.ended and self._fit.gave_up:
+                longer.plan = replace(longer.plan, budget=2 * run.round.sweeps)
             if draws is not None:
                 last = longer.round._replace(draws=int(run.taken.max()) + int(draws))
-                if not self._fit.gave_up:
-                    longer.plan = replace(longer.plan, draws=last.draws)
+                longer.plan = replace(longer.plan, draws=run.plan.draws and last.draws)
             elif run.ended or not longer.ended:
                 longer.begin(longer.round)
-            fit = finish(longer, resources, last, budget=2 * run.round.sweeps * run.ended)
+            fit, given = finish(longer, resources, last), self._fit.draws.shape[1]
+            if longer.ended and longer.round.draws < given:  # the rounds have thinned them
+                fit = finish(longer, resources, longer.round._replace(draws=given))
         fit.warn_unless_converged()
         return Posterior(fit)
 

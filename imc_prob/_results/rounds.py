@@ -22,14 +22,11 @@ _MOST_WORK = 1_000_000  # observations times sweeps in a draw
 _SHORTEST_TUNE, _FEWEST_JUDGED = 200, 1000  # a shorter run is a trial, and might fail by chance
 
 
-def finish(run: Run, resources: Resources, last: Round | None = None, budget: int = 0) -> Fit:
-    """Sample in rounds as the run's plan says, or else to the end of one ``last`` round.
-
-    ``budget`` raises the number of sweeps that a chain may take.
-    """
+def finish(run: Run, resources: Resources, last: Round | None = None) -> Fit:
+    """Sample in rounds as the run's plan says, or else to the end of one ``last`` round."""
     plan, judged = run.plan, dict[Round, Fit]()
     resources.require_memory(run.problem, plan, last.draws if last else plan.first_draws)
-    budget = max(budget, int(np.clip(_BUDGET / run.problem.outcome.y.size, *_BUDGET_RANGE)))
+    budget = max(plan.budget, int(np.clip(_BUDGET / run.problem.outcome.y.size, *_BUDGET_RANGE)))
     if last:
         run.begin(last)
 
@@ -56,7 +53,8 @@ def _longer(run: Run, fit: Fit, budget: int) -> Round | None:
         return None
     growth = np.clip(LEAST_ESS / _EARLIER / np.fmax(found.min_ess, 1), *_GROWTH)
     sweeps, thin = min(math.ceil(growth * now.sweeps), budget), now.thin
-    while not run.plan.thin and sweeps > thin * max(_MOST_DRAWS, 2 * run.plan.first_draws):
+    may_thin = not (run.plan.thin or run.plan.budget)  # an extended fit keeps all its draws
+    while may_thin and sweeps > thin * max(_MOST_DRAWS, 2 * run.plan.first_draws):
         thin *= 2
     return Round(math.ceil(sweeps / thin), thin)
 

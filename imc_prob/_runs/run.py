@@ -33,6 +33,7 @@ class Plan:
     draws: int | None  # None leaves it to the rounds
     thin: int | None  # likewise
     memory_gb: float
+    budget: int = 0  # sweeps of a chain, once the usual number have run out and it is extended
 
     @property
     def first_draws(self) -> int:

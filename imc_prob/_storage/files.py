@@ -102,7 +102,10 @@ def resumed(begun: Run, asked: Run, title: str, ending: str) -> Run:
     if problem.records.fingerprint() != asked.problem.records.fingerprint():
         raise ValueError(f"{title} is of other data. {ending}")
     spec = asked.problem.spec
-    if problem.spec != (spec := replace(spec, rank=problem.spec.rank) if spec.grows else spec):
+    if spec.grows and problem.spec.grows:
+        spec = replace(spec, rank=problem.spec.rank)
+    # In formats 1 and 2, which have no pooling, a model without a rank had the nominal one.
+    if problem.spec != spec or (spec.grows and not problem.spec.grows and problem.rows.pooling):
         raise ValueError(f"{title} is of another model: {problem.spec.fields()}. {ending}")
     saved, wanted = (
         {
@@ -120,10 +123,13 @@ def resumed(begun: Run, asked: Run, title: str, ending: str) -> Run:
             )
     # The same observations may now come with other names, or with other ids listed.
     data = as_data(asked.problem.records.with_bases_of(problem.records))
-    problem = model_from_arrays(spec, data, *model_to_arrays(problem))
-    run = replace(begun, problem=problem, plan=replace(plan, seed=begun.plan.seed))
-    if not run.ended or (plan.draws != run.round.draws and (plan.draws or begun.plan.draws)):
-        run.begin(run.round._replace(draws=plan.draws or run.round.draws))
+    problem = model_from_arrays(problem.spec, data, *model_to_arrays(problem))
+    run = replace(
+        begun, problem=problem, plan=replace(begun.plan, draws=plan.draws, memory_gb=plan.memory_gb)
+    )
+    following = run.round._replace(draws=plan.draws or run.round.draws)
+    if not run.ended or following != run.round or bool(plan.draws) != bool(begun.plan.draws):
+        run.begin(following)
     return run
 
 

@@ -32,6 +32,7 @@ def migrate(metadata: Json, groups: Groups) -> tuple[Json, Groups]:
     elif metadata["kind"] == "store_chain":
         metadata |= _progress([metadata["progress"]], [groups["state"]], metadata["draws"], 1, None)
         metadata["progress"], thin = metadata["chains"][0], metadata["round"][1]
+        metadata["plan"] = None  # that of the store's head
         groups["kept"] = {"sweeps": np.arange(thin, metadata["progress"]["sweeps"] + 1, thin)}
     return metadata, groups
 

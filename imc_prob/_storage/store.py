@@ -42,7 +42,7 @@ class Store(Sink):
         self._head = {name: head[name] for name in ("id", "plan", "seed", "block_length")}
         self._blocks: list[list[Any]] = []  # each chain's `BlockFile`s, and then its last draws
         self._sweeps: list[list[int]] = []  # at which it made those draws
-        self._saved: dict[int, tuple[Progress, Round, bool]] = {}
+        self._saved: dict[int, tuple[Progress, Round, bool, Plan]] = {}
         self._begun: set[int] = set()  # the chains that some chain's file knows to have one
 
     def open(self, problem: Problem) -> Run:
@@ -53,9 +53,10 @@ class Store(Sink):
             if not (path := self._folder / f"chain_{chain}.nc").exists():
                 raise self._lacks(path)
         found = [each[1:] for each in self._saved.values()]
-        rounds = [Round(0, plan.thin or 1), *(each for each, _ in found)]
-        last = max(rounds, key=lambda each: (each.thin, each.draws))
-        ended = found == [(last, True)] * plan.chains
+        last, _, plan = max(
+            [*found, (Round(0, plan.thin or 1), False, plan)], key=lambda each: each[0][::-1]
+        )
+        ended = [each[:2] for each in found] == [(last, True)] * plan.chains
         return Run(problem, plan, self._head["seed"], last, chains, self, ended)
 
     def prepare(self, run: Run, following: Round) -> None:
@@ -80,18 +81,19 @@ class Store(Sink):
         """Write the file of each chain that has none, or has moved."""
         for progress in list(run.chains):
             chain, saved = progress.chain, self._saved.get(progress.chain)
-            if saved and saved[0] is progress and saved[1:] == (run.round, run.ended):
+            if saved and saved[0] is progress and saved[1:] == (run.round, run.ended, run.plan):
                 continue
             sweeps = np.array(self._sweeps[chain], dtype=np.int64)
             sweeps = sweeps[sweeps <= progress.sweeps]
             (full, rest), blocks = divmod(sweeps.size, self._length), self._blocks[chain]
             details = {"kind": "store_chain", "id": self._head["id"], "progress": progress.counts}
             details |= {"round": run.round, "ended": run.ended, "begun": sorted(self._saved)}
+            details["plan"] = asdict(run.plan)
             details["blocks"] = [each.checksums for each in blocks[:full]]
             draws = {name: blocks[full][name][:rest] for name in blocks[-1]}
             groups = {"state": progress.snapshot, "draws": draws, "kept": {"sweeps": sweeps}}
             self._write(run, self._folder / f"chain_{chain}.nc", details, groups)
-            self._saved[chain] = progress, run.round, run.ended
+            self._saved[chain] = progress, run.round, run.ended, run.plan
 
     def draws(self, run: Run, chains: Array, length: int) -> Draws:
         """Read the smallest arrays, as far as ``memory_gb`` goes, and leave the rest on disk."""
@@ -156,7 +158,8 @@ class Store(Sink):
         self._blocks.append([*full, last])
         self._sweeps.append(groups["kept"]["sweeps"].tolist())
         progress = Progress(**details["progress"], snapshot=groups["state"])
-        self._saved[chain] = progress, Round(*details["round"]), details["ended"]
+        plan = Plan(**(details["plan"] or self._head["plan"]))
+        self._saved[chain] = progress, Round(*details["round"]), details["ended"], plan
         return progress
 
     def _write(
@@ -167,7 +170,7 @@ class Store(Sink):
                 raise OSError(errno.EEXIST, "it has been replaced since this fit began")
             netcdf.write(path, details, groups, {}, mappable=mappable)
         except OSError as error:
-            kept = sum(each.sweeps // last.thin for each, last, _ in list(self._saved.values()))
+            kept = sum(each.sweeps // last.thin for each, last, *_ in list(self._saved.values()))
             raise OSError(
                 error.errno,
                 f"The store {str(self._folder)!r} could not be written ({error.strerror}), so the "

@@ -205,6 +205,8 @@ def compare_to_bound(
     if not isinstance(truth, Truth | None):
         raise TypeError(f"truth must be simulate(...).truth or None, not {type(truth).__name__}.")
     check_probability("prob", prob)
+    for fit in named.values():
+        fit.require_converged()
     own_data = {
         name: truth is not None and premises.is_own_data(fit.records, truth)
         for name, fit in named.items()

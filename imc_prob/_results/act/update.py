@@ -154,7 +154,7 @@ def _refit(fit: Fit, records: Records, seed: int, resources: Resources) -> Fit:
     spec, resources = fit.problem.spec, replace(resources, cores=resources.cores or fit.cores)
     problem = Problem.build(spec, as_data(relearned(records)))
     problem = with_enough_rank(problem, seed, resources, least=spec.rank)
-    plan = replace(_settings(fit).plan, seed=marked(seed, identity(problem), "refit"))
+    plan = replace(_settings(fit).plan, seed=marked(seed, identity(problem), "refit"), budget=0)
     run = Run.new(problem, plan, marked(plan.seed, "gibbs"))
     places = old_places(fit.records, records)
     chains, length = fit.draws.shape
