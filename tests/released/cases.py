@@ -52,7 +52,6 @@ def survey(kind, features="table"):
         offset="effort",
         row_features=None if features == "none" else sites,
         col_features=days,
-        real=True,  # the upgrade step for their 9999, and for 'Clay' beside 'clay'
     )
 
 
