@@ -31,6 +31,7 @@ from imc_prob.likelihoods._base import Likelihood
 
 _FIGURES = ["nonzeros", *MEANS, *SHARES, "seconds"]
 Stamp = dict[str, str]
+_PRIORS: Stamp = {"priors": "pooled"}
 _PAIRS = ("shape", "n_features", "coefficient_range")
 
 
@@ -230,10 +231,16 @@ def _complete(
     """Give each run's record, from the folder or by running it."""
     records = [read_record(folder, run.key) if folder else {} for run in runs]
     stored = {k for k, record in enumerate(records) if "error" in record}
-    now = [stamps.get(run.name, {}) for run in runs]
+    own = {k for k, run in enumerate(runs) if isinstance(run.method, Method)}
+    now = [stamps.get(run.name, {}) | (_PRIORS if k in own else {}) for k, run in enumerate(runs)]
     # What an older folder does not record cannot differ.
     if stale := {k for k in stored if any(records[k].get(n, v) != v for n, v in now[k].items())}:
         warn(f"A rival or the simulator has changed, so {len(stale)} runs are redone.")
+    # Runs under earlier default priors may stand alone, but not share a mean with new ones.
+    older = {k for k in own & stored if "priors" not in records[k]}
+    if older and (own - older or own & stale):
+        warn(f"The default priors have changed, so {len(older)} runs are redone.")
+        stale |= older
     # Whole replicates first, so that an interrupted study has some of every setting.
     order = sorted(range(len(runs)), key=lambda k: runs[k].replicate)
     tasks = {k: partial(measure, runs[k]) for k in order if k in stale or k not in stored}

@@ -133,11 +133,14 @@ def test_a_refit_carries_no_component_s_inclusion_over_to_a_feature(features):
 
 
 def test_a_study_goes_on(folder):
-    runs = ip.run_study(**cases.STUDY, replicates=2, path=folder / "study").runs
+    runs = ip.run_study(**cases.STUDY, replicates=1, path=folder / "study").runs
     columns = ["n_observed", "error", "divergence", "seconds"]
     before = pd.read_csv(folder / "study.csv")[columns]
     np.testing.assert_allclose(runs.query("replicate == 0")[columns], before, rtol=1e-9)
-    assert (runs.query("replicate == 1")["error"] > 0).sum() == 4
+    with pytest.warns(UserWarning, match="priors have changed, so 4 runs are redone"):
+        longer = ip.run_study(**cases.STUDY, replicates=2, path=folder / "study").runs
+    fresh = ip.run_study(**cases.STUDY, replicates=2).runs
+    np.testing.assert_allclose(longer["error"], fresh["error"], rtol=1e-9)
 
 
 @pytest.mark.slow

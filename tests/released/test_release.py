@@ -69,11 +69,12 @@ def test_a_checkpoint_resumes_in_warm_up(tmp_path):
 def test_a_study_goes_on(tmp_path):
     folder = shutil.copytree(PINS / "study", tmp_path / "study")
     records = [json.loads(path.read_text()) for path in folder.glob("*.json")]
-    runs = ip.run_study(**cases.STUDY, replicates=2, path=folder).runs
+    runs = ip.run_study(**cases.STUDY, replicates=1, path=folder).runs
     assert set(runs.query("replicate == 0")["seconds"]) == {
         r["seconds"] for r in records if "error" in r
     }
-    assert runs["error"].count() == 8
+    with pytest.warns(UserWarning, match="4 runs are redone"):
+        assert ip.run_study(**cases.STUDY, replicates=2, path=folder).runs["error"].count() == 8
 
 
 @pytest.mark.parametrize("name", ["ordinal", "nuts", "prior"])

@@ -224,10 +224,8 @@ def test_a_method_that_fails_on_some_data_sets_has_no_means_and_no_slope():
 
 def test_a_released_study_s_runs_lack_the_new_figures(tmp_path):
     folder = shutil.copytree(Path(cases.__file__).parent / "e399e9f" / "study", tmp_path / "study")
-    runs = ip.run_study(**cases.STUDY, replicates=2, path=folder).runs
-    new = runs[["divergence", "divergence_covered", "concordance"]]
-    assert new[runs["replicate"] == 0].isna().all(axis=None)
-    assert new[runs["replicate"] == 1].notna().all(axis=None)
+    runs = ip.run_study(**cases.STUDY, replicates=1, path=folder).runs
+    assert runs[["divergence", "divergence_covered", "concordance"]].isna().all(axis=None)
 
 
 def test_settings_of_any_kind_and_match():
