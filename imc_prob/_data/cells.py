@@ -32,6 +32,8 @@ class CellPositions:
     - ``"features"``: float64 (cells, k), encoded, but neither centred nor scaled.
     - ``"unseen"``: uint64 (cells, columns), a stable hash of each category that training never
       met, or 0. Absent if no cell has any.
+    - ``"gaps"``: bool (cells, k), the features that are not known. Absent if no cell has any, and
+      for the fitted observations.
     """
 
     rows: Array  # (cells,)
@@ -138,11 +140,21 @@ class CellFeatures:
         """Give other cells' part of `CellPositions.columns`."""
         if not self.encoding.names:
             return {}
-        values, unseen = self.encoding.encode(self.lines_in(table, describe))
+        values, unseen = self.encoding.encode(lines := self.lines_in(table, describe))
         self._range.check(values, marks, _TITLE, describe)
-        return {"features": values} | (
-            {"unseen": _hash_unseen(unseen, len(values))} if unseen else {}
+        found = {"features": values}
+        if (gaps := self.encoding.lacking(lines)[0]).nnz:
+            found["gaps"] = gaps.toarray() > 0
+        return found | ({"unseen": _hash_unseen(unseen, len(values))} if unseen else {})
+
+    @cached_property
+    def departures(self) -> Array:
+        """The features (m, k) less their means. A gap has 0: the fitted noise holds that share."""
+        values, known = (
+            self.columns["features"],
+            self.encoding.lacking(self.lines)[0].toarray() == 0,
         )
+        return np.asarray((values - values.mean(axis=0, where=known)) * known)
 
     @cached_property
     def _range(self) -> FeatureRange:

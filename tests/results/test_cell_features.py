@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -53,3 +54,23 @@ def test_a_point_estimate_uses_them(fit, priced):
 def test_a_fit_without_any_says_so(post):
     with pytest.raises(ValueError, match="cell_features="):
         post.cell_coefficients()
+
+
+@pytest.mark.parametrize("likelihood", ["gaussian", "negative_binomial"])
+def test_intervals_carry_a_missing_cell_feature(likelihood):
+    rng = np.random.default_rng(0)
+    row, col = np.divmod(np.arange(6000) % 200, 10)
+    price = rng.normal(size=row.size)
+    value = rng.normal(3 * price, 0.3) if likelihood == "gaussian" else rng.poisson(20 * 2**price)
+    lines = pd.DataFrame({"row": row, "col": col, "value": value, "price": price})
+    train, test = lines[:2000].copy(), lines[2000:2600].assign(price=np.nan)
+    train.loc[::20, "price"] = np.nan
+    post = ip.IMC(1, likelihood=likelihood, effects="bias").fit(
+        ip.Data(train, cell_features=["price"]),
+        **{"draws": 200, "tune": 100, "chains": 1, "random_seed": 0, "progressbar": False},
+        compute_convergence_checks=False,
+    )
+    found = post.predict(test)
+    assert 0.85 < test["value"].between(found["lower"], found["upper"]).mean() < 0.96
+    assert abs(found["mean"].mean() - train["value"][::20].mean()) < 0.1 * value.std()
+    assert_allclose(post.predict(test[5:6])["mean"], found["mean"][5:6])

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from imc_prob._compiled.simd import LANES, aligned_zeros, padded
 from imc_prob._data import CellPositions, Cells, Lookup
@@ -31,9 +31,10 @@ BLOCK_BUDGET = 1_500_000
 _CACHE_SHARE = 16  # this part of a block stays in the processor's cache
 _STRETCH = 128  # the most draws in one piece of work
 _WIDE = 100  # with more dense features than this, BLAS is worth holding its product
+_UNKNOWN = {"unseen", "gaps"}  # the columns of cells that mark something to draw
 
 # Each kind of keyed randomness has its own stream.
-_OWN, _CATEGORY, _NOISE_SCALE, THOMPSON, _LEFTOVER, _TERM, _GAP = range(7)
+_OWN, _CATEGORY, _NOISE_SCALE, THOMPSON, _LEFTOVER, _TERM, _GAP, _CELL_GAP = range(8)
 
 # The draws (cells, draws) of a term that a user added in PyMC.
 UserOffset = Callable[[Cells], Array]
@@ -90,8 +91,8 @@ class Predictor:
             _is_noisy(side, lookup)[lookup.index]
             for side, lookup in zip(self.problem.sides, (cells.rows, cells.cols), strict=True)
         )
-        unseen = cells.columns.get("unseen", np.zeros((len(cells), 0)))
-        return np.asarray(rows | cols | unseen.any(axis=1))
+        own = [cells.columns[role].any(axis=1) for role in _UNKNOWN & set(cells.columns)]
+        return np.asarray(np.any([rows, cols, *own], axis=0))
 
     def thinned(self, most: int) -> "Predictor":
         """Keep at most this many draws, evenly spaced over all chains."""
@@ -134,7 +135,7 @@ class Predictor:
     def means(self, cells: Cells) -> Array:
         """Give each cell's x, averaged over the draws."""
         out = np.empty(len(cells))
-        if self._user_offset is not None or "unseen" in cells.columns:
+        if self._user_offset is not None or _UNKNOWN & set(cells.columns):
             self.apply(lambda index, x, _: out.put(index, x.mean(axis=1)), cells)
             return out
         weights = [key for key in self.draws if key == "cell_weights"]
@@ -207,12 +208,31 @@ class Predictor:
                 parts.append(
                     problem.cell_features.unknown(self.draws, at.columns["unseen"], rng_of)
                 )
+            if cold_noise and "gaps" in at.columns:
+                self._draw_gaps(cells.take(index), x)
             for part in (*parts, 0.0 if user_offset is None else user_offset[index]):
                 if np.any(part):
                     x += part
             return index, x, problem.outcome.at_cells(self.noise | grouped, at)
 
         return block
+
+    def _draw_gaps(self, cells: Cells, x: Array) -> None:
+        """Add to x (cells, draws) what the missing cell features could be, by the fitted ones.
+
+        The fit has learned a gap's mean effect, which stays. That is all there is to a bit's law.
+        """
+        own, likelihood = self.problem.records.cell_features, self.problem.likelihood
+        is_rate = likelihood.support.discrete
+        if own is None or (is_rate and likelihood.mean_link.name != "log"):
+            return
+        gaps, weights = cells.columns["gaps"], self.draws["cell_weights"]
+        for k in np.flatnonzero(gaps.any(axis=1)).tolist():
+            keys = (int(each.keys[each.index[k]]) for each in (cells.rows, cells.cols))
+            rng = np.random.default_rng([_CELL_GAP, *keys, self.seed])
+            donors = rng.integers(len(own.departures), size=self.size)
+            drawn = np.sum(own.departures[np.ix_(donors, gaps[k])] * weights[:, gaps[k]], axis=1)
+            x[k] += drawn - (special.logsumexp(drawn, b=1 / self.size) if is_rate else drawn.mean())
 
     def _reader(
         self, cells: Cells, batch: CellBatch, cold_noise: bool, run: Map
