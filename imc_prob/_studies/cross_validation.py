@@ -1,8 +1,6 @@
 """K-fold cross-validation by cell, row, column or both."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -146,7 +144,7 @@ def cross_validate(
             ended[key] = FoldScores(pd.DataFrame(index=parts[fold][1]), failure=failure)
 
     # Tasks in threads restore the warning filters out of order, so they are restored here again.
-    with _quiet_folds():
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         run_tasks(tasks, receive, executor, "Folds" if progressbar else None)
     found = {name: _joined([ended[name, k] for k in range(folds)]) for name in methods}
     tested = np.sort(np.concatenate([test for _, test in parts]))
@@ -244,18 +242,6 @@ def _clusters(data: Data, by: str, tested: Array) -> list[Array]:
     return {"row": [rows], "col": [cols], "both": [rows, cols]}[by]
 
 
-@contextmanager
-def _quiet_folds() -> Iterator[None]:
-    """Hide the notes on rare categories and gaps, which holding out rows is bound to cause.
-
-    Folds that did not converge are counted, and reported once.
-    """
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.filterwarnings("ignore", "(row|col|cell)_features has ", UserWarning)
-        yield
-
-
 def _joined(folds: list[FoldScores]) -> FoldScores:
     """Give a method's held-out lines in the data's order."""
     failure = next((each.failure for each in folds if each.failure), None)
@@ -271,7 +257,10 @@ def _score(
 ) -> FoldScores:
     """Fit one fold, and predict its held-out lines."""
     records = records_of(data)
-    with _quiet_folds(), single_threaded_blas():
+    with (
+        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+        single_threaded_blas(),
+    ):
         train, test = as_data(records.subset(split[0])), records.frame(split[1])
         fit = fit_method(method, train, seed, shares_cores)
         if not isinstance(fit, Posterior | PointEstimate):

@@ -14,6 +14,7 @@ from imc_prob._model.grid import METHODS
 from imc_prob._results.fit import Fit, fit_of
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
+from imc_prob._results.predict.prediction import point_values
 from imc_prob._studies.identity import digest
 from imc_prob._studies.methods import Method, Rival, fit_method, predicted_means
 from imc_prob._studies.scores import concordance
@@ -134,8 +135,9 @@ def _own_means(fit: Fit, cells: tuple[Array, Array]) -> Array | None:
     if fit.records.column_names:  # the truth does not say what they are at other cells
         return None
     found, means = fit.records.cells(_as_table(fit.records, cells)), np.empty(cells[0].size)
-    predictor = fit.predictor().thinned(_SCORED_DRAWS)
-    for index, x, params in predictor.blocks(found, cold_noise=not fit.is_point):
+    if fit.is_point:
+        return np.asarray(point_values(fit.predictor(), found)["mean"])
+    for index, x, params in fit.predictor().thinned(_SCORED_DRAWS).blocks(found):
         means[index] = fit.problem.likelihood.mean(x, params).mean(axis=1)
     return means
 

@@ -15,13 +15,13 @@ from imc_prob._tables.parsing import Describe, by_id
 # Codes: nines, the ends of integer types, and the fills of files of floats. Some must repeat.
 _CODE = re.compile(
     r"-?(9{2,}|9{3,}\.9|3276[78]|65535|21474836\d\d|429496729\d|9\.22337\d*e\+18"
-    r"|1(\.0{6}\d*)?e\+(20|3\d)|9\.9[67]\d*e\+36|3\.4(0\d*)?e\+38|1\.79\d*e\+308)"
+    r"|(?<=-)9{2,}\.(9+|25)|1(\.0{6}\d*)?e\+(20|3\d)|9\.9[67]\d*e\+36|3\.4(0\d*)?e\+38|1\.79\d*e\+308)"
 )
 _CODE_IF_REPEATED = re.compile(r"-[1789]|9|255|-?(77+|88+|9+[78]|9{2,}\.9+)|-((\d)\3{2,}|\d00+)")
 _REPEATED, _FEWEST_OTHERS = 3, 8
 # How far from the other values a number must lie, in their ranges: a code, a code that may be the
-# end of a long tail, and any other number that repeats.
-_APART, _APART_FROM_TAIL, _APART_IF_PLAIN = 5, 20, 50
+# end of a long tail, any other number that repeats, and any number at all.
+_APART, _APART_FROM_TAIL, _APART_IF_PLAIN, _APART_IF_RARE = 5, 20, 50, 10_000
 _TOTAL = re.compile(
     r"\W*(all|((grand|row|col|column|sub)[\W_]?)?(totals?|sums?|means?|average|avg)"
     r"|totale|totaal|summe|gesamt|somme|suma)\W*",
@@ -142,7 +142,9 @@ def _codes_in(values: Array, any_number: bool) -> Iterator[tuple[float, Array]]:
     if any_number and len(distinct) > 5:
         for k, rest in ((0, distinct[1:]), (-1, distinct[:-1])):
             gap = np.abs(rest[[0, -1]] - distinct[k]).min()
-            if distinct[k] and counts[k] >= _REPEATED and gap / _APART_IF_PLAIN > np.ptp(rest):
+            repeats = counts[k] >= _REPEATED and gap / _APART_IF_PLAIN > np.ptp(rest)
+            # A share may well be the only one that is not tiny.
+            if distinct[k] and (repeats or gap / _APART_IF_RARE > max(np.ptp(rest), 1)):
                 yield float(distinct[k]), rest
 
 

@@ -179,7 +179,7 @@ class LocationScale(Likelihood):
         return [
             f"Some values ({np.sum(~usual):,}, such as {worst:g}) lie far from the rest, and under "
             f"the {self.name} likelihood they widen every interval. If they stand for missing "
-            'values, replace them with NaN. If they are real, use likelihood="student_t".'
+            'values, give Data missing=. If they are real, use likelihood="student_t".'
         ]
 
     def _check_ties(self, y: Array) -> None:

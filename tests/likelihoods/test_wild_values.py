@@ -43,7 +43,7 @@ def survey(first=None):
     depth, mass = rng.normal(size=(41, 1)), rng.normal(size=(21, 1))
     y = depth @ mass.T + rng.normal(0, 0.2, (41, 21))
     y[0, 0], y[40], y[:, 20] = first or y[0, 0], np.nan, np.nan
-    return ip.Data.from_matrix(y, row_features=depth, col_features=mass)
+    return ip.Data.from_matrix(y, row_features=depth, col_features=mass, real=first)
 
 
 @pytest.mark.parametrize("call", ["fit", "fit_map"])
@@ -63,5 +63,5 @@ def test_one_wild_value_leaves_other_cells_alone_under_student_t(shop, call):
 
 @pytest.mark.parametrize("likelihood", ["gaussian", "laplace"])
 def test_other_noise_warns_of_it(shop, likelihood):
-    with pytest.warns(UserWarning, match="812345.*NaN.*student_t"):
+    with pytest.warns(UserWarning, match="812345.*missing=.*student_t"):
         shop.fit(ip.IMC(1, likelihood=likelihood), survey(812_345), draws=1)
