@@ -66,8 +66,10 @@ class Lines:
             values.data = marks.clean(values.data, title, title, lambda k: describe(at[k]), old)
             return replace(self, values=values)
         for k, each in enumerate(self.features):
-            if each.kind == "number":
-                where = f"Column {each.name!r} of {title}"
+            where = f"Column {each.name!r} of {title}"
+            if each.kind == "date" and not fitted:  # a later one meets the check of the range
+                marks.check_dates(values[:, k], each.name, where)
+            elif each.kind == "number":
                 old = fitted.values[:, k] if fitted else None
                 values[:, k] = marks.clean(values[:, k], each.name, where, describe, old)
         return replace(self, values=values)

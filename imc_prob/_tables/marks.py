@@ -22,6 +22,19 @@ _REPEATED, _FEWEST_OTHERS = 3, 8
 # How far from the other values a number must lie, in their ranges: a code, a code that may be the
 # end of a long tail, any other number that repeats, and any number at all.
 _APART, _APART_FROM_TAIL, _APART_IF_PLAIN, _APART_IF_RARE = 5, 20, 50, 10_000
+# What databases and spreadsheets write for no date.
+_NO_DATES = np.array(
+    [
+        "0001-01-01",
+        "1753-01-01",
+        "1899-12-30",
+        "1900-01-01",
+        "1970-01-01",
+        "2099-12-31",
+        "9999-12-31",
+    ],
+    "M8[D]",
+)
 _TOTAL = re.compile(
     r"\W*(all|((grand|row|col|column|sub)[\W_]?)?(totals?|sums?|means?|average|avg)"
     r"|totale|totaal|summe|gesamt|somme|suma)\W*",
@@ -67,6 +80,18 @@ class Marks(NamedTuple):
                     f" (for this column alone, {{{name!r}: {text}}}). If not, give real={text}."
                 )
         return values
+
+    def check_dates(self, days: Array, name: str, where: str) -> None:
+        """Refuse a date that stands for none, if it lies far from the others."""
+        days = np.floor(days[~np.isnan(days)])
+        others = days[~np.isin(days, codes := _NO_DATES.astype(float))]
+        for date in _NO_DATES[np.isin(codes, days)] if len(set(others)) > 2 else []:
+            gap = np.abs(others - date.astype(float)).min()
+            if gap > _APART * np.ptp(others) and not self.is_real(name):
+                raise ValueError(
+                    f"{where} has {date}, far from its other dates. If it stands for no date, "
+                    f"leave it empty. If not, give Data real={name!r}."
+                )
 
     def check_cells(self, values: Array, name: str, *sides: tuple[Array, pd.Index]) -> None:
         """Refuse totals, and a code that stands out only in its column. A side is (places, ids)."""

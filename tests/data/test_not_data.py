@@ -242,3 +242,15 @@ def test_a_lazy_frame_is_collected_once():
     both = joined(records_of(data), lazy(table[60:]), lazy(ages[10:]), None)
     assert len(runs) == 4
     assert_array_equal(both.frame()["price"], PRICES)
+
+
+@pytest.mark.parametrize("code", ["9999-12-31", "1900-01-01", "1970-01-01"])
+def test_a_date_that_stands_for_none_is_refused(code):
+    def read(first, **marks):
+        dates = [code, *(f"{year}-03-15" for year in range(first, first + 5))]
+        return Data.from_matrix(np.eye(6), row_features={"born": dates}, **marks).row_feature_names
+
+    with pytest.raises(ValueError, match=f"'born'.* has {code}, far from"):
+        read(2015)
+    assert read(2015, real="born") == ["born"]
+    assert code != "1970-01-01" or read(1968) == ["born"]

@@ -27,7 +27,7 @@ def survey(kind, features="table"):
     rng = np.random.RandomState(0)  # its stream never changes
     sites = pd.DataFrame({"site": [f"s{k}" for k in range(12)], "depth": rng.normal(30, 8, 12)})
     sites.loc[[2, 5], "depth"] = np.nan
-    sites["soil"] = ["clay", "sand", "Clay", None, "loam", "sand"] * 2
+    sites["soil"] = ["Clay", "sand", "Clay", None, "loam", "sand"] * 2
     sites["opened"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.randint(900, size=12), "D")
     days = pd.DataFrame({"day": DAYS, "rain": rng.gamma(2, size=8)})
     days["shift"] = pd.Categorical([1, 2] * 4)
@@ -50,6 +50,7 @@ def survey(kind, features="table"):
         row="site",
         col="day",
         offset="effort",
+        real=9999,
         row_features=None if features == "none" else sites,
         col_features=days,
     )

@@ -320,6 +320,8 @@ def test_lines_given_again_are_refused_and_replicates_are_not(shop, kind):
     corrected = table[:500].copy()
     corrected.loc[0, "value"] = table["value"].max()
     again = [table, table[:500][::-1], *[table[7:8]] * (kind == "reals")]
+    if kind == "reals":
+        again += [table.astype({"value": "float32"}), table.round(2), table.round(6)]
     for lines in again + [corrected, table[400:600]] * (kind != "rare bits"):
         with pytest.raises(ValueError, match="would count twice"):
             post.update(lines)

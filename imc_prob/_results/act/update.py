@@ -27,6 +27,7 @@ from imc_prob.likelihoods._base import Support
 
 _MOST_ADDED = 0.1  # of the fitted observations, beyond which the quick way is past its depth
 _CHANCE, _NEARLY_ALL = 1e-6, 0.98  # of lines that repeat old ones
+_FEWEST_ROUNDED, _DIGITS = 10, 5  # lines, and digits, that are compared after rounding too
 _REBUILD = "Build the PyMC model again on all the observations, and sample."
 _TUNE, _MEMORY_GB = 500, 1.0  # to refit draws that NUTS made
 
@@ -82,16 +83,37 @@ def _check_not_given_again(records: Records, n_before: int) -> None:
     lines = np.flatnonzero(np.isin(cells, np.intersect1d(cells[:n_before], cells[n_before:])))
     if not lines.size:
         return
+    own = [each for role, each in at.columns.items() if role != "censored"]
+    numbers = np.column_stack([records.values, *own]) + 0.0
+    _check_repeats(records, n_before, lines, cells, numbers)
+    if np.sum(lines >= n_before) >= _FEWEST_ROUNDED:
+        rounded = np.column_stack([_rounded_alike(each, n_before) for each in numbers.T])
+        _check_repeats(records, n_before, lines, cells, rounded + 0.0)
+
+
+def _rounded_alike(numbers: Array, n_before: int) -> Array:
+    """Round away what the old or the new numbers may have lost to float32 or a text file."""
+    for decimals in range(1, _DIGITS):
+        rounded = numbers.round(decimals)
+        if any(part.all() for part in np.split(rounded == numbers, [n_before])):
+            return rounded
+    unit = 10 ** np.floor(np.log10(np.abs(numbers) + 1e-100))
+    return np.asarray((numbers / unit).round(_DIGITS - 2) * unit)
+
+
+def _check_repeats(
+    records: Records, n_before: int, lines: Array, cells: Array, numbers: Array
+) -> None:
+    """Judge the lines of revisited cells. The numbers are the values, then the cells' own."""
     is_new = lines >= n_before
 
-    def met_before(*columns: Array) -> Array:
-        table = pd.DataFrame(np.column_stack([each[lines] + 0.0 for each in columns]))
+    def met_before(columns: Array) -> Array:
+        table = pd.DataFrame(columns[lines]).assign(cell=cells[lines])
         keys = pd.util.hash_pandas_object(table, index=False).to_numpy()
         return np.isin(keys[is_new], keys[~is_new])
 
-    setting = cells, *(each for role, each in at.columns.items() if role != "censored")
-    revisits, repeats = met_before(*setting), met_before(*setting, records.values)
-    values, ordered = records.values[lines[is_new]], np.sort(records.values)
+    revisits, repeats = met_before(numbers[:, 1:]), met_before(numbers)
+    values, ordered = numbers[lines[is_new], 0], np.sort(numbers[:, 0])
     counts = np.searchsorted(ordered, values, "right") - np.searchsorted(ordered, values)
     # Common values, such as bits, often agree by chance. A fraction that is rare does not.
     surprise = np.log(len(records) / counts)

@@ -143,7 +143,9 @@ def remedies(problem: Problem, failed: pd.DataFrame, limits: tuple[Limit, Limit]
         misfit = "heavier" if failed.loc["tails", "score"] > 0 else "lighter"
         lines.append(f"The tails are {misfit} than the likelihood's. {advice(misfit)}")
     if "skew" in failed.index:
-        lines.append(_skew(bool(failed.loc["skew", "score"] > 0), problem.likelihood.name))
+        lines.append(
+            _skew(bool(failed.loc["skew", "score"] > 0), problem.likelihood.mean_link.name)
+        )
     return lines
 
 
@@ -178,11 +180,11 @@ def _structure(problem: Problem, in_features: bool) -> str:
     return f'{found}, outside the features. Use effects="full", then raise rank= above {rank}.'
 
 
-def _skew(right: bool, name: str) -> str:
+def _skew(right: bool, link: str) -> str:
     return (
         f"The noise is skewed to the {'right' if right else 'left'}, so intervals miss more often "
         f"{'above' if right else 'below'}. Give Data a value= that is transformed, as by a "
         f"{'logarithm or a root' if right else 'square'} after a shift to positive numbers."
         + ' For positive values, try likelihood="lognormal".'
-        * (right and name != "lognormal")
+        * (right and link != "log")
     )
