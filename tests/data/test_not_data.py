@@ -64,6 +64,10 @@ READERS = [as_values, as_matrix, as_feature, as_cell_feature]
         (NORMAL, float(np.float32(1e20)), 1),
         (NORMAL, -(2**31), 1),
         (NORMAL, 12345, 4),
+        (NORMAL, -1e9, 2),
+        (NORMAL, 1e6, 1),
+        (15 + 8 * NORMAL, -99.9, 5),
+        (80 + 20 * NORMAL, -999.25, 20),
         (300 * NORMAL, -999, 5),
         (RATINGS, 99, 1),
         (RATINGS, 9, 5),
@@ -238,3 +242,15 @@ def test_a_lazy_frame_is_collected_once():
     both = joined(records_of(data), lazy(table[60:]), lazy(ages[10:]), None)
     assert len(runs) == 4
     assert_array_equal(both.frame()["price"], PRICES)
+
+
+@pytest.mark.parametrize("code", ["9999-12-31", "1900-01-01", "1970-01-01"])
+def test_a_date_that_stands_for_none_is_refused(code):
+    def read(first, **marks):
+        dates = [code, *(f"{year}-03-15" for year in range(first, first + 5))]
+        return Data.from_matrix(np.eye(6), row_features={"born": dates}, **marks).row_feature_names
+
+    with pytest.raises(ValueError, match=f"'born'.* has {code}, far from"):
+        read(2015)
+    assert read(2015, real="born") == ["born"]
+    assert code != "1970-01-01" or read(1968) == ["born"]
