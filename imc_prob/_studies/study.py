@@ -254,7 +254,7 @@ def _complete(
             raise
         except Exception as error:
             record = {"failure": describe_failure(error)}
-        records[k] = record | now[k]
+        records[k] = record | now[k] | ({"earlier": records[k]} if k in older else {})
         try:
             if folder:
                 write_record(folder, runs[k].key, records[k])

@@ -75,6 +75,8 @@ def test_a_study_goes_on(tmp_path):
     }
     with pytest.warns(UserWarning, match="4 runs are redone"):
         assert ip.run_study(**cases.STUDY, replicates=2, path=folder).runs["error"].count() == 8
+    kept = [json.loads(path.read_text()).get("earlier") for path in folder.glob("*.json")]
+    assert all(each in kept for each in records if "error" in each)
 
 
 @pytest.mark.parametrize("name", ["ordinal", "nuts", "prior"])
