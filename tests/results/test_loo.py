@@ -40,7 +40,8 @@ def test_blocks_equal_arviz_on_the_full_array(sim, method, monkeypatch):
     assert found[["row", "col"]].equals(fit.data.to_frame()[["row", "col"]])
 
 
-def test_table_agrees_with_arviz(sim, method):
+def test_table_agrees_with_arviz(simulate, method):
+    sim = simulate(n_observed=1000)  # so many that no k is high, and nothing is refitted
     fit = partial(method, 2, effects="none", draws=500)
     fits = {name: fit(likelihood=name)(sim.data) for name in ("laplace", "gaussian")}
     loos = {name: arviz_loo(fit) for name, fit in fits.items()}
