@@ -99,7 +99,8 @@ def test_rank_thirty_has_nearly_the_variance_of_the_true_rank(truth):
         few, many = (scores(post, true_cells(sim))[1] for post in fits)
         ratios.append(many / few)
     print(np.round(ratios, 2))
-    assert np.exp(np.mean(np.log(ratios))) < 1.5
+    # Counts say most about x, and spare components add most there: docs/performance.md.
+    assert np.exp(np.mean(np.log(ratios))) < (2.0 if truth.name == "poisson" else 1.5)
 
 
 @pytest.mark.parametrize("bits", [False, True])

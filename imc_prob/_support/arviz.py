@@ -9,8 +9,6 @@ from imc_prob._support.types import Array
 if TYPE_CHECKING:
     import xarray as xr
 
-_AT_ONCE = 32  # quantities, since ArviZ works in some twenty copies of their draws
-
 
 def native(groups: "dict[str, xr.Dataset]") -> Any:
     """Give the groups as the type that the installed ArviZ and PyMC take."""
@@ -27,8 +25,6 @@ def _statistic(name: str, draws: Array, **options: str) -> Array:
 
     if draws.shape[1] < 4:
         return np.full(draws.shape[2:], np.nan)
-    if draws.ndim > 2 and draws.shape[2] > _AT_ONCE:
-        return np.concatenate([_statistic(name, a, **options) for a in np.array_split(draws, 2, 2)])
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.asarray(getattr(array_stats, name)(draws, chain_axis=0, draw_axis=1, **options))
 

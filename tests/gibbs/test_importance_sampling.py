@@ -151,7 +151,8 @@ def test_censoring_precisions_and_trials(name, prior, augments):
     ],
 )
 def test_corrected_sweeps_in_place_of_augmentation(name, prior, corrects):
-    assert largest_error(name, prior, *(LIKELIHOODS | KINDS)[name]) < 4.5
+    draws = 10_000 if name == "laplace, both" else 2500  # to reach its tails, and so see its error
+    assert largest_error(name, prior, *(LIKELIHOODS | KINDS)[name], draws=draws) < 4.5
 
 
 def test_rough_flights_are_right_only_by_their_acceptance_step(rough_flights, request):

@@ -183,6 +183,7 @@ def test_weights_without_a_tail_are_left_raw():
 @pytest.mark.slow
 def test_no_array_of_draws_by_observations(simulate, method, monkeypatch):
     monkeypatch.setattr(latent, "BLOCK_BUDGET", 100_000)
+    monkeypatch.setattr(latent, "_FACTOR_BUDGET", 1_000_000)
     data = simulate(shape=(70, 70), n_observed=4000).data
     fit = method(effects="none", draws=1000)(data)
     fit.diagnose()  # imports ArviZ

@@ -42,7 +42,7 @@ def ctrl_c_at(number):
     def interrupting(*arguments, **options):
         if next(count) == number:
             _thread.interrupt_main()
-            time.sleep(0.15)
+            time.sleep(0.4)
         return sweep(*arguments, **options)
 
     with pytest.MonkeyPatch.context() as patch:
