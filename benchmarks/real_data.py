@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +32,8 @@ class RealSet:
 
     def model(self, rank: int | None = None) -> ip.IMC:
         """Give the default model, with the set's usual likelihood."""
-        return ip.IMC(rank, likelihood=LIKELIHOODS[self.name])
+        model = ip.IMC(likelihood=LIKELIHOODS[self.name])
+        return model if rank is None else replace(model, rank=rank)
 
     def train(self, **changes: Any) -> ip.Data:
         """Give the training data, which list every id. `changes` are arguments of `Data`."""

@@ -254,7 +254,7 @@ def test_degenerate_data(prior, effects):
     model = ip.IMC(rank=3, prior=prior, effects=effects)
     twins = np.c_[np.arange(4.0), np.arange(4.0), np.zeros(4), np.ones(4)]
     for y, a in [(np.ones((1, 1)), None), (np.zeros((4, 3)), twins), (np.ones((4, 3)), twins)]:
-        fit = model.fit_map(as_data(y, a, None), restarts=2)
+        fit = model.fit_map(ip.Data.from_matrix(y, row_features=a, real=True), restarts=2)
         mean = fit.predict(all_cells(y.shape))["mean"]
         assert np.isfinite(fit.objective) and mean.between(-0.1, 1.2).all()
 

@@ -142,7 +142,9 @@ def own_effects(post, side, id_, *names):
 def test_a_new_row_is_drawn_as_quadrature_says(case, in_two_steps):
     likelihood, values, columns, log_density = CASES[case]
     old, new = tables(values, columns)
-    post = repeated(ip.IMC(1, likelihood=likelihood), ip.Data(old, **{k: k for k in columns}))
+    post = repeated(
+        ip.IMC(1, likelihood=likelihood), ip.Data(old, real=True, **{k: k for k in columns})
+    )
     post = post.update(new[:1]).update(new[1:]) if in_two_steps else post.update(new)
     u, alpha = np.ix_(np.linspace(-7, 7, 281), np.linspace(-5, 5, 201))
     total = stats.norm.logpdf(u, 0, 1.2) + stats.norm.logpdf(alpha, 0, 0.8)
