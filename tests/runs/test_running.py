@@ -116,12 +116,12 @@ def test_an_impossible_fit_is_refused_with_its_size(shop):
 @pytest.mark.parametrize("cores", [1, 2])
 def test_ctrl_c_returns_the_draws_so_far(shop, interruptible, cores):
     with ctrl_c_at(200), pytest.warns(UserWarning, match="interrupted"):
-        post = shop.fit(draws=300, chains=3, cores=cores)
+        post = shop.fit(draws=900, chains=3, cores=cores)
     assert post.partial
     assert "Partial" in repr(post)
-    whole, (chains, draws) = shop.fit(draws=300, chains=3), fit_of(post).draws.shape
+    whole, (chains, draws) = shop.fit(draws=900, chains=3), fit_of(post).draws.shape
     found, expected = (each.idata.posterior["x"].values for each in (post, whole))
-    assert 0 < draws < 300 and chains <= cores
+    assert 0 < draws < 900 and chains <= cores
     for chain in found[..., 0]:
         assert any(np.allclose(chain, each[:draws]) for each in expected[..., 0])
     assert_same_draws(post.extend(progressbar=False), whole)
