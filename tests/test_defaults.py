@@ -104,10 +104,9 @@ def test_rank_thirty_has_nearly_the_variance_of_the_true_rank(truth):
 
 
 @pytest.mark.parametrize("bits", [False, True])
-@pytest.mark.parametrize("seeds", [[0], pytest.param(range(1, 7), marks=pytest.mark.slow)])
-def test_intervals_cover_many_weak_coefficients(bits, seeds):
+def test_intervals_cover_many_weak_coefficients(bits):
     found = []
-    for seed in seeds:
+    for seed in range(7):
         weights = np.random.default_rng(seed).normal(size=(10, 8))
         weights *= 0.6 / np.linalg.norm(weights)
         data, cells = bilinear(weights, seed + 1, bits)
@@ -116,8 +115,8 @@ def test_intervals_cover_many_weak_coefficients(bits, seeds):
         covered = (table["lower"] <= true) & (true <= table["upper"])
         found.append([covered.mean(), scores(post, cells)[2]])
     print(np.round(found, 2))
-    # One truth's coefficients share their scale, so their coverage varies by about 0.05.
-    assert np.all(np.mean(found, axis=0) >= np.array([0.8, 0.85]) - 0.1 * (len(found) == 1))
+    # One truth's coefficients share their scale, so only the mean over truths has a right value.
+    assert np.all(np.mean(found, axis=0) >= [0.8, 0.85])
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,7 @@ def counts(method):
     row, col = np.divmod(rng.permutation(40 * 30), 30)
     lines = pd.DataFrame({"row": row, "col": col, "value": rng.geometric(0.05, row.size) - 1})
     names = "poisson", "negative_binomial"
-    return {name: method(4, name)(ip.Data(lines[:200])) for name in names}, lines[200:]
+    return {name: method(4, name, draws=500)(ip.Data(lines[:200])) for name in names}, lines[200:]
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

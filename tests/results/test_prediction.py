@@ -261,7 +261,10 @@ def test_a_bad_value_is_named(shop, likelihood, value):
         (lambda shop: shop.fit().predict(shop.warm_and_cold, prob=90), "prob"),
         (lambda shop: shop.fit().predict(shop.warm_and_cold, prob=None, above=1), "above"),
         (lambda shop: shop.fit().predict([("u1", 3)]), r"as in \{'user': \[...\], 'item'"),
-        (lambda shop: shop.fit(sampler="nuts", draws=10**12), "GB of memory"),
+        (
+            lambda shop: shop.fit(ip.IMC(2, prior="normal"), sampler="nuts", draws=10**12),
+            "GB of memory",
+        ),
     ],
 )
 def test_bad_arguments_are_named(shop, call, message):
