@@ -14,7 +14,7 @@ from imc_prob._support.warnings import warn
 _MOST_DRAWS = 1000  # of a chain; beyond them it is thinned, so that memory stays bounded
 _GROWTH = 1.2, 1.5  # the least and the most, from one round to the next
 _EARLIER = 0.8  # this much of the run must pass too, so that one lucky look cannot end it
-_BUDGET, _BUDGET_RANGE = 2e9, (2000, 32_000)  # observations times sweeps, and sweeps, of a chain
+_BUDGET, _BUDGET_RANGE = 2e9, (2000, 100_000)  # a chain's cells times sweeps, and its sweeps
 
 # With draws= but without thin=, a run that fails doubles its thinning, within these limits.
 _MOST_THIN = 16
