@@ -70,6 +70,7 @@ def with_groups(likelihood):
 
 
 Y = COUNTS["value"]
+JITTER = rng.exponential(0.2, len(Y))
 FEATURES = {
     "censored_means": Case(
         ip.likelihoods.StudentT(nu=8, scale_by="col"),  # so that a variance has a standard error
@@ -86,6 +87,8 @@ FEATURES = {
     ),
     "negative_binomial": Case("negative_binomial"),
     "lognormal": Case("lognormal", value=Y + 0.5),
+    "skew_t": Case(ip.likelihoods.SkewT(nu=8, scale_by="col"), value=np.sqrt(Y) + JITTER),
+    "dispersions": Case(ip.likelihoods.NegativeBinomial(scale_by="both")),
 }
 
 

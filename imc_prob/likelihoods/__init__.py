@@ -13,6 +13,7 @@ from imc_prob.likelihoods._lognormal import LogNormal as LogNormal
 from imc_prob.likelihoods._negative_binomial import NegativeBinomial as NegativeBinomial
 from imc_prob.likelihoods._ordinal import Ordinal as Ordinal
 from imc_prob.likelihoods._poisson import Poisson as Poisson
+from imc_prob.likelihoods._skew_t import SkewT as SkewT
 from imc_prob.likelihoods._student_t import StudentT as StudentT
 
 __all__ = [name for name in dir() if name[0].isupper()]

@@ -32,7 +32,7 @@ _GENERAL_REMEDIES = {
     "zeros": 'If some mean "not measured", drop those lines. If not, fit value > 0 with '
     'likelihood="bernoulli" for the chance of a zero.',
     "uneven": "This likelihood has one noise level, so their intervals are too narrow. Only the "
-    'real-valued ones take scale_by=, as in Gaussian(scale_by="both").',
+    'real-valued ones and NegativeBinomial take scale_by=, as in Gaussian(scale_by="both").',
     "heavier": "Look for faulty values among those with the lowest elpd in loo().",
     "lighter": "Wide intervals are then on the safe side, and narrow ones cover too little.",
 }

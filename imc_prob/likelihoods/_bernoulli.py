@@ -164,7 +164,7 @@ class Bernoulli(Likelihood):
 
     def scorer(self, outcome: Outcome, params: Params) -> Scorer:
         if self.link == "logit":
-            return Scorer(*_scoring.LOGISTIC, (outcome.y, 1 - outcome.y))
+            return Scorer(*_scoring.LOGISTIC, (outcome.y, 1 - outcome.y, 0.0))
         return Scorer(*_scoring.NORMAL, (0.0, 1.0, 2 * outcome.y - 1))
 
     def lopsided(self, outcome: Outcome, ids: Array) -> Array:

@@ -120,7 +120,8 @@ class Binomial(Summed):
 
     def scorer(self, outcome: Outcome, params: Params) -> Scorer:
         # Polya-Gamma draws would cost time for each trial, and barely move when successes are rare.
-        return Scorer(*_scoring.LOGISTIC, (outcome.y, outcome.at.columns["trials"] - outcome.y))
+        misses = outcome.at.columns["trials"] - outcome.y
+        return Scorer(*_scoring.LOGISTIC, (outcome.y, misses, 0.0))
 
     def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
         import pymc as pm

@@ -22,7 +22,9 @@ _LEAST_MASS = 1e-200
 class Link(NamedTuple):
     """How a likelihood's mean follows from x."""
 
-    name: str  # "identity" means that the mean is x, and "log" that it is a multiple of exp(x)
+    # The mean is x under "identity", x plus a term without x under "shifted", and a multiple of
+    # exp(x) under "log".
+    name: str
     to_x: Callable[[Array], Array] | None = None  # from the mean, if that has a closed form
     floor: float | None = None  # below this x, the law no longer changes
     noise_variance: float | None = None  # of the noise on x, if the value says where it fell

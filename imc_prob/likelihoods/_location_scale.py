@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob._compiled.scales import HALF_T_DF
 from imc_prob._support.checks import check_choice, check_optional_positive
 from imc_prob._support.laws import Law
 from imc_prob._support.types import Array, Params
@@ -24,19 +23,16 @@ from imc_prob.likelihoods._base import (
 from imc_prob.likelihoods._censoring import censored_family, normal_moments
 from imc_prob.likelihoods._links import IDENTITY, Link
 from imc_prob.likelihoods._noise_scales import (
+    SIDES,
     cell_factors,
     draw_common_scale,
+    factor_parameters,
     update_factors,
+    with_factors,
 )
 from imc_prob.likelihoods._quantiles import POINTS, quantiles_in_place
 from imc_prob.likelihoods._robust import centre_and_spread, tame
 
-_SIDES: dict[str | None, tuple[str, ...]] = {
-    None: (),
-    "row": ("row",),
-    "col": ("col",),
-    "both": ("row", "col"),
-}
 # The scale's prior is InverseGamma(1, this * spread). Its thin left tail keeps the scale off
 # zero when the data have no noise.
 _SCALE_PRIOR = 0.2
@@ -52,8 +48,9 @@ _VAGUE = 0.1  # lines with less than this share of the median precision set no d
 class LocationScale(Likelihood):
     """A real-valued likelihood whose scale may vary by row, by column or by both.
 
-    A subclass describes its standard noise, which is symmetric. A line's precision divides the
-    noise's variance, and the sampler draws a censored line's true value afresh for each use.
+    A subclass describes its standard noise. A line's precision divides the noise's variance, and
+    the sampler draws a censored line's true value afresh for each use. Censoring needs symmetric
+    noise, and the three methods that raise NotImplementedError here.
     """
 
     support: ClassVar[Support] = Support.REAL
@@ -65,7 +62,7 @@ class LocationScale(Likelihood):
 
     def __post_init__(self) -> None:
         check_optional_positive(self.scale_name, self._fixed_scale)
-        check_choice("scale_by", self.scale_by, list(_SIDES))
+        check_choice("scale_by", self.scale_by, list(SIDES))
 
     @property
     def mean_link(self) -> Link:
@@ -83,9 +80,9 @@ class LocationScale(Likelihood):
     def _standard_cdf(self, z: Array, params: Params) -> Array:
         """Give the noise's distribution function at scale 1."""
 
-    @abstractmethod
     def _standard_log_cdf(self, z: Array, params: Params) -> Array:
         """Give its logarithm, which is accurate in both tails."""
+        raise NotImplementedError
 
     @abstractmethod
     def _standard_log_density(self, z: Array, params: Params) -> Array:
@@ -95,23 +92,20 @@ class LocationScale(Likelihood):
     def _standard_weight(self, z: Array, params: Params) -> Array:
         """Give minus its derivative, over z: the weight of reweighted least squares."""
 
-    @abstractmethod
     def _standard_above(self, rng: Generator, bounds: Array, params: Params) -> Array:
         """Draw noise of scale 1, given that it exceeds the bounds."""
+        raise NotImplementedError
 
     @abstractmethod
     def _pymc_family(self, x: Any, scale: Any, params: Params) -> tuple[Any, dict[str, Any]]:
         """Give the PyMC class of an exact y, and its arguments: x, the scale, then any others."""
 
-    @abstractmethod
     def _pymc_log_cdf(self, z: Any, params: Params) -> Any:
         """Give `_standard_log_cdf` in PyTensor."""
+        raise NotImplementedError
 
     def _scale(self, params: Params, x: Any, exp: Any = np.exp) -> Any:
-        scale = params[self.scale_name]
-        if self.scale_by is not None:
-            log_scales = [params[f"{side}_log_scale"] for side in _SIDES[self.scale_by]]
-            scale = scale * exp(sum(log_scales[1:], log_scales[0]))
+        scale = with_factors(params[self.scale_name], self.scale_by, params, exp)
         return scale * by_cell(params["precision"] ** -0.5, x) if "precision" in params else scale
 
     def _observed_scale(self, outcome: Outcome, params: Params) -> Any:
@@ -219,21 +213,11 @@ class LocationScale(Likelihood):
             size = outcome.spread * _scale_unit(outcome.at.columns)
             prior = {"alpha": 1.0, "beta": _SCALE_PRIOR * size}
             learned.append(NoiseParameter(self.scale_name, Law("InverseGamma", prior), size))
-        for side in _SIDES[self.scale_by]:
-            name = f"{side}_log_scale"
-            start = np.zeros(outcome.shape[side == "col"])
-            prior = {"nu": HALF_T_DF, "sigma": _LOG_SCALE_SD_PRIOR}
-            learned.append(
-                NoiseParameter(f"{name}_sd", Law("HalfStudentT", prior), _LOG_SCALE_SD_PRIOR)
-            )
-            learned.append(
-                NoiseParameter(name, Law("Normal", {"mu": 0, "sigma": f"{name}_sd"}), start, side)
-            )
-        return learned
+        return learned + factor_parameters(outcome, self.scale_by, _LOG_SCALE_SD_PRIOR)
 
     def log_density(self, y: Array, x: Array, params: Params) -> Array:
         scale = self._scale(params, x)
-        z = (x - y) / scale
+        z = (y - x) / scale
         density = self._standard_log_density(z, params) - np.log(scale)
         if "censored" in params:
             lines, margin = _margins(z, params)
@@ -248,9 +232,9 @@ class LocationScale(Likelihood):
 
     def derivatives(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
         scale = self._scale(params, x)
-        z = (x - y) / scale
+        z = (y - x) / scale
         weight = self._standard_weight(z, params)
-        score = -z * weight
+        score = z * weight
         if "censored" in params:
             lines, margin = _margins(z, params)
             log_density = self._standard_log_density(margin, params)
@@ -305,7 +289,7 @@ class LocationScale(Likelihood):
             least = _LEAST_RESIDUAL * min(size, self._fixed_scale or math.inf)
             cost = np.maximum(cost, least**power / power)
         total = float(cost.sum())
-        for side in _SIDES[self.scale_by]:
+        for side in SIDES[self.scale_by]:
             scale, total = update_factors(rng, outcome, side, cost, power, scale, prior, params)
         if prior is not None:
             count = float(outcome.y.size)
@@ -324,9 +308,9 @@ def dealt_probabilities(draws: int) -> Array:
 
 
 def _margins(z: Array, params: Params) -> tuple[Array, Array]:
-    """Give the censored lines, and how far their x lie inside their tails, from (x - y) / scale."""
+    """Give the censored lines, and how far their x lie inside their tails, from (y - x) / scale."""
     lines = np.flatnonzero(params["censored"])
-    return lines, z[lines] * by_cell(params["censored"][lines], z)
+    return lines, -z[lines] * by_cell(params["censored"][lines], z)
 
 
 def _scale_unit(columns: Params) -> float:

@@ -1,6 +1,7 @@
-"""Update a noise scale that is a common value times a factor for each row and each column."""
+"""A noise parameter that is a common value times a factor for each row and each column."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,43 @@ from numpy.random import Generator
 from imc_prob._compiled.jit import kernel
 from imc_prob._compiled.scales import (
     HALF_T,
+    HALF_T_DF,
     INVERSE_EXPONENTIAL,
     LOG_NORMAL,
     draw_scale,
     log_scale_prior,
     overrelax_scale,
 )
+from imc_prob._support.laws import Law
 from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods._base import Outcome
+from imc_prob.likelihoods._base import NoiseParameter, Outcome
+
+SIDES: dict[str | None, tuple[str, ...]] = {
+    None: (),
+    "row": ("row",),
+    "col": ("col",),
+    "both": ("row", "col"),
+}
+_FARTHEST_SHIFT = 100.0  # early on, the factors' sd can be huge
+
+
+def factor_parameters(outcome: Outcome, scale_by: str | None, size: float) -> list[NoiseParameter]:
+    """Give the log factors, which are normal, and their sds, which are half-t of a given size."""
+    learned, sd_law = [], Law("HalfStudentT", {"nu": HALF_T_DF, "sigma": size})
+    for side in SIDES[scale_by]:
+        name, start = f"{side}_log_scale", np.zeros(outcome.shape[side == "col"])
+        law = Law("Normal", {"mu": 0, "sigma": f"{name}_sd"})
+        learned += [
+            NoiseParameter(f"{name}_sd", sd_law, size),
+            NoiseParameter(name, law, start, side),
+        ]
+    return learned
+
+
+def with_factors(common: Any, scale_by: str | None, params: Params, exp: Any = np.exp) -> Any:
+    """Multiply a common value by the factors of some cells."""
+    logs = [params[f"{side}_log_scale"] for side in SIDES[scale_by]]
+    return common * exp(sum(logs[1:], logs[0])) if logs else common
 
 
 @kernel
@@ -102,12 +132,62 @@ def update_factors(
     counts, costs = _sum_by_group(cost, index[side], log_scales.size, index[other], factors)
     sd, sd_prior = float(params[f"{key}_sd"]), outcome.prior(f"{key}_sd")["sigma"]
     sd = _draw_log_scales(rng, log_scales, sd, sd_prior, counts, costs / common**power, power)
-    if common_prior is not None:
-        # The data cannot tell the common scale from the groups' mean log factor.
-        shift = rng.normal(log_scales.mean(), sd / math.sqrt(log_scales.size))
-        with np.errstate(over="ignore"):  # early on, sd can be huge; such a shift is rejected
-            gain = common_prior / common * -np.expm1(-shift) - shift
-        if gain > -rng.standard_exponential():
-            common, log_scales = common * math.exp(shift), log_scales - shift
     params[key], params[f"{key}_sd"] = log_scales, sd
-    return common, float(costs @ np.exp(-power * log_scales))
+    if common_prior is not None:
+        common = _recentre(rng, key, common, scale_prior(common_prior), params)
+    return common, float(costs @ np.exp(-power * params[key]))
+
+
+def scale_prior(beta: float) -> Callable[[float], float]:
+    """Give the log density of the logarithm of an InverseGamma(1, beta) scale."""
+    return lambda log: -log - beta * math.exp(-log)
+
+
+def _recentre(
+    rng: Generator, key: str, common: float, prior: Callable[[float], float], params: dict[str, Any]
+) -> float:
+    """Trade the common value against the factors, which the data cannot tell from it.
+
+    ``prior`` gives the log density of the common value's logarithm.
+    """
+    logs, old = params[key], math.log(common)
+    shift = rng.normal(logs.mean(), params[f"{key}_sd"] / math.sqrt(logs.size))
+    level = prior(old) - rng.standard_exponential()
+    if abs(shift) < _FARTHEST_SHIFT and prior(old + shift) > level:
+        common, params[key] = common * math.exp(shift), logs - shift
+    return common
+
+
+def step_factors(
+    rng: Generator,
+    outcome: Outcome,
+    name: str,
+    common_prior: Callable[[float], float] | None,
+    fit: Callable[[Params], Array],
+    information: float,
+    params: dict[str, Any],
+) -> None:
+    """Update the factors on the parameter ``name``, and their sds, by Metropolis steps.
+
+    ``fit`` gives each observation's log-likelihood, which has about so much ``information`` on a
+    log factor. Given x, the ids of one side are independent, so all take their steps at once.
+    """
+    for each in outcome.by_id:
+        key, ids = each.name, outcome.ids[each.dim == "col"]
+        logs, sd = params[key], float(params[f"{key}_sd"])
+        now = fit(params)
+        steps = 2.4 / np.sqrt(information * np.bincount(ids, minlength=logs.size) + sd**-2)
+        new = logs + steps * rng.standard_normal(logs.size)
+        gains = np.bincount(ids, fit(params | {key: new}) - now, logs.size)
+        taken = gains + (logs**2 - new**2) / (2 * sd**2) > -rng.standard_exponential(logs.size)
+        logs, prior = np.where(taken, new, logs), outcome.prior(f"{key}_sd")["sigma"]
+        sd = draw_scale(rng, sd, logs.size, logs @ logs / 2, 2.0, HALF_T, prior)
+        # As in `_draw_log_scales`, a stretch mixes well where sd is near 0.
+        stretch = math.exp(10 ** -rng.random() * rng.standard_normal())
+        gain = fit(params | {key: stretch * logs}).sum() - now.sum() - gains[taken].sum()
+        gain += log_scale_prior(math.log(sd * stretch), HALF_T, prior)
+        if gain > log_scale_prior(math.log(sd), HALF_T, prior) - rng.standard_exponential():
+            logs, sd = stretch * logs, stretch * sd
+        params[key], params[f"{key}_sd"] = logs, sd
+        if common_prior is not None:
+            params[name] = _recentre(rng, key, params[name], common_prior, params)

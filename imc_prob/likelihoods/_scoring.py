@@ -18,7 +18,7 @@ from imc_prob._compiled.elementary import (
 )
 from imc_prob._compiled.jit import subroutine
 from imc_prob._compiled.pinned import Pinned
-from imc_prob._compiled.simd import LANES, load, store
+from imc_prob._compiled.simd import LANES, load, root_at_least, store
 from imc_prob._support.types import Array
 
 MOST_COLUMNS = 3
@@ -60,14 +60,14 @@ def _batched(formula: Callable[..., Any]) -> Callback:
 
 
 @_batched
-def logistic(x: Any, hits: Any, misses: Any, _: Any, shift: float) -> Any:
+def logistic(x: Any, hits: Any, misses: Any, shift: Any, _: float) -> Any:
     t = x - shift
     linear = if_negative(t, hits, 0.0 - misses) * t
     return linear - (hits + misses) * log1p(exp(0.0 - magnitude(t)))
 
 
 @_batched
-def logistic_slope(x: Any, hits: Any, misses: Any, _: Any, shift: float) -> Any:
+def logistic_slope(x: Any, hits: Any, misses: Any, shift: Any, _: float) -> Any:
     odds = exp(x - shift)
     chance = 1.0 / (1.0 + odds)
     return hits * chance - misses * (odds * chance)
@@ -123,6 +123,22 @@ def laplace_slope(x: Any, y: Any, rate: Any, side: Any, _: float) -> Any:
     return rate * if_negative(0.0 - side * z, inside, if_negative(z, 1.0, -1.0))
 
 
+# Here t = (y - x) rate has the density (r + t)^lean / r^power, where r = sqrt(1 + t^2).
+@_batched
+def skew_t(x: Any, y: Any, rate: Any, lean: Any, power: float) -> Any:
+    t = (y - x) * rate
+    arcsinh = log(root_at_least(1.0 + t * t, 1.0) + magnitude(t))
+    return if_negative(t, 0.0 - lean, lean) * arcsinh - 0.5 * power * log1p(t * t)
+
+
+@_batched
+def skew_t_slope(x: Any, y: Any, rate: Any, lean: Any, power: float) -> Any:
+    t = (y - x) * rate
+    square = 1.0 + t * t
+    return rate * (power * t - lean * root_at_least(square, 1.0)) / square
+
+
+SKEW_T = skew_t, skew_t_slope
 LOGISTIC, NORMAL, LAPLACE = (
     (logistic, logistic_slope),
     (normal, normal_slope),

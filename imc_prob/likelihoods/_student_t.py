@@ -18,9 +18,9 @@ from imc_prob.likelihoods._censoring import student_ts_above
 from imc_prob.likelihoods._location_scale import LocationScale, dealt_probabilities
 from imc_prob.likelihoods._sums import sum_log1p
 
-_LEAST_LEARNED_NU = 2.0  # so that the noise has a variance
+NU = NoiseParameter("nu", Law("Pareto", {"alpha": 1.0, "m": 2.0}), 5.0)  # so there is a variance
 # Updating nu and the scales costs more than the rest of a sweep, and they mix faster.
-_UPDATE_SHARE = 0.5
+UPDATE_SHARE = 0.5
 _LEAST_TAIL = 1e-280
 _STEP, _NODES = 0.3, 70  # of a trapezoid rule for the tail, which they make good to 1e-6
 
@@ -59,8 +59,7 @@ class StudentT(LocationScale):
         check_optional_positive("nu", self.nu)
 
     def _learned_parameters(self, outcome: Outcome) -> list[NoiseParameter]:
-        nu = NoiseParameter("nu", Law("Pareto", {"alpha": 1.0, "m": _LEAST_LEARNED_NU}), 5.0)
-        return super()._learned_parameters(outcome) + ([nu] if self.nu is None else [])
+        return super()._learned_parameters(outcome) + ([NU] if self.nu is None else [])
 
     def _standard_log_density(self, z: Array, params: Params) -> Array:
         nu = params["nu"]
@@ -110,7 +109,7 @@ class StudentT(LocationScale):
     def update(
         self, rng: Generator, outcome: Outcome, x: Array, params: dict[str, Any], _: Any
     ) -> None:
-        if rng.random() >= _UPDATE_SHARE:
+        if rng.random() >= UPDATE_SHARE:
             return
         squares = (self._completed(rng, outcome, x, params) - x) ** 2
         variance = self._observed_scale(outcome, params) ** 2

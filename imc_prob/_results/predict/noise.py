@@ -34,7 +34,7 @@ def noise_variance(predictor: Predictor, cells: Cells, groups: Array) -> Array:
             moment = likelihood.mean(x, params)
         elif ceiling is not None:
             moment = np.log1p(likelihood.variance(x, params) / likelihood.mean(x, params) ** 2)
-        elif likelihood.mean_link.name in ("identity", "floored"):
+        elif likelihood.mean_link.name in ("identity", "shifted", "floored"):
             moment = likelihood.variance(x, params)
         else:
             moment = 1 / likelihood.fisher_information(x, params)
@@ -46,8 +46,10 @@ def noise_variance(predictor: Predictor, cells: Cells, groups: Array) -> Array:
         )
     if not are_rates:
         return means
-    rate = np.maximum(means, _FARTHEST)
-    return np.log1p(likelihood.variance(np.log(rate), predictor.noise) / rate**2)
+    rates, totals = np.maximum(means, _FARTHEST), np.zeros(means.shape)
+    for index, _, params in predictor.blocks(cells):  # each cell may have its own dispersion
+        np.add.at(totals, groups[index], likelihood.variance(np.log(rates[groups[index]]), params))
+    return np.log1p(totals / counts / rates**2)
 
 
 def detection_limits(records: Records) -> dict[int, float]:
