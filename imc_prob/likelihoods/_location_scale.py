@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.random import Generator
 
+from imc_prob._data import Records
 from imc_prob._support.checks import check_choice, check_optional_positive
 from imc_prob._support.laws import Law
 from imc_prob._support.types import Array, Params
@@ -32,6 +33,7 @@ from imc_prob.likelihoods._noise_scales import (
 )
 from imc_prob.likelihoods._quantiles import POINTS, quantiles_in_place
 from imc_prob.likelihoods._robust import centre_and_spread, tame
+from imc_prob.likelihoods._ties import check_ties, check_ties_by_id
 
 # The scale's prior is InverseGamma(1, this * spread). Its thin left tail keeps the scale off
 # zero when the data have no noise.
@@ -148,6 +150,15 @@ class LocationScale(Likelihood):
         refuse_values(np.abs(values) > _LARGEST_VALUE, values, describe, rule)
         return values
 
+    def resolve(
+        self, records: Records, has_intercept: bool, sizes: tuple[float, float] | None = None
+    ) -> Outcome:
+        outcome = super().resolve(records, has_intercept, sizes)
+        if self.heavy_tailed and sizes is None:
+            for side in SIDES[self.scale_by]:
+                check_ties_by_id(records, side, self.name)
+        return outcome
+
     def _remarks(self, outcome: Outcome) -> list[str]:
         y, columns = outcome.y, outcome.at.columns
         exact = np.broadcast_to(columns.get("censored", 0) == 0, y.shape)
@@ -162,7 +173,8 @@ class LocationScale(Likelihood):
         judged = _informative(
             {role: each[exact] for role, each in columns.items() if role in self.roles}
         )
-        self._check_ties(values)
+        if self.heavy_tailed and self._fixed_scale is None:
+            check_ties(values, self.name)
         return self._remarks_on_wild_values(values[judged])
 
     def _remarks_on_wild_values(self, y: Array) -> list[str]:
@@ -175,18 +187,6 @@ class LocationScale(Likelihood):
             f"the {self.name} likelihood they widen every interval. If they stand for missing "
             'values, give Data missing=. If they are real, use likelihood="student_t".'
         ]
-
-    def _check_ties(self, y: Array) -> None:
-        if not self.heavy_tailed or self._fixed_scale is not None:
-            return
-        middle = np.partition(y, y.size // 2)[y.size // 2]  # any majority holds this place
-        if np.count_nonzero(y == middle) > max(y.size / 2, 1):
-            raise ValueError(
-                f"Most values are tied at {middle:g}. The {self.name} likelihood would fit those "
-                "and take the rest for outliers, so its scale would collapse. "
-                f"If {middle:g} is a detection limit, mark those lines with Data(..., censored=). "
-                "For counts or ratings, use the negative_binomial or ordinal likelihood."
-            )
 
     def _centre_and_spread(self, outcome: Outcome) -> tuple[float, float]:
         columns, has_intercept = outcome.at.columns, outcome.has_intercept

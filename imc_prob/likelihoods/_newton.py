@@ -16,7 +16,8 @@ def newton_step(rng: Generator, terms: Callable[[Array], Array], old: Array) -> 
     """Move a point whose log density is the sum of ``terms``, and whose prior sds are about 1.
 
     The proposal is a Student-t around a Newton step. Its precision is the sum of the outer products
-    of the terms' gradients, so with many terms it is close to an independent draw.
+    of the terms' gradients, so with many terms it is close to an independent draw. Steep terms
+    make its steps short, so far from the peak it needs bounded slopes, as heavy tails give.
     """
 
     def survey(point: Array) -> tuple[float, Array, Array]:

@@ -168,16 +168,15 @@ class SkewT(LocationScale):
         params: dict[str, Any],
         intercept: Intercept | None,
     ) -> float | None:
-        if rng.random() >= UPDATE_SHARE:
-            return None
         residuals = outcome.y - x
 
         def fit(given: Params) -> Array:
             scale = self._observed_scale(outcome, given)
             return self._standard_log_density(residuals / scale, given) - np.log(scale)
 
-        prior = None if self.scale else scale_prior(outcome.prior("scale")["beta"])
-        step_factors(rng, outcome, "scale", prior, fit, 1.0, params)
+        if rng.random() < UPDATE_SHARE:
+            prior = None if self.scale else scale_prior(outcome.prior("scale")["beta"])
+            step_factors(rng, outcome, "scale", prior, fit, 1.0, params)
         return self._step_together(rng, outcome, residuals, params, intercept or Intercept(0, 0))
 
     def _step_together(

@@ -42,6 +42,11 @@ LIKELIHOODS = {
         COUNTS,
         lambda y, x: special.ndtr(EDGES[y + 1] - x) - special.ndtr(EDGES[y] - x),
     ),
+    "skew_t": (  # SciPy's law, at the scale 0.6 * 4ab / (a + b)^2 and with its mode at x
+        lk.SkewT(0.6, nu=3, skew=-np.log(3)),
+        REAL,
+        lambda y, x: stats.jf_skew_t.pdf(y, 1.5, 4.5, x + 0.45 * 3 * np.sqrt(6 / 40), 0.45),
+    ),
 }
 
 SIDES = np.array(["none", "left", "left", "right", "right", "none", "left"])
@@ -174,6 +179,43 @@ LEARNED_CUTS = ("ordinal", "normal", lk.Ordinal(), [2, 0, 1, 0, 2, 2, 2], learne
 @pytest.mark.parametrize("draws", [2500, pytest.param(10_000, marks=pytest.mark.slow)])
 def test_learned_cuts(draws):
     assert largest_error(*LEARNED_CUTS, draws=draws) < 4.5
+
+
+def learned_skew(y, x):
+    rng = np.random.default_rng(1)
+    nu, skew = 2 / rng.random((SAMPLES, 1)), rng.normal(size=(SAMPLES, 1))
+    a, b = nu / 2 * np.exp(np.maximum(skew, 0)), nu / 2 * np.exp(np.maximum(-skew, 0))
+    mode = (a - b) * np.sqrt((a + b) / (2 * a + 1) / (2 * b + 1))
+    scale = 0.6 * 4 * a * b / (a + b) ** 2
+    t = mode + (y - x) / scale
+    slope = (a + b) / (a + b + t * t) ** 1.5 / 2
+    return stats.beta.pdf((1 + t / np.sqrt(a + b + t * t)) / 2, a, b) * slope / scale
+
+
+def learned_dispersions(y, x):
+    rng = np.random.default_rng(1)
+    logs = np.abs(rng.standard_t(4, (SAMPLES, 1))) * rng.normal(size=(SAMPLES, 3))
+    r = np.exp((rng.normal(1, 2, (SAMPLES, 1)) + logs[:, COLS]).clip(-25, 25))
+    return stats.nbinom.pmf(y, r, r / (r + np.exp(x)))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        ("skew_t", "normal", lk.SkewT(0.6), [2.9, -0.3, 0.4, 0.1, 3.8, 0.5, 0.7], learned_skew),
+        (
+            "dispersions",
+            "normal",
+            lk.NegativeBinomial(scale_by="col"),
+            [9, 1, 1, 0, 14, 2, 0],
+            learned_dispersions,
+        ),
+    ],
+    ids=lambda case: case[0],
+)
+@pytest.mark.slow
+def test_learned_shapes_of_the_noise(case):
+    assert largest_error(*case) < 4.5
 
 
 @pytest.mark.slow

@@ -40,6 +40,8 @@ CASES = {
     "poisson, identity": (lk.Poisson("identity", x_min=0.3), "laplace", "bias", "orthogonal"),
     "poisson, none": ("poisson", SOFT, "none", "correlated"),
     "negative_binomial": ("negative_binomial", "normal", "full", "correlated"),
+    "dispersions": (lk.NegativeBinomial(scale_by="both"), "normal", "bias", "orthogonal"),
+    "skew_t": (lk.SkewT(scale_by="row"), "normal", "bias", "orthogonal"),
 }
 KINDS = {
     "gaussian, censored": ("gaussian", "spike_slab", "full", "correlated", ["censored"]),

@@ -25,6 +25,8 @@ CASES = {
     "nearly poisson": (lk.NegativeBinomial(1e13), TURN % 5, {}),
     "gaussian": (lk.Gaussian(0.7), np.sin(TURN), REAL),
     "laplace": (lk.Laplace(0.7), np.sin(TURN), REAL),
+    "skew_t": (lk.SkewT(0.7, nu=3, skew=1.5), np.sin(TURN), {}),
+    "skew_t, to the left": (lk.SkewT(0.7, nu=9, skew=-3), np.sin(TURN), {}),
 }
 SUMMED = CASES | {
     "ordinal": (lk.Ordinal(cutpoints=[-1, 0.2, 0.21, 3]), TURN % 5, {}),

@@ -21,6 +21,7 @@ from models import (
     one_bit,
     ordinal,
     poisson,
+    skew_t,
     student_t,
 )
 from tests.pymc.cases import log_density, named_values, random_point, small_problem
@@ -37,6 +38,9 @@ NOISE = {
     "probit": (lk.Bernoulli("probit"), one_bit, {"link": "probit"}),
     "ordinal": (lk.Ordinal(), ordinal, {}),
     "lognormal": (lk.LogNormal(), lognormal, {}),
+    "skew_t": (lk.SkewT(), skew_t, {}),
+    "skew_t fixed": (lk.SkewT(nu=3, skew=-1.2), skew_t, {"nu": 3, "skew": -1.2}),
+    "dispersions": (lk.NegativeBinomial(scale_by="col"), negative_binomial, {"by_col": True}),
 }
 PRIORS = {
     "point mass": ("spike_slab", {}),
