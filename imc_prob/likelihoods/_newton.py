@@ -9,6 +9,7 @@ from imc_prob._support.types import Array
 
 _NUDGE = 1e-6  # of finite differences, whose errors only shape the proposal
 _DF = 8.0  # a normal proposal could not lead back to a far start, and so could not leave it
+_STEEPEST = 6.0  # in root mean squares; an outlier's slope would overstate the curvature
 _LONGEST = 1.0  # of the move to the proposal's centre
 
 
@@ -23,7 +24,9 @@ def newton_step(rng: Generator, terms: Callable[[Array], Array], old: Array) -> 
     def survey(point: Array) -> tuple[float, Array, Array]:
         here, unit = terms(point), np.eye(point.size)
         slopes = np.array([terms(point + _NUDGE * each) - here for each in unit]) / _NUDGE
-        curvatures, axes = np.linalg.eigh(slopes @ slopes.T)
+        most = _STEEPEST * np.sqrt(np.einsum("kc,kc->k", slopes, slopes)[:, None] / here.size)
+        usual = np.clip(slopes, -most, most)
+        curvatures, axes = np.linalg.eigh(usual @ usual.T)
         root = axes * (np.maximum(curvatures, 0) + 1) ** -0.5
         step = root @ (slopes.sum(axis=1) @ root)
         return here.sum(), point + step / max(1, np.abs(step).max() / _LONGEST), root

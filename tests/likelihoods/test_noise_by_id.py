@@ -8,6 +8,7 @@ from scipy import stats
 import imc_prob as ip
 from imc_prob import likelihoods as lk
 from imc_prob._data import records_of
+from imc_prob.likelihoods._noise_scales import step_factors
 
 QUICK = {"draws": 150, "tune": 100, "thin": 1, "chains": 1, "cores": 1, "progressbar": False}
 QUICK |= {"compute_convergence_checks": False}
@@ -63,6 +64,7 @@ def test_a_mostly_tied_matrix_is_refused(family):
         resolve(family(), with_ties((30, 20), 0, 0).clip(lower=0.5))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ties", [((60, 10), 1, 9), ((60, 4), 3, 4), ((8, 60), 2, 30)])
 def test_the_ties_that_are_allowed_leave_their_scales_standing(ties):
     model = ip.IMC(1, likelihood=lk.StudentT(scale_by="row"))
@@ -77,3 +79,12 @@ def test_values_at_a_limit_are_not_ties():
     table["side"] = np.where(table["value"] == 0, "left", "none")
     outcome = lk.StudentT(scale_by="row").resolve(records_of(ip.Data(table, censored="side")), True)
     assert outcome.censored.size == 60
+
+
+def test_steps_that_see_no_data_keep_the_factors_prior():
+    outcome = resolve(lk.NegativeBinomial(2, scale_by="col"), np.arange(4).reshape(2, 2))
+    rng, params, sds = np.random.default_rng(0), outcome.start, []
+    for _ in range(10_000):
+        step_factors(rng, outcome, "dispersion", None, lambda _: np.zeros(4), 1.0, params)
+        sds.append(params["col_log_scale_sd"])
+    assert stats.kstest(sds[::25], lambda sd: 2 * stats.t.cdf(sd, 4) - 1).pvalue > 1e-4
