@@ -46,7 +46,7 @@ def noise_variance(predictor: Predictor, cells: Cells, groups: Array) -> Array:
         )
     if not are_rates:
         return means
-    rates, totals = np.maximum(means, _FARTHEST), np.zeros(means.shape)
+    rates, totals = np.maximum(means, _FARTHEST), np.zeros_like(totals)
     for index, _, params in predictor.blocks(cells):  # each cell may have its own dispersion
         np.add.at(totals, groups[index], likelihood.variance(np.log(rates[groups[index]]), params))
     return np.log1p(totals / counts / rates**2)
