@@ -12,7 +12,9 @@ from imc_prob._data.records import HoldsRecords, Records, check_not_empty
 from imc_prob._support.display import Summarised
 from imc_prob._support.types import Matrix, Table
 from imc_prob._support.warnings import warn
-from imc_prob._tables.columns import settled
+from imc_prob._tables.columns import settled, show_some
+from imc_prob._tables.ids import keys_of
+from imc_prob._tables.labels import Labels
 from imc_prob._tables.marks import Marks, read_marks
 from imc_prob._tables.matrices import read_matrix
 from imc_prob._tables.observations import Observations, read_long
@@ -35,7 +37,8 @@ class Data(HoldsRecords, Summarised):
         One line for each observation. A line with no value is unobserved; two lines for one
         cell are two observations.
     row, col, value : str
-        The columns that hold the row id, the column id and the value (a number or a bool).
+        The columns that hold the row id, the column id and the value: a number, a bool, yes or
+        no (1 or 0), or an ordered category (its position from 0, unless all are numbers).
     row_features, col_features : DataFrame, array, sparse matrix or list, optional
         One line for each row (or column), in any order, and perhaps for some that have no
         observations. Its id is the column named by `row` (or `col`), else the pandas index;
@@ -110,6 +113,7 @@ class Data(HoldsRecords, Summarised):
         matrix : array, masked array, sparse matrix, DataFrame or DataArray, shape (n1, n2)
             NaN, masked and unstored cells are unobserved; a stored zero is an observation.
             The ids are positions from 0, or the labels of a pandas frame or a DataArray.
+            A frame's column may say yes or no, or be an ordered category of its own.
         row_features : DataFrame, array or sparse matrix, shape (n1, r1), optional
             A table is matched by its column named ``row`` or named as the matrix's index is, else
             by its own index. Lines are taken in order only from an array, or if neither the matrix
@@ -161,6 +165,8 @@ class Data(HoldsRecords, Summarised):
 
     def _summary(self) -> tuple[str, Mapping[str, str], list[str]]:
         fields = {"observed": f"{self.n_observed:,} values of {self._records.value_name!r}"}
+        if self._records.labels:
+            fields["labels"] = _list_labels(self._records.labels)
         if self.n_missing:
             fields["missing"] = f"{self.n_missing:,}"
         fields |= {role: repr(name) for role, name in self._records.column_names.items()}
@@ -195,6 +201,15 @@ def as_data(records: Records) -> Data:
 def _count(names: list[str]) -> str:
     shown = ", ".join([*names[:4], "..."] if len(names) > 4 else names)
     return f"{len(names):,} ({shown})" if names else "none"
+
+
+def _list_labels(labels: Mapping[str | None, Labels]) -> str:
+    texts = [
+        ", ".join(label if label == f"{k:g}" else f"{label} = {k:g}" for label, k in own)
+        + ("" if None in labels else f" in {show_some(j for j in labels if labels[j] == own)}")
+        for own in dict.fromkeys(labels.values())
+    ]
+    return "; ".join(texts)
 
 
 def _column_names(**given: object) -> dict[str, str]:
@@ -239,4 +254,12 @@ def _records(
     if notes := notes + rows.notes + cols.notes:
         warn("\n".join(notes))
     cells = CellPositions(i, j, seen.columns | (own.columns if own else {}))
-    return Records(rows, cols, cells, seen.values, value, names, seen.n_missing, own, marks)
+    labels: dict[str | None, Labels] = {}
+    if any(seen.labels.values()):
+        codes = seen.cols.codes[np.unique(j, return_index=True)[1]]
+        sets = [seen.labels.get(code, ()) for code in codes]
+        pairs = (
+            zip(keys_of(cols.ids), sets, strict=True) if len(set(sets)) > 1 else [(None, sets[0])]
+        )
+        labels = {key: each for key, each in pairs if each}
+    return Records(rows, cols, cells, seen.values, value, names, seen.n_missing, own, marks, labels)

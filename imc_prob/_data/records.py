@@ -3,8 +3,8 @@
 import copy
 import hashlib
 import json
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,11 @@ import pandas as pd
 from scipy import sparse
 
 from imc_prob._data.cells import CellFeatures, CellPositions, Cells, describe_at
-from imc_prob._data.entities import Entities
+from imc_prob._data.entities import Entities, Lookup
 from imc_prob._support.types import Array, Matrix, Table
 from imc_prob._tables.columns import Columns, is_table, settled
+from imc_prob._tables.ids import hash_texts, keys_of
+from imc_prob._tables.labels import Labels, are_ambiguous, are_text
 from imc_prob._tables.marks import NO_MARKS, Marks
 from imc_prob._tables.observations import NOISE_ROLES, as_column, read_columns, read_values
 from imc_prob._tables.parsing import describe_cell
@@ -34,6 +36,8 @@ class Records:
     n_missing: int = 0
     cell_features: CellFeatures | None = None
     marks: Marks = NO_MARKS
+    # The values' labels, by the key of a column's id; or under None, if all columns share them.
+    labels: Mapping[str | None, Labels] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -54,13 +58,32 @@ class Records:
         own = self.cell_features
         return np.zeros(0, dtype=bool) if own is None else own.encoding.is_numeric
 
+    def labels_of(self, col_ids: pd.Index) -> list[Labels]:
+        """Give the labels of each of some listed columns' values."""
+        return [self.labels.get(key, self.labels.get(None, ())) for key in keys_of(col_ids)]
+
+    def declared_levels(self, col_position: int | None) -> int | None:
+        """Count the declared levels of an observed column; for None, those that all share."""
+        ids = self.cols.ids if col_position is None else self.cols.ids[[col_position]]
+        first, *others = set(self.labels_of(ids))
+        return len({number for _, number in first}) if first and not others else None
+
+    def written(self, keep: Array | slice, which: Callable[[Labels], bool]) -> Array:
+        """Give some values, with the chosen sets of labels in place of their positions."""
+        values, cols = self.values[keep], self.at.cols[keep]
+        if not any(map(which, self.labels.values())):
+            return values
+        names = [[*dict(own)] if which(own) else [] for own in self.labels_of(self.cols.ids)]
+        pairs = zip(cols, values, strict=True)
+        return np.array([names[j][int(y)] if names[j] else y for j, y in pairs], dtype=object)
+
     def frame(self, keep: Array | slice = slice(None)) -> pd.DataFrame:
         """Give some observations under the user's names: the ids, the value, and the rest."""
         at = self.at.take(keep)
         columns: dict[str, Any] = {
             self.rows.name: self.rows.ids[at.rows],
             self.cols.name: self.cols.ids[at.cols],
-            self.value_name: self.values[keep],
+            self.value_name: self.written(keep, are_ambiguous),
         }
         for role, name in self.column_names.items():
             columns[name] = as_column(role, at.columns[role])
@@ -105,22 +128,32 @@ class Records:
         names = {role: name for role, name in self.column_names.items() if role in roles}
         source, of_rows, of_cols = self.as_table(table, row_features, col_features, roles)
         view, frame = self._read_ids(source)
+        if with_values:
+            view.check_not_shifted(self.rows.name, self.cols.name)
 
         def describe(k: int) -> str:
             return f"the cell {describe_at(frame, k)}"
 
-        values, marks = None, self.marks_for(table)
-        if with_values:
-            view.check_not_shifted(self.rows.name, self.cols.name)
-            values = read_values(view, self.value_name, names, describe, marks, self.values)
-        columns = read_columns(view, names, slice(None), describe, marks, values)
-        if self.cell_features is not None:
-            columns |= self.cell_features.read_new(view, describe, marks)
         rows, cols = (
             side.find(*view.factorize(view.require(side.name, "the ids")), new)
             for side, new in zip(self.sides, (of_rows, of_cols), strict=True)
         )
+        values, marks = None, self.marks_for(table)
+        if with_values:
+            sets = self._lines_by_labels(cols)
+            values = read_values(view, self.value_name, names, describe, marks, self.values, sets)
+        columns = read_columns(view, names, slice(None), describe, marks, values)
+        if self.cell_features is not None:
+            columns |= self.cell_features.read_new(view, describe, marks)
         return Cells(rows, cols, columns, values, frame)
+
+    def _lines_by_labels(self, cols: Lookup) -> dict[Labels, Array]:
+        """Give the lines that each set of labels reads. A column may be cold, or spelled anew."""
+        if not set(self.labels) - {None}:
+            return {self.labels.get(None, ()): np.arange(len(cols.index))}
+        by_hash = dict(zip(hash_texts(map(str, self.labels)), self.labels.values(), strict=True))
+        codes, sets = pd.Series([by_hash.get(key, ()) for key in cols.keys]).factorize()
+        return {own: np.flatnonzero(codes[cols.index] == k) for k, own in enumerate(sets)}
 
     def marks_for(self, table: Table) -> Marks:
         """Give the marks for new values. Another `Data` may vouch for its own."""
@@ -158,6 +191,7 @@ class Records:
     def _renamed(self, other: "Records") -> pd.DataFrame:
         """Give another data set's observations under the names of this one."""
         frame = other.frame()
+        frame[other.value_name] = other.written(slice(None), are_text)
         columns: dict[str, Any] = {}
         if other.cell_features is not None:
             columns |= {each.name: frame[each.name] for each in other.cell_features.lines.features}

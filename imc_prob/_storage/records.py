@@ -5,7 +5,8 @@ The arrays are ``row_index`` and ``col_index`` (int32 places among the observed 
 one for each role in ``column_names``, and each side's own. Data with cell features also have
 ``cell_features`` in the JSON (``features`` and ``encoding`` as for a side, and ``has_gaps``), and
 their raw lines in the array ``cell_lines``. ``marks``, if there are any, has the lists ``missing``
-and ``real`` of ``[name, number]``, where null stands for any.
+and ``real`` of ``[name, number]``, where null stands for any. ``labels``, if there are any, lists
+``[column's key or null, [[label, number], ...]]``.
 
 The JSON of a side has ``name``, ``positional``, ``from_array`` (its features had no column
 names), ``ids`` (every listed id in canonical order, as `id_json` describes), ``features``,
@@ -57,6 +58,8 @@ def records_to_arrays(records: Records) -> tuple[dict[str, Any], dict[str, Array
     }
     if any(records.marks):
         meta["marks"] = records.marks._asdict()
+    if records.labels:
+        meta["labels"] = list(records.labels.items())
     at = records.at
     arrays = {"row_index": at.rows, "col_index": at.cols, "values": records.values}
     arrays |= {role: at.columns[role] for role in records.column_names}
@@ -90,8 +93,9 @@ def records_from_arrays(meta: Mapping[str, Any], arrays: Mapping[str, Array]) ->
         columns |= cells.columns
     at = CellPositions(i, j, columns)
     values = np.array(arrays["values"], dtype=np.float64)
+    labels = {key: tuple(map(tuple, own)) for key, own in meta.get("labels", [])}
     return Records(
-        rows, cols, at, values, meta["value_name"], names, meta["n_missing"], cells, marks
+        rows, cols, at, values, meta["value_name"], names, meta["n_missing"], cells, marks, labels
     )
 
 

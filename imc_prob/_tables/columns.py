@@ -259,7 +259,9 @@ def _from_mapping(columns: Mapping[Any, Any], title: str) -> pd.DataFrame:
 def _from_polars(column: Any) -> pd.Series:
     """Convert through NumPy, because Polars' own ``to_pandas`` needs pyarrow."""
     polars, dtype = sys.modules["polars"], column.dtype
-    if dtype in (polars.Categorical, polars.Enum):
+    if dtype == polars.Enum:
+        return pd.Series(pd.Categorical(column.to_list(), dtype.categories.to_list(), ordered=True))
+    if dtype == polars.Categorical:
         return pd.Series(column.to_list(), dtype="category")
     if str(dtype) in ("Int128", "UInt128"):  # NumPy has no such type
         narrow = column.cast(polars.Int64, strict=False)

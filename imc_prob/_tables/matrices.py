@@ -12,9 +12,10 @@ from imc_prob._support.types import Array, Matrix, Table
 from imc_prob._tables.columns import Columns, is_numbered, is_table, is_unnamed, show
 from imc_prob._tables.feature_tables import BYTES_PER_ID, stack_sparse, to_float_matrix
 from imc_prob._tables.ids import distinct_labels
+from imc_prob._tables.labels import Labels, are_text, declared_labels, read_labelled, yes_no_columns
 from imc_prob._tables.marks import Marks
 from imc_prob._tables.observations import Axis, Observations
-from imc_prob._tables.parsing import are_ids, describe_cell, to_numbers
+from imc_prob._tables.parsing import are_ids, describe_cell
 
 _FEWEST_IDS = 8  # fewer whole numbers may well rise by chance
 
@@ -22,10 +23,10 @@ _FEWEST_IDS = 8  # fewer whole numbers may well rise by chance
 def read_matrix(source: Any, row_features: Any, marks: Marks) -> Observations:
     """Read an array, masked array, sparse matrix or wide table."""
     labels: tuple[pd.Index | None, pd.Index | None] = (None, None)
-    header, names = None, (None, None)
+    header, names, sets = None, (None, None), dict[int, Labels]()
     if is_table(source):
         is_pandas = isinstance(source, pd.DataFrame)
-        source, row_labels, heads = _read_wide(source, row_features, marks)
+        source, row_labels, heads, sets = _read_wide(source, row_features, marks)
         labels = (
             None if is_numbered(row_labels) else row_labels,
             heads if is_pandas and not is_numbered(heads) else None,
@@ -53,7 +54,9 @@ def read_matrix(source: Any, row_features: Any, marks: Marks) -> Observations:
 
     for k in np.flatnonzero(np.isinf(values))[:1]:
         raise ValueError(f"The matrix is infinite ({values[k]}) for {describe(k)}.")
-    seen = ~np.isnan(marks.clean(values, "value", "The matrix", describe))
+    is_position = np.isin(cols, [place for place, own in sets.items() if are_text(own)])
+    numbers = marks.clean(np.where(is_position, np.nan, values), "value", "The matrix", describe)
+    seen = is_position | ~np.isnan(numbers)
     rows, cols, values = rows[seen], cols[seen], values[seen]
     again = pd.Index(rows.astype(np.int64) * n_cols + cols).duplicated()
     if again.any() and not marks.is_real("value"):
@@ -63,7 +66,7 @@ def read_matrix(source: Any, row_features: Any, marks: Marks) -> Observations:
         )
     i = Axis("row", rows, row_ids, True, positional=labels[0] is None)
     j = Axis("col", cols, col_ids, True, positional=labels[1] is None, header=header)
-    return Observations(i, j, values, {}, n_rows * n_cols - int((~again).sum()))
+    return Observations(i, j, values, {}, n_rows * n_cols - int((~again).sum()), sets)
 
 
 def _stored_entries(matrix: Matrix) -> tuple[Array, Array, Array]:
@@ -84,8 +87,10 @@ def _stored_entries(matrix: Matrix) -> tuple[Array, Array, Array]:
     return entries.row, entries.col, to_float_matrix(entries.data, "The matrix")
 
 
-def _read_wide(source: Table, row_features: Any, marks: Marks) -> tuple[Matrix, pd.Index, pd.Index]:
-    """Give a wide table's values, its rows' labels and its columns'."""
+def _read_wide(
+    source: Table, row_features: Any, marks: Marks
+) -> tuple[Matrix, pd.Index, pd.Index, dict[int, Labels]]:
+    """Give a wide table's values, its rows' ids, its columns' ids, and their values' labels."""
     if isinstance(source, pd.DataFrame):
         _check_fill(source)
         if source.index.nlevels == 1 and source.index.hasnans:
@@ -101,16 +106,18 @@ def _read_wide(source: Table, row_features: Any, marks: Marks) -> tuple[Matrix, 
     col_ids = distinct_labels(table.header[first:], "The matrix's header")
     names = table.names[first:]
     if isinstance(source, pd.DataFrame) and names and all(_is_sparse(table[n]) for n in names):
-        return stack_sparse([table[name].array for name in names]).tocsr(), row_ids, col_ids
-    values = np.empty((len(row_ids), len(col_ids)))
+        return stack_sparse([table[name].array for name in names]).tocsr(), row_ids, col_ids, {}
+    values, sets = np.empty((len(row_ids), len(col_ids))), dict[int, Labels]()
     for place, name in enumerate(names):
-        values[:, place] = to_numbers(
-            table[name],
+        sets[place] = declared_labels(column := table[name])
+        values[:, place] = own = read_labelled(
+            column,
+            sets[place],
             f"Column {name!r} of the matrix",
             lambda line: f"row {show(row_ids[line])}",
             " Row names belong in the index, or in a first column named 'row'.",
-            censorable=True,
         )
+        sets |= {} if sets[place] else yes_no_columns(column, own, np.full(len(own), place))
     for place, name in enumerate(names):
         is_ids = are_ids(name, values[:, place], 2)
         is_first = place == 0 and is_numbered(index) and isinstance(col_ids[0], str)
@@ -119,7 +126,7 @@ def _read_wide(source: Table, row_features: Any, marks: Marks) -> tuple[Matrix, 
                 f"The matrix's column {name!r} looks like ids. Make it the index, or the first "
                 f"column under the name 'row'. If it was observed, give real={name!r}."
             )
-    return values, row_ids, col_ids
+    return values, row_ids, col_ids, sets
 
 
 def _is_sparse(column: pd.Series) -> bool:

@@ -11,6 +11,7 @@ from imc_prob._support.types import Array, Table
 from imc_prob._tables.columns import Columns, factorize, show, show_some
 from imc_prob._tables.feature_tables import Lines, Listing
 from imc_prob._tables.ids import merge_spellings
+from imc_prob._tables.labels import Labels, are_text, declared_labels, read_labelled, yes_no_columns
 from imc_prob._tables.marks import Marks
 from imc_prob._tables.parsing import (
     Describe,
@@ -51,6 +52,7 @@ class Observations(NamedTuple):
     values: Array
     columns: dict[str, Array]  # as `CellPositions.columns`
     n_missing: int
+    labels: Mapping[int, Labels]  # by the code of a column
     features: Lines | None = None  # of each observation
 
 
@@ -86,7 +88,9 @@ def read_long(
         row_id, col_id = (table[name].iloc[line] for name in names[:2])
         return f"the cell {describe_cell(row, row_id, col, col_id)}"
 
-    values = read_values(table, value, column_names, describe, marks, None)
+    declared = declared_labels(table[names[2]])
+    sets = {declared: np.arange(len(table.index))}
+    values = read_values(table, value, column_names, describe, marks, None, sets)
     seen = ~np.isnan(values)
     keep = slice(None) if seen.all() else seen
     sides = []
@@ -117,17 +121,37 @@ def read_long(
         )
         listing = Listing(table, "cell_features", {}, marks)
         features = listing.read_columns(own, pd.RangeIndex(len(values)), describe_kept)
+    labels = dict.fromkeys(range(len(sides[3])), declared)
+    labels |= {} if declared else yes_no_columns(table[names[2]][keep], values, sides[2])
     axes = Axis(row, sides[0], sides[1]), Axis(col, sides[2], sides[3])
-    return Observations(*axes, values, columns, len(seen) - len(values), features)
+    return Observations(*axes, values, columns, len(seen) - len(values), labels, features)
 
 
 def read_values(
-    table: Columns, name: str, names: Names, describe: Describe, marks: Marks, fitted: Array | None
+    table: Columns,
+    name: str,
+    names: Names,
+    describe: Describe,
+    marks: Marks,
+    fitted: Array | None,
+    sets: Mapping[Labels, Array],
 ) -> Array:
-    """Read every line's value, with NaN where there is none. A censored line needs one."""
-    where = f"Column {name!r}"
-    values = to_numbers(table[table.require(name, "the values")], where, describe, censorable=True)
-    values = marks.clean(values, name, where, describe, fitted)
+    """Read every line's value, with NaN where there is none. A censored line needs one.
+
+    ``sets`` gives the lines that each set of labels reads.
+    """
+    where, column = f"Column {name!r}", table[table.require(name, "the values")]
+    values = np.empty(len(column))
+    for labels, lines in sets.items():
+
+        def describe_own(k: int, lines: Array = lines) -> str:
+            return describe(int(lines[k]))
+
+        own = read_labelled(column.iloc[lines], labels, where, describe_own)
+        # A position is never a code for no value.
+        values[lines] = (
+            own if are_text(labels) else marks.clean(own, name, where, describe_own, fitted)
+        )
     if "censored" in names:
         sides = table[table.require(names["censored"], _PURPOSES["censored"])].to_numpy()
         for line in np.flatnonzero(np.isnan(values)).tolist():

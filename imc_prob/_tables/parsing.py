@@ -105,13 +105,14 @@ def to_numbers(
     fix: str = "",
     *,
     censorable: bool = False,
+    parse: Callable[[Any], float | None] = parse_number,
 ) -> Array:
     """Return a float64 copy with NaN for gaps; `describe` names a line in an error."""
     if column.dtype.kind in "biuf":
         numbers = column.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
     else:
         codes, distinct = factorize(column, where)
-        parsed = [parse_number(value) for value in distinct]
+        parsed = [parse(value) for value in distinct]
         if None in parsed:
             unread = [place for place, number in enumerate(parsed) if number is None]
             limits = [place for place in unread if _LIMIT.fullmatch(str(distinct[place]).strip())]
@@ -134,7 +135,7 @@ def _limit_advice(censorable: bool) -> str:
         return (
             "A value beyond a limit is censored, and leaving it out biases the fit. In a long "
             "table, give the limit as the value, and 'left', 'right' or 'none' for each line in a "
-            "column named by Data(..., censored=)."
+            "column named by Data(..., censored=). Bands go in an ordered category."
         )
     return "Give the limit as the number; or, for a feature of bands, use .astype('category')."
 

@@ -80,7 +80,8 @@ class Ordinal(Likelihood):
     Parameters
     ----------
     levels : sequence of float, optional
-        The possible values, increasing; at most 50. By default those in the training data.
+        The possible values, increasing; at most 50. By default those that an ordered category
+        declares, or else those in the training data.
     cutpoints : sequence of float, optional
         One fewer than the levels. Learned if None; in a model with an intercept the first is 0.
     """
@@ -114,7 +115,8 @@ class Ordinal(Likelihood):
     def _completed_by(self, records: Records) -> Self:
         if self.levels is not None:
             return self
-        levels = np.unique(records.values)
+        declared = [number for own in records.labels_of(records.cols.ids) for _, number in own]
+        levels = np.union1d(records.values, declared if len(set(declared)) <= _MOST_LEVELS else [])
         if not 2 <= levels.size <= _MOST_LEVELS:
             raise ValueError(
                 f"The ordinal likelihood needs 2 to {_MOST_LEVELS} levels, but the data have "
