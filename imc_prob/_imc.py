@@ -10,9 +10,10 @@ from imc_prob._data import Data
 from imc_prob._map.solve import fit_map
 from imc_prob._model.draws import Draws
 from imc_prob._model.problem import Problem
-from imc_prob._model.spec import Spec, as_likelihood, as_prior_pair
+from imc_prob._model.spec import Spec, as_prior_pair
 from imc_prob._results import fitting
 from imc_prob._results.check.diagnostics import ConvergenceWarning
+from imc_prob._results.choice import with_likelihood
 from imc_prob._results.fit import Fit
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
@@ -26,7 +27,7 @@ from imc_prob._support.display import Summarised
 from imc_prob._support.seeds import as_entropy
 from imc_prob._support.types import Seed
 from imc_prob._support.warnings import warn
-from imc_prob.likelihoods._base import Likelihood
+from imc_prob.likelihoods._base import Likelihood, Support, as_likelihood
 from imc_prob.priors._base import Prior
 
 if TYPE_CHECKING:
@@ -51,8 +52,9 @@ class IMC(Summarised):
     rank : int, optional
         The most components, up to 200. Those that the data do not need shrink away. By default
         short runs try 7, 15, 31 and so on, until some are to spare.
-    likelihood : str or object of `imc_prob.likelihoods`
-        The law of an observation given x.
+    likelihood : str, object of `imc_prob.likelihoods`, or a dict of those by column id
+        The law of an observation given x. ``"auto"`` follows the values' support and shape, as
+        do the columns that a dict leaves out. Printing a fit shows the choice.
     prior : str, object of `imc_prob.priors`, or a pair
         The prior on the entries of P (r1 x rank) and Q (rank x r2).
     effects : {"full", "bias", "none"}
@@ -62,7 +64,7 @@ class IMC(Summarised):
 
     rank: int | None = None
     _: KW_ONLY
-    likelihood: str | Likelihood = "gaussian"
+    likelihood: str | Likelihood | Mapping[Any, str | Likelihood] = "auto"
     prior: str | Prior | tuple[str | Prior, str | Prior] = "spike_slab"
     effects: str = "full"
 
@@ -157,7 +159,7 @@ class IMC(Summarised):
             if sampler != "nuts":
                 raise ValueError('target_accept needs sampler="nuts".')
         resources, seed = Resources(cores, executor, progressbar), as_entropy(random_seed)
-        problem = Problem.build(spec_of(self), data)
+        problem = _problem(self, data)
         draws = int(draws or _NUTS_DRAWS) if draws or sampler == "nuts" else None
         plan = Plan(seed, int(chains), int(tune), draws, thin and int(thin), float(memory_gb))
         if sampler == "gibbs":
@@ -216,7 +218,7 @@ class IMC(Summarised):
         PointEstimate
         """
         problem, state, report = fit_map(
-            spec_of(self),
+            with_likelihood(spec_of(self), data),
             data,
             lambda problem, seed: with_enough_rank(problem, seed, _QUIETLY),
             penalty=penalty,
@@ -242,7 +244,7 @@ class IMC(Summarised):
         there are 10 components.
         """
         check_count("draws", draws)
-        problem, seed = Problem.build(spec_of(self), data), as_entropy(random_seed)
+        problem, seed = _problem(self, data), as_entropy(random_seed)
         return Posterior(fitting.from_prior(problem, draws, seed))
 
     def to_pymc(self, data: Data, *, offset: Any = None) -> "pm.Model":
@@ -257,7 +259,7 @@ class IMC(Summarised):
         offset : PyMC expression or array, shape (n_observed,), optional
             Added to x, on top of the data's own offset. It may involve your random variables.
         """
-        problem = with_enough_rank(Problem.build(spec_of(self), data), 0, _QUIETLY)
+        problem = with_enough_rank(_problem(self, data, shares_x=offset is not None), 0, _QUIETLY)
         from imc_prob._pymc.build import add_model
 
         return add_model(problem, offset)
@@ -279,7 +281,7 @@ class IMC(Summarised):
         tensor, shape (n_observed,)
             In the order of `Data.to_frame`, with the data's offset.
         """
-        problem, seed = Problem.build(spec_of(self), data), as_entropy(random_seed)
+        problem, seed = _problem(self, data, shares_x=True), as_entropy(random_seed)
         from imc_prob._pymc.build import add_latent, require_gradients
 
         require_gradients(problem, "latent()")
@@ -312,7 +314,7 @@ class IMC(Summarised):
         random_seed : int, numpy.random.Generator or None
             The default seed of the posterior's methods.
         """
-        problem, seed = Problem.build(spec_of(self), data), as_entropy(random_seed)
+        problem, seed = _problem(self, data), as_entropy(random_seed)
         return Posterior(fitting.from_pymc(problem, idata, offset, name, seed))
 
 
@@ -329,6 +331,19 @@ def load(path: FilePath) -> Posterior | PointEstimate:
     """
     fit = load_fit(path)
     return PointEstimate(fit) if fit.is_point else Posterior(fit)
+
+
+def _problem(model: IMC, data: Data, *, shares_x: bool = False) -> Problem:
+    """Resolve a model. If the user's own PyMC code meets x, its scale must not be a surprise."""
+    given = spec_of(model)
+    spec = with_likelihood(given, data)
+    if shares_x and given.likelihood.is_open and spec.likelihood.support is not Support.REAL:
+        raise ValueError(
+            f'For these values "auto" chooses {spec.likelihood.code}, under which x is not in '
+            "their units. Your own terms depend on that, so name the likelihood: that one, or "
+            '"gaussian" for an x in the units of the values.'
+        )
+    return Problem.build(spec, data)
 
 
 def spec_of(model: IMC) -> Spec:

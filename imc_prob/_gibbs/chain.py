@@ -18,7 +18,8 @@ from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
 from imc_prob._support.types import Array
 from imc_prob.likelihoods._base import Intercept
-from imc_prob.likelihoods._protocols import Augmented, Switchable
+from imc_prob.likelihoods._protocols import Augmented, PartlyScored, Switchable
+from imc_prob.likelihoods._scoring import Scorer
 
 _DENSE_SWEEPS = 50
 _SPARSE_SWEEPS = 10
@@ -33,6 +34,8 @@ _EAGER_SWEEPS, _LEARNING_GAP = 60, 4  # later, the surrogate learns from one swe
 def is_corrected(problem: Problem) -> bool:
     """Say whether chains take the corrected sweep, and not the one on augmented data."""
     likelihood, outcome = problem.likelihood, problem.outcome
+    if isinstance(likelihood, PartlyScored):
+        return likelihood.partly_scored
     if not isinstance(likelihood, Switchable):
         return not isinstance(likelihood, Augmented)
     return any(likelihood.lopsided(outcome, ids).mean() > _FEW_IDS for ids in outcome.ids)
@@ -62,6 +65,7 @@ class Chain:
         self.problem, self.rng = problem, rng
         self._outcome = problem.outcome
         self._likelihood: Any = problem.likelihood  # which is `Augmented` or `Scored`, as needed
+        self._is_partly_scored = isinstance(problem.likelihood, PartlyScored)
         self._halves = new_halves(problem, layout or build_layout(problem))
         self._params = self._outcome.start
         self._extras = Extras(problem, self._halves)
@@ -131,8 +135,7 @@ class Chain:
         if self._corrected is None:
             rates["rescale"] = self._gibbs_sweep(EXACT)
         else:
-            scorer = self._likelihood.scorer(self._outcome, self._params)
-            rates |= self._corrected.run(self.rng, self._base, scorer, tuning_rate)
+            rates |= self._corrected.run(self.rng, self._base, self._scorer(), tuning_rate)
             self._refresh()
             rates |= {name: self._try(move) for name, move in self._extras.moves(EXACT).items()}
         for move, rate in rates.items():
@@ -194,6 +197,11 @@ class Chain:
             self._corrected.surrogate.reset(self.x, self._params)
         for name, array in self._carried().items():
             array[...] = snapshot.get(name, array)
+
+    def _scorer(self) -> Scorer:
+        if self._is_partly_scored:
+            return self._likelihood.scorer_at(self.rng, self._outcome, self.x, self._params)
+        return self._likelihood.scorer(self._outcome, self._params)
 
     def _update_noise(self) -> None:
         rows = self._halves[0].coefficients  # which hold the intercept between sweeps

@@ -3,35 +3,30 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from imc_prob import likelihoods, priors
+from imc_prob import priors
 from imc_prob._support.checks import check_choice, check_count
-from imc_prob.likelihoods._base import Likelihood
+from imc_prob.likelihoods._base import Likelihood, from_json
 from imc_prob.priors._base import Prior
 
 LARGEST_RANK = 200
 
 
-def _by_name(module: Any) -> dict[str, Any]:
-    classes = [getattr(module, name) for name in module.__all__]
+def _priors_by_name() -> dict[str, Any]:
+    classes = [getattr(priors, name) for name in priors.__all__]
     return {each.name: each for each in classes}
 
 
-def _resolve(argument: str, value: Any, module: Any, base: Any) -> Any:
-    classes = _by_name(module)
+def _as_prior(value: Any) -> Prior:
+    classes = _priors_by_name()
     if isinstance(value, str):
-        check_choice(argument, value, list(classes))
-        return classes[value]()
-    if not isinstance(value, base):
+        check_choice("prior", value, list(classes))
+        value = classes[value]()
+    if not isinstance(value, Prior):
         raise TypeError(
-            f"{argument} must be a name ({', '.join(map(repr, classes))}) or an object of "
-            f"{module.__name__}, not {value!r}."
+            f"prior must be a name ({', '.join(map(repr, classes))}) or an object of "
+            f"{priors.__name__}, not {value!r}."
         )
     return value
-
-
-def as_likelihood(value: str | Likelihood) -> Likelihood:
-    """Turn a likelihood's name into its default object."""
-    return _resolve("likelihood", value, likelihoods, Likelihood)
 
 
 def as_prior_pair(value: Any) -> tuple[Prior, Prior]:
@@ -39,7 +34,7 @@ def as_prior_pair(value: Any) -> tuple[Prior, Prior]:
     pair = value if isinstance(value, tuple | list) else (value, value)
     if len(pair) != 2:
         raise ValueError(f"prior must be one prior or a pair, for P and Q, not {value!r}.")
-    first, second = (_resolve("prior", each, priors, Prior) for each in pair)
+    first, second = map(_as_prior, pair)
     return first, second
 
 
@@ -64,19 +59,18 @@ class Spec:
         first, second = self.priors
         return {
             "rank": f"{self.rank} (chosen from the data)" if self.grows else str(self.rank),
-            "likelihood": repr(self.likelihood),
+            "likelihood": self.likelihood.code,
             "prior": repr(first) if first == second else f"P: {first!r}, Q: {second!r}",
             "effects": self.effects,
         }
 
     def to_json(self) -> dict[str, Any]:
         """Give the model as plain values."""
-        parts: list[Any] = [self.likelihood, *self.priors]
-        likelihood, *pair = ({"name": part.name, **asdict(part)} for part in parts)
+        pair: tuple[Any, Any] = self.priors
         return {
             "rank": self.rank,
-            "likelihood": likelihood,
-            "priors": pair,
+            "likelihood": self.likelihood.to_json(),
+            "priors": [{"name": each.name, **asdict(each)} for each in pair],
             "effects": self.effects,
         }
 
@@ -84,10 +78,10 @@ class Spec:
     def from_json(cls, stored: dict[str, Any]) -> "Spec":
         """Undo `to_json`."""
 
-        def build(module: Any, fields: dict[str, Any]) -> Any:
+        def build(fields: dict[str, Any]) -> Any:
             arguments = {key: value for key, value in fields.items() if key != "name"}
-            return _by_name(module)[fields["name"]](**arguments)
+            return _priors_by_name()[fields["name"]](**arguments)
 
-        first, second = (build(priors, fields) for fields in stored["priors"])
-        likelihood = build(likelihoods, stored["likelihood"])
+        first, second = map(build, stored["priors"])
+        likelihood = from_json(stored["likelihood"])
         return cls(stored["rank"], likelihood, (first, second), stored["effects"])

@@ -71,6 +71,10 @@ class UnknownLikelihood(Gaussian):
     def __repr__(self) -> str:
         return "your own"
 
+    @property
+    def code(self) -> str:
+        return repr(self)
+
     def bound_constants(self, x_max: float) -> NoReturn:
         raise ValueError("There is no error bound for a likelihood of your own.")
 

@@ -26,7 +26,7 @@ class Pointwise(NamedTuple):
     elpd: Array
     fitted: Array  # the log density under the whole posterior
     high: Array  # marks of too high a Pareto k
-    discrete: bool
+    masses: float  # the share of the values that have a mass, and not a density
     mended: bool = False  # whether refits gave the elpd at those marks
 
 
@@ -108,10 +108,11 @@ def _tabulate(fits: Mapping[str, Pointwise]) -> pd.DataFrame:
 
 
 def _check_one_measure(fits: Mapping[str, Pointwise]) -> None:
-    masses, densities = ([n for n in fits if fits[n].discrete == kind] for kind in (True, False))
-    if masses and densities:
+    density, mass = (pick(fits, key=lambda name: fits[name].masses) for pick in (min, max))
+    if fits[density].masses < fits[mass].masses:
+        where = "" if fits[mass].masses - fits[density].masses == 1 else " for some values"
         raise ValueError(
-            f"{densities[0]!r} gives a density and {masses[0]!r} a mass function, so their log "
+            f"{density!r} gives a density and {mass!r} a mass function{where}, so their log "
             "scores are not comparable: a density depends on the values' unit. Use cross_validate, "
             "which ranks them by the CRPS. (A model from elsewhere counts as a mass function if "
             "its observed_data are stored as integers.)"
@@ -252,7 +253,7 @@ def _show(fit: Fit, line: int) -> str:
 def _own_scores(fit: Fit, order: Array) -> Pointwise:
     elpd, p, pareto_k = (fit.loo[name].to_numpy()[order] for name in ("elpd", "p", "pareto_k"))
     high = pareto_k > good_k(fit.draws.size)
-    return Pointwise(elpd, elpd + p, high, fit.problem.likelihood.support.discrete)
+    return Pointwise(elpd, elpd + p, high, fit.problem.outcome.share_of_masses)
 
 
 def _outside_scores(
@@ -289,7 +290,7 @@ def _outside_scores(
     fitted = log_mean_exp(density.transpose(..., "chain", "draw").to_numpy().reshape(-1, size))
     # PyMC keeps the values of a discrete variable as integers. Our own export says which it has.
     discrete = tree["log_likelihood"].attrs.get("discrete", observed.dtype.kind != "f")
-    return Pointwise(elpd, fitted[order], pareto_k > good_k(size), bool(discrete))
+    return Pointwise(elpd, fitted[order], pareto_k > good_k(size), float(discrete))
 
 
 def _matching_fit(name: str, observed: Array, fits: dict[str, Fit]) -> str:

@@ -15,7 +15,7 @@ from imc_prob._results.check.diagnostics import ConvergenceWarning, NotConverged
 from imc_prob._results.fit import fit_of
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
-from imc_prob._results.predict.prediction import distribution_scores, randomised_pit
+from imc_prob._results.predict.prediction import count_masses, distribution_scores, randomised_pit
 from imc_prob._studies.methods import Method, Rival, fit_method, predicted_means, read_methods
 from imc_prob._studies.scores import Estimate, censored, estimates, tabulate
 from imc_prob._studies.tasks import Task, check_executor, describe_failure, run_tasks
@@ -36,7 +36,7 @@ class FoldScores(NamedTuple):
 
     lines: pd.DataFrame  # NaN where the method does not say
     converged: float = np.nan
-    discrete: bool | None = None  # None without a predictive distribution
+    masses: int | None = None  # how many values have a mass; None without a distribution
     plug_in: bool = False
     failure: str | None = None
 
@@ -175,14 +175,14 @@ def _tabulate(
     sides = columns.get("censored", np.zeros(len(values)))[tested]
     one_bit &= not sides.any() and bool(np.all(columns.get("trials", 1) == 1))
     scores = {
-        name: estimates(each.lines, y, prob, discrete=each.discrete, one_bit=one_bit)
+        name: estimates(each.lines, y, prob, masses=each.masses, one_bit=one_bit)
         for name, each in found.items()
     }
     if sides.any():
         scores = {name: censored(each, y, sides) for name, each in scores.items()}
-    if {True, False} <= {each.discrete for each in found.values()}:
-        for name in (name for name, each in found.items() if each.discrete is False):
-            scores[name]["log_predictive"] = np.nan, y * np.nan  # a density is no probability
+    masses = {name: each.masses for name, each in found.items() if each.masses is not None}
+    for name in (name for name in masses if masses[name] < max(masses.values())):
+        scores[name]["log_predictive"] = np.nan, y * np.nan  # a density is no probability
     rank_by = _common_score({name: scores[name] for name in found if not found[name].failure})
     table = tabulate(scores, _clusters(data, by, tested), rank_by=rank_by)
     ranked = [found[name] for name in table.index]
@@ -209,9 +209,10 @@ def _common_score(scores: dict[str, dict[str, Estimate]]) -> str:
 def _one_coding(data: Data, methods: dict[str, Method | Rival]) -> Data:
     """Put one-bit values on the 0/1 scale of a Bernoulli model, so that all errors are alike."""
     models = [each.model for each in methods.values() if isinstance(each, Method)]
-    if not any(spec_of(model).likelihood.support is Support.BITS for model in models):
-        return data
     records = records_of(data)
+    likelihoods = (spec_of(model).likelihood.chosen(records, None) for model in models)
+    if not any(each.support is Support.BITS for each in likelihoods):
+        return data
     return as_data(replace(records, values=Bernoulli().encode(records.values, records.describe)))
 
 
@@ -230,6 +231,8 @@ def _prepared(name: str, method: Method, data: Data, parts: list[Split]) -> Meth
                     f"its {side.name} is left without observations, and the model has "
                     f'effects="none" and no {side.name}_features. Use features, or effects="full".'
                 )
+    if spec_of(method.model).likelihood.support is not Support.LEVELS:
+        return method  # "auto" chooses in each fold, from its training cells alone
     return replace(method, model=replace(method.model, likelihood=problem.likelihood))
 
 
@@ -249,7 +252,9 @@ def _joined(folds: list[FoldScores]) -> FoldScores:
     if failure:  # scores of the other folds alone would not be comparable
         return FoldScores(lines[["fold"]].reindex(columns=_ADDED[1:]), failure=failure)
     converged = float(np.mean([each.converged for each in folds]))
-    return folds[0]._replace(lines=lines.reindex(columns=_ADDED[1:]), converged=converged)
+    masses = None if folds[0].masses is None else sum(each.masses or 0 for each in folds)
+    lines = lines.reindex(columns=_ADDED[1:])
+    return folds[0]._replace(lines=lines, converged=converged, masses=masses)
 
 
 def _score(
@@ -284,5 +289,5 @@ def _score(
         scores = distribution_scores(predictor, found, prob, cold_noise=sampled)
         pit = randomised_pit(predictor, found, np.random.default_rng([2, seed]), cold_noise=sampled)
         ok = fit.diagnose().ok if isinstance(fit, Posterior) else fit.converged
-        discrete = predictor.problem.likelihood.support.discrete
-        return FoldScores(lines.assign(**scores, pit=pit), float(ok), discrete, plug_in=not sampled)
+        masses = count_masses(predictor, found)
+        return FoldScores(lines.assign(**scores, pit=pit), float(ok), masses, plug_in=not sampled)

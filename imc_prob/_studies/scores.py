@@ -33,18 +33,18 @@ def _root_mean_square(errors: Array) -> Estimate:
 
 
 def estimates(
-    lines: pd.DataFrame, y: Array, prob: float, *, discrete: bool | None, one_bit: bool
+    lines: pd.DataFrame, y: Array, prob: float, *, masses: int | None, one_bit: bool
 ) -> dict[str, Estimate]:
     """Give every score of one method's held-out predictions; NaN for those that it cannot give.
 
-    ``discrete`` is None if it gives means alone, which then stand for the medians too.
+    ``masses``, the number of values that have one, is None if it gives means alone, which then stand for the medians too.
     """
     column = {name: lines[name].to_numpy(float) for name in lines.columns}
-    mean, known = column["mean"], np.nan if discrete is None else 1.0
+    mean, known = column["mean"], np.nan if masses is None else 1.0
     found = {
         "log_predictive": _mean(column["log_predictive"]),
         "rmse": _root_mean_square(y - mean),
-        "mae": _mean(np.abs(y - (mean if discrete is None else column["median"]))),
+        "mae": _mean(np.abs(y - (mean if masses is None else column["median"]))),
         "crps": _mean(column["crps"]),
         "coverage": _mean(known * ((column["lower"] <= y) & (y <= column["upper"]))),
         "pit_coverage": _mean(known * (np.abs(column["pit"] - 0.5) <= prob / 2)),
@@ -52,8 +52,8 @@ def estimates(
     }
     ordering = _mean(mean * np.nan) if np.isnan(mean).any() else concordance(mean, y)
     if one_bit:
-        loss = -column["log_predictive"] * (1 if discrete else np.nan)
-        if discrete is None and y.min() >= 0 and ((mean >= 0) & (mean <= 1)).all():
+        loss = -column["log_predictive"] * (1 if masses else np.nan)
+        if masses is None and y.min() >= 0 and ((mean >= 0) & (mean <= 1)).all():
             with np.errstate(divide="ignore"):  # a probability is the whole distribution
                 loss = -np.log(np.where(y == 1, mean, 1 - mean))
         found |= {"log_loss": _mean(loss), "auc": ordering}

@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from imc_prob._model import grid
-from imc_prob._model.spec import as_likelihood
 from imc_prob._support.checks import as_counts, check_count, check_positive
 from imc_prob._support.display import Summarised
-from imc_prob.likelihoods._base import Likelihood
+from imc_prob.likelihoods._base import Likelihood, as_likelihood
 
 
 @dataclass(frozen=True, repr=False)

@@ -12,7 +12,6 @@ from numpy.random import Generator
 from scipy import sparse
 
 from imc_prob._data import Data, records_of
-from imc_prob._model.spec import as_likelihood
 from imc_prob._support.checks import (
     as_counts,
     as_pair,
@@ -37,7 +36,7 @@ from imc_prob._theory.truth import (
     with_sample,
 )
 from imc_prob.likelihoods import Gaussian
-from imc_prob.likelihoods._base import Likelihood
+from imc_prob.likelihoods._base import Likelihood, as_likelihood
 
 _STANDARD_NOISE = Gaussian(sigma=0.5)
 _BYTES_PER_OBSERVATION, _BYTES_PER_ENTRY = 75, 25  # at the peak, as measured

@@ -11,12 +11,11 @@ import numpy as np
 from scipy import sparse
 
 from imc_prob._data import Data, Records, records_of
-from imc_prob._model.spec import as_likelihood
 from imc_prob._support.display import Summarised
 from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array, Table
 from imc_prob._theory import low_rank
-from imc_prob.likelihoods._base import Likelihood, Support
+from imc_prob.likelihoods._base import Likelihood, Support, as_likelihood
 from imc_prob.likelihoods._counts import LARGEST_COUNT
 
 _NEGLIGIBLE = 1e-11  # of the largest eigenvalue

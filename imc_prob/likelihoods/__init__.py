@@ -5,9 +5,12 @@
 serve the engines and may change.
 """
 
+from imc_prob.likelihoods import _auto as _auto
 from imc_prob.likelihoods._bernoulli import Bernoulli as Bernoulli
 from imc_prob.likelihoods._binomial import Binomial as Binomial
+from imc_prob.likelihoods._each import Each as Each
 from imc_prob.likelihoods._gaussian import Gaussian as Gaussian
+from imc_prob.likelihoods._hurdle import Hurdle as Hurdle
 from imc_prob.likelihoods._laplace import Laplace as Laplace
 from imc_prob.likelihoods._lognormal import LogNormal as LogNormal
 from imc_prob.likelihoods._negative_binomial import NegativeBinomial as NegativeBinomial

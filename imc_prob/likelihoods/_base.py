@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.random import Generator
 
 from imc_prob._data import CellPositions, Records
+from imc_prob._support.checks import check_choice
 from imc_prob._support.laws import Law
 from imc_prob._support.types import Array, Params
 from imc_prob._support.warnings import warn
@@ -19,7 +20,11 @@ from imc_prob.likelihoods._links import Link
 from imc_prob.likelihoods._quantiles import POINTS
 
 Describe = Callable[[int], str]
+# Fits a likelihood briefly. Gives the mean log density, and each observation's normal score.
+Trial = Callable[["Likelihood"], tuple[float, Array]]
 
+PLACE = "place"  # among parameters: the fitted position of each id of `Likelihood.along`
+_BY_NAME: dict[str, Any] = {}
 _SPREADS_PAST_A_LIMIT = 4
 # The cells' columns that are part of the law of y, and the likelihoods that take each.
 _REAL = '"gaussian", "laplace" or "student_t"'
@@ -46,11 +51,12 @@ class Support(Enum):
     COUNTS = auto()
     BITS = auto()
     LEVELS = auto()
+    MIXED = auto()  # y is the user's value, and only `Likelihood.has_mass` knows its kind
 
     @property
     def discrete(self) -> bool:
-        """Whether a value has a mass, and not a density."""
-        return self not in (Support.REAL, Support.POSITIVE)
+        """Whether every value has a mass, and not a density."""
+        return self in (Support.COUNTS, Support.BITS, Support.LEVELS)
 
 
 class NoiseParameter(NamedTuple):
@@ -109,10 +115,17 @@ class Outcome:
 
     def at_cells(self, params: Params, at: CellPositions) -> Params:
         """Index the parameters of ids (arrays or tensors) by cell, and add the cells' own."""
-        found = {role: at.columns[role] for role in self.likelihood.roles if role in at.columns}
-        for each in self.by_id:
-            found[each.name] = params[each.name][at.rows if each.dim == "row" else at.cols]
-        return {**params, **found}
+        return self.likelihood.at_cells(self, params, at)
+
+    def part(self, likelihood: "Likelihood", lines: Array, y: Array) -> "Outcome":
+        """Give some observations, with their y, to a likelihood that this one is built from."""
+        at, index = self.at.take(lines), self.index[lines]
+        return replace(self, likelihood=likelihood, index=index, y=y, at=at, noise=())
+
+    @cached_property
+    def share_of_masses(self) -> float:
+        """The share of the values that have a mass. Log scores compare only where it is equal."""
+        return float(self.likelihood.has_mass(self.y, self.at_cells(self.start, self.at)).mean())
 
     @cached_property
     def distinct(self) -> tuple[Array, Array]:
@@ -177,6 +190,41 @@ class Likelihood(ABC):
     uneven_weights: ClassVar[bool] = False
     # What to try for each misfit, where it knows better than `_GENERAL_REMEDIES`.
     remedies: ClassVar[Mapping[str, str]] = {}
+    # Whether the data have yet to choose it.
+    is_open: ClassVar[bool] = False
+    # A y that does no harm where a cell has no value.
+    blank: ClassVar[float] = 0.0
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls) and cls.__module__.startswith(f"{__package__}."):
+            _BY_NAME[cls.name] = cls
+
+    @property
+    def along(self) -> str | None:
+        """The side, if any, whose ids each have a law of their own, so that a new one has none."""
+        return None
+
+    @property
+    def code(self) -> str:
+        """What a user would type for it."""
+        given = [(f.name, getattr(self, f.name)) for f in fields(self) if f.repr]  # type: ignore[arg-type]
+        changed = [
+            f"{name}={value.code if isinstance(value, Likelihood) else repr(value)}"
+            for name, value in given
+            if value != getattr(type(self), name, None)
+        ]
+        return f"ip.likelihoods.{type(self).__name__}({', '.join(changed)})"
+
+    def to_json(self) -> dict[str, Any]:
+        """Give its name and fields as plain values, which `from_json` takes."""
+
+        def plain(value: Any) -> Any:
+            if isinstance(value, Mapping):
+                return {key: plain(each) for key, each in value.items()}
+            return value.to_json() if isinstance(value, Likelihood) else value
+
+        given = {f.name: getattr(self, f.name) for f in fields(self)}  # type: ignore[arg-type]
+        return {"name": self.name, **plain(given)}
 
     @property
     @abstractmethod
@@ -227,16 +275,26 @@ class Likelihood(ABC):
         """Turn y back into the user's values."""
         return y
 
+    def has_mass(self, y: Array, params: Params) -> Array:
+        """Mark the values (cells,) that have a mass, and not a density."""
+        return np.full(y.shape, self.support.discrete)
+
+    def chosen(self, records: Records, trial: Trial | None) -> "Likelihood":
+        """Give the likelihood to fit these data with, which is this one unless it `is_open`."""
+        return self
+
+    def at_cells(self, outcome: Outcome, params: Params, at: CellPositions) -> Params:
+        """Do `Outcome.at_cells`."""
+        found = {role: at.columns[role] for role in self.roles if role in at.columns}
+        for each in outcome.by_id:
+            found[each.name] = params[each.name][at.rows if each.dim == "row" else at.cols]
+        return {**params, **found}
+
     def resolve(
         self, records: Records, has_intercept: bool, sizes: tuple[float, float] | None = None
     ) -> Outcome:
         """Check some observations, and size the priors by them or by a saved centre and spread."""
-        for role, takers in _TAKERS.items():
-            if role in records.at.columns and role not in self.roles:
-                raise ValueError(
-                    f"The {self.name} likelihood does not take Data(..., {role}=). Leave that out, "
-                    f"or use likelihood={takers}."
-                )
+        self._refuse_roles(records)
         whole, shape = self._completed_by(records), (len(records.rows.ids), len(records.cols.ids))
         y = whole.encode(records.values, records.describe)
         index = _order_by_cell(y, records.at, shape[1])
@@ -315,6 +373,15 @@ class Likelihood(ABC):
             return f"Leave out {'= and '.join(fixed)}=, so that the fit learns the noise."
         return self.remedies.get(misfit, _GENERAL_REMEDIES[misfit])
 
+    def _refuse_roles(self, records: Records) -> None:
+        for role, takers in _TAKERS.items():
+            if role in records.at.columns and role not in self.roles:
+                what = "A likelihood for each id" if self.along else f"The {self.name} likelihood"
+                raise ValueError(
+                    f"{what} does not take Data(..., {role}=). Leave that out, or use "
+                    f"likelihood={takers}."
+                )
+
     def _completed_by(self, records: Records) -> Self:
         """Fill in whatever it reads off the training data, or refuse those."""
         return self
@@ -352,6 +419,31 @@ class Likelihood(ABC):
             values = self.sample(rng, np.broadcast_to(x[cell], shape), own)
             found[:, cell] = np.sort(values, axis=None)[ranks]
         return found
+
+
+def as_likelihood(value: Any) -> Likelihood:
+    """Turn a likelihood's name, or a dict of likelihoods by column, into an object."""
+    if isinstance(value, Likelihood):
+        return value
+    if isinstance(value, Mapping):
+        return _BY_NAME["each"](value)
+    if not isinstance(value, str):
+        raise TypeError(
+            f"likelihood must be a name ({', '.join(map(repr, sorted(_BY_NAME)))}), an object of "
+            f"imc_prob.likelihoods or a dict of those by column id, not {value!r}."
+        )
+    check_choice("likelihood", value, sorted(_BY_NAME))
+    return _BY_NAME[value]()
+
+
+def from_json(stored: Mapping[str, Any]) -> Likelihood:
+    """Undo `Likelihood.to_json`."""
+    given = {key: value for key, value in stored.items() if key != "name"}
+    if "family" in given:
+        given["family"] = from_json(given["family"])
+    if "families" in given:
+        given["families"] = {key: from_json(each) for key, each in given["families"].items()}
+    return _BY_NAME[stored["name"]](**given)
 
 
 def by_cell(column: Array, x: Any) -> Array:

@@ -38,6 +38,18 @@ class Switchable(Augmented, Scored, Protocol):
         """Mark a side's ids of which augmented data claim three times what their values say."""
 
 
+@runtime_checkable
+class PartlyScored(Protocol):
+    """A likelihood of which some cells may need the corrected sweep, and the others be augmented."""
+
+    @property
+    def partly_scored(self) -> bool:
+        """Whether any cell needs that sweep."""
+
+    def scorer_at(self, rng: Generator, outcome: Outcome, x: Array, params: Params) -> Scorer:
+        """Augment the cells that can be, and give a scorer of all, given those draws."""
+
+
 class BoundConstants(NamedTuple):
     """KL <= k_up d^2, -2 ln affinity >= k_lo d^2 and KL <= c_d, where d = x - x'."""
 

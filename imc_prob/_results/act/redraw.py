@@ -18,6 +18,7 @@ from imc_prob._runs.run import LOG_LIKELIHOOD
 from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array
 from imc_prob._tables.columns import show_some
+from imc_prob.likelihoods._base import PLACE
 
 # A line teaches each of its two ids in inverse proportion to the observations that they had.
 _RATIO = 4  # beyond which the better known one is held
@@ -213,6 +214,8 @@ class _Redraw:
         self._rng, self._task, self._draws = rng, task, draws
         self._problem, self._outcome = task.problem, task.problem.outcome
         self._noise = {name: np.asarray(draws[name]) for name in self._outcome.shared}
+        if side := self._problem.likelihood.along:
+            self._noise[PLACE] = task.halves[side == "col"].ids
         self._effects = [self._read(half) for half in task.halves]
         self._factors = [self._problem.factor(k, e.theta()) for k, e in enumerate(self._effects)]
 

@@ -152,6 +152,8 @@ def _quick(fit: Fit, records: Records, seed: int) -> Fit:
         levels = show_some(f"{name}={label}" for name, label in sorted(unseen))
         raise TooDeepError(f"The fit has no weight for the cell features {levels}.")
     for old, new in zip(fit.records.sides, records.sides, strict=True):
+        if new.side == fit.problem.likelihood.along and len(new.ids) > len(old.ids):
+            raise TooDeepError(f"A new {new.side} needs a likelihood and units of its own.")
         for k in np.flatnonzero(_has_gaps(new) & ~_has_gaps(old) & old.encoding.used)[:1]:
             name = new.lines.features[k].name
             raise TooDeepError(f"The fit has not learned what a gap in {name!r} means.")

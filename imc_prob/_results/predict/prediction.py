@@ -140,10 +140,9 @@ def encoded_values(predictor: Predictor, cells: Cells) -> tuple[Array, Array]:
     """Give the cells' y, with a harmless value where there is none, and which have one."""
     assert cells.values is not None
     present = ~np.isnan(cells.values)
-    places, y = np.flatnonzero(present), np.zeros(len(cells))
-    y[places] = predictor.problem.likelihood.encode(
-        cells.values[places], lambda k: cells.describe(places[k])
-    )
+    likelihood, places = predictor.problem.likelihood, np.flatnonzero(present)
+    y = np.full(len(cells), likelihood.blank)
+    y[places] = likelihood.encode(cells.values[places], lambda k: cells.describe(places[k]))
     return y, present
 
 
@@ -157,6 +156,13 @@ def log_predictive(predictor: Predictor, cells: Cells) -> Array:
 
     predictor.apply(work, cells)
     return np.where(present, out, np.nan)
+
+
+def count_masses(predictor: Predictor, cells: Cells) -> int:
+    """Count the cells' values that have a mass, and not a density."""
+    y, likelihood = encoded_values(predictor, cells)[0], predictor.problem.likelihood
+    blocks = predictor.take(slice(1)).blocks(cells)
+    return sum(int(likelihood.has_mass(y[index], params).sum()) for index, _, params in blocks)
 
 
 def log_mean_exp(values: Array) -> Array:

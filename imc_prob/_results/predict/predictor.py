@@ -24,6 +24,7 @@ from imc_prob._results.predict.products import (
 )
 from imc_prob._support.threads import Map, workers
 from imc_prob._support.types import Array, Matrix, Params
+from imc_prob.likelihoods._base import PLACE
 
 # Numbers held at once: of one side's factors or a batch's latent draws, and of a block's.
 _FACTOR_BUDGET = 12_000_000
@@ -360,6 +361,15 @@ class Predictor:
     ) -> dict[str, Array]:
         """Give the noise parameters (entities, draws) that belong to rows or columns."""
         found = {}
+        if side := self.problem.likelihood.along:
+            lookup, which = lookups[side == "col"], chosen[side == "col"]
+            if (cold := which[lookup.position[which] < 0]).size:
+                raise ValueError(
+                    f"The {side} id {lookup.ids[cold[:1]].tolist()[0]!r} has no observations. In this "
+                    f"fit each {side} has a likelihood and units of its own, so a new one has none. "
+                    "To predict it, give update some of its values, or name one likelihood for all."
+                )
+            found[PLACE] = np.broadcast_to(lookup.position[which, None], (which.size, self.size))
         for parameter in self.problem.outcome.by_id:
             side_index = int(parameter.dim == "col")
             lookup, which = lookups[side_index], chosen[side_index]

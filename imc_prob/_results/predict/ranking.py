@@ -109,9 +109,9 @@ def _thompson_picks(predictor: Predictor, keys: Array) -> Array:
 def _drawn(predictor: Predictor, u: Array, v: Array, noise: Params, picks: Array) -> Array:
     """Give the expected values (rows, cols) under each row's own draw."""
     outcome, cols, out = predictor.problem.outcome, np.arange(len(v)), np.empty((len(u), len(v)))
-    by_id = [each.name for each in outcome.by_id]
+    shared = outcome.shared
     for row, draw in enumerate(picks):
-        params = {name: a[:, draw] if name in by_id else a[draw] for name, a in noise.items()}
+        params = {name: a[draw] if name in shared else a[:, draw] for name, a in noise.items()}
         at = CellPositions(np.full(len(v), row), cols)
         out[row] = outcome.likelihood.mean(
             v[:, :, draw] @ u[row, :, draw], outcome.at_cells(params, at)

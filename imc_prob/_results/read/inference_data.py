@@ -135,5 +135,5 @@ def pointwise_groups(
         arrays["log_likelihood"] = values.reshape(*predictor.shape, -1)
     if posterior_predictive:
         arrays["posterior_predictive"] = cell_draws(predictor, cells, "observation")
-    marks = {"discrete": int(predictor.problem.likelihood.support.discrete)}  # for `compare`
+    marks = {"discrete": predictor.problem.outcome.share_of_masses}  # for `compare`
     return {g: dataset({"y": (("observation",), a)}).assign_attrs(marks) for g, a in arrays.items()}

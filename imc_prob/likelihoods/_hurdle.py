@@ -1,0 +1,234 @@
+"""Exact zeros beside positive values."""
+
+import math
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.random import Generator
+
+from imc_prob._compiled.scales import HALF_T, HALF_T_DF, log_scale_prior, slice_sample
+from imc_prob._data import Records
+from imc_prob._support.checks import check_choice
+from imc_prob._support.laws import Law
+from imc_prob._support.types import Array, Params
+from imc_prob.likelihoods._base import (
+    Describe,
+    Likelihood,
+    NoiseParameter,
+    Outcome,
+    Support,
+    as_likelihood,
+    refuse_values,
+)
+from imc_prob.likelihoods._bernoulli import Bernoulli
+from imc_prob.likelihoods._censoring import normals_above
+from imc_prob.likelihoods._links import Link
+from imc_prob.likelihoods._noise_scales import SIDES
+
+_GATE = Bernoulli("probit")
+_LEVEL_SD, _LOG_SLOPE_SD, _OWN_SD = 2.5, 1.0, 0.5  # of the priors of a, ln b, and the ids' sds
+
+
+@dataclass(frozen=True)
+class Hurdle(Likelihood):
+    """Exact zeros beside positive amounts, such as rainfall, spending or percent cover.
+
+    ``Pr(y_ij > 0) = Phi(a + a_i + a_j + b (x_ij - pivot))``, and a positive y follows ``family``.
+    So the chance and the amount share x, through a learned slope b > 0, and the chance has a
+    partially pooled level of its own for each row and column. A zero's score is a log mass.
+
+    Parameters
+    ----------
+    family : "lognormal" or LogNormal
+        The law of the positive values.
+    chance_by : {"both", "row", "col", None}
+        Which of a_i and a_j there are.
+    pivot : float, optional
+        By default, the mean logarithm of the positive training values.
+    """
+
+    family: Any = "lognormal"
+    _: KW_ONLY
+    chance_by: str | None = "both"
+    pivot: float | None = field(default=None, repr=False, compare=False)
+
+    name: ClassVar[str] = "hurdle"
+    support: ClassVar[Support] = Support.MIXED
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "family", as_likelihood(self.family))
+        check_choice("chance_by", self.chance_by, list(SIDES))
+        if self.family.support is not Support.POSITIVE:
+            raise ValueError(
+                f'Hurdle needs a family of positive values, "lognormal", not {self.family.name!r}. '
+                'Counts with many zeros suit likelihood="negative_binomial".'
+            )
+
+    @property
+    def mean_link(self) -> Link:
+        return Link("log")
+
+    def encode(self, values: Array, describe: Describe) -> Array:
+        refuse_values(values < 0, values, describe, "A hurdle needs values of 0 or more")
+        return values
+
+    def has_mass(self, y: Array, params: Params) -> Array:
+        return y == 0
+
+    def _completed_by(self, records: Records) -> Self:
+        if not (positive := records.values[records.values > 0]).size:
+            raise ValueError("A hurdle needs some values above 0, and these data have none.")
+        pivot = float(np.sort(self._logs(positive)).mean())
+        return self if self.pivot is not None else replace(self, pivot=pivot)
+
+    def _logs(self, y: Array) -> Array:
+        """Give the family's y, with a harmless value for a zero."""
+        return self.family.encode(np.where(y > 0, y, 1.0), str)
+
+    def _amounts(self, outcome: Outcome) -> tuple[Array, Outcome]:
+        """Give the places of the positive values, and the family's outcome of those."""
+        if "amounts" not in outcome.constants:
+            lines = np.flatnonzero(outcome.y > 0)
+            part = outcome.part(self.family, lines, self._logs(outcome.y[lines]))
+            noise = tuple(each for each in outcome.noise if "chance" not in each.name)
+            outcome.constants["amounts"] = lines, replace(part, noise=noise)
+        return outcome.constants["amounts"]
+
+    def _centre_and_spread(self, outcome: Outcome) -> tuple[float, float]:
+        centre, spread = self.family._centre_and_spread(self._amounts(outcome)[1])
+        return centre, spread if np.ptp(outcome.y[outcome.y > 0]) else 1.0
+
+    def _learned_parameters(self, outcome: Outcome) -> list[NoiseParameter]:
+        slope = Law("LogNormal", {"mu": -math.log(outcome.spread), "sigma": _LOG_SLOPE_SD})
+        learned = [
+            NoiseParameter("chance_level", Law("Normal", {"mu": 0.0, "sigma": _LEVEL_SD}), 0.0),
+            NoiseParameter("chance_slope", slope, 1 / outcome.spread),
+        ]
+        for side in SIDES[self.chance_by]:
+            name, start = f"{side}_chance", np.zeros(outcome.shape[side == "col"])
+            sd = Law("HalfStudentT", {"nu": HALF_T_DF, "sigma": _OWN_SD})
+            own = Law("Normal", {"mu": 0, "sigma": f"{name}_sd"})
+            learned += [NoiseParameter(f"{name}_sd", sd, _OWN_SD)]
+            learned += [NoiseParameter(name, own, start, side)]
+        return self.family._learned_parameters(self._amounts(outcome)[1]) + learned
+
+    def fixed_parameters(self, has_intercept: bool = False) -> dict[str, Any]:
+        return self.family.fixed_parameters(has_intercept)
+
+    def require_known(self, user: str) -> None:
+        raise ValueError(f"{user} needs a likelihood with nothing to learn, not a hurdle.")
+
+    def _gate(self, x: Any, params: Params) -> Any:
+        """Give the probit of the chance of a positive value."""
+        gate = params["chance_level"] + params["chance_slope"] * (x - self.pivot)
+        return sum((params[f"{side}_chance"] for side in SIDES[self.chance_by]), gate)
+
+    def _chance(self, x: Array, params: Params) -> Array:
+        return _GATE.mean(self._gate(x, params), {})
+
+    def log_density(self, y: Array, x: Array, params: Params) -> Array:
+        amount = self.family.log_density(self._logs(y), x, params)
+        return _GATE.log_density(y > 0, self._gate(x, params), {}) + (y > 0) * amount
+
+    def cdf(self, y: Array, x: Array, params: Params) -> Array:
+        beyond = 1 - (y > 0) * self.family.cdf(self._logs(y), x, params)
+        return (y >= 0) * (1 - self._chance(x, params) * beyond)
+
+    def places(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+        high = self.cdf(y, x, params)
+        return (y > 0) * high, high
+
+    def mean(self, x: Array, params: Params) -> Array:
+        return self._chance(x, params) * self.family.mean(x, params)
+
+    def variance(self, x: Array, params: Params) -> Array:
+        chance, amount = self._chance(x, params), self.family.mean(x, params)
+        return chance * (self.family.variance(x, params) + (1 - chance) * amount**2)
+
+    def sample(self, rng: Generator, x: Array, params: Params) -> Array:
+        amount = self.family.decode(self.family.sample(rng, x, params))
+        return np.where(rng.normal(self._gate(x, params)) > 0, amount, 0.0)
+
+    def derivatives(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+        pull, bend = _GATE.derivatives(y > 0, self._gate(x, params), {})
+        score, weight = self.family.derivatives(self._logs(y), x, params)
+        slope = params["chance_slope"]
+        return slope * pull + (y > 0) * score, slope**2 * bend + (y > 0) * weight
+
+    def fisher_information(self, x: Array, params: Params) -> Array:
+        of_gate = params["chance_slope"] ** 2 * _GATE.fisher_information(self._gate(x, params), {})
+        return of_gate + self._chance(x, params) * self.family.fisher_information(x, params)
+
+    def guess(self, y: Array, columns: Params) -> tuple[Array, Array]:
+        return np.where(y > 0, self._logs(y), (self.pivot or 0.0) - 1), np.ones(y.shape)
+
+    def _crossings(self, rng: Generator, outcome: Outcome, x: Array, params: Params) -> Array:
+        """Draw the gate's noise, given the side of 0 on which each sum fell."""
+        gate, sign = self._gate(x, outcome.at_cells(params, outcome.at)), 2.0 * (outcome.y > 0) - 1
+        return sign * normals_above(rng, -sign * gate)
+
+    def augment(
+        self, rng: Generator, outcome: Outcome, x: Array, params: Params
+    ) -> tuple[Array, Array]:
+        slope, (lines, amounts) = params["chance_slope"], self._amounts(outcome)
+        z, w = x + self._crossings(rng, outcome, x, params) / slope, np.full(x.size, slope**2)
+        logs, weights = self.family.augment(rng, amounts, x[lines], params)
+        w[lines] += weights
+        z[lines] += (logs - z[lines]) * weights / w[lines]
+        return z, w
+
+    def update(
+        self, rng: Generator, outcome: Outcome, x: Array, params: dict[str, Any], _: Any
+    ) -> None:
+        lines, amounts = self._amounts(outcome)
+        self.family.update(rng, amounts, x[lines], params, None)
+        # Given the gate's noise, its parameters are those of a linear regression.
+        noise, size = self._crossings(rng, outcome, x, params), x.size
+        for side in SIDES[self.chance_by]:
+            noise = _draw_own_levels(rng, outcome, side, noise, params)
+        shifted = x - self.pivot
+        response = noise + params["chance_level"] + params["chance_slope"] * shifted
+        precision = size + outcome.prior("chance_level")["sigma"] ** -2
+        total, along = response.sum(), shifted.sum()
+        # The slope first, with the level integrated out.
+        square = shifted @ shifted - along**2 / precision
+        product = shifted @ response - along * total / precision
+        mu, sigma = (outcome.prior("chance_slope")[key] for key in ("mu", "sigma"))
+
+        def log_density(log_slope: float) -> float:
+            slope = math.exp(log_slope)
+            return slope * (product - slope * square / 2) - ((log_slope - mu) / sigma) ** 2 / 2
+
+        log_slope = slice_sample(rng, log_density, (), math.log(params["chance_slope"]), 1.0)
+        params["chance_slope"] = slope = math.exp(log_slope)
+        params["chance_level"] = rng.normal((total - slope * along) / precision, precision**-0.5)
+
+    def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
+        import pymc as pm
+
+        family, arguments = self.family.pymc_distribution(x, params)
+        # PyMC takes the chance itself, whose logarithm and its complement's must stay finite.
+        chance = pm.math.clip(pm.math.invprobit(self._gate(x, params)), 1e-300, 1 - 1e-16)
+        return getattr(pm, f"Hurdle{family.__name__}"), {"psi": chance, **arguments}
+
+
+def _draw_own_levels(
+    rng: Generator, outcome: Outcome, side: str, noise: Array, params: dict[str, Any]
+) -> Array:
+    """Update one side's levels of the chance and their sd, and give the gate's noise after it."""
+    name, ids = f"{side}_chance", outcome.ids[side == "col"]
+    old, prior = params[name], outcome.prior(f"{name}_sd")["sigma"]
+    counts = np.bincount(ids, minlength=old.size)
+    sums = np.bincount(ids, noise, old.size) + counts * old
+
+    def log_density(log_sd: float) -> float:  # with the levels integrated out
+        variance = math.exp(2 * log_sd)
+        spread = 1 + counts * variance
+        fit = np.sum(variance * sums**2 / spread - np.log(spread)) / 2
+        return float(fit + log_scale_prior(log_sd, HALF_T, prior))
+
+    sd = math.exp(slice_sample(rng, log_density, (), math.log(params[f"{name}_sd"]), 1.0))
+    precision = counts + sd**-2
+    params[name], params[f"{name}_sd"] = rng.normal(sums / precision, precision**-0.5), sd
+    return noise + (old - params[name])[ids]
