@@ -39,7 +39,7 @@ TWIN = USERS[20:].assign(user="twin")
 class Case:
     """A model and its data. ``columns`` are assigned to the counts, and ``roles`` go to `Data`."""
 
-    def __init__(self, likelihood, model=None, roles=None, twin=TWIN, **columns):
+    def __init__(self, likelihood, model=None, roles=None, twin=TWIN, cells=CELLS, **columns):
         self.model = ip.IMC(2, likelihood=likelihood, **model or {})
         table = COUNTS.assign(**columns)
         self.table, self.later, self.twin = (
@@ -47,6 +47,7 @@ class Case:
             table[240:],
             twin,
         )
+        self.cells = cells
         self.roles = {"row_features": USERS, "col_features": ITEMS} | (roles or {})
 
     def data(self, lines=slice(None)):
@@ -86,6 +87,18 @@ FEATURES = {
     ),
     "negative_binomial": Case("negative_binomial"),
     "lognormal": Case("lognormal", value=Y + 0.5),
+    "hurdle": Case(ip.likelihoods.Hurdle(), value=Y * 1.5),
+    "each_column": Case(
+        {0: "poisson", 1: "bernoulli", 2: "lognormal", 3: "lognormal", 4: ip.likelihoods.Ordinal(levels=range(4))}
+        | dict.fromkeys(range(5, 12), "gaussian"),
+        value=np.select(
+            [COUNTS["item"] == k for k in range(5)],
+            [Y, Y > 2, Y + 0.5, 3 * Y + 1, np.digitize(Y, [2, 4, 6])],
+            np.sqrt(Y) * COUNTS["item"],
+        ),
+        roles={"col_features": ITEMS[:12]},
+        cells=CELLS.assign(item=[3, 3, 5, 5]),
+    ),
 }
 
 
@@ -96,10 +109,10 @@ def assert_centred(terms):
     assert np.all(abs(terms.mean(axis=0)) <= 4.5 * error + 1e-9), (terms.mean(axis=0), error)
 
 
-def assert_tail_as_drawn(post):
-    drawn = post.sample_cells(CELLS, kind="observation").to_numpy()
+def assert_tail_as_drawn(case, post):
+    drawn = post.sample_cells(case.cells, kind="observation").to_numpy()
     limit = float(np.median(drawn))
-    p, n = post.predict(CELLS, above=limit)["prob_above"].to_numpy(), drawn[..., 0].size
+    p, n = post.predict(case.cells, above=limit)["prob_above"].to_numpy(), drawn[..., 0].size
     assert np.all(
         abs((drawn > limit).sum(axis=(0, 1)) - n * p) < 4.5 * np.sqrt(n * p * (1 - p)) + 2
     )
@@ -121,12 +134,12 @@ def prediction(case, tmp_path):
         error, value = 4.5 * np.sqrt(share * (1 - share) / 400), found[name].to_numpy()
         assert np.all((drawn < value).mean(axis=(0, 1)) < share + error), name
         assert np.all((drawn <= value).mean(axis=(0, 1)) > share - error), name
-    assert_tail_as_drawn(post)
+    assert_tail_as_drawn(case, post)
 
 
 def cold_ids(case, tmp_path):
     """A new id is predicted as a listed one is that has its features and no observations."""
-    cells = CELLS[CELLS["user"] == "u20"]
+    cells = case.cells[case.cells["user"] == "u20"]
     listed = case.post.sample_cells(cells).to_numpy()
     new = case.post.sample_cells(cells.assign(user="twin"), row_features=case.twin).to_numpy()
     centre = np.median([listed, new], axis=(0, 1, 2))
@@ -137,10 +150,10 @@ def cold_ids(case, tmp_path):
 def prior_draws(case, tmp_path):
     """The prior favours no cell over another, and is wider than the posterior."""
     prior = case.model.sample_prior(case.data(), draws=200)
-    x, later = prior.sample_cells(CELLS).to_numpy(), case.post.sample_cells(CELLS).to_numpy()
+    x, later = prior.sample_cells(case.cells).to_numpy(), case.post.sample_cells(case.cells).to_numpy()
     assert_centred(np.sign(x[..., 1:] - x[..., :1]))
     assert x[..., 0].std() > 2 * later[..., 0].std()
-    assert_tail_as_drawn(prior)
+    assert_tail_as_drawn(case, prior)
 
 
 def point_estimate(case, tmp_path):
@@ -151,8 +164,8 @@ def point_estimate(case, tmp_path):
 
 def saving(case, tmp_path):
     case.model.fit(case.data(), **SHORT).save(tmp_path / "fit.nc")
-    found = ip.load(tmp_path / "fit.nc").extend(5, progressbar=False).predict(CELLS)
-    assert_frame_equal(found, case.model.fit(case.data(), **SHORT | {"draws": 25}).predict(CELLS))
+    found = ip.load(tmp_path / "fit.nc").extend(5, progressbar=False).predict(case.cells)
+    assert_frame_equal(found, case.model.fit(case.data(), **SHORT | {"draws": 25}).predict(case.cells))
 
 
 def loo(case, tmp_path):

@@ -37,7 +37,8 @@ def estimates(
 ) -> dict[str, Estimate]:
     """Give every score of one method's held-out predictions; NaN for those that it cannot give.
 
-    ``masses``, the number of values that have one, is None if it gives means alone, which then stand for the medians too.
+    ``masses`` counts the values that have one. It is None if the method gives means alone, which
+    then stand for the medians too.
     """
     column = {name: lines[name].to_numpy(float) for name in lines.columns}
     mean, known = column["mean"], np.nan if masses is None else 1.0

@@ -39,7 +39,7 @@ _UNIT_RATIO, _FEWEST_FOR_A_UNIT, _UNIT_GAIN = 5.0, 8, 0.1  # a side with units h
 
 @dataclass(frozen=True, repr=False)
 class Auto(Gaussian):
-    """Stands for a likelihood until there are data. Without trial fits, real values are Gaussian."""
+    """Stands for a likelihood until there are data. With no trials, real values are Gaussian."""
 
     name: ClassVar[str] = "auto"
     is_open: ClassVar[bool] = True

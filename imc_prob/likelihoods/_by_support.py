@@ -94,8 +94,8 @@ def families_of_ids(records: Records, k: int, lines: Mapping[int, Array]) -> dic
     """Choose for some rows (k = 0) or columns, given each one's lines."""
     columns = {j: records.values[own] for j, own in lines.items()}
     declared = {j: records.declared_levels(j) if k else None for j in lines}
-    if columns and not any(declared.values()) and not plainly_differ(list(columns.values())):
-        # A rare species' counts are not bits, though it has only 0 and 1 so far.
-        if common := by_support(np.concatenate(list(columns.values()))):
-            return dict.fromkeys(columns, common)
+    are_alike = columns and not any(declared.values()) and not plainly_differ([*columns.values()])
+    # A rare species' counts are not bits, though it has only 0 and 1 so far.
+    if are_alike and (common := by_support(np.concatenate([*columns.values()]))):
+        return dict.fromkeys(columns, common)
     return {j: by_support(y, declared[j]) or continuous_family(y) for j, y in columns.items()}

@@ -384,7 +384,7 @@ def _units_of_bits(family: Likelihood, records: Records, centred: bool) -> Any:
         return None
     if (records.values < 0).any():
         raise ValueError("Beside other likelihoods, one-bit values must be 0 or 1.")
-    return family._centre_and_spread(family.resolve(records, centred, (0.0, 1.0)))  # noqa: SLF001
+    return family._centre_and_spread(family.resolve(records, centred, (0.0, 1.0)))
 
 
 def _own(params: Params, prefix: str) -> dict[str, Any]:

@@ -40,7 +40,7 @@ class Switchable(Augmented, Scored, Protocol):
 
 @runtime_checkable
 class PartlyScored(Protocol):
-    """A likelihood of which some cells may need the corrected sweep, and the others be augmented."""
+    """A likelihood of which some cells may need the corrected sweep, and the rest be augmented."""
 
     @property
     def partly_scored(self) -> bool:

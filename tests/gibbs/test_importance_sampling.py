@@ -181,6 +181,42 @@ def test_joint_moves_of_the_cuts_that_always_stand_are_caught(careless_cuts):
     assert largest_error(*LEARNED_CUTS, draws=10_000) > 4.5
 
 
+def hurdle(y, x):
+    rng, logs = np.random.default_rng(1), np.log(y[y > 0])
+    slope = rng.lognormal(-np.log(np.sqrt(np.mean(logs**2))), 1, (SAMPLES, 1))
+    own = 0.5 * abs(rng.standard_t(4, (SAMPLES, 1))) * rng.normal(size=(SAMPLES, 3))
+    gate = rng.normal(0, 2.5, (SAMPLES, 1)) + own[:, COLS] + slope * (x - logs.mean())
+    amount = stats.lognorm.pdf(y, 0.8, scale=np.exp(x))
+    return np.where(y > 0, special.ndtr(gate) * amount, special.ndtr(-gate))
+
+
+def by_column(first):
+    def density(y, x):
+        second = stats.lognorm.pdf(y, 0.9, scale=np.exp(1 + 2 * x))
+        return np.choose(COLS, [first(y, x - 0.5), second, special.expit((2 * y - 1) * 1.5 * x)])
+
+    return density
+
+
+def each(first):
+    families = {0: first, 1: lk.LogNormal(0.9), 2: "bernoulli"}
+    return lk.Each(families, units={"0": [-0.5, 1.0], "1": [1.0, 2.0], "2": [0.0, 1.5]})
+
+
+MIXED = [2, 0.6, 7.0, 1, 0, 0, 3]
+COMPOSED = {
+    "hurdle": (lk.Hurdle(lk.LogNormal(0.8), chance_by="col"), [3, 0, 0.4, 0, 5, 2, 0], hurdle),
+    "each": (each(lk.Gaussian(2.0)), MIXED, by_column(lambda y, x: stats.norm.pdf(y, x, 2))),
+    "each, poisson": (each("poisson"), MIXED, by_column(LIKELIHOODS["poisson"][2])),
+    "each, counts": (each(lk.NegativeBinomial(1.5)), MIXED, by_column(LIKELIHOODS["negative_binomial"][2])),
+}
+
+
+@pytest.mark.parametrize("name", COMPOSED)
+def test_hurdles_and_a_likelihood_for_each_column(name):
+    assert largest_error(name, "normal", *COMPOSED[name]) < 4.5
+
+
 def largest_error(name, prior, likelihood, values, density, columns=(), draws=2500):
     """Give the worst cell's error in its mean or variance, in Monte Carlo standard errors."""
     matrices = prior_matrices(prior)

@@ -41,6 +41,13 @@ CASES = {
     "poisson, none": ("poisson", SOFT, "none", "correlated"),
     "negative_binomial": ("negative_binomial", "normal", "full", "correlated"),
 }
+MIXED = {0: "lognormal", 1: "bernoulli", 2: "lognormal", 3: lk.Ordinal(levels=range(4))}
+WITH_COUNTS = {0: "poisson", 1: lk.Bernoulli("probit"), 2: "negative_binomial", 3: "student_t"}
+CASES |= {
+    "hurdle": (lk.Hurdle(lk.LogNormal(scale_by="col")), "normal", "full", "correlated"),
+    "each": (MIXED, "spike_slab", "full", "correlated"),
+    "each, with counts": (WITH_COUNTS, "normal", "full", "orthogonal"),
+}
 KINDS = {
     "gaussian, censored": ("gaussian", "spike_slab", "full", "correlated", ["censored"]),
     "gaussian, both": (lk.Gaussian(scale_by="col"), "normal", "bias", "orthogonal", BOTH),
@@ -71,6 +78,9 @@ def small_problem(likelihood, prior, effects, kind, roles=(), rank=2):
         np.arange(size) % (2 if binary else 4),
         rng.normal(0, 0.2, size),
     )
+    if isinstance(likelihood, dict):
+        table["value"] = table["value"].where(table["col"] != 1, table["value"] % 2)
+        table["value"] += (table["col"].map(likelihood) == "lognormal") * (1 + table["col"])
     table["censored"], table["trials"] = "none", 3 + np.arange(size) % 5 * 4
     table["precision"] = 3.0 ** (np.arange(size) % 5 - 1)
     data = ip.Data(
@@ -190,7 +200,7 @@ def z_scores(problem, replicates, sweeps, sampled=None, corrects=False):
 
 
 QUICK = ["gaussian", "gaussian, one at a time", "gaussian, soft spike", "gaussian, horseshoe"]
-QUICK += ["gaussian, rank 5"]
+QUICK += ["gaussian, rank 5", "hurdle", "each"]
 QUICK += ["gaussian, no features", "laplace", "student_t", "logit", "ordinal", "poisson"]
 
 

@@ -365,9 +365,9 @@ class Predictor:
             lookup, which = lookups[side == "col"], chosen[side == "col"]
             if (cold := which[lookup.position[which] < 0]).size:
                 raise ValueError(
-                    f"The {side} id {lookup.ids[cold[:1]].tolist()[0]!r} has no observations. In this "
-                    f"fit each {side} has a likelihood and units of its own, so a new one has none. "
-                    "To predict it, give update some of its values, or name one likelihood for all."
+                    f"The {side} id {lookup.ids[cold[:1]].tolist()[0]!r} has no observations. "
+                    f"In this fit each {side} has a likelihood and units of its own, so a new one "
+                    "has none. Give update some of its values, or name one likelihood for all."
                 )
             found[PLACE] = np.broadcast_to(lookup.position[which, None], (which.size, self.size))
         for parameter in self.problem.outcome.by_id:
