@@ -71,6 +71,7 @@ def with_groups(likelihood):
 
 
 Y = COUNTS["value"]
+JITTER = rng.exponential(0.2, len(Y))
 FEATURES = {
     "censored_means": Case(
         ip.likelihoods.StudentT(nu=8, scale_by="col"),  # so that a variance has a standard error
@@ -99,6 +100,8 @@ FEATURES = {
         roles={"col_features": ITEMS[:12]},
         cells=CELLS.assign(item=[3, 3, 5, 5]),
     ),
+    "skew_t": Case(ip.likelihoods.SkewT(nu=8, scale_by="col"), value=np.sqrt(Y) + JITTER),
+    "dispersions": Case(ip.likelihoods.NegativeBinomial(scale_by="both")),
 }
 
 
