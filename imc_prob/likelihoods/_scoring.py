@@ -18,7 +18,7 @@ from imc_prob._compiled.elementary import (
 )
 from imc_prob._compiled.jit import subroutine
 from imc_prob._compiled.pinned import Pinned
-from imc_prob._compiled.simd import LANES, load, store
+from imc_prob._compiled.simd import LANES, load, root_at_least, store
 from imc_prob._support.types import Array
 
 MOST_COLUMNS = 3
@@ -42,7 +42,7 @@ class Scorer(NamedTuple):
     constant: float = 0.0
 
 
-def _batched(formula: Callable[..., Any]) -> Callback:
+def batched(formula: Callable[..., Any]) -> Callback:
     """Apply a formula of x, the three columns and the constant to a batch, a vector at a time."""
     subroutine(formula)
 
@@ -59,43 +59,43 @@ def _batched(formula: Callable[..., Any]) -> Callback:
     return Callback(apply)
 
 
-@_batched
-def logistic(x: Any, hits: Any, misses: Any, _: Any, shift: float) -> Any:
+@batched
+def logistic(x: Any, hits: Any, misses: Any, shift: Any, _: float) -> Any:
     t = x - shift
     linear = if_negative(t, hits, 0.0 - misses) * t
     return linear - (hits + misses) * log1p(exp(0.0 - magnitude(t)))
 
 
-@_batched
-def logistic_slope(x: Any, hits: Any, misses: Any, _: Any, shift: float) -> Any:
+@batched
+def logistic_slope(x: Any, hits: Any, misses: Any, shift: Any, _: float) -> Any:
     odds = exp(x - shift)
     chance = 1.0 / (1.0 + odds)
     return hits * chance - misses * (odds * chance)
 
 
-@_batched
+@batched
 def poisson_log(x: Any, y: Any, log_y: Any, _: Any, __: float) -> Any:
     return y * (x - log_y) - (exp(x) - y)  # near 0 at its peak, so large counts keep their digits
 
 
-@_batched
+@batched
 def poisson_log_slope(x: Any, y: Any, _: Any, __: Any, ___: float) -> Any:
     return y - exp(x)
 
 
-@_batched
+@batched
 def poisson_identity(x: Any, y: Any, _: Any, __: Any, least: float) -> Any:
     rate = if_negative(x - least, least, x)
     return y * log(rate) - rate
 
 
-@_batched
+@batched
 def poisson_identity_slope(x: Any, y: Any, _: Any, __: Any, least: float) -> Any:
     return if_negative(x - least, 0.0, y / x - 1.0)
 
 
 # In the next four, rate is 1 / scale, and side is -1 or 1 on a censored line and 0 on an exact one.
-@_batched
+@batched
 def normal(x: Any, y: Any, rate: Any, side: Any, _: float) -> Any:
     z = (x - y) * rate
     tail, exponent = scaled_tail(magnitude(z)), -0.5 * z * z
@@ -103,26 +103,42 @@ def normal(x: Any, y: Any, rate: Any, side: Any, _: float) -> Any:
     return if_negative(side * side - 0.5, exponent, if_negative(side * z, mass + exponent, mass))
 
 
-@_batched
+@batched
 def normal_slope(x: Any, y: Any, rate: Any, side: Any, _: float) -> Any:
     z = (x - y) * rate
     return rate * if_negative(side * side - 0.5, 0.0 - z, side * rough_hazard(side * z))
 
 
-@_batched
+@batched
 def laplace(x: Any, y: Any, rate: Any, side: Any, _: float) -> Any:
     z = (x - y) * rate
     fit = 0.0 - magnitude(z)
     return if_negative(0.0 - side * z, log(2.0 - exp(fit)), fit)
 
 
-@_batched
+@batched
 def laplace_slope(x: Any, y: Any, rate: Any, side: Any, _: float) -> Any:
     z = (x - y) * rate
     inside = side / (2.0 * exp(magnitude(z)) - 1.0)
     return rate * if_negative(0.0 - side * z, inside, if_negative(z, 1.0, -1.0))
 
 
+# Here t = (y - x) rate has the density (r + t)^lean / r^power, where r = sqrt(1 + t^2).
+@batched
+def skew_t(x: Any, y: Any, rate: Any, lean: Any, power: float) -> Any:
+    t = (y - x) * rate
+    arcsinh = log(root_at_least(1.0 + t * t, 1.0) + magnitude(t))
+    return if_negative(t, 0.0 - lean, lean) * arcsinh - 0.5 * power * log1p(t * t)
+
+
+@batched
+def skew_t_slope(x: Any, y: Any, rate: Any, lean: Any, power: float) -> Any:
+    t = (y - x) * rate
+    square = 1.0 + t * t
+    return rate * (power * t - lean * root_at_least(square, 1.0)) / square
+
+
+SKEW_T = skew_t, skew_t_slope
 LOGISTIC, NORMAL, LAPLACE = (
     (logistic, logistic_slope),
     (normal, normal_slope),
