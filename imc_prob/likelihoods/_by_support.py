@@ -22,6 +22,8 @@ _MISSED = 20  # values that counts would have put above their largest, if that i
 _SMALL, _SHARE_SMALL = 2, 0.05  # counts are told by values up to this, of which they have so many
 _LEAST_DISPERSION = 0.8  # variance over mean; that of counts is at least 1
 _FEWEST_ZEROS, _SHARE_ZEROS = 3, 0.01  # of a hurdle
+# Within so many sds of 0, limits that stay positive are worth this much of the mean log density.
+_NEAR_ZERO, _PRICE_OF_POSITIVE = 4.0, 0.05
 FEWEST_JUDGED = 20  # values, before a column's kind counts as evidence
 
 
@@ -81,13 +83,12 @@ def plainly_differ(columns: list[Array]) -> bool:
 
 def continuous_family(values: Array) -> Likelihood:
     """Choose for one row's or column's continuous values, by their own shape."""
-    if values.min() > 0 and np.ptp(values) and abs(_skew(np.log(values))) < _skew(values):
-        return LogNormal()
+    if values.min() > 0 and np.ptp(values):
+        logs = np.log(values)
+        gain = np.log(values.std() / logs.std()) - logs.mean()  # in the mean log density
+        if gain > -_PRICE_OF_POSITIVE * (values.mean() < _NEAR_ZERO * values.std()):
+            return LogNormal()
     return Gaussian() if tame(values).all() else StudentT()
-
-
-def _skew(values: Array) -> float:
-    return float(np.mean(((values - values.mean()) / values.std()) ** 3))
 
 
 def families_of_ids(records: Records, k: int, lines: Mapping[int, Array]) -> dict[int, Likelihood]:

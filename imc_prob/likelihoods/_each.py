@@ -4,13 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from numpy.random import Generator
 
-from imc_prob._compiled.elementary import exp, if_negative, log1p
 from imc_prob._data import CellPositions, Records
 from imc_prob._support.checks import check_choice
 from imc_prob._support.types import Array, Params
@@ -30,28 +29,11 @@ from imc_prob.likelihoods._by_support import families_of_ids
 from imc_prob.likelihoods._hurdle import Hurdle
 from imc_prob.likelihoods._links import Link
 from imc_prob.likelihoods._noise_scales import SIDES
+from imc_prob.likelihoods._parts import Part, joined_distribution, joined_scorer
 from imc_prob.likelihoods._protocols import Augmented
-from imc_prob.likelihoods._scoring import Scorer, batched
+from imc_prob.likelihoods._scoring import Scorer
 
 _WORDS = {"row": "row", "col": "column"}
-
-
-class _Part(NamedTuple):
-    """Some cells of one family, whose own latent value is ``shift + size * x``."""
-
-    lines: Array
-    outcome: Outcome  # the family's training observations
-    params: dict[str, Any]  # under the family's own names
-    shift: Array
-    size: Array
-    places: Array  # of the cells' ids on the side that has the families
-
-    @property
-    def family(self) -> Any:
-        return self.outcome.likelihood
-
-    def latent(self, x: Any) -> Any:
-        return by_cell(self.shift, x) + by_cell(self.size, x) * x[self.lines]
 
 
 @dataclass(frozen=True)
@@ -184,7 +166,7 @@ class Each(Likelihood):
             shift = centre[places[lines]] + (1 - stretch) * own.offset
             yield prefix, family, lines, own, shift, stretch
 
-    def _trained(self, outcome: Outcome) -> dict[str, _Part]:
+    def _trained(self, outcome: Outcome) -> dict[str, Part]:
         """Give the parts of the training observations, as yet without parameters."""
         if "parts" not in outcome.constants:
             places, parts = outcome.ids[self.by == "col"], {}
@@ -197,11 +179,11 @@ class Each(Likelihood):
                     if each.name.startswith(prefix)
                 ]
                 own = replace(own, noise=tuple(noise))
-                parts[prefix] = _Part(lines, own, {}, shift, size, places[lines])
+                parts[prefix] = Part(lines, own, {}, shift, size, places[lines])
             outcome.constants["parts"] = parts
         return outcome.constants["parts"]
 
-    def _training_parts(self, outcome: Outcome, params: Params) -> Iterator[tuple[str, _Part]]:
+    def _training_parts(self, outcome: Outcome, params: Params) -> Iterator[tuple[str, Part]]:
         for prefix, part in self._trained(outcome).items():
             yield prefix, part._replace(params=_own(params, prefix))
 
@@ -214,7 +196,7 @@ class Each(Likelihood):
                 trained = self._trained(outcome)[prefix].outcome
                 found = {**trained.at_cells(_own(params, prefix), own)}
                 found |= {key: own.columns[key] for key in {"precision"} & set(own.columns)}
-                parts.append(_Part(lines, trained, found, shift, size, places[lines]))
+                parts.append(Part(lines, trained, found, shift, size, places[lines]))
         return {"parts": parts}
 
     def fixed_parameters(self, has_intercept: bool = False) -> dict[str, Any]:
@@ -231,7 +213,7 @@ class Each(Likelihood):
             for each in part.family._learned_parameters(part.outcome)
         ]
 
-    def _encoded(self, part: _Part, y: Array) -> Array:
+    def _encoded(self, part: Part, y: Array) -> Array:
         """Give a part's y. Only here is each value's family known, so it is checked here."""
         values, keys = y[part.lines], list(self.families)
         present, encoded = np.nonzero(~np.isnan(values)), np.zeros(values.shape)
@@ -295,7 +277,7 @@ class Each(Likelihood):
         return out
 
     def derivatives(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
-        def find(part: _Part, x: Array) -> tuple[Array, Array]:
+        def find(part: Part, x: Array) -> tuple[Array, Array]:
             score, weight = part.family.derivatives(self._encoded(part, y), x, part.params)
             return score * by_cell(part.size, x), weight * by_cell(part.size, x) ** 2
 
@@ -324,54 +306,17 @@ class Each(Likelihood):
     ) -> tuple[Array, Array]:
         z, w = np.zeros((2, x.size))
         for _, part in self._training_parts(outcome, params):
-            if isinstance(part.family, Augmented):
+            if not part.is_rate:
                 own, weight = part.family.augment(rng, part.outcome, part.latent(x), part.params)
                 z[part.lines], w[part.lines] = (own - part.shift) / part.size, weight * part.size**2
         return z, w
 
     def scorer_at(self, rng: Generator, outcome: Outcome, x: Array, params: Params) -> Scorer:
-        (first, weights), shifts = self.augment(rng, outcome, x, params), np.zeros(x.size)
-        for _, part in self._training_parts(outcome, params):
-            if not isinstance(part.family, Augmented):  # counts, whose size is 1
-                at_cells = part.outcome.at_cells(part.params, part.outcome.at)
-                excess = part.family.variance(np.zeros(part.lines.size), at_cells) - 1
-                first[part.lines], weights[part.lines] = part.outcome.y, -excess
-                shifts[part.lines] = part.shift
-        return Scorer(_normal_or_count, _normal_or_count_slope, (first, weights, shifts))
+        parts = [part for _, part in self._training_parts(outcome, params)]
+        return joined_scorer(parts, *self.augment(rng, outcome, x, params))
 
     def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
-        import pymc as pm
-        import pytensor.tensor as pt
-
-        parts = params["parts"]
-        laws = [p.family.pymc_distribution(p.latent(x), p.params) for p in parts]
-        tensors = [
-            (k, name) for k, (_, given) in enumerate(laws) for name in given if name != "compute_p"
-        ]
-        back = np.argsort(np.concatenate([part.lines for part in parts]))
-
-        def pieces(values: Any) -> Iterator[tuple[_Part, Any, Array | None]]:
-            for k, (part, (family, _)) in enumerate(zip(parts, laws, strict=True)):
-                own = {name: a for (j, name), a in zip(tensors, values, strict=True) if j == k}
-                levels = np.array(getattr(part.family, "levels", None) or ())
-                yield part, family.dist(**own, shape=part.lines.shape), levels
-
-        def dist(*values: Any) -> Any:
-            drawn = [pt.as_tensor(of)[d] if len(of) else d for _, d, of in pieces(values[:-1])]
-            return pt.concatenate([each.astype(x.dtype) for each in drawn])[back]
-
-        def logp(y: Any, *values: Any) -> Any:
-            terms = []
-            for part, law, levels in pieces(values):
-                own = (y[part.lines, None] > levels).sum(axis=1) if len(levels) else y[part.lines]
-                terms.append(pm.logp(law, own.astype(law.dtype)))
-            return pt.concatenate(terms)[back]
-
-        def register(name: str, **options: Any) -> Any:
-            values = [pt.as_tensor(laws[k][1][key]) for k, key in tensors]
-            return pm.CustomDist(name, *values, dist=dist, logp=logp, class_name="Each", **options)
-
-        return register, {}
+        return joined_distribution(params["parts"], x), {}
 
 
 def _is_fixed(family: Likelihood) -> bool:
@@ -399,17 +344,3 @@ def _renamed(parameter: NoiseParameter, old: str, new: str) -> NoiseParameter:
     name, law, start, dim = parameter
     arguments = {key: rename(value) for key, value in law.arguments.items()}
     return NoiseParameter(rename(name), law._replace(arguments=arguments), start, rename(dim))
-
-
-# A positive weight marks a normal term around y. Else y is a count, and it is minus 1 / dispersion.
-@batched
-def _normal_or_count(x: Any, y: Any, weight: Any, shift: Any, _: float) -> Any:
-    rate = exp(x + shift)
-    spread = if_negative(weight, (y - 1.0 / weight) * log1p(0.0 - weight * rate), rate)
-    return if_negative(0.0 - weight, -0.5 * weight * (x - y) * (x - y), y * (x + shift) - spread)
-
-
-@batched
-def _normal_or_count_slope(x: Any, y: Any, weight: Any, shift: Any, _: float) -> Any:
-    rate = exp(x + shift)
-    return if_negative(0.0 - weight, weight * (y - x), (y - rate) / (1.0 - weight * rate))

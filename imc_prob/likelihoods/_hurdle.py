@@ -25,6 +25,8 @@ from imc_prob.likelihoods._bernoulli import Bernoulli
 from imc_prob.likelihoods._censoring import normals_above
 from imc_prob.likelihoods._links import Link
 from imc_prob.likelihoods._noise_scales import SIDES
+from imc_prob.likelihoods._student_t import UPDATE_SHARE
+from imc_prob.likelihoods._sums import sum_normal_log_cdf
 
 _GATE = Bernoulli("probit")
 _LEVEL_SD, _LOG_SLOPE_SD, _OWN_SD = 2.5, 1.0, 0.5  # of the priors of a, ln b, and the ids' sds
@@ -183,26 +185,34 @@ class Hurdle(Likelihood):
     ) -> None:
         lines, amounts = self._amounts(outcome)
         self.family.update(rng, amounts, x[lines], params, None)
-        # Given the gate's noise, its parameters are those of a linear regression.
-        noise, size = self._crossings(rng, outcome, x, params), x.size
+        if rng.random() >= UPDATE_SHARE:
+            return
+        self._draw_slope(rng, outcome, x, params)
+        # Given the gate's noise, its levels are those of a linear regression.
+        noise = self._crossings(rng, outcome, x, params)
         for side in SIDES[self.chance_by]:
             noise = _draw_own_levels(rng, outcome, side, noise, params)
-        shifted = x - self.pivot
-        response = noise + params["chance_level"] + params["chance_slope"] * shifted
-        precision = size + outcome.prior("chance_level")["sigma"] ** -2
-        total, along = response.sum(), shifted.sum()
-        # The slope first, with the level integrated out.
-        square = shifted @ shifted - along**2 / precision
-        product = shifted @ response - along * total / precision
-        mu, sigma = (outcome.prior("chance_slope")[key] for key in ("mu", "sigma"))
+        precision = x.size + outcome.prior("chance_level")["sigma"] ** -2
+        total = noise.sum() + x.size * params["chance_level"]
+        params["chance_level"] = rng.normal(total / precision, precision**-0.5)
+
+    def _draw_slope(
+        self, rng: Generator, outcome: Outcome, x: Array, params: dict[str, Any]
+    ) -> None:
+        """Turn the gate about the mean x. Given the gate's noise, it could hardly move."""
+        sign, lever = 2.0 * (outcome.y > 0) - 1, float(x.mean()) - (self.pivot or 0.0)
+        margins = sign * self._gate(x, outcome.at_cells(params, outcome.at))
+        along, old, level = sign * (x - x.mean()), params["chance_slope"], params["chance_level"]
+        law, level_sd = outcome.prior("chance_slope"), outcome.prior("chance_level")["sigma"]
 
         def log_density(log_slope: float) -> float:
-            slope = math.exp(log_slope)
-            return slope * (product - slope * square / 2) - ((log_slope - mu) / sigma) ** 2 / 2
+            step, off = math.exp(log_slope) - old, (log_slope - law["mu"]) / law["sigma"]
+            prior = off**2 + ((level - step * lever) / level_sd) ** 2
+            return float(sum_normal_log_cdf(margins + step * along) - prior / 2)
 
-        log_slope = slice_sample(rng, log_density, (), math.log(params["chance_slope"]), 1.0)
-        params["chance_slope"] = slope = math.exp(log_slope)
-        params["chance_level"] = rng.normal((total - slope * along) / precision, precision**-0.5)
+        width = 15 * 10 ** rng.random() / math.sqrt(x.size)  # a slope near 0 is far less sure
+        slope = math.exp(slice_sample(rng, log_density, (), math.log(old), min(width, 4.0)))
+        params["chance_slope"], params["chance_level"] = slope, level - (slope - old) * lever
 
     def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
         import pymc as pm
