@@ -116,9 +116,9 @@ class Entities:
             self.groups = LearnedGroups.learn(given.recipes(training.lines), training)
             for recipe, basis in zip(self.groups.recipes, self.groups.learned, strict=True):
                 where = f"The {recipe.name} of {self._title}"
-                if basis is None:
+                if basis is None and recipe.kind != "neighbours":  # the user did not ask for those
                     self.notes.append(f"{where} is left out: it cannot tell observed ids apart.")
-                elif isinstance(recipe, KernelRecipe):
+                elif basis is not None and isinstance(recipe, KernelRecipe):
                     recipe.check_lines(basis, recipe.ids.delete(recipe.places(self.ids)), where)
 
     @cached_property
@@ -131,7 +131,8 @@ class Entities:
         return hash_texts(self._listed_keys[self.observed])
 
     @cached_property
-    def _range(self) -> FeatureRange:
+    def range(self) -> FeatureRange:
+        """The limits of the observed ids' encoded features."""
         return FeatureRange(self.features, self.encoding)
 
     def restrict(self, index: Array, other: Array) -> tuple["Entities", Array]:
@@ -187,7 +188,7 @@ class Entities:
             unseen = {key: at[is_cold[at]] for key, at in unseen.items() if key[1] != MISSING}
             if is_cold.any():
                 marks = self.lines.marks.vouching((known.new or self.lines).marks)
-                self._range.check(values[is_cold], marks, self._title, by_id(ids[is_cold]))
+                self.range.check(values[is_cold], marks, self._title, by_id(ids[is_cold]))
                 values, gaps = self._filled(values, lines, is_cold)
         labels = sorted(key for key, at in unseen.items() if at.size)
         return Lookup(
@@ -273,7 +274,7 @@ class Entities:
             return
         given = self.encoding.encode(new).values
         fitted = self.encoding.encode(self.lines.take(places)).values
-        lines, columns = self._range.changed(given, fitted)
+        lines, columns = self.range.changed(given, fitted)
         if len(lines):
             raise ValueError(
                 f"{self._title} changes feature {self.feature_names[columns[0]]!r} of id "

@@ -341,7 +341,7 @@ class Posterior(Summarised):
         by: str = "mean",
         prob: float = 0.9,
         cols: Any = None,
-        exclude_seen: bool = True,
+        exclude_seen: bool | str = True,
         row_features: Any = None,
         col_features: Any = None,
         random_seed: Seed = None,
@@ -359,8 +359,9 @@ class Posterior(Summarised):
         by : {"mean", "upper", "thompson"}
             Rank by `predict`'s ``mean``, by its ``mean_upper`` at ``prob``, or by one posterior
             draw for each row, which is fresh in each call unless ``random_seed`` is given.
-        exclude_seen : bool
-            Leave out the observed cells. A row may then have fewer than k columns.
+        exclude_seen : bool or "positive"
+            Leave out the observed cells, or only those above 0, so as to rank a link table's zeros.
+            A row may then have fewer than k columns. It is an error if no row has any.
 
         Returns
         -------

@@ -99,7 +99,9 @@ def write_run(path: FilePath, run: Run, arviz: Labelled) -> None:
 def resumed(begun: Run, asked: Run, title: str, ending: str) -> Run:
     """Require that a saved run is the one asked for. It keeps its priors, bases and seeds."""
     problem, plan = begun.problem, asked.plan
-    if problem.records.fingerprint() != asked.problem.records.fingerprint():
+    # The same observations may now come with other names, or with other ids listed.
+    records = asked.problem.records.with_bases_of(problem.records)
+    if problem.records.fingerprint() != records.fingerprint():
         raise ValueError(f"{title} is of other data. {ending}")
     spec = asked.problem.spec
     if spec.grows and problem.spec.grows:
@@ -121,9 +123,7 @@ def resumed(begun: Run, asked: Run, title: str, ending: str) -> Run:
             raise ValueError(
                 f"{title} has {name}={value}, not {wanted[name]}, so it needs that value. {ending}"
             )
-    # The same observations may now come with other names, or with other ids listed.
-    data = as_data(asked.problem.records.with_bases_of(problem.records))
-    problem = model_from_arrays(problem.spec, data, *model_to_arrays(problem))
+    problem = model_from_arrays(problem.spec, as_data(records), *model_to_arrays(problem))
     run = replace(
         begun, problem=problem, plan=replace(begun.plan, draws=plan.draws, memory_gb=plan.memory_gb)
     )

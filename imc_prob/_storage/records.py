@@ -43,6 +43,7 @@ from imc_prob._tables.marks import Marks
 from imc_prob.features._base import Basis, Recipe
 from imc_prob.features._groups import RECIPES, LearnedGroups
 from imc_prob.features._kernel import KernelRecipe
+from imc_prob.features._neighbours import NeighboursRecipe
 
 _CSR_PARTS = ("data", "indices", "indptr")
 _KERNEL_ARRAYS = ("anchors", "similarities", "diagonal")
@@ -154,7 +155,9 @@ def _groups_from_arrays(
         name, key = meta["name"], meta["key"]
         if entry["kind"] == "kernel":
             kept = (own[f"recipe_{each}"] for each in _KERNEL_ARRAYS)
-            recipes.append(KernelRecipe(name, key, ids_from_json(meta["ids"]), *kept))
+            recipes.append(kernel := KernelRecipe(name, key, ids_from_json(meta["ids"]), *kept))
+        elif entry["kind"] == "neighbours":  # of the kernel just before
+            recipes.append(NeighboursRecipe.of(kernel))
         else:
             recipes.append(RECIPES[entry["kind"]](name, key, columns=tuple(meta["columns"])))
         if (stored := entry["basis"]) is not None:

@@ -16,6 +16,7 @@ from imc_prob._tables.feature_tables import Lines, Listing
 from imc_prob._tables.marks import Marks
 from imc_prob.features._base import Basis, BasisLines, FeatureGroup, Recipe, Training
 from imc_prob.features._kernel import Kernel, KernelRecipe
+from imc_prob.features._neighbours import NeighboursRecipe
 from imc_prob.features._pattern import PatternRecipe
 from imc_prob.features._similarities import Similarities
 from imc_prob.features._smooth import SmoothRecipe
@@ -92,11 +93,12 @@ class FeatureInput(NamedTuple):
         recipes: list[Recipe] = []
         kernels = enumerate(self.kernels(str(lines.ids.name)))
         for group in self.groups:
-            if group.kind == "kernel":
+            if isinstance(group, Kernel):
                 k, kernel = next(kernels)
                 name, key = _numbered("kernel", k, " "), _numbered("kernel", k, "_")
                 with single_threaded_blas():
-                    recipes.append(KernelRecipe.read(name, key, kernel, lines.ids))
+                    own = KernelRecipe.read(name, key, kernel, lines.ids)
+                recipes += [own, NeighboursRecipe.of(own)] if group.neighbours else [own]
                 continue
             columns = self._headers(group)
             name = f"{group.kind}({', '.join(columns)})" if columns else group.kind
@@ -159,13 +161,14 @@ class LearnedGroups:
         return {name for recipe, _ in self.active for name in recipe.columns}
 
     def with_bases(self, bases: Sequence[Basis]) -> Self:
-        """Put in bases that were learned from the same inputs."""
-        theirs, learned = iter(bases), list(self.learned)
-        for k, own in enumerate(learned):
-            if own is not None:  # a kernel's anchors are numbered by its own recipe
-                basis, kept = next(theirs), {n: a for n, a in own.rule.items() if n == "used"}
-                learned[k] = replace(basis, rule={**basis.rule, **kept})
-        return replace(self, learned=tuple(learned))
+        """Put in bases from the same inputs, and drop any neighbours that they are without."""
+        theirs = {basis.key: basis for basis in bases}
+        pairs = [
+            (recipe, own and _with_anchors(theirs.get(own.key, own), own))
+            for recipe, own in zip(self.recipes, self.learned, strict=True)
+            if recipe.key in theirs or not isinstance(recipe, NeighboursRecipe)
+        ]
+        return type(self)(*zip(*pairs, strict=True))
 
     def with_new(self, given: FeatureInput, observed: pd.Index, *, keep: bool = False) -> Self:
         """Let the kernels know new ids: for one prediction, or to `keep` them beside the old."""
@@ -180,11 +183,15 @@ class LearnedGroups:
             raise ValueError(f"{given.title} has {count}, but the fit had {had}.")
         for (k, recipe), kernel in zip(own, new, strict=True):
             if (basis := learned[k]) is not None:
-                recipes[k] = extended = recipe.with_new(basis, kernel, observed)
+                extended = recipe.with_new(basis, kernel, observed)
                 cold = kernel.lines[extended.places(kernel.lines) >= 0]
                 extended.check_lines(basis, cold, kernel.title)
                 if keep:
-                    recipes[k], learned[k] = recipe.merged(basis, extended, kernel)
+                    extended, basis = recipe.merged(basis, extended, kernel)
+                recipes[k], learned[k] = extended, basis
+                if k + 1 < len(recipes) and isinstance(recipes[k + 1], NeighboursRecipe):
+                    recipes[k + 1], near = NeighboursRecipe.of(extended), learned[k + 1]
+                    learned[k + 1] = near and _with_anchors(near, basis)
         return type(self)(tuple(recipes), tuple(learned))
 
     def check_unchanged(self, given: Lines, fitted: Lines, title: str) -> None:
@@ -212,6 +219,11 @@ class LearnedGroups:
                 leftover[is_cold] = new.leftover
             found.append(BasisLines(values, leftover))
         return tuple(found)
+
+
+def _with_anchors(basis: Basis, like: Basis) -> Basis:
+    """Number a kernel's anchors as another basis does, whose recipe it is to go with."""
+    return replace(basis, rule={**basis.rule, **{n: a for n, a in like.rule.items() if n == "used"}})
 
 
 def _numbered(name: str, k: int, space: str) -> str:

@@ -48,18 +48,21 @@ class Kernel(FeatureGroup):
     Parameters
     ----------
     similarities : DataFrame or array, shape (n, n)
-        Symmetric and positive semi-definite, perhaps singular; small negative eigenvalues are
-        dropped. The ids are the header, and the index or else the first column; in an array, the
-        positions. It may list ids without observations. `Data` copies only what it needs.
+        Nearly symmetric and positive semi-definite: the two directions are averaged, and small
+        negative eigenvalues dropped. The ids are the header, and the index or else the first
+        column; in an array, the positions. It may list ids without observations.
 
         At prediction: a line for each new id, with a column for each id that has observations.
         Unless the fit's diagonal is constant, a new id needs a column of its own too.
+    neighbours : bool
+        Add a second group, in which ids are alike if they share their nearest neighbours, for
+        scores that are not covariances. The fit learns its scale too, which shrinks if K is right.
     """
 
     kind = "kernel"
 
-    def __init__(self, similarities: Table | Matrix) -> None:
-        self.similarities = settled(similarities)
+    def __init__(self, similarities: Table | Matrix, *, neighbours: bool = True) -> None:
+        self.similarities, self.neighbours = settled(similarities), neighbours
 
     def __repr__(self) -> str:
         shape = getattr(self.similarities, "shape", ())
@@ -177,11 +180,14 @@ class KernelRecipe(Recipe):
         lines = given.read(np.arange(len(places)), columns)
         warm = np.isin(places, self.places(observed))
         fitted = self.similarities[np.ix_(places[warm], used)]
-        for i, j in np.argwhere(np.abs(lines[warm] - fitted) > _CHANGED * scale)[:1]:
+        change, anchor = lines[warm] - fitted, pd.Index(self.anchors[used]).get_indexer(places[warm])
+        both = np.ix_(anchor >= 0, anchor[anchor >= 0])  # the fit has the mean of two directions
+        change[both] = (change[both] + change[both].T) / 2
+        for i, j in np.argwhere(np.abs(change) > _CHANGED * scale)[:1]:
             raise ValueError(
                 f"{given.title} changes the similarity of {show(given.lines[warm][i])}, which has "
                 f"observations in the fit, to {show(needed[j])}: from {fitted[i, j]:g} to "
-                f"{lines[warm][i, j]:g}. Compute new lines as the old ones were, and label them "
+                f"{fitted[i, j] + change[i, j]:g}. Compute new lines as the old ones were, and label them "
                 "with new ids."
             )
         cold = np.flatnonzero(~warm)

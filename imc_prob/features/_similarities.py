@@ -15,8 +15,10 @@ from imc_prob._tables.parsing import parse_number
 
 _BLOCK = 4_000_000  # numbers read at a time
 _TILE = 256  # columns compared at a time, so that a transpose stays in the cache
-_ASYMMETRY = 2e-3  # of the two ids' own sizes; allows for rounding to three digits
+_ROUNDING, _WORST_GAP = 2e-3, 0.25  # between a pair's two directions, as correlations
+_WORST_SHARE = 0.1  # the gaps' sum, over that of the similarities between different ids
 _LARGEST_CORRELATION = 1.1
+_MEND = "If both are meant, give (K + K.T) / 2; if it is one triangle, fill in the other."
 
 
 class Similarities:
@@ -97,6 +99,7 @@ class Similarities:
                 "turn them into similarities, as with np.exp(-D / typical_distance)."
             )
         size = np.sqrt(np.maximum(diagonal, 1e-6 * diagonal.mean()))
+        gaps, total = 0.0, -2 * np.sum(diagonal / size**2)
         for part in self._parts(len(own), len(own)):
             rest = slice(part.start, None)
             upper = self._block(part).take(own[rest], axis=1)
@@ -106,7 +109,12 @@ class Similarities:
             for start in range(0, len(lower), _TILE):
                 tile, corner = slice(start, start + _TILE), (part.start, part.start + start)
                 sizes = size[part, None] * size[rest][tile]
+                one, other = upper[:, tile] / sizes, lower[tile].T / sizes
                 self._check_pairs(upper[:, tile], lower[tile].T, sizes, corner)
+                gaps += np.maximum(np.abs(one - other) - _ROUNDING, 0).sum()
+                total += np.abs(one).sum() + np.abs(other).sum()
+        if gaps and gaps > _WORST_SHARE * total:
+            raise ValueError(f"{self.title} is not symmetric: the two directions differ widely. {_MEND}")
         return diagonal
 
     def _check_pairs(
@@ -117,11 +125,11 @@ class Similarities:
             pair = f"{show(self.lines[corner[0] + i])} to {show(self.lines[corner[1] + j])}"
             return f"the similarity of {pair} is {upper[i, j]:g}", lower[i, j], size[i, j]
 
-        if (bad := np.abs(upper - lower) > _ASYMMETRY * size).any():
+        if (bad := np.abs(upper - lower) > _WORST_GAP * size).any():
             entry, mirrored, _ = describe(bad)
             raise ValueError(
                 f"{self.title} is not symmetric: {entry}, but {mirrored:g} the other way round. "
-                "If both are meant, give (K + K.T) / 2; if it is one triangle, fill in the other."
+                + _MEND
             )
         if (bad := np.abs(upper) > _LARGEST_CORRELATION * size).any():
             entry, _, limit = describe(bad)

@@ -13,6 +13,7 @@ from imc_prob._data import CellPositions, Cells, Lookup
 from imc_prob._model.draws import Draws
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
+from imc_prob._results.predict.extrapolation import held_back
 from imc_prob._results.predict.products import (
     AT_ONCE,
     CellBatch,
@@ -253,7 +254,7 @@ class Predictor:
         self, side_index: int, lookup: Lookup, which: Array, held: Array, cold_noise: bool, run: Map
     ) -> _Ids:
         side, chosen = self.problem.sides[side_index], which[held]
-        design = _design(side, lookup, which)
+        design = self._lines(side_index, lookup, which)
         theta = aligned_zeros(chosen.size, side.width, padded(self.size))
         if cold_noise and chosen.size:
             self._draw_unknown(side_index, lookup, chosen, theta[..., : self.size], run)
@@ -274,6 +275,10 @@ class Predictor:
         slots = np.where(held, np.cumsum(held, dtype=np.intp) - 1, -1)
         constant = np.pad(at_zero, (0, -at_zero.size % AT_ONCE))
         return _Ids(side, used, compressed, constant, target, positions, theta, slots)
+
+    def _lines(self, side_index: int, lookup: Lookup, which: Array) -> Matrix:
+        design = _design(self.problem.sides[side_index], lookup, which)
+        return held_back(self.problem, self.draws, side_index, lookup.ids[which], design)
 
     def _parts(self, ids: _Ids, draws: slice) -> Parts:
         """Read a stretch of the stored draws. No other method does, but for `factors`."""
@@ -298,7 +303,7 @@ class Predictor:
         theta = np.zeros((which.size, side.width, self.size))
         if cold_noise:
             self._draw_unknown(side_index, lookup, which, theta, map)
-        self._add_explained(side, _design(side, lookup, which), theta, map)
+        self._add_explained(side, self._lines(side_index, lookup, which), theta, map)
         if side.has_own_effects:
             warm = np.flatnonzero(lookup.position[which] >= 0)
             positions = lookup.position[which[warm]]

@@ -14,6 +14,8 @@ from imc_prob._results.predict.predictor import BLOCK_BUDGET, THOMPSON, Predicto
 from imc_prob._support.checks import check_choice, check_count, check_probability
 from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array, Matrix, Params
+from imc_prob._support.warnings import warn
+from imc_prob._tables.columns import show_some
 from imc_prob.likelihoods._quantiles import quantiles_in_place
 
 _FACTOR_BUDGET = 8_000_000  # numbers in one side of a rectangle
@@ -41,12 +43,14 @@ def top_k(
     k: int,
     by: str,
     prob: float,
-    exclude_seen: bool,
+    exclude_seen: bool | str,
 ) -> pd.DataFrame:
     """Give the table of `Posterior.top_k`."""
     check_count("k", k)
     check_choice("by", by, ["mean", "upper", "thompson"])
     check_probability("prob", prob)
+    if isinstance(exclude_seen, str) and exclude_seen != "positive":
+        raise ValueError(f'exclude_seen must be True, False or "positive", not {exclude_seen!r}.')
     records = predictor.problem.records
     wanted, n_cols = pd.unique(rows.index), len(cols.ids)
     size = wanted.size * min(k, n_cols)
@@ -55,7 +59,15 @@ def top_k(
     )
     seen = sparse.csr_array((len(rows.ids), n_cols))
     if exclude_seen:
-        seen = seen_cells(records, rows, cols)
+        seen = seen_cells(records, rows, cols, positive=exclude_seen == "positive")
+    if n_cols and (full := wanted[np.diff(seen.indptr)[wanted] == n_cols]).size:
+        message = (
+            f"No column is left to rank for {show_some(rows.ids[full])}, since each is observed. "
+            'Give exclude_seen="positive" to rank the zeros of a table of links, or False for all.'
+        )
+        if full.size == wanted.size:
+            raise ValueError(message)
+        warn(message)
     room = _FACTOR_BUDGET // (predictor.size * predictor.problem.rows.width)
     step = max(1, min(_LONGEST_SIDE, room))
     scores = np.full((wanted.size, min(k, n_cols)), -np.inf)
@@ -81,11 +93,11 @@ def top_k(
     return with_ids(cells, {"rank": place + 1, "score": scores[line, place]})
 
 
-def seen_cells(records: Records, rows: Lookup, cols: Lookup) -> Matrix:
-    """Mark the observed cells among the two lookups' entities."""
+def seen_cells(records: Records, rows: Lookup, cols: Lookup, *, positive: bool = False) -> Matrix:
+    """Mark the observed cells among the two lookups' entities, or only those above zero."""
     i = pd.Index(rows.position[rows.position >= 0]).get_indexer(records.at.rows)
     j = pd.Index(cols.position[cols.position >= 0]).get_indexer(records.at.cols)
-    both = (i >= 0) & (j >= 0)
+    both = (i >= 0) & (j >= 0) & (records.values > 0 if positive else True)
     places = (
         np.flatnonzero(rows.position >= 0)[i[both]],
         np.flatnonzero(cols.position >= 0)[j[both]],

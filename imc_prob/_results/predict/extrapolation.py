@@ -1,0 +1,50 @@
+"""Under a log link, a straight line past the training range soon gives rates that cannot be."""
+
+import math
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from imc_prob._model.draws import Draws
+from imc_prob._model.problem import Problem
+from imc_prob._support.types import Matrix
+from imc_prob._support.warnings import warn
+from imc_prob._tables.columns import show
+
+_ROOM = math.log(5)  # above `Outcome.ceiling`, so ten times the largest observed rate
+_DRAWS, _ACROSS = 32, 2000  # about how many draws, and ids of the other side, decide
+
+
+def held_back(problem: Problem, draws: Draws, k: int, ids: pd.Index, design: Matrix) -> Matrix:
+    """Move side k's lines towards the training range, until their typical rates are credible."""
+    side, other, ceiling = problem.sides[k], problem.sides[1 - k], problem.outcome.ceiling
+    if ceiling is None or side.entities.features is None:
+        return design
+    names, marks, limits = side.features.names, side.entities.lines.marks, side.entities.range
+    ends = side.features.basis(np.array([limits.low, limits.high]))
+    excess = sparse.csr_array(design[:, : len(names)])
+    excess.data -= excess.data.clip(*ends[:, excess.indices])
+    excess.eliminate_zeros()
+    excess = excess @ sparse.diags_array([float(not marks.is_real(name)) for name in names])
+    if not (far := np.unique(excess.nonzero()[0])).size:
+        return design
+    excess.resize(design.shape)
+    states = [draws.state(d) for d in range(0, draws.size, 1 + draws.size // _DRAWS)]
+    some = slice(None, None, 1 + other.size // _ACROSS)
+    v = np.hstack([problem.factor(1 - k, other.theta(each)[some]) for each in states])
+    whole, edge = (
+        np.hstack([problem.factor(k, lines @ each[side.key("coef")]) for each in states])
+        @ (v.T / len(states))
+        for lines in (design[far], design[far] - excess[far])
+    )
+    over, back = whole - np.maximum(edge, ceiling + _ROOM), np.zeros(len(ids))
+    back[far] = np.divide(over, whole - edge, out=np.zeros(over.shape), where=over > 1e-9).max(1)
+    for line in np.flatnonzero(back)[:1]:
+        name = names[np.argmax(abs(excess[[line], : len(names)].toarray()) / side.features.size)]
+        warn(
+            f"{name!r} of {show(ids[line])} is so far outside the training range that its rates "
+            "would pass ten times the largest observed. Such ids are predicted as if nearer. If "
+            f"it is skewed, take its log; to follow the straight line, give Data real={name!r}."
+        )
+    return design - sparse.diags_array(back) @ excess
