@@ -104,8 +104,9 @@ class Posterior(Summarised):
         Notes
         -----
         Under a log link a cold cell's expected count need not be finite. ``mean`` and ``sd`` are
-        then approximations: they cap each draw of the rate at twice the largest observed, or at
-        three times the cell's median rate if that is more. The intervals are not capped.
+        then approximations: they cap each draw of the rate at twice the largest observed (for a
+        cold row, about twice that in the column), or at three times the cell's median rate if that
+        is more. The intervals are not capped.
 
         ``median``, ``lower`` and ``upper`` are exact, given the draws, for bits, levels and counts
         up to 256. Otherwise they are approximations, from at least 2,000 values of the noise.

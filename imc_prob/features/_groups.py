@@ -223,7 +223,9 @@ class LearnedGroups:
 
 def _with_anchors(basis: Basis, like: Basis) -> Basis:
     """Number a kernel's anchors as another basis does, whose recipe it is to go with."""
-    return replace(basis, rule={**basis.rule, **{n: a for n, a in like.rule.items() if n == "used"}})
+    return replace(
+        basis, rule={**basis.rule, **{n: a for n, a in like.rule.items() if n == "used"}}
+    )
 
 
 def _numbered(name: str, k: int, space: str) -> str:

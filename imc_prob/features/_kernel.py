@@ -180,15 +180,18 @@ class KernelRecipe(Recipe):
         lines = given.read(np.arange(len(places)), columns)
         warm = np.isin(places, self.places(observed))
         fitted = self.similarities[np.ix_(places[warm], used)]
-        change, anchor = lines[warm] - fitted, pd.Index(self.anchors[used]).get_indexer(places[warm])
+        change, anchor = (
+            lines[warm] - fitted,
+            pd.Index(self.anchors[used]).get_indexer(places[warm]),
+        )
         both = np.ix_(anchor >= 0, anchor[anchor >= 0])  # the fit has the mean of two directions
         change[both] = (change[both] + change[both].T) / 2
         for i, j in np.argwhere(np.abs(change) > _CHANGED * scale)[:1]:
             raise ValueError(
                 f"{given.title} changes the similarity of {show(given.lines[warm][i])}, which has "
                 f"observations in the fit, to {show(needed[j])}: from {fitted[i, j]:g} to "
-                f"{fitted[i, j] + change[i, j]:g}. Compute new lines as the old ones were, and label them "
-                "with new ids."
+                f"{fitted[i, j] + change[i, j]:g}. Compute new lines as the old ones were, and "
+                "label them with new ids."
             )
         cold = np.flatnonzero(~warm)
         own = match(given.lines[cold], given.columns, keys, given.title)

@@ -114,7 +114,9 @@ class Similarities:
                 gaps += np.maximum(np.abs(one - other) - _ROUNDING, 0).sum()
                 total += np.abs(one).sum() + np.abs(other).sum()
         if gaps and gaps > _WORST_SHARE * total:
-            raise ValueError(f"{self.title} is not symmetric: the two directions differ widely. {_MEND}")
+            raise ValueError(
+                f"{self.title} is not symmetric: the two directions differ widely. {_MEND}"
+            )
         return diagonal
 
     def _check_pairs(

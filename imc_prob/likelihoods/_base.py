@@ -20,6 +20,7 @@ from imc_prob.likelihoods._quantiles import POINTS
 
 Describe = Callable[[int], str]
 
+_FEW = 5  # values, at which an id's own largest counts for half
 _SPREADS_PAST_A_LIMIT = 4
 # The cells' columns that are part of the law of y, and the likelihoods that take each.
 _REAL = '"gaussian", "laplace" or "student_t"'
@@ -127,12 +128,23 @@ class Outcome:
     @cached_property
     def ceiling(self) -> float | None:
         """The largest credible ``x - offset`` under a log link, whose means need not be finite."""
-        if self.likelihood.mean_link.name != "log":
-            return None
+        return float(self._credible().max()) if self.likelihood.mean_link.name == "log" else None
+
+    @cached_property
+    def id_ceilings(self) -> list[Array]:
+        """Each row's and each column's own `ceiling`, near the whole's if it has few values."""
+        credible, found = self._credible(), []
+        for ids, size in zip(self.ids, self.shape, strict=True):
+            own, counts = np.full(size, credible.min()), np.bincount(ids, minlength=size)
+            np.maximum.at(own, ids, credible)
+            found.append(credible.max() + (own - credible.max()) * counts / (counts + _FEW))
+        return found
+
+    def _credible(self) -> Array:
         largest = self.likelihood.decode(self.y) + self.likelihood.support.discrete
         # A value that is censored on the right may lie far above its limit.
         beyond = _SPREADS_PAST_A_LIMIT * self.spread * (self.at.columns.get("censored", 0) > 0)
-        return float(np.max(np.log(largest) + beyond - self.at.offset)) + math.log(2)
+        return np.asarray(np.log(largest) + beyond - self.at.offset + math.log(2))
 
 
 class Intercept(NamedTuple):

@@ -1,4 +1,4 @@
-"""Under a log link, a straight line past the training range soon gives rates that cannot be."""
+"""Under a log link, what is not known of a cold id soon gives rates that cannot be."""
 
 import math
 
@@ -6,14 +6,27 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from imc_prob._data import CellPositions, Lookup
 from imc_prob._model.draws import Draws
 from imc_prob._model.problem import Problem
-from imc_prob._support.types import Matrix
+from imc_prob._support.types import Array, Matrix
 from imc_prob._support.warnings import warn
 from imc_prob._tables.columns import show
 
 _ROOM = math.log(5)  # above `Outcome.ceiling`, so ten times the largest observed rate
 _DRAWS, _ACROSS = 32, 2000  # about how many draws, and ids of the other side, decide
+
+
+def ceilings(problem: Problem, rows: Lookup, cols: Lookup, at: CellPositions) -> Array | None:
+    """Give the largest credible x of some cells. Where one id is cold, the other's values say."""
+    if (ceiling := problem.outcome.ceiling) is None:
+        return None
+    if not problem.rows.pooling:  # fits of formats 1 and 2 predict as they did
+        return ceiling + at.offset
+    i, j = rows.position[at.rows], cols.position[at.cols]
+    of_rows, of_cols = problem.outcome.id_ceilings
+    own = np.where(i < 0, of_cols[j], of_rows[i])
+    return np.asarray(np.where((i < 0) == (j < 0), ceiling, own) + at.offset)
 
 
 def held_back(problem: Problem, draws: Draws, k: int, ids: pd.Index, design: Matrix) -> Matrix:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from imc_prob._data import Cells
+from imc_prob._results.predict.extrapolation import ceilings
 from imc_prob._results.predict.predictor import Predictor
 from imc_prob._support.seeds import as_uint64
 from imc_prob._support.types import Array, Params
@@ -49,12 +50,12 @@ def point_values(predictor: Predictor, cells: Cells) -> pd.DataFrame:
 
 
 def _means(predictor: Predictor, cells: Cells, *, cold_noise: bool = True) -> Array:
-    ceiling = predictor.problem.outcome.ceiling if cold_noise else None
-    mean, offset = np.empty(len(cells)), cells.at.offset
+    ceiling = ceilings(predictor.problem, cells.rows, cells.cols, cells.at) if cold_noise else None
+    mean = np.empty(len(cells))
 
     def work(index: Array, x: Array, params: Params) -> None:
         if ceiling is not None:
-            cap_log_rates(x, ceiling + offset[index])
+            cap_log_rates(x, ceiling[index])
         mean[index] = predictor.problem.likelihood.mean(x, params).mean(axis=1)
 
     predictor.apply(work, cells, cold_noise=cold_noise)
@@ -72,8 +73,8 @@ def summarise(
             f"{predictor.size:,} draws are too few for prob={prob}, which needs {needed:,}. Lower "
             "prob, give prob=None for the means alone, or draw more with extend."
         )
-    ceiling = problem.outcome.ceiling
-    seeds, offset = cell_seeds(cells, predictor.seed), cells.at.offset
+    ceiling = ceilings(problem, cells.rows, cells.cols, cells.at)
+    seeds = cell_seeds(cells, predictor.seed)
     levels = likelihood.level_names
     out = {name: np.empty(len(cells)) for name in (*_SUMMARIES, *levels)}
     if above is not None:
@@ -87,7 +88,7 @@ def summarise(
         if above is not None:
             out["prob_above"][index] = likelihood.prob_above(above, x, params).mean(axis=1)
         capped = means
-        if ceiling is not None and cap_log_rates(x, ceiling + offset[index]):
+        if ceiling is not None and cap_log_rates(x, ceiling[index]):
             capped, variance = likelihood.mean(x, params), likelihood.variance(x, params).mean(1)
         out["mean"][index] = mean = capped.mean(axis=1)
         apart = capped - mean[:, None]

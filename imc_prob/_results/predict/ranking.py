@@ -9,6 +9,7 @@ from scipy import sparse
 
 from imc_prob._data import CellPositions, Cells, Lookup, Records
 from imc_prob._model.sides import Side
+from imc_prob._results.predict.extrapolation import ceilings
 from imc_prob._results.predict.prediction import cap_log_rates, with_ids
 from imc_prob._results.predict.predictor import BLOCK_BUDGET, THOMPSON, Predictor
 from imc_prob._support.checks import check_choice, check_count, check_probability
@@ -83,7 +84,9 @@ def top_k(
             if by == "thompson":
                 found = _drawn(predictor, u, v, noise, _thompson_picks(predictor, rows.keys[some]))
             else:
-                found = _summary(predictor, u, v, noise, by, prob)
+                pairs = CellPositions(np.repeat(some, block.size), np.tile(block, some.size))
+                limit = ceilings(predictor.problem, rows, cols, pairs)
+                found = _summary(predictor, u, v, noise, by, prob, limit)
             found[own_seen[:, first : first + step].nonzero()] = -np.inf
             scores[lines], best[lines] = _merge(scores[lines], best[lines], found, block)
     line, place = np.nonzero(scores > -np.inf)
@@ -132,7 +135,13 @@ def _drawn(predictor: Predictor, u: Array, v: Array, noise: Params, picks: Array
 
 
 def _summary(
-    predictor: Predictor, u: Array, v: Array, noise: Params, by: str, prob: float
+    predictor: Predictor,
+    u: Array,
+    v: Array,
+    noise: Params,
+    by: str,
+    prob: float,
+    limit: Array | None,
 ) -> Array:
     """Give `predict`'s ``mean`` or ``mean_upper`` (rows, cols)."""
     problem, outcome = predictor.problem, predictor.problem.outcome
@@ -143,8 +152,8 @@ def _summary(
         places = np.arange(first, min(first + step, out.size))
         at = CellPositions(*np.divmod(places, len(v)))
         x = problem.latent_values(u, v, predictor.draws, at)
-        if by == "mean" and outcome.ceiling is not None:
-            cap_log_rates(x, outcome.ceiling)
+        if by == "mean" and limit is not None:
+            cap_log_rates(x, limit[places])
         means = outcome.likelihood.mean(x, outcome.at_cells(noise, at))
         upper = np.array([(1 + prob) / 2])
         out[places] = means.mean(axis=1) if by == "mean" else quantiles_in_place(means, upper)[0]
