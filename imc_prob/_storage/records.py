@@ -21,7 +21,7 @@ A side with feature groups also has ``groups``, a list. Each entry has the ``kin
 (``name``, ``key``, and a kernel's ``ids`` or else ``columns``), and ``basis``: null if there was
 nothing to learn, else its ``note`` and its ``shape``. The arrays of the k-th are prefixed with
 ``group{k}_``: a kernel's (``recipe_``), the basis (``values``, dense or in CSR parts), and what
-gives cold ids their values (``rule_``).
+gives cold ids their values (``rule_``). The kind ``neighbours`` reads the kernel just before it.
 """
 
 from collections.abc import Mapping

@@ -38,8 +38,9 @@ def data():
 
 def test_every_basis_keeps_the_contract(data):
     rows = records_of(data).rows
-    assert [b.name for b in rows.bases] == ["kernel", "smooth(lat, lon)", "tags(genres)", "pattern"]
-    assert [b.key for b in rows.bases] == ["kernel", "smooth_lat_lon", "tags_genres", "pattern"]
+    names = ["kernel", "kernel neighbours", "smooth(lat, lon)", "tags(genres)", "pattern"]
+    keys = ["kernel", "kernel_neighbours", "smooth_lat_lon", "tags_genres", "pattern"]
+    assert [b.name for b in rows.bases] == names and [b.key for b in rows.bases] == keys
     assert data.row_feature_names == ["lat", "lon"]
     found = rows.lookup([41, 3, 40, 7])
     for basis, lines in zip(rows.bases, found.bases, strict=True):
@@ -59,8 +60,8 @@ def test_every_basis_keeps_the_contract(data):
             assert_allclose(values.mean(axis=0), 0, atol=1e-9)
         assert_array_equal(dense(lines.values)[:2], values[[3, 7]])
         assert_array_equal(lines.leftover[:2], 0)
-    assert_array_equal(found.bases[3].values[2:], 0)
-    assert_array_equal(found.bases[3].leftover[2:], 1)
+    assert_array_equal(found.bases[4].values[2:], 0)
+    assert_array_equal(found.bases[4].leftover[2:], 1)
 
 
 def test_a_subset_learns_as_if_it_were_all_the_data(data):
@@ -212,7 +213,9 @@ def test_keys_are_distinct_and_plain():
         "smooth_m_2",
         "tags_genres",
         "kernel",
+        "kernel_neighbours",
         "kernel_2",
+        "kernel_2_neighbours",
     ]
 
 

@@ -85,7 +85,7 @@ def cold_errors(similarity):
         y[40:] = np.nan
         kernel = Kernel(similarity(k), neighbours=bool(neighbours))
         data = ip.Data.from_matrix(y, row_features=kernel)
-        post = ip.IMC(3, likelihood="gaussian").fit(data, **SHORT)
+        post = ip.IMC(3, likelihood="gaussian").fit(data, **SHORT | {"draws": 400})
         i, j = np.nonzero(np.isnan(y))
         found = post.predict({"row": i, "col": j}, prob=None)["mean"]
         errors[seed, neighbours] = np.mean((found - x[i, j]) ** 2)
@@ -96,7 +96,6 @@ def cold_errors(similarity):
 def test_the_fit_learns_how_much_passes_to_new_ids():
     weak = cold_errors(lambda k: 0.2 * k + 0.8 * np.eye(len(k)))
     true = cold_errors(lambda k: k)
-    print(weak.mean(0), true.mean(0), true[:, 1] / true[:, 0])
     assert np.mean(weak[:, 1] / weak[:, 0]) < 0.8
     assert np.mean(true[:, 1] / true[:, 0]) < 1.1
 
