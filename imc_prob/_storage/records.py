@@ -22,7 +22,7 @@ A side with feature groups also has ``groups``, a list. Each entry has the ``kin
 (``name``, ``key``, and a kernel's ``ids`` or else ``columns``), and ``basis``: null if there was
 nothing to learn, else its ``note`` and its ``shape``. The arrays of the k-th are prefixed with
 ``group{k}_``: a kernel's (``recipe_``), the basis (``values``, dense or in CSR parts), and what
-gives cold ids their values (``rule_``).
+gives cold ids their values (``rule_``). The kind ``neighbours`` reads the kernel just before it.
 """
 
 from collections.abc import Mapping
@@ -44,6 +44,7 @@ from imc_prob._tables.marks import Marks
 from imc_prob.features._base import Basis, Recipe
 from imc_prob.features._groups import RECIPES, LearnedGroups
 from imc_prob.features._kernel import KernelRecipe
+from imc_prob.features._neighbours import NeighboursRecipe
 
 _CSR_PARTS = ("data", "indices", "indptr")
 _KERNEL_ARRAYS = ("anchors", "similarities", "diagonal")
@@ -158,7 +159,9 @@ def _groups_from_arrays(
         name, key = meta["name"], meta["key"]
         if entry["kind"] == "kernel":
             kept = (own[f"recipe_{each}"] for each in _KERNEL_ARRAYS)
-            recipes.append(KernelRecipe(name, key, ids_from_json(meta["ids"]), *kept))
+            recipes.append(kernel := KernelRecipe(name, key, ids_from_json(meta["ids"]), *kept))
+        elif entry["kind"] == "neighbours":  # of the kernel just before
+            recipes.append(NeighboursRecipe.of(kernel))
         else:
             recipes.append(RECIPES[entry["kind"]](name, key, columns=tuple(meta["columns"])))
         if (stored := entry["basis"]) is not None:

@@ -33,6 +33,7 @@ from imc_prob.likelihoods._parts import Part, joined_distribution, joined_scorer
 from imc_prob.likelihoods._protocols import Augmented
 from imc_prob.likelihoods._scoring import Scorer
 
+_NO_CEILING = 1e100
 _WORDS = {"row": "row", "col": "column"}
 
 
@@ -212,6 +213,14 @@ class Each(Likelihood):
             for prefix, part in self._trained(outcome).items()
             for each in part.family._learned_parameters(part.outcome)
         ]
+
+    def credible(self, outcome: Outcome) -> Array:
+        found = np.full(outcome.y.size, _NO_CEILING)
+        for part in self._trained(outcome).values():
+            if part.family.mean_link.name == "log":
+                own = part.family.credible(part.outcome) + part.outcome.at.offset
+                found[part.lines] = (own - part.shift) / part.size - part.outcome.at.offset
+        return found
 
     def _encoded(self, part: Part, y: Array) -> Array:
         """Give a part's y. Only here is each value's family known, so it is checked here."""
