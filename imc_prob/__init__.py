@@ -46,10 +46,12 @@ def __getattr__(name: str) -> _Any:
     # These load PyMC or matplotlib, so they wait until they are asked for.
     if name == "GibbsStep":
         return _import_module("imc_prob._pymc.step").GibbsStep
+    if name == "pymc_cells":
+        return _import_module("imc_prob._pymc.cells").pymc_cells
     if name == "plots":
         return _import_module("imc_prob.plots")
     raise AttributeError(f"module 'imc_prob' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "GibbsStep", "plots"]
+    return [*__all__, "GibbsStep", "plots", "pymc_cells"]

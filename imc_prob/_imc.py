@@ -249,7 +249,7 @@ class IMC(Summarised):
         """Add this model to the enclosing PyMC model, or build a new one.
 
         ``pm.sample()`` gives its variables to `GibbsStep`, and any of yours to NUTS. The observed
-        variable is ``y``, in the order of `Data.to_frame`.
+        variable is ``y``, in the order of `Data.to_frame`. `pymc_cells` sets other cells.
 
         Parameters
         ----------
@@ -266,7 +266,8 @@ class IMC(Summarised):
         """Add x alone to the enclosing PyMC model, for a likelihood of your own and for NUTS.
 
         `likelihood` only sizes the priors and finds the initial values, so choose the one nearest
-        to yours. A spike-and-slab prior needs a ``spike_ratio`` above 0.
+        to yours. NUTS cannot sample a point mass, so the default prior gets ``spike_ratio=0.05``,
+        an approximation. Any other spike-and-slab prior needs a ``spike_ratio`` above 0.
 
         Parameters
         ----------
@@ -279,11 +280,30 @@ class IMC(Summarised):
         tensor, shape (n_observed,)
             In the order of `Data.to_frame`, with the data's offset.
         """
-        problem, seed = Problem.build(spec_of(self), data), as_entropy(random_seed)
-        from imc_prob._pymc.build import add_latent, require_gradients
+        return self._add_latent(data, random_seed, as_factors=False)
 
-        require_gradients(problem, "latent()")
-        return add_latent(with_enough_rank(problem, 0, _QUIETLY), np.random.default_rng(seed))
+    def factors(self, data: Data, *, random_seed: Seed = 0) -> tuple[Any, Any]:
+        """Do as `latent`, but give the factors of ``x = u @ v.T``, for other matrices to share.
+
+        Returns
+        -------
+        u, v : tensors with dims (row, factor) and (col, factor)
+            For the ids with observations, in the order of the PyMC model's ``coords``. Unless
+            ``effects="none"``, two factors follow the components: ``[mu + alpha, 1]`` in u and
+            ``[1, beta]`` in v.
+        """
+        return self._add_latent(data, random_seed, as_factors=True)
+
+    def _add_latent(self, data: Data, random_seed: Seed, *, as_factors: bool) -> Any:
+        problem, seed = Problem.build(spec_of(self), data), as_entropy(random_seed)
+        if as_factors and {"offset", "features"} & set(problem.records.at.columns):
+            raise ValueError("u @ v.T has no place for an offset or cell_features: use latent().")
+        from imc_prob._pymc.build import add_latent, require_gradients, with_wide_spike
+
+        problem = with_wide_spike(problem)
+        require_gradients(problem, "factors()" if as_factors else "latent()")
+        problem, rng = with_enough_rank(problem, 0, _QUIETLY), np.random.default_rng(seed)
+        return add_latent(problem, rng, as_factors=as_factors)
 
     def from_pymc(
         self,
@@ -293,8 +313,9 @@ class IMC(Summarised):
         offset: Any = None,
         name: str | None = None,
         random_seed: Seed = 0,
+        compute_convergence_checks: bool = True,
     ) -> Posterior:
-        """Turn PyMC's draws of `to_pymc` or `latent` into a `Posterior`.
+        """Turn PyMC's draws of `to_pymc`, `latent` or `factors` into a `Posterior`.
 
         If `to_pymc` had an offset, ``predict``, ``sample_cells`` and ``log_predictive`` require
         its draws at their cells, as ``offset=``. After `latent`, only x can be predicted.
@@ -311,9 +332,14 @@ class IMC(Summarised):
             The nested PyMC model's name, if this model is in several.
         random_seed : int, numpy.random.Generator or None
             The default seed of the posterior's methods.
+        compute_convergence_checks : bool
+            As in `fit` with ``draws``. Variational draws never count as converged.
         """
         problem, seed = Problem.build(spec_of(self), data), as_entropy(random_seed)
-        return Posterior(fitting.from_pymc(problem, idata, offset, name, seed))
+        fit = fitting.from_pymc(problem, idata, offset, name, seed)
+        if compute_convergence_checks:
+            fit.warn_unless_converged()
+        return Posterior(fit)
 
 
 def load(path: FilePath) -> Posterior | PointEstimate:

@@ -18,12 +18,14 @@ from imc_prob._model.free import FreeVariables
 from imc_prob._model.labels import coords
 from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
-from imc_prob._model.spec import Spec
+from imc_prob._model.spec import Spec, as_prior_pair
 from imc_prob._pymc.built import Built
-from imc_prob._pymc.graph import OBSERVED, SIGNATURE, Graph, observed_values
+from imc_prob._pymc.cells import SIGNATURE, check_cells, why_fixed
+from imc_prob._pymc.graph import OBSERVED, Graph, observed_values
 from imc_prob._support.types import Array
 
 _JITTER = 0.1  # in prior sds: pm.sample moves each chain's start by up to one unit
+_SPIKE_RATIO = 0.05  # stands for the default prior's point mass, where NUTS must sample it
 
 
 class Use(IntEnum):
@@ -44,24 +46,35 @@ def add_model(problem: Problem, offset: Any) -> pm.Model:
     """Add the whole model to the enclosing one, or to a new one, marked for `GibbsStep`."""
     model = pm.Model.get_context(error_if_none=False) or pm.Model()
     offset = None if offset is None else _as_offset(offset, len(problem.records))
-    graph = Graph(model, problem)
+    fixed = why_fixed(model, problem, offset)
+    graph = Graph(model, problem, settable=not fixed)
     x = graph.add_latent(with_likelihood=True)
     observed = graph.add_likelihood(x if offset is None else x + offset)
-    _sign(model, problem, Use.WHOLE if offset is None else Use.WITH_OFFSET)
+    _sign(model, problem, Use.WHOLE if offset is None else Use.WITH_OFFSET, fixed)
     transforms = {name: model.rvs_to_transforms[rv] for name, rv in graph.free.items()}
     Built(problem, graph.free, transforms, observed, model.rvs_to_values[observed], offset).mark()
     return model
 
 
-def add_latent(problem: Problem, rng: Generator) -> Any:
-    """Add the latent term alone to the enclosing model, and give x (m,)."""
+def add_latent(problem: Problem, rng: Generator, *, as_factors: bool) -> Any:
+    """Add the latent term alone to the enclosing model, and give x (m,) or its two factors."""
     model = pm.Model.get_context(error_if_none=False)
     if model is None:
-        raise TypeError("latent() adds to your own model: call it inside `with pm.Model():`.")
-    graph = Graph(model, problem, start=start_values(problem, rng), unit=_JITTER)
-    x = graph.add_latent(with_likelihood=False)
-    _sign(model, problem, Use.LATENT)
-    return x
+        raise TypeError("This adds to your own model: call it inside `with pm.Model():`.")
+    start, fixed = start_values(problem, rng), why_fixed(model, problem, None)
+    graph = Graph(model, problem, start=start, unit=_JITTER, settable=not fixed)
+    added = graph.add_factors() if as_factors else graph.add_latent(with_likelihood=False)
+    _sign(model, problem, Use.LATENT, fixed)
+    return added
+
+
+def with_wide_spike(problem: Problem) -> Problem:
+    """Put a narrow normal in place of the default prior's point mass."""
+    default: Any = as_prior_pair("spike_slab")[0]
+    wide = replace(default, spike_ratio=_SPIKE_RATIO)
+    first, second = (wide if each == default else each for each in problem.spec.priors)
+    spec = replace(problem.spec, priors=(first, second))
+    return replace(problem, spec=spec).with_rank(spec.rank)
 
 
 def require_gradients(problem: Problem, user: str) -> None:
@@ -78,12 +91,9 @@ def start_values(problem: Problem, rng: Generator) -> dict[str, Array]:
     return FreeVariables(problem).from_state(chain.state(), rng)
 
 
-def _sign(model: pm.Model, problem: Problem, use: Use) -> None:
-    pm.Data(
-        SIGNATURE,
-        np.array([checksum(problem.spec, problem.records.fingerprint()), use], dtype=np.int32),
-        model=model,
-    )
+def _sign(model: pm.Model, problem: Problem, use: Use, fixed: str) -> None:
+    values = np.array([checksum(problem.spec, problem.records.fingerprint()), use], dtype=np.int32)
+    pm.Data(SIGNATURE, values, model=model).tag.imc_cells = problem.records, fixed
 
 
 def _as_offset(offset: Any, n_observed: int) -> Any:
@@ -101,7 +111,7 @@ def _as_offset(offset: Any, n_observed: int) -> Any:
         raise ValueError(f"offset is not finite on line {np.argmin(finite)} (counting from 0).")
     if offset.type.shape == (None,) and (length := int(offset.shape[0].eval())) != n_observed:
         raise ValueError(f"{rule}, but it has {length}.")
-    return pt.zeros(n_observed) + offset
+    return pt.zeros(1) + offset  # a vector, and a node of our own
 
 
 def find_model(problem: Problem, idata: Any, name: str | None) -> tuple[Problem, str, Use]:
@@ -111,10 +121,10 @@ def find_model(problem: Problem, idata: Any, name: str | None) -> tuple[Problem,
             "idata must be the whole result of pm.sample, with its posterior and constant_data "
             f"groups, but this {type(idata).__name__} has no posterior."
         )
-    group = idata.constant_data if hasattr(idata, "constant_data") else None
+    constants = idata.constant_data.data_vars if hasattr(idata, "constant_data") else {}
     signatures = {
         key.removesuffix(SIGNATURE): values.to_numpy()
-        for key, values in ({} if group is None else group.data_vars).items()
+        for key, values in constants.items()
         if key.rpartition("::")[2] == SIGNATURE
     }
     if name is not None:
@@ -125,15 +135,16 @@ def find_model(problem: Problem, idata: Any, name: str | None) -> tuple[Problem,
             f"These draws do not come from to_pymc or latent{where}: their constant_data group "
             f"has no {SIGNATURE!r}. Pass the whole result of pm.sample."
         )
-    # Under floatX="float32", PyMC keeps 16 bits of an integer.
-    spec, fingerprint = problem.spec, problem.records.fingerprint()
+    wide, fingerprint = with_wide_spike(problem), problem.records.fingerprint()
     sizes = idata.posterior.sizes
-    ranks = [sizes[dim] for dim in sizes if dim.endswith("component")] if spec.grows else []
+    ranks = [sizes[dim] for dim in sizes if dim.endswith("component")] if wide.spec.grows else []
     found = {
-        prefix: rank
-        for rank in [spec.rank, *ranks]
+        prefix: (each, rank)
+        for rank in [problem.spec.rank, *ranks]
         for prefix, v in signatures.items()
-        if v[0] == np.array(checksum(replace(spec, rank=rank), fingerprint)).astype(v.dtype)
+        for each in [wide if v[1] == Use.LATENT else problem]
+        # Under floatX="float32", PyMC keeps 16 bits of an integer.
+        if v[0] == np.array(checksum(replace(each.spec, rank=rank), fingerprint)).astype(v.dtype)
     }
     if not found:
         raise ValueError(
@@ -145,7 +156,8 @@ def find_model(problem: Problem, idata: Any, name: str | None) -> tuple[Problem,
         raise ValueError(
             f"This IMC is in the PyMC model more than once: choose a name= of {names}."
         )
-    prefix, rank = found.popitem()
+    prefix, (problem, rank) = found.popitem()
+    check_cells(problem, prefix, constants)
     use = Use(int(signatures[prefix][1]))
     if use != Use.LATENT:
         _check_observed(idata, prefix + OBSERVED, problem)
@@ -160,7 +172,7 @@ def _check_observed(idata: Any, name: str, problem: Problem) -> None:
 
 
 def read_draws(problem: Problem, idata: Any, prefix: str) -> tuple[State, dict[str, Array]]:
-    """Give the draws (chain, draw, ...), and any marks of divergences."""
+    """Give the draws (chain, draw, ...), and any marks of divergences or of independent draws."""
     posterior, wanted = idata.posterior, problem.variables
     if missing := [prefix + each.name for each in wanted if prefix + each.name not in posterior]:
         raise ValueError(
@@ -182,4 +194,6 @@ def read_draws(problem: Problem, idata: Any, prefix: str) -> tuple[State, dict[s
     if "diverging" in (group := getattr(idata, "sample_stats", {})):
         diverging = group["diverging"].to_numpy()  # with a last axis if there were several NUTS
         stats["diverging"] = np.asarray(np.atleast_3d(diverging).any(axis=2))
+    if not len(group) and "tuning_steps" not in posterior.attrs:  # which pm.sample would leave
+        stats["not_mcmc"] = np.ones((posterior.sizes["chain"], posterior.sizes["draw"]), np.int8)
     return problem.packed(named), stats

@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pytensor.compile.ops import view_op
+from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.basic import tensor_copy
 from pytensor.tensor.random.type import RandomType
 
 from imc_prob._model.problem import Problem
+from imc_prob._pymc.cells import check_cells
+from imc_prob._pymc.graph import OBSERVED
 
 
 class EditedModelError(ValueError):
@@ -40,6 +43,8 @@ class Built:
 
     def check(self, model: pm.Model) -> Any:
         """Raise `EditedModelError` unless our conditionals hold; give the model's offset."""
+        data = {v.name: v.get_value() for v in model.data_vars if isinstance(v, SharedVariable)}
+        check_cells(self.problem, self.observed.name.removesuffix(OBSERVED), data)
         current = {name: _find(model, rv, model.free_RVs) for name, rv in self.free.items()}
         observed = _find(model, self.observed, model.observed_RVs)
         if not _same_constant(self.values, model.rvs_to_values[observed]):
@@ -108,6 +113,8 @@ class _Matcher:
             return True
         if isinstance(built.type, RandomType):
             return True
+        if isinstance(built, SharedVariable):  # the cells, whose values are checked by name
+            return isinstance(current, SharedVariable) and current.name == built.name
         if built.owner is None:
             return _same_constant(built, current)
         return self.same_node(built, current)

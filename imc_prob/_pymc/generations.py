@@ -47,7 +47,12 @@ def wants_external_nuts() -> bool:
     PyMC refuses that call if any step but NUTS claims a variable, and has no way to tell a step.
     No draw depends on the answer: a wrong False ends in PyMC's own error.
     """
+    return locals_of(pm.sample).get("nuts_sampler") not in (None, "pymc")
+
+
+def locals_of(function: Any) -> dict[str, Any]:
+    """Give a function's local variables if we are inside a call of it, and else none."""
     frame = inspect.currentframe()
-    while frame is not None and frame.f_code is not inspect.unwrap(pm.sample).__code__:
+    while frame is not None and frame.f_code is not inspect.unwrap(function).__code__:
         frame = frame.f_back
-    return frame is not None and frame.f_locals.get("nuts_sampler") not in (None, "pymc")
+    return {} if frame is None else dict(frame.f_locals)

@@ -11,14 +11,15 @@ from pytensor.tensor.random.basic import BetaRV
 from scipy import sparse
 
 from imc_prob._model.free import FreeVariables, oriented
-from imc_prob._model.labels import coords
+from imc_prob._model.labels import coords, labels
 from imc_prob._model.parameters import Variable
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
+from imc_prob._pymc.cells import OBSERVATION, SIGNATURE, add_cells, data_of
 from imc_prob._pymc.distributions import BetaLogOdds, Indicator, Rescale, started
 from imc_prob._support.types import Array, Matrix
 
-OBSERVED, OBSERVATION, SIGNATURE = "y", "observation", "imc_signature"
+OBSERVED, FACTORS = "y", ("row_factors", "col_factors")
 _START_SIZE = 0.3  # in prior sds
 
 
@@ -31,6 +32,8 @@ class Graph:
         Starting values of the free variables. By default the factors start small, but not at 0.
     unit : float, optional
         Sample the coefficients in units of this many prior sds, for the sake of NUTS.
+    settable : bool
+        Whether the cells are ``pm.Data``, and not constants.
     """
 
     def __init__(
@@ -40,10 +43,12 @@ class Graph:
         *,
         start: Mapping[str, Array] | None = None,
         unit: float | None = None,
+        settable: bool = False,
     ) -> None:
         self.model, self._problem = model, problem
         self._start, self._unit = dict(start or {}), unit
-        self._coords = coords(problem) | {OBSERVATION: np.arange(problem.outcome.index.size)}
+        self._coords = coords(problem)
+        self._settable, self._at = settable, problem.records.at
         self.dims = {each.name: each.dims for each in problem.variables}
         mapping = FreeVariables(problem)
         for name, dims in list(self.dims.items()):
@@ -55,11 +60,8 @@ class Graph:
 
     def add_latent(self, *, with_likelihood: bool) -> Any:
         """Add everything that x depends on, and give x (m,) in the order of the data's lines."""
-        if with_likelihood:
-            _check_precision(self._problem)
-        self._claim_names(with_likelihood)
-        problem, at = self._problem, self._problem.records.at
-        (u, alpha), (v, beta) = map(self._add_side, problem.sides)
+        (u, alpha), (v, beta) = self._add_sides(with_likelihood)
+        problem, at = self._problem, self._at
         x = (u[at.rows] * v[at.cols]).sum(axis=1)
         if problem.outcome.has_intercept:
             x = x + alpha[at.rows] + beta[at.cols]
@@ -69,39 +71,73 @@ class Graph:
             x = x + term.design(at) @ [self._add_variable(each) for each in term.variables][-1]
         return x
 
+    def add_factors(self) -> tuple[Any, Any]:
+        """Add the rows' and the columns' factors, laid out as by `Problem.factor`."""
+        problem = self._problem
+        levels = ["row_bias", "col_bias"] if problem.outcome.has_intercept else []
+        self._coords["factor"] = labels([*range(problem.spec.rank), *levels])
+        for name, side in zip(FACTORS, problem.sides, strict=True):
+            self._coords[side.name], self.dims[name] = (
+                labels(side.entities.ids),
+                (side.name, "factor"),
+            )
+        (u, alpha), (v, beta) = self._add_sides(with_likelihood=False)
+        if levels:
+            alpha, beta = alpha + pt.zeros(problem.rows.size), beta + pt.zeros(problem.cols.size)
+            u = pt.concatenate([u, pt.stack([alpha, pt.ones_like(alpha)], axis=1)], axis=1)
+            v = pt.concatenate([v, pt.stack([pt.ones_like(beta), beta], axis=1)], axis=1)
+        return self.deterministic(FACTORS[0], u), self.deterministic(FACTORS[1], v)
+
     def add_likelihood(self, x: Any) -> Any:
         """Add the noise parameters, and give the observed variable."""
         problem, outcome = self._problem, self._problem.outcome
         noise = [each.name for each in outcome.noise]
         learned = {v.name: self._add_variable(v) for v in problem.variables if v.name in noise}
-        params = outcome.at_cells(outcome.fixed | learned, problem.records.at)
+        params = outcome.at_cells(outcome.fixed | learned, self._at)
         family, arguments = outcome.likelihood.pymc_distribution(x, params)
         y, dims = observed_values(problem), self._model_dims(OBSERVED)
         with self.model:
-            return family(OBSERVED, **arguments, observed=y, shape=y.shape, dims=dims)
+            return family(OBSERVED, **arguments, observed=y, shape=self._at.rows.shape, dims=dims)
+
+    def _add_sides(self, with_likelihood: bool) -> list[tuple[Any, Any]]:
+        if with_likelihood:
+            _check_precision(self._problem)
+        self._claim_names(with_likelihood)
+        if self._settable:
+            self._at = add_cells(self.model, self._problem)
+        return [self._add_side(side) for side in self._problem.sides]
 
     def _claim_names(self, with_likelihood: bool) -> None:
         """Refuse a clash before anything is added, and add the coordinates."""
         model, problem = self.model, self._problem
-        names = [*self.dims, SIGNATURE]
+        names = [*self.dims, *data_of(self._at), SIGNATURE]
         if not with_likelihood:
             noise = [each.name for each in problem.outcome.noise]
             names = [name for name in names if name not in (OBSERVED, *noise)]
-        labels = {model.name_for(dim): values for dim, values in self._coords.items()}
+        ours = {model.name_for(dim): values for dim, values in self._coords.items()}
         taken = [
             n for n in map(model.name_for, names) if n in model.named_vars or n in model.coords
         ]
-        for dim, values in labels.items():
+        for dim, values in ours.items():
             differs = dim in model.coords and not np.array_equal(model.coords[dim], values)
             if differs or dim in model.named_vars:
                 taken.append(dim)
+        # This dim has a length but no labels, which pm.set_data would ask for anew.
+        observation, size = model.name_for(OBSERVATION), len(self._at)
+        is_new = observation not in model.coords
+        if observation in model.named_vars or not (
+            is_new or model.dim_lengths[observation].eval() == size
+        ):
+            taken.append(observation)
         if taken:
             raise ValueError(
                 f"The PyMC model already uses {', '.join(map(repr, taken))}, which the matrix "
                 "model needs. Rename yours, or prefix ours by making this call inside a nested "
                 '`with pm.Model(name="imc"):`.'
             )
-        model.add_coords({dim: values for dim, values in labels.items() if dim not in model.coords})
+        model.add_coords({dim: values for dim, values in ours.items() if dim not in model.coords})
+        if is_new:
+            model.add_coord(observation, length=size)
 
     def _add_side(self, side: Side) -> tuple[Any, Any]:
         """Give u (n, rank), and alpha (n,) if there are biases."""

@@ -141,7 +141,8 @@ class ModelChain:
         if not np.isfinite(offset).all():
             line = int(np.argmin(np.isfinite(offset)))
             raise ValueError(f"The offset is {offset[line]} on line {line} (counting from 0).")
-        return self._problem.outcome.at.offset + offset[self._problem.outcome.index]
+        outcome = self._problem.outcome
+        return outcome.at.offset + np.broadcast_to(offset, outcome.index.shape)[outcome.index]
 
 
 @dataclass_state

@@ -80,6 +80,11 @@ class Fit:
     @property
     def approximation(self) -> str:
         """What keeps these draws from being those of the posterior, if anything does."""
+        if "not_mcmc" in self.sample_stats:
+            return (
+                "Approximate: these draws have no sample_stats, so they count as variational. "
+                "R-hat cannot judge those, and their intervals may be far off. Use pm.sample."
+            )
         if self.quick_update is None:
             return ""
         added = len(self.records) - self.quick_update.n_fitted
@@ -179,7 +184,9 @@ class Fit:
             hint=self.problem.likelihood.advice("modes"),
             spreads={self.problem.likelihood.scale_name or "": self.problem.outcome.spread},
         )
-        return replace(found, advice=f"{found.advice} {self.approximation}".rstrip())
+        if "not_mcmc" in self.sample_stats:  # independent draws pass, whatever they are draws of
+            found = replace(found, ok=False, advice="")
+        return replace(found, advice=f"{found.advice} {self.approximation}".strip())
 
     def warn_unless_converged(self) -> None:
         """Give a `ConvergenceWarning` if a finished fit fails its diagnosis."""

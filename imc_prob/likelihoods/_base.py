@@ -356,7 +356,7 @@ class Likelihood(ABC):
 
 def by_cell(column: Array, x: Any) -> Array:
     """Shape a column (cells,) to broadcast with x, which is (cells,) or (cells, draws)."""
-    return column.reshape(-1, *[1] * (x.ndim - 1))
+    return column.reshape((-1, *[1] * (x.ndim - 1)))
 
 
 def of_cells(params: Params, cells: Array) -> Params:

@@ -126,7 +126,7 @@ def test_latent_needs_a_model_and_a_soft_spike():
     with pytest.raises(TypeError, match="inside `with pm"):
         ip.IMC(rank=2, prior=SOFT).latent(data)
     with pm.Model(), pytest.raises(ValueError, match="spike_ratio"):
-        ip.IMC(rank=2).latent(data)
+        ip.IMC(rank=2, prior=ip.priors.SpikeSlab(0.3)).latent(data)
 
 
 def test_latent_has_the_same_density_and_starts_near_the_truth():
