@@ -26,7 +26,7 @@ from imc_prob._theory.truth import Truth, floor_of, true_factors
 
 _COLUMNS = [
     *["kind", "error", "floor", "bound", "direct_bound", "zero_error"],
-    *["vacuous", "direct_vacuous", "plug_in", "covered", "reason", "own_error", "coverage"],
+    *["vacuous", "direct_vacuous", "covered", "reason", "own_error", "coverage"],
     *["draw_error", "draw_lower", "draw_upper", "mcse", "ess", "rhat"],
     *["prob_above_bound", "prob_above_direct", "sketched"],
     *sharp.COLUMNS,
@@ -53,8 +53,6 @@ class BoundComparison:
             The oracle floor, both methods of `error_bound`, and the error of predicting zero.
         ``vacuous``, ``direct_vacuous``
             Whether each bound is no better than predicting zero.
-        ``plug_in``
-            Whether the bounds rest on the fit's own sparsity and amplitudes.
         ``covered``, ``reason``
             Whether the fit meets the premises of a theorem, and why.
         ``own_error``
@@ -71,7 +69,8 @@ class BoundComparison:
             cent. They are for posteriors with biases and over 1,024 rows or columns.
         ``divergence``, ``zero_divergence``
             The mean over the observations of -2 ln(Hellinger affinity) with the truth: of the
-            estimate, or averaged over the posterior's draws; and of predicting x = 0.
+            estimate, or averaged over the posterior's draws, each with its own noise; and of
+            predicting x = 0.
         ``divergence_bound``
             Our bound on the mean of ``divergence`` over data sets, for cells in any pattern. A
             single data set may exceed it.
@@ -81,7 +80,7 @@ class BoundComparison:
             The most that the error on all cells can be, as a multiple of that on the observed
             cells, and why it is infinite or missing. It needs no truth, but ``effects="none"``.
         ``sharp_bound``
-            For Gaussian noise, our bound on the mean of ``error``, under the same premises.
+            For known Gaussian noise, our bound on the mean of ``error``, under the same premises.
     """
 
     table: pd.DataFrame
@@ -112,9 +111,8 @@ class BoundComparison:
     def _parts(self) -> list[tuple[str, pd.DataFrame, list[str]]]:
         """Give the title, columns and notes of each printed table."""
         table = self.table.rename_axis(None)
-        plugged = " (plug-in figures, not guarantees)" if table["plug_in"].any() else ""
         parts = [
-            (f"Mean squared error against the bounds{plugged}", [*_ERRORS, "coverage"], _on_error),
+            ("Mean squared error against the bounds", [*_ERRORS, "coverage"], _on_error),
             ("Divergence on the observed cells, against our bound", _DIVERGENCES, _on_divergence),
         ]
         return [
@@ -174,9 +172,8 @@ def compare_to_bound(
     """Set the error of each fit beside the bounds, the floor and the error of predicting zero.
 
     The paper's ``bound`` and our ``direct_bound`` are about estimator (4) at a prescribed penalty.
-    Our far sharper ``divergence_bound`` and ``sharp_bound`` also cover the posterior under a fixed
-    prior. Each limits a mean over data sets. For any other fit it is a yardstick, and the result
-    says so.
+    Our far sharper ``divergence_bound`` also covers the default posterior. Each limits a mean over
+    data sets. For any other fit it is a yardstick, and the result says so.
 
     Parameters
     ----------
@@ -185,8 +182,7 @@ def compare_to_bound(
     truth : Truth, optional
         ``simulate(...).truth``, or your own. Errors are then over all its cells, and a row with
         no observations is predicted as a cold one.
-        If None, the fit's own sparsity, amplitudes and
-        noise scale are plugged into the bounds, for the rows and columns with observations.
+        If None, there is no bound, only ``kappa`` and the posterior's spread: see `certify`.
     prob : float
         The mass of the central intervals.
     random_seed : int or Generator, optional
@@ -215,7 +211,7 @@ def compare_to_bound(
     kappas: dict[int, Kappa] = {}
     for name, fit in named.items():
         factors = MatrixDraws(fit, truth, seed=seed)
-        line = _yardsticks(fit, factors, truth, own_data[name])
+        line = _yardsticks(fit, truth, own_data[name])
         line |= sharp.sharp_figures(fit, truth, sharp.kappa_for(fit, kappas), seed)
         if not fit.is_point:
             rng = np.random.default_rng(seed)
@@ -244,19 +240,20 @@ def _by_name(fits: Any) -> dict[Hashable, Any]:
     return dict(fits)
 
 
-def _yardsticks(
-    fit: Fit, factors: MatrixDraws, truth: Truth | None, own_data: bool
-) -> dict[str, Any]:
-    if truth is None:
-        (given, zero_error), floor = premises.plugged_in(fit, factors), math.nan
-    else:
+def _yardsticks(fit: Fit, truth: Truth | None, own_data: bool) -> dict[str, Any]:
+    given, zero_error, floor = {}, math.nan, math.nan
+    if truth is not None:
         given, zero_error = premises.from_truth(fit, truth, own_data), truth.zero_error
         floor = truth.floor if own_data else floor_of(truth, fit.records)
     paper = direct = math.nan
     covered = False
     try:
+        if truth is None:
+            raise ValueError("they need a truth; without one, use certify(fit, held_out)")
         if extra := premises.beyond_the_model(fit, allow_offsets=True):
             raise ValueError(extra)
+        if fit.is_point and (other := premises.other_penalty(fit)):
+            raise ValueError(other)
         if zero_error == 0:
             raise ValueError("X is zero everywhere, so it has no amplitudes.")
         bounds = {each: error_bound(**given, method=each) for each in METHODS}
@@ -264,9 +261,7 @@ def _yardsticks(
         reason = f"no bound applies ({str(error).rstrip('.')})"
     else:
         paper, direct = bounds["paper"].mse, bounds["direct"].mse
-        if truth is None:
-            reason = "with no truth, the fit's own sparsity and amplitudes are plugged in"
-        elif not fit.is_point:
+        if not fit.is_point:
             reason = "they are about estimator (4), so for a posterior they are a yardstick"
         else:
             covered, reason = premises.theorem_covers(fit, truth, own_data, bounds)
@@ -277,7 +272,6 @@ def _yardsticks(
         "zero_error": zero_error,
         "vacuous": paper >= zero_error,
         "direct_vacuous": direct >= zero_error,
-        "plug_in": truth is None,
         "covered": covered,
         "reason": reason,
     }

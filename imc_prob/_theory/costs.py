@@ -1,146 +1,99 @@
-"""What it costs to reach the truth, which is the right-hand side of each sharper bound.
-
-Under a prior it is M, ``E_rho KL_S + KL(rho || prior)``. Every rho gives an upper bound. Ours has
-independent normal entries around the truth, tuned under a quadratic stand-in for KL_S and then
-costed under the real one. No observed value enters.
-
-On a grid of estimator (4) it is ``KL_S + lambda_P |P|0 + lambda_Q |Q|0``.
-"""
+"""What it costs to reach the truth, under a prior or on a grid of estimator (4)."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from imc_prob import likelihoods
 from imc_prob._model import grid
 from imc_prob._model.problem import Problem
+from imc_prob._model.sides import Side
 from imc_prob._support.types import Array
-from imc_prob._theory.reference import Pair, Reference
-from imc_prob.likelihoods._protocols import bounded
+from imc_prob._theory.reference import ObservedTruth, Pair, Reference
+from imc_prob.likelihoods._protocols import Bounded, bounded
 
-_BALANCES = 2.0 ** np.linspace(-2, 2, 17)  # multiples of P, and fractions of Q, that are tried
-_WORTHS = (1e-9, 1, 2, 3, 4, 6, 8, 12, 16, math.inf)  # entries worth less are set to zero
-_SWEEPS = 3  # of the two sides' variances
-_MOST_VALUES = 1_000_000  # draws times cells, in the Monte Carlo mean
-_DRAWS = (16, 400)
-_STANDARD_ERRORS = 3  # added to that mean, so that it errs upwards
+_WORTHS = (1e-9, 1, 2, 3, 4, 6, 8, 12, 16, math.inf)  # entries worth less go in the spike
+_INTERVAL = 0.25  # of the spread's logarithm
+_PEAK = 0.5  # above the density of the logarithm of a half-t, |normal| or InverseGamma(1, .)
 
 _MOST_BITS = 52
 _PATIENCE = 4  # finer grids tried in vain
 
 
-class Rho(NamedTuple):
-    """Independent normal entries of P and Q'. Those in a point spike have no variance."""
-
-    mean: Pair
-    variance: Pair
-    used: Pair
-
-
-def posterior_cost(problem: Problem, reference: Reference, rng: np.random.Generator) -> float:
-    """Give an upper bound on M, in nats. A learned scale is held at the size of its prior."""
-    search = _Search(problem, reference)
-    rho = search.best()
-    likelihood = reference.observed.likelihood
-    if likelihood.mean_link.name != "log" or not likelihood.support.discrete:
-        return float(search.from_prior(rho).sum()) + _mean_kl(reference, rho, rng)
-    # The exponential of a product of normals may have no mean, so narrower rhos are tried too.
-    least = math.inf
-    for _ in range(60):
-        cost = float(search.from_prior(rho).sum()) + _mean_poisson_kl(reference, rho)
-        if least < cost:
-            break
-        least, rho = cost, rho._replace(variance=(rho.variance[0] / 2, rho.variance[1] / 2))
-    return least
+def of_choices(problem: Problem, observed: ObservedTruth) -> float:
+    """Give c, in nats: the prior that the values chose is at most ``exp(c)`` times a fixed one."""
+    outcome, rank, x = problem.outcome, problem.spec.rank, observed.x
+    cost = math.log(rank * (rank + 1)) if problem.spec.grows else 0.0
+    if not problem.likelihood.fixed_parameters():  # then the values may have chosen the family
+        families = (getattr(likelihoods, name) for name in likelihoods.__all__)
+        cost += math.log(sum(issubclass(each, Bounded) for each in families))
+    starts = {each.key: each.start for each in problem.parameters}
+    sized = sum(v.read(starts).size for v in problem.variables if v.law and v.law.is_fixed)
+    if not sized:
+        return cost
+    # The intervals are numbered from the truth's own centre and spread.
+    centre = x.mean() * outcome.has_intercept
+    spread = math.sqrt(np.mean((x - centre) ** 2) + 1 / observed.information.mean())
+    places = [round(math.log(outcome.spread / spread) / _INTERVAL)]
+    if outcome.has_intercept:
+        least = spread * math.exp((places[0] - 0.5) * _INTERVAL) / outcome.spread
+        width = _INTERVAL * least * problem.rows.constant_sd[rank]
+        places.append(round((outcome.centre - centre) / width))
+    cost += (sized + outcome.has_intercept) * math.log1p(_INTERVAL * _PEAK)
+    return cost + sum(math.log(1.5 * (abs(j) + 1) * (abs(j) + 2)) for j in places)
 
 
-class _Search:
-    """Tunes each component of rho by itself: first its balance, then its support."""
-
-    def __init__(self, problem: Problem, reference: Reference) -> None:
-        self.sides, self.reference = problem.sides, reference
-        self.sd = [side.scale[: side.rank] * side.unit[:, None] for side in self.sides]
-        self.true = reference.factors(reference.coef)
-
-    def from_prior(self, rho: Rho) -> Array:
-        """Give each component's KL(rho || prior)."""
-        first, second = (
-            side.prior.divergence_of(side.entries, mean / sd, variance / sd**2, used)
-            for side, sd, mean, variance, used in zip(self.sides, self.sd, *rho, strict=True)
-        )
-        return first + second
-
-    def best(self) -> Rho:
-        """Give the cheapest rho that was tried."""
-        p, q = (
-            np.linalg.norm(coef / sd, axis=0)
-            for coef, sd in zip(self.reference.coef, self.sd, strict=True)
-        )
-        even = np.sqrt(np.divide(q, p, out=np.ones(p.size), where=p * q > 0))
-        balance = even * _BALANCES[self._cheapest(self._rho(even * c, 1e-9) for c in _BALANCES)]
-        worth = np.array(_WORTHS)[self._cheapest(self._rho(balance, each) for each in _WORTHS)]
-        # A prior that pools across components may find whole features cheaper than single entries.
-        tried = (self._rho(balance, w, whole) for w in (worth, *_WORTHS) for whole in (False, True))
-        return min(tried, key=lambda rho: self._cost(rho).sum())
-
-    def _rho(self, balance: Array, least_worth: Array | float, whole: bool = False) -> Rho:
-        reference = self.reference
-        used = [worth >= least_worth for worth in reference.worth]
-        true = [reference.coef[0] * balance * used[0], reference.coef[1] / balance * used[1]]
-        used, prior = [each | (whole & each.any(axis=1, keepdims=True)) for each in used], []
-        for side, sd, own in zip(self.sides, self.sd, used, strict=True):
-            law = side.prior.conditional(side.entries)
-            prior.append((sd * np.where(own | (not law.has_spike), 1, law.spike_ratio)) ** 2)
-        squares = [each**2 for each in reference.factors((true[0], true[1]))]
-        variance, mean = list(prior), list(true)
-        for k in (0, 1) * _SWEEPS:
-            spread = reference.variances((variance[0], variance[1]))[1 - k]
-            information = reference.information(k, squares[1 - k] + spread)
-            variance[k] = prior[k] / (1 + prior[k] * information)
-            mean[k] = true[k] * variance[k] * information
-        return Rho((mean[0], mean[1]), (variance[0], variance[1]), (used[0], used[1]))
-
-    def _cheapest(self, trials: Iterable[Rho]) -> Array:
-        return np.argmin([self._cost(each) for each in trials], axis=0)
-
-    def _cost(self, rho: Rho) -> Array:
-        weights, (true_u, true_v) = self.reference.observed.information_matrix, self.true
-        (u, v), (su, sv) = self.reference.factors(rho.mean), self.reference.variances(rho.variance)
-        # The weighted mean square of u v - true_u true_v, less the truth's own.
-        square = (u**2 + su) * (weights @ (v**2 + sv))
-        square -= 2 * u * true_u * (weights @ (v * true_v))
-        return square.sum(axis=0) / 2 + self.from_prior(rho)
+def prior_widths(side: Side, used: Array) -> Array:
+    """Give the prior sd of each standard entry, if those that are not used are in any spike."""
+    law = side.prior.conditional(side.entries)
+    return np.where(used | (not law.has_spike), math.sqrt(2 / law.power), law.spike_ratio)
 
 
-def _mean_kl(reference: Reference, rho: Rho, rng: np.random.Generator) -> float:
-    """Give E_rho KL_S: its quadratic part exactly, and the rest by Monte Carlo."""
-    observed = reference.observed
-    (u, v), (su, sv) = reference.factors(rho.mean), reference.variances(rho.variance)
-    spread = observed.entries(np.hstack([u**2, su]), np.hstack([sv, v**2 + sv]))
-    quadratic = observed.information @ ((observed.entries(u, v) - observed.x) ** 2 + spread) / 2
-    rest = np.empty(np.clip(_MOST_VALUES // observed.x.size, *_DRAWS))
-    for draw in range(rest.size):
-        p, q = (rng.normal(m, np.sqrt(s)) for m, s in zip(rho.mean, rho.variance, strict=True))
-        x = observed.entries(*reference.factors((p, q)))
-        rest[draw] = bounded(observed.likelihood).kl_divergence(observed.x, x).sum()
-        rest[draw] -= observed.information @ (x - observed.x) ** 2 / 2
-    return float(quadratic + rest.mean() + _STANDARD_ERRORS * rest.std() / np.sqrt(rest.size))
+def best_support(problem: Problem, reference: Reference) -> tuple[Array, list[Array]]:
+    """Give each component's multiple of P and fraction of Q, and the entries worth their cost."""
+    sides, rank = problem.sides, problem.spec.rank
+    p, q = (_size(side, reference, k) for k, side in enumerate(sides))
+    live = p * q > 0
+    # Whatever the fixed scales miss goes to the learned ones, or else to both sides evenly.
+    learns = [bool(side.learns_scale[0] or not side.n_features) for side in sides]
+    share, missed = (1 + learns[0] - learns[1]) / 2, np.where(live, p * q, 1)
+    balance = missed**share / np.where(live, p, 1)
+
+    def cost(used: list[Array]) -> Array:
+        """Give about ``E KL_S + KL(proposal || prior)`` for each component."""
+        lost, paid = np.zeros((2, rank))
+        for k, side in ((k, side) for k, side in enumerate(sides) if side.n_features):
+            sd = side.scale[:rank] * side.unit[:, None] * balance ** (2 * k - 1)
+            if side.learns_scale[0] and live.any():
+                sd *= (missed[live].mean() if side.prior.shares_scale else missed) ** abs(k - share)
+            z, seen = reference.coef[k] / sd, reference.information[k] * sd**2
+            prior = prior_widths(side, used[k]) ** 2
+            variance = prior / (1 + prior * seen)
+            lost += np.sum(seen * (z / (1 + prior * seen)) ** 2, axis=0) / 2
+            paid += side.prior.divergence_of(side.entries, z * variance * seen, variance, used[k])
+            paid += np.sum(seen * variance, axis=0) / 2
+        return np.minimum(lost, reference.strength / 2) + paid
+
+    costs = [cost([worth >= least for worth in reference.worth]) for least in _WORTHS]
+    each = np.array(_WORTHS)[np.argmin(costs, axis=0)]
+    tried = [[worth >= least for worth in reference.worth] for least in (each, *_WORTHS)]
+    # A prior that pools across components may find whole features cheaper than single entries.
+    tried += [[used.any(axis=1, keepdims=True) & live for used in pair] for pair in tried]
+    return balance, min(tried, key=lambda used: cost(used).sum())
 
 
-def _mean_poisson_kl(reference: Reference, rho: Rho) -> float:
-    """Give E_rho KL_S under the log link, in closed form: no sample would show its tail."""
-    observed, at = reference.observed, reference.observed.records.at
-    (u, v), (su, sv) = reference.factors(rho.mean), reference.variances(rho.variance)
-    log_rate = np.zeros(len(at))  # ln E exp(x)
-    for k in range(u.shape[1]):
-        a, b, sa, sb = u[at.rows, k], v[at.cols, k], su[at.rows, k], sv[at.cols, k]
-        if ((room := 1 - sa * sb) <= 0).any():
-            return math.inf
-        log_rate += (2 * a * b + a**2 * sb + b**2 * sa) / (2 * room) - np.log(room) / 2
-    with np.errstate(over="ignore"):
-        excess = np.expm1(log_rate - observed.x) - (observed.entries(u, v) - observed.x)
-    return float(np.exp(observed.x) @ excess)
+def _size(side: Side, reference: Reference, k: int) -> Array:
+    """Give the size of each true component on one side, as a multiple of its prior's."""
+    law, rank = side.prior.conditional(side.entries), side.rank
+    counted = (reference.worth[k] >= 1) | (not law.has_spike)
+    powers = np.abs(reference.coef[k] / side.unit[:, None] / side.scale[:rank]) ** law.power
+    size = (np.sum(powers * counted, axis=0) / np.maximum(counted.sum(axis=0), 1)) ** (
+        1 / law.power
+    )
+    whole = np.sqrt(np.mean(reference.theta[k][:, :rank] ** 2, axis=0)) / side.magnitude
+    return np.where(size > 0, size, whole)
 
 
 class Candidate(NamedTuple):

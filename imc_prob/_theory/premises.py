@@ -1,23 +1,19 @@
-"""What goes into a fit's bound, from the truth or plugged in, and whether the theorem applies."""
+"""What goes into a fit's bound, from the truth, and whether the theorem applies."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from imc_prob._data import Records
-from imc_prob._model.sides import Side
 from imc_prob._results.fit import Fit
-from imc_prob._support.types import Array, Params
 from imc_prob._tables.ids import keys_of
 from imc_prob._theory import low_rank
 from imc_prob._theory.bound import ErrorBound
-from imc_prob._theory.errors import MatrixDraws
 from imc_prob._theory.reference import has_features
 from imc_prob._theory.truth import Truth, sample_of, true_factors
 
-_PLUGGED_DRAWS = 9
+NOT_ESTIMATOR_4 = 'it is not estimator (4), which has effects="none" and a known noise scale'
 _ROUNDING = 1e-9
 _FOREIGN = (
     "The fit was not made on this truth's matrix: pass the truth of the simulation whose "
@@ -95,57 +91,10 @@ def from_truth(fit: Fit, truth: Truth, own_data: bool) -> dict[str, Any]:
     }
 
 
-def plugged_in(fit: Fit, factors: MatrixDraws) -> tuple[dict[str, Any], float]:
-    """Give the same, and the error of predicting zero, as medians over a few of the fit's draws."""
-    problem = fit.problem
-    chosen = np.unique(np.linspace(0, factors.count - 1, _PLUGGED_DRAWS).astype(int))
-    figures = np.median([_figures(fit, factors, int(draw)) for draw in chosen], axis=0)
-    nonzeros_p, nonzeros_q, q_max, largest, zero_error = figures.tolist()
-    (r1, a_max), (r2, b_max) = (_widened_features(side) for side in problem.sides)
-    sizes = {
-        "shape": factors.shape,
-        "n_features": (r1, r2),
-        "rank": problem.spec.rank + (2 if problem.outcome.has_intercept else 0),
-        "nonzeros": (round(nonzeros_p), round(nonzeros_q)),
-        "n_observed": min(len(fit.records), factors.shape[0] * factors.shape[1]),
-        "a_max": a_max,
-        "b_max": b_max,
-        "q_max": q_max,
-        "x_max": 2 * (largest + float(np.abs(problem.outcome.at.offset).max())),
-    }
-    likelihood: Any = problem.likelihood
-    if scale := likelihood.scale_name:
-        likelihood = replace(likelihood, **{scale: float(np.median(fit.draws[scale]))})
-    return sizes | {"likelihood": likelihood}, zero_error
-
-
-def _widened_features(side: Side) -> tuple[int, float]:
-    """Give the width and amplitude of A, with an indicator for each row that has a residual."""
-    matrix, has_own = side.matrix, side.has_own_effects
-    return matrix.shape[1] + side.size * has_own, max(abs(matrix).max(), float(has_own))
-
-
-def _figures(fit: Fit, factors: MatrixDraws, draw: int) -> tuple[float, ...]:
-    """Give one draw's non-zeros of P and Q, q_max, largest |X| and mean square of X."""
-    state = fit.draws.state(draw)
-    p, q = (_widened_factor(fit, side, state) for side in fit.problem.sides)
-    reach = np.abs(p).max(axis=0) * np.abs(q).max(axis=0)
-    u, v = (each[:, 0] for each in factors.between(draw, draw + 1))
-    counts = (int(np.count_nonzero(each[:, reach > 0])) for each in (p, q))
-    return *counts, reach.max(), low_rank.largest_size(u, v), low_rank.mean_square(u, v)
-
-
-def _widened_factor(fit: Fit, side: Side, state: Params) -> Array:
-    """Give P or Q' of the widened model, in which each bias is one more component."""
-    residual = np.pad(state[side.key("own")], ((0, 0), (side.first_own, 0)))
-    factor = np.vstack([state[side.key("coef")], residual])
-    if not side.has_constant:
-        return factor
-    constant = np.arange(len(factor)) == side.n_features
-    if side.name == "col":
-        return np.insert(factor, side.rank, constant, axis=1)
-    factor[constant, side.rank] += fit.problem.outcome.centre
-    return np.insert(factor, side.rank + 1, constant, axis=1)
+def other_penalty(estimate: Fit) -> str:
+    """Name a point estimate's penalty, unless it counts non-zeros as the bounds suppose."""
+    degree = max(side.prior.penalty_degree() for side in estimate.problem.sides)
+    return f"the bounds are for an l0 penalty, and this fit has an l{degree}" if degree else ""
 
 
 def theorem_covers(
@@ -154,10 +103,7 @@ def theorem_covers(
     """Say whether a point estimate meets the premises of either bound, and why."""
     spec, limits = estimate.problem.spec, estimate.report
     if not limits["is_estimator_4"]:
-        return False, (
-            'it is not estimator (4), which has effects="none", the spike-and-slab prior and a '
-            "known noise scale"
-        )
+        return False, NOT_ESTIMATOR_4
     if not own_data:
         return False, "its data are not the simulation's own"
     if (sample := sample_of(truth)) is None or sample.expected_size is None:

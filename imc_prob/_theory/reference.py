@@ -5,7 +5,6 @@ Each sharper bound starts from that point, and limits the fit's distance from th
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -14,15 +13,13 @@ from scipy.sparse.linalg import lsqr
 from imc_prob._data import Entities, Records
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import raw_features
-from imc_prob._results.fit import Fit
 from imc_prob._support.types import Array, Matrix
 from imc_prob._theory import low_rank
 from imc_prob._theory.truth import Truth, positions, true_factors
 from imc_prob.likelihoods._base import Likelihood
 from imc_prob.likelihoods._protocols import bounded
 
-_MOST_VALUES = 20_000_000  # draws times cells; beyond it the draws are thinned
-_FEWEST_DRAWS = 200
+_NO_STRENGTH = 1e-9
 _REPLICAS = 20
 _IMPLAUSIBLE_SDS, _IMPLAUSIBLE_NATS = 6, 20
 
@@ -67,6 +64,15 @@ class ObservedTruth:
         """The values, as the truth's likelihood reads them."""
         return self.likelihood.encode(self.records.values, self.records.describe)
 
+    @cached_property
+    def log_density(self) -> Array:
+        """Each value's, under the truth."""
+        return self.likelihood.log_density(self.y, self.x, self.likelihood.fixed_parameters())
+
+    def strength(self, u: Array, v: Array) -> Array:
+        """Give each component's sum of squares over the cells, weighted by their information."""
+        return np.sum(u**2 * (self.information_matrix @ v**2), axis=0)
+
     def entries(self, u: Array, v: Array) -> Array:
         """Give ``u v'`` at the cells."""
         return low_rank.entries(u, v, self.records.at.rows, self.records.at.cols)
@@ -78,8 +84,8 @@ class ObservedTruth:
 
     def gain(self, x: Array) -> float:
         """Give the log-likelihood of one x, less the truth's."""
-        kernel, fixed = self.likelihood.log_kernel, self.likelihood.fixed_parameters()
-        return float(np.sum(kernel(self.y, x, fixed) - kernel(self.y, self.x, fixed)))
+        density = self.likelihood.log_density(self.y, x, self.likelihood.fixed_parameters())
+        return float(np.sum(density - self.log_density))
 
     def looks_drawn_from_truth(self) -> bool:
         """Check that the truth fits the values about as well as it fits its own draws."""
@@ -90,86 +96,68 @@ class ObservedTruth:
             density = self.likelihood.log_density(y, self.x, fixed)
             total += density / _REPLICAS
             squares += density**2 / _REPLICAS
-        gap = np.sum(self.likelihood.log_density(self.y, self.x, fixed) - total)
+        gap = np.sum(self.log_density - total)
         sd = np.sqrt(max(np.sum(squares - total**2), 0))
         return bool(abs(gap) <= _IMPLAUSIBLE_SDS * sd + _IMPLAUSIBLE_NATS)
 
 
-class Distances(NamedTuple):
-    """Means over a fit's draws."""
-
-    divergence: float  # D
-    gain: float  # G: the log-likelihood, less the truth's
-    variance: float  # V: of x, averaged over the cells
-
-
-def distances(fit: Fit, observed: ObservedTruth) -> Distances:
-    """Measure a fit at its own cells, under the truth's likelihood."""
-    likelihood, count = observed.likelihood, observed.x.size
-    predictor = fit.predictor().thinned(max(_MOST_VALUES // count, _FEWEST_DRAWS))
-    divergence = gain = variance = 0.0
-    fixed = likelihood.fixed_parameters()
-    for index, x, _ in predictor.blocks(fit.records.own_cells()):
-        true, y = observed.x[index, None], observed.y[index, None]
-        divergence += bounded(likelihood).hellinger_divergence(true, x).mean(axis=1).sum()
-        gain += likelihood.log_kernel(y, x, fixed).mean(axis=1).sum()
-        gain -= likelihood.log_kernel(y, true, fixed).sum()
-        variance += x.var(axis=1).sum()
-    return Distances(float(divergence / count), float(gain), float(variance / count))
-
-
 @dataclass(frozen=True, eq=False)
 class Reference:
-    """P and Q' that give the truth at the observed cells, or as much of it as the model can.
-
-    The bounds hold for any reference that does not depend on the values.
-    """
+    """The truth in a fit's terms, or as much of it as the model can hold."""
 
     observed: ObservedTruth
-    designs: tuple[Matrix, Matrix]  # A and B', for the ids with observations
+    designs: Pair  # A and B', for the ids with observations
     coef: Pair
+    theta: Pair  # those ids' true factors, and then any bias
 
     @classmethod
-    def build(cls, problem: Problem, observed: ObservedTruth) -> "Reference":
-        """Keep the strongest components, or add empty ones."""
+    def build(cls, problem: Problem, observed: ObservedTruth, biases: bool = False) -> "Reference":
+        """Keep the strongest components, or add empty ones. Biases take what they can of others."""
         truth, rank, (u, v) = observed.truth, problem.spec.rank, observed.factors
-        strength = np.sum(u**2 * (observed.information_matrix @ v**2), axis=0)
-        kept = np.argsort(-strength, kind="stable")[:rank]
-        designs, coef = [], []
-        sides = zip(problem.sides, (truth.A, truth.B.T), (truth.P, truth.Q.T), (u, v), strict=True)
-        for side, features, true, factors in sides:
-            if not side.n_features:
-                raise ValueError(f"The fit has no {side.name}_features, and so no P Q.")
+        centred = [each - each.mean(axis=0) * biases for each in (u, v)]
+        strength = observed.strength(*centred)
+        kept = np.argsort(-strength, kind="stable")[: min(rank, np.sum(strength > _NO_STRENGTH))]
+        rest, spare = ~np.isin(range(strength.size), kept), ((0, 0), (0, rank - kept.size))
+        levels = u @ (v.mean(axis=0) * rest) - problem.outcome.centre
+        levels = levels, centred[1] @ (u.mean(axis=0) * rest)
+        found = []
+        for k, side in enumerate(problem.sides):
             design = raw_features(side.entities, side.features.is_identity)
-            if not has_features(side.entities, features):
-                true = np.column_stack([lsqr(design, each)[0] for each in factors.T])
-            designs.append(design)
-            coef.append(np.pad(true[:, kept], ((0, 0), (0, rank - kept.size))))
-        return cls(observed, (designs[0], designs[1]), (coef[0], coef[1]))
-
-    @cached_property
-    def _squares(self) -> list[Matrix]:
-        return [design * design for design in self.designs]
+            design, true = (
+                side.features.basis(design) if biases else design,
+                (truth.P, truth.Q.T)[k],
+            )
+            if not has_features(side.entities, (truth.A, truth.B.T)[k]):
+                true = least_squares(design, centred[k])
+            theta = np.column_stack([np.pad((u, v)[k][:, kept], spare), *[levels[k]] * biases])
+            found.append((design, np.pad(true[:, kept], spare), theta))
+        return cls(observed, *zip(*found, strict=True))
 
     def factors(self, coef: Pair) -> Pair:
         """Give u and v."""
         return self.designs[0] @ coef[0], self.designs[1] @ coef[1]
 
-    def variances(self, variance: Pair) -> Pair:
-        """Give the variances of u and v, for independent entries with these variances."""
-        return self._squares[0] @ variance[0], self._squares[1] @ variance[1]
-
-    def information(self, side: int, other_squares: Array) -> Array:
-        """Give the Fisher information of each entry, given the other side's squared factors."""
-        weights = self.observed.information_matrix
-        return self._squares[side].T @ ((weights.T if side else weights) @ other_squares)
+    @cached_property
+    def strength(self) -> Array:
+        """About twice the KL divergence that it costs to drop each component."""
+        return self.observed.strength(*(each[:, : self.coef[0].shape[1]] for each in self.theta))
 
     @cached_property
-    def worth(self) -> Pair:
+    def information(self) -> Pair:
+        """The Fisher information of each entry."""
+        weights, (a, b) = self.observed.information_matrix, self.designs
+        u, v = (each[:, : self.strength.size] for each in self.theta)
+        return (a * a).T @ (weights @ v**2), (b * b).T @ (weights.T @ u**2)
+
+    @cached_property
+    def worth(self) -> list[Array]:
         """About how much KL divergence it costs to set each entry to zero."""
-        u, v = self.factors(self.coef)
-        p, q = self.coef
-        return self.information(0, v**2) * p**2 / 2, self.information(1, u**2) * q**2 / 2
+        return [seen * coef**2 / 2 for seen, coef in zip(self.information, self.coef, strict=True)]
+
+
+def least_squares(design: Matrix, values: Array) -> Array:
+    """Give the coefficients (lines, k) that come nearest to some values (ids, k)."""
+    return np.column_stack([lsqr(design, each)[0] for each in values.T])
 
 
 def has_features(side: Entities, true: Array) -> bool:

@@ -8,10 +8,18 @@ import numpy as np
 from imc_prob._model import grid
 from imc_prob._results.fit import Fit
 from imc_prob._theory import costs, low_rank
+from imc_prob._theory.distances import Distances, distances
+from imc_prob._theory.evidence import log_evidence
 from imc_prob._theory.kappa import Kappa, kappa_of, listed_features
-from imc_prob._theory.premises import beyond_the_model, is_drawn_with
-from imc_prob._theory.reference import Distances, ObservedTruth, Reference, distances, has_features
+from imc_prob._theory.premises import (
+    NOT_ESTIMATOR_4,
+    beyond_the_model,
+    is_drawn_with,
+    other_penalty,
+)
+from imc_prob._theory.reference import ObservedTruth, Reference, has_features
 from imc_prob._theory.truth import Truth
+from imc_prob.likelihoods._protocols import Bounded
 
 COLUMNS = [
     *["divergence", "divergence_bound", "zero_divergence", "divergence_covered"],
@@ -49,24 +57,30 @@ def sharp_figures(fit: Fit, truth: Truth | None, kappa: Kappa, seed: int) -> dic
     observed, count = ObservedTruth(fit.records, truth), len(fit.records)
     try:
         line["zero_divergence"] = observed.divergence(np.zeros(count))
-        measured = distances(fit, observed)
+        refusal = other_penalty(fit) if fit.is_point else _other_noise(fit, truth)
+        measured = distances(fit, observed, own_noise=not (fit.is_point or refusal))
         line["divergence"] = measured.divergence
-        reference = Reference.build(fit.problem, observed)
+        if refusal:
+            raise ValueError(refusal)
         if fit.is_point:
-            bound = _estimator_bound(fit, reference, measured)
+            bound = _estimator_bound(fit, observed, measured)
         else:
-            bound = _posterior_bound(fit, reference, measured, seed)
+            bound = _posterior_bound(fit, observed, measured, seed)
     except ValueError as error:  # how a likelihood or a prior says that it has no bound
         return line | {"divergence_reason": f"no bound applies ({str(error).rstrip('.')})"}
     line["divergence_bound"] = bound.divergence / count
-    if truth.likelihood.quadratic and _spans(fit, truth):
+    has_true_noise = fit.is_point or fit.problem.likelihood == truth.likelihood
+    if truth.likelihood.quadratic and has_true_noise and _spans(fit, truth):
         variance = truth.likelihood.fixed_parameters()["sigma"] ** 2
         line["sharp_bound"] = kappa.value * variance * bound.squared_error / count
-    if unmet := _unmet_by_any_fit(fit, observed) or bound.unmet:
+    unmet, is_drawn = bound.unmet, is_drawn_with(fit.records, truth)
+    if not (is_drawn or observed.looks_drawn_from_truth()):
+        unmet = "the values do not look like draws from this truth and its noise"
+    if unmet:
         return line | {"divergence_reason": f"{unmet}, so the figure is a yardstick"}
     whose = "the global minimum on this grid" if fit.is_point else "the exact posterior"
     reason = f"the bound holds for {whose}, on average over data sets"
-    if not is_drawn_with(fit.records, truth):
+    if not is_drawn:
         reason += ", if the cells were chosen without looking at the values"
     return line | {"divergence_covered": True, "divergence_reason": reason}
 
@@ -83,38 +97,43 @@ def _spans(fit: Fit, truth: Truth) -> bool:
     return True
 
 
-def _unmet_by_any_fit(fit: Fit, observed: ObservedTruth) -> str:
-    spec, truth = fit.problem.spec, observed.truth
-    if spec.effects != "none":
-        return f'it has effects="{spec.effects}", not "none"'
-    if fit.problem.outcome.noise:
-        return f"it learns the noise's {fit.problem.outcome.noise[0].name}"
-    if spec.likelihood != truth.likelihood:
-        return f"the data come from {truth.likelihood!r}, not {spec.likelihood!r}"
-    if not is_drawn_with(fit.records, truth) and not observed.looks_drawn_from_truth():
-        return "the values do not look like draws from this truth and its noise"
+def _other_noise(fit: Fit, truth: Truth) -> str:
+    """Say why a posterior's law of y cannot be set against the truth's, if it cannot."""
+    law, true = fit.problem.likelihood, truth.likelihood
+    if not isinstance(law, Bounded):
+        return f"there is none for the {law.name} likelihood"
+    if others := [each.name for each in fit.problem.outcome.noise if each.name != law.scale_name]:
+        return f"it learns the noise's {others[-1]}"
+    if law.support is not true.support or (true.mean_link.floor and law != true):
+        return f"the data come from {true!r}, which is too unlike {law!r}"
     return ""
 
 
-def _posterior_bound(fit: Fit, reference: Reference, measured: Distances, seed: int) -> _Bound:
-    cost = costs.posterior_cost(fit.problem, reference, np.random.default_rng(seed))
-    unmet = ""
+def _posterior_bound(fit: Fit, observed: ObservedTruth, measured: Distances, seed: int) -> _Bound:
+    problem, count = fit.problem, len(fit.records)
+    reference = Reference.build(problem, observed, problem.outcome.has_intercept)
+    choices, unmet = costs.of_choices(problem, observed), ""
     if fit.source == "prior":
         unmet = "these are draws from the prior"
     elif fit.quick_update is not None:
         unmet = "the draws come from a quick update, which is an approximation"
     elif fit.source == "pymc":
         unmet = "the draws come from a PyMC model that may differ from this one"
-    elif any(side.prior.fixed_scale is None for side in fit.problem.sides):
-        unmet = "the prior's scale is sized from the values, not fixed"
-    spread = 0.0
-    if sigma := reference.observed.likelihood.fixed_parameters().get("sigma"):
-        spread = measured.variance * len(fit.records) / sigma**2
-    # A G below zero counts as zero: the bound stands, and a lost chain cannot lower it.
-    return _Bound(2 * cost + max(measured.gain, 0.0), 2 * cost + spread, unmet)
+    elif problem.rows.pooling is None and any(each.law for each in problem.variables):
+        unmet = "its priors were sized by the rules of an earlier release"
+    # An F or G below zero counts as zero: the bound stands, and a lost chain cannot lower it.
+    cost = max(-log_evidence(problem, reference, np.random.default_rng(seed)), 0.0)
+    total = 2 * (cost + choices) + max(measured.gain, 0.0)
+    if choices or not observed.likelihood.quadratic:  # Stein's identity needs a fixed prior
+        return _Bound(total, 4 * total, unmet)
+    sigma = observed.likelihood.fixed_parameters()["sigma"]
+    return _Bound(total, 2 * cost + measured.variance * count / sigma**2, unmet)
 
 
-def _estimator_bound(fit: Fit, reference: Reference, measured: Distances) -> _Bound:
+def _estimator_bound(fit: Fit, observed: ObservedTruth, measured: Distances) -> _Bound:
+    if bare := [side.name for side in fit.problem.sides if not side.n_features]:
+        raise ValueError(f"The fit has no {bare[0]}_features, and so no P Q.")
+    reference = Reference.build(fit.problem, observed)
     own, unmet = _on_own_grid(fit, reference, measured)
     if own is None:
         own = costs.on_best_grid(reference)
@@ -128,7 +147,11 @@ def _on_own_grid(
     """Give the cheapest candidate under the fit's own grid, prices and limits, if it has them."""
     report, observed, sides = fit.report, reference.observed, fit.problem.sides
     if not report["is_estimator_4"]:
-        return None, "it is not estimator (4)"
+        return None, NOT_ESTIMATOR_4
+    if fit.problem.likelihood != observed.likelihood:
+        return None, f"the data come from {observed.likelihood!r}, not {fit.problem.likelihood!r}"
+    if fit.problem.spec.grows:
+        return None, "its rank was chosen from the data"
     if not (bits := report.get("grid_bits")):
         return None, "it was not fitted on a known grid"
     prices, rank = report["penalty"], fit.problem.spec.rank

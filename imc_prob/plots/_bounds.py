@@ -84,7 +84,8 @@ def error_distribution(
         marks.append(("own_error", "posterior's own estimate", "x", "C0"))
     for lane, (name, line) in enumerate(table.iterrows()):
         if is_error and name in errors_of(comparison):
-            label = "each draw's distance from the mean" if line.plug_in else "error of each draw"
+            has_truth = errors_of(comparison)[name].of_draws is not None
+            label = "error of each draw" if has_truth else "each draw's distance from the mean"
             entries[label] = _violin(ax, errors_of(comparison)[name].draws, lane)
         for column, label, marker, colour in marks:
             if 0 < line[column] < np.inf:
@@ -104,7 +105,7 @@ def error_distribution(
     ax.set_xlim(right=right)
     ax.set_yticks(range(len(table)), [plain(name) for name in table.index])
     ax.set_ylim(len(table) - 0.5, -0.5)
-    ax.set_xlabel(_AXIS_LABELS[of] + (" (bounds plugged in)" if table["plug_in"].any() else ""))
+    ax.set_xlabel(_AXIS_LABELS[of])
     pairs = [(artist, label) for label, artist in entries.items()]
     add_legend_above(ax, pairs)
     return ax

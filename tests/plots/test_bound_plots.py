@@ -34,7 +34,6 @@ def test_error_distribution_marks_each_figure_in_its_lane(ax, has_truth):
     columns = ["error", "own_error", "floor", "bound", "direct_bound", "zero_error", "sharp_bound"]
     lanes = result.table[columns].reset_index(drop=True).stack().dropna()
     assert drawn == {(lane, value) for (lane, _), value in lanes.items()}
-    assert ("plugged in" in ax.get_xlabel()) != has_truth
     labels = [text.get_text() for text in ax.get_legend().get_texts()]
     assert ("error of each draw" in labels) == has_truth
     assert ("sharp bound (a yardstick)" in labels) == has_truth

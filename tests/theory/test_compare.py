@@ -51,7 +51,7 @@ def test_posterior_errors_against_every_cell(sim, effects, monkeypatch):
     )
     lower, upper = np.quantile(draws, [0.25, 0.75], axis=(0, 1))
     assert line.coverage == pytest.approx(np.mean((lower <= x) & (x <= upper)), abs=4 * 0.016)
-    assert not line.sketched and not line.covered and not line.plug_in
+    assert not line.sketched and not line.covered
 
 
 def test_a_long_side_is_sketched_only_with_residuals(sim, fits, monkeypatch):
@@ -136,36 +136,21 @@ def test_when_the_theorem_covers_a_fit(sim):
     assert table.loc["own", "floor"] > 1.5 * sim.truth.floor
 
 
-def test_plug_in(sim, fits):
+def test_without_a_truth_there_is_a_spread_and_no_bound(sim, fits):
     result = ip.compare_to_bound(fits)
-    table, truth, estimate = result.table, sim.truth, fits["map"]
-    assert table["plug_in"].all() and not table["covered"].any() and "plug-in" in repr(result)
-    assert table["error"].isna().all() and list(result.idata.posterior.data_vars) == ["spread"]
-    known = ip.compare_to_bound(fits, truth).table
+    table, known = result.table, ip.compare_to_bound(fits, sim.truth).table
+    assert table[["error", "bound", "direct_bound", "divergence_bound"]].isna().all(axis=None)
+    assert not table["covered"].any() and "certify" in repr(result)
+    assert list(result.idata.posterior.data_vars) == ["spread"]
     assert table.loc["post", "own_error"] == pytest.approx(known.loc["post", "own_error"])
-    expected = ip.error_bound(
-        NOISE,
-        **SIZES,
-        nonzeros=(np.count_nonzero(estimate.P), np.count_nonzero(estimate.Q)),
-        n_observed=sim.data.n_observed,
-        a_max=truth.a_max,
-        b_max=truth.b_max,
-        q_max=np.max(np.abs(estimate.P).max(axis=0) * np.abs(estimate.Q).max(axis=1)),
-        x_max=2 * np.abs(truth.A @ estimate.P @ estimate.Q @ truth.B).max(),
-    )
-    assert table.loc["map", "bound"] == pytest.approx(expected.mse)
 
 
-def test_plug_in_counts_the_added_effects_and_names_what_has_no_bound(sim):
-    models = {effects: ip.IMC(rank=2, effects=effects) for effects in ("none", "bias", "full")}
-    models["t"] = ip.IMC(rank=2, likelihood="student_t")
-    fits = {name: model.fit(sim.data, **SHORT) for name, model in models.items()}
-    fits["zero"] = MODEL.fit_map(sim.data, penalty=1e9, random_seed=0)
-    table = ip.compare_to_bound(fits).table
-    assert table.loc["none", "bound"] < table.loc["bias", "bound"] < table.loc["full", "bound"]
-    for name in ("t", "zero"):
-        assert np.isnan(table.loc[name, "bound"]) and "no bound" in table.loc[name, "reason"]
-        assert not table.loc[name, "reason"].endswith(".)")
+def test_an_l1_estimate_is_shown_no_bound(sim):
+    model = ip.IMC(rank=2, likelihood=NOISE, prior="laplace", effects="none")
+    line = ip.compare_to_bound(model.fit_map(sim.data, restarts=1), sim.truth).table.iloc[0]
+    assert line[["bound", "direct_bound", "divergence_bound", "sharp_bound"]].isna().all()
+    assert "an l1" in line.reason and "an l1" in line.divergence_reason
+    assert 0 < line.divergence < line.zero_divergence and line.error < line.zero_error
 
 
 def test_bad_input(sim, fits):

@@ -14,7 +14,7 @@ from imc_prob._data import records_of
 from imc_prob._imc import spec_of
 from imc_prob._model.problem import Problem
 from imc_prob._theory import costs as grid_cost
-from imc_prob._theory import costs as posterior_cost
+from imc_prob._theory.evidence import log_evidence
 from imc_prob._theory.reference import ObservedTruth, Reference
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -36,82 +36,35 @@ def model(rank=2, likelihood=NOISE, prior=FIXED, effects="none"):
 
 def prepared(sim, imc):
     problem = Problem.build(spec_of(imc), sim.data)
-    return problem, Reference.build(problem, ObservedTruth(records_of(sim.data), sim.truth))
+    observed = ObservedTruth(records_of(sim.data), sim.truth)
+    return problem, Reference.build(problem, observed, problem.outcome.has_intercept)
 
 
 def cost(sim, imc):
-    return posterior_cost.posterior_cost(*prepared(sim, imc), np.random.default_rng(0))
+    return -log_evidence(*prepared(sim, imc), np.random.default_rng(0))
 
 
 @pytest.mark.parametrize("noise", NOISES, ids=repr)
 @pytest.mark.parametrize("prior", LAWS, ids=repr)
 @pytest.mark.parametrize("signal", [0.05, 0.8])
-def test_m_is_just_above_its_value_by_quadrature(noise, prior, signal):
+def test_the_evidence_is_just_below_its_value_by_quadrature(noise, prior, signal):
     sim = ip.simulate(
         shape=(9, 8), n_features=(1, 1), rank=1, n_observed=50, likelihood=noise, signal_sd=signal
     )
     x, true = sim.truth.latent(sim.data), (sim.truth.P @ sim.truth.Q).item()
-    products = np.linspace(-6, 6, 2401)
-    kl = noise.kl_divergence(x, products[:, None] * x / true).sum(axis=1)
-    (zero, density), (z, step) = LAWS[prior], np.linspace(-5, 5, 801, retstep=True)
+    products, y = np.linspace(-6, 6, 2401), sim.data.to_frame()["value"].to_numpy()
+    density_at = partial(noise.log_density, y, params=noise.fixed_parameters())
+    gain = np.sum(density_at(products[:, None] * x / true) - density_at(x), axis=1)
+    (zero, density), (z, step) = LAWS[prior], np.linspace(-5, 5, 401, retstep=True)
     mass = density(z) * step + zero * (np.abs(z) < step / 2)
-    # The least of E_rho KL_S + KL(rho || prior) is -ln E_prior exp(-KL_S).
-    exact = -np.log(mass @ np.exp(-np.interp(np.outer(z, z), products, kl)) @ mass)
+    exact = mass @ np.exp(np.interp(np.outer(z, z), products, gain)) @ mass
+    given, rng = prepared(sim, model(1, noise, prior)), np.random.default_rng(0)
+    shares = np.exp([log_evidence(*given, rng) for _ in range(12)]) / exact
     # Independent normals miss the mirror image, and the ridge along which P Q is constant. Its
     # length over its width grows as the root of the information on that product.
     information = noise.fisher_information(x, noise.fixed_parameters()) @ x**2
-    missed = np.log(2) + np.log1p(information) / 2
-    assert exact <= cost(sim, model(1, noise, prior)) < exact + missed
-
-
-@pytest.mark.parametrize("prior", [priors.SpikeSlab(None, 0.7), priors.Normal(0.7)], ids=repr)
-@pytest.mark.parametrize("rank", [1, 3])
-def test_m_is_above_its_value_at_other_ranks_and_with_a_learned_inclusion(prior, rank):
-    sim = ip.simulate(shape=(5, 4), n_features=(2, 2), rank=2, n_observed=12, signal_sd=0.7)
-    rng, count = np.random.default_rng(0), 100_000
-    problem = prepared(sim, model(rank, prior=prior))[0]
-    p, q = rng.normal(0, 0.7, (2, count, 2, rank))
-    for each, side in zip((p, q), problem.sides, strict=True):
-        if constants := side.entries.constants:
-            density = rng.beta(constants["alpha"], constants["beta"], (count, 1, 1))
-            size = constants["concentration"]
-            share = rng.beta(size * density, size * (1 - density), (count, 2, 1))
-            each *= rng.random(each.shape) < share
-    frame = sim.data.to_frame()
-    x = np.sum((sim.truth.A[frame["row"]] @ p) * (sim.truth.B.T[frame["col"]] @ q), axis=2)
-    weights = np.exp(-2 * np.sum((x - sim.truth.latent(frame)) ** 2, axis=1))
-    exact, error = -np.log(weights.mean()), stats.sem(weights) / weights.mean()
-    assert exact - 4 * error < cost(sim, model(rank, prior=prior)) < 3 * exact
-
-
-@pytest.mark.parametrize("noise", NOISES[:4], ids=repr)
-def test_the_mean_divergence_under_rho_against_plain_monte_carlo(noise, simulate):
-    sim = simulate(likelihood=noise, n_observed=100)
-    problem, reference = prepared(sim, model(3, noise, priors.Normal(0.3)))
-    rho, rng = posterior_cost._Search(problem, reference).best(), np.random.default_rng(1)
-    p, q = (
-        rng.normal(mean, np.sqrt(variance), (4000, *mean.shape))
-        for mean, variance in zip(rho.mean, rho.variance, strict=True)
-    )
-    frame = sim.data.to_frame()
-    x = np.sum((sim.truth.A[frame["row"]] @ p) * (sim.truth.B.T[frame["col"]] @ q), axis=2)
-    kl = noise.kl_divergence(sim.truth.latent(frame), x).sum(axis=1)
-    if noise == lk.Poisson():
-        claimed = posterior_cost._mean_poisson_kl(reference, rho)
-    else:
-        claimed = posterior_cost._mean_kl(reference, rho, rng)
-    assert -4 * stats.sem(kl) < claimed - kl.mean() < 4 * stats.sem(kl) + 0.1 * kl.mean()
-
-
-def test_a_rho_under_which_the_rate_has_no_mean_is_not_used(simulate):
-    sim = simulate(likelihood=lk.Poisson(), n_observed=100)
-    problem, reference = prepared(sim, model(2, lk.Poisson(), priors.Normal(1.0)))
-    rho = posterior_cost._Search(problem, reference).best()
-    wide = rho._replace(variance=tuple(np.ones(each.shape) for each in rho.mean))
-    assert posterior_cost._mean_poisson_kl(reference, wide) == np.inf
-    assert np.isfinite(
-        cost(simulate(likelihood=lk.Poisson(), n_observed=5), model(4, lk.Poisson()))
-    )
+    error = 4 * stats.sem(shares)
+    assert 0.5 / np.sqrt(1 + information) - error < shares.mean() < 1 + error
 
 
 @pytest.mark.parametrize("noise", NOISES[:4], ids=repr)
@@ -151,7 +104,8 @@ def test_the_columns_against_the_draws(noise, simulate):
         gain = np.sum(special.xlogy(y.to_numpy(), np.exp(x - true)) - np.exp(x) + np.exp(true), 1)
         assert np.isnan(line.sharp_bound)
     assert [line.divergence, line.zero_divergence] == pytest.approx([h.mean(), zero.mean()])
-    expected = (2 * cost(sim, imc) + max(gain.mean(), 0)) / len(y)
+    family = np.log(5) * (noise != NOISE)  # one with a given scale was not chosen by the fit
+    expected = (2 * (cost(sim, imc) + family) + max(gain.mean(), 0)) / len(y)
     assert line.divergence_bound == pytest.approx(expected) and line.divergence_covered
 
 
@@ -165,9 +119,9 @@ def test_when_the_theorems_cover_a_fit(sim):
     def fit(imc=None, data=sim.data):
         return (imc or model()).fit(data, **SHORT)
 
-    def point(**options):
+    def point(imc=None, **options):
         limits = {"x_max": truth.x_max, "q_max": truth.q_max, "penalty": "direct", "restarts": 1}
-        return model().fit_map(sim.data, **limits | options)
+        return (imc or model()).fit_map(sim.data, **limits | options)
 
     covered = {
         "fixed": fit(),
@@ -176,14 +130,20 @@ def test_when_the_theorems_cover_a_fit(sim):
         "half the data": fit(data=data(frame[::2])),
         "new values": fit(data=ip.simulate(truth=truth, n_observed=300, random_seed=1).data),
         "no features": fit(data=ip.Data(frame)),
+        "sized from the values": fit(model(prior="spike_slab")),
+        "learned noise": fit(model(likelihood="gaussian")),
+        "another scale": fit(model(likelihood=lk.Gaussian(1.0))),
+        "another family": fit(model(likelihood="laplace")),
+        "biases": fit(model(effects="bias")),
+        "own effects alone": fit(model(prior="spike_slab", effects="full"), ip.Data(frame)),
+        "one side's features": fit(model(effects="bias"), ip.Data(frame, row_features=truth.A)),
+        "default": fit(ip.IMC()),
         "coarse grid": point(grid_bits=4),
         "paper's grid": point(round_to_grid=True),
     }
     yardsticks = {
-        "sized from the values": fit(model(prior="spike_slab")),
-        "learns the noise's sigma": fit(model(likelihood="gaussian")),
-        'effects="bias"': fit(model(effects="bias")),
-        "come from": fit(model(likelihood=lk.Gaussian(1.0))),
+        "rank was chosen": point(model(None), grid_bits=4),
+        "come from": point(model(likelihood=lk.Gaussian(1.0)), grid_bits=4),
         "do not look like draws": fit(data=data(frame.assign(value=frame["value"] * 2))),
         "from the prior": model().sample_prior(sim.data, draws=20),
         "known grid": point(),
@@ -197,11 +157,19 @@ def test_when_the_theorems_cover_a_fit(sim):
     assert (
         table.loc["coarse grid", "divergence_bound"] < table.loc["paper's grid", "divergence_bound"]
     )
+    # Squared error follows from the divergence only under the true, known scale.
+    assert table.loc[["learned noise", "another scale"], "sharp_bound"].isna().all()
+    sized = table.loc["sized from the values"]
+    assert sized.sharp_bound == pytest.approx(4 * 0.5**2 * sized.kappa * sized.divergence_bound)
     assert covered["coarse grid"].penalty[0] == pytest.approx(2 * np.log(2) * (4 + 4))
     levels = (covered["coarse grid"].P[covered["coarse grid"].P != 0] + 1) * 7.5
     assert levels == pytest.approx(levels.round())
 
     without = {
+        "student_t": fit(model(likelihood="student_t")),
+        "row_log_scale": fit(model(likelihood=lk.Gaussian(scale_by="row"))),
+        "too unlike": fit(model(likelihood="poisson"), data(frame.assign(value=frame.index % 3))),
+        "l1": model(prior="laplace").fit_map(sim.data, restarts=1),
         "horseshoe": fit(model(prior="horseshoe")),
         "offset": fit(data=data(frame.assign(known=0.1), offset="known")),
         "groups": fit(
