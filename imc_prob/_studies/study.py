@@ -20,7 +20,7 @@ from imc_prob._studies.identity import as_plain, code_of, digest, reach_of
 from imc_prob._studies.methods import Method, Rival, check_call, read_methods
 from imc_prob._studies.study_folder import open_folder, read_record, write_record
 from imc_prob._studies.study_runs import BadSimulationError, StudyTask
-from imc_prob._studies.study_tables import MEANS, RESULTS, SHARES, Study, summarise
+from imc_prob._studies.study_tables import MEANS, RESULTS, SHARES, TEXTS, Study, summarise
 from imc_prob._studies.tasks import Task, check_executor, describe_failure, run_tasks
 from imc_prob._support.checks import check_choice, check_count
 from imc_prob._support.seeds import as_entropy
@@ -128,8 +128,8 @@ def run_study(
         records = _complete(runs, measure, stamps, folder, executor, progressbar)
 
     labels = pd.DataFrame([_labels(run, given) for run in runs])
-    results = pd.DataFrame(records).reindex(columns=[*_FIGURES, "failure"])
-    results = results.astype(dict.fromkeys(_FIGURES, float) | {"failure": object})
+    results = pd.DataFrame(records).reindex(columns=[*_FIGURES, *TEXTS])
+    results = results.astype(dict.fromkeys(_FIGURES, float) | dict.fromkeys(TEXTS, object))
     frame = labels.join(results.drop(columns=[name for name in given if name in results]))
     _warn_of_trouble(frame)
     names = list(dict.fromkeys([*given, "method", "noise"]))
@@ -222,7 +222,7 @@ def _stamps(theirs: dict[str, list[Any]], folder: Path | None) -> Iterator[dict[
 
 def _complete(
     runs: list[StudyTask],
-    measure: Callable[[StudyTask], dict[str, float]],
+    measure: Callable[[StudyTask], dict[str, Any]],
     stamps: dict[str, Stamp],
     folder: Path | None,
     executor: Any,

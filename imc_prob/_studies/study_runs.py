@@ -18,7 +18,7 @@ from imc_prob._results.predict.prediction import point_values
 from imc_prob._studies.identity import digest
 from imc_prob._studies.methods import Method, Rival, fit_method, predicted_means
 from imc_prob._studies.scores import concordance
-from imc_prob._studies.study_tables import MEANS, SHARES
+from imc_prob._studies.study_tables import MEANS, SHARES, TEXTS, with_theorems
 from imc_prob._support.types import Array
 from imc_prob._theory import low_rank, premises
 from imc_prob._theory.comparison import compare_to_bound
@@ -59,18 +59,26 @@ class StudyTask:
         return digest(self.name, self.setting, self.replicate)
 
 
-def measure(run: StudyTask, *, shares_cores: bool, checks: bool) -> dict[str, float]:
+def measure(run: StudyTask, *, shares_cores: bool, checks: bool) -> dict[str, Any]:
     """Carry out a run, and give the figures that apply to it."""
     data, truth = _checked(run.simulator(**run.setting, random_seed=run.seed))
     start = time.perf_counter()
     result = fit_method(_given_truth(run, truth), data, run.seed + 1, shares_cores)
-    record = {"nonzeros": sum(truth.nonzeros), "seconds": time.perf_counter() - start}
+    record: dict[str, Any] = {"seconds": time.perf_counter() - start}
+    record["nonzeros"] = sum(truth.nonzeros)
     rng = np.random.default_rng(run.seed + 3)
     cells = _some_cells(rng, truth, SCORED_CELLS)
     if isinstance(result, Posterior | PointEstimate):
-        line = compare_to_bound(result, truth, random_seed=run.seed + 2).table.iloc[0]
+        line = with_theorems(compare_to_bound(result, truth, random_seed=run.seed + 2).table).iloc[
+            0
+        ]
         record |= {name: float(line[name]) for name in [*MEANS, *SHARES] if name in line}
-        means = _own_means(fit_of(result), cells)
+        record |= {name: line[name] for name in TEXTS if name in line}
+        fit = fit_of(result)
+        if not np.isnan(line["divergence"]):
+            x = fit.predictor().means(fit.records.own_cells())
+            record["point_divergence"] = ObservedTruth(fit.records, truth).divergence(x)
+        means = _own_means(fit, cells)
         if isinstance(result, PointEstimate):
             record["converged"] = float(result.converged)
         elif checks:
@@ -163,6 +171,6 @@ def _score_rival(
         "zero_error": truth.zero_error,
     }
     with suppress(ValueError):  # the likelihood has no divergence
-        figures["divergence"] = observed.divergence(x_observed)
+        figures["divergence"] = figures["point_divergence"] = observed.divergence(x_observed)
         figures["zero_divergence"] = observed.divergence(np.zeros(len(records)))
     return at_cells, figures

@@ -1,5 +1,6 @@
 """A study's runs as means with standard errors, and the slopes through them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,30 +13,41 @@ from imc_prob._theory.simulation import complete_setting
 
 MEANS = ["error", "own_error", "draw_error", "coverage", "floor", "bound", "direct_bound"]
 MEANS += ["zero_error", "divergence", "divergence_bound", "zero_divergence", "kappa", "sharp_bound"]
-MEANS += ["value_error", "concordance"]
-SHARES = ["vacuous", "covered", "divergence_covered", "converged"]
-PAIRED = ["error", "divergence", "value_error", "concordance"]
-# The columns that a setting may not be named after.
-RESULTS = [
-    *MEANS,
-    *SHARES,
-    "method",
-    "replicate",
-    "seed",
-    "seconds",
-    "failure",
-    "n_runs",
-    "n_failed",
+MEANS += ["point_divergence", "value_error", "concordance"]
+SHARES = [
+    "vacuous",
+    "covered",
+    "paper_covered",
+    "direct_covered",
+    "divergence_covered",
+    "converged",
 ]
+TEXTS = ["reason", "divergence_reason", "failure"]
+# Each difference is of one estimate for each method, so never of a posterior's draws.
+_PAIRED = {name: name for name in ("error", "value_error", "concordance")}
+_PAIRED["divergence"] = "point_divergence"
+# For each bound: whether it covers a run, why, and what predicting zero scores.
+BOUNDS = {
+    "sharp_bound": ("divergence_covered", "divergence_reason", "zero_error"),
+    "direct_bound": ("direct_covered", "reason", "zero_error"),
+    "bound": ("paper_covered", "reason", "zero_error"),
+    "divergence_bound": ("divergence_covered", "divergence_reason", "zero_divergence"),
+}
+# The columns that a setting may not be named after.
+RESULTS = [*MEANS, *SHARES, *TEXTS, "method", "replicate", "seed", "seconds", "n_runs", "n_failed"]
 # The settings that a derived column stands for, in order of preference.
 _DERIVED = {"noise": ["likelihood"], "nonzeros": ["density", "rank", "n_features"]}
 _PRINTED = ["n_runs", "error", "error_se", "floor", "sharp_bound", "bound"]
-_PRINTED += ["divergence", "divergence_bound"]
+_PRINTED += ["point_divergence", "divergence", "divergence_bound"]
+_FORMAT: dict[str, Any] = {"float_format": "{:.3g}".format, "na_rep": "-"}
+_KEY = (
+    "~ a yardstick: its theorem does not cover every run.  ! vacuous: predicting zero does as well."
+)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Study:
-    """What `run_study` returns.
+    """What `run_study` returns. Printed, it marks the bounds that are yardsticks or vacuous.
 
     Attributes
     ----------
@@ -48,16 +60,21 @@ class Study:
         ``zero_divergence``, ``kappa`` and ``sharp_bound``, each with its standard error
         (``error_se`` and so on). So have:
 
+        - ``point_divergence``: that of the estimate or the posterior mean of x. A posterior's
+          ``divergence``, which its bound limits, is that of a draw, and about twice as large;
         - ``value_error``: the mean squared error of the predicted mean, at 2,000 random cells;
         - ``concordance``: the share of pairs of those cells that are put in the true order;
         - ``error_diff``, ``divergence_diff``, ``value_error_diff``, ``concordance_diff``: the
-          figure less the first method's, on the same data sets.
+          figure less the first method's, on the same data sets. The second is of
+          ``point_divergence``.
 
-        Last are the shares of runs that were ``vacuous``, ``covered``, ``divergence_covered``
-        and ``converged``. A figure is NaN unless every run gave it, so a failure leaves no means.
+        Last are the shares of runs that were ``vacuous``, ``covered`` (by either of the next two),
+        ``paper_covered``, ``direct_covered``, ``divergence_covered`` and ``converged``. A figure
+        is NaN unless every run gave it, so a failure leaves no means.
     runs : DataFrame
         One line for each run, with those figures, its ``replicate``, the ``seed`` that
-        the simulator was given (the fit's is one more), the fit's ``seconds`` and any ``failure``.
+        the simulator was given (the fit's is one more), the fit's ``seconds``, any ``failure``,
+        and the ``reason`` and ``divergence_reason`` of `compare_to_bound`.
     """
 
     table: pd.DataFrame
@@ -87,24 +104,52 @@ class Study:
             lines.append(keys | {"slope": slope, "slope_se": slope_se})
         return pd.DataFrame(lines)
 
-    def _shown(self) -> tuple[str, pd.DataFrame]:
+    def _shown(self) -> tuple[str, pd.DataFrame, list[str]]:
         settings = self.table.loc[:, :"method"].iloc[:, :-1]
         varied = [name for name in settings if settings[name].nunique(dropna=False) > 1]
         title = f"Study: {len(self.runs):,} runs, {self.table['n_failed'].sum():,} failed"
-        return title, self.table[[*varied, "method", *_PRINTED]].dropna(axis=1, how="all")
+        table = self.table
+        shown = table[[*varied, "method", *_PRINTED]].dropna(axis=1, how="all")
+        bounds = [name for name in shown if name in BOUNDS]
+        for name in bounds:
+            covered, _, zero = BOUNDS[name]
+            marks = np.where(table[covered] == 1, "", "~").astype(object)
+            marks += np.where(table[name] >= table[zero], "!", "")
+            shown[name] = (table[name].map("{:.3g}".format) + marks).where(table[name].notna())
+        notes = [_KEY] if bounds else []
+        for method, runs in self.runs.groupby("method", sort=False):
+            notes += [f"{method}: {note}" for note in _notes(runs, bounds)]
+        return title, shown, notes
 
     def __repr__(self) -> str:
-        title, shown = self._shown()
-        lines = shown.to_string(index=False, float_format="{:.3g}".format, na_rep="-")
-        return text_summary(title, {}, lines.splitlines())
+        title, shown, notes = self._shown()
+        lines = shown.to_string(index=False, **_FORMAT).splitlines()
+        return text_summary(title, {}, lines + notes)
 
     def _repr_html_(self) -> str:
-        title, shown = self._shown()
-        classes = ["tex2jax_ignore", "mathjax_ignore"]
-        table = shown.to_html(
-            index=False, float_format="{:.3g}".format, na_rep="-", classes=classes
+        title, shown, notes = self._shown()
+        table = shown.to_html(index=False, **_FORMAT, classes=["tex2jax_ignore", "mathjax_ignore"])
+        return html_summary(title, {}) + table + html_summary("", {}, notes)
+
+
+def _notes(runs: pd.DataFrame, bounds: list[str]) -> Iterator[str]:
+    """Say how many of a method's runs each theorem covers, and the commonest reason why not."""
+    for name in (each for each in ("divergence_bound", "bound") if each in bounds):
+        covered, reason, _ = BOUNDS[name]
+        others = runs[runs[covered] != 1]
+        why = "".join(
+            f"; the commonest reason is that {each}" for each in others[reason].mode()[:1]
         )
-        return html_summary(title, {}) + table
+        yield f"{name} covers {len(runs) - len(others)} of {len(runs)} runs{why}."
+    if count := (runs["converged"] == 0).sum():
+        yield f"{count} of {len(runs)} runs did not converge."
+
+
+def with_theorems(lines: pd.DataFrame) -> pd.DataFrame:
+    """Split the ``covered`` of `compare_to_bound`'s table between its two bounds."""
+    is_paper = lines["reason"].str.startswith("the paper bound holds")
+    covered = lines["covered"]
+    return lines.assign(paper_covered=covered & is_paper, direct_covered=covered & ~is_paper)
 
 
 def summarise(runs: pd.DataFrame, labels: list[str], replicates: int) -> pd.DataFrame:
@@ -118,8 +163,8 @@ def summarise(runs: pd.DataFrame, labels: list[str], replicates: int) -> pd.Data
     table["n_runs"] = replicates - table["n_failed"]
     figures = {name: runs[name] for name in MEANS}
     with np.errstate(invalid="ignore"):  # a floor or a kappa may be infinite
-        for name in PAIRED:
-            values = runs[name].to_numpy().reshape(-1, runs["method"].nunique(), replicates)
+        for name, source in _PAIRED.items():
+            values = runs[source].to_numpy().reshape(-1, runs["method"].nunique(), replicates)
             figures[f"{name}_diff"] = pd.Series((values - values[:, :1]).ravel())
         for name, column in figures.items():
             each = column.groupby(lines)

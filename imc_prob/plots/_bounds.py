@@ -1,12 +1,13 @@
 """Plots of error against the bounds and the floor."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from imc_prob._studies import study_tables
-from imc_prob._studies.study_tables import Study
+from imc_prob._studies.study_tables import BOUNDS, Study
 from imc_prob._support.checks import check_choice
 from imc_prob._support.types import Array
 from imc_prob._theory.comparison import BoundComparison, errors_of
@@ -21,6 +22,8 @@ from imc_prob.plots._axes import (
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+Curve = tuple[dict[str, Any], pd.DataFrame]  # what tells it from the others, and its points
+
 # Column: label, colour and line style.
 _YARDSTICKS = {
     "bound": ("paper's bound", "black", "--"),
@@ -31,11 +34,14 @@ _YARDSTICKS = {
     "zero_divergence": ("predicting zero", "0.3", ":"),
     "divergence_bound": ("divergence bound", "C2", "-."),
 }
+_AS_YARDSTICK = {"bound": "C5", "direct_bound": "C6"}
 _OF_ERROR = ["bound", "direct_bound", "zero_error", "sharp_bound", "floor"]
 _BESIDE = {
     **dict.fromkeys(["error", "own_error", "draw_error"], _OF_ERROR),
     "divergence": ["zero_divergence", "divergence_bound"],
 }
+_MOST_CURVES = 4  # on one axis, and panels in a row
+_FAR = 1000  # times the error of predicting zero
 _OWN_BOUNDS = ("sharp_bound", "divergence_bound")  # each method has its own
 _SHADE: dict[str, Any] = {"color": "0.94", "lw": 0, "zorder": 0}
 _AXIS_LABELS = {
@@ -73,7 +79,7 @@ def error_distribution(
     if not isinstance(comparison, BoundComparison):
         raise TypeError(f"Pass the result of compare_to_bound, not {type(comparison).__name__}.")
     check_choice("of", of, ["error", "divergence"])
-    table, is_error = comparison.table, of == "error"
+    table, is_error = study_tables.with_theorems(comparison.table), of == "error"
     if not is_error and table["divergence"].isna().all():
         raise ValueError(f"There is no divergence: {table['divergence_reason'].iloc[0]}.")
     ax = axes_or_new(ax, (8.0, 1.8 + 0.7 * len(table)))
@@ -92,8 +98,8 @@ def error_distribution(
                 (entries[label],) = ax.plot(line[column], lane, marker, color=colour, zorder=3)
         for column in (each for each in _BESIDE[of] if 0 < line[each] < np.inf):
             label, colour, style = _YARDSTICKS[column]
-            if column in _OWN_BOUNDS and not line.divergence_covered:
-                label, colour = f"{label} (a yardstick)", "C1"
+            if column in BOUNDS and not line[BOUNDS[column][0]]:
+                label, colour = f"{label} (a yardstick)", _AS_YARDSTICK.get(column, "C1")
             ends = [lane - 0.5, lane + 0.5]
             (entries[label],) = ax.plot([line[column]] * 2, ends, style, color=colour)
         if not np.isnan(line.kappa):
@@ -123,16 +129,17 @@ def error_scaling(
     study: Study | pd.DataFrame,
     x: str = "n_observed",
     *,
-    y: str = "error",
+    y: str | Sequence[str] = "error",
     last: int | None = None,
     bounds: bool = True,
     ax: "Axes | None" = None,
-) -> "Axes":
+) -> Any:
     """Plot a study's mean error against m, sparsity or noise on log axes, with fitted slopes.
 
     Bars are one standard error. Each method has its own sharp bound, in its colour; the floor
     and the other bounds are averaged over the methods. The shaded part is worse than predicting
-    zero.
+    zero. The legend says whether each bound covers the runs, and whether it is vacuous. With more
+    than four curves and no ``ax``, each value of the other settings gets a panel.
 
     Parameters
     ----------
@@ -140,8 +147,8 @@ def error_scaling(
         From `run_study`, or some lines of its ``table``.
     x : str
         ``"n_observed"``, ``"nonzeros"``, ``"noise"`` or another numeric setting.
-    y : str
-        The column of means to plot, such as ``"error"`` or ``"divergence"``.
+    y : str or list of str
+        The column of means to plot, such as ``"error"`` or ``"divergence"``. Several get panels.
     last : int, optional
         Fit the slopes to this many of the largest x, and not to all.
     bounds : bool
@@ -150,36 +157,66 @@ def error_scaling(
 
     Returns
     -------
-    matplotlib Axes
+    matplotlib Axes, or an array of them if there are panels
     """
     table = study.table if isinstance(study, Study) else study
     if not isinstance(table, pd.DataFrame) or "n_runs" not in table:
         raise TypeError("Pass the result of run_study, or some lines of its table.")
-    curves = study_tables.curves(table, x, y)
-    ax = axes_or_new(ax)
+    figures = [y] if isinstance(y, str) else list(y)
+    curves = {name: study_tables.curves(table, x, name) for name in figures}
+    if isinstance(y, str) and (ax is not None or len(curves[y]) <= _MOST_CURVES):
+        return _panel(axes_or_new(ax), curves[y], x, y, last, bounds)
+    if ax is not None:
+        raise ValueError("Several figures in y need a panel each, so leave out ax.")
+    panels: dict[tuple[str, str], list[Curve]] = {}
+    for name in figures:
+        for keys, points in curves[name]:
+            title = _names({key: value for key, value in keys.items() if key != "method"})
+            panels.setdefault((name, title), []).append(({"method": keys["method"]}, points))
+    import matplotlib.pyplot as plt
+
+    width = min(len({title for _, title in panels}), _MOST_CURVES)
+    height = -(-len(panels) // width)
+    figure = plt.figure(figsize=(4.4 * width, 5.6 * height), layout="constrained")
+    for place, ((name, title), some) in enumerate(panels.items(), 1):
+        axes = _panel(figure.add_subplot(height, width, place), some, x, name, last, bounds)
+        axes.set_title(plain(title), fontsize="medium")
+    return figure.axes[0] if len(panels) == 1 else np.array(figure.axes)
+
+
+def _panel(
+    ax: "Axes", curves: list[Curve], x: str, y: str, last: int | None, bounds: bool
+) -> "Axes":
+    table = pd.concat([points for _, points in curves])
     entries: Legend = []
     shown = [each for each in _BESIDE.get(y, []) if each in table and (bounds or each == "floor")]
     for number, (keys, points) in enumerate(curves):
         colour, marker = f"C{number % 10}", _MARKERS[number % len(_MARKERS)]
         errors = points.get(f"{y}_se")
         bars = ax.errorbar(points[x], points[y], errors, fmt=f"{colour}{marker}-", ms=4, lw=1.2)
-        entries.append((bars, _curve_label(keys, *study_tables.fit_slope(points, x, y, last))))
+        of_draws = y == "divergence" and "draw_error" in points and points["draw_error"].any()
+        slope, slope_se = study_tables.fit_slope(points, x, y, last)
+        label = _names(keys) + (", a draw" if of_draws else "")
+        label += "" if np.isnan(slope) else f": slope {slope:.2f}"
+        entries.append((bars, label + ("" if np.isnan(slope_se) else f" ± {slope_se:.2f}")))
         for column in (each for each in shown if each in _OWN_BOUNDS):
             # Those are bounds on these two columns, and on no other.
             if y in ("error", "divergence") and np.isfinite(points[column]).any():
                 label, _, style = _YARDSTICKS[column]
                 (line,) = ax.plot(points[x], points[column], style, color=colour)
-                covered = (points["divergence_covered"] == 1).all()
-                entries.append((line, f"its {label}" + ("" if covered else " (a yardstick)")))
+                entries.append((line, f"its {label}{_standing(points, column)}"))
     for column in (each for each in shown if each not in _OWN_BOUNDS):
-        if not study_tables.on_log_axes(table, x, column).any():
+        if (lines := table[study_tables.on_log_axes(table, x, column)]).empty:
             continue
         label, colour, style = _YARDSTICKS[column]
-        lines = [
-            ax.plot(points.groupby(x)[column].mean(), style, color=colour, lw=1)[0]
-            for _, points in study_tables.curves(table.assign(method=""), x, column)
-        ]
-        entries.append((lines[0], label))
+        label += _standing(lines, column) if column in BOUNDS else ""
+        if column in BOUNDS and (lines[column] > _FAR * lines[BOUNDS[column][2]]).all():
+            (line,) = ax.plot([], [], " ")  # it would flatten every other line
+            entries.append((line, f"{label}: off scale, from {lines[column].min():.1g}"))
+            continue
+        for points in _by_setting(curves, column, x):
+            (line,) = ax.plot(points, style, color=colour, lw=1)
+        entries.append((line, label))
     ax.loglog()
     ax.set(xlabel=plain(_AXIS_LABELS.get(x, x)), ylabel=_AXIS_LABELS.get(y, y))
     if (ticks := table[x].dropna().unique()).size <= 8:
@@ -193,7 +230,26 @@ def error_scaling(
     return ax
 
 
-def _curve_label(keys: dict[str, Any], slope: float, slope_se: float) -> str:
-    names = [str(value) if name == "method" else f"{name}={value}" for name, value in keys.items()]
-    fitted = "" if np.isnan(slope) else f": slope {slope:.2f}"
-    return ", ".join(names) + fitted + ("" if np.isnan(slope_se) else f" ± {slope_se:.2f}")
+def _by_setting(curves: list[Curve], column: str, x: str) -> list[pd.Series]:
+    """Average a column over the methods, for each value of the other settings."""
+    settings = [_names(keys | {"method": ""}) for keys, _ in curves]
+    table = pd.concat([points[[x, column]] for _, points in curves], keys=settings)
+    return [lines.groupby(x)[column].mean() for _, lines in table.groupby(level=0)]
+
+
+def _standing(lines: pd.DataFrame, bound: str) -> str:
+    """Say which methods a bound covers in some lines of a study's table, and if it is vacuous."""
+    covered, _, zero = BOUNDS[bound]
+    whole = (lines[covered] == 1).groupby(lines["method"], sort=False).all()
+    said = ["covers all runs" if whole.all() else "a yardstick"]
+    if whole.any() and not whole.all():
+        said = [f"covers only {', '.join(whole.index[whole])}"]
+    if (vacuous := lines[bound] >= lines[zero]).any():
+        said.append("vacuous" if vacuous.all() else "partly vacuous")
+    return f" ({', '.join(said)})"
+
+
+def _names(keys: dict[str, Any]) -> str:
+    return ", ".join(
+        str(value) if name == "method" else f"{name}={value}" for name, value in keys.items()
+    )

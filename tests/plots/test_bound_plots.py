@@ -80,5 +80,6 @@ def test_each_method_has_its_own_sharp_bound_and_the_legend_covers_nothing(ax, s
     assert pytest.approx(list(study.table[f"zero_{y}"][::2])) in drawn
     labels = [text.get_text() for text in ax.get_legend().get_texts()]
     assert ["yardstick" in label for label in labels[:4]] == [False, False, False, True]
+    assert "covers all runs" in labels[1]
     ax.figure.draw_without_rendering()
     assert ax.get_legend().get_window_extent().y1 < ax.xaxis.label.get_window_extent().y0
