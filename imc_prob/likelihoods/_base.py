@@ -288,7 +288,7 @@ class Likelihood(ABC):
         return np.full(y.shape, self.support.discrete)
 
     def credible(self, outcome: Outcome) -> Array:
-        """Give the largest ``x - offset`` that each observation makes credible, under a log link."""
+        """Under a log link, give the largest ``x - offset`` that each value makes credible."""
         largest = self.decode(outcome.y) + self.support.discrete
         largest = np.maximum(largest, largest[largest > 0].min())  # a hurdle's zeros
         # A value that is censored on the right may lie far above its limit.
@@ -466,7 +466,7 @@ def from_json(stored: Mapping[str, Any]) -> Likelihood:
 
 def by_cell(column: Array, x: Any) -> Array:
     """Shape a column (cells,) to broadcast with x, which is (cells,) or (cells, draws)."""
-    return column.reshape(-1, *[1] * (x.ndim - 1))
+    return column.reshape((-1, *[1] * (x.ndim - 1)))
 
 
 def of_cells(params: Params, cells: Array) -> Params:
