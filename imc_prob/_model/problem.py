@@ -129,6 +129,12 @@ class Problem:
             return part + self.cell_features.design(at) @ draws["cell_weights"].T
         return part
 
+    def latent_at(self, state: State, at: CellPositions) -> Array:
+        """Give x (cells,) in one state, at cells of observed ids."""
+        u, v = (self.factor(k, side.theta(state)[..., None]) for k, side in enumerate(self.sides))
+        weights = {key: state[key][None] for key in state.keys() & {"cell_weights"}}
+        return self.latent_values(u, v, weights, at)[:, 0]
+
     def latent_values(self, u: Array, v: Array, draws: Params, at: CellPositions) -> Array:
         """Give x (cells, draws), from two of `factor` (ids, k, draws)."""
         x = np.zeros((len(at), u.shape[2])) + self.of_cells(draws, at)

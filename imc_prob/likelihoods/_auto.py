@@ -1,8 +1,10 @@
 """``likelihood="auto"``: the values' support decides, and else short trial fits do."""
 
 import math
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,27 +12,33 @@ import numpy as np
 from imc_prob._data import Records
 from imc_prob._support.types import Array
 from imc_prob._tables.ids import keys_of
-from imc_prob.likelihoods._base import Likelihood, Outcome, Support, Trial
+from imc_prob.likelihoods._base import Likelihood, Outcome, Support, Trial, Try
 from imc_prob.likelihoods._bernoulli import Bernoulli
 from imc_prob.likelihoods._binomial import Binomial
 from imc_prob.likelihoods._by_support import (
     FEWEST_JUDGED,
+    MOST_LEVELS,
     are_whole,
     by_support,
     continuous_family,
     plainly_differ,
 )
+from imc_prob.likelihoods._counts import LARGEST_COUNT
 from imc_prob.likelihoods._each import Each
 from imc_prob.likelihoods._gaussian import Gaussian
 from imc_prob.likelihoods._lognormal import LogNormal
 from imc_prob.likelihoods._negative_binomial import NegativeBinomial
+from imc_prob.likelihoods._noise_scales import SIDES
+from imc_prob.likelihoods._ordinal import Ordinal
+from imc_prob.likelihoods._poisson import Poisson
 from imc_prob.likelihoods._skew_t import SkewT
 from imc_prob.likelihoods._student_t import StudentT
 
 _FEWEST_TRIED = 50  # observations; fewer say little of a shape
 # A departure from normal noise must be this many standard errors, and cost about 0.02 in the mean
-# log score. That is the gain which a rival needs, too.
+# log score. A rival must gain as much on held-out values, and a standard error more.
 _ERRORS, _GAIN = 4.0, 0.02
+_MOST_GAIN = 5.0  # that one held-out value counts for
 _UNEVEN, _SKEW, _TAILS = 0.15, 0.1, 0.03
 _NORMAL_RATIO = math.sqrt(2 / math.pi)  # of the mean size to the root mean square
 _LEAST_VARIATION = 0.15  # sd over mean, below which a logarithm changes no shape
@@ -57,22 +65,37 @@ class Auto(Gaussian):
     def resolve(self, records: Records, *arguments: Any, **options: Any) -> Outcome:
         return self.chosen(records, None).resolve(records, *arguments, **options)
 
-    def chosen(self, records: Records, trial: Trial | None) -> Likelihood:
+    def chosen(self, records: Records, trial: Try | None) -> Likelihood:
         values, roles = records.values, records.column_names
         if "trials" in roles:
             return Binomial()
         is_plain = not {"censored", "precision"} & set(roles)
-        if is_plain and (found := _by_values(records)):
-            return found
+        evident = _by_values(records) if is_plain else None
         if trial is None or values.size < _FEWEST_TRIED or not np.ptp(values):
-            return Gaussian()
-        best, score = _shaped(Gaussian(), records, trial)
-        for rival, margin in _rivals(records, is_plain):
+            return evident or Gaussian()
+        if evident and evident.support is not Support.COUNTS:
+            return evident
+        trial = cache(trial)
+        best = _of_counts(records, trial) if evident else Gaussian()
+        for rival in _rivals_of_counts(records) if evident else _rivals(records, trial):
             with suppress(ValueError):  # it refuses these data, so it is no rival
-                rival, reached = _shaped(rival, records, trial)
-                if reached > score + margin:
-                    best, score = rival, reached
+                gain, error = _gain(trial(rival), trial(best))
+                best = rival if gain > (_UNIT_GAIN if rival.along else _GAIN) + error else best
         return best
+
+
+def _gain(new: Trial, old: Trial) -> tuple[float, float]:
+    """Give the mean gain in the held-out log score, and its standard error."""
+    gains = np.clip(new.scores - old.scores, -_MOST_GAIN, _MOST_GAIN)
+    return (gains.mean(), gains.std() / gains.size**0.5) if gains.size > 1 else (0.0, np.inf)
+
+
+def _of_counts(records: Records, trial: Try) -> Likelihood:
+    """Give the negative binomial, unless it surely gains nothing."""
+    side = min(records.cols, records.rows, key=lambda each: len(each.ids))
+    shows_each = len(records) > 2 * FEWEST_JUDGED * len(side.ids) and len(side.ids) > 1
+    wide = NegativeBinomial(scale_by=side.side if shows_each else None)
+    return Poisson() if sum(_gain(trial(wide), trial(Poisson()))) < _GAIN else wide
 
 
 def _values_by_id(records: Records, k: int) -> list[Array]:
@@ -93,8 +116,6 @@ def _by_values(records: Records) -> Likelihood | None:
     found = by_support(values, declared) if np.ptp(values) else None
     if found and "offset" in records.column_names and not _suits_offset(found, records):
         return None
-    if isinstance(found, NegativeBinomial):
-        return replace(found, scale_by=_well_observed_side(records))
     return found
 
 
@@ -106,60 +127,56 @@ def _suits_offset(family: Likelihood, records: Records) -> bool:
     return bool(np.var(guess - records.at.offset) <= 2 * guess.var() + 1)
 
 
-def _well_observed_side(records: Records) -> str | None:
-    """Give the side whose ids have enough counts to show dispersions of their own."""
-    side = min(records.cols, records.rows, key=lambda each: len(each.ids))
-    return (
-        side.side
-        if len(side.ids) > 1 and len(records) > 2 * FEWEST_JUDGED * len(side.ids)
-        else None
-    )
+def _rivals_of_counts(records: Records) -> list[Likelihood]:
+    top = int(records.values.max())
+    is_scale = top < MOST_LEVELS and not records.column_names
+    return [Ordinal(levels=range(int(records.values.min()), top + 1))] if is_scale else []
 
 
-def _rivals(records: Records, is_plain: bool) -> list[tuple[Likelihood, float]]:
-    """List what may beat a real-valued family, with the gain that each needs."""
-    values, found = records.values, list[tuple[Likelihood, float]]()
+def _rivals(records: Records, trial: Try) -> Iterator[Likelihood]:
+    """Yield what may beat plain Gaussian noise."""
+    values, shaped = records.values, _shaped(Gaussian(), records, trial)
+    if shaped != Gaussian():
+        yield shaped
     if "offset" in records.column_names:  # whose meaning must not hang on a score
-        return found
+        return
     if values.min() >= 0 and values.std() > _LEAST_VARIATION * values.mean():
-        found += [(LogNormal(), _GAIN)] * bool(values.min() > 0)
-        found += [(NegativeBinomial(), _GAIN)] * are_whole(values)
-    for k, side in enumerate(records.sides if is_plain else ()):
-        if len(records) < _FEWEST_FOR_A_UNIT * len(side.ids):
-            continue
-        of_ids = _values_by_id(records, k)
-        sds = np.array([each.std() for each in of_ids])
-        if sds.max() > _UNIT_RATIO * sds.min() > 0:
-            families = dict(zip(keys_of(side.ids), map(continuous_family, of_ids), strict=True))
-            # Each id's centre and size are fitted to its values, which flatters the score.
-            found.append((Each(families, by=side.side), _UNIT_GAIN + 2 * sds.size / values.size))
-    return found
+        if values.min() > 0:
+            yield _shaped(LogNormal(), records, trial)
+        if are_whole(values) and not records.column_names and values.max() <= LARGEST_COUNT:
+            yield _of_counts(records, trial)
+    for k, side in enumerate(() if records.column_names else records.sides):
+        if side.side in SIDES[shaped.scale_by] and values.size >= _FEWEST_FOR_A_UNIT * len(
+            side.ids
+        ):
+            of_ids = _values_by_id(records, k)
+            if max(sds := [each.std() for each in of_ids]) > _UNIT_RATIO * min(sds) > 0:
+                families = map(continuous_family, of_ids)
+                yield Each(dict(zip(keys_of(side.ids), families, strict=True)), by=side.side)
 
 
-def _shaped(family: Likelihood, records: Records, trial: Trial) -> tuple[Likelihood, float]:
-    """Give a normal family the shape that its residuals show, and give its score."""
-    score, z = trial(family)
-    if not isinstance(family, Gaussian) or "censored" in records.column_names:
-        return family, score
-    uneven = []
-    for side, index in (("row", records.at.rows), ("col", records.at.cols)):
+def _shaped(normal: Gaussian, records: Records, trial: Try) -> Any:
+    """Give a normal family the shape that its residuals show."""
+    if "censored" in records.column_names:
+        return normal
+    is_real, uneven = normal.support is Support.REAL, []
+    try:  # under normal noise of one level, spare components would soak up outliers and noisy ids
+        _, z, at = trial((StudentT if is_real else LogNormal)(scale_by="both"))
+    except ValueError:  # as for tied values, onto which a scale would collapse
+        return normal
+    for side, index in (("row", at.rows), ("col", at.cols)):
         if (sizes := _noise_levels(np.abs(z), index)) is not None:
             uneven, z = [*uneven, side], z / sizes[index]
     by = "both" if len(uneven) == 2 else next(iter(uneven), None)
-    shaped: Likelihood = replace(family, scale_by=by)
-    if family.support is Support.REAL:
-        low, middle, high = np.quantile(z, [0.05, 0.5, 0.95])
-        shortfall = _NORMAL_RATIO - np.abs(z).mean() / math.sqrt(np.mean(z**2))
-        # 1.2 and 0.21 are the two statistics' sds for one normal value.
-        skew = abs(high + low - 2 * middle) / (high - low or 1.0)
-        if skew > max(_SKEW, _ERRORS * 1.2 / z.size**0.5) and "precision" not in records.at.columns:
-            shaped = SkewT(scale_by=by)
-        elif shortfall > max(_TAILS, _ERRORS * 0.21 / z.size**0.5):
-            shaped = StudentT(scale_by=by)
-    with suppress(ValueError):  # as for tied values, onto which its scale would collapse
-        if shaped != family:
-            return shaped, trial(shaped)[0]
-    return family, score
+    low, middle, high = np.quantile(z, [0.05, 0.5, 0.95])
+    skew = abs(high + low - 2 * middle) / (high - low) * ("precision" not in at.columns)
+    shortfall = _NORMAL_RATIO - np.abs(z).mean() / math.sqrt(np.mean(z**2))
+    # 1.2 and 0.21 are the two statistics' sds for one normal value.
+    if is_real and skew > max(_SKEW, _ERRORS * 1.2 / z.size**0.5):
+        return SkewT(scale_by=by)
+    if is_real and shortfall > max(_TAILS, _ERRORS * 0.21 / z.size**0.5):
+        return StudentT(scale_by=by)
+    return replace(normal, scale_by=by)
 
 
 def _noise_levels(sizes: Array, index: Array) -> Array | None:

@@ -20,8 +20,6 @@ from imc_prob.likelihoods._links import Link
 from imc_prob.likelihoods._quantiles import POINTS
 
 Describe = Callable[[int], str]
-# Fits a likelihood briefly. Gives the mean log density, and each observation's normal score.
-Trial = Callable[["Likelihood"], tuple[float, Array]]
 
 PLACE = "place"  # among parameters: the fitted position of each id of `Likelihood.along`
 _BY_NAME: dict[str, Any] = {}
@@ -163,6 +161,17 @@ class Intercept(NamedTuple):
     sd: float
 
 
+class Trial(NamedTuple):
+    """A short fit to most of the observations, which are the same under every likelihood."""
+
+    scores: Array  # the log predictive density of each of the others, up to a constant
+    residuals: Array  # y - x of the fitted ones, at one draw
+    at: CellPositions  # of those
+
+
+Try = Callable[["Likelihood"], Trial]
+
+
 class Mixture(NamedTuple):
     """The law of a new value, mixed over the draws of x (cells, draws)."""
 
@@ -297,7 +306,7 @@ class Likelihood(ABC):
         )
         return np.asarray(np.log(largest) + beyond - outcome.at.offset + math.log(2))
 
-    def chosen(self, records: Records, trial: Trial | None) -> "Likelihood":
+    def chosen(self, records: Records, trial: Try | None) -> "Likelihood":
         """Give the likelihood to fit these data with, which is this one unless it `is_open`."""
         return self
 

@@ -16,8 +16,8 @@ from imc_prob.likelihoods._ordinal import Ordinal
 from imc_prob.likelihoods._robust import tame
 from imc_prob.likelihoods._student_t import StudentT
 
-_MOST_LEVELS = 11
-_FEWEST_AT_AN_END = 5  # of a scale; with fewer, the next value may well lie beyond it
+_FEW_LEVELS, MOST_LEVELS = 7, 11
+_FEWEST_AT_AN_END = 5  # of a longer scale; with fewer, the next value may well lie beyond it
 _MISSED = 20  # values that counts would have put above their largest, if that is a cap
 _SMALL, _SHARE_SMALL = 2, 0.05  # counts are told by values up to this, of which they have so many
 _LEAST_DISPERSION = 0.8  # variance over mean; that of counts is at least 1
@@ -34,9 +34,14 @@ def by_support(values: Array, n_declared: int | None = None) -> Likelihood | Non
         return Bernoulli("probit")
     if n_declared:
         return Ordinal()
-    has_ends = 1 < levels.size <= _MOST_LEVELS and counts[[0, -1]].min() >= _FEWEST_AT_AN_END
-    if has_ends and (_is_capped(counts) or not _are_counts(values)):
-        is_run = are_whole(levels) and np.ptp(levels) < _MOST_LEVELS
+    is_short = levels.size <= _FEW_LEVELS and counts.mean() >= FEWEST_JUDGED
+    is_closed = is_short or counts[[0, -1]].min() >= _FEWEST_AT_AN_END
+    if (
+        1 < levels.size <= MOST_LEVELS
+        and is_closed
+        and (_is_capped(counts) or not _are_counts(values))
+    ):
+        is_run = are_whole(levels) and np.ptp(levels) < MOST_LEVELS
         return Ordinal(levels=np.arange(levels[0], levels[-1] + 1).tolist() if is_run else None)
     if _are_counts(values):
         return NegativeBinomial()
@@ -57,7 +62,7 @@ def _are_counts(values: Array) -> bool:
 
 def _is_capped(counts: Array) -> bool:
     """Tell whether the largest value is too common for a tail that goes on falling."""
-    return 1 < counts.size <= _MOST_LEVELS and counts[-1] ** 2 >= _MISSED * counts[-2]
+    return 1 < counts.size <= MOST_LEVELS and counts[-1] ** 2 >= _MISSED * counts[-2]
 
 
 def plainly_differ(columns: list[Array]) -> bool:
@@ -65,9 +70,9 @@ def plainly_differ(columns: list[Array]) -> bool:
     kinds = set()
     for values in (each for each in columns if each.size >= FEWEST_JUDGED):
         levels, counts = np.unique(values, return_counts=True)
-        if levels.size > 2 * _MOST_LEVELS and not are_whole(values):
+        if levels.size > 2 * MOST_LEVELS and not are_whole(values):
             kinds.add("continuous")
-        elif levels.size > _MOST_LEVELS:
+        elif levels.size > MOST_LEVELS:
             kinds.add("many")
         elif are_whole(values) and _is_capped(counts):
             kinds.add("bits" if levels[-1] == 1 and levels[0] == 0 else "levels")

@@ -11,6 +11,7 @@ import imc_prob as ip
 from imc_prob import likelihoods as lk
 from imc_prob._imc import spec_of
 from imc_prob._results.choice import with_likelihood
+from imc_prob.likelihoods._base import Likelihood
 
 RUN = {"draws": 150, "tune": 150, "chains": 2, "cores": 1, "progressbar": False}
 RUN["compute_convergence_checks"] = False
@@ -40,6 +41,7 @@ def bits(rng, x):
     return 1.0 * (rng.random(x.shape) < special.expit(2 * x))
 
 
+COUNTS = lk.Poisson | lk.NegativeBinomial  # the second includes the first
 UNITS = np.logspace(-3, 3, SHAPE[1])
 KINDS = {
     "normal": (normal, lk.Gaussian()),
@@ -60,13 +62,17 @@ KINDS = {
     "signs": (lambda rng, x: 2 * bits(rng, x) - 1, lk.Bernoulli),
     "stars": (lambda rng, x: np.round(3 + normal(rng, x)).clip(1, 5), lk.Ordinal),
     "from 0 to 4": (lambda rng, x: np.round(1 + normal(rng, x)).clip(0, 4), lk.Ordinal),
-    "counts": (lambda rng, x: rng.poisson(np.exp(x)), lk.NegativeBinomial),
-    "rare counts": (lambda rng, x: rng.poisson(np.exp(x / 2 - 1.5)), lk.NegativeBinomial),
-    "rare and common species": (
-        lambda rng, x: rng.poisson(np.exp(x / 2 + np.linspace(-4, 5, SHAPE[1]))),
+    "counts": (lambda rng, x: rng.poisson(np.exp(x)), COUNTS),
+    "clumped counts": (
+        lambda rng, x: rng.poisson(rng.gamma(1, np.exp(1 + x))),
         lk.NegativeBinomial,
     ),
-    "large counts": (lambda rng, x: rng.poisson(np.exp(4 + x)), lk.NegativeBinomial),
+    "rare counts": (lambda rng, x: rng.poisson(np.exp(x / 2 - 1.5)), COUNTS),
+    "rare and common species": (
+        lambda rng, x: rng.poisson(np.exp(x / 2 + np.linspace(-4, 5, SHAPE[1]))),
+        COUNTS,
+    ),
+    "large counts": (lambda rng, x: rng.poisson(np.exp(4 + x)), COUNTS),
     "units": (lambda rng, x: normal(rng, x) * UNITS, lk.Each),
     "rows' units": (lambda rng, x: (normal(rng, x) * UNITS).T, lk.Each),
     "bits beside measures": (by_column(normal, bits), lk.Each),
@@ -78,7 +84,10 @@ def is_chosen(kind, seed):
     values = make(rng, signal(rng)).astype(float)
     values[rng.random(values.shape) < 0.3] = np.nan
     found = choice(ip.Data.from_matrix(values, real=True))
-    return (type(found) is expected or found == expected) or found.code
+    is_right = (
+        found == expected if isinstance(expected, Likelihood) else isinstance(found, expected)
+    )
+    return is_right or found.code
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -123,7 +132,7 @@ def test_cover_that_is_mostly_zero_is_predicted_from_0_up():
     rng = np.random.default_rng(0)
     _, found = held_out(np.clip(10 * (normal(rng, signal(rng)) - 0.7), 0, None).round(1))
     assert found["lower"].min() == 0 and found["mean"].min() >= 0
-    assert 0.8 < found["mean"].mean() / found["value"].mean() < 1.25
+    assert (found["value"] <= found["upper"]).mean() > 0.92
 
 
 def test_a_hurdle_learns_chances_that_the_amounts_do_not_show():
@@ -206,7 +215,7 @@ def test_an_offset_in_the_values_units_is_not_put_under_a_log():
     table = pd.DataFrame({"row": np.arange(400) // 20, "col": np.arange(400) % 20})
     table["baseline"] = rng.lognormal(1.5, 1, 400)
     table = table.assign(value=rng.poisson(table["baseline"]), log=np.log(table["baseline"]))
-    assert isinstance(choice(ip.Data(table, offset="log")), lk.NegativeBinomial)
+    assert isinstance(choice(ip.Data(table, offset="log")), COUNTS)
     assert choice(ip.Data(table, offset="baseline")).mean_link.name in ("identity", "shifted")
 
 
@@ -225,5 +234,5 @@ def test_cross_validation_chooses_from_the_training_cells(monkeypatch):
     monkeypatch.setattr(lk._auto.Auto, "chosen", watched)
     data = ip.Data.from_matrix(np.exp(normal(rng, signal(rng, (20, 10)))))
     method = partial(ip.IMC(2).fit, **RUN | {"draws": 30, "tune": 30})
-    ip.cross_validate({"auto": method}, data, folds=2, cores=1, progressbar=False)
+    ip.cross_validate({"auto": method}, data, folds=2, progressbar=False)
     assert sizes == [100, 100]

@@ -180,11 +180,8 @@ def total_log_likelihood(predictor: Predictor) -> Array:
     problem, totals = predictor.problem, np.empty(predictor.size)
     for draw in range(predictor.size):
         state = predictor.draws.state(draw)
-        u, v = (
-            problem.factor(k, side.theta(state)[..., None]) for k, side in enumerate(problem.sides)
-        )
-        x = problem.latent_values(u, v, predictor.draws.take(np.array([draw])), problem.outcome.at)
-        totals[draw] = problem.likelihood.total_log_density(problem.outcome, x[:, 0], state)
+        x = problem.latent_at(state, problem.outcome.at)
+        totals[draw] = problem.likelihood.total_log_density(problem.outcome, x, state)
     return totals.reshape(predictor.shape)
 
 
