@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from imc_prob._data import Data
+from imc_prob._data.data import with_gaps
 from imc_prob._map.solve import fit_map
 from imc_prob._model.draws import Draws
 from imc_prob._model.problem import Problem
 from imc_prob._model.spec import Spec, as_likelihood, as_prior_pair
 from imc_prob._results import fitting
-from imc_prob._results.check.diagnostics import ConvergenceWarning
+from imc_prob._results.check.diagnostics import NotConvergedError
 from imc_prob._results.fit import Fit
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
@@ -25,7 +26,6 @@ from imc_prob._support.checks import check_choice, check_count, check_positive, 
 from imc_prob._support.display import Summarised
 from imc_prob._support.seeds import as_entropy
 from imc_prob._support.types import Seed
-from imc_prob._support.warnings import warn
 from imc_prob.likelihoods._base import Likelihood
 from imc_prob.priors._base import Prior
 
@@ -157,7 +157,7 @@ class IMC(Summarised):
             if sampler != "nuts":
                 raise ValueError('target_accept needs sampler="nuts".')
         resources, seed = Resources(cores, executor, progressbar), as_entropy(random_seed)
-        problem = Problem.build(spec_of(self), data)
+        problem = Problem.build(spec_of(self), with_gaps(data))
         draws = int(draws or _NUTS_DRAWS) if draws or sampler == "nuts" else None
         plan = Plan(seed, int(chains), int(tune), draws, thin and int(thin), float(memory_gb))
         if sampler == "gibbs":
@@ -228,10 +228,10 @@ class IMC(Summarised):
             random_seed=random_seed,
         )
         if not report["converged"]:
-            message = (
-                "fit_map stopped before its objective had settled: see the estimate's .history."
+            raise NotConvergedError(
+                "fit_map's objective had not settled when its sweeps ran out. The data may not "
+                "pin an estimate down: raise penalty=, lower the rank, or use fit."
             )
-            warn(message, ConvergenceWarning)
         draws = Draws((1, 1), {name: np.asarray(value)[None] for name, value in state.items()})
         return PointEstimate(Fit(problem, draws, "map", seed=0, report=report))
 
@@ -242,7 +242,7 @@ class IMC(Summarised):
         there are 10 components.
         """
         check_count("draws", draws)
-        problem, seed = Problem.build(spec_of(self), data), as_entropy(random_seed)
+        problem, seed = Problem.build(spec_of(self), with_gaps(data)), as_entropy(random_seed)
         return Posterior(fitting.from_prior(problem, draws, seed))
 
     def to_pymc(self, data: Data, *, offset: Any = None) -> "pm.Model":
@@ -257,7 +257,7 @@ class IMC(Summarised):
         offset : PyMC expression or array, shape (n_observed,), optional
             Added to x, on top of the data's own offset. It may involve your random variables.
         """
-        problem = with_enough_rank(Problem.build(spec_of(self), data), 0, _QUIETLY)
+        problem = with_enough_rank(Problem.build(spec_of(self), with_gaps(data)), 0, _QUIETLY)
         from imc_prob._pymc.build import add_model
 
         return add_model(problem, offset)
@@ -279,7 +279,7 @@ class IMC(Summarised):
         tensor, shape (n_observed,)
             In the order of `Data.to_frame`, with the data's offset.
         """
-        problem, seed = Problem.build(spec_of(self), data), as_entropy(random_seed)
+        problem, seed = Problem.build(spec_of(self), with_gaps(data)), as_entropy(random_seed)
         from imc_prob._pymc.build import add_latent, require_gradients
 
         require_gradients(problem, "latent()")
@@ -312,7 +312,7 @@ class IMC(Summarised):
         random_seed : int, numpy.random.Generator or None
             The default seed of the posterior's methods.
         """
-        problem, seed = Problem.build(spec_of(self), data), as_entropy(random_seed)
+        problem, seed = Problem.build(spec_of(self), with_gaps(data)), as_entropy(random_seed)
         return Posterior(fitting.from_pymc(problem, idata, offset, name, seed))
 
 

@@ -1,6 +1,7 @@
 """The observations of a matrix, with the features of its rows and columns."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 
 from imc_prob._data.cells import CellFeatures, CellPositions
 from imc_prob._data.entities import Entities
-from imc_prob._data.records import HoldsRecords, Records, check_not_empty
+from imc_prob._data.records import HoldsRecords, Records, check_not_empty, records_of
 from imc_prob._support.display import Summarised
 from imc_prob._support.types import Matrix, Table
 from imc_prob._support.warnings import warn
@@ -190,6 +191,14 @@ def as_data(records: Records) -> Data:
     data = Data.__new__(Data)
     HoldsRecords.__init__(data, records)
     return data
+
+
+def with_gaps(data: Data, wanted: bool = True) -> Data:
+    """Add or remove the groups for fitted ids' gaps. A posterior has them, and no user's data."""
+    records = records_of(data)
+    rows, cols = (side.with_gaps(wanted) for side in records.sides)
+    is_same = (rows, cols) == records.sides
+    return data if is_same else as_data(replace(records, rows=rows, cols=cols))
 
 
 def _count(names: list[str]) -> str:

@@ -1,5 +1,6 @@
 """One side of the matrix: its ids, its features, and finding both again at prediction."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,7 +18,7 @@ from imc_prob._tables.ids import check_distinct, hash_texts, keys_of, match, mer
 from imc_prob._tables.pairing import check_ids_are_meant
 from imc_prob._tables.parsing import by_id
 from imc_prob.features._base import Basis, BasisLines, Training
-from imc_prob.features._gaps import MOST_DONORS, Gap, fill_gaps
+from imc_prob.features._gaps import MOST_DONORS, Gap, fill_gaps, gap_recipes
 from imc_prob.features._groups import FeatureInput, LearnedGroups
 from imc_prob.features._kernel import KernelRecipe
 
@@ -121,6 +122,17 @@ class Entities:
                 elif isinstance(recipe, KernelRecipe):
                     recipe.check_lines(basis, recipe.ids.delete(recipe.places(self.ids)), where)
 
+    def with_gaps(self, wanted: bool) -> "Entities":
+        """Do `with_gaps` for one side. A column with only one value has nothing unknown."""
+        rules = [r for r in self.encoding.rules if not (r.all_zero or len(r.levels) == 1)]
+        places = [r.source for r in rules if r.has_indicator] + self.encoding.wide_gaps.tolist()
+        if not places:
+            return self
+        new, training = copy.copy(self), Training(self.observed_lines, np.empty(0), np.empty(0))
+        recipes = gap_recipes(training.lines, places) if wanted else []
+        new.groups = self.groups.with_gaps(LearnedGroups.learn(recipes, training))
+        return new
+
     @cached_property
     def _listed_keys(self) -> pd.Index:
         return keys_of(self.listed_ids)
@@ -181,6 +193,7 @@ class Entities:
         if self.reads_table:
             lines = replace(self.lines_at(places, known), ids=ids)
         values, unseen, gaps = None, dict[tuple[str, str], Array](), dict[int, Gap]()
+        bases = known.groups.lines(position, lines.take(np.flatnonzero(is_cold)), self._title)
         if self.features is not None:
             values, unseen = self.encoding.encode(lines)
             # After a quick update, an observed id's own effects include its unseen categories'.
@@ -188,7 +201,7 @@ class Entities:
             if is_cold.any():
                 marks = self.lines.marks.vouching((known.new or self.lines).marks)
                 self._range.check(values[is_cold], marks, self._title, by_id(ids[is_cold]))
-                values, gaps = self._filled(values, lines, is_cold)
+                values, gaps = self._filled(values, bases, lines, is_cold)
         labels = sorted(key for key, at in unseen.items() if at.size)
         return Lookup(
             index=merged[codes],
@@ -198,20 +211,41 @@ class Entities:
             keys=hash_texts(keys[places]),
             unseen=_marks([unseen[label] for label in labels], len(places)),
             unseen_keys=hash_categories(labels),
-            bases=known.groups.lines(position, lines.take(np.flatnonzero(is_cold)), self._title),
+            bases=bases,
             gaps=gaps,
         )
 
     def _filled(
-        self, values: Matrix, lines: Lines, is_cold: Array
+        self, values: Matrix, bases: tuple[BasisLines, ...], lines: Lines, is_cold: Array
     ) -> tuple[Matrix, dict[int, Gap]]:
+        """Guess what cold ids lack. A smooth is guessed with its columns, and changed in place."""
         lacking, is_learned = self.encoding.lacking(lines)
         lacking = sparse.diags_array(is_cold * 1.0).tocsr() @ lacking
         if not lacking.nnz:
             return values, {}
-        donors = self.observed_lines.take(np.argsort(self.keys)[:MOST_DONORS])
-        fitted, absent = self.encoding.encode(donors).values, self.encoding.lacking(donors)[0]
-        return fill_gaps(values, lacking, fitted, absent, is_learned)
+        donors = self.observed_lines.take(chosen := np.argsort(self.keys)[:MOST_DONORS])
+        parts = [
+            (values, lacking, self.encoding.encode(donors).values, self.encoding.lacking(donors)[0])
+        ]
+        width, learned, smooths = values.shape[1], [is_learned], []
+        for (recipe, basis), own in zip(self.groups.active, bases, strict=True):
+            lack, absent = (recipe.n_gaps(each) > 0 for each in (lines, donors))
+            if recipe.kind in ("smooth", "gaps"):
+                own.leftover[lack] = 0  # the donors stand for it
+            is_smooth, first = recipe.kind == "smooth", sum(map(len, learned))
+            ones = sparse.csr_array(np.full((1, basis.values.shape[1]), float(is_smooth)))
+            marks = [sparse.csr_array(each[:, None]) @ ones for each in (lack & is_cold, absent)]
+            parts.append((own.values, marks[0], basis.values[chosen], marks[1]))
+            learned.append(np.full(ones.shape[1], absent.any()))
+            smooths += [(own.values, slice(first, first + ones.shape[1]))] * is_smooth
+        stacked = [
+            sparse.hstack(list(map(sparse.csr_array, each)), "csr")
+            for each in zip(*parts, strict=True)
+        ]
+        filled, gaps = fill_gaps(*stacked, np.concatenate(learned), width)
+        for own, columns in smooths:
+            own[:] = filled[:, columns].toarray()
+        return filled[:, :width] if sparse.issparse(values) else filled[:, :width].toarray(), gaps
 
     def places(self, ids: pd.Index, known: KnownIds | None = None) -> Array:
         """Place ids among the known, or the listed. One that may be new must be plainly so."""

@@ -193,7 +193,7 @@ class Records:
             digest.update(json.dumps(side.feature_names).encode())
             *layout, features = _arrays_of(side.features)
             parts += [*layout, side.keys, side.is_numeric, features]
-            for recipe, basis in side.groups.active:
+            for recipe, basis in side.groups.with_gaps(None).active:
                 digest.update(json.dumps(basis.name).encode())
                 parts += recipe.inputs(basis, side.observed_lines)
         for part in parts:
@@ -205,7 +205,7 @@ class Records:
         """Take the bases that records of the same fingerprint learned, perhaps elsewhere."""
         rows, cols = map(copy.copy, self.sides)
         for side, theirs in zip((rows, cols), other.sides, strict=True):
-            side.groups = side.groups.with_bases(theirs.bases)
+            side.groups = side.groups.with_gaps(theirs.groups).with_bases(theirs.bases)
         return replace(self, rows=rows, cols=cols)
 
     def observation_keys(self) -> Array:

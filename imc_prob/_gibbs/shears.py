@@ -31,7 +31,8 @@ _LEAST_SHARE, _MOST_SHARE, _SHARE_PER_SUCCESS, _ENOUGH_PER_SWEEP = 0.01, 0.5, 4.
 
 def has_shears(problem: Problem) -> bool:
     """Whether both P and Q have a point mass, with several components and no further groups."""
-    if any(side.groups for side in problem.sides):  # their scales fix the basis
+    # Their scales fix the basis. The effects for gaps stay put, as own effects do.
+    if any(side.groups.with_gaps(None).bases for side in problem.records.sides):
         return False
     priors = [side.prior.conditional(side.entries) for side in problem.sides if side.n_features]
     return problem.spec.rank > 1 and sum(p.has_spike and not p.spike_ratio for p in priors) == 2
@@ -153,7 +154,8 @@ def _moved(
 ) -> _Moved:
     """Give one side's entries; ``precision`` is the information on each changed component."""
     state = half.coefficients
-    used = np.flatnonzero(state.coef[:, np.unique(along)].any(axis=1))
+    end = state.n_features + (state.scale.size > state.rank)
+    used = np.flatnonzero(state.coef[:end, np.unique(along)].any(axis=1))
     moving = state.coef[used][:, along].T != 0
     feature = used[np.argsort(~moving, axis=1, kind="stable")[:, : moving.sum(axis=1).max()]]
     k, direction = changed[:, None], state.coef[feature, along[:, None]]

@@ -18,7 +18,7 @@ from imc_prob._support.types import Array
 ROUGH, FINE = 3e-4, 1e-6
 _FINE_WITH_OWN_EFFECTS = 3e-5
 _DAMPINGS = (1.0, 2.0, 4.0, 16.0, 64.0, 1e3, 1e5, 1e8)
-_MOST_FINE_SWEEPS = 500
+_MOST_FINE_SWEEPS = 5000
 
 _LARGEST_SET = 800  # coefficients that are solved for jointly
 _CANDIDATES = (30, 100)  # the fewest and most zeros that join them
@@ -66,7 +66,7 @@ def descend(
 def finish(objective: Objective, point: Point) -> Descent:
     """Descend to full precision, ending with the likelihood's own curvature."""
     tolerance = _FINE_WITH_OWN_EFFECTS if objective.has_free_factors else FINE
-    run = descend(objective, point, sweeps=_MOST_FINE_SWEEPS // 10, tolerance=tolerance)
+    run = descend(objective, point, sweeps=_MOST_FINE_SWEEPS // 100, tolerance=tolerance)
     return run.then(
         descend(objective, run.point, sweeps=_MOST_FINE_SWEEPS, tolerance=tolerance, scoring=False)
     )

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from imc_prob._data import Cells, Data, Records, as_data
+from imc_prob._data.data import with_gaps
 from imc_prob._data.joining import relearned
 from imc_prob._model.draws import Draws
 from imc_prob._model.parameters import Dims
@@ -75,7 +76,8 @@ class Fit:
     @cached_property
     def data(self) -> Data:
         """The data, encoded as for a new fit. A quick update's problem keeps the old encoding."""
-        return self.problem.data if self.quick_update is None else as_data(relearned(self.records))
+        data = self.problem.data if self.quick_update is None else as_data(relearned(self.records))
+        return with_gaps(data, False)
 
     @property
     def approximation(self) -> str:

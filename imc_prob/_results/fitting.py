@@ -1,6 +1,5 @@
 """The ways to a `Fit` of a resolved model: the Gibbs sampler, NUTS, PyMC's draws and the prior."""
 
-from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -47,9 +46,11 @@ def by_gibbs(
     resources.require_memory(problem, plan, plan.first_draws)  # before any file is made
 
     def start() -> Run:
-        grown = with_enough_rank(problem, plan.seed, resources)
+        grown = with_enough_rank(problem, plan.seed, resources, plan.memory_gb)
         return Run.new(grown, *_seeded(grown, plan, "gibbs"))
 
+    if checkpoint is None and store is None:
+        return finish(start(), resources)
     asked = Run.new(problem, *_seeded(problem, plan, "gibbs"))
     if store is not None:
         kept: Any = stored(store, asked, start)
@@ -57,8 +58,6 @@ def by_gibbs(
         kept = checkpointed(
             checkpoint, asked, start, lambda run: arviz_groups(Fit.of_run(run, resources.cores))
         )
-    else:
-        kept = nullcontext(start())
     with kept as run:
         return finish(run, resources)
 
@@ -69,7 +68,7 @@ def by_nuts(problem: Problem, plan: Plan, resources: Resources, target_accept: f
     from imc_prob._pymc.nuts import sample_nuts
 
     require_gradients(problem, 'sampler="nuts"')
-    problem = with_enough_rank(problem, plan.seed, resources)
+    problem = with_enough_rank(problem, plan.seed, resources, plan.memory_gb)
     needed = 2 * plan.chains * plan.first_draws * bytes_per_draw(problem)  # PyMC's copy and ours
     require_memory(needed, "This fit", 'Lower draws or chains, or use sampler="gibbs".')
     plan, seed = _seeded(problem, plan, "nuts")

@@ -18,7 +18,9 @@ _DETECTABLE = 2.0  # times the square at which a component starts to stand out f
 _LEAST_SHARE = 0.01  # of the interaction's variance
 
 
-def with_enough_rank(problem: Problem, seed: int, resources: Resources, least: int = 0) -> Problem:
+def with_enough_rank(
+    problem: Problem, seed: int, resources: Resources, memory_gb: float = 1.0, least: int = 0
+) -> Problem:
     """Try doubling ranks on one short chain, whose draws are dropped. A given rank stays."""
     if not problem.spec.grows:
         return problem
@@ -26,7 +28,7 @@ def with_enough_rank(problem: Problem, seed: int, resources: Resources, least: i
     most = min(side.size if side.has_own_factors else side.n_lines for side in problem.sides)
     rank = least = max(least, _SMALLEST)
     while rank < most:
-        needed = _with_spare(_components_used(problem.with_rank(rank), seed, resources))
+        needed = _with_spare(_components_used(problem.with_rank(rank), seed, resources, memory_gb))
         if needed <= rank:
             return problem.with_rank(max(needed, least))
         if rank == LARGEST_RANK:
@@ -42,8 +44,8 @@ def _with_spare(used: int) -> int:
     return used + max(2, used // 5)
 
 
-def _components_used(problem: Problem, seed: int, resources: Resources) -> int:
-    plan = Plan(marked(seed, identity(problem), "rank"), 1, _TUNE, *_ROUND, memory_gb=1.0)
+def _components_used(problem: Problem, seed: int, resources: Resources, memory_gb: float) -> int:
+    plan = Plan(marked(seed, identity(problem), "rank"), 1, _TUNE, *_ROUND, memory_gb)
     resources.require_memory(problem, plan, _ROUND.draws)
     run, title = Run.new(problem, plan, plan.seed), f"Trying rank {problem.spec.rank}"
     run.begin(_ROUND)

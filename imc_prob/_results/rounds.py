@@ -49,7 +49,7 @@ def _longer(run: Run, fit: Fit, budget: int) -> Round | None:
     if now.sweeps >= budget:
         return None
     earlier = int(_EARLIER * now.draws)
-    if found.ok and judge({k: a[:, :earlier] for k, (_, a) in fit.identified.items()}).ok:
+    if found.ok and judge({k: a[:, :earlier] for k, (_, a) in fit.identified.items()})[0].ok:
         return None
     growth = np.clip(LEAST_ESS / _EARLIER / np.fmax(found.min_ess, 1), *_GROWTH)
     sweeps, thin = min(math.ceil(growth * now.sweeps), budget), now.thin

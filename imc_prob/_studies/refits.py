@@ -16,6 +16,7 @@ from imc_prob._results.predict.prediction import log_predictive
 from imc_prob._results.rounds import finish
 from imc_prob._runs.run import Plan, Round, Run
 from imc_prob._runs.sampling import Resources
+from imc_prob._storage.resolved import model_from_arrays, model_to_arrays
 from imc_prob._studies.tasks import run_tasks
 from imc_prob._support.seeds import marked
 from imc_prob._support.types import Array
@@ -40,11 +41,22 @@ def held_out_densities(fit: Fit, lines: Array, title: str | None) -> Array:
     return out
 
 
+def _under_priors_of(whole: Problem, part: Problem) -> Problem:
+    if any(
+        (a.features.names, len(a.groups)) != (b.features.names, len(b.groups))
+        for a, b in zip(whole.sides, part.sides, strict=True)
+    ):
+        raise ValueError("its file's priors do not suit the features that remain: fit it again")
+    return model_from_arrays(whole.spec, part.data, *model_to_arrays(whole))
+
+
 def _refit(fit: Fit, held: Array, fold: int) -> Array:
     """Sample the fit's model again, at its rank and for as long, and score the held lines."""
     with warnings.catch_warnings(action="ignore"):  # the fit has made its remarks on these data
         kept = fit.records.subset(np.delete(np.arange(len(fit.records)), held))
         problem = Problem.build(fit.problem.spec, as_data(kept))
+        if not fit.problem.rows.pooling:  # a file of format 1 or 2, whose defaults are not today's
+            problem = _under_priors_of(fit.problem, problem)
         cells = kept.cells(fit.records.frame(held), with_values=True)
     (chains, draws), run = fit.draws.shape, fit.run
     last = Round(draws, run.round.thin if run else _THIN)

@@ -14,11 +14,12 @@ from imc_prob._tables.parsing import Describe, by_id
 
 # Codes: nines, the ends of integer types, and the fills of files of floats. Some must repeat.
 _CODE = re.compile(
-    r"-?(9{2,}|9{3,}\.9|3276[78]|65535|21474836\d\d|429496729\d|9\.22337\d*e\+18"
-    r"|(?<=-)9{2,}\.(9+|25)|1(\.0{6}\d*)?e\+(20|3\d)|9\.9[67]\d*e\+36|3\.4(0\d*)?e\+38|1\.79\d*e\+308)"
+    r"-?(9{2,}(\.9+)?|3276[78]|65535|21474836\d\d|429496729\d|9\.22337\d*e\+18"
+    r"|(?<=-)9{2,}\.25|1(\.0{6}\d*)?e\+(20|3\d)|9\.9[67]\d*e\+36|3\.4(0\d*)?e\+38|1\.79\d*e\+308)"
 )
-_CODE_IF_REPEATED = re.compile(r"-[1789]|9|255|-?(77+|88+|9+[78]|9{2,}\.9+)|-((\d)\3{2,}|\d00+)")
+_CODE_IF_REPEATED = re.compile(r"-[1789]|9|255|-?(77+|88+|9+[78])|-((\d)\3{2,}|\d00+)")
 _REPEATED, _FEWEST_OTHERS = 3, 8
+_YEARS = np.arange(1800, 2101)
 # How far from the other values a number must lie, in their ranges: a code, a code that may be the
 # end of a long tail, any other number that repeats, and any number at all.
 _APART, _APART_FROM_TAIL, _APART_IF_PLAIN, _APART_IF_RARE = 5, 20, 50, 10_000
@@ -164,6 +165,8 @@ def _codes_in(values: Array, any_number: bool) -> Iterator[tuple[float, Array]]:
     for k in [*range(low), *range(high, len(distinct))] if low < high else []:
         if _is_apart(distinct[k], counts[k], distinct[low:high], counts[low:high]):
             yield float(distinct[k]), distinct[low:high]
+    if high - low > 5 and distinct[low] == 0 and np.isin(distinct[low + 1 : high], _YEARS).all():
+        yield 0.0, distinct[low + 1 : high]  # anywhere else, a zero may be real
     if any_number and len(distinct) > 5:
         for k, rest in ((0, distinct[1:]), (-1, distinct[:-1])):
             gap = np.abs(rest[[0, -1]] - distinct[k]).min()
@@ -178,7 +181,9 @@ def _is_apart(code: float, count: int, others: Array, counts: Array) -> bool:
     gap, is_whole = max(low - code, code - high), not (others % 1).any()
     is_thin = counts[-1] <= max(3, 0.025 * n)  # at the top, unlike a scale of ratings
     is_large = code <= -99 or code >= 9999
-    if count < needed or not (is_large or (n >= _FEWEST_OTHERS and len(others) > 1)):
+    # A wrong sign, beyond the others' whole range, says as much as repeats do.
+    is_rare = count < needed and not (-9 <= code < 0 <= low and gap > high - low)
+    if is_rare or not (is_large or (n >= _FEWEST_OTHERS and len(others) > 1)):
         return False
     is_lone_negative = code < 0 <= low and len(others) > 2 and gap >= max(2, 2 * (others[1] - low))
     is_piled = is_large and needed == 1 and count >= _REPEATED

@@ -154,9 +154,11 @@ def read_columns(
         if role == "censored":
             columns[role] = _read_sides(column, name, describe)
             continue
-        numbers = columns[role] = to_numbers(column, where, describe)
+        numbers = to_numbers(column, where, describe)
+        # Trials and precisions may differ by any factor, so only the usual codes count there.
+        beside = None if role == "offset" else np.empty(0)
+        numbers = columns[role] = marks.clean(numbers, name, where, describe, beside)
         if role == "offset":
-            numbers = columns[role] = marks.clean(numbers, name, where, describe)
             _refuse(
                 abs(numbers) > 1e100, numbers, describe, f"The offset {name!r} must be below 1e100"
             )

@@ -73,8 +73,8 @@ def beyond_the_model(fit: Fit, *, allow_offsets: bool = False) -> str:
         return "the fit is part of a larger PyMC model"
     if roles := [role for role in fit.problem.outcome.at.columns if role not in allowed]:
         return f"the theory has no place for the cells' own {roles[0]!r}"
-    if any(side.bases for side in fit.records.sides):
-        return "the theory has no place for groups of features with priors of their own"
+    if names := [basis.name for side in fit.records.sides for basis in side.bases]:
+        return f"the theory has no place for groups of features with priors of their own: {names}"
     return ""
 
 

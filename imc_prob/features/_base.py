@@ -57,6 +57,11 @@ class Recipe(ABC):
     def learn(self, training: Training) -> Basis | None:
         """Give the basis, or None if the group does not tell the observed ids apart."""
 
+    def n_gaps(self, lines: Lines) -> Array:
+        """Count each line's gaps in the group's columns."""
+        own = lines.values[:, [k for k, f in enumerate(lines.features) if f.name in self.columns]]
+        return np.asarray((own != own).sum(axis=1), dtype=float)  # they may be sparse
+
     def inputs(self, basis: Basis, lines: Lines) -> list[Array]:
         """Give what the basis was learned from, beside the observed cells, with no arithmetic."""
         return []

@@ -15,6 +15,7 @@ from imc_prob._tables.columns import Columns, has_columns, settled, show, show_s
 from imc_prob._tables.feature_tables import Lines, Listing
 from imc_prob._tables.marks import Marks
 from imc_prob.features._base import Basis, BasisLines, FeatureGroup, Recipe, Training
+from imc_prob.features._gaps import GapsRecipe
 from imc_prob.features._kernel import Kernel, KernelRecipe
 from imc_prob.features._pattern import PatternRecipe
 from imc_prob.features._similarities import Similarities
@@ -22,7 +23,8 @@ from imc_prob.features._smooth import SmoothRecipe
 from imc_prob.features._tags import Tags, TagsRecipe
 
 RECIPES: dict[str, type[Recipe]] = {
-    recipe.kind: recipe for recipe in (KernelRecipe, SmoothRecipe, TagsRecipe, PatternRecipe)
+    recipe.kind: recipe
+    for recipe in (KernelRecipe, SmoothRecipe, TagsRecipe, PatternRecipe, GapsRecipe)
 }
 # A model names further variables by adding these to a key, so keys must differ by more.
 _ENDINGS = re.compile(r"(_basis|_bias|_sd|_z)+$")
@@ -157,6 +159,16 @@ class LearnedGroups:
     def columns(self) -> set[str]:
         """The table's columns that the bases read."""
         return {name for recipe, _ in self.active for name in recipe.columns}
+
+    def with_gaps(self, other: "LearnedGroups | None") -> Self:
+        """Replace the groups for gaps, which come last, with those of another, or with none."""
+        pairs = [
+            (recipe, basis)
+            for groups, wanted in ((self, False), (other or LearnedGroups(), True))
+            for recipe, basis in zip(groups.recipes, groups.learned, strict=True)
+            if isinstance(recipe, GapsRecipe) == wanted
+        ]
+        return type(self)(*zip(*pairs, strict=True))
 
     def with_bases(self, bases: Sequence[Basis]) -> Self:
         """Put in bases that were learned from the same inputs."""

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from imc_prob._data import Records, as_data
+from imc_prob._data.data import with_gaps
 from imc_prob._data.entities import Entities
 from imc_prob._data.joining import joined, old_places, relearned
 from imc_prob._model.identity import identity
@@ -174,9 +175,10 @@ def _quick(fit: Fit, records: Records, seed: int) -> Fit:
 
 def _refit(fit: Fit, records: Records, seed: int, resources: Resources) -> Fit:
     spec, resources = fit.problem.spec, replace(resources, cores=resources.cores or fit.cores)
-    problem = Problem.build(spec, as_data(relearned(records)))
-    problem = with_enough_rank(problem, seed, resources, least=spec.rank)
-    plan = replace(_settings(fit).plan, seed=marked(seed, identity(problem), "refit"), budget=0)
+    problem = Problem.build(spec, with_gaps(as_data(relearned(records))))
+    plan = _settings(fit).plan
+    problem = with_enough_rank(problem, seed, resources, plan.memory_gb, least=spec.rank)
+    plan = replace(plan, seed=marked(seed, identity(problem), "refit"), budget=0)
     run = Run.new(problem, plan, marked(plan.seed, "gibbs"))
     places = old_places(fit.records, records)
     chains, length = fit.draws.shape

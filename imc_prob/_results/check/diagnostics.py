@@ -23,7 +23,7 @@ class ConvergenceWarning(UserWarning):
 
 
 class NotConvergedError(ValueError):
-    """A default fit spent its budget of sweeps before it converged, so it gives no answers."""
+    """A default fit, or `IMC.fit_map`, ran out of sweeps before it converged: it has no answers."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -58,23 +58,20 @@ class Diagnosis(Summarised):
         return "Converged" if self.ok else "Not converged", fields, [self.advice, scope]
 
 
-def _stacked(traces: Mapping[str, Array]) -> Array:
-    return np.concatenate([np.atleast_3d(values) for values in traces.values()], axis=2)
-
-
-def judge(traces: Mapping[str, Array]) -> Diagnosis:
-    """Give the verdict on named traces (chain, draw, ...), without advice."""
+def judge(traces: Mapping[str, Array]) -> tuple[Diagnosis, Array]:
+    """Give the verdict on named traces (chain, draw, ...), without advice, and them as one."""
     names = [
         name if values.ndim == 2 else f"{name}[{k}]"
         for name, values in traces.items()
         for k in range(values[0, 0].size)
     ]
-    stacked = _stacked(traces)
+    stacked = np.concatenate([np.atleast_3d(values) for values in traces.values()], axis=2)
     # A value that never varies has no R-hat, and is no fault. Chains stuck apart have a huge one.
     constant = (stacked == stacked[:1, :1]).all(axis=(0, 1)) & (stacked.shape[1] >= 4)
     table = pd.DataFrame({"rhat": np.where(constant, 1, rhat(stacked)), "ess": ess(stacked)}, names)
     max_rhat, min_ess = float(np.max(table["rhat"].values)), float(np.min(table["ess"].values))
-    return Diagnosis(max_rhat <= _WORST_RHAT and min_ess >= LEAST_ESS, max_rhat, min_ess, "", table)
+    ok = max_rhat <= _WORST_RHAT and min_ess >= LEAST_ESS
+    return Diagnosis(ok, max_rhat, min_ess, "", table), stacked
 
 
 def diagnose(
@@ -89,7 +86,7 @@ def diagnose(
 
     ``spreads`` has the spread of the values, under the name of each trace that is a noise scale.
     """
-    found, stacked = judge(traces), _stacked(traces)
+    found, stacked = judge(traces)
     (chains, draws, _), table = stacked.shape, found.table
     ok, max_rhat, min_ess = found.ok and not divergences, found.max_rhat, found.min_ess
 

@@ -338,7 +338,9 @@ class Predictor:
             columns, errors = lookup.gaps[which[line]]
             rng = self.rng(_GAP, side_index, lookup.keys[which[line]])
             donors = np.resize(rng.permutation(len(errors)), self.size)
-            drawn = errors[rng.permutation(donors)] * side.features.varies[columns]
+            columns = columns + side.has_constant * (columns >= side.n_features)
+            varies = np.append(side.features.varies, True)[np.minimum(columns, side.n_features)]
+            drawn = errors[rng.permutation(donors)] * varies
             coef = self.draws.read(side.key("coef"), ids=columns)
             theta[line] += np.einsum("df,dfw->wd", drawn, coef)
 
