@@ -41,7 +41,7 @@ class Data(HoldsRecords, Summarised):
         One line for each row (or column), in any order, and perhaps for some that have no
         observations. Its id is the column named by `row` (or `col`), else the pandas index;
         in an array, the position. Numbers, bools and dates are used as they are, and text and
-        categories are one-hot encoded. Gaps are filled and get a missing indicator.
+        categories are one-hot encoded. Gaps are filled and marked; intervals allow for them.
         Groups from `imc_prob.features` go alone, or in a list with or without a table.
     offset : str, optional
         A column of known terms that are added to the latent values, such as log exposure.

@@ -153,7 +153,8 @@ def new_halves(problem: Problem, layout: Layout) -> tuple[SideWorkspace, SideWor
 
 def _may_share_blocks(side: Side) -> Array:
     """List the lines of coef that may be correlated: all but the groups' lesser columns."""
-    leading = [np.arange(side.n_lines)[group.lines][:_LEADING_COLUMNS] for group in side.groups]
+    groups = side.groups[: len(side.entities.groups.with_gaps(None).bases)]  # gaps' hardly overlap
+    leading = [np.arange(side.n_lines)[group.lines][:_LEADING_COLUMNS] for group in groups]
     return np.concatenate([np.arange(side.n_features + side.has_constant), *leading])
 
 

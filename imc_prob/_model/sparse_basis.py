@@ -109,7 +109,8 @@ def _least_absolute_step(values: Array, direction: Array) -> float:
     moving = direction != 0
     if not moving.any():
         return 0.0
-    roots = -values[moving] / direction[moving]
+    with np.errstate(over="ignore"):  # such a root has no weight
+        roots = -values[moving] / direction[moving]
     order = np.argsort(roots)
     weight = np.cumsum(np.abs(direction[moving])[order])
     return float(roots[order[np.searchsorted(weight, weight[-1] / 2)]])

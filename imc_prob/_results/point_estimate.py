@@ -56,7 +56,7 @@ class PointEstimate(Summarised):
 
     @property
     def converged(self) -> bool:
-        """Whether the objective had stopped falling. That does not make the minimum global."""
+        """Whether the objective had stopped falling, as only that of an old file may not have."""
         return bool(self._fit.report["converged"])
 
     @property

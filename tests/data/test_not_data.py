@@ -76,6 +76,10 @@ READERS = [as_values, as_matrix, as_feature, as_cell_feature]
         (AGES, -99, 1),
         (COUNTS, -9, 4),
         (PRICES, 999999, 1),
+        (NORMAL, 99.99, 2),
+        (1.0 * (NORMAL > 0), -9, 1),
+        (RATINGS, -8, 2),
+        (2024 - AGES, 0, 1),
     ],
 )
 def test_a_code_is_refused_until_it_is_called_missing_or_real(read, values, code, count):
@@ -93,6 +97,8 @@ def test_a_code_is_refused_until_it_is_called_missing_or_real(read, values, code
     [
         planted(COUNTS, 99, 1),
         planted(PRICES, 999, 1),
+        planted(PRICES, 99.99, 5),
+        planted(AGES - 17, -1, 1),
         planted(1000 + NORMAL, 0, 30),
         np.sign(NORMAL),
         np.tile([-8.0, 0, 8, 16], 10),
@@ -116,6 +122,15 @@ def test_a_code_is_found_among_columns_in_other_units():
     wide = pd.DataFrame({"income": 1000 * PRICES, "answer": planted(RATINGS, 99, 4)})
     with pytest.raises(ValueError, match="column 'answer' has 99"):
         Data.from_matrix(wide)
+
+
+@pytest.mark.parametrize("role", ["precision", "trials"])
+def test_a_code_is_no_precision_and_no_number_of_trials(role):
+    table = long(RATINGS).assign(w=planted(AGES, 9999, 1))
+    with pytest.raises(ValueError, match="'w' has 9999"):
+        Data(table, **{role: "w"})
+    assert Data(table, real=9999, **{role: "w"}).to_frame()["w"].max() == 9999
+    assert Data(table.assign(w=planted(AGES, 1e6, 5)), **{role: "w"}).n_observed == N
 
 
 def test_a_code_may_hold_for_one_column():

@@ -121,13 +121,14 @@ def test_a_smooth_is_the_centred_matern_process():
     assert_allclose(rescaled.bases[0].values, rows.bases[0].values, atol=1e-6)
 
 
-def test_a_smooth_knows_nothing_far_away_or_in_a_gap():
+def test_a_smooth_knows_nothing_far_away_and_leaves_a_gap_to_the_donors():
     table = TABLE[["row", "lat"]].copy()
     table.loc[[0, 40], "lat"], table.loc[41, "lat"] = np.nan, 6.5
     rows = rows_of(table, Smooth("lat"))
     found = rows.lookup([0, 40, 41]).bases[0]
     assert_array_equal(found.values[:2], 0)
-    assert_array_equal(found.leftover[:2], [0, 1])
+    assert_array_equal(found.leftover[:2], 0)
+    assert rows.lookup([40]).gaps[0].columns.size == 1 + found.values.shape[1]
     assert found.leftover[2] > 1
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import imc_prob as ip
+from imc_prob._data.data import with_gaps
 from imc_prob._gibbs import shears
 from imc_prob._gibbs.chain import Chain
 from imc_prob._imc import spec_of
@@ -18,7 +19,7 @@ def however_weak_the_data(monkeypatch):
     monkeypatch.setattr(shears, "_LEAST_SHARPNESS", 0.0)
 
 
-def z_scores(effects, replicates, blind=False):
+def z_scores(effects, replicates, blind=False, gaps=0):
     """Geweke's test of shears alone, on data that are precise enough for them to be tried."""
     rng = np.random.default_rng(0)
     rank, units = (3, [0.2, 1, 5]) if effects == "bias" else (2, 1)
@@ -26,11 +27,12 @@ def z_scores(effects, replicates, blind=False):
         "row_features": units * rng.normal(size=(8, 3)),
         "col_features": rng.normal(size=(7, 3)),
     }
+    features["row_features"][:gaps, 0] = np.nan
     data = ip.Data.from_matrix((1 + 9 * (effects == "bias")) * rng.normal(size=(8, 7)), **features)
     prior = ip.priors.SpikeSlab(0.6, 1.0), ip.priors.SpikeSlab(slab_sd=0.7)
     prior = ("spike_slab", prior[0]) if effects == "bias" else prior
     model = ip.IMC(rank, likelihood=ip.likelihoods.Gaussian(1.5), prior=prior, effects=effects)
-    problem = Problem.build(spec_of(model), data)
+    problem = Problem.build(spec_of(model), with_gaps(data))
     small = {"own_scale": 0.1 * problem.rows.own_scale}
     problem = replace(
         problem, rows=replace(problem.rows, **small), cols=replace(problem.cols, **small)
@@ -64,6 +66,11 @@ def z_scores(effects, replicates, blind=False):
 @pytest.mark.parametrize("replicates", [400, pytest.param(6000, marks=pytest.mark.slow)])
 def test_shears_keep_the_joint_distribution(effects, replicates):
     assert z_scores(effects, replicates).max() < 4.5
+
+
+@pytest.mark.slow
+def test_they_leave_the_effects_for_gaps_alone():
+    assert z_scores("none", 1000, gaps=2).max() < 4.5
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ from imc_prob._results.fit import fit_of
 L = ip.likelihoods
 GAUSSIAN = L.Gaussian(0.5)
 SMALL = {"shape": (60, 50), "n_features": (8, 6), "rank": 2, "density": 0.3, "n_observed": 1500}
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error:fit_map stopped")
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
 def slow(value):
@@ -299,10 +299,9 @@ def test_the_theorems_options_need_the_theorems_model(toy):
         ip.IMC(rank=2).fit_map(data, round_to_grid=True, **limits)
 
 
-def test_an_unsettled_fit_warns_and_a_study_warns_once_for_all(toy, monkeypatch):
+def test_an_unsettled_fit_is_an_error_and_a_study_s_failure(toy, monkeypatch):
     monkeypatch.setattr(descent, "_MOST_FINE_SWEEPS", 0)
-    with pytest.warns(ip.ConvergenceWarning, match="settled"):
-        assert not paper_model().fit_map(as_data(*toy), restarts=1).converged
-    with pytest.warns(ip.ConvergenceWarning) as caught:
+    with pytest.raises(ip.NotConvergedError, match=r"settled.*penalty="):
+        paper_model().fit_map(as_data(*toy), restarts=1)
+    with pytest.warns(UserWarning, match="2 of 2 runs failed"):
         ip.run_study(paper_model().fit_map, SMALL, replicates=2, progressbar=False)
-    assert [str(each.message)[:28] for each in caught] == ["2 of 2 runs did not converge"]

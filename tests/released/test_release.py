@@ -13,6 +13,9 @@ from released import cases
 
 import imc_prob as ip
 from imc_prob._data import entities
+from imc_prob._results.fit import fit_of
+from imc_prob._storage.resolved import model_to_arrays
+from imc_prob._studies import refits
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 PINS = Path(__file__).parent / "e399e9f"
@@ -56,6 +59,19 @@ def test_a_checkpoint_resumes_under_the_priors_that_it_began_with(tmp_path):
     assert resumed.idata.posterior["x"].equals(extended.idata.posterior["x"])
     # The wild value made the prior of the noise's scale thousands wide.
     assert resumed.to_idata(log_prior=True).log_prior["scale"].max() < -np.log(1000)
+
+
+def test_folds_are_refitted_under_the_file_s_priors(monkeypatch):
+    old, problems, finish = fit_of(ip.load(PINS / "gaussian.nc")), [], refits.finish
+    monkeypatch.setattr(
+        refits, "finish", lambda run, *rest: problems.append(run.problem) or finish(run, *rest)
+    )
+    assert np.isfinite(refits.held_out_densities(old, np.array([3]), None)).all()
+    np.testing.assert_equal(model_to_arrays(problems[0]), model_to_arrays(old.problem))
+    assert len(problems[0].records) == len(old.records) - 1
+    loam = old.records.frame()["site"].isin(["s4", "s10"])
+    with pytest.raises(ValueError, match="fit it again"):
+        refits._refit(old, np.flatnonzero(loam), 0)
 
 
 def test_a_checkpoint_resumes_in_warm_up(tmp_path):
