@@ -224,28 +224,23 @@ class Entities:
         if not lacking.nnz:
             return values, {}
         donors = self.observed_lines.take(chosen := np.argsort(self.keys)[:MOST_DONORS])
-        parts = [
-            (values, lacking, self.encoding.encode(donors).values, self.encoding.lacking(donors)[0])
-        ]
-        width, learned, smooths = values.shape[1], [is_learned], []
+        fitted, absent = self.encoding.encode(donors).values, self.encoding.lacking(donors)[0]
+        parts, width, smooths = [(values, lacking, fitted, absent)], values.shape[1], []
         for (recipe, basis), own in zip(self.groups.active, bases, strict=True):
-            lack, absent = (recipe.n_gaps(each) > 0 for each in (lines, donors))
+            new, old = (recipe.n_gaps(each) > 0 for each in (lines, donors))
             if recipe.kind in ("smooth", "gaps"):
-                own.leftover[lack] = 0  # the donors stand for it
-            is_smooth, first = recipe.kind == "smooth", sum(map(len, learned))
-            ones = sparse.csr_array(np.full((1, basis.values.shape[1]), float(is_smooth)))
-            marks = [sparse.csr_array(each[:, None]) @ ones for each in (lack & is_cold, absent)]
+                own.leftover[new] = 0  # the donors stand for it
+            drawn = np.full((1, basis.values.shape[1]), float(recipe.kind == "smooth"))
+            marks = [sparse.kron(each[:, None] * 1.0, drawn) for each in (new & is_cold, old)]
             parts.append((own.values, marks[0], basis.values[chosen], marks[1]))
-            learned.append(np.full(ones.shape[1], absent.any()))
-            smooths += [(own.values, slice(first, first + ones.shape[1]))] * is_smooth
-        stacked = [
-            sparse.hstack(list(map(sparse.csr_array, each)), "csr")
-            for each in zip(*parts, strict=True)
-        ]
-        filled, gaps = fill_gaps(*stacked, np.concatenate(learned), width)
-        for own, columns in smooths:
-            own[:] = filled[:, columns].toarray()
-        return filled[:, :width] if sparse.issparse(values) else filled[:, :width].toarray(), gaps
+            if drawn.any():
+                smooths.append((own.values, is_learned.size + np.arange(drawn.size)))
+            is_learned = np.append(is_learned, drawn * old.any() > 0)
+        whole, lacking, fitted, absent = map(_side_by_side, zip(*parts, strict=True))
+        whole, gaps = fill_gaps(whole, lacking, fitted, absent, is_learned, width)
+        for smooth, columns in smooths:
+            smooth[:] = whole[:, columns].toarray()
+        return whole[:, :width] if sparse.issparse(values) else whole[:, :width].toarray(), gaps
 
     def places(self, ids: pd.Index, known: KnownIds | None = None) -> Array:
         """Place ids among the known, or the listed. One that may be new must be plainly so."""
@@ -344,6 +339,12 @@ class Entities:
         is_new = source >= 0
         both = self.lines.take(places[~is_new]).append(known.new.take(source[is_new]))
         return both.take(np.argsort(np.argsort(is_new, kind="stable")))
+
+
+def _side_by_side(parts: tuple[Matrix, ...]) -> Matrix:
+    whole = sparse.hstack(list(map(sparse.csr_array, parts)), "csr")
+    whole.eliminate_zeros()
+    return whole
 
 
 def _marks(groups: list[Array], n_lines: int) -> Matrix:
