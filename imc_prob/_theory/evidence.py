@@ -22,7 +22,7 @@ from imc_prob.priors._normal import from_standard_normal
 _DRAWS = 32
 _SWEEPS = 2  # of the two sides, each drawn to suit the other's last draws
 _CELLS, _REACH = 160, 5.0  # of the grid of a scale's logarithm, and its margin
-_NARROW = 1e-14
+_NARROW = 1e-14  # a variance
 
 
 def log_evidence(problem: Problem, reference: Reference, rng: np.random.Generator) -> float:
@@ -32,9 +32,9 @@ def log_evidence(problem: Problem, reference: Reference, rng: np.random.Generato
     balance, used = best_support(problem, reference)
     multiples, thetas, log_weights = (balance, 1 / balance), {}, {}
     # A spare component must be small, and at first the two sides share that evenly.
-    small = observed.information.sum() * (problem.rows.magnitude * problem.cols.magnitude) ** 2
+    seen = observed.information.sum() * (problem.rows.magnitude * problem.cols.magnitude) ** 2
     mean = reference.theta[1][:, :rank] / balance
-    square = mean**2 + problem.cols.magnitude**2 / math.sqrt(1 + small)
+    square = mean**2 + problem.cols.magnitude**2 / math.sqrt(1 + seen)
     for k in (0, 1) * _SWEEPS:
         side, proposal, counts = problem.sides[k], _Proposal(problem, rng), weights[k].sum(axis=0)
         # The multiple of each true factor that best suits the other side's draws.

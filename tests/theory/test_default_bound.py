@@ -74,17 +74,30 @@ def test_the_proposal_s_weights_against_draws_from_the_prior():
     assert_same_mean(ours, nearness(prior_draws(problem, rng, 50_000)[0][1]))
 
 
-def test_the_evidence_against_draws_from_the_prior():
+@pytest.mark.slow
+def test_the_evidence_against_draws_from_the_prior(monkeypatch):
     # Without an interaction the posterior has no mirror images, which the proposal would miss.
     sim, rng = ip.simulate(**TINY), np.random.default_rng(0)
     model = ip.IMC(1, likelihood="gaussian", prior=ip.priors.Normal(1e-4), effects="bias")
     problem, observed = prepared(sim, model)
-    thetas, state = prior_draws(problem, rng, 200_000)
-    factors = (problem.factor(k, theta) for k, theta in enumerate(thetas))
-    x = problem.latent_values(*factors, state, problem.outcome.at)
-    fits = stats.norm.logpdf(problem.outcome.y[:, None], x, state["sigma"]).sum(axis=0)
+    # Given the scales, y is multivariate normal.
+    named, outcome = problem.named(prior_draws(problem, rng, 20_000)[1]), problem.outcome
+    parts = {"sigma": np.eye(6)}
+    for side, ids in zip(problem.sides, outcome.ids, strict=True):
+        design = (side.matrix[:, :-1] / side.features.size)[ids]
+        parts[f"{side.name}_weights_sd"] = design @ design.T
+        parts[f"{side.name}_bias_sd"] = ids[:, None] == ids
+    covariance = sum(named[name][:, None, None] ** 2 * part for name, part in parts.items())
+    covariance += problem.rows.constant_sd[1] ** 2
+    gap = outcome.y - outcome.centre
+    fits = (
+        -(np.linalg.slogdet(2 * np.pi * covariance)[1] + np.linalg.inv(covariance) @ gap @ gap) / 2
+    )
+    # Any proposal will do, and only one wider than the posterior has a standard error to trust.
+    vars(observed)["information"] = observed.information / 10
+    monkeypatch.setattr("imc_prob._theory.evidence._DRAWS", 500)
     reference = Reference.build(problem, observed, biases=True)
-    ours = np.exp([log_evidence(problem, reference, rng) for _ in range(30)])
+    ours = np.exp([log_evidence(problem, reference, rng) for _ in range(20)])
     assert_same_mean(ours, np.exp(fits - observed.log_density.sum()))
 
 
