@@ -1,6 +1,6 @@
 """How far the law of y under a fit is from the truth's, at the observed cells."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -8,7 +8,7 @@ from scipy import special
 from imc_prob._results.fit import Fit
 from imc_prob._support.types import Array, Params
 from imc_prob._theory.reference import ObservedTruth
-from imc_prob.likelihoods._base import Likelihood
+from imc_prob.likelihoods._location_scale import LocationScale
 from imc_prob.likelihoods._protocols import bounded
 
 _MOST_VALUES = 20_000_000  # draws times cells; beyond it the draws are thinned
@@ -27,8 +27,9 @@ class Distances(NamedTuple):
 
 def distances(fit: Fit, observed: ObservedTruth, own_noise: bool) -> Distances:
     """Measure a fit at its own cells, under its own likelihood or else the truth's."""
-    truth, count = observed.likelihood, observed.x.size
-    law = fit.problem.likelihood if own_noise else truth
+    truth: Any = observed.likelihood
+    count = observed.x.size
+    law: Any = fit.problem.likelihood if own_noise else truth
     predictor = fit.predictor().thinned(max(_MOST_VALUES // count, _FEWEST_DRAWS))
     divergence, gain, variance, table = 0.0, -observed.log_density.sum(), 0.0, None
     for index, x, learned in predictor.blocks(fit.records.own_cells()):
@@ -48,7 +49,7 @@ def distances(fit: Fit, observed: ObservedTruth, own_noise: bool) -> Distances:
     return Distances(float(divergence / count), float(gain), float(variance / count))
 
 
-def _by_gap(truth: Likelihood, law: Likelihood, params: Params) -> Array:
+def _by_gap(truth: LocationScale, law: LocationScale, params: Params) -> Array:
     """Give -2 ln affinity (gaps, draws) by quadrature, in pieces that end at the two modes."""
     fixed, (nodes, weights) = truth.fixed_parameters(), special.roots_sh_legendre(_NODES)
     true_scale, scale = fixed[truth.scale_name], np.ravel(params[law.scale_name])
