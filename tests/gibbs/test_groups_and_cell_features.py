@@ -84,7 +84,7 @@ def test_a_kernel_and_a_cell_feature_match_importance_sampling(name):
     """The reference draws u from its Gaussian process over all four rows, with no basis."""
     (likelihood, y, density), rng, n = NOISES[name], np.random.default_rng(0), 400_000
     spread = np.sqrt(np.mean(np.square(y))) if name == "gaussian" else 1.0
-    features = {"row_features": F.Kernel(pd.DataFrame(K)), "col_features": B}
+    features = {"row_features": F.Kernel(pd.DataFrame(K), neighbours=False), "col_features": B}
     data = ip.Data(LINES.assign(value=y), cell_features=["price"], **features)
     model = ip.IMC(2, likelihood=likelihood, prior=ip.priors.Normal(0.8), effects="none")
     rows = Problem.build(spec_of(model), data).rows

@@ -194,7 +194,8 @@ def test_a_run_goes_on_with_its_own_bases(place, shop, tmp_path, monkeypatch):
 
     expected = shop.fit(data=data(), draws=20)
     shop.fit(data=data(), draws=10, **where)
-    for module in (features._kernel, features._smooth, features._pattern):  # another processor
+    modules = features._kernel, features._neighbours, features._smooth, features._pattern
+    for module in modules:  # another processor
         monkeypatch.setattr(module, "signs_of", lambda values: -features._base.signs_of(values))
     for post in (shop.fit(data=data(), draws=20, **where), ip.load(tmp_path / "run")):
         assert_frame_equal(post.predict(shop.warm_and_cold), expected.predict(shop.warm_and_cold))
