@@ -90,7 +90,13 @@ FEATURES = {
     "lognormal": Case("lognormal", value=Y + 0.5),
     "hurdle": Case(ip.likelihoods.Hurdle(), value=Y * 1.5),
     "each_column": Case(
-        {0: "poisson", 1: "bernoulli", 2: "lognormal", 3: "lognormal", 4: ip.likelihoods.Ordinal(levels=range(4))}
+        {
+            0: "poisson",
+            1: "bernoulli",
+            2: "lognormal",
+            3: "lognormal",
+            4: ip.likelihoods.Ordinal(levels=range(4)),
+        }
         | dict.fromkeys(range(5, 12), "gaussian"),
         value=np.select(
             [COUNTS["item"] == k for k in range(5)],
@@ -153,7 +159,10 @@ def cold_ids(case, tmp_path):
 def prior_draws(case, tmp_path):
     """The prior favours no cell over another, and is wider than the posterior."""
     prior = case.model.sample_prior(case.data(), draws=200)
-    x, later = prior.sample_cells(case.cells).to_numpy(), case.post.sample_cells(case.cells).to_numpy()
+    x, later = (
+        prior.sample_cells(case.cells).to_numpy(),
+        case.post.sample_cells(case.cells).to_numpy(),
+    )
     assert_centred(np.sign(x[..., 1:] - x[..., :1]))
     assert x[..., 0].std() > 2 * later[..., 0].std()
     assert_tail_as_drawn(case, prior)
@@ -168,7 +177,9 @@ def point_estimate(case, tmp_path):
 def saving(case, tmp_path):
     case.model.fit(case.data(), **SHORT).save(tmp_path / "fit.nc")
     found = ip.load(tmp_path / "fit.nc").extend(5, progressbar=False).predict(case.cells)
-    assert_frame_equal(found, case.model.fit(case.data(), **SHORT | {"draws": 25}).predict(case.cells))
+    assert_frame_equal(
+        found, case.model.fit(case.data(), **SHORT | {"draws": 25}).predict(case.cells)
+    )
 
 
 def loo(case, tmp_path):

@@ -182,7 +182,8 @@ class Posterior(Summarised):
         """Report whether the model suits the data, and which argument to change if not.
 
         The residuals of 20 draws are held against replicates, for patterns left over, effects
-        left out, piles at a limit, excess zeros, dispersion, uneven noise, tails and skew.
+        left out, piles at a limit, excess zeros, dispersion, uneven noise, tails, skew, and noise
+        that persists along dates. A misfit that hardly moves the tails or the mean is only minor.
         """
         fit = self._fit
         if fit.source == "prior":

@@ -36,8 +36,11 @@ _GENERAL_REMEDIES = {
     "narrower": "Try another likelihood=, and choose with compare().",
     "zeros": 'If some mean "not measured", drop those lines. If not, fit value > 0 with '
     'likelihood="bernoulli" for the chance of a zero.',
-    "uneven": "This likelihood has one noise level, so their intervals are too narrow. Only the "
-    'real-valued ones and NegativeBinomial take scale_by=, as in Gaussian(scale_by="both").',
+    "uneven": "Their intervals are too narrow, and this likelihood has no scale_by= to widen them.",
+    **dict.fromkeys(
+        ("skew", "transform"),
+        "Transform the values: by a root or a logarithm for the right, by a square for the left.",
+    ),
     "heavier": "Look for faulty values among those with the lowest elpd in loo().",
     "lighter": "Wide intervals are then on the safe side, and narrow ones cover too little.",
 }
@@ -367,7 +370,7 @@ class Likelihood(ABC):
         return []
 
     def advice(self, misfit: str) -> str:
-        """Say what to try for a key of `_GENERAL_REMEDIES`. ``{by}`` stands for a scale_by."""
+        """Say what to try for a key of `_GENERAL_REMEDIES`. It may use ``{by}`` and ``{id}``."""
         fixed = [name for name in self.learnable if getattr(self, name) is not None]
         if fixed and misfit in ("wider", "narrower"):
             return f"Leave out {'= and '.join(fixed)}=, so that the fit learns the noise."

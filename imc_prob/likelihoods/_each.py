@@ -79,6 +79,12 @@ class Each(Likelihood):
     name: ClassVar[str] = "each"
     support: ClassVar[Support] = Support.MIXED
     blank: ClassVar[float] = np.nan
+    remedies: ClassVar = {
+        "uneven": 'Give scale_by="{by}" to the likelihoods that take it.',
+        "heavier": 'It is worst for {id}: give that "student_t" or "negative_binomial".',
+        "wider": 'It is worst for {id}: give that "auto", which learns its noise.',
+        "skew": 'It is worst for {id}: give that "lognormal" if it is positive, or transform it.',
+    }
 
     def __post_init__(self) -> None:
         check_choice("by", self.by, list(_WORDS))

@@ -55,6 +55,9 @@ class Hurdle(Likelihood):
 
     name: ClassVar[str] = "hurdle"
     support: ClassVar[Support] = Support.MIXED
+    remedies: ClassVar = {
+        "uneven": 'Use ip.likelihoods.Hurdle(ip.likelihoods.LogNormal(scale_by="{by}")).'
+    }
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "family", as_likelihood(self.family))

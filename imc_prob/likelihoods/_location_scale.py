@@ -135,13 +135,18 @@ class LocationScale(Likelihood):
 
     def advice(self, misfit: str) -> str:
         if misfit == "uneven":
-            return f'Use ip.likelihoods.{type(self).__name__}(scale_by="{{by}}").'
-        if misfit == "heavier" and self.support is Support.REAL and not self.ignores_outliers:
-            by = f'ip.likelihoods.StudentT(scale_by="{self.scale_by}")'
-            return f"Use likelihood={by}." if self.scale_by else 'Use likelihood="student_t".'
-        if misfit == "lighter" and self.heavy_tailed:
-            return 'Use likelihood="gaussian", or "student_t" with nu learned.'
-        return super().advice(misfit)
+            units = 'or likelihood="auto" if they are in different units'
+            return f'Use ip.likelihoods.{type(self).__name__}(scale_by="{{by}}"), {units}.'
+        shape = {"skew": "skew", "heavier": "nu", "lighter": "nu"}.get(misfit)
+        is_learned = shape in set(self.learnable) - set(self.fixed_parameters())
+        is_lightest = misfit == "lighter" and not self.heavy_tailed
+        if not shape or is_learned or is_lightest or self.support is not Support.REAL:
+            return super().advice(misfit)
+        name, kind = (
+            ("skew_t", "SkewT") if "skew" in (shape, *self.learnable) else ("student_t", "StudentT")
+        )
+        by = f'ip.likelihoods.{kind}(scale_by="{self.scale_by}")'
+        return f"Use likelihood={by}." if self.scale_by else f'Use likelihood="{name}".'
 
     def encode(self, values: Array, describe: Describe) -> Array:
         rule = f"Values must be smaller than {_LARGEST_VALUE:g} in size"

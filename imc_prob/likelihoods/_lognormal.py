@@ -31,7 +31,10 @@ class LogNormal(Gaussian):
     name: ClassVar[str] = "lognormal"
     support: ClassVar[Support] = Support.POSITIVE
     roles: ClassVar[tuple[str, ...]] = ("censored",)  # a precision would change the mean
-    remedies: ClassVar = {"heavier": 'Fit the logarithms, with likelihood="student_t".'}
+    remedies: ClassVar = {
+        "heavier": 'Fit the logarithms, with likelihood="student_t".',
+        "skew": 'Fit the logarithms, with likelihood="skew_t".',
+    }
 
     @property
     def mean_link(self) -> Link:

@@ -19,7 +19,7 @@ _LINEAR_UP_TO = 5
 
 
 def check(report: Check, *, ax: "Axes | None" = None) -> "Axes":
-    """Plot each check's score against the range that passes.
+    """Plot each check's score against the range that chance explains.
 
     Parameters
     ----------
@@ -35,12 +35,16 @@ def check(report: Check, *, ax: "Axes | None" = None) -> "Axes":
         raise TypeError(f"Pass the result of post.check(), not {type(report).__name__}.")
     table = report.table
     ax, lanes = axes_or_new(ax, (7.0, 1.4 + 0.3 * len(table))), np.arange(len(table))
-    score, limit, ok = (table[name].to_numpy() for name in ("score", "limit", "ok"))
+    score, limit, ok, minor = (table[name].to_numpy() for name in ("score", "limit", "ok", "minor"))
     left, right = 1.4 * min(score.min(), -_LINEAR_UP_TO), 1.4 * max(score.max(), _LINEAR_UP_TO)
     low = np.where(table.index.isin(TWO_SIDED), -limit, left)
     bars = ax.barh(lanes, limit - low, left=low, height=0.7, color="0.9")
-    entries: Legend = [(bars, "range that passes")]
-    for chosen, style, text in ((ok, "oC0", "passed"), (~ok, "XC3", "failed")):
+    entries: Legend = [(bars, "range of chance")]
+    for chosen, style, text in (
+        (ok & ~minor, "oC0", "passed"),
+        (minor, "sC1", "minor"),
+        (~ok, "XC3", "failed"),
+    ):
         if chosen.any():
             entries.append((ax.plot(score[chosen], lanes[chosen], style, ms=8)[0], text))
     ax.axvline(0, color="0.6", lw=1, zorder=1)

@@ -208,7 +208,11 @@ COMPOSED = {
     "hurdle": (lk.Hurdle(lk.LogNormal(0.8), chance_by="col"), [3, 0, 0.4, 0, 5, 2, 0], hurdle),
     "each": (each(lk.Gaussian(2.0)), MIXED, by_column(lambda y, x: stats.norm.pdf(y, x, 2))),
     "each, poisson": (each("poisson"), MIXED, by_column(LIKELIHOODS["poisson"][2])),
-    "each, counts": (each(lk.NegativeBinomial(1.5)), MIXED, by_column(LIKELIHOODS["negative_binomial"][2])),
+    "each, counts": (
+        each(lk.NegativeBinomial(1.5)),
+        MIXED,
+        by_column(LIKELIHOODS["negative_binomial"][2]),
+    ),
 }
 
 

@@ -36,6 +36,12 @@ def checked(name, **changes):
         slow("bits col effects effects=none", "columns have levels", {"effects": "bias"}),
         slow("real own factors effects=bias", 'effects="full"', {"effects": "full"}),
         ("real tails", 'likelihood="student_t"', {"likelihood": "student_t"}),
+        slow("real skew", 'likelihood="skew_t"', {"likelihood": "skew_t"}),
+        slow(
+            "counts col noise likelihood=negative_binomial",
+            'NegativeBinomial(scale_by="col")',
+            {"likelihood": ip.likelihoods.NegativeBinomial(scale_by="col")},
+        ),
         (
             "real col noise",
             'Gaussian(scale_by="col")',
@@ -189,4 +195,99 @@ def test_ratings_under_gaussian_noise_are_sent_to_the_ordinal_likelihood(sim, me
     table = sim.data.to_frame()
     table["value"] = np.round(3 + 2 * table["value"] / table["value"].std()).clip(1, 5)
     advice = method()(ip.Data(table)).check().advice
-    assert 'only 5 distinct values, use likelihood="ordinal"' in advice
+    assert 'likelihood="auto", which chooses "ordinal"' in advice
+
+
+def quick(table, likelihood="gaussian", rank=2):
+    return ip.IMC(rank, likelihood=likelihood).fit(ip.Data(table), **QUICK)
+
+
+def long(matrix):
+    wide = pd.DataFrame(matrix).rename_axis(index="row", columns="col")
+    return wide.stack().rename("value").reset_index()
+
+
+def measures():
+    rng = np.random.default_rng(0)
+    values = 5 + 0.7 * (rng.normal(size=(300, 1)) + rng.normal(size=(300, 8)))
+    values[:, :2] = values[:, :2] > 5.5
+    return values
+
+
+def cover():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(60, 1)) * rng.normal(size=15) + rng.normal(-0.7, 0.5, 15)
+    return np.clip(10 * (x + rng.normal(size=x.shape)), 0, 100).round(1)
+
+
+@pytest.mark.parametrize(("make", "choice"), [(measures, "one for each column"), (cover, "hurdle")])
+def test_true_zeros_are_sent_to_a_model_that_predicts_better(make, choice):
+    table = long(make())
+    test = table.sample(frac=0.2, random_state=0)
+    plain, advised = (quick(table.drop(test.index), name) for name in ("gaussian", "auto"))
+    advice = plain.check().advice
+    assert choice in advice.splitlines()[0] and "censored" not in advice
+    assert advised.check().ok
+    assert (advised.predict(test)["lower"] >= 0).all()
+
+    def crps(post):
+        draws = post.sample_cells(test, kind="observation", random_seed=0).to_numpy()[0]
+        return (
+            np.abs(draws - test["value"].to_numpy()).mean() - np.abs(draws - draws[::-1]).mean() / 2
+        )
+
+    assert crps(advised) < crps(plain)
+
+
+def test_one_wrong_column_among_many_is_named():
+    values = measures()
+    values[:, 5] = np.exp(1.5 * values[:, 5])
+    report = quick(long(values), dict.fromkeys(range(2, 8), "gaussian")).check()
+    assert not report.table["ok"]["skew"]
+    assert 'worst for 5: give that "lognormal"' in report.advice
+
+
+DAYS = pd.date_range("2020-01-15", periods=30)
+
+
+@pytest.mark.parametrize(
+    ("ids", "rho"),
+    [(range(30), 0.8), (DAYS, 0.4), (DAYS.strftime("%d %b %Y"), 0.4), (DAYS, 0.0)],
+    ids=["numbers", "dates", "text", "none"],
+)
+def test_noise_that_persists_is_named(ids, rho):
+    rng = np.random.default_rng(0)
+    noise = rng.normal(0, 0.5, (90, 30))
+    for t in range(1, 30):
+        noise[:, t] = rho * noise[:, t - 1] + np.sqrt(1 - rho**2) * noise[:, t]
+    x = rng.normal(size=(90, 2)) @ rng.normal(size=(2, 30))
+    report = quick(long(pd.DataFrame(x + noise, columns=ids))).check()
+    assert ("persists along the columns" in report.advice) == (rho > 0)
+    assert report.table["ok"]["row_persistence"]
+    # The fitted factors take up a part of it.
+    assert rho * 0.7 - 0.05 < report.table["observed"]["col_persistence"] < rho + 0.05
+
+
+def test_names_have_no_order_to_persist_along():
+    table = long(pd.DataFrame(cover()).add_prefix("site"))
+    assert "col_persistence" not in quick(table).check().table.index
+
+
+@pytest.mark.parametrize(("shape", "is_minor"), [(200, True), (4, False)])
+def test_a_sure_misfit_fails_only_if_it_moves_a_tail(shape, is_minor):
+    rng, law = np.random.default_rng(0), stats.gamma(shape, -(shape**0.5), shape**-0.5)
+    x = rng.normal(size=(200, 1)) * rng.normal(size=150)
+    report = quick(long(x + law.rvs(x.shape, rng)), rank=1).check()
+    line, levels = (
+        report.table.loc["skew"],
+        np.array([0.025, 0.05, 0.1, 0.25, 0.75, 0.9, 0.95, 0.975]),
+    )
+    moved = np.abs(law.cdf(stats.norm.ppf(levels)) - levels).max()
+    assert line["coverage"] == pytest.approx(moved, abs=4 * np.sqrt(0.25 * 0.75 / x.size))
+    assert line["p_value"] < LEVEL
+    assert (
+        report.ok
+        == line["minor"]
+        == ("Minor" in report.advice and "skew_t" not in report.advice)
+        == is_minor
+    )

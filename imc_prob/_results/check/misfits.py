@@ -11,6 +11,7 @@ uneven noise against the residuals shuffled, which keep their tails.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,11 +20,14 @@ from scipy import sparse, special
 
 from imc_prob._compiled.jit import kernel
 from imc_prob._data import Cells
+from imc_prob._data.entities import Entities
 from imc_prob._model.draws import Draws
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
 from imc_prob._results.predict.predictor import Predictor
 from imc_prob._support.types import Array, Matrix
+from imc_prob._tables.ids import keys_of
+from imc_prob._tables.parsing import parse_dates
 from imc_prob.likelihoods._base import Support
 
 _BATCH = 500_000  # observations times draws held at once, if one draw is no more
@@ -35,6 +39,7 @@ REPLICATES = 3  # for each draw
 COUNTED = ("lower_limit", "upper_limit", "zeros")  # these move in steps of up to 1
 TWO_SIDED = ("dispersion", "skew", "tails")
 _POWER_STEPS = 12
+_FEWEST_PAIRS = 30  # of cells in a row, to judge whether noise persists
 _CLIP = 3.0  # so that a few wild values make no pattern
 _RARE_ZERO = 0.1  # zeros count the more the less likely they are, down to about this chance
 
@@ -71,6 +76,8 @@ class Residuals:
 
     draws: Draws
     z: Array  # (m, draws) the normal quantile of each value's place, at random within an atom
+    middle: Array  # (m, draws) the same in the middle of an atom, so that only the draw moves it
+    means: Array  # (m, draws) of the user's values
     exact: Array  # (m,) whether a value is known exactly, and not only to lie beyond a bound
     chances: tuple[Array, Array]  # (m, draws) of a value at the lower and at the upper limit
 
@@ -90,20 +97,23 @@ def residuals(
     exact = cells.columns.get("censored", np.zeros(y.size)) == 0
     for batch in np.array_split(chosen, min(count, -(-count * y.size // _BATCH))):
         predictor = whole.take(batch)
-        z, lower, upper = np.zeros((3, y.size, batch.size), np.float32)
+        z, middle, lower, upper = np.zeros((4, y.size, batch.size), np.float32)
+        means = np.zeros(z.shape)
         for index, x, params in predictor.blocks(cells):
             low, high = likelihood.places(y[index, None], x, params)
             place = high if low is high else low + rng.random(x.shape) * (high - low)
-            z[index] = special.ndtri(np.clip(place, _LEAST_TAIL, 1 - _LEAST_TAIL))
+            for out, share in ((z, place), (middle, (low + high) / 2)):
+                out[index] = special.ndtri(np.clip(share, _LEAST_TAIL, 1 - _LEAST_TAIL))
+            means[index] = likelihood.mean(x, params)
             for chance, limit in zip((lower, upper), limits, strict=True):
-                if limit.count == 1 and not discrete:  # no pile, whatever its chance
+                if likelihood.support is Support.MIXED or (limit.count == 1 and not discrete):
                     continue
                 below, above = (
                     likelihood.cdf(np.full((index.size, 1), edge), x, params)
                     for edge in (limit.below, limit.above)
                 )
                 chance[index] = np.clip(above - below, 0, 1)
-        yield Residuals(predictor.draws, z, exact, (lower, upper))
+        yield Residuals(predictor.draws, z, middle, means, exact, (lower, upper))
 
 
 class Misfits:
@@ -120,12 +130,17 @@ class Misfits:
             _feature_basis(side, counts)
             for side, counts in zip(problem.sides, self._counts, strict=True)
         ]
+        self._pairs = [
+            _successive(side, self._index[k], self._index[1 - k])
+            for k, side in enumerate(problem.records.sides)
+        ]
 
     def measure(self, found: Residuals, rng: Generator) -> Iterator[tuple[str, Array]]:
         """Yield each statistic by name, causes before what they also bring about."""
         support = self._problem.likelihood.support
         is_bits = support is Support.BITS  # their mean fixes their whole distribution
-        if not is_bits and support is not Support.LEVELS:  # whose cut points fit each level's share
+        # Cut points fit each level's share, and a hurdle that of its zeros.
+        if support not in (Support.BITS, Support.LEVELS, Support.MIXED):
             yield from self._piles(found, rng)
         yield from self._patterns(found, rng)
         if not is_bits:
@@ -169,13 +184,17 @@ class Misfits:
             bases = [own if basis is None else basis for basis, own in pairs]
             yield "feature_structure", self._singular_value(signed, bases, rng)
         yield "structure", self._singular_value(signed, self._own, rng)
+        for side, (before, after) in zip(sides, self._pairs, strict=True):
+            if before.size >= _FEWEST_PAIRS:
+                products = np.mean(signed[before] * signed[after], axis=0, dtype=float)
+                yield f"{side.name}_persistence", products / np.maximum(z.var(0), 1e-30)[:, None]
 
     def _shapes(self, z: Array, rng: Generator) -> Iterator[tuple[str, Array]]:
         fresh = np.concatenate([z[None], rng.standard_normal((REPLICATES, *z.shape), np.float32)])
         squares = fresh * fresh
         variance = squares.mean(1, float)
         likelihood = self._problem.likelihood
-        if likelihood.support.discrete or self._problem.outcome.fixed:
+        if likelihood.support.discrete or likelihood.along or self._problem.outcome.fixed:
             yield "dispersion", np.sqrt(variance).T  # a learned scale matches it by itself
         size = np.minimum(squares[0], _CLIP**2)
         size -= size.mean(0, float).astype(size.dtype)
@@ -223,6 +242,21 @@ class Misfits:
 
 def _root_mean_square(values: Array) -> Array:
     return np.sqrt(np.mean(values**2, axis=0))
+
+
+def _successive(side: Entities, own: Array, other: Array) -> tuple[Array, Array]:
+    """Pair the cells that follow each other along a side, if its ids are dates or numbers."""
+    keys = keys_of(side.ids)  # in order, if they are numbers or begin with the year
+    steps, is_ordered = own, keys.str.fullmatch(r"-?[\d.]+|\d{4}[-Q].*").all()
+    with suppress(ValueError):  # day and month cannot be told apart
+        if not is_ordered and all(dates := parse_dates(list(side.ids), "")):
+            steps, is_ordered = (
+                np.argsort(np.argsort([d.timestamp() for d in dates if d]))[own],
+                True,
+            )
+    order = np.lexsort((steps, other))
+    follows = (np.diff(steps[order]) == 1) & (np.diff(other[order]) == 0) & is_ordered
+    return order[:-1][follows], order[1:][follows]
 
 
 def _feature_basis(side: Side, counts: Array) -> Matrix | None:

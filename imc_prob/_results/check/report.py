@@ -17,10 +17,13 @@ from imc_prob._results.check.misfits import (
     Misfits,
     residuals,
 )
+from imc_prob._results.check.sizes import TOLERANCES, Sizes
 from imc_prob._results.predict.prediction import encoded_values
 from imc_prob._results.predict.predictor import Predictor
 from imc_prob._support.display import Summarised
 from imc_prob._support.types import Array
+from imc_prob._tables.columns import show
+from imc_prob.likelihoods._base import Support, as_likelihood
 from imc_prob.likelihoods._robust import tame
 
 LEVEL = 0.01  # the chance that a right model fails any check
@@ -29,7 +32,6 @@ _FEWEST_OBSERVATIONS = 30  # with fewer, the statistics are far from normal
 _STREAM = 1701  # keeps the generator apart from others of the same seed
 
 _WORDS = {"row": "rows", "col": "columns"}
-_MOST_LEVELS = 11  # of a rating
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -39,11 +41,14 @@ class Check(Summarised):
     Attributes
     ----------
     ok : bool
-        Whether every check passed. A right model fails at most about 1 time in 100.
+        Whether no misfit matters. A right model fails at most about 1 time in 100.
     table : pandas.DataFrame
         For each check: its statistic as ``observed``, and as ``expected`` from replicates;
-        ``score``, their difference in standard errors; ``limit``, the largest score that passes;
-        an approximate ``p_value``, multiplied by the number of checks; and ``ok``.
+        ``score``, their difference in standard errors; ``limit``, the largest score that chance
+        explains; an approximate ``p_value``, multiplied by the number of checks; the misfit's
+        approximate size, as the share of values by which it moves a tail's ``coverage``, and as a
+        share of the ``error``; ``minor``, for one past the limit whose sizes are within 0.015 and
+        0.05; and ``ok``, for one that is minor or within the limit.
     advice : str
         What is wrong and which argument to change, with the likeliest cause first.
     """
@@ -54,10 +59,10 @@ class Check(Summarised):
 
     def _summary(self) -> tuple[str, Mapping[str, str], list[str]]:
         fields = {
-            str(name): f"{'ok' if ok else 'FAILED'} (score {score:.1f})"
-            for name, ok, score in self.table[["ok", "score"]].itertuples()
+            str(name): f"{'minor' if minor else 'ok' if ok else 'FAILED'} (score {score:.1f})"
+            for name, ok, minor, score in self.table[["ok", "minor", "score"]].itertuples()
         }
-        title = "No misfit found" if self.ok else "The model does not suit the data"
+        title = "No misfit that matters" if self.ok else "The model does not suit the data"
         return title, fields, self.advice.splitlines()
 
 
@@ -76,21 +81,29 @@ def check(predictor: Predictor, seed: int, converged: bool) -> Check:
     rng, cells = np.random.default_rng([_STREAM, seed]), problem.records.own_cells()
     y = encoded_values(predictor, cells)[0]
     limits = Limit.pair(y, problem.likelihood.support.discrete)
-    misfits, statistics = Misfits(problem, y, limits), defaultdict(list)
+    misfits, sizes, statistics = Misfits(problem, y, limits), Sizes(problem), defaultdict(list)
     for found in residuals(predictor, cells, y, limits, _DRAWS, rng):
+        sizes.add(found)
         for name, values in misfits.measure(found, rng):
             statistics[name].append(values)
     table = judge({name: np.concatenate(parts) for name, parts in statistics.items()})
-    advice = remedies(problem, table[~table["ok"]], limits)
+    is_chance, table = table.pop("ok"), table.join(sizes.of_checks(table))
+    is_small = ~(table[TOLERANCES.index] > TOLERANCES).any(axis=1)
+    table = table.assign(minor=is_small & ~is_chance, ok=is_small | is_chance)
+    advice = remedies(
+        problem, table[~table["ok"]], limits, int(sizes.of_shapes()["worst"].argmax())
+    )
     if len(advice) > 1:
         advice.append("One misfit can bring about those after it: mend the first, and check again.")
+    if minor := ", ".join(table.index[table["minor"]]):
+        advice.append(f"Minor, since they hardly move the intervals or the mean: {minor}.")
     if not converged:
         advice.append("The chains have not converged, so this may change: see diagnose().")
     return Check(bool(table["ok"].all()), table, "\n".join(advice) or "Nothing to change.")
 
 
 def judge(statistics: Mapping[str, Array]) -> pd.DataFrame:
-    """Give `Check.table`, from statistics (draws, 1 + REPLICATES) with those of the data first."""
+    """Begin `Check.table`, from statistics (draws, 1 + REPLICATES) with those of the data first."""
     lines = {}
     for name, values in statistics.items():
         observed, again, draws = values[:, 0], values[:, 1:], len(values)
@@ -113,13 +126,21 @@ def judge(statistics: Mapping[str, Array]) -> pd.DataFrame:
     return table.assign(ok=table["p_value"] >= LEVEL)
 
 
-def remedies(problem: Problem, failed: pd.DataFrame, limits: tuple[Limit, Limit]) -> list[str]:
-    """Give a line of advice for each fault, from the failed lines of `Check.table`."""
+def remedies(
+    problem: Problem, failed: pd.DataFrame, limits: tuple[Limit, Limit], worst: int
+) -> list[str]:
+    """Give a line of advice for each failed line of `Check.table`.
+
+    Where ids have laws of their own, ``worst`` is the place of the one whose tails miss most.
+    """
     lines = [
         _pile(problem, word, side, limit, failed.loc[f"{word}_limit", "observed"])
         for word, side, limit in zip(("lower", "upper"), ("left", "right"), limits, strict=True)
         if f"{word}_limit" in failed.index
     ]
+    noise = _noise(problem, failed, worst)
+    if (lines or noise) and (other := _other_kind(problem)):
+        lines, noise = [other], []
     if which := _sides(failed, "effects"):
         lines.append(f'The {_named(which)} have levels of their own. Use effects="full" or "bias".')
     if which := _sides(failed, "factors"):
@@ -128,25 +149,50 @@ def remedies(problem: Problem, failed: pd.DataFrame, limits: tuple[Limit, Limit]
         )
     if {"structure", "feature_structure"} & set(failed.index):
         lines.append(_structure(problem, "feature_structure" in failed.index))
-    advice = problem.likelihood.advice
-    if "dispersion" in failed.index:
-        is_wider = failed.loc["dispersion", "score"] > 0
-        word, misfit = ("more", "wider") if is_wider else ("less", "narrower")
-        lines.append(f"The values scatter {word} than the likelihood allows. {advice(misfit)}")
-    if "zeros" in failed.index:
-        lines.append(f"There are more zeros than the likelihood allows. {advice('zeros')}")
-    if which := _sides(failed, "noise"):
-        wanted = {*which, *(each.dim for each in problem.outcome.by_id)}
-        remedy = advice("uneven").format(by="both" if len(wanted) > 1 else which[0])
-        lines.append(f"Some {_named(which)} are noisier than others. {remedy}")
-    if "tails" in failed.index:
-        misfit = "heavier" if failed.loc["tails", "score"] > 0 else "lighter"
-        lines.append(f"The tails are {misfit} than the likelihood's. {advice(misfit)}")
-    if "skew" in failed.index:
-        lines.append(
-            _skew(bool(failed.loc["skew", "score"] > 0), problem.likelihood.mean_link.name)
+    # A level that is left out persists too.
+    for side in [] if _sides(failed, "effects") else _sides(failed, "persistence"):
+        noise.append(
+            f"The noise persists along the {_WORDS[side]}, with a correlation of "
+            f"{failed.loc[f'{side}_persistence', 'observed']:.2f} from one to the next, so "
+            "intervals for totals over them are too narrow. Fit the totals themselves. To predict "
+            "one step ahead, give the previous value in Data(..., cell_features=)."
         )
-    return lines
+    return lines + noise
+
+
+def _other_kind(problem: Problem) -> str | None:
+    """Name the likelihood that the values' support calls for, if they were taken as continuous."""
+    called = as_likelihood("auto").chosen(problem.records, None)
+    is_continuous = problem.likelihood.support in (Support.REAL, Support.POSITIVE)
+    if not is_continuous or called.support is Support.REAL:
+        return None
+    choice = "one for each column" if called.along else f'"{called.name}"'
+    return f'The values are not all continuous. Use likelihood="auto", which chooses {choice}.'
+
+
+def _noise(problem: Problem, failed: pd.DataFrame, worst: int) -> list[str]:
+    likelihood, score, found = problem.likelihood, failed["score"], {}
+    if "dispersion" in score:
+        word, misfit = ("more", "wider") if score["dispersion"] > 0 else ("less", "narrower")
+        found[misfit] = f"The values scatter {word} than the likelihood allows."
+    if "zeros" in score:
+        found["zeros"] = "There are more zeros than the likelihood allows."
+    if which := _sides(failed, "noise"):
+        found["uneven"] = f"Some {_named(which)} are noisier than others."
+    if "skew" in score:
+        side, misses = ("right", "above") if score["skew"] > 0 else ("left", "below")
+        misfit = (
+            "transform" if {"censored", "precision"} & set(problem.records.column_names) else "skew"
+        )
+        found[misfit] = f"The noise is skewed to the {side}, so intervals miss more often {misses}."
+    # Symmetric heavy tails would take the mean of skewed noise further from the truth.
+    elif "tails" in score:
+        misfit = "heavier" if score["tails"] > 0 else "lighter"
+        found[misfit] = f"The tails are {misfit} than the likelihood's."
+    wanted = {*which, *(e.dim for e in problem.outcome.by_id if "chance" not in e.name)}
+    by = "both" if len(wanted) > 1 else "".join(which)
+    key = show(problem.records.sides[likelihood.along == "col"].ids[worst])
+    return [f"{text} {likelihood.advice(k).format(by=by, id=key)}" for k, text in found.items()]
 
 
 def _sides(failed: pd.DataFrame, check: str) -> list[str]:
@@ -165,11 +211,9 @@ def _pile(problem: Problem, word: str, side: str, limit: Limit, count: float) ->
     y = problem.outcome.y
     if limit.value in y[~tame(y)]:
         return f"{found} It is far from the rest: if it is a code for a missing value, use NaN."
-    if (levels := problem.outcome.distinct[0].size) <= _MOST_LEVELS:
-        return f'{found} With only {levels} distinct values, use likelihood="ordinal".'
     return (
         f'{found} If they only say "this or beyond", mark them "{side}" in a column, and name it '
-        'in Data(..., censored="side"). For counts, use likelihood="negative_binomial".'
+        'in Data(..., censored="side"). Predictions may then lie beyond the limit.'
     )
 
 
@@ -178,13 +222,3 @@ def _structure(problem: Problem, in_features: bool) -> str:
     if problem.spec.effects == "full" or in_features:
         return f"{found}, so intervals for the mean are too narrow. Raise rank= above {rank}."
     return f'{found}, outside the features. Use effects="full", then raise rank= above {rank}.'
-
-
-def _skew(right: bool, link: str) -> str:
-    return (
-        f"The noise is skewed to the {'right' if right else 'left'}, so intervals miss more often "
-        f"{'above' if right else 'below'}. Give Data a value= that is transformed, as by a "
-        f"{'logarithm or a root' if right else 'square'} after a shift to positive numbers."
-        + ' For positive values, try likelihood="lognormal".'
-        * (right and link != "log")
-    )
