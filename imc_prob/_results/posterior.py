@@ -104,8 +104,9 @@ class Posterior(Summarised):
         Notes
         -----
         Under a log link a cold cell's expected count need not be finite. ``mean`` and ``sd`` are
-        then approximations: they cap each draw of the rate at twice the largest observed, or at
-        three times the cell's median rate if that is more. The intervals are not capped.
+        then approximations: they cap each draw of the rate at twice the largest observed (for a
+        cold row, about twice that in the column), or at three times the cell's median rate if that
+        is more. The intervals are not capped.
 
         ``median``, ``lower`` and ``upper`` are exact, given the draws, for bits, levels and counts
         up to 256. Otherwise they are approximations, from at least 2,000 values of the noise.
@@ -342,7 +343,7 @@ class Posterior(Summarised):
         by: str = "mean",
         prob: float = 0.9,
         cols: Any = None,
-        exclude_seen: bool = True,
+        exclude_seen: bool | str = True,
         row_features: Any = None,
         col_features: Any = None,
         random_seed: Seed = None,
@@ -360,8 +361,9 @@ class Posterior(Summarised):
         by : {"mean", "upper", "thompson"}
             Rank by `predict`'s ``mean``, by its ``mean_upper`` at ``prob``, or by one posterior
             draw for each row, which is fresh in each call unless ``random_seed`` is given.
-        exclude_seen : bool
-            Leave out the observed cells. A row may then have fewer than k columns.
+        exclude_seen : bool or "positive"
+            Leave out the observed cells, or only those above 0, so as to rank a link table's zeros.
+            A row may then have fewer than k columns. It is an error if no row has any.
 
         Returns
         -------

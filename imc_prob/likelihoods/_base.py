@@ -25,6 +25,7 @@ Trial = Callable[["Likelihood"], tuple[float, Array]]
 
 PLACE = "place"  # among parameters: the fitted position of each id of `Likelihood.along`
 _BY_NAME: dict[str, Any] = {}
+_FEW = 5  # values, at which an id's own largest counts for half
 _SPREADS_PAST_A_LIMIT = 4
 # The cells' columns that are part of the law of y, and the likelihoods that take each.
 _REAL = '"gaussian", "laplace" or "student_t"'
@@ -143,12 +144,19 @@ class Outcome:
     @cached_property
     def ceiling(self) -> float | None:
         """The largest credible ``x - offset`` under a log link, whose means need not be finite."""
-        if self.likelihood.mean_link.name != "log":
-            return None
-        largest = self.likelihood.decode(self.y) + self.likelihood.support.discrete
-        # A value that is censored on the right may lie far above its limit.
-        beyond = _SPREADS_PAST_A_LIMIT * self.spread * (self.at.columns.get("censored", 0) > 0)
-        return float(np.max(np.log(largest) + beyond - self.at.offset)) + math.log(2)
+        is_log = self.likelihood.mean_link.name == "log"
+        return float(self.likelihood.credible(self).max()) if is_log else None
+
+    @cached_property
+    def id_ceilings(self) -> list[Array]:
+        """Each row's and each column's own `ceiling`, near the whole's if it has few values."""
+        credible, found = self.likelihood.credible(self), []
+        for ids, size in zip(self.ids, self.shape, strict=True):
+            own, counts = np.full(size, credible.min()), np.bincount(ids, minlength=size)
+            np.maximum.at(own, ids, credible)
+            top = own if self.likelihood.along else credible.max()  # whose ids are not alike
+            found.append(top + (own - top) * counts / (counts + _FEW))
+        return found
 
 
 class Intercept(NamedTuple):
@@ -281,6 +289,16 @@ class Likelihood(ABC):
     def has_mass(self, y: Array, params: Params) -> Array:
         """Mark the values (cells,) that have a mass, and not a density."""
         return np.full(y.shape, self.support.discrete)
+
+    def credible(self, outcome: Outcome) -> Array:
+        """Under a log link, give the largest ``x - offset`` that each value makes credible."""
+        largest = self.decode(outcome.y) + self.support.discrete
+        largest = np.maximum(largest, largest[largest > 0].min())  # a hurdle's zeros
+        # A value that is censored on the right may lie far above its limit.
+        beyond = (
+            _SPREADS_PAST_A_LIMIT * outcome.spread * (outcome.at.columns.get("censored", 0) > 0)
+        )
+        return np.asarray(np.log(largest) + beyond - outcome.at.offset + math.log(2))
 
     def chosen(self, records: Records, trial: Trial | None) -> "Likelihood":
         """Give the likelihood to fit these data with, which is this one unless it `is_open`."""
@@ -451,7 +469,7 @@ def from_json(stored: Mapping[str, Any]) -> Likelihood:
 
 def by_cell(column: Array, x: Any) -> Array:
     """Shape a column (cells,) to broadcast with x, which is (cells,) or (cells, draws)."""
-    return column.reshape(-1, *[1] * (x.ndim - 1))
+    return column.reshape((-1, *[1] * (x.ndim - 1)))
 
 
 def of_cells(params: Params, cells: Array) -> Params:

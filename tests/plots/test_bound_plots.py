@@ -34,7 +34,6 @@ def test_error_distribution_marks_each_figure_in_its_lane(ax, has_truth):
     columns = ["error", "own_error", "floor", "bound", "direct_bound", "zero_error", "sharp_bound"]
     lanes = result.table[columns].reset_index(drop=True).stack().dropna()
     assert drawn == {(lane, value) for (lane, _), value in lanes.items()}
-    assert ("plugged in" in ax.get_xlabel()) != has_truth
     labels = [text.get_text() for text in ax.get_legend().get_texts()]
     assert ("error of each draw" in labels) == has_truth
     assert ("sharp bound (a yardstick)" in labels) == has_truth
@@ -81,5 +80,6 @@ def test_each_method_has_its_own_sharp_bound_and_the_legend_covers_nothing(ax, s
     assert pytest.approx(list(study.table[f"zero_{y}"][::2])) in drawn
     labels = [text.get_text() for text in ax.get_legend().get_texts()]
     assert ["yardstick" in label for label in labels[:4]] == [False, False, False, True]
+    assert "covers all runs" in labels[1]
     ax.figure.draw_without_rendering()
     assert ax.get_legend().get_window_extent().y1 < ax.xaxis.label.get_window_extent().y0

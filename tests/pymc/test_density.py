@@ -15,6 +15,7 @@ from models import (
     censored,
     factors,
     gaussian,
+    hurdle,
     laplace,
     lognormal,
     negative_binomial,
@@ -37,6 +38,7 @@ NOISE = {
     "probit": (lk.Bernoulli("probit"), one_bit, {"link": "probit"}),
     "ordinal": (lk.Ordinal(), ordinal, {}),
     "lognormal": (lk.LogNormal(), lognormal, {}),
+    "hurdle": (lk.Hurdle(chance_by=None), hurdle, {}),
 }
 PRIORS = {
     "point mass": ("spike_slab", {}),
