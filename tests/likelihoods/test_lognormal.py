@@ -144,7 +144,8 @@ def test_densities_are_of_the_values_and_limits_have_masses(pair, kind):
 def test_what_is_on_the_scale_of_x_is_as_for_the_logarithms(pair, kind):
     post, logs = pair[kind]
     assert post.check().ok
-    assert_frame_equal(post.check().table, logs.check().table, atol=1e-3)
+    tables = (fit.check().table.drop(columns="error") for fit in (post, logs))  # of unlike means
+    assert_frame_equal(*tables, atol=1e-3)
     assert_frame_equal(post.variance_explained(), logs.variance_explained(), atol=1e-5)
     assert_frame_equal(post.next_cells(5), logs.next_cells(5), rtol=1e-4)
 

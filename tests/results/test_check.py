@@ -36,7 +36,6 @@ def checked(name, **changes):
         slow("bits col effects effects=none", "columns have levels", {"effects": "bias"}),
         slow("real own factors effects=bias", 'effects="full"', {"effects": "full"}),
         ("real tails", 'likelihood="student_t"', {"likelihood": "student_t"}),
-        slow("real skew", 'likelihood="skew_t"', {"likelihood": "skew_t"}),
         slow(
             "counts col noise likelihood=negative_binomial",
             'NegativeBinomial(scale_by="col")',
@@ -237,6 +236,18 @@ def test_true_zeros_are_sent_to_a_model_that_predicts_better(make, choice):
         )
 
     assert crps(advised) < crps(plain)
+
+
+@pytest.mark.slow
+def test_skewed_noise_is_sent_to_a_model_that_predicts_better():
+    train, test = ip.train_test_split(CASES["real skew"].data(0))
+    plain, advised = (
+        ip.IMC(5, likelihood=name).fit(train, **QUICK) for name in ("gaussian", "skew_t")
+    )
+    assert 'likelihood="skew_t"' in plain.check().advice
+    assert "student_t" not in plain.check().advice
+    gain = advised.log_predictive(test) - plain.log_predictive(test)
+    assert gain.mean() > 3 * stats.sem(gain)
 
 
 def test_one_wrong_column_among_many_is_named():

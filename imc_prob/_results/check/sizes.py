@@ -15,7 +15,7 @@ from imc_prob._support.types import Array
 TOLERANCES = pd.Series({"coverage": 0.015, "error": 0.05})
 _TAILS = np.array([0.025, 0.05, 0.1, 0.25])
 _LEVELS = np.r_[_TAILS, 1 - _TAILS[::-1]]
-_ERRORS = 3.0  # standard errors of an id's share that are put down to chance
+_ERRORS = 2.0  # standard errors of an id's share that are put down to chance
 
 
 class Sizes:
@@ -63,6 +63,9 @@ class Sizes:
                 size = excess / count, np.nan
             elif name.endswith(("_limit", "zeros")):
                 size = max(excess / count, size[0]), size[1]
+            elif name == "dispersion" and not self._problem.outcome.noise:
+                # With no noise to learn, the factors chase the excess.
+                size = size[0], max(size[1], np.sqrt(1 + 2 * excess / doubt) - 1)
             elif name == "skew":
                 size = shapes["lopsided"], shapes["bias"]
             elif name.endswith("_persistence"):  # of a long total, if the noise is AR(1)
