@@ -64,7 +64,7 @@ class Each(Likelihood):
     blank: ClassVar[float] = np.nan
     remedies: ClassVar = {
         "uneven": 'Give scale_by="{by}" to the likelihoods that take it.',
-        "heavier": 'It is worst for {id}: give that "student_t" or "negative_binomial".',
+        "heavier": 'It is worst for {id}: use "student_t" (counts: "negative_binomial").',
         "wider": 'It is worst for {id}: give that "auto", which learns its noise.',
         "skew": 'It is worst for {id}: give that "lognormal" if it is positive, or transform it.',
     }

@@ -54,6 +54,7 @@ def test_a_misfit_is_flagged_and_its_advice_mends_it(name, advice, mended):
     assert not report.ok
     assert not report.table.loc[list(CASES[name].checks), "ok"].all()
     assert advice in report.advice
+    assert "rank=" not in advice or advice in report.advice.splitlines()[0]
     assert checked(name, **mended).ok
 
 
@@ -273,7 +274,7 @@ def test_noise_that_persists_is_named(ids, rho):
         noise[:, t] = rho * noise[:, t - 1] + np.sqrt(1 - rho**2) * noise[:, t]
     x = rng.normal(size=(90, 2)) @ rng.normal(size=(2, 30))
     report = quick(long(pd.DataFrame(x + noise, columns=ids))).check()
-    assert ("persists along the columns" in report.advice) == (rho > 0)
+    assert ("persists along the columns" in report.advice.splitlines()[0]) == (rho > 0)
     assert report.table["ok"]["row_persistence"]
     # The fitted factors take up a part of it.
     assert rho * 0.7 - 0.05 < report.table["observed"]["col_persistence"] < rho + 0.05

@@ -147,16 +147,20 @@ def remedies(
         lines.append(
             f'The {_named(which)} differ in ways that the features miss. Use effects="full".'
         )
-    if {"structure", "feature_structure"} & set(failed.index):
-        lines.append(_structure(problem, "feature_structure" in failed.index))
     # A level that is left out persists too.
     for side in [] if _sides(failed, "effects") else _sides(failed, "persistence"):
-        noise.append(
+        noise.insert(
+            0,
             f"The noise persists along the {_WORDS[side]}, with a correlation of "
             f"{failed.loc[f'{side}_persistence', 'observed']:.2f} from one to the next, so "
             "intervals for totals over them are too narrow. Fit the totals themselves. To predict "
-            "one step ahead, give the previous value in Data(..., cell_features=)."
+            "one step ahead, give the previous value in Data(..., cell_features=).",
         )
+    # A pattern and a misfit of the noise each bring about the other, so the larger goes first.
+    sizes = failed[TOLERANCES.index] / TOLERANCES
+    if len(pattern := sizes["error"].filter(like="structure")):
+        place = len(noise) if sizes["coverage"].max() > pattern.max() else 0
+        noise.insert(place, _structure(problem, "feature_structure" in failed.index))
     return lines + noise
 
 
