@@ -9,6 +9,7 @@ from imc_prob._imc import IMC, load
 from imc_prob._results.check.diagnostics import ConvergenceWarning, NotConvergedError
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
+from imc_prob._studies.certify import certify
 from imc_prob._studies.compare import compare
 from imc_prob._studies.cross_validation import cross_validate
 from imc_prob._studies.methods import feature_table
@@ -26,6 +27,7 @@ __all__ = [
     "PointEstimate",
     "Posterior",
     "Truth",
+    "certify",
     "compare",
     "compare_to_bound",
     "cross_validate",

@@ -47,6 +47,7 @@ class Case:
             table[240:],
             twin,
         )
+        self.unseen = table[:240].drop(SEEN)
         self.roles = {"row_features": USERS, "col_features": ITEMS} | (roles or {})
 
     def data(self, lines=slice(None)):
@@ -249,6 +250,23 @@ def updating(case, tmp_path):
     assert_same_means(exact[..., :2], case.model.fit(quick.data, **LONG).sample_cells(cells[:2]))
 
 
+def held_out(case, tmp_path):
+    """The risk is the mean squared error, and calibrated limits cut their own lines' tails."""
+    held = case.unseen
+    risk = np.mean((held["value"] - case.post.predict(held)["mean"]) ** 2)
+    assert ip.certify(case.post, held).table.loc["risk", "estimate"] == pytest.approx(risk)
+    found = case.post.predict(held, prob=0.6, calibration=held)
+    for beyond in (held["value"] < found["lower"], held["value"] > found["upper"]):
+        assert beyond.mean() < 0.2 + 1 / len(held)
+
+
+def learning(case, tmp_path):
+    """The curve starts at the draws' own variance, and four times the data at least halve it."""
+    now, later = case.post.learning_curve([170, 680], progressbar=False)["own_error"]
+    assert now == pytest.approx(case.post.sample_cells(GRID).var(["chain", "draw"]).mean())
+    assert now / 16 < later < now / 2
+
+
 def pymc(case, tmp_path):
     """PyMC's graph and the package give the same draws the same likelihood."""
     import pymc as pm
@@ -264,8 +282,9 @@ def pymc(case, tmp_path):
 
 
 USES = [prediction, cold_ids, prior_draws, point_estimate, saving, loo, ranking, reading, acting]
-USES += [shares, associations, cross_validation, updating, pymc]
+USES += [shares, associations, cross_validation, updating, held_out, learning, pymc]
 REFUSED = {
+    ("censored_means", held_out): "censored",
     ("horseshoe_for_counts", associations): 'effects="full"',
     ("horseshoe_for_counts", updating): 'effects="none"',
     ("horseshoe", point_estimate): "horseshoe",

@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from imc_prob._data import Data
+from imc_prob._results.act.conformal import calibrated_limits
+from imc_prob._results.act.held_out import read_held_out
+from imc_prob._results.act.learning_curve import learning_curve
 from imc_prob._results.act.next_cells import next_cells
 from imc_prob._results.act.update import update
 from imc_prob._results.check.diagnostics import Diagnosis
@@ -83,6 +86,7 @@ class Posterior(Summarised):
         *,
         prob: float | None = 0.9,
         above: float | None = None,
+        calibration: Table | None = None,
         row_features: Any = None,
         col_features: Any = None,
         random_seed: Seed = None,
@@ -91,6 +95,12 @@ class Posterior(Summarised):
         """Predict cells, with central intervals of probability ``prob``.
 
         With ``prob=None`` the table has only the ids, ``mean`` and the cold marks, and is quicker.
+
+        ``calibration`` is a table of observations that the fit has not seen. It makes ``lower`` and
+        ``upper`` conformal: even under a wrong model, each is passed by at most ``(1 - prob) / 2``
+        of the values that are drawn as those were. That holds on average over cells, and for new
+        ids approximately. Warm cells, new rows, new columns and both are calibrated apart, and
+        each kind asked for needs ``2 / (1 - prob) - 1`` held-out cells, or new ids.
 
         Returns
         -------
@@ -112,9 +122,10 @@ class Posterior(Summarised):
         """
         if prob is not None:
             check_probability("prob", prob)
-        elif above is not None:
+        elif above is not None or calibration is not None:
+            name = "calibration" if above is None else "above"
             raise ValueError(
-                "prob=None gives the means alone, so above= needs a prob, such as 0.9."
+                f"prob=None gives the means alone, so {name}= needs a prob, such as 0.9."
             )
         if above is not None and (isinstance(above, bool) or not isinstance(above, Real)):
             raise TypeError(f"above must be one number, not {type(above).__name__}.")
@@ -124,7 +135,14 @@ class Posterior(Summarised):
             found = self._fit.records.cells(cells, row_features, col_features, needs=["trials"])
             return prediction.expected_values(self._predictor(random_seed, offset), found)
         found = self._fit.records.cells(cells, row_features, col_features)
-        return prediction.summarise(self._predictor(random_seed, offset), found, prob, above)
+        predictor = self._predictor(random_seed, offset)
+        if calibration is None:
+            return prediction.summarise(predictor, found, prob, above)
+        self._require_whole_model("calibration=")
+        features = row_features, col_features
+        held = read_held_out(self._fit.records, calibration, features, "calibration=")
+        lower, upper = calibrated_limits(predictor, found, held, prob)
+        return prediction.summarise(predictor, found, prob, above).assign(lower=lower, upper=upper)
 
     def sample_cells(
         self,
@@ -550,6 +568,32 @@ class Posterior(Summarised):
         self._require_whole_model("next_cells")
         predictor = self._fit.predictor(random_seed)
         return next_cells(predictor, k, goal, candidates, (row_features, col_features))
+
+    def learning_curve(
+        self, sizes: Any, *, random_seed: Seed = None, progressbar: bool = True
+    ) -> pd.DataFrame:
+        """Forecast the error after measuring more cells, chosen at random.
+
+        Parameters
+        ----------
+        sizes : list of int
+            Totals of observations, which include the fitted ones.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by the sizes: ``own_error``, the posterior variance of x to expect, averaged
+            over all cells of the observed rows and columns; and ``own_error_se``, its standard
+            error over the simulations. `imc_prob.plots.learning_curve` draws it.
+
+        Notes
+        -----
+        This is an approximation, which trusts the model and holds its rank. Each of 2 to 4 draws
+        simulates values at unmeasured cells, or at any once all are measured, and a short chain
+        samples the enlarged data. A size of k times the data costs up to about k / 4 fits.
+        """
+        self._require_whole_model("learning_curve")
+        return learning_curve(self._fit, sizes, self._fit.predictor(random_seed).seed, progressbar)
 
     def associations(
         self,

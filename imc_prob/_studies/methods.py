@@ -101,9 +101,14 @@ def fit_method(method: Method | Rival, data: Data, seed: int, shares_cores: bool
 
 def predicted_means(result: Any, cells: pd.DataFrame) -> Array:
     """Ask a rival's result for the means (cells,) of a table whose first columns are the ids."""
+    return predicted_columns(result, cells)["mean"]
+
+
+def predicted_columns(result: Any, cells: pd.DataFrame) -> dict[str, Array]:
+    """Give a rival's ``"mean"``, and its ``"lower"`` and ``"upper"`` if it has those."""
     if not callable(getattr(result, "predict", None)):
         raise TypeError(f"The method gave {type(result).__name__}, which has no predict(cells).")
-    found = result.predict(cells.copy())
+    found, limits = result.predict(cells.copy()), {}
     if isinstance(found, Mapping) or hasattr(found, "columns"):
         names = list(found if isinstance(found, Mapping) else found.columns)
         if "mean" not in names:
@@ -111,13 +116,14 @@ def predicted_means(result: Any, cells: pd.DataFrame) -> Array:
         for name in set(cells.columns[:2]) & set(names):
             if not np.array_equal(np.asarray(found[name]), np.asarray(cells[name])):
                 raise ValueError(f"predict must keep the cells' order, but changed {name!r}.")
+        limits = {name: np.asarray(found[name], float) for name in {"lower", "upper"} & set(names)}
         found = found["mean"]
     means = np.asarray(found, dtype=float)
     if means.shape not in ((len(cells),), (len(cells), 1)):
         raise ValueError(f"predict gave shape {means.shape} for {len(cells):,} cells.")
     if count := np.count_nonzero(~np.isfinite(means)):
         raise ValueError(f"predict gave no finite mean for {count:,} of {len(cells):,} cells.")
-    return means.ravel()
+    return {"mean": means.ravel(), **limits}
 
 
 def feature_table(data: Data, cells: Table | None = None) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from imc_prob._compiled.jit import kernel
 from imc_prob._support.types import Array
@@ -20,6 +21,42 @@ def standard_error(influence: Array, clusters: list[Array]) -> float:
         count = int(np.count_nonzero(np.bincount(labels)))
         variance += np.sum(np.bincount(labels, influence) ** 2) * count / max(count - 1, 1)
     return float(np.sqrt(variance)) / influence.size
+
+
+def effective_units(clusters: list[Array]) -> float:
+    """Give the number of equal clusters that would be worth as much."""
+    return clusters[0].size ** 2 / float(sum(np.sum(np.bincount(each) ** 2) for each in clusters))
+
+
+def mean_limits(values: Array, clusters: list[Array], confidence: float) -> tuple[float, ...]:
+    """Give a mean of losses, and its approximate confidence limits.
+
+    Student's limits have fewer degrees of freedom where a few clusters decide the variance. A
+    sample that lacks the large losses has both a low mean and a low variance, so the upper limit
+    also allows for skew, by Hall's cubic transformation.
+    """
+    mean, influence = _mean(values)
+    if (error := standard_error(influence, clusters)) == 0:
+        return mean, mean, mean
+    sums = np.concatenate([np.bincount(labels, influence) for labels in clusters])
+    sums /= np.linalg.norm(sums)
+    df = min(effective_units(clusters) - 1, 2 / np.sum(sums**4))
+    t, skew = special.stdtrit(df, (1 + confidence) / 2), max(np.sum(sums**3), 1e-6)
+    above = max(t, 3 / skew * (1 - np.cbrt(1 - skew * (t + skew / 6))))
+    return mean, float(mean - t * error), float(mean + above * error)
+
+
+def share_limits(hits: Array, clusters: list[Array], confidence: float) -> tuple[float, ...]:
+    """Give a share with Clopper and Pearson's limits, at the number of trials that it is worth."""
+    (share, influence), tail = _mean(hits.astype(float)), (1 - confidence) / 2
+    size = effective_units(clusters)
+    if size < hits.size and (error := standard_error(influence, clusters)):
+        caution = special.ndtri(tail) / special.stdtrit(size - 1, tail)
+        size = min(share * (1 - share) * (caution / error) ** 2, hits.size)
+    inside, outside = share * size, (1 - share) * size
+    lower = special.betaincinv(inside, outside + 1, tail) if inside else 0.0
+    upper = special.betaincinv(inside + 1, outside, 1 - tail) if outside else 1.0
+    return share, float(lower), float(upper)
 
 
 def _mean(values: Array) -> Estimate:

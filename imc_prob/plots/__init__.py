@@ -2,7 +2,7 @@
 
 from imc_prob.plots._bounds import error_distribution, error_scaling
 from imc_prob.plots._predictions import calibration, predictions
-from imc_prob.plots._scores import check, comparison
+from imc_prob.plots._scores import check, comparison, learning_curve
 from imc_prob.plots._structure import associations, inclusion, interactions, variance_explained
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "error_scaling",
     "inclusion",
     "interactions",
+    "learning_curve",
     "predictions",
     "variance_explained",
 ]

@@ -1,4 +1,4 @@
-"""Plots of scores: those of a model check, and those of a comparison."""
+"""Plots of scores: those of a model check, of a comparison, and of a learning curve."""
 
 from typing import TYPE_CHECKING
 
@@ -100,5 +100,37 @@ def comparison(
         entries.append((rings[0], "high Pareto k"))
     label_ticks(ax, "y", table.index)
     ax.set(ylim=(len(table) - 0.5, -0.5), xlabel=score + _HINTS.get(score, ""))
+    add_legend_above(ax, entries)
+    return ax
+
+
+def learning_curve(curve: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
+    """Plot the error to expect against the number of observations, on logarithmic axes.
+
+    Parameters
+    ----------
+    curve : DataFrame
+        From `Posterior.learning_curve`.
+    ax : matplotlib Axes, optional
+
+    Returns
+    -------
+    matplotlib Axes
+    """
+    if not isinstance(curve, pd.DataFrame) or "fitted" not in curve.attrs:
+        raise TypeError("Pass the table from post.learning_curve(sizes).")
+    ax, (size, now) = axes_or_new(ax), curve.attrs["fitted"]
+    later = curve[curve.index > size].sort_index()
+    sizes, errors = np.r_[size, later.index], np.r_[now, later["own_error"]]
+    bars = ax.errorbar(sizes, errors, np.r_[0, later["own_error_se"]], fmt="o-", color="C0")
+    entries: Legend = [
+        (ax.plot(size, now, "s", color="C1", ms=8, zorder=3)[0], "this fit"),
+        (bars, "forecast ± 1 s.e."),
+        (ax.plot(sizes, now * size / sizes, "--", color="0.6", lw=1)[0], "1 / observations"),
+    ]
+    ax.set(xscale="log", yscale="log", xlabel="observations in all")
+    ax.set_ylabel("own error: mean posterior variance of x")
+    ax.set_xticks(sizes, [f"{each:,}" for each in sizes])
+    ax.set_xticks([], minor=True)
     add_legend_above(ax, entries)
     return ax

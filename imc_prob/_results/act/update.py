@@ -28,6 +28,11 @@ from imc_prob.likelihoods._base import Support
 _MOST_ADDED = 0.1  # of the fitted observations, beyond which the quick way is past its depth
 _CHANCE, _NEARLY_ALL = 1e-6, 0.98  # of lines that repeat old ones
 _FEWEST_ROUNDED, _DIGITS = 10, 5  # lines, and digits, that are compared after rounding too
+_FEWEST_UNTIED = 300  # values; fewer may lack ties though they are rounded
+_COUNTED_TWICE = (
+    "and would count twice. Give update only the new lines. If they are true replicates, fit one "
+    "table of the old and the new."
+)
 _REBUILD = "Build the PyMC model again on all the observations, and sample."
 _TUNE, _MEMORY_GB = 500, 1.0  # to refit draws that NUTS made
 
@@ -43,8 +48,8 @@ def update(
     """Do `Posterior.update`."""
     _check_possible(fit, refit)
     seed = unmarked(fit.seed) if random_seed is None else as_entropy(random_seed)
-    records = _coded_alike(fit, joined(fit.records, observations, *features))
-    _check_not_given_again(records, len(fit.records))
+    records = coded_alike(fit, joined(fit.records, observations, *features))
+    check_not_given_again(records, len(fit.records), _COUNTED_TWICE)
     if not refit:
         try:
             return _quick(fit, records, seed)
@@ -67,7 +72,7 @@ def _check_possible(fit: Fit, refit: bool | None) -> None:
         )
 
 
-def _coded_alike(fit: Fit, records: Records) -> Records:
+def coded_alike(fit: Fit, records: Records) -> Records:
     """Spell new bits as the old ones are spelled: with 0, or with -1."""
     likelihood, old = fit.problem.likelihood, fit.records.values
     if likelihood.support != Support.BITS:
@@ -76,7 +81,7 @@ def _coded_alike(fit: Fit, records: Records) -> Records:
     return replace(records, values=np.append(old, np.where(bits, 1, min(old.min(), 0))))
 
 
-def _check_not_given_again(records: Records, n_before: int) -> None:
+def check_not_given_again(records: Records, n_before: int, advice: str) -> None:
     """Refuse lines that agree with the old ones of their cells as replicates would not."""
     at = records.at
     cells = at.rows.astype(np.int64) * len(records.cols.ids) + at.cols
@@ -85,10 +90,10 @@ def _check_not_given_again(records: Records, n_before: int) -> None:
         return
     own = [each for role, each in at.columns.items() if role != "censored"]
     numbers = np.column_stack([records.values, *own]) + 0.0
-    _check_repeats(records, n_before, lines, cells, numbers)
+    _check_repeats(records, n_before, lines, cells, numbers, advice)
     if np.sum(lines >= n_before) >= _FEWEST_ROUNDED:
         rounded = np.column_stack([_rounded_alike(each, n_before) for each in numbers.T])
-        _check_repeats(records, n_before, lines, cells, rounded + 0.0)
+        _check_repeats(records, n_before, lines, cells, rounded + 0.0, advice)
 
 
 def _rounded_alike(numbers: Array, n_before: int) -> Array:
@@ -102,7 +107,7 @@ def _rounded_alike(numbers: Array, n_before: int) -> Array:
 
 
 def _check_repeats(
-    records: Records, n_before: int, lines: Array, cells: Array, numbers: Array
+    records: Records, n_before: int, lines: Array, cells: Array, numbers: Array, advice: str
 ) -> None:
     """Judge the lines of revisited cells. The numbers are the values, then the cells' own."""
     is_new = lines >= n_before
@@ -119,15 +124,16 @@ def _check_repeats(
     surprise = np.log(len(records) / counts)
     needed = max(-np.log(_CHANCE), _NEARLY_ALL * surprise[revisits].sum())
     copies = repeats & (counts == 2) & (values % 1 != 0)
-    if surprise[repeats].sum() > needed or copies.sum() > revisits.sum() / 2:
+    # Where no other values tie, one copy is enough.
+    alone = len(records) >= _FEWEST_UNTIED and np.sum(np.diff(ordered) == 0) == copies.sum()
+    if surprise[repeats].sum() > needed or copies.sum() > (0 if alone else revisits.sum() / 2):
         raise ValueError(
             f"{repeats.sum():,} of these lines repeat observations that the fit has, such as "
-            f"{records.describe(lines[is_new][repeats][0])}, and would count twice. Give update "
-            "only the new lines. If they are true replicates, fit one table of the old and the new."
+            f"{records.describe(lines[is_new][repeats][0])}, {advice}"
         )
 
 
-def _settings(fit: Fit) -> QuickUpdate:
+def settings(fit: Fit) -> QuickUpdate:
     """Give what an update of this fit holds, and how it would be sampled again."""
     chains, draws = fit.draws.shape
     plan = fit.run.plan if fit.run else Plan(0, chains, _TUNE, draws, None, _MEMORY_GB)
@@ -140,7 +146,7 @@ def _has_gaps(side: Entities) -> Array:
 
 
 def _quick(fit: Fit, records: Records, seed: int) -> Fit:
-    held, n_before = _settings(fit), len(fit.records)
+    held, n_before = settings(fit), len(fit.records)
     if fit.problem.spec.effects == "none":
         raise TooDeepError('Under effects="none" no id has own effects: there is nothing to draw.')
     if (added := len(records) - held.n_fitted) > _MOST_ADDED * held.n_fitted:
@@ -176,7 +182,7 @@ def _refit(fit: Fit, records: Records, seed: int, resources: Resources) -> Fit:
     spec, resources = fit.problem.spec, replace(resources, cores=resources.cores or fit.cores)
     problem = Problem.build(spec, as_data(relearned(records)))
     problem = with_enough_rank(problem, seed, resources, least=spec.rank)
-    plan = replace(_settings(fit).plan, seed=marked(seed, identity(problem), "refit"), budget=0)
+    plan = replace(settings(fit).plan, seed=marked(seed, identity(problem), "refit"), budget=0)
     run = Run.new(problem, plan, marked(plan.seed, "gibbs"))
     places = old_places(fit.records, records)
     chains, length = fit.draws.shape

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -35,27 +36,30 @@ def expected_values(predictor: Predictor, cells: Cells) -> pd.DataFrame:
     """Give the table of `Posterior.predict` with ``prob=None``."""
     is_linear = predictor.problem.likelihood.mean_link.name == "identity"
     return with_ids(
-        cells, {"mean": predictor.means(cells) if is_linear else _means(predictor, cells)}
+        cells, {"mean": predictor.means(cells) if is_linear else of_means(predictor, cells)}
     )
 
 
 def point_values(predictor: Predictor, cells: Cells) -> pd.DataFrame:
     """Give the table of `PointEstimate.predict`, averaged over what is unknown of each cell."""
-    mean = _means(predictor, cells, cold_noise=False)
+    mean = of_means(predictor, cells, cold_noise=False)
     unknown = np.flatnonzero(predictor.is_unknown(cells))
     if unknown.size and predictor.problem.likelihood.mean_link.name != "identity":
-        mean[unknown] = _means(predictor.repeated(_POINT_DRAWS), cells.take(unknown))
+        mean[unknown] = of_means(predictor.repeated(_POINT_DRAWS), cells.take(unknown))
     return with_ids(cells, {"mean": mean})
 
 
-def _means(predictor: Predictor, cells: Cells, *, cold_noise: bool = True) -> Array:
+def of_means(
+    predictor: Predictor, cells: Cells, summary: Any = np.mean, *, cold_noise: bool = True
+) -> Array:
+    """Give a summary (cells,) of the draws of each cell's expected value."""
     ceiling = predictor.problem.outcome.ceiling if cold_noise else None
     mean, offset = np.empty(len(cells)), cells.at.offset
 
     def work(index: Array, x: Array, params: Params) -> None:
         if ceiling is not None:
             cap_log_rates(x, ceiling + offset[index])
-        mean[index] = predictor.problem.likelihood.mean(x, params).mean(axis=1)
+        mean[index] = summary(predictor.problem.likelihood.mean(x, params), axis=1)
 
     predictor.apply(work, cells, cold_noise=cold_noise)
     return mean

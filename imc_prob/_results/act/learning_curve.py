@@ -1,0 +1,129 @@
+"""The table of `Posterior.learning_curve`: the posterior's spread after simulated observations.
+
+A posterior draw is taken as the truth, and gives the further values. It is then also a draw from
+the posterior given all the values, so a chain that starts there has nothing to burn in.
+"""
+
+import threading
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from imc_prob._data import Cells, as_data
+from imc_prob._data.joining import joined
+from imc_prob._model.draws import Draws
+from imc_prob._model.problem import Problem
+from imc_prob._results.act.update import coded_alike, settings
+from imc_prob._results.fit import Fit
+from imc_prob._results.predict import matrix
+from imc_prob._results.predict.noise import detection_limits
+from imc_prob._results.predict.prediction import cell_draws
+from imc_prob._results.predict.predictor import Predictor
+from imc_prob._runs.run import Progress, Round
+from imc_prob._runs.sampling import advance
+from imc_prob._storage.resolved import model_from_arrays, model_to_arrays
+from imc_prob._support.checks import check_count
+from imc_prob._support.memory import require_memory
+from imc_prob._support.seeds import marked
+from imc_prob._support.threads import workers
+from imc_prob._tables.marks import read_marks
+from imc_prob._tables.observations import as_column
+
+_TRUTHS = 2, 4  # the fewest and the most; between them, one for each of the fit's chains
+_SHARE, _FEWEST_SWEEPS = 4, 64  # a simulated chain is this many times as short as the fit's
+_KEPT = 16  # draws of a simulated chain, after its first quarter has tuned the proposals
+_CELLS, _MOST_DRAWS = 20_000, 400
+_BYTES_PER_OBSERVATION = 1000
+
+
+def learning_curve(fit: Fit, sizes: Any, seed: int, progressbar: bool) -> pd.DataFrame:
+    """Give the table of `Posterior.learning_curve`."""
+    sizes, records, whole = _checked(fit, sizes), fit.records, fit.predictor()
+    rows, cols = map(matrix.observed_ids, fit.problem.sides)
+    places = matrix.some(len(rows.ids) * len(cols.ids), _CELLS)
+    cells = matrix.typical_cells(records, (rows, cols), *np.divmod(places, len(cols.ids)))
+    now = float(cell_draws(whole.thinned(_MOST_DRAWS), cells, "latent").var(axis=(0, 1)).mean())
+    count, stopped = int(np.clip(fit.draws.shape[0], *_TRUTHS)), threading.Event()
+    truths = (np.arange(1, count + 1) * whole.size - 1) // count
+    larger = sorted(set(sizes) - {len(records)})
+    tasks = [(size, int(draw)) for size in larger for draw in truths]
+    with workers(fit.cores) as run:
+        try:
+            ended = run(partial(_spread_after, fit, cells, seed, stopped), tasks)
+            found = list(tqdm(ended, "Simulating", len(tasks), disable=not progressbar))
+        finally:
+            stopped.set()  # or Ctrl-C would wait for whole chains
+    errors = pd.DataFrame(np.reshape(found, (-1, count)), larger)
+    errors.loc[len(records)] = now
+    table = pd.DataFrame({"own_error": errors.mean(axis=1), "own_error_se": errors.sem(axis=1)})
+    table = table.loc[sizes].rename_axis("n_observed")
+    table.attrs["fitted"] = len(records), now
+    return table
+
+
+def _checked(fit: Fit, sizes: Any) -> list[int]:
+    if fit.source == "prior":
+        raise ValueError("These are prior draws, but learning_curve needs a posterior: use fit.")
+    fit.check_exact("This posterior has no learning_curve")
+    sizes, records = list(sizes) if pd.api.types.is_list_like(sizes) else [sizes], fit.records
+    if not sizes:
+        raise ValueError("sizes is empty: give totals of observations, such as twice the fit's.")
+    for size in sizes:
+        check_count("Each of sizes, a total that includes the fitted data,", size, len(records))
+    if set(records.at.columns.get("censored", ())) - {0, *detection_limits(records)}:
+        raise ValueError(
+            "learning_curve cannot tell which new values would be censored, since these data have "
+            "no single limit on each side. Refit on parts of the data to see how the error falls."
+        )
+    require_memory(_BYTES_PER_OBSERVATION * max(sizes), "This learning curve", "Lower sizes.")
+    return [int(size) for size in sizes]
+
+
+def _spread_after(
+    fit: Fit, cells: Cells, seed: int, stopped: threading.Event, task: tuple[int, int]
+) -> float:
+    """Give x's mean posterior variance at a size, with one of the draws as the truth."""
+    rng, draw = np.random.default_rng(marked(seed, "curve", *task)), task[1]
+    problem, plan = _enlarged(fit, *task, rng), settings(fit).plan
+    length = plan.tune + (fit.run.round.sweeps if fit.run else fit.draws.shape[1])
+    sweeps = max(length // _SHARE, _FEWEST_SWEEPS)
+    goal, states = Round(_KEPT, 3 * sweeps // 4 // _KEPT), list[dict[str, Any]]()
+    snapshot = {name: np.asarray(value) for name, value in fit.draws.state(draw).items()}
+    start = Progress(0, rng_state=dict(rng.bit_generator.state), snapshot=snapshot)
+    plan = replace(plan, tune=sweeps // 4)
+    advance(problem, plan, goal, start, lambda _, s: states.append(s), lambda: not stopped.is_set())
+    arrays = {each.key: np.array([s[each.key] for s in states]) for each in problem.parameters}
+    predictor = Predictor(problem, Draws((1, _KEPT), arrays), seed, cores=1)
+    # Draws half a chain apart are nearly independent. The chain's own variance would be too small.
+    early, late = np.split(cell_draws(predictor, cells, "latent")[0], 2)
+    return float(np.mean((late - early) ** 2) / 2)
+
+
+def _enlarged(fit: Fit, size: int, draw: int, rng: np.random.Generator) -> Problem:
+    """Give the same model and priors, with further observations that one draw simulates."""
+    records = replace(fit.records, marks=read_marks(None, True))
+    (rows, cols), at, added = records.sides, records.at, size - len(records)
+    total = len(rows.ids) * len(cols.ids)
+    chosen = rng.choice(total, min(size, total), replace=False)
+    chosen = chosen[~np.isin(chosen, at.rows.astype(np.int64) * len(cols.ids) + at.cols)][:added]
+    i, j = np.divmod(np.r_[chosen, rng.integers(total, size=added - chosen.size)], len(cols.ids))
+    # A new line has the offset, trials, precision and cell features of an old one in its column.
+    counts = np.bincount(at.cols)
+    donors = np.argsort(at.cols, kind="stable")[counts.cumsum()[j] - 1 - rng.integers(counts[j])]
+    table = records.frame(donors).assign(**{rows.name: rows.ids[i], cols.name: cols.ids[j]})
+    truth = Predictor(
+        fit.problem, fit.draws.take(np.array([draw])), int(rng.integers(2**63)), cores=1
+    )
+    values, sides = cell_draws(truth, records.cells(table), "observation").ravel(), np.zeros(added)
+    for side, limit in detection_limits(records).items():
+        lost = side * (values - limit) >= 0
+        values[lost], sides[lost] = limit, side
+    table[records.value_name] = values
+    if name := records.column_names.get("censored"):
+        table[name] = as_column("censored", sides.astype(np.int8))
+    data = as_data(coded_alike(fit, joined(records, table, None, None)))
+    return model_from_arrays(fit.problem.spec, data, *model_to_arrays(fit.problem))
