@@ -583,8 +583,10 @@ class Posterior(Summarised):
         -------
         pandas.DataFrame
             Indexed by the sizes: ``own_error``, the posterior variance of x to expect, averaged
-            over all cells of the observed rows and columns; and ``own_error_se``, its standard
-            error over the simulations. `imc_prob.plots.learning_curve` draws it.
+            over all cells of the observed rows and columns; ``own_error_se``, its standard error
+            over the simulations; and ``pessimistic``. If the data do not tell the own effects from
+            zero, ``own_error`` takes them as nearly absent, and ``pessimistic`` as large as is
+            credible. Otherwise the two are equal. `imc_prob.plots.learning_curve` draws it.
 
         Notes
         -----

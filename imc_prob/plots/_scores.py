@@ -128,9 +128,15 @@ def learning_curve(curve: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
         (bars, "forecast ± 1 s.e."),
         (ax.plot(sizes, now * size / sizes, "--", color="0.6", lw=1)[0], "1 / observations"),
     ]
+    if (later["pessimistic"] > later["own_error"]).any():
+        (line,) = ax.plot(sizes, np.r_[now, later["pessimistic"]], "^:", color="C3")
+        entries.append((line, "if own effects are hidden"))
     ax.set(xscale="log", yscale="log", xlabel="observations in all")
     ax.set_ylabel("own error: mean posterior variance of x")
     ax.set_xticks(sizes, [f"{each:,}" for each in sizes])
     ax.set_xticks([], minor=True)
-    add_legend_above(ax, entries)
+    ax.yaxis.set_major_formatter("{x:g}")
+    if max(errors.max(), later["pessimistic"].max()) < 10 * errors.min():  # few powers of 10 show
+        ax.yaxis.set_minor_formatter("{x:g}")
+    add_legend_above(ax, entries, ncols=2)
     return ax

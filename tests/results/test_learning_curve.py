@@ -12,7 +12,7 @@ def post(method):
     """A full matrix of biases alone, whose error is known: sigma^2 (rows + columns - 1) / m."""
     rng = np.random.default_rng(0)
     y = 3 * rng.normal(size=(40, 1)) + 3 * rng.normal(size=30) + rng.normal(size=(40, 30))
-    return method(1, ip.likelihoods.Gaussian(1.0), effects="biases")(ip.Data.from_matrix(y))
+    return method(1, ip.likelihoods.Gaussian(1.0), effects="bias")(ip.Data.from_matrix(y))
 
 
 def test_the_error_of_biases_falls_as_least_squares_says(post):

@@ -1,7 +1,7 @@
 """The table of `Posterior.learning_curve`: the posterior's spread after simulated observations.
 
 A posterior draw is taken as the truth, and gives the further values. It is then also a draw from
-the posterior given all the values, so a chain that starts there has nothing to burn in.
+the posterior given all the values, so a chain that starts there has little to burn in.
 """
 
 import threading
@@ -16,6 +16,7 @@ from tqdm import tqdm
 from imc_prob._data import Cells, as_data
 from imc_prob._data.joining import joined
 from imc_prob._model.draws import Draws
+from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
 from imc_prob._results.act.update import coded_alike, settings
 from imc_prob._results.fit import Fit
@@ -34,9 +35,11 @@ from imc_prob._tables.marks import read_marks
 from imc_prob._tables.observations import as_column
 
 _TRUTHS = 2, 4  # the fewest and the most; between them, one for each of the fit's chains
-_SHARE, _FEWEST_SWEEPS = 4, 64  # a simulated chain is this many times as short as the fit's
+_SHARE, _FEWEST_SWEEPS = 5, 64  # a simulated chain is this many times as short as the fit's
 _KEPT = 16  # draws of a simulated chain, after its first quarter has tuned the proposals
-_CELLS, _MOST_DRAWS = 20_000, 400
+_CELLS, _IDS, _MOST_DRAWS = 20_000, 300, 400
+_DETECTED, _FADED = 2.0, 0.2  # posterior sds from zero; the share of an sd that is left otherwise
+_CREDIBLE = 0.95
 _BYTES_PER_OBSERVATION = 1000
 
 
@@ -48,18 +51,20 @@ def learning_curve(fit: Fit, sizes: Any, seed: int, progressbar: bool) -> pd.Dat
     cells = matrix.typical_cells(records, (rows, cols), *np.divmod(places, len(cols.ids)))
     now = float(cell_draws(whole.thinned(_MOST_DRAWS), cells, "latent").var(axis=(0, 1)).mean())
     count, stopped = int(np.clip(fit.draws.shape[0], *_TRUTHS)), threading.Event()
-    truths = (np.arange(1, count + 1) * whole.size - 1) // count
+    truths = _truths(whole, count)
     larger = sorted(set(sizes) - {len(records)})
-    tasks = [(size, int(draw)) for size in larger for draw in truths]
+    tasks = [(size, k) for size in larger for k in range(len(truths))]
     with workers(fit.cores) as run:
         try:
-            ended = run(partial(_spread_after, fit, cells, seed, stopped), tasks)
+            ended = run(partial(_spread_after, fit, truths, cells, seed, stopped), tasks)
             found = list(tqdm(ended, "Simulating", len(tasks), disable=not progressbar))
         finally:
             stopped.set()  # or Ctrl-C would wait for whole chains
-    errors = pd.DataFrame(np.reshape(found, (-1, count)), larger)
+    errors = pd.DataFrame(np.reshape(found, (-1, len(truths))), larger)
     errors.loc[len(records)] = now
-    table = pd.DataFrame({"own_error": errors.mean(axis=1), "own_error_se": errors.sem(axis=1)})
+    usual = errors.iloc[:, :count]
+    table = pd.DataFrame({"own_error": usual.mean(axis=1), "own_error_se": usual.sem(axis=1)})
+    table["pessimistic"] = np.fmax(table["own_error"], errors.iloc[:, count:].max(axis=1))
     table = table.loc[sizes].rename_axis("n_observed")
     table.attrs["fitted"] = len(records), now
     return table
@@ -83,27 +88,59 @@ def _checked(fit: Fit, sizes: Any) -> list[int]:
     return [int(size) for size in sizes]
 
 
+def _truths(predictor: Predictor, count: int) -> list[State]:
+    """Give ``count`` draws; and one more for the worst case, if own effects are in doubt.
+
+    Where the data do not tell own effects from zero, a draw still has them, just below the size
+    that would show. More data would learn those slowly, but only shrink ones that are not there.
+    So they are faded in these draws, and the last one has them as large as is credible.
+    """
+    some = predictor.thinned(_MOST_DRAWS // 2)
+    states = [some.draws.state((k + 1) * some.size // count - 1) for k in range(count)]
+    sides, variance, keys = some.problem.sides, np.zeros(some.size), []
+    for k in (k for k, side in enumerate(sides) if side.has_own_effects):
+        ids = matrix.observed_ids(sides[1 - k])
+        other = some.factors(1 - k, ids, matrix.some(len(ids.ids), _IDS))
+        met = other[:, some.problem.factor_columns(k)[sides[k].first_own :]]
+        variance += np.einsum("ikd,dk->d", met**2, some.draws[sides[k].key("own_sd")] ** 2) / len(
+            met
+        )
+        keys += [sides[k].key("own"), sides[k].key("own_sd")]
+    if variance.mean() >= _DETECTED * variance.std():
+        return states
+    worst = some.draws.state(int(np.argsort(variance)[int(_CREDIBLE * some.size)]))
+    return [*(state | {key: state[key] * _FADED for key in keys} for state in states), worst]
+
+
 def _spread_after(
-    fit: Fit, cells: Cells, seed: int, stopped: threading.Event, task: tuple[int, int]
+    fit: Fit,
+    truths: list[State],
+    cells: Cells,
+    seed: int,
+    stopped: threading.Event,
+    task: tuple[int, int],
 ) -> float:
     """Give x's mean posterior variance at a size, with one of the draws as the truth."""
-    rng, draw = np.random.default_rng(marked(seed, "curve", *task)), task[1]
-    problem, plan = _enlarged(fit, *task, rng), settings(fit).plan
+    rng, truth = np.random.default_rng(marked(seed, "curve", *task)), truths[task[1]]
+    problem, plan = _enlarged(fit, task[0], truth, rng), settings(fit).plan
     length = plan.tune + (fit.run.round.sweeps if fit.run else fit.draws.shape[1])
     sweeps = max(length // _SHARE, _FEWEST_SWEEPS)
-    goal, states = Round(_KEPT, 3 * sweeps // 4 // _KEPT), list[dict[str, Any]]()
-    snapshot = {name: np.asarray(value) for name, value in fit.draws.state(draw).items()}
+    goal, states = Round(_KEPT, 3 * sweeps // 4 // _KEPT), list[State]()
+    snapshot = {name: np.asarray(value) for name, value in truth.items()}
     start = Progress(0, rng_state=dict(rng.bit_generator.state), snapshot=snapshot)
     plan = replace(plan, tune=sweeps // 4)
     advance(problem, plan, goal, start, lambda _, s: states.append(s), lambda: not stopped.is_set())
-    arrays = {each.key: np.array([s[each.key] for s in states]) for each in problem.parameters}
-    predictor = Predictor(problem, Draws((1, _KEPT), arrays), seed, cores=1)
     # Draws half a chain apart are nearly independent. The chain's own variance would be too small.
-    early, late = np.split(cell_draws(predictor, cells, "latent")[0], 2)
+    early, late = np.split(cell_draws(_predictor(problem, states, rng), cells, "latent")[0], 2)
     return float(np.mean((late - early) ** 2) / 2)
 
 
-def _enlarged(fit: Fit, size: int, draw: int, rng: np.random.Generator) -> Problem:
+def _predictor(problem: Problem, states: list[State], rng: np.random.Generator) -> Predictor:
+    arrays = {each.key: np.array([s[each.key] for s in states]) for each in problem.parameters}
+    return Predictor(problem, Draws((1, len(states)), arrays), int(rng.integers(2**63)), cores=1)
+
+
+def _enlarged(fit: Fit, size: int, truth: State, rng: np.random.Generator) -> Problem:
     """Give the same model and priors, with further observations that one draw simulates."""
     records = replace(fit.records, marks=read_marks(None, True))
     (rows, cols), at, added = records.sides, records.at, size - len(records)
@@ -115,10 +152,8 @@ def _enlarged(fit: Fit, size: int, draw: int, rng: np.random.Generator) -> Probl
     counts = np.bincount(at.cols)
     donors = np.argsort(at.cols, kind="stable")[counts.cumsum()[j] - 1 - rng.integers(counts[j])]
     table = records.frame(donors).assign(**{rows.name: rows.ids[i], cols.name: cols.ids[j]})
-    truth = Predictor(
-        fit.problem, fit.draws.take(np.array([draw])), int(rng.integers(2**63)), cores=1
-    )
-    values, sides = cell_draws(truth, records.cells(table), "observation").ravel(), np.zeros(added)
+    source = _predictor(fit.problem, [truth], rng)
+    values, sides = cell_draws(source, records.cells(table), "observation").ravel(), np.zeros(added)
     for side, limit in detection_limits(records).items():
         lost = side * (values - limit) >= 0
         values[lost], sides[lost] = limit, side
