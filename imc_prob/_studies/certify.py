@@ -198,17 +198,17 @@ def _noise(fit: Fit | None, cells: Cells, y: Array) -> tuple[Array | None, str]:
     if fit is None or fit.problem.outcome.noise:
         return None, "the noise's variance is unknown"
     # If Var y = a + b m + c m^2 at a mean of m, then (a + b y + c y^2) / (1 + c) is unbiased.
-    outcome, likelihood = fit.problem.outcome, fit.problem.likelihood
-    x = np.tile(_PROBES + (likelihood.mean_link.floor or 0), (len(cells), 1))
-    params = outcome.at_cells(outcome.fixed, cells.at)
-    mean, variance = likelihood.mean(x, params), likelihood.variance(x, params)
+    likelihood, (mean, variance) = fit.problem.likelihood, np.empty((2, len(cells), _PROBES.size))
+    for index, _, params in fit.predictor().repeated(_PROBES.size).blocks(cells):
+        x = np.tile(_PROBES + (likelihood.mean_link.floor or 0), (index.size, 1))
+        mean[index], variance[index] = likelihood.mean(x, params), likelihood.variance(x, params)
     if np.isfinite(variance).all():
         powers = mean[..., None] ** np.arange(3)
         terms = np.linalg.solve(powers[:, :3], variance[:, :3, None])
         a, b, c = terms[..., 0].T
         if np.allclose((powers @ terms)[..., 0], variance, 1e-6, 0) and (c > -0.99).all():
             return (a + b * y + c * y**2) / (1 + c), f"the noise has the variance of {likelihood!r}"
-    return None, "one value says nothing of its own variance"
+    return None, "one such value gives no unbiased estimate of its variance"
 
 
 def _error(

@@ -26,6 +26,15 @@ def test_the_error_of_biases_falls_as_least_squares_says(post):
     assert np.array_equal(ax.lines[0].get_xydata(), curve["own_error"].sort_index().reset_index())
 
 
+def test_own_effects_that_do_not_show_give_two_forecasts(post, simulate, method):
+    """This truth has none, so the error should fall about as 1 / m."""
+    assert post.learning_curve(2400, progressbar=False).eval("pessimistic == own_error").all()
+    data = simulate(shape=(80, 80), n_observed=800).data
+    curve = method(2)(data).learning_curve([data.n_observed, 6400], progressbar=False)
+    now, later = curve["own_error"] * curve.index
+    assert 1 / 2 < later / now < 2 < curve.loc[6400, "pessimistic"] * 6400 / now
+
+
 def test_what_cannot_be_forecast_is_refused(post, shop):
     for sizes, said in (([600], "at least 1200"), ([], "empty"), ([10**13], "Lower sizes")):
         with pytest.raises((ValueError, MemoryError), match=said):
