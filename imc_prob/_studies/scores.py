@@ -39,7 +39,7 @@ def mean_limits(values: Array, clusters: list[Array], confidence: float) -> tupl
     if (error := standard_error(influence, clusters)) == 0:
         return mean, mean, mean
     sums = np.concatenate([np.bincount(labels, influence) for labels in clusters])
-    sums /= np.linalg.norm(sums)
+    sums = sums / np.linalg.norm(sums)
     df = min(effective_units(clusters) - 1, 2 / np.sum(sums**4))
     t, skew = special.stdtrit(df, (1 + confidence) / 2), max(np.sum(sums**3), 1e-6)
     above = max(t, 3 / skew * (1 - np.cbrt(1 - skew * (t + skew / 6))))
