@@ -34,7 +34,7 @@ def paper_study(settings: dict[str, Any] | None = None, **options: Any) -> Study
     methods = {
         "spike-and-slab posterior": partial(sparse.fit, **sampling),
         "Laplace posterior": partial(laplace.fit, **sampling),
-        "estimator (4)": partial(sparse.fit_map, penalty="direct", grid_bits=5),
+        "estimator (4)": partial(sparse.fit_map, penalty="direct", grid_bits=8),
         "l1 estimate": laplace.fit_map,
     }
     return run_study(methods, _SETTINGS | (settings or {}), match=["likelihood", "rank"], **options)

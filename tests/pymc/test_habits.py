@@ -156,3 +156,47 @@ def test_the_factors_multiply_to_the_latent_term_under_the_default_prior(effects
     assert prior.prior["row_factors"].dims == ("chain", "draw", "row", "factor")
     with pm.Model(), pytest.raises(ValueError, match="no place for an offset"):
         model.factors(ip.Data(table(0, 40), offset="known"))
+
+
+@pytest.mark.slow
+def test_two_matrices_that_share_their_rows_beat_separate_fits():
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(40, 3))
+    true_u = features[:, :2] / 2 + rng.normal(size=(40, 2))
+    truths = [true_u @ rng.normal(size=(2, n)) for n in (20, 8)]
+    seen = [
+        np.where(rng.random(x.shape) < p, rng.normal(x, 0.5), np.nan)
+        for x, p in zip(truths, (0.6, 0.3), strict=True)
+    ]
+    first, second = (ip.Data.from_matrix(y, row_features=features) for y in seen)
+    model, lines = ip.IMC(rank=2, likelihood="gaussian"), second.to_frame()
+    with pm.Model() as joint:
+        u, v = model.factors(first)
+        x = (u[joint["row_index"]] * v[joint["col_index"]]).sum(axis=1)
+        pm.Normal("y", x, pm.HalfNormal("sigma"), observed=first.to_frame()["value"])
+        x2 = pm.Deterministic("x2", u @ pm.Normal("w", shape=(4, 8)))
+        at = lines["row"].to_numpy(), lines["col"].to_numpy()
+        pm.Normal("y2", x2[at], pm.HalfNormal("sigma2"), observed=lines["value"])
+        idata = pm.sample(300, tune=300, chains=2, cores=1, random_seed=0, **QUIET)
+    post = model.from_pymc(idata, first)
+    cells = [dict(zip(("row", "col"), np.nonzero(np.isnan(y)), strict=True)) for y in seen]
+    shared = [
+        post.sample_cells(cells[0]).mean(["chain", "draw"]),
+        idata.posterior["x2"].mean(["chain", "draw"]).to_numpy()[np.isnan(seen[1])],
+    ]
+    alone = [
+        model.fit(data, cores=1, progressbar=False).predict(at)["mean"]
+        for data, at in zip((first, second), cells, strict=True)
+    ]
+    held = [x[np.isnan(y)] for x, y in zip(truths, seen, strict=True)]
+    squares = [
+        [(np.asarray(a) - b) ** 2 for a, b in zip(each, held, strict=True)]
+        for each in (shared, alone)
+    ]
+    print(
+        [[np.sqrt(a.mean()).round(3) for a in each] for each in squares],
+        post.diagnose(),
+        float(idata.sample_stats["n_steps"].mean()),
+    )
+    gain = np.concatenate(squares[1]) - np.concatenate(squares[0])
+    assert gain.mean() > 3 * stats.sem(gain)
