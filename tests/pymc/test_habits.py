@@ -193,10 +193,6 @@ def test_two_matrices_that_share_their_rows_beat_separate_fits():
         [(np.asarray(a) - b) ** 2 for a, b in zip(each, held, strict=True)]
         for each in (shared, alone)
     ]
-    print(
-        [[np.sqrt(a.mean()).round(3) for a in each] for each in squares],
-        post.diagnose(),
-        float(idata.sample_stats["n_steps"].mean()),
-    )
+    assert post.diagnose().max_rhat < 1.05
     gain = np.concatenate(squares[1]) - np.concatenate(squares[0])
     assert gain.mean() > 3 * stats.sem(gain)
