@@ -1,4 +1,4 @@
-"""Read the real data sets from a folder, whose layout docs/performance.md describes."""
+"""Read the real data sets from a folder, whose layout docs/file-format.md describes."""
 
 import argparse
 from collections.abc import Iterable
@@ -63,7 +63,7 @@ def load(folder: Path, name: str) -> RealSet:
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     """Let the command line name the folder, and some of its sets."""
-    parser.add_argument("--data", type=Path, help="the real data sets; see docs/performance.md")
+    parser.add_argument("--data", type=Path, help="the real data sets; see docs/file-format.md")
     parser.add_argument("--sets", nargs="+", choices=LIKELIHOODS, help="by default, all it holds")
 
 

@@ -1,4 +1,4 @@
-"""Regenerate the figures and tables of docs/studies.md: python -m benchmarks.study [NAME ...]
+"""Regenerate the figures and tables of docs/bounds.md: python -m benchmarks.study [NAME ...]
 
 Finished runs are kept in --path, so an interrupted call resumes. Delete it to start afresh.
 """

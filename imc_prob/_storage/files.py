@@ -1,4 +1,4 @@
-"""What a saved fit or a checkpoint holds, in today's format. docs/saving.md describes it."""
+"""What a saved fit or a checkpoint holds, in today's format. See docs/file-format.md."""
 
 import glob
 import json

@@ -1,4 +1,4 @@
-"""A folder that a run's draws go to as they are made. docs/saving.md has the layout."""
+"""A folder that a run's draws go to as they are made. docs/file-format.md has the layout."""
 
 import errno
 import uuid
