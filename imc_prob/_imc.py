@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from imc_prob._data import Data
+from imc_prob._data.data import with_gaps
 from imc_prob._map.solve import fit_map
 from imc_prob._model.draws import Draws
 from imc_prob._model.problem import Problem
-from imc_prob._model.spec import Spec, as_likelihood, as_prior_pair
+from imc_prob._model.spec import Spec, as_prior_pair
 from imc_prob._results import fitting
-from imc_prob._results.check.diagnostics import ConvergenceWarning
+from imc_prob._results.check.diagnostics import NotConvergedError
+from imc_prob._results.choice import with_likelihood
 from imc_prob._results.fit import Fit
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
@@ -25,8 +27,7 @@ from imc_prob._support.checks import check_choice, check_count, check_positive, 
 from imc_prob._support.display import Summarised
 from imc_prob._support.seeds import as_entropy
 from imc_prob._support.types import Seed
-from imc_prob._support.warnings import warn
-from imc_prob.likelihoods._base import Likelihood
+from imc_prob.likelihoods._base import Likelihood, Support, as_likelihood
 from imc_prob.priors._base import Prior
 
 if TYPE_CHECKING:
@@ -51,8 +52,9 @@ class IMC(Summarised):
     rank : int, optional
         The most components, up to 200. Those that the data do not need shrink away. By default
         short runs try 7, 15, 31 and so on, until some are to spare.
-    likelihood : str or object of `imc_prob.likelihoods`
-        The law of an observation given x.
+    likelihood : str, object of `imc_prob.likelihoods`, or a dict of those by column id
+        The law of an observation given x. ``"auto"`` follows the values' support and shape, as
+        do the columns that a dict leaves out. Printing a fit shows the choice.
     prior : str, object of `imc_prob.priors`, or a pair
         The prior on the entries of P (r1 x rank) and Q (rank x r2).
     effects : {"full", "bias", "none"}
@@ -62,7 +64,7 @@ class IMC(Summarised):
 
     rank: int | None = None
     _: KW_ONLY
-    likelihood: str | Likelihood = "gaussian"
+    likelihood: str | Likelihood | Mapping[Any, str | Likelihood] = "auto"
     prior: str | Prior | tuple[str | Prior, str | Prior] = "spike_slab"
     effects: str = "full"
 
@@ -157,7 +159,7 @@ class IMC(Summarised):
             if sampler != "nuts":
                 raise ValueError('target_accept needs sampler="nuts".')
         resources, seed = Resources(cores, executor, progressbar), as_entropy(random_seed)
-        problem = Problem.build(spec_of(self), data)
+        problem = _problem(self, data)
         draws = int(draws or _NUTS_DRAWS) if draws or sampler == "nuts" else None
         plan = Plan(seed, int(chains), int(tune), draws, thin and int(thin), float(memory_gb))
         if sampler == "gibbs":
@@ -216,7 +218,7 @@ class IMC(Summarised):
         PointEstimate
         """
         problem, state, report = fit_map(
-            spec_of(self),
+            with_likelihood(spec_of(self), data),
             data,
             lambda problem, seed: with_enough_rank(problem, seed, _QUIETLY),
             penalty=penalty,
@@ -228,10 +230,10 @@ class IMC(Summarised):
             random_seed=random_seed,
         )
         if not report["converged"]:
-            message = (
-                "fit_map stopped before its objective had settled: see the estimate's .history."
+            raise NotConvergedError(
+                "fit_map's objective had not settled when its sweeps ran out. The data may not "
+                "pin an estimate down: raise penalty=, lower the rank, or use fit."
             )
-            warn(message, ConvergenceWarning)
         draws = Draws((1, 1), {name: np.asarray(value)[None] for name, value in state.items()})
         return PointEstimate(Fit(problem, draws, "map", seed=0, report=report))
 
@@ -242,14 +244,14 @@ class IMC(Summarised):
         there are 10 components.
         """
         check_count("draws", draws)
-        problem, seed = Problem.build(spec_of(self), data), as_entropy(random_seed)
+        problem, seed = _problem(self, data), as_entropy(random_seed)
         return Posterior(fitting.from_prior(problem, draws, seed))
 
     def to_pymc(self, data: Data, *, offset: Any = None) -> "pm.Model":
         """Add this model to the enclosing PyMC model, or build a new one.
 
         ``pm.sample()`` gives its variables to `GibbsStep`, and any of yours to NUTS. The observed
-        variable is ``y``, in the order of `Data.to_frame`.
+        variable is ``y``, in the order of `Data.to_frame`. `pymc_cells` sets other cells.
 
         Parameters
         ----------
@@ -257,7 +259,7 @@ class IMC(Summarised):
         offset : PyMC expression or array, shape (n_observed,), optional
             Added to x, on top of the data's own offset. It may involve your random variables.
         """
-        problem = with_enough_rank(Problem.build(spec_of(self), data), 0, _QUIETLY)
+        problem = with_enough_rank(_problem(self, data, shares_x=offset is not None), 0, _QUIETLY)
         from imc_prob._pymc.build import add_model
 
         return add_model(problem, offset)
@@ -266,7 +268,8 @@ class IMC(Summarised):
         """Add x alone to the enclosing PyMC model, for a likelihood of your own and for NUTS.
 
         `likelihood` only sizes the priors and finds the initial values, so choose the one nearest
-        to yours. A spike-and-slab prior needs a ``spike_ratio`` above 0.
+        to yours. NUTS cannot sample a point mass, so the default prior gets ``spike_ratio=0.05``,
+        an approximation. Any other spike-and-slab prior needs a ``spike_ratio`` above 0.
 
         Parameters
         ----------
@@ -279,11 +282,30 @@ class IMC(Summarised):
         tensor, shape (n_observed,)
             In the order of `Data.to_frame`, with the data's offset.
         """
-        problem, seed = Problem.build(spec_of(self), data), as_entropy(random_seed)
-        from imc_prob._pymc.build import add_latent, require_gradients
+        return self._add_latent(data, random_seed, as_factors=False)
 
-        require_gradients(problem, "latent()")
-        return add_latent(with_enough_rank(problem, 0, _QUIETLY), np.random.default_rng(seed))
+    def factors(self, data: Data, *, random_seed: Seed = 0) -> tuple[Any, Any]:
+        """Do as `latent`, but give the factors of ``x = u @ v.T``, for other matrices to share.
+
+        Returns
+        -------
+        u, v : tensors with dims (row, factor) and (col, factor)
+            For the ids with observations, in the order of the PyMC model's ``coords``. Unless
+            ``effects="none"``, two factors follow the components: ``[mu + alpha, 1]`` in u and
+            ``[1, beta]`` in v.
+        """
+        return self._add_latent(data, random_seed, as_factors=True)
+
+    def _add_latent(self, data: Data, random_seed: Seed, *, as_factors: bool) -> Any:
+        problem, seed = _problem(self, data, shares_x=True), as_entropy(random_seed)
+        if as_factors and {"offset", "features"} & set(problem.records.at.columns):
+            raise ValueError("u @ v.T has no place for an offset or cell_features: use latent().")
+        from imc_prob._pymc.build import add_latent, require_gradients, with_wide_spike
+
+        problem = with_wide_spike(problem)
+        require_gradients(problem, "factors()" if as_factors else "latent()")
+        problem, rng = with_enough_rank(problem, 0, _QUIETLY), np.random.default_rng(seed)
+        return add_latent(problem, rng, as_factors=as_factors)
 
     def from_pymc(
         self,
@@ -293,8 +315,9 @@ class IMC(Summarised):
         offset: Any = None,
         name: str | None = None,
         random_seed: Seed = 0,
+        compute_convergence_checks: bool = True,
     ) -> Posterior:
-        """Turn PyMC's draws of `to_pymc` or `latent` into a `Posterior`.
+        """Turn PyMC's draws of `to_pymc`, `latent` or `factors` into a `Posterior`.
 
         If `to_pymc` had an offset, ``predict``, ``sample_cells`` and ``log_predictive`` require
         its draws at their cells, as ``offset=``. After `latent`, only x can be predicted.
@@ -311,9 +334,14 @@ class IMC(Summarised):
             The nested PyMC model's name, if this model is in several.
         random_seed : int, numpy.random.Generator or None
             The default seed of the posterior's methods.
+        compute_convergence_checks : bool
+            As in `fit` with ``draws``. Variational draws never count as converged.
         """
-        problem, seed = Problem.build(spec_of(self), data), as_entropy(random_seed)
-        return Posterior(fitting.from_pymc(problem, idata, offset, name, seed))
+        problem, seed = _problem(self, data), as_entropy(random_seed)
+        fit = fitting.from_pymc(problem, idata, offset, name, seed)
+        if compute_convergence_checks:
+            fit.warn_unless_converged()
+        return Posterior(fit)
 
 
 def load(path: FilePath) -> Posterior | PointEstimate:
@@ -329,6 +357,19 @@ def load(path: FilePath) -> Posterior | PointEstimate:
     """
     fit = load_fit(path)
     return PointEstimate(fit) if fit.is_point else Posterior(fit)
+
+
+def _problem(model: IMC, data: Data, *, shares_x: bool = False) -> Problem:
+    """Resolve a model. If the user's own PyMC code meets x, its scale must not be a surprise."""
+    given = spec_of(model)
+    spec = with_likelihood(given, data)
+    if shares_x and given.likelihood.is_open and spec.likelihood.support is not Support.REAL:
+        raise ValueError(
+            f'For these values "auto" chooses {spec.likelihood.code}, under which x is not in '
+            "their units. Your own terms depend on that, so name the likelihood: that one, or "
+            '"gaussian" for an x in the units of the values.'
+        )
+    return Problem.build(spec, with_gaps(data))
 
 
 def spec_of(model: IMC) -> Spec:

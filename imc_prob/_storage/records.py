@@ -5,7 +5,8 @@ The arrays are ``row_index`` and ``col_index`` (int32 places among the observed 
 one for each role in ``column_names``, and each side's own. Data with cell features also have
 ``cell_features`` in the JSON (``features`` and ``encoding`` as for a side, and ``has_gaps``), and
 their raw lines in the array ``cell_lines``. ``marks``, if there are any, has the lists ``missing``
-and ``real`` of ``[name, number]``, where null stands for any.
+and ``real`` of ``[name, number]``, where null stands for any. ``labels``, if there are any, lists
+``[column's key or null, [[label, number], ...]]``.
 
 The JSON of a side has ``name``, ``positional``, ``from_array`` (its features had no column
 names), ``ids`` (every listed id in canonical order, as `id_json` describes), ``features``,
@@ -21,7 +22,7 @@ A side with feature groups also has ``groups``, a list. Each entry has the ``kin
 (``name``, ``key``, and a kernel's ``ids`` or else ``columns``), and ``basis``: null if there was
 nothing to learn, else its ``note`` and its ``shape``. The arrays of the k-th are prefixed with
 ``group{k}_``: a kernel's (``recipe_``), the basis (``values``, dense or in CSR parts), and what
-gives cold ids their values (``rule_``).
+gives cold ids their values (``rule_``). The kind ``neighbours`` reads the kernel just before it.
 """
 
 from collections.abc import Mapping
@@ -43,6 +44,7 @@ from imc_prob._tables.marks import Marks
 from imc_prob.features._base import Basis, Recipe
 from imc_prob.features._groups import RECIPES, LearnedGroups
 from imc_prob.features._kernel import KernelRecipe
+from imc_prob.features._neighbours import NeighboursRecipe
 
 _CSR_PARTS = ("data", "indices", "indptr")
 _KERNEL_ARRAYS = ("anchors", "similarities", "diagonal")
@@ -57,6 +59,8 @@ def records_to_arrays(records: Records) -> tuple[dict[str, Any], dict[str, Array
     }
     if any(records.marks):
         meta["marks"] = records.marks._asdict()
+    if records.labels:
+        meta["labels"] = list(records.labels.items())
     at = records.at
     arrays = {"row_index": at.rows, "col_index": at.cols, "values": records.values}
     arrays |= {role: at.columns[role] for role in records.column_names}
@@ -90,8 +94,9 @@ def records_from_arrays(meta: Mapping[str, Any], arrays: Mapping[str, Array]) ->
         columns |= cells.columns
     at = CellPositions(i, j, columns)
     values = np.array(arrays["values"], dtype=np.float64)
+    labels = {key: tuple(map(tuple, own)) for key, own in meta.get("labels", [])}
     return Records(
-        rows, cols, at, values, meta["value_name"], names, meta["n_missing"], cells, marks
+        rows, cols, at, values, meta["value_name"], names, meta["n_missing"], cells, marks, labels
     )
 
 
@@ -154,7 +159,9 @@ def _groups_from_arrays(
         name, key = meta["name"], meta["key"]
         if entry["kind"] == "kernel":
             kept = (own[f"recipe_{each}"] for each in _KERNEL_ARRAYS)
-            recipes.append(KernelRecipe(name, key, ids_from_json(meta["ids"]), *kept))
+            recipes.append(kernel := KernelRecipe(name, key, ids_from_json(meta["ids"]), *kept))
+        elif entry["kind"] == "neighbours":  # of the kernel just before
+            recipes.append(NeighboursRecipe.of(kernel))
         else:
             recipes.append(RECIPES[entry["kind"]](name, key, columns=tuple(meta["columns"])))
         if (stored := entry["basis"]) is not None:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from imc_prob._compiled.jit import kernel
 from imc_prob._support.types import Array
@@ -22,6 +23,42 @@ def standard_error(influence: Array, clusters: list[Array]) -> float:
     return float(np.sqrt(variance)) / influence.size
 
 
+def effective_units(clusters: list[Array]) -> float:
+    """Give the number of equal clusters that would be worth as much."""
+    return clusters[0].size ** 2 / float(sum(np.sum(np.bincount(each) ** 2) for each in clusters))
+
+
+def mean_limits(values: Array, clusters: list[Array], confidence: float) -> tuple[float, ...]:
+    """Give a mean of losses, and its approximate confidence limits.
+
+    Student's limits have fewer degrees of freedom where a few clusters decide the variance. A
+    sample that lacks the large losses has both a low mean and a low variance, so the upper limit
+    also allows for skew, by Hall's cubic transformation.
+    """
+    mean, influence = _mean(values)
+    if (error := standard_error(influence, clusters)) == 0:
+        return mean, mean, mean
+    sums = np.concatenate([np.bincount(labels, influence) for labels in clusters])
+    sums = sums / np.linalg.norm(sums)
+    df = min(effective_units(clusters) - 1, 2 / np.sum(sums**4))
+    t, skew = special.stdtrit(df, (1 + confidence) / 2), max(np.sum(sums**3), 1e-6)
+    above = max(t, 3 / skew * (1 - np.cbrt(1 - skew * (t + skew / 6))))
+    return mean, float(mean - t * error), float(mean + above * error)
+
+
+def share_limits(hits: Array, clusters: list[Array], confidence: float) -> tuple[float, ...]:
+    """Give a share with Clopper and Pearson's limits, at the number of trials that it is worth."""
+    (share, influence), tail = _mean(hits.astype(float)), (1 - confidence) / 2
+    size = effective_units(clusters)
+    if size < hits.size and (error := standard_error(influence, clusters)):
+        caution = special.ndtri(tail) / special.stdtrit(size - 1, tail)
+        size = min(share * (1 - share) * (caution / error) ** 2, hits.size)
+    inside, outside = share * size, (1 - share) * size
+    lower = special.betaincinv(inside, outside + 1, tail) if inside else 0.0
+    upper = special.betaincinv(inside + 1, outside, 1 - tail) if outside else 1.0
+    return share, float(lower), float(upper)
+
+
 def _mean(values: Array) -> Estimate:
     with np.errstate(invalid="ignore"):  # a log loss may be infinite
         return float(values.mean()), values - values.mean()
@@ -33,18 +70,19 @@ def _root_mean_square(errors: Array) -> Estimate:
 
 
 def estimates(
-    lines: pd.DataFrame, y: Array, prob: float, *, discrete: bool | None, one_bit: bool
+    lines: pd.DataFrame, y: Array, prob: float, *, masses: int | None, one_bit: bool
 ) -> dict[str, Estimate]:
     """Give every score of one method's held-out predictions; NaN for those that it cannot give.
 
-    ``discrete`` is None if it gives means alone, which then stand for the medians too.
+    ``masses`` counts the values that have one. It is None if the method gives means alone, which
+    then stand for the medians too.
     """
     column = {name: lines[name].to_numpy(float) for name in lines.columns}
-    mean, known = column["mean"], np.nan if discrete is None else 1.0
+    mean, known = column["mean"], np.nan if masses is None else 1.0
     found = {
         "log_predictive": _mean(column["log_predictive"]),
         "rmse": _root_mean_square(y - mean),
-        "mae": _mean(np.abs(y - (mean if discrete is None else column["median"]))),
+        "mae": _mean(np.abs(y - (mean if masses is None else column["median"]))),
         "crps": _mean(column["crps"]),
         "coverage": _mean(known * ((column["lower"] <= y) & (y <= column["upper"]))),
         "pit_coverage": _mean(known * (np.abs(column["pit"] - 0.5) <= prob / 2)),
@@ -52,8 +90,8 @@ def estimates(
     }
     ordering = _mean(mean * np.nan) if np.isnan(mean).any() else concordance(mean, y)
     if one_bit:
-        loss = -column["log_predictive"] * (1 if discrete else np.nan)
-        if discrete is None and y.min() >= 0 and ((mean >= 0) & (mean <= 1)).all():
+        loss = -column["log_predictive"] * (1 if masses else np.nan)
+        if masses is None and y.min() >= 0 and ((mean >= 0) & (mean <= 1)).all():
             with np.errstate(divide="ignore"):  # a probability is the whole distribution
                 loss = -np.log(np.where(y == 1, mean, 1 - mean))
         found |= {"log_loss": _mean(loss), "auc": ordering}

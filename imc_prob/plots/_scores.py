@@ -1,4 +1,4 @@
-"""Plots of scores: those of a model check, and those of a comparison."""
+"""Plots of scores: those of a model check, of a comparison, and of a learning curve."""
 
 from typing import TYPE_CHECKING
 
@@ -19,7 +19,7 @@ _LINEAR_UP_TO = 5
 
 
 def check(report: Check, *, ax: "Axes | None" = None) -> "Axes":
-    """Plot each check's score against the range that passes.
+    """Plot each check's score against the range that chance explains.
 
     Parameters
     ----------
@@ -35,12 +35,16 @@ def check(report: Check, *, ax: "Axes | None" = None) -> "Axes":
         raise TypeError(f"Pass the result of post.check(), not {type(report).__name__}.")
     table = report.table
     ax, lanes = axes_or_new(ax, (7.0, 1.4 + 0.3 * len(table))), np.arange(len(table))
-    score, limit, ok = (table[name].to_numpy() for name in ("score", "limit", "ok"))
+    score, limit, ok, minor = (table[name].to_numpy() for name in ("score", "limit", "ok", "minor"))
     left, right = 1.4 * min(score.min(), -_LINEAR_UP_TO), 1.4 * max(score.max(), _LINEAR_UP_TO)
     low = np.where(table.index.isin(TWO_SIDED), -limit, left)
     bars = ax.barh(lanes, limit - low, left=low, height=0.7, color="0.9")
-    entries: Legend = [(bars, "range that passes")]
-    for chosen, style, text in ((ok, "oC0", "passed"), (~ok, "XC3", "failed")):
+    entries: Legend = [(bars, "range of chance")]
+    for chosen, style, text in (
+        (ok & ~minor, "oC0", "passed"),
+        (minor, "sC1", "minor"),
+        (~ok, "XC3", "failed"),
+    ):
         if chosen.any():
             entries.append((ax.plot(score[chosen], lanes[chosen], style, ms=8)[0], text))
     ax.axvline(0, color="0.6", lw=1, zorder=1)
@@ -101,4 +105,42 @@ def comparison(
     label_ticks(ax, "y", table.index)
     ax.set(ylim=(len(table) - 0.5, -0.5), xlabel=score + _HINTS.get(score, ""))
     add_legend_above(ax, entries)
+    return ax
+
+
+def learning_curve(curve: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
+    """Plot the error to expect against the number of observations, on logarithmic axes.
+
+    Parameters
+    ----------
+    curve : DataFrame
+        From `Posterior.learning_curve`.
+    ax : matplotlib Axes, optional
+
+    Returns
+    -------
+    matplotlib Axes
+    """
+    if not isinstance(curve, pd.DataFrame) or "fitted" not in curve.attrs:
+        raise TypeError("Pass the table from post.learning_curve(sizes).")
+    ax, (size, now) = axes_or_new(ax), curve.attrs["fitted"]
+    later = curve[curve.index > size].sort_index()
+    sizes, errors = np.r_[size, later.index], np.r_[now, later["own_error"]]
+    bars = ax.errorbar(sizes, errors, np.r_[0, later["own_error_se"]], fmt="o-", color="C0")
+    entries: Legend = [
+        (ax.plot(size, now, "s", color="C1", ms=8, zorder=3)[0], "this fit"),
+        (bars, "forecast ± 1 s.e."),
+        (ax.plot(sizes, now * size / sizes, "--", color="0.6", lw=1)[0], "1 / observations"),
+    ]
+    if (later["pessimistic"] > later["own_error"]).any():
+        (line,) = ax.plot(sizes, np.r_[now, later["pessimistic"]], "^:", color="C3")
+        entries.append((line, "if own effects are hidden"))
+    ax.set(xscale="log", yscale="log", xlabel="observations in all")
+    ax.set_ylabel("own error: mean posterior variance of x")
+    ax.set_xticks(sizes, [f"{each:,}" for each in sizes])
+    ax.set_xticks([], minor=True)
+    ax.yaxis.set_major_formatter("{x:g}")
+    if max(errors.max(), later["pessimistic"].max()) < 10 * errors.min():  # few powers of 10 show
+        ax.yaxis.set_minor_formatter("{x:g}")
+    add_legend_above(ax, entries, ncols=2)
     return ax

@@ -38,8 +38,9 @@ def data():
 
 def test_every_basis_keeps_the_contract(data):
     rows = records_of(data).rows
-    assert [b.name for b in rows.bases] == ["kernel", "smooth(lat, lon)", "tags(genres)", "pattern"]
-    assert [b.key for b in rows.bases] == ["kernel", "smooth_lat_lon", "tags_genres", "pattern"]
+    names = ["kernel", "kernel neighbours", "smooth(lat, lon)", "tags(genres)", "pattern"]
+    keys = ["kernel", "kernel_neighbours", "smooth_lat_lon", "tags_genres", "pattern"]
+    assert [b.name for b in rows.bases] == names and [b.key for b in rows.bases] == keys
     assert data.row_feature_names == ["lat", "lon"]
     found = rows.lookup([41, 3, 40, 7])
     for basis, lines in zip(rows.bases, found.bases, strict=True):
@@ -59,8 +60,8 @@ def test_every_basis_keeps_the_contract(data):
             assert_allclose(values.mean(axis=0), 0, atol=1e-9)
         assert_array_equal(dense(lines.values)[:2], values[[3, 7]])
         assert_array_equal(lines.leftover[:2], 0)
-    assert_array_equal(found.bases[3].values[2:], 0)
-    assert_array_equal(found.bases[3].leftover[2:], 1)
+    assert_array_equal(found.bases[4].values[2:], 0)
+    assert_array_equal(found.bases[4].leftover[2:], 1)
 
 
 def test_a_subset_learns_as_if_it_were_all_the_data(data):
@@ -121,13 +122,14 @@ def test_a_smooth_is_the_centred_matern_process():
     assert_allclose(rescaled.bases[0].values, rows.bases[0].values, atol=1e-6)
 
 
-def test_a_smooth_knows_nothing_far_away_or_in_a_gap():
+def test_a_smooth_knows_nothing_far_away_and_leaves_a_gap_to_the_donors():
     table = TABLE[["row", "lat"]].copy()
     table.loc[[0, 40], "lat"], table.loc[41, "lat"] = np.nan, 6.5
     rows = rows_of(table, Smooth("lat"))
     found = rows.lookup([0, 40, 41]).bases[0]
     assert_array_equal(found.values[:2], 0)
-    assert_array_equal(found.leftover[:2], [0, 1])
+    assert_array_equal(found.leftover[:2], 0)
+    assert rows.lookup([40]).gaps[0].columns.size == 1 + found.values.shape[1]
     assert found.leftover[2] > 1
 
 
@@ -212,7 +214,9 @@ def test_keys_are_distinct_and_plain():
         "smooth_m_2",
         "tags_genres",
         "kernel",
+        "kernel_neighbours",
         "kernel_2",
+        "kernel_2_neighbours",
     ]
 
 

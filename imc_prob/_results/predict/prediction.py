@@ -2,11 +2,13 @@
 
 import hashlib
 import math
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from imc_prob._data import Cells
+from imc_prob._results.predict.extrapolation import ceilings
 from imc_prob._results.predict.predictor import Predictor
 from imc_prob._support.seeds import as_uint64
 from imc_prob._support.types import Array, Params
@@ -35,27 +37,30 @@ def expected_values(predictor: Predictor, cells: Cells) -> pd.DataFrame:
     """Give the table of `Posterior.predict` with ``prob=None``."""
     is_linear = predictor.problem.likelihood.mean_link.name == "identity"
     return with_ids(
-        cells, {"mean": predictor.means(cells) if is_linear else _means(predictor, cells)}
+        cells, {"mean": predictor.means(cells) if is_linear else of_means(predictor, cells)}
     )
 
 
 def point_values(predictor: Predictor, cells: Cells) -> pd.DataFrame:
     """Give the table of `PointEstimate.predict`, averaged over what is unknown of each cell."""
-    mean = _means(predictor, cells, cold_noise=False)
+    mean = of_means(predictor, cells, cold_noise=False)
     unknown = np.flatnonzero(predictor.is_unknown(cells))
     if unknown.size and predictor.problem.likelihood.mean_link.name != "identity":
-        mean[unknown] = _means(predictor.repeated(_POINT_DRAWS), cells.take(unknown))
+        mean[unknown] = of_means(predictor.repeated(_POINT_DRAWS), cells.take(unknown))
     return with_ids(cells, {"mean": mean})
 
 
-def _means(predictor: Predictor, cells: Cells, *, cold_noise: bool = True) -> Array:
-    ceiling = predictor.problem.outcome.ceiling if cold_noise else None
-    mean, offset = np.empty(len(cells)), cells.at.offset
+def of_means(
+    predictor: Predictor, cells: Cells, summary: Any = np.mean, *, cold_noise: bool = True
+) -> Array:
+    """Give a summary (cells,) of the draws of each cell's expected value."""
+    ceiling = ceilings(predictor.problem, cells.rows, cells.cols, cells.at) if cold_noise else None
+    mean = np.empty(len(cells))
 
     def work(index: Array, x: Array, params: Params) -> None:
         if ceiling is not None:
-            cap_log_rates(x, ceiling + offset[index])
-        mean[index] = predictor.problem.likelihood.mean(x, params).mean(axis=1)
+            cap_log_rates(x, ceiling[index])
+        mean[index] = summary(predictor.problem.likelihood.mean(x, params), axis=1)
 
     predictor.apply(work, cells, cold_noise=cold_noise)
     return mean
@@ -72,8 +77,8 @@ def summarise(
             f"{predictor.size:,} draws are too few for prob={prob}, which needs {needed:,}. Lower "
             "prob, give prob=None for the means alone, or draw more with extend."
         )
-    ceiling = problem.outcome.ceiling
-    seeds, offset = cell_seeds(cells, predictor.seed), cells.at.offset
+    ceiling = ceilings(problem, cells.rows, cells.cols, cells.at)
+    seeds = cell_seeds(cells, predictor.seed)
     levels = likelihood.level_names
     out = {name: np.empty(len(cells)) for name in (*_SUMMARIES, *levels)}
     if above is not None:
@@ -87,7 +92,7 @@ def summarise(
         if above is not None:
             out["prob_above"][index] = likelihood.prob_above(above, x, params).mean(axis=1)
         capped = means
-        if ceiling is not None and cap_log_rates(x, ceiling + offset[index]):
+        if ceiling is not None and cap_log_rates(x, ceiling[index]):
             capped, variance = likelihood.mean(x, params), likelihood.variance(x, params).mean(1)
         out["mean"][index] = mean = capped.mean(axis=1)
         apart = capped - mean[:, None]
@@ -140,10 +145,9 @@ def encoded_values(predictor: Predictor, cells: Cells) -> tuple[Array, Array]:
     """Give the cells' y, with a harmless value where there is none, and which have one."""
     assert cells.values is not None
     present = ~np.isnan(cells.values)
-    places, y = np.flatnonzero(present), np.zeros(len(cells))
-    y[places] = predictor.problem.likelihood.encode(
-        cells.values[places], lambda k: cells.describe(places[k])
-    )
+    likelihood, places = predictor.problem.likelihood, np.flatnonzero(present)
+    y = np.full(len(cells), likelihood.blank)
+    y[places] = likelihood.encode(cells.values[places], lambda k: cells.describe(places[k]))
     return y, present
 
 
@@ -157,6 +161,13 @@ def log_predictive(predictor: Predictor, cells: Cells) -> Array:
 
     predictor.apply(work, cells)
     return np.where(present, out, np.nan)
+
+
+def count_masses(predictor: Predictor, cells: Cells) -> int:
+    """Count the cells' values that have a mass, and not a density."""
+    y, likelihood = encoded_values(predictor, cells)[0], predictor.problem.likelihood
+    blocks = predictor.take(slice(1)).blocks(cells)
+    return sum(int(likelihood.has_mass(y[index], params).sum()) for index, _, params in blocks)
 
 
 def log_mean_exp(values: Array) -> Array:
@@ -173,11 +184,8 @@ def total_log_likelihood(predictor: Predictor) -> Array:
     problem, totals = predictor.problem, np.empty(predictor.size)
     for draw in range(predictor.size):
         state = predictor.draws.state(draw)
-        u, v = (
-            problem.factor(k, side.theta(state)[..., None]) for k, side in enumerate(problem.sides)
-        )
-        x = problem.latent_values(u, v, predictor.draws.take(np.array([draw])), problem.outcome.at)
-        totals[draw] = problem.likelihood.total_log_density(problem.outcome, x[:, 0], state)
+        x = problem.latent_at(state, problem.outcome.at)
+        totals[draw] = problem.likelihood.total_log_density(problem.outcome, x, state)
     return totals.reshape(predictor.shape)
 
 

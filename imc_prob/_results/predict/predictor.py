@@ -13,6 +13,7 @@ from imc_prob._data import CellPositions, Cells, Lookup
 from imc_prob._model.draws import Draws
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
+from imc_prob._results.predict.extrapolation import held_back
 from imc_prob._results.predict.products import (
     AT_ONCE,
     CellBatch,
@@ -24,6 +25,7 @@ from imc_prob._results.predict.products import (
 )
 from imc_prob._support.threads import Map, workers
 from imc_prob._support.types import Array, Matrix, Params
+from imc_prob.likelihoods._base import PLACE
 
 # Numbers held at once: of one side's factors or a batch's latent draws, and of a block's.
 _FACTOR_BUDGET = 12_000_000
@@ -253,7 +255,7 @@ class Predictor:
         self, side_index: int, lookup: Lookup, which: Array, held: Array, cold_noise: bool, run: Map
     ) -> _Ids:
         side, chosen = self.problem.sides[side_index], which[held]
-        design = _design(side, lookup, which)
+        design = self._lines(side_index, lookup, which)
         theta = aligned_zeros(chosen.size, side.width, padded(self.size))
         if cold_noise and chosen.size:
             self._draw_unknown(side_index, lookup, chosen, theta[..., : self.size], run)
@@ -274,6 +276,10 @@ class Predictor:
         slots = np.where(held, np.cumsum(held, dtype=np.intp) - 1, -1)
         constant = np.pad(at_zero, (0, -at_zero.size % AT_ONCE))
         return _Ids(side, used, compressed, constant, target, positions, theta, slots)
+
+    def _lines(self, side_index: int, lookup: Lookup, which: Array) -> Matrix:
+        design = _design(self.problem.sides[side_index], lookup, which)
+        return held_back(self.problem, self.draws, side_index, lookup.ids[which], design)
 
     def _parts(self, ids: _Ids, draws: slice) -> Parts:
         """Read a stretch of the stored draws. No other method does, but for `factors`."""
@@ -298,7 +304,7 @@ class Predictor:
         theta = np.zeros((which.size, side.width, self.size))
         if cold_noise:
             self._draw_unknown(side_index, lookup, which, theta, map)
-        self._add_explained(side, _design(side, lookup, which), theta, map)
+        self._add_explained(side, self._lines(side_index, lookup, which), theta, map)
         if side.has_own_effects:
             warm = np.flatnonzero(lookup.position[which] >= 0)
             positions = lookup.position[which[warm]]
@@ -338,7 +344,9 @@ class Predictor:
             columns, errors = lookup.gaps[which[line]]
             rng = self.rng(_GAP, side_index, lookup.keys[which[line]])
             donors = np.resize(rng.permutation(len(errors)), self.size)
-            drawn = errors[rng.permutation(donors)] * side.features.varies[columns]
+            columns = columns + side.has_constant * (columns >= side.n_features)
+            varies = np.append(side.features.varies, True)[np.minimum(columns, side.n_features)]
+            drawn = errors[rng.permutation(donors)] * varies
             coef = self.draws.read(side.key("coef"), ids=columns)
             theta[line] += np.einsum("df,dfw->wd", drawn, coef)
 
@@ -360,6 +368,15 @@ class Predictor:
     ) -> dict[str, Array]:
         """Give the noise parameters (entities, draws) that belong to rows or columns."""
         found = {}
+        if side := self.problem.likelihood.along:
+            lookup, which = lookups[side == "col"], chosen[side == "col"]
+            if (cold := which[lookup.position[which] < 0]).size:
+                raise ValueError(
+                    f"The {side} id {lookup.ids[cold[:1]].tolist()[0]!r} has no observations. "
+                    f"In this fit each {side} has a likelihood and units of its own, so a new one "
+                    "has none. Give update some of its values, or name one likelihood for all."
+                )
+            found[PLACE] = np.broadcast_to(lookup.position[which, None], (which.size, self.size))
         for parameter in self.problem.outcome.by_id:
             side_index = int(parameter.dim == "col")
             lookup, which = lookups[side_index], chosen[side_index]
