@@ -1,6 +1,7 @@
 """Run the code in the README, the manual and the examples, and check what they show."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -81,5 +82,8 @@ def test_a_notebook_runs_and_has_its_pictures_stored(path, tmp_path, monkeypatch
 @pytest.mark.slow
 def test_the_quickstart_converges_and_saves_its_picture(tmp_path):
     command = [sys.executable, ROOT / "examples" / "quickstart.py"]
-    assert "\nConverged" in subprocess.check_output(command, cwd=tmp_path, text=True)
+    done = subprocess.run(command, cwd=tmp_path, text=True, capture_output=True, check=True)
+    assert re.search(r"converged +yes", done.stdout)
+    assert "\nCertificate" in done.stdout
+    assert "UserWarning" not in done.stderr and "ConvergenceWarning" not in done.stderr
     assert (tmp_path / "output" / "bound.png").exists()
