@@ -67,13 +67,10 @@ class UnknownLikelihood(Gaussian):
     """Stands in for the user's own. It has nothing to learn, and its mean is x."""
 
     sigma: float | None = 1.0
+    code = "your own"
 
     def __repr__(self) -> str:
-        return "your own"
-
-    @property
-    def code(self) -> str:
-        return repr(self)
+        return self.code
 
     def bound_constants(self, x_max: float) -> NoReturn:
         raise ValueError("There is no error bound for a likelihood of your own.")

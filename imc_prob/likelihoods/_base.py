@@ -345,6 +345,8 @@ class Likelihood(ABC):
 
     def require_known(self, user: str) -> None:
         """Refuse, unless it has nothing to learn."""
+        if self.is_open or self.support is Support.MIXED:
+            raise ValueError(f"{user} needs a likelihood with nothing to learn, not {self.name!r}.")
         if unknown := [name for name in self.learnable if getattr(self, name) is None]:
             raise ValueError(
                 f"{user} needs a fixed {' and '.join(unknown)}: pass likelihoods."

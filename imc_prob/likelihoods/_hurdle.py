@@ -121,9 +121,6 @@ class Hurdle(Likelihood):
     def fixed_parameters(self, has_intercept: bool = False) -> dict[str, Any]:
         return self.family.fixed_parameters(has_intercept)
 
-    def require_known(self, user: str) -> None:
-        raise ValueError(f"{user} needs a likelihood with nothing to learn, not a hurdle.")
-
     def _gate(self, x: Any, params: Params) -> Any:
         """Give the probit of the chance of a positive value."""
         gate = params["chance_level"] + params["chance_slope"] * (x - self.pivot)
