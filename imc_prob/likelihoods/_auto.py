@@ -12,18 +12,10 @@ import numpy as np
 from imc_prob._data import Records
 from imc_prob._support.types import Array
 from imc_prob._tables.ids import keys_of
+from imc_prob.likelihoods import _by_support as plain
 from imc_prob.likelihoods._base import Likelihood, Outcome, Support, Trial, Try
 from imc_prob.likelihoods._bernoulli import Bernoulli
 from imc_prob.likelihoods._binomial import Binomial
-from imc_prob.likelihoods._by_support import (
-    FEWEST_JUDGED,
-    MOST_LEVELS,
-    are_whole,
-    by_support,
-    continuous_family,
-    plainly_differ,
-)
-from imc_prob.likelihoods._counts import LARGEST_COUNT
 from imc_prob.likelihoods._each import Each
 from imc_prob.likelihoods._gaussian import Gaussian
 from imc_prob.likelihoods._lognormal import LogNormal
@@ -42,25 +34,17 @@ _MOST_GAIN = 5.0  # that one held-out value counts for
 _UNEVEN, _SKEW, _TAILS = 0.15, 0.1, 0.03
 _NORMAL_RATIO = math.sqrt(2 / math.pi)  # of the mean size to the root mean square
 _LEAST_VARIATION = 0.15  # sd over mean, below which a logarithm changes no shape
-_UNIT_RATIO, _FEWEST_FOR_A_UNIT, _UNIT_GAIN = 5.0, 8, 0.1  # a side with units has no new ids
+_LEFT_BY_OFFSET = 0.9  # of the logarithms' variance, at most, if the offset is on their scale
+_UNIT_RATIO, _UNIT_SIZE, _UNIT_GAIN = 5.0, 8, 0.1  # a side with units has no new ids
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True)
 class Auto(Gaussian):
     """Stands for a likelihood until there are data. With no trials, real values are Gaussian."""
 
     name: ClassVar[str] = "auto"
     is_open: ClassVar[bool] = True
-
-    def __repr__(self) -> str:
-        return '"auto"'
-
-    @property
-    def code(self) -> str:
-        return repr(self)
-
-    def require_known(self, user: str) -> None:
-        raise ValueError(f'{user} needs a named likelihood, not "auto".')
+    code = '"auto"'
 
     def resolve(self, records: Records, *arguments: Any, **options: Any) -> Outcome:
         return self.chosen(records, None).resolve(records, *arguments, **options)
@@ -93,7 +77,7 @@ def _gain(new: Trial, old: Trial) -> tuple[float, float]:
 def _of_counts(records: Records, trial: Try) -> Likelihood:
     """Give the negative binomial, unless it surely gains nothing."""
     side = min(records.cols, records.rows, key=lambda each: len(each.ids))
-    shows_each = len(records) > 2 * FEWEST_JUDGED * len(side.ids) and len(side.ids) > 1
+    shows_each = len(records) > 2 * plain.FEWEST_JUDGED * len(side.ids) and len(side.ids) > 1
     wide = NegativeBinomial(scale_by=side.side if shows_each else None)
     return Poisson() if sum(_gain(trial(wide), trial(Poisson()))) < _GAIN else wide
 
@@ -108,29 +92,21 @@ def _by_values(records: Records) -> Likelihood | None:
     values, declared = records.values, records.declared_levels(None)
     if set(np.unique(values)) == {-1, 1}:
         return Bernoulli("probit")
-    if not declared and (
-        any(records.declared_levels(j) for j in range(len(records.cols.ids)))
-        or plainly_differ(_values_by_id(records, 1))
-    ):
+    if not declared and any(records.labels_of(records.cols.ids)):
         return Each()
-    found = by_support(values, declared) if np.ptp(values) else None
-    if found and "offset" in records.column_names and not _suits_offset(found, records):
-        return None
-    return found
-
-
-def _suits_offset(family: Likelihood, records: Records) -> bool:
-    """Tell whether the offset can be on this family's scale of x, and not in the values' units."""
-    if family.support not in (Support.COUNTS, Support.BITS):
-        return False
-    guess = family.guess(family.encode(records.values, records.describe), {})[0]
-    return bool(np.var(guess - records.at.offset) <= 2 * guess.var() + 1)
+    for k in (1, 0) if len(records.rows.ids) < len(records.cols.ids) else (1,):
+        if not declared and plain.plainly_differ(_values_by_id(records, k)):
+            return Each(by=records.sides[k].side)
+    found = plain.by_support(values, declared) if np.ptp(values) else None
+    return found if found and plain.suits_offset(found, values, records.at.offset) else None
 
 
 def _rivals_of_counts(records: Records) -> list[Likelihood]:
-    top = int(records.values.max())
-    is_scale = top < MOST_LEVELS and not records.column_names
-    return [Ordinal(levels=range(int(records.values.min()), top + 1))] if is_scale else []
+    if records.column_names:
+        return []
+    if (values := records.values).max() < plain.MOST_LEVELS:
+        return [Ordinal(levels=range(int(values.min()), int(values.max()) + 1))]
+    return [Gaussian()] if values.mean() > values.std() else []  # as for whole percentages
 
 
 def _rivals(records: Records, trial: Try) -> Iterator[Likelihood]:
@@ -138,28 +114,27 @@ def _rivals(records: Records, trial: Try) -> Iterator[Likelihood]:
     values, shaped = records.values, _shaped(Gaussian(), records, trial)
     if shaped != Gaussian():
         yield shaped
-    if "offset" in records.column_names:  # whose meaning must not hang on a score
-        return
-    if values.min() >= 0 and values.std() > _LEAST_VARIATION * values.mean():
+    logs, offset = np.log1p(np.abs(values)), records.at.offset
+    may_log = not offset.any() or np.var(logs - offset) < _LEFT_BY_OFFSET * logs.var()
+    if may_log and values.min() >= 0 and values.std() > _LEAST_VARIATION * values.mean():
         if values.min() > 0:
             yield _shaped(LogNormal(), records, trial)
-        if are_whole(values) and not records.column_names and values.max() <= LARGEST_COUNT:
+        with suppress(ValueError):  # unless they can be counts
             yield _of_counts(records, trial)
     for k, side in enumerate(() if records.column_names else records.sides):
-        if side.side in SIDES[shaped.scale_by] and values.size >= _FEWEST_FOR_A_UNIT * len(
-            side.ids
-        ):
-            of_ids = _values_by_id(records, k)
-            if max(sds := [each.std() for each in of_ids]) > _UNIT_RATIO * min(sds) > 0:
-                families = map(continuous_family, of_ids)
-                yield Each(dict(zip(keys_of(side.ids), families, strict=True)), by=side.side)
+        of_ids = _values_by_id(records, k) if values.size >= _UNIT_SIZE * len(side.ids) else []
+        sds = [each.std() for each in of_ids if each.size >= _UNIT_SIZE and np.ptp(each)]
+        ratio = _UNIT_RATIO if side.side in SIDES[shaped.scale_by] else _UNIT_RATIO**2
+        if sds and max(sds) > ratio * min(sds):
+            families = map(plain.continuous_family, of_ids)
+            yield Each(dict(zip(keys_of(side.ids), families, strict=True)), by=side.side)
 
 
 def _shaped(normal: Gaussian, records: Records, trial: Try) -> Any:
     """Give a normal family the shape that its residuals show."""
     if "censored" in records.column_names:
         return normal
-    is_real, uneven = normal.support is Support.REAL, []
+    is_real, uneven = normal.support is Support.REAL, list[str]()
     try:  # under normal noise of one level, spare components would soak up outliers and noisy ids
         _, z, at = trial((StudentT if is_real else LogNormal)(scale_by="both"))
     except ValueError:  # as for tied values, onto which a scale would collapse

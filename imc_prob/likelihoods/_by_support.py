@@ -6,7 +6,7 @@ import numpy as np
 
 from imc_prob._data import Records
 from imc_prob._support.types import Array
-from imc_prob.likelihoods._base import Likelihood
+from imc_prob.likelihoods._base import Likelihood, Support
 from imc_prob.likelihoods._bernoulli import Bernoulli
 from imc_prob.likelihoods._gaussian import Gaussian
 from imc_prob.likelihoods._hurdle import Hurdle
@@ -21,9 +21,12 @@ _FEWEST_AT_AN_END = 5  # of a longer scale; with fewer, the next value may well 
 _MISSED = 20  # values that counts would have put above their largest, if that is a cap
 _SMALL, _SHARE_SMALL = 2, 0.05  # counts are told by values up to this, of which they have so many
 _LEAST_DISPERSION = 0.8  # variance over mean; that of counts is at least 1
-_FEWEST_ZEROS, _SHARE_ZEROS = 3, 0.01  # of a hurdle
+_FEWEST_ZEROS, _SHARE_ZEROS = 3, 0.01  # of a hurdle, unless its amounts are plainly lognormal
+_SHARE_BRIDGING = 0.05  # counts have more small values than this for each 0
 # Within so many sds of 0, limits that stay positive are worth this much of the mean log density.
 _NEAR_ZERO, _PRICE_OF_POSITIVE = 4.0, 0.05
+_PRICE_OF_ZEROS = 0.15  # and a mass at 0; beyond it, lognormal amounts have far too high a mean
+_SHARE_FAR = 0.25  # of the columns of many levels; so many far from 0 are measurements
 FEWEST_JUDGED = 20  # values, before a column's kind counts as evidence
 
 
@@ -43,10 +46,12 @@ def by_support(values: Array, n_declared: int | None = None) -> Likelihood | Non
     ):
         is_run = are_whole(levels) and np.ptp(levels) < MOST_LEVELS
         return Ordinal(levels=np.arange(levels[0], levels[-1] + 1).tolist() if is_run else None)
-    if _are_counts(values):
-        return NegativeBinomial()
-    has_zeros = levels[0] == 0 and counts[0] >= max(_FEWEST_ZEROS, _SHARE_ZEROS * values.size)
-    return Hurdle() if has_zeros and not are_whole(values) else None
+    zeros, amounts = counts[0] * (levels[0] == 0), values[values > 0]
+    if are_whole(levels) and np.sum(amounts <= MOST_LEVELS) >= _SHARE_BRIDGING * zeros:
+        return NegativeBinomial() if _are_counts(values) else None
+    has_many = zeros >= max(_FEWEST_ZEROS, _SHARE_ZEROS * values.size)
+    needed = -_PRICE_OF_ZEROS if has_many else _PRICE_OF_ZEROS
+    return Hurdle() if zeros and amounts.size and _gain_of_logs(amounts) > needed else None
 
 
 def are_whole(values: Array) -> bool:
@@ -65,43 +70,61 @@ def _is_capped(counts: Array) -> bool:
     return 1 < counts.size <= MOST_LEVELS and counts[-1] ** 2 >= _MISSED * counts[-2]
 
 
+def _gain_of_logs(values: Array) -> float:
+    """Give the mean log density of positive values as lognormal, less that as normal."""
+    logs = np.log(values)
+    return np.log(values.std() / logs.std()) - logs.mean() if np.ptp(logs) else 0.0
+
+
 def plainly_differ(columns: list[Array]) -> bool:
     """Tell whether these columns of values cannot be of one kind."""
-    kinds = set()
+    kinds, many, pooled = set(), [], np.concatenate(columns)
     for values in (each for each in columns if each.size >= FEWEST_JUDGED):
         levels, counts = np.unique(values, return_counts=True)
-        if levels.size > 2 * MOST_LEVELS and not are_whole(values):
-            kinds.add("continuous")
-        elif levels.size > MOST_LEVELS:
-            kinds.add("many")
-        elif are_whole(values) and _is_capped(counts):
+        if levels.size > MOST_LEVELS:
+            many.append(values)
+        elif are_whole(values) and _is_capped(counts) and counts.mean() >= _FEWEST_AT_AN_END:
             kinds.add("bits" if levels[-1] == 1 and levels[0] == 0 else "levels")
         elif set(levels) == {0, 1} and counts.min() >= _FEWEST_AT_AN_END:
             kinds.add("rare bits")
-    top = max(each.max() for each in columns)
-    return (
-        ("bits" in kinds and (top > 1 or "continuous" in kinds))
-        or ("levels" in kinds and bool(kinds & {"continuous", "many"}))
-        or {"rare bits", "continuous"} <= kinds
-    )
+    if not many:
+        return "bits" in kinds and pooled.max() > 1
+    if kinds - {"rare bits"} or (kinds and not all(map(are_whole, many))):
+        return True
+    # Small values in other columns must not turn measurements into counts, or into a hurdle.
+    are_far = np.mean([each.mean() > _NEAR_ZERO * each.std() for each in many]) >= _SHARE_FAR
+    lack_zeros = all(each.all() for each in many) and not all(map(are_whole, many))
+    has_zeros = pooled.min() == 0 and np.mean(pooled == 0) >= _SHARE_ZEROS
+    return bool((are_far or lack_zeros) and (has_zeros or by_support(pooled)))
 
 
 def continuous_family(values: Array) -> Likelihood:
     """Choose for one row's or column's continuous values, by their own shape."""
-    if values.min() > 0 and np.ptp(values):
-        logs = np.log(values)
-        gain = np.log(values.std() / logs.std()) - logs.mean()  # in the mean log density
-        if gain > -_PRICE_OF_POSITIVE * (values.mean() < _NEAR_ZERO * values.std()):
-            return LogNormal()
-    return Gaussian() if tame(values).all() else StudentT()
+    if values.size > 1 and not np.ptp(values):  # a learned noise would collapse
+        return Gaussian(float(abs(values[0]) or 1) / values.size)
+    price = _PRICE_OF_POSITIVE * (values.mean() < _NEAR_ZERO * values.std())
+    if values.min() > 0 and _gain_of_logs(values) > -price:
+        return LogNormal()
+    are_tied = np.mean(values == np.median(values)) > 0.5
+    return Gaussian() if are_tied or tame(values).all() else StudentT()
+
+
+def suits_offset(family: Likelihood, values: Array, offset: Array) -> bool:
+    """Tell whether the offset can be on this family's scale of x, if not in the values' units."""
+    if family.support not in (Support.COUNTS, Support.BITS):
+        return family.support is Support.REAL or not offset.any()
+    guess = family.guess(family.encode(values, str), {})[0]
+    return bool(np.var(guess - offset) <= 2 * guess.var() + 1)
 
 
 def families_of_ids(records: Records, k: int, lines: Mapping[int, Array]) -> dict[int, Likelihood]:
     """Choose for some rows (k = 0) or columns, given each one's lines."""
-    columns = {j: records.values[own] for j, own in lines.items()}
+    columns, found = {j: records.values[own] for j, own in lines.items()}, {}
     declared = {j: records.declared_levels(j) if k else None for j in lines}
     are_alike = columns and not any(declared.values()) and not plainly_differ([*columns.values()])
     # A rare species' counts are not bits, though it has only 0 and 1 so far.
-    if are_alike and (common := by_support(np.concatenate([*columns.values()]))):
-        return dict.fromkeys(columns, common)
-    return {j: by_support(y, declared[j]) or continuous_family(y) for j, y in columns.items()}
+    common = are_alike and by_support(np.concatenate([*columns.values()]))
+    for j, y in columns.items():
+        family = common or by_support(y, declared[j]) or continuous_family(y)
+        found[j] = family if suits_offset(family, y, records.at.offset[lines[j]]) else Gaussian()
+    return found

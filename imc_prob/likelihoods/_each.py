@@ -83,10 +83,8 @@ class Each(Likelihood):
 
     @property
     def code(self) -> str:
-        listed = ", ".join(f"{key!r}: {each.code}" for key, each in self.families.items())
-        return (
-            f"{{{listed}}}" if self.by == "col" else f"ip.likelihoods.Each({{{listed}}}, by='row')"
-        )
+        listed = "{" + ", ".join(f"{k!r}: {each.code}" for k, each in self.families.items()) + "}"
+        return listed if self.by == "col" else f"ip.likelihoods.Each({listed}, by='row')"
 
     @property
     def along(self) -> str:
@@ -104,16 +102,12 @@ class Each(Likelihood):
     def heavy_tailed(self) -> bool:  # type: ignore[override]
         return any(each.heavy_tailed for each in self.families.values())
 
-    def require_known(self, user: str) -> None:
-        raise ValueError(f"{user} needs one likelihood for all cells, not {self.name!r}.")
-
     def resolve(
         self, records: Records, has_intercept: bool, sizes: tuple[float, float] | None = None
     ) -> Outcome:
         self._refuse_roles(records)
-        return Likelihood.resolve(
-            self._measured(records, has_intercept), records, has_intercept, (0.0, 1.0)
-        )
+        whole = self._measured(records, has_intercept)
+        return Likelihood.resolve(whole, records, has_intercept, (0.0, 1.0))
 
     def _measured(self, records: Records, has_intercept: bool) -> Self:
         """Give every observed id its family and its units, in the order of their positions."""
@@ -131,12 +125,13 @@ class Each(Likelihood):
         for j, key in enumerate(keys):
             own = replace(records, at=records.at.take(lines[j]), values=records.values[lines[j]])
             try:
-                # Bits that are all alike still have a law, but a constant has no size.
-                known = self.units.get(key) or _units_of_bits(named[j], own, has_intercept)
+                known = self.units.get(key) or _evident_units(named[j], own, has_intercept)
                 outcome = named[j].resolve(own, has_intercept, known)
             except ValueError as error:
                 raise ValueError(f"In the {word} {key!r}: {error}") from None
-            families[key], units[key] = outcome.likelihood, [outcome.centre, outcome.spread]
+            # The spread of few values is likely too small. This is about Student's allowance.
+            doubt = 1 if known or not named[j].scale_name else (len(own) + 1) / (len(own) - 1 or 2)
+            families[key], units[key] = outcome.likelihood, [outcome.centre, doubt * outcome.spread]
         return replace(self, families=families, units=units)
 
     @cached_property
@@ -179,13 +174,9 @@ class Each(Likelihood):
             places, parts = outcome.ids[self.by == "col"], {}
             for prefix, family, lines, at, shift, size in self._divide(outcome.at, places):
                 own = outcome.part(family, lines, family.encode(outcome.y[lines], str))
-                own = replace(own, at=at, spread=float(np.median(size)))
-                noise = [
-                    _renamed(each, prefix, "")
-                    for each in outcome.noise
-                    if each.name.startswith(prefix)
-                ]
-                own = replace(own, noise=tuple(noise))
+                ours = [each for each in outcome.noise if each.name.startswith(prefix)]
+                noise = tuple(_renamed(each, prefix, "") for each in ours)
+                own = replace(own, at=at, spread=float(np.median(size)), noise=noise)
                 parts[prefix] = Part(lines, own, {}, shift, size, places[lines])
             outcome.constants["parts"] = parts
         return outcome.constants["parts"]
@@ -339,7 +330,10 @@ def _is_fixed(family: Likelihood) -> bool:
     return family.learnable[0] in family.fixed_parameters()
 
 
-def _units_of_bits(family: Likelihood, records: Records, centred: bool) -> Any:
+def _evident_units(family: Likelihood, records: Records, centred: bool) -> Any:
+    """Give the centre and size of bits, or of a constant of given noise. These need not vary."""
+    if family.support is Support.REAL and _is_fixed(family) and not np.ptp(records.values):
+        return records.values[0] - records.at.offset.mean(), getattr(family, family.learnable[0])
     if family.support is not Support.BITS:
         return None
     if (records.values < 0).any():

@@ -6,6 +6,7 @@ from imc_prob._support.types import Array
 
 _CORE = 0.55  # the share of the values that are never wild
 _MOST_WILD = 0.05  # distinct wild values over all values; more are a real minority
+_FEWEST = 6  # among fewer values, chance leaves such gaps
 _WILD = 10.0  # in root mean squares of the values nearer the middle
 
 
@@ -17,7 +18,7 @@ def tame(values: Array, centred: bool = True) -> Array:
     """
     distance = np.abs(values - np.median(values) if centred else values)
     untied = distance[distance > 0]
-    if not untied.size:
+    if not untied.size or values.size < _FEWEST:
         return np.ones(values.size, dtype=bool)
     kept = distance <= (np.quantile(distance, _CORE, method="lower") or np.median(untied))
     while True:
