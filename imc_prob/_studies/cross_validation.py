@@ -12,6 +12,7 @@ from imc_prob._data import Data, as_data, records_of, splits
 from imc_prob._imc import spec_of
 from imc_prob._model.problem import Problem
 from imc_prob._results.check.diagnostics import ConvergenceWarning, NotConvergedError
+from imc_prob._results.choice import with_likelihood
 from imc_prob._results.fit import fit_of
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
@@ -122,7 +123,7 @@ def cross_validate(
     data = _one_coding(data, methods)
     for name, each in methods.items():
         if isinstance(each, Method):
-            methods[name] = _prepared(name, each, data, parts)
+            _check(name, each, data, parts)
 
     seeds = np.random.default_rng([1, entropy]).integers(2**62, size=folds).tolist()
     tasks = {
@@ -216,8 +217,8 @@ def _one_coding(data: Data, methods: dict[str, Method | Rival]) -> Data:
     return as_data(replace(records, values=Bernoulli().encode(records.values, records.describe)))
 
 
-def _prepared(name: str, method: Method, data: Data, parts: list[Split]) -> Method:
-    """Check a method before any fit, and give it what the whole data say, such as the levels."""
+def _check(name: str, method: Method, data: Data, parts: list[Split]) -> None:
+    """Check a method before any fit."""
     if method.options.get("checkpoint") is not None:
         raise ValueError(f"{name!r} sets checkpoint, but its folds cannot share one file.")
     problem = Problem.build(spec_of(method.model), data)
@@ -231,9 +232,18 @@ def _prepared(name: str, method: Method, data: Data, parts: list[Split]) -> Meth
                     f"its {side.name} is left without observations, and the model has "
                     f'effects="none" and no {side.name}_features. Use features, or effects="full".'
                 )
-    if spec_of(method.model).likelihood.support is not Support.LEVELS:
-        return method  # "auto" chooses in each fold, from its training cells alone
-    return replace(method, model=replace(method.model, likelihood=problem.likelihood))
+
+
+def _settled(method: Method, train: Data, data: Data) -> Method:
+    """Read the likelihood off the training cells, or off all if that rules out a held-out value."""
+    spec = spec_of(method.model)
+    with warnings.catch_warnings(action="ignore"):  # `_check` has made the remarks
+        try:
+            own = Problem.build(with_likelihood(spec, train), train).likelihood
+            own.resolve(records_of(data), spec.effects != "none")
+        except ValueError:
+            own = Problem.build(with_likelihood(spec, data), data).likelihood
+    return replace(method, model=replace(method.model, likelihood=own))
 
 
 def _clusters(data: Data, by: str, tested: Array) -> list[Array]:
@@ -267,6 +277,7 @@ def _score(
         single_threaded_blas(),
     ):
         train, test = as_data(records.subset(split[0])), records.frame(split[1])
+        method = _settled(method, train, data) if isinstance(method, Method) else method
         fit = fit_method(method, train, seed, shares_cores)
         if not isinstance(fit, Posterior | PointEstimate):
             # Which side is censored would give the value away.

@@ -1,5 +1,6 @@
 """What "auto" chooses, and what follows for a user who gives no argument."""
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import special
 
 import imc_prob as ip
 from imc_prob import likelihoods as lk
+from imc_prob._data import records_of
 from imc_prob._imc import spec_of
 from imc_prob._results.choice import with_likelihood
 from imc_prob.likelihoods._base import Likelihood
@@ -76,6 +78,12 @@ KINDS = {
     "units": (lambda rng, x: normal(rng, x) * UNITS, lk.Each),
     "rows' units": (lambda rng, x: (normal(rng, x) * UNITS).T, lk.Each),
     "bits beside measures": (by_column(normal, bits), lk.Each),
+    "so in rows": (lambda rng, x: by_column(normal, bits)(rng, x).T, lk.Each(by="row")),
+    "units and a constant": (lambda rng, x: normal(rng, x) * np.r_[0, UNITS[1:]], lk.Each),
+    "percentages": (lambda rng, x: (50 + 30 * normal(rng, x)).clip(0, 100), lk.Gaussian()),
+    "whole ones": (lambda rng, x: (50 + 33 * normal(rng, x)).clip(0, 100).round(), lk.Gaussian()),
+    "a few zeros": (lambda rng, x: np.exp(1.2 * normal(rng, x)).round(1), lk.Hurdle()),
+    "hours or none": (lambda rng, x: np.round(38 + 4 * normal(rng, x)) * bits(rng, x), lk.Hurdle()),
 }
 
 
@@ -236,3 +244,88 @@ def test_cross_validation_chooses_from_the_training_cells(monkeypatch):
     method = partial(ip.IMC(2).fit, **RUN | {"draws": 30, "tune": 30})
     ip.cross_validate({"auto": method}, data, folds=2, progressbar=False)
     assert sizes == [100, 100]
+
+
+def labs(rng, x):
+    return np.round(140 + 3 * normal(rng, x))
+
+
+def skewed(rng, x):
+    return np.exp(normal(rng, x))
+
+
+def families(*makers, **roles):
+    """Give the family of each column of a table."""
+    rng = np.random.default_rng(0)
+    values = by_column(*makers)(rng, signal(rng, (200, len(makers))))
+    cells = pd.DataFrame(values).rename_axis(index="row", columns="col").stack()
+    data = ip.Data(cells.rename("value").reset_index().assign(known=140.0), **roles)
+    return list(choice(data).resolve(records_of(data), True).likelihood.families.values())
+
+
+@pytest.mark.filterwarnings("ignore:Some values")
+@pytest.mark.parametrize(
+    ("others", "make", "expected"),
+    [
+        (labs, lambda rng, x: rng.random(x.size) < 0.1, lk.Bernoulli),
+        (labs, lambda rng, x: 1 + (rng.random(x.size) < 0.1), lk.Ordinal),
+        (labs, lambda rng, x: rng.poisson(np.exp(x / 2)), COUNTS),
+        (labs, lambda rng, x: skewed(rng, x) * bits(rng, x), lk.Hurdle),
+        (skewed, lambda rng, x: rng.poisson(np.exp(x / 2)), COUNTS),
+        (bits, lambda rng, x: np.r_[np.zeros(150), rng.normal(size=49), 14], lk.Gaussian),
+    ],
+)
+def test_one_column_does_not_decide_for_the_others(others, make, expected):
+    *found, last = families(others, others, others, make)
+    assert isinstance(last, expected)
+    assert all(isinstance(each, lk.Bernoulli if others is bits else lk.Gaussian) for each in found)
+
+
+def test_a_column_s_offset_in_its_units_is_not_put_under_a_log():
+    assert families(bits, skewed)[1] == lk.LogNormal()
+    assert families(bits, skewed, offset="known")[1] == lk.Gaussian()
+
+
+def test_a_log_exposure_is_known_for_one_where_no_count_is_small():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"row": np.arange(400) // 20, "col": np.arange(400) % 20})
+    table["log"] = rng.normal(6, 1, 400)
+    found = choice(ip.Data(table.assign(value=rng.poisson(np.exp(table["log"]))), offset="log"))
+    assert found.mean_link.name == "log"
+
+
+def test_one_species_at_the_top_of_its_range_leaves_counts_as_counts():
+    values = np.random.default_rng(0).negative_binomial(1, 0.1, (22, 10)).clip(0, 20)
+    values[:, 0] = np.repeat([0, 1, 4, 5, 6, 10, 17, 18, 19, 20], [2, 2, 1, 1, 2, 1, 4, 2, 1, 6])
+    assert isinstance(choice(ip.Data.from_matrix(values)), COUNTS)
+
+
+def test_a_constant_column_is_predicted_as_it_is(clinic):
+    _, found = held_out(clinic.assign(dose=5.0))
+    assert np.allclose(found.query("col == 'dose'")[["lower", "upper"]], 5, atol=0.1)
+
+
+def test_columns_of_three_values_allow_for_their_doubtful_spread():
+    """They cover more than with their own mean and sd taken as known, though not yet 90%."""
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(60, 120))
+    seen = (rng.random(values.shape).argsort(axis=0) < 3) | (np.arange(120) < 90)
+    values[~seen], covered = np.nan, []
+    known = {str(j): [np.nanmean(y), np.nanstd(y)] for j, y in enumerate(values.T)}
+    for units in ({}, known):
+        model = ip.IMC(1, likelihood=lk.Each(dict.fromkeys(known, "gaussian"), units=units))
+        post = model.fit(ip.Data.from_matrix(values), **RUN)
+        found = post.predict({"row": [0] * 30, "col": range(90, 120)}, prob=0.9)
+        covered.append(special.ndtr(found["upper"]) - special.ndtr(found["lower"]))
+    gain = covered[0] - covered[1]
+    assert gain.mean() > 0.05 + 3 * gain.sem()
+
+
+@pytest.mark.parametrize("likelihood", ["auto", {"stage": "ordinal"}])
+def test_cross_validation_scores_a_value_that_the_training_cells_rule_out(clinic, likelihood):
+    table = clinic.copy()
+    table.loc[0, ["bili", "stage"]] = 0.0
+    method = partial(ip.IMC(2, likelihood=likelihood).fit, **RUN | {"draws": 30, "tune": 30})
+    with warnings.catch_warnings(action="ignore", category=ip.ConvergenceWarning):
+        found = ip.cross_validate(method, ip.Data.from_matrix(table), folds=2, progressbar=False)
+    assert np.isfinite(found["log_predictive"]).all()
