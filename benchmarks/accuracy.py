@@ -15,6 +15,7 @@ from benchmarks.measure import QUIET, Line, show
 from benchmarks.real_data import RealSet
 from imc_prob.features import Pattern, Smooth
 
+SPLITS = ("test", "cold_row", "cold_col")
 GIVEN = 8  # cells of each new row in an update
 
 
@@ -95,9 +96,29 @@ def held_out(real: RealSet, **lengths: int) -> Iterator[Line]:
     model = real.model()
     for label, changes in variants(real).items():
         post = model.fit(real.train(**changes), **lengths, **QUIET)
-        for split in ("test", "cold_row", "cold_col"):
+        for split in (each for each in SPLITS if each in real.splits):
             found = scores(post, real.splits[split], real.name)
             yield {"with": label, "split": split} | found | measure.convergence(post)
+
+
+def without_arguments(real: RealSet, **lengths: int) -> Iterator[Line]:
+    """Fit ``IMC()``, and score each split, with the share of values in each tail of 90%."""
+    post, seconds = measure.cpu_seconds(ip.IMC().fit, real.train(), **lengths, **QUIET)
+    print(f"\n{post}\n{seconds:.0f} CPU seconds", flush=True)
+    sds = pd.concat(real.splits.values()).groupby("col")["value"].std()
+    for split in (each for each in SPLITS if each in real.splits):
+        lines = real.splits[split]
+        y, found = lines["value"], post.predict(lines, prob=0.9)
+        errors = found["mean"] - y
+        line = {"split": split} | scores(post, lines, real.name) | {"bias": errors.mean()}
+        line |= {"below": (y < found["lower"]).mean(), "above": (y > found["upper"]).mean()}
+        if real.name == "pbc":
+            line["RMSE / sd"] = ((errors**2).groupby(lines["col"]).mean() ** 0.5 / sds).mean()
+        if real.name == "kelp":
+            drawn = post.sample_cells(lines, kind="observation").to_numpy().reshape(-1, len(y))
+            excess, shares = np.sort(drawn, axis=0) - y.to_numpy(), np.arange(len(drawn)) + 0.5
+            line["CRPS"] = 2 * np.mean(excess * ((excess > 0) - shares[:, None] / len(drawn)))
+        yield line | {"least limit": found["lower"].min()}
 
 
 def quick_update(real: RealSet, **lengths: int) -> Line:
@@ -115,7 +136,7 @@ def quick_update(real: RealSet, **lengths: int) -> Line:
 
 def parser() -> argparse.ArgumentParser:
     """Describe the command line."""
-    parser = measure.parser_of_parts(__doc__, ["standard", "estimator", "real", "update"])
+    parser = measure.parser_of_parts(__doc__, ["standard", "estimator", "real", "auto", "update"])
     parser.add_argument("--replicates", type=int, help="simulations: 10, or 20 for the estimator")
     real_data.add_options(parser)
     measure.add_length_options(parser)
@@ -134,6 +155,9 @@ def main() -> None:
     if "real" in parts:
         for real in real_data.chosen(options):
             show(real.name, held_out(real, **lengths))
+    if "auto" in parts:
+        for real in real_data.chosen(options):
+            show(real.name, without_arguments(real, **lengths))
     if "update" in parts:
         for real in real_data.chosen(options, ["insteval"]):
             show(f"{real.name}: new rows, given {GIVEN} cells", [quick_update(real, **lengths)])

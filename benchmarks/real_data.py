@@ -18,6 +18,8 @@ LIKELIHOODS = {
     "ants": ip.likelihoods.Poisson(),
     "beetles": ip.likelihoods.NegativeBinomial(),
     "davis": ip.likelihoods.Gaussian(),
+    "kelp": ip.likelihoods.Hurdle(),
+    "pbc": ip.likelihoods.Each(),
 }
 
 
@@ -54,7 +56,7 @@ def load(folder: Path, name: str) -> RealSet:
     def features(side: str) -> Any:
         if any((folder / name).glob(f"{side}_similarity.csv*")):
             return ip.features.Kernel(table(f"{side}_similarity", index_col=0))
-        return table(f"{side}s")
+        return None if (name, side) == ("pbc", "col") else table(f"{side}s")  # only their types
 
     by_split = table("observations").groupby("split")
     splits = {split: lines.reset_index(drop=True) for split, lines in by_split}

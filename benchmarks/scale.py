@@ -24,6 +24,7 @@ import imc_prob as ip
 from benchmarks import measure
 from benchmarks.measure import QUIET, Line, T, cpu_seconds, show
 
+MODEL = ip.IMC(10, likelihood="gaussian")
 LARGE = (100_000, 20_000)
 TIMED_SWEEPS = 20
 
@@ -55,7 +56,7 @@ def sweep_seconds(data: ip.Data) -> float:
     """Give the time of a sweep of the default model, from two fits that differ only in sweeps."""
 
     def seconds(sweeps: int) -> float:
-        return cpu_seconds(ip.IMC().fit, data, draws=1, tune=0, chains=1, thin=sweeps, **QUIET)[1]
+        return cpu_seconds(MODEL.fit, data, draws=1, tune=0, chains=1, thin=sweeps, **QUIET)[1]
 
     with threadpool_limits(1):
         seconds(1)  # A first fit also imports.
@@ -100,7 +101,7 @@ def kernel(shrink: int) -> None:
     frame = pd.DataFrame(similarity, ids, ids, copy=False)
     train = table[i < known]
     data = stages.run("Data", lambda: ip.Data(train, row_features=ip.features.Kernel(frame)))
-    post = stages.run("fit", ip.IMC().fit, data, draws=30, tune=30, chains=1, thin=1, **QUIET)
+    post = stages.run("fit", MODEL.fit, data, draws=30, tune=30, chains=1, thin=1, **QUIET)
     stages.run("predict", post.predict, table[i >= known])
     beyond = [line | {"peak GB": line["peak GB"] - similarity.nbytes / 1e9} for line in stages]
     show(f"Beyond a kernel of {similarity.nbytes / 1e9:.1f} GB", beyond)
@@ -116,7 +117,7 @@ def store(shrink: int) -> None:
     sim = stages.run("simulate", ip.simulate, shape=shape, n_observed=m)
     cells = measure.random_cells(shape, m // 10)
     with tempfile.TemporaryDirectory(dir=".") as folder:  # The usual place may itself be memory.
-        post = stages.run("fit", ip.IMC().fit, sim.data, store=folder, **options, **QUIET)
+        post = stages.run("fit", MODEL.fit, sim.data, store=folder, **options, **QUIET)
         result = stages.run("diagnose", measure.convergence, post)
         found = stages.run(f"predict {len(cells):,} cells", post.predict, cells)
         result["RMSE of x"] = np.sqrt(np.mean((found["mean"] - sim.truth.latent(cells)) ** 2))
