@@ -274,7 +274,9 @@ def test_noise_that_persists_is_named(ids, rho):
         noise[:, t] = rho * noise[:, t - 1] + np.sqrt(1 - rho**2) * noise[:, t]
     x = rng.normal(size=(90, 2)) @ rng.normal(size=(2, 30))
     report = quick(long(pd.DataFrame(x + noise, columns=ids))).check()
-    assert ("persists along the columns" in report.advice.splitlines()[0]) == (rho > 0)
+    assert ("persists along the columns" in report.advice) == (rho > 0)
+    if rho == 0.4:  # noise that persists much longer is also a pattern, which a larger rank fits
+        assert report.advice.startswith("The noise persists")
     assert report.table["ok"]["row_persistence"]
     # The fitted factors take up a part of it.
     assert rho * 0.7 - 0.05 < report.table["observed"]["col_persistence"] < rho + 0.05
