@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from imc_prob._data import Data
+from imc_prob._data.data import with_gaps
 from imc_prob._map.solve import fit_map
 from imc_prob._model.draws import Draws
 from imc_prob._model.problem import Problem
 from imc_prob._model.spec import Spec, as_prior_pair
 from imc_prob._results import fitting
-from imc_prob._results.check.diagnostics import ConvergenceWarning
+from imc_prob._results.check.diagnostics import NotConvergedError
 from imc_prob._results.choice import with_likelihood
 from imc_prob._results.fit import Fit
 from imc_prob._results.point_estimate import PointEstimate
@@ -26,7 +27,6 @@ from imc_prob._support.checks import check_choice, check_count, check_positive, 
 from imc_prob._support.display import Summarised
 from imc_prob._support.seeds import as_entropy
 from imc_prob._support.types import Seed
-from imc_prob._support.warnings import warn
 from imc_prob.likelihoods._base import Likelihood, Support, as_likelihood
 from imc_prob.priors._base import Prior
 
@@ -230,10 +230,10 @@ class IMC(Summarised):
             random_seed=random_seed,
         )
         if not report["converged"]:
-            message = (
-                "fit_map stopped before its objective had settled: see the estimate's .history."
+            raise NotConvergedError(
+                "fit_map's objective had not settled when its sweeps ran out. The data may not "
+                "pin an estimate down: raise penalty=, lower the rank, or use fit."
             )
-            warn(message, ConvergenceWarning)
         draws = Draws((1, 1), {name: np.asarray(value)[None] for name, value in state.items()})
         return PointEstimate(Fit(problem, draws, "map", seed=0, report=report))
 
@@ -369,7 +369,7 @@ def _problem(model: IMC, data: Data, *, shares_x: bool = False) -> Problem:
             "their units. Your own terms depend on that, so name the likelihood: that one, or "
             '"gaussian" for an x in the units of the values.'
         )
-    return Problem.build(spec, data)
+    return Problem.build(spec, with_gaps(data))
 
 
 def spec_of(model: IMC) -> Spec:

@@ -1,5 +1,6 @@
 """One side of the matrix: its ids, its features, and finding both again at prediction."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,7 +18,7 @@ from imc_prob._tables.ids import check_distinct, hash_texts, keys_of, match, mer
 from imc_prob._tables.pairing import check_ids_are_meant
 from imc_prob._tables.parsing import by_id
 from imc_prob.features._base import Basis, BasisLines, Training
-from imc_prob.features._gaps import MOST_DONORS, Gap, fill_gaps
+from imc_prob.features._gaps import MOST_DONORS, Gap, fill_gaps, gap_recipes
 from imc_prob.features._groups import FeatureInput, LearnedGroups
 from imc_prob.features._kernel import KernelRecipe
 
@@ -121,6 +122,17 @@ class Entities:
                 elif basis is not None and isinstance(recipe, KernelRecipe):
                     recipe.check_lines(basis, recipe.ids.delete(recipe.places(self.ids)), where)
 
+    def with_gaps(self, wanted: bool) -> "Entities":
+        """Do `with_gaps` for one side. A column with only one value has nothing unknown."""
+        rules = [r for r in self.encoding.rules if not (r.all_zero or len(r.levels) == 1)]
+        places = [r.source for r in rules if r.has_indicator] + self.encoding.wide_gaps.tolist()
+        if not places:
+            return self
+        new, training = copy.copy(self), Training(self.observed_lines, np.empty(0), np.empty(0))
+        recipes = gap_recipes(training.lines, places) if wanted else []
+        new.groups = self.groups.with_gaps(LearnedGroups.learn(recipes, training))
+        return new
+
     @cached_property
     def _listed_keys(self) -> pd.Index:
         return keys_of(self.listed_ids)
@@ -182,6 +194,7 @@ class Entities:
         if self.reads_table:
             lines = replace(self.lines_at(places, known), ids=ids)
         values, unseen, gaps = None, dict[tuple[str, str], Array](), dict[int, Gap]()
+        bases = known.groups.lines(position, lines.take(np.flatnonzero(is_cold)), self._title)
         if self.features is not None:
             values, unseen = self.encoding.encode(lines)
             # After a quick update, an observed id's own effects include its unseen categories'.
@@ -189,7 +202,7 @@ class Entities:
             if is_cold.any():
                 marks = self.lines.marks.vouching((known.new or self.lines).marks)
                 self.range.check(values[is_cold], marks, self._title, by_id(ids[is_cold]))
-                values, gaps = self._filled(values, lines, is_cold)
+                values, gaps = self._filled(values, bases, lines, is_cold)
         labels = sorted(key for key, at in unseen.items() if at.size)
         return Lookup(
             index=merged[codes],
@@ -199,20 +212,36 @@ class Entities:
             keys=hash_texts(keys[places]),
             unseen=_marks([unseen[label] for label in labels], len(places)),
             unseen_keys=hash_categories(labels),
-            bases=known.groups.lines(position, lines.take(np.flatnonzero(is_cold)), self._title),
+            bases=bases,
             gaps=gaps,
         )
 
     def _filled(
-        self, values: Matrix, lines: Lines, is_cold: Array
+        self, values: Matrix, bases: tuple[BasisLines, ...], lines: Lines, is_cold: Array
     ) -> tuple[Matrix, dict[int, Gap]]:
+        """Guess what cold ids lack. A smooth is guessed with its columns, and changed in place."""
         lacking, is_learned = self.encoding.lacking(lines)
         lacking = sparse.diags_array(is_cold * 1.0).tocsr() @ lacking
         if not lacking.nnz:
             return values, {}
-        donors = self.observed_lines.take(np.argsort(self.keys)[:MOST_DONORS])
+        donors = self.observed_lines.take(chosen := np.argsort(self.keys)[:MOST_DONORS])
         fitted, absent = self.encoding.encode(donors).values, self.encoding.lacking(donors)[0]
-        return fill_gaps(values, lacking, fitted, absent, is_learned)
+        parts, width, smooths = [(values, lacking, fitted, absent)], values.shape[1], []
+        for (recipe, basis), own in zip(self.groups.active, bases, strict=True):
+            new, old = (recipe.n_gaps(each) > 0 for each in (lines, donors))
+            if recipe.kind in ("smooth", "gaps"):
+                own.leftover[new] = 0  # the donors stand for it
+            drawn = np.full((1, basis.values.shape[1]), float(recipe.kind == "smooth"))
+            marks = [sparse.kron(each[:, None] * 1.0, drawn) for each in (new & is_cold, old)]
+            parts.append((own.values, marks[0], basis.values[chosen], marks[1]))
+            if drawn.any():
+                smooths.append((own.values, is_learned.size + np.arange(drawn.size)))
+            is_learned = np.append(is_learned, drawn * old.any() > 0)
+        whole, lacking, fitted, absent = map(_side_by_side, zip(*parts, strict=True))
+        whole, gaps = fill_gaps(whole, lacking, fitted, absent, is_learned, width)
+        for smooth, columns in smooths:
+            smooth[:] = whole[:, columns].toarray()
+        return whole[:, :width] if sparse.issparse(values) else whole[:, :width].toarray(), gaps
 
     def places(self, ids: pd.Index, known: KnownIds | None = None) -> Array:
         """Place ids among the known, or the listed. One that may be new must be plainly so."""
@@ -311,6 +340,12 @@ class Entities:
         is_new = source >= 0
         both = self.lines.take(places[~is_new]).append(known.new.take(source[is_new]))
         return both.take(np.argsort(np.argsort(is_new, kind="stable")))
+
+
+def _side_by_side(parts: tuple[Matrix, ...]) -> Matrix:
+    whole = sparse.hstack(list(map(sparse.csr_array, parts)), "csr")
+    whole.eliminate_zeros()
+    return whole
 
 
 def _marks(groups: list[Array], n_lines: int) -> Matrix:

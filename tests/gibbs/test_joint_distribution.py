@@ -40,6 +40,8 @@ CASES = {
     "poisson, identity": (lk.Poisson("identity", x_min=0.3), "laplace", "bias", "orthogonal"),
     "poisson, none": ("poisson", SOFT, "none", "correlated"),
     "negative_binomial": ("negative_binomial", "normal", "full", "correlated"),
+    "dispersions": (lk.NegativeBinomial(scale_by="both"), "normal", "bias", "orthogonal"),
+    "skew_t": (lk.SkewT(scale_by="row"), "normal", "bias", "orthogonal"),
 }
 MIXED = {0: "lognormal", 1: "bernoulli", 2: "lognormal", 3: lk.Ordinal(levels=range(4))}
 WITH_COUNTS = {0: "poisson", 1: lk.Bernoulli("probit"), 2: "negative_binomial", 3: "student_t"}

@@ -22,6 +22,7 @@ from models import (
     one_bit,
     ordinal,
     poisson,
+    skew_t,
     student_t,
 )
 from tests.pymc.cases import log_density, named_values, random_point, small_problem
@@ -39,6 +40,9 @@ NOISE = {
     "ordinal": (lk.Ordinal(), ordinal, {}),
     "lognormal": (lk.LogNormal(), lognormal, {}),
     "hurdle": (lk.Hurdle(chance_by=None), hurdle, {}),
+    "skew_t": (lk.SkewT(), skew_t, {}),
+    "skew_t fixed": (lk.SkewT(nu=3, skew=-1.2), skew_t, {"nu": 3, "skew": -1.2}),
+    "dispersions": (lk.NegativeBinomial(scale_by="col"), negative_binomial, {"by_col": True}),
 }
 PRIORS = {
     "point mass": ("spike_slab", {}),
