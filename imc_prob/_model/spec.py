@@ -12,8 +12,7 @@ LARGEST_RANK = 200
 
 
 def _priors_by_name() -> dict[str, Any]:
-    classes = [getattr(priors, name) for name in priors.__all__]
-    return {each.name: each for each in classes}
+    return {getattr(priors, name).name: getattr(priors, name) for name in priors.__all__}
 
 
 def _as_prior(value: Any) -> Prior:

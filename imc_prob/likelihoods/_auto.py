@@ -123,7 +123,7 @@ def _rivals(records: Records, trial: Try) -> Iterator[Likelihood]:
             yield _of_counts(records, trial)
     for k, side in enumerate(() if records.column_names else records.sides):
         of_ids = _values_by_id(records, k) if values.size >= _UNIT_SIZE * len(side.ids) else []
-        sds = [each.std() for each in of_ids if each.size >= _UNIT_SIZE and np.ptp(each)]
+        sds = [y.std() for y in of_ids if y.size >= _UNIT_SIZE and y.min() < np.median(y) < y.max()]
         ratio = _UNIT_RATIO if side.side in SIDES[shaped.scale_by] else _UNIT_RATIO**2
         if sds and max(sds) > ratio * min(sds):
             families = map(plain.continuous_family, of_ids)
@@ -136,7 +136,8 @@ def _shaped(normal: Gaussian, records: Records, trial: Try) -> Any:
         return normal
     is_real, uneven = normal.support is Support.REAL, list[str]()
     try:  # under normal noise of one level, spare components would soak up outliers and noisy ids
-        _, z, at = trial((StudentT if is_real else LogNormal)(scale_by="both"))
+        for family in (StudentT,) if is_real else (StudentT, LogNormal):
+            _, z, at = trial(family(scale_by="both"))
     except ValueError:  # as for tied values, onto which a scale would collapse
         return normal
     for side, index in (("row", at.rows), ("col", at.cols)):

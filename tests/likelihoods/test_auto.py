@@ -329,3 +329,9 @@ def test_cross_validation_scores_a_value_that_the_training_cells_rule_out(clinic
     with warnings.catch_warnings(action="ignore", category=ip.ConvergenceWarning):
         found = ip.cross_validate(method, ip.Data.from_matrix(table), folds=2, progressbar=False)
     assert np.isfinite(found["log_predictive"]).all()
+
+
+def test_values_tied_at_a_floor_get_no_scale_that_could_collapse():
+    rng = np.random.default_rng(0)
+    values = np.maximum(5, 4 + 2 * normal(rng, signal(rng)))
+    assert getattr(choice(ip.Data.from_matrix(values)), "scale_by", "each") is None
