@@ -75,7 +75,7 @@ def measure(run: StudyTask, *, shares_cores: bool, checks: bool) -> dict[str, An
         record |= {name: float(line[name]) for name in [*MEANS, *SHARES] if name in line}
         record |= {name: line[name] for name in TEXTS if name in line}
         fit = fit_of(result)
-        if not np.isnan(line["divergence"]):
+        if not np.isnan(line["divergence"] + line["error"]):
             x = fit.predictor().means(fit.records.own_cells())
             record["point_divergence"] = ObservedTruth(fit.records, truth).divergence(x)
         means = _own_means(fit, cells)

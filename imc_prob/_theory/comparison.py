@@ -34,6 +34,7 @@ _COLUMNS = [
 _ERRORS = ["error", "own_error", "floor", "sharp_bound", "direct_bound", "bound", "zero_error"]
 _DIVERGENCES = ["divergence", "divergence_bound", "zero_divergence", "kappa"]
 _FORMAT: dict[str, Any] = {"float_format": "{:.3g}".format, "na_rep": "-"}
+_OTHER_UNITS = "x under {} is not in the units of {}, so it has no error: name the latter"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -48,7 +49,7 @@ class BoundComparison:
         ``kind``
             "posterior" or "point".
         ``error``
-            Of the posterior mean or the point estimate.
+            Of the posterior mean or the point estimate. NaN under another link than the truth's.
         ``floor``, ``bound``, ``direct_bound``, ``zero_error``
             The oracle floor, both methods of `error_bound`, and the error of predicting zero.
         ``vacuous``, ``direct_vacuous``
@@ -210,18 +211,21 @@ def compare_to_bound(
     seed, lines, errors = as_entropy(random_seed), [], {}
     kappas: dict[int, Kappa] = {}
     for name, fit in named.items():
-        factors = MatrixDraws(fit, truth, seed=seed)
-        line = _yardsticks(fit, truth, own_data[name])
+        line, true = _yardsticks(fit, truth, own_data[name]), truth
+        if truth is not None and premises.in_other_units(fit, truth):
+            codes = fit.problem.likelihood.code, truth.likelihood.code
+            true, line["reason"] = None, _OTHER_UNITS.format(*codes)
+        factors = MatrixDraws(fit, true, seed=seed)
         line |= sharp.sharp_figures(fit, truth, sharp.kappa_for(fit, kappas), seed)
         if not fit.is_point:
             rng = np.random.default_rng(seed)
-            errors[name] = measure_errors(factors, truth, prob=prob, rng=rng)
+            errors[name] = measure_errors(factors, true, prob=prob, rng=rng)
             line |= _posterior_figures(errors[name], line, prob)
         else:
             line |= {"kind": "point", "sketched": False}
-            if truth is not None:
+            if true is not None:
                 u, v = (each[:, 0] for each in factors.between(0, 1))
-                line["error"] = low_rank.mean_square_difference((u, v), true_factors(truth))
+                line["error"] = low_rank.mean_square_difference((u, v), true_factors(true))
         lines.append(line)
     index = pd.Index(list(named), name="fit", tupleize_cols=False)
     return BoundComparison(pd.DataFrame(lines, index=index).reindex(columns=_COLUMNS), errors)
@@ -282,7 +286,7 @@ def _posterior_figures(errors: Errors, line: dict[str, Any], prob: float) -> dic
     lower, upper = np.quantile(draws, [(1 - prob) / 2, (1 + prob) / 2])
 
     def share_above(bound: float) -> float:
-        return math.nan if math.isnan(bound) else float(np.mean(draws > bound))
+        return math.nan if math.isnan(bound + errors.of_mean) else float(np.mean(draws > bound))
 
     return {
         "kind": "posterior",

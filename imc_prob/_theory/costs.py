@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imc_prob import likelihoods
 from imc_prob._model import grid
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
 from imc_prob._support.types import Array
 from imc_prob._theory.reference import ObservedTruth, Pair, Reference
-from imc_prob.likelihoods._protocols import Bounded, bounded
+from imc_prob.likelihoods._protocols import bounded
 
 _WORTHS = (1e-9, 1, 2, 3, 4, 6, 8, 12, 16, math.inf)  # entries worth less go in the spike
 _INTERVAL = 0.25  # of the spread's logarithm
@@ -25,10 +24,8 @@ _PATIENCE = 4  # finer grids tried in vain
 def of_choices(problem: Problem, observed: ObservedTruth) -> float:
     """Give c, in nats: the prior that the values chose is at most ``exp(c)`` times a fixed one."""
     outcome, rank, x = problem.outcome, problem.spec.rank, observed.x
+    # A family costs nothing: for each kind of value, "auto" offers just one that has a bound.
     cost = math.log(rank * (rank + 1)) if problem.spec.grows else 0.0
-    if not problem.likelihood.fixed_parameters():  # then the values may have chosen the family
-        families = (getattr(likelihoods, name) for name in likelihoods.__all__)
-        cost += math.log(sum(issubclass(each, Bounded) for each in families))
     starts = {each.key: each.start for each in problem.parameters}
     sized = sum(v.read(starts).size for v in problem.variables if v.law and v.law.is_fixed)
     if not sized:

@@ -6,6 +6,7 @@ posterior of a stand-in, in which each coefficient is seen alone, with its Fishe
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,18 +17,27 @@ from imc_prob._model.sides import Side
 from imc_prob._support.laws import Law
 from imc_prob._support.types import Array
 from imc_prob._theory.costs import best_support, prior_widths
-from imc_prob._theory.reference import Reference, least_squares
+from imc_prob._theory.reference import ObservedTruth, Reference, least_squares
 from imc_prob.priors._normal import from_standard_normal
 
 _DRAWS = 32
 _SWEEPS = 2  # of the two sides, each drawn to suit the other's last draws
 _CELLS, _REACH = 160, 5.0  # of the grid of a scale's logarithm, and its margin
 _NARROW = 1e-14  # a variance
+_LINKS = 0.25, 4.0  # the range of x under one link over x under another
 
 
-def log_evidence(problem: Problem, reference: Reference, rng: np.random.Generator) -> float:
+def log_evidence(problem: Problem, observed: ObservedTruth, rng: np.random.Generator) -> float:
     """Give the logarithm of an estimate of Z."""
-    observed, rank, law = reference.observed, problem.spec.rank, problem.likelihood
+    rank, law, true_fit = problem.spec.rank, problem.likelihood, observed.log_density.sum()
+    if law.mean_link.noise_variance and law != observed.likelihood:
+        # Under another link the same chances need a multiple of x, so the proposal aims at that.
+        y, x, truth = observed.y, observed.x, observed.truth
+        k = optimize.minimize_scalar(
+            lambda k: -law.log_density(y, k * x, {}).sum(), bounds=_LINKS
+        ).x
+        observed = replace(observed, truth=replace(truth, Q=k * truth.Q, likelihood=law))
+    reference = Reference.build(problem, observed, problem.outcome.has_intercept)
     weights = observed.information_matrix, observed.information_matrix.T
     balance, used = best_support(problem, reference)
     multiples, thetas, log_weights = (balance, 1 / balance), {}, {}
@@ -52,7 +62,7 @@ def log_evidence(problem: Problem, reference: Reference, rng: np.random.Generato
 
     def fit(x: Array, scale: float) -> float:
         params = {law.scale_name or "": scale} | problem.outcome.fixed
-        return float(law.log_density(observed.y, x, params).sum() - observed.log_density.sum())
+        return float(law.log_density(observed.y, x, params).sum() - true_fit)
 
     proposal, scales = _Proposal(problem, rng), np.ones(_DRAWS)
     for noise in problem.outcome.noise:

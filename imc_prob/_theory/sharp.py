@@ -14,6 +14,7 @@ from imc_prob._theory.kappa import Kappa, kappa_of, listed_features
 from imc_prob._theory.premises import (
     NOT_ESTIMATOR_4,
     beyond_the_model,
+    in_other_units,
     is_drawn_with,
     other_penalty,
 )
@@ -57,10 +58,12 @@ def sharp_figures(fit: Fit, truth: Truth | None, kappa: Kappa, seed: int) -> dic
     observed, count = ObservedTruth(fit.records, truth), len(fit.records)
     try:
         line["zero_divergence"] = observed.divergence(np.zeros(count))
-        refusal = other_penalty(fit) if fit.is_point else _other_noise(fit, truth)
-        measured = distances(fit, observed, own_noise=not (fit.is_point or refusal))
+        other, needs_own = _other_noise(fit, truth), in_other_units(fit, truth)
+        if other and needs_own:
+            raise ValueError(other)
+        measured = distances(fit, observed, own_noise=needs_own or not (fit.is_point or other))
         line["divergence"] = measured.divergence
-        if refusal:
+        if refusal := other_penalty(fit) if fit.is_point else other:
             raise ValueError(refusal)
         if fit.is_point:
             bound = _estimator_bound(fit, observed, measured)
@@ -98,7 +101,7 @@ def _spans(fit: Fit, truth: Truth) -> bool:
 
 
 def _other_noise(fit: Fit, truth: Truth) -> str:
-    """Say why a posterior's law of y cannot be set against the truth's, if it cannot."""
+    """Say why a fit's law of y cannot be set against the truth's, if it cannot."""
     law, true = fit.problem.likelihood, truth.likelihood
     if not isinstance(law, Bounded):
         return f"there is none for the {law.name} likelihood"
@@ -111,7 +114,6 @@ def _other_noise(fit: Fit, truth: Truth) -> str:
 
 def _posterior_bound(fit: Fit, observed: ObservedTruth, measured: Distances, seed: int) -> _Bound:
     problem, count = fit.problem, len(fit.records)
-    reference = Reference.build(problem, observed, problem.outcome.has_intercept)
     choices, unmet = costs.of_choices(problem, observed), ""
     if fit.source == "prior":
         unmet = "these are draws from the prior"
@@ -122,7 +124,7 @@ def _posterior_bound(fit: Fit, observed: ObservedTruth, measured: Distances, see
     elif problem.rows.pooling is None and any(each.law for each in problem.variables):
         unmet = "its priors were sized by the rules of an earlier release"
     # An F or G below zero counts as zero: the bound stands, and a lost chain cannot lower it.
-    cost = max(-log_evidence(problem, reference, np.random.default_rng(seed)), 0.0)
+    cost = max(-log_evidence(problem, observed, np.random.default_rng(seed)), 0.0)
     total = 2 * (cost + choices) + max(measured.gain, 0.0)
     if choices or not observed.likelihood.quadratic:  # Stein's identity needs a fixed prior
         return _Bound(total, 4 * total, unmet)

@@ -9,12 +9,15 @@ from scipy import integrate, special, stats
 
 import imc_prob as ip
 from imc_prob import likelihoods as lk
+from imc_prob._data import records_of
 from imc_prob._imc import spec_of
 from imc_prob._model.parameters import starting_state
 from imc_prob._model.problem import Problem
 from imc_prob._theory import costs
 from imc_prob._theory.evidence import _Proposal, log_evidence
-from imc_prob._theory.reference import ObservedTruth, Reference
+from imc_prob._theory.reference import ObservedTruth
+from imc_prob.likelihoods._base import Trial
+from imc_prob.likelihoods._protocols import Bounded
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -96,8 +99,7 @@ def test_the_evidence_against_draws_from_the_prior(monkeypatch):
     # Any proposal will do, and only one wider than the posterior has a standard error to trust.
     vars(observed)["information"] = observed.information / 10
     monkeypatch.setattr("imc_prob._theory.evidence._DRAWS", 500)
-    reference = Reference.build(problem, observed, biases=True)
-    ours = np.exp([log_evidence(problem, reference, rng) for _ in range(20)])
+    ours = np.exp([log_evidence(problem, observed, rng) for _ in range(20)])
     assert_same_mean(ours, np.exp(fits - observed.log_density.sum()))
 
 
@@ -186,9 +188,8 @@ def test_the_divergence_counts_each_draw_s_own_noise(noise, fitted, simulate):
     y = noise.encode(frame["value"].to_numpy(), str)
     gain = LAWS[fitted].logpdf(y, x, scale).mean(axis=0) - LAWS[noise.name].logpdf(y, true, 0.5)
     problem, observed = prepared(sim, model)
-    reference = Reference.build(problem, observed, biases=True)
     cost = costs.of_choices(problem, observed) - log_evidence(
-        problem, reference, np.random.default_rng(0)
+        problem, observed, np.random.default_rng(0)
     )
     assert line.divergence_bound == pytest.approx((2 * cost + max(gain.sum(), 0)) / len(y))
     assert line.divergence_covered
@@ -202,6 +203,36 @@ def test_bits_under_another_link_are_compared_by_their_chances(simulate):
     expected = -2 * np.log(np.sqrt(p * true) + np.sqrt((1 - p) * (1 - true))).mean()
     line = ip.compare_to_bound(post, sim.truth).table.iloc[0]
     assert line.divergence == pytest.approx(expected) and line.divergence_covered
+    estimate = ip.IMC(2, likelihood="bernoulli").fit_map(sim.data, restarts=1)
+    p = estimate.predict(frame)["mean"].to_numpy()
+    expected = -2 * np.log(np.sqrt(p * true) + np.sqrt((1 - p) * (1 - true))).mean()
+    table = ip.compare_to_bound({"point": estimate, "posterior": post}, sim.truth).table
+    assert table.loc["point", "divergence"] == pytest.approx(expected)
+    assert table[["error", "coverage", "prob_above_bound"]].isna().all(axis=None)
+    assert table["reason"].str.contains("not in the units of.*probit").all()
+
+
+def test_another_link_costs_little_evidence(simulate):
+    sim, found = simulate(likelihood=lk.Bernoulli(), shape=(100, 100), n_observed=8000), []
+    for link in ("logit", "probit"):
+        problem, observed = prepared(sim, ip.IMC(2, likelihood=lk.Bernoulli(link)))
+        found.append(log_evidence(problem, observed, np.random.default_rng(0)))
+    assert found[1] == pytest.approx(found[0], rel=0.2)
+
+
+def test_auto_offers_one_family_with_a_bound_for_each_kind_of_value(simulate):
+    """The proof charges nothing for the family, which a second one would make wrong."""
+    rng, offered = np.random.default_rng(0), set()
+    for noise in [*NOISES, lk.LogNormal(0.5), lk.Bernoulli("probit")]:
+        records = records_of(simulate(likelihood=noise).data)
+
+        def trial(family, at=records.at):
+            offered.add(family)
+            return Trial(rng.normal(size=50), rng.normal(size=len(at)), at)
+
+        offered.add(spec_of(ip.IMC()).likelihood.chosen(records, trial))
+    plain = [f for f in offered if isinstance(f, Bounded) and not getattr(f, "scale_by", None)]
+    assert len(plain) == len({each.support for each in plain}) == 4
 
 
 def hard_case(kind, noise, seed):
@@ -223,8 +254,15 @@ def hard_case(kind, noise, seed):
     return ip.Data(sim.data.to_frame(), row_features=a, col_features=b.T), sim.truth
 
 
-def default_line(data, truth, seed):
-    post = ip.IMC(likelihood=truth.likelihood.name).fit(data, **SHORT, random_seed=seed)
+def default_line(
+    data,
+    truth,
+    seed,
+):
+    # Under Laplace noise "auto" chooses Student-t, which has no bound.
+    post = ip.IMC(likelihood="laplace" if truth.likelihood.name == "laplace" else "auto").fit(
+        data, **SHORT, random_seed=seed
+    )
     return ip.compare_to_bound(post, truth, random_seed=seed).table.iloc[0]
 
 

@@ -35,9 +35,7 @@ def model(rank=2, likelihood=NOISE, prior=FIXED, effects="none"):
 
 
 def prepared(sim, imc):
-    problem = Problem.build(spec_of(imc), sim.data)
-    observed = ObservedTruth(records_of(sim.data), sim.truth)
-    return problem, Reference.build(problem, observed, problem.outcome.has_intercept)
+    return Problem.build(spec_of(imc), sim.data), ObservedTruth(records_of(sim.data), sim.truth)
 
 
 def cost(sim, imc):
@@ -71,7 +69,7 @@ def test_the_evidence_is_just_below_its_value_by_quadrature(noise, prior, signal
 def test_the_grid_s_cost_against_enumeration(noise):
     sizes = dict(shape=(20, 20), n_features=(2, 2), rank=1, density=(1, 0.5), n_observed=400)
     sim = ip.simulate(**sizes, likelihood=noise, signal_sd=1.5)
-    best = grid_cost.on_best_grid(prepared(sim, model(1, noise))[1])
+    best = grid_cost.on_best_grid(Reference.build(*prepared(sim, model(1, noise))))
     levels = np.r_[0, np.linspace(-1, 1, 2**best.bits)]
     pairs = np.array(list(itertools.product(levels, repeat=2)))
     frame, price = sim.data.to_frame(), 2 * np.log(2) * (1 + best.bits)
@@ -104,8 +102,7 @@ def test_the_columns_against_the_draws(noise, simulate):
         gain = np.sum(special.xlogy(y.to_numpy(), np.exp(x - true)) - np.exp(x) + np.exp(true), 1)
         assert np.isnan(line.sharp_bound)
     assert [line.divergence, line.zero_divergence] == pytest.approx([h.mean(), zero.mean()])
-    family = np.log(5) * (noise != NOISE)  # one with a given scale was not chosen by the fit
-    expected = (2 * (cost(sim, imc) + family) + max(gain.mean(), 0)) / len(y)
+    expected = (2 * cost(sim, imc) + max(gain.mean(), 0)) / len(y)
     assert line.divergence_bound == pytest.approx(expected) and line.divergence_covered
 
 
