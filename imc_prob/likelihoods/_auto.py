@@ -72,7 +72,7 @@ class Auto(Gaussian):
         is_plain = not {"censored", "precision"} & set(roles)
         evident = _by_values(records) if is_plain else None
         if trial is None or values.size < _FEWEST_TRIED or not np.ptp(values):
-            return evident or Gaussian()
+            return evident or _unspoilt(Gaussian(), records)
         if evident and evident.support is not Support.COUNTS:
             return evident
         trial = cache(trial)
@@ -81,7 +81,16 @@ class Auto(Gaussian):
             with suppress(ValueError):  # it refuses these data, so it is no rival
                 gain, error = _gain(trial(rival), trial(best))
                 best = rival if gain > (_UNIT_GAIN if rival.along else _GAIN) + error else best
-        return best
+        return _unspoilt(best, records) if isinstance(best, Gaussian) else best
+
+
+def _unspoilt(normal: Gaussian, records: Records) -> Likelihood:
+    """Give Student-t noise if values are wild. A trial misses the harm of one that it held out."""
+    if normal._remarks(normal.resolve(records, True, (0.0, 1.0))):  # noqa: SLF001
+        for side in (normal.scale_by, None):
+            with suppress(ValueError):  # as for tied values
+                return StudentT(scale_by=side).resolve(records, True).likelihood
+    return normal
 
 
 def _gain(new: Trial, old: Trial) -> tuple[float, float]:

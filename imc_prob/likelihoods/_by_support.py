@@ -91,7 +91,8 @@ def continuous_family(values: Array) -> Likelihood:
     if values.min() > 0 and np.ptp(values):
         logs = np.log(values)
         gain = np.log(values.std() / logs.std()) - logs.mean()  # in the mean log density
-        if gain > -_PRICE_OF_POSITIVE * (values.mean() < _NEAR_ZERO * values.std()):
+        price = _PRICE_OF_POSITIVE * (values.mean() < _NEAR_ZERO * values.std())
+        if gain > -price and tame(logs).all():
             return LogNormal()
     return Gaussian() if tame(values).all() else StudentT()
 

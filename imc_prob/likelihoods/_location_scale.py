@@ -180,17 +180,15 @@ class LocationScale(Likelihood):
         )
         if self.heavy_tailed and self._fixed_scale is None:
             check_ties(values, self.name)
-        return self._remarks_on_wild_values(values[judged])
-
-    def _remarks_on_wild_values(self, y: Array) -> list[str]:
-        usual = tame(y)
+        # No error, since honest heavy tails often look like this, and the user named the model.
+        usual = tame(y := values[judged])
         if self.ignores_outliers or y.size < _FEWEST_JUDGED or y.std() <= 2 * y[usual].std():
             return []
         worst = self.decode(y)[np.argmax(np.abs(y - y[usual].mean()))]
         return [
             f"Some values ({np.sum(~usual):,}, such as {worst:g}) lie far from the rest, and under "
             f"the {self.name} likelihood they widen every interval. If they stand for missing "
-            'values, give Data missing=. If they are real, use likelihood="student_t".'
+            'values, give Data missing=. If they are real, use likelihood="auto" or "student_t".'
         ]
 
     def _centre_and_spread(self, outcome: Outcome) -> tuple[float, float]:

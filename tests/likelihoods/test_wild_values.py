@@ -4,6 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import imc_prob as ip
+from imc_prob._results.fit import fit_of
 from imc_prob.likelihoods._robust import centre_and_spread
 
 RNG = np.random.default_rng(0)
@@ -65,3 +66,21 @@ def test_one_wild_value_leaves_other_cells_alone_under_student_t(shop, call):
 def test_other_noise_warns_of_it(shop, likelihood):
     with pytest.warns(UserWarning, match="812345.*missing=.*student_t"):
         shop.fit(ip.IMC(1, likelihood=likelihood), survey(812_345), draws=1)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("shape", [(6, 5), (30, 12)])
+def test_auto_is_neither_spoilt_nor_warned_wherever_a_wild_value_lies(shape):
+    for place in range(shape[1] + 1, shape[1] + 9):  # the trials hold out some of these
+        y = np.random.default_rng(0).normal(size=shape)
+        y.flat[place] = 812
+        data = ip.Data.from_matrix(y)
+        likelihood = fit_of(ip.IMC(1).sample_prior(data, draws=1)).problem.likelihood
+        assert likelihood.ignores_outliers
+
+
+@pytest.mark.filterwarnings("error")
+def test_nor_is_a_column_of_its_own():
+    y = np.column_stack([np.r_[5123, USUAL["normal"][:99] + 100], np.arange(100) % 2])
+    found = fit_of(ip.IMC(1).sample_prior(ip.Data.from_matrix(y), draws=1)).problem.likelihood
+    assert found.families["0"].ignores_outliers
