@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from imc_prob._support.checks import check_probability
 from imc_prob._support.display import Summarised
 from imc_prob._support.types import Array, Table
 from imc_prob._tables.columns import Columns
+from imc_prob.likelihoods._by_support import are_whole
 
 _FEWEST_UNITS = 8
 _USUAL = ["row", "col", "value"]
@@ -125,15 +127,20 @@ def certify(
     found = _predictions(own, cells, prob) if own else predicted_columns(fit, asked)
     y = found.get("y", np.asarray(cells.values))
     loss = (y - found["mean"]) ** 2
-    risk, lower, upper = mean_limits(loss, clusters, confidence)
+    # Rare bits or counts may all be 0 here, and then show nothing of what a 1 costs.
+    limits = partial(mean_limits, clusters=clusters, step=float(are_whole(y)))
+    risk, lower, upper = limits(loss, confidence=confidence)
     lines = {
         "risk": (risk, max(lower, 0.0), upper, "against new values, with approximate limits"),
-        "error": _error(loss, *_noise(own, cells, y), clusters, confidence),
+        "error": _error(loss, *_noise(own, cells, y), limits, confidence),
         "coverage": (np.nan, np.nan, np.nan, "this fit gives no intervals"),
     }
     if {"lower", "upper"} <= found.keys():
         inside = (found["lower"] <= y) & (y <= found["upper"])
-        lines["coverage"] = *share_limits(inside, clusters, confidence), "of the fit's intervals"
+        note = (
+            "of the fit's intervals" + ", which for whole numbers may well hold more" * are_whole(y)
+        )
+        lines["coverage"] = *share_limits(inside, clusters, confidence), note
     table = pd.DataFrame(list(lines.values()), list(lines), ["estimate", "lower", "upper", "note"])
     table.insert(3, "claimed", found.get("claimed", np.nan))
     counts = [f"{n:,} in {kind}" for n, kind in zip(np.bincount(kinds), KINDS, strict=False) if n]
@@ -211,16 +218,14 @@ def _noise(fit: Fit | None, cells: Cells, y: Array) -> tuple[Array | None, str]:
     return None, "one such value gives no unbiased estimate of its variance"
 
 
-def _error(
-    loss: Array, noise: Array | None, basis: str, clusters: list[Array], confidence: float
-) -> tuple[Any, ...]:
+def _error(loss: Array, noise: Array | None, basis: str, limits: Any, confidence: float) -> Any:
     """Give the line of the error against the true mean."""
     if noise is not None:
-        if mean_limits(loss - noise, clusters, _CONTRADICTION)[2] >= 0:
-            found, lower, upper = mean_limits(loss - noise, clusters, confidence)
+        if limits(loss - noise, confidence=_CONTRADICTION)[2] >= 0:
+            found, lower, upper = limits(loss - noise, confidence=confidence)
             # An estimate below zero is moved up with its upper limit, which could else be zero.
             lift = max(-found, 0.0)
             return found + lift, max(lower, 0.0), upper + lift, f"identified if {basis}"
         basis = f"these values refute that {basis}"
     note = f"not identified, since {basis}: the upper limit is the risk's"
-    return np.nan, 0.0, mean_limits(loss, clusters, confidence)[2], note
+    return np.nan, 0.0, limits(loss, confidence=confidence)[2], note

@@ -9,6 +9,7 @@ from imc_prob._support.types import Array
 
 # A score, and each observation's first-order effect on it times the number of observations.
 Estimate = tuple[float, Array]
+Limits = tuple[float, float, float]  # an estimate, and its lower and upper limit
 
 
 def standard_error(influence: Array, clusters: list[Array]) -> float:
@@ -28,25 +29,26 @@ def effective_units(clusters: list[Array]) -> float:
     return clusters[0].size ** 2 / float(sum(np.sum(np.bincount(each) ** 2) for each in clusters))
 
 
-def mean_limits(values: Array, clusters: list[Array], confidence: float) -> tuple[float, ...]:
+def mean_limits(values: Array, clusters: list[Array], confidence: float, step: float) -> Limits:
     """Give a mean of losses, and its approximate confidence limits.
 
     Student's limits have fewer degrees of freedom where a few clusters decide the variance. A
     sample that lacks the large losses has both a low mean and a low variance, so the upper limit
-    also allows for skew, by Hall's cubic transformation.
+    also allows for skew, by Hall's cubic transformation. Both allow for a loss of ``step`` that is
+    too rare to have been seen.
     """
-    mean, influence = _mean(values)
+    (mean, influence), unseen = _mean(values), -step * np.log((1 - confidence) / 2) / values.size
     if (error := standard_error(influence, clusters)) == 0:
-        return mean, mean, mean
+        return mean, mean - unseen, mean + unseen
     sums = np.concatenate([np.bincount(labels, influence) for labels in clusters])
     sums = sums / np.linalg.norm(sums)
     df = min(effective_units(clusters) - 1, 2 / np.sum(sums**4))
     t, skew = special.stdtrit(df, (1 + confidence) / 2), max(np.sum(sums**3), 1e-6)
     above = max(t, 3 / skew * (1 - np.cbrt(1 - skew * (t + skew / 6))))
-    return mean, float(mean - t * error), float(mean + above * error)
+    return mean, mean - max(t * error, unseen), mean + max(above * error, unseen)
 
 
-def share_limits(hits: Array, clusters: list[Array], confidence: float) -> tuple[float, ...]:
+def share_limits(hits: Array, clusters: list[Array], confidence: float) -> Limits:
     """Give a share with Clopper and Pearson's limits, at the number of trials that it is worth."""
     (share, influence), tail = _mean(hits.astype(float)), (1 - confidence) / 2
     size = effective_units(clusters)

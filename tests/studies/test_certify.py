@@ -191,3 +191,12 @@ def test_calibration_mends_each_tail_of_a_wrong_model(likelihood, law):
         assert gaps(found)[2] > -4
     else:
         assert gaps(found).min() > -4
+
+
+@pytest.mark.parametrize("spread", [0, 0.005])
+def test_rare_bits_that_are_all_zero_certify_no_tiny_risk(spread):
+    held = lines(2, 100).drop_duplicates(["row", "col"]).assign(value=0.0)
+    rival = SimpleNamespace(predict=lambda cells: 0.01 + spread * np.sin(cells["row"].to_numpy()))
+    upper = ip.certify(rival, held, train=data()).table.loc["risk", "upper"]
+    # A chance of a 1 that these values cannot rule out is nearly all risk.
+    assert upper == pytest.approx(stats.binomtest(0, len(held)).proportion_ci().high, rel=0.05)
