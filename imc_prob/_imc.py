@@ -33,7 +33,6 @@ from imc_prob.priors._base import Prior
 if TYPE_CHECKING:
     import pymc as pm
 
-_NUTS_DRAWS = 1000
 _NOMINAL_RANK = 10  # stands for rank=None until the data have chosen, and in prior draws
 _QUIETLY = Resources(cores=1, executor=None, progressbar=False)
 
@@ -109,7 +108,7 @@ class IMC(Summarised):
         draws : int, optional
             The draws kept of each chain. By default the Gibbs sampler goes on until there are
             1,000 in all and they pass `Posterior.diagnose`; NUTS takes 1,000 for each chain. If
-            the budget of sweeps runs out first, the result refuses to predict, and says why.
+            either ends without converging, the result refuses to predict, and says why.
         tune, chains : int
             The warm-up sweeps that are dropped, and the number of chains.
         thin : int, optional
@@ -160,8 +159,8 @@ class IMC(Summarised):
                 raise ValueError('target_accept needs sampler="nuts".')
         resources, seed = Resources(cores, executor, progressbar), as_entropy(random_seed)
         problem = _problem(self, data)
-        draws = int(draws or _NUTS_DRAWS) if draws or sampler == "nuts" else None
-        plan = Plan(seed, int(chains), int(tune), draws, thin and int(thin), float(memory_gb))
+        draws, thin = draws and int(draws), thin and int(thin)
+        plan = Plan(seed, int(chains), int(tune), draws, thin, float(memory_gb))
         if sampler == "gibbs":
             fit = fitting.by_gibbs(problem, plan, resources, checkpoint, store)
         elif any(each is not None for each in (thin, executor, checkpoint, store)):

@@ -57,6 +57,7 @@ class Fit:
     cores: int | None = None  # what the fit was limited to, and so is all that reads it
     quick_update: QuickUpdate | None = None  # if that is where these draws come from
     is_allowed: bool = False  # whether the user takes its answers even if it has not converged
+    must_converge: bool = False  # whether NUTS was given no number of draws
 
     @classmethod
     def of_run(cls, run: Run, cores: int | None = None) -> "Fit":
@@ -114,19 +115,20 @@ class Fit:
 
     @property
     def gave_up(self) -> bool:
-        """Whether a run that was to go on until it converged has ended without that."""
+        """Whether a fit that was given no number of draws has ended without converging."""
         if (run := self.run) is None or run.plan.draws:
-            return False
+            return self.must_converge and not self.diagnosis.ok
         return (run.ended or run.plan.budget > 0) and not self.diagnosis.ok
 
     def require_converged(self) -> None:
         """Refuse a fit that `gave_up`, unless the user has allowed it."""
-        if self.run and not self.is_allowed and self.gave_up:
+        if not self.is_allowed and self.gave_up:
+            sweeps = self.run.round.sweeps if self.run else self.draws.shape[1]
+            more = "post.extend() samples for up to as long again; " if self.run else ""
             raise NotConvergedError(
-                f"This fit did not converge in {self.run.round.sweeps:,} sweeps of each chain, so "
-                f"its answers may be wrong. {self.diagnosis.advice} The ways on: post.extend() "
-                "samples for up to as long again; post.check() may suggest another model; "
-                "post.allow_unconverged() gives the answers as they are."
+                f"This fit did not converge in {sweeps:,} sweeps of each chain, so its answers may "
+                f"be wrong. {self.diagnosis.advice} The ways on: {more}post.check() may suggest "
+                "another model; post.allow_unconverged() gives the answers as they are."
             )
 
     def predictor(self, random_seed: Seed = None, offset: Any = None) -> Predictor:

@@ -23,6 +23,8 @@ from imc_prob._storage.store import stored
 from imc_prob._support.memory import require_memory
 from imc_prob._support.seeds import marked
 
+_NUTS_DRAWS = 1000
+
 
 def _seeded(problem: Problem, plan: Plan, sampler: str) -> tuple[Plan, int]:
     """Give the plan this problem's own seed, and give the predictions' default seed.
@@ -68,12 +70,14 @@ def by_nuts(problem: Problem, plan: Plan, resources: Resources, target_accept: f
     from imc_prob._pymc.nuts import sample_nuts
 
     require_gradients(problem, 'sampler="nuts"')
+    must_converge, plan = not plan.draws, replace(plan, draws=plan.draws or _NUTS_DRAWS)
     problem = with_enough_rank(problem, plan.seed, resources, plan.memory_gb)
     needed = 2 * plan.chains * plan.first_draws * bytes_per_draw(problem)  # PyMC's copy and ours
     require_memory(needed, "This fit", 'Lower draws or chains, or use sampler="gibbs".')
     plan, seed = _seeded(problem, plan, "nuts")
     draws, stats = sample_nuts(problem, plan, resources, target_accept)
-    return Fit(problem, Draws.of_chains(draws), "nuts", seed, stats, cores=resources.cores)
+    fit = Fit(problem, Draws.of_chains(draws), "nuts", seed, stats, cores=resources.cores)
+    return replace(fit, must_converge=must_converge)
 
 
 def from_prior(problem: Problem, draws: int, seed: int) -> Fit:

@@ -32,6 +32,7 @@ def save_fit(path: FilePath, fit: Fit) -> None:
         files.write(path, fit.problem, {"kind": "point_estimate", "report": fit.report}, groups, {})
         return
     details: dict[str, Any] = {"kind": "draws", "source": fit.source, "seed": fit.seed}
+    details["must_converge"] = fit.must_converge
     if quick := fit.quick_update:
         details["quick_update"] = quick._asdict() | {"plan": asdict(quick.plan)}
     groups["sample_stats"] = dict(fit.sample_stats)
@@ -69,5 +70,5 @@ def _finished(saved: files.SavedFile) -> Fit:
         return Fit(problem, draws, "map", seed=0, report=details["report"])
     if quick := details.get("quick_update"):
         quick = QuickUpdate(**quick | {"plan": Plan(**quick["plan"])})
-    stats = groups["sample_stats"]
-    return Fit(problem, draws, details["source"], details["seed"], stats, quick_update=quick)
+    fit = Fit(problem, draws, details["source"], details["seed"], groups["sample_stats"])
+    return replace(fit, quick_update=quick, must_converge=details.get("must_converge", False))

@@ -114,6 +114,28 @@ def test_nuts_refuses_a_point_mass():
         ip.IMC(rank=2).fit(small_problem()[0], sampler="nuts")
 
 
+def test_nuts_without_draws_refuses_to_answer_unless_it_converged(monkeypatch, tmp_path):
+    data, imc = small_problem()[0], ip.IMC(rank=1, likelihood="gaussian", prior="normal")
+    good, cells = fit_of(imc.fit(data, progressbar=False, cores=1)).draws, data.to_frame()
+
+    def fit(divergences, **options):
+        stats = {"diverging": np.arange(good.size).reshape(good.shape) < divergences}
+        arrays = {each: good.by_chain(each) for each in good}
+        monkeypatch.setattr("imc_prob._pymc.nuts.sample_nuts", lambda *_: (arrays, stats))
+        return imc.fit(data, sampler="nuts", **options)
+
+    expected = fit(0).predict(cells)["mean"]
+    with pytest.warns(ip.ConvergenceWarning, match="will refuse"):
+        post = fit(3)
+    post.save(tmp_path / "fit.nc")
+    for each in (post, ip.load(tmp_path / "fit.nc")):
+        with pytest.raises(ip.NotConvergedError, match=r"target_accept\. The ways on: post.check"):
+            each.predict(cells)
+    np.testing.assert_allclose(post.allow_unconverged().predict(cells)["mean"], expected)
+    with pytest.warns(ip.ConvergenceWarning, match=r"not converged\."):
+        np.testing.assert_allclose(fit(3, draws=1000).predict(cells)["mean"], expected)
+
+
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::imc_prob.ConvergenceWarning")
 def test_nuts_agrees_with_gibbs_and_repeats_itself():

@@ -136,7 +136,7 @@ def _check_repeats(
 
 def settings(fit: Fit) -> QuickUpdate:
     """Give what an update of this fit holds, and how it would be sampled again."""
-    chains, draws = fit.draws.shape
+    chains, draws = fit.draws.shape[0], None if fit.must_converge else fit.draws.shape[1]
     plan = fit.run.plan if fit.run else Plan(0, chains, _TUNE, draws, None, _MEMORY_GB)
     return fit.quick_update or QuickUpdate(len(fit.records), plan, fit.partial)
 

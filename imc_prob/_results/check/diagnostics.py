@@ -125,9 +125,8 @@ def diagnose(
             f"{_GOOD_RHAT} and an ESS over {_GOOD_ESS}. {more}"
         )
     if divergences:
-        advice.append(
-            f"NUTS diverged {divergences} times, which may bias it. Try the Gibbs sampler."
-        )
+        fix = "Try the Gibbs sampler, or raise target_accept."
+        advice.append(f"NUTS diverged {divergences} times, which may bias it. {fix}")
     if chains == 1:
         advice.append("One chain cannot reveal other modes: use chains=4 to check.")
     return Diagnosis(ok, max_rhat, min_ess, " ".join(advice) or "Nothing to change.", table)
