@@ -77,10 +77,8 @@ class Graph:
         levels = ["row_bias", "col_bias"] if problem.outcome.has_intercept else []
         self._coords["factor"] = labels([*range(problem.spec.rank), *levels])
         for name, side in zip(FACTORS, problem.sides, strict=True):
-            self._coords[side.name], self.dims[name] = (
-                labels(side.entities.ids),
-                (side.name, "factor"),
-            )
+            self._coords[side.name] = labels(side.entities.ids)
+            self.dims[name] = side.name, "factor"
         (u, alpha), (v, beta) = self._add_sides(with_likelihood=False)
         if levels:
             alpha, beta = alpha + pt.zeros(problem.rows.size), beta + pt.zeros(problem.cols.size)
@@ -158,10 +156,8 @@ class Graph:
     def _add_matrix(self, side: Side) -> Any:
         """Add P or Q, and give it as (feature, component)."""
         fixed = pt.constant(side.scale[0], dtype="float64")
-        builder, scale = (
-            _MatrixBuilder(self, side),
-            self._values.get(f"{side.matrix_name}_scale", fixed),
-        )
+        builder = _MatrixBuilder(self, side)
+        scale = self._values.get(f"{side.matrix_name}_scale", fixed)
         sd = builder.by_component(scale) * oriented(side, side.unit[:, None])
         return oriented(side, side.prior.pymc_matrix(builder, side.entries, sd))
 

@@ -5,7 +5,7 @@ missing part asks for it or refuses, and never goes on without it.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -74,9 +74,6 @@ class UnknownLikelihood(Gaussian):
     @property
     def code(self) -> str:
         return repr(self)
-
-    def bound_constants(self, x_max: float) -> NoReturn:
-        raise ValueError("There is no error bound for a likelihood of your own.")
 
 
 def _are_observations(cells: Cells, records: Records) -> bool:

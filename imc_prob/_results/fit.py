@@ -212,6 +212,12 @@ class Fit:
             Predictor(self.problem, self.draws, self.seed, cores=self.cores)
         )
 
+    def require_whole(self, user: str, fix: str = "Work from the draws of sample_cells.") -> None:
+        """Refuse draws of a model that was only part of the user's."""
+        if self.embedding is not None:
+            part = "this one had an offset or a likelihood of your own in PyMC"
+            raise ValueError(f"{user} needs the whole model, but {part}. {fix}")
+
     def check_exact(self, refusal: str) -> None:
         """Refuse the result of a quick update."""
         if self.quick_update is not None:

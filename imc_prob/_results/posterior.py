@@ -139,7 +139,7 @@ class Posterior(Summarised):
         predictor = self._predictor(random_seed, offset)
         if calibration is None:
             return prediction.summarise(predictor, found, prob, above)
-        self._require_whole_model("calibration=")
+        self._fit.require_whole("calibration=")
         features = row_features, col_features
         held = read_held_out(self._fit.records, calibration, features, "calibration=")
         lower, upper = calibrated_limits(predictor, found, held, prob)
@@ -568,7 +568,7 @@ class Posterior(Summarised):
         and a shortlist of 12,000 candidates. ``"learn"`` takes the posterior as Gaussian, and an
         observation as x plus noise whose precision is the expected Fisher information.
         """
-        self._require_whole_model("next_cells")
+        self._fit.require_whole("next_cells")
         predictor = self._fit.predictor(random_seed)
         return next_cells(predictor, k, goal, candidates, (row_features, col_features))
 
@@ -597,7 +597,7 @@ class Posterior(Summarised):
         simulates values at unmeasured cells, or at any once all are measured, and a short chain
         samples the enlarged data. A size of k times the data costs up to about k / 4 fits.
         """
-        self._require_whole_model("learning_curve")
+        self._fit.require_whole("learning_curve")
         return learning_curve(self._fit, sizes, self._fit.predictor(random_seed).seed, progressbar)
 
     def associations(
@@ -631,7 +631,7 @@ class Posterior(Summarised):
             A line for each pair: ``first``, ``second``, ``mean``, ``lower`` and ``upper``, from
             up to 1,000 draws. `imc_prob.plots.associations` draws it.
         """
-        self._require_whole_model("associations")
+        self._fit.require_whole("associations")
         features = (row_features, col_features)[side_index_of(side)]
         return relations.associations(self._fit.predictor(random_seed), side, ids, features, prob)
 
@@ -658,7 +658,7 @@ class Posterior(Summarised):
         share is an approximation. Own effects' interactions that are too weak to tell from noise
         could be either, so they lower their part's ``lower``, and raise the noise's ``upper``.
         """
-        self._require_whole_model("variance_explained")
+        self._fit.require_whole("variance_explained")
         return shares.variance_explained(self._fit.predictor(), prob)
 
     def similar(
@@ -694,13 +694,6 @@ class Posterior(Summarised):
         if not self._fit.has_likelihood:
             raise ValueError(LIKELIHOOD_NEEDED)
         return self._fit.predictor(random_seed, offset)
-
-    def _require_whole_model(self, method: str) -> None:
-        if self._fit.embedding is not None:
-            raise ValueError(
-                f"{method} needs the whole model, but this one had an offset or a likelihood of "
-                "your own in PyMC. Work from the draws of sample_cells."
-            )
 
     def _summary(self) -> tuple[str, Mapping[str, str], list[str]]:
         chains, draws = self._fit.draws.shape

@@ -115,12 +115,8 @@ def certify(
         cells, asked = _for_a_rival(held_out, train, features)
     elif train is not None:
         raise ValueError("train= is for a rival: this fit holds its own data, so leave it out.")
-    elif own.embedding is not None:
-        raise ValueError(
-            "certify needs the whole model, but this one had an offset or a likelihood of your own "
-            "in PyMC. Give it an object whose predict(cells) returns your predictions."
-        )
     else:
+        own.require_whole("certify", "Give it an object whose predict(cells) is your prediction.")
         cells = read_held_out(own.records, held_out, features, "certify")
     kinds = kinds_of(cells) if own or train is not None else np.full(len(cells), 3)
     clusters = _clusters(cells, kinds)
@@ -137,9 +133,7 @@ def certify(
     }
     if {"lower", "upper"} <= found.keys():
         inside = (found["lower"] <= y) & (y <= found["upper"])
-        note = (
-            "of the fit's intervals" + ", which for whole numbers may well hold more" * are_whole(y)
-        )
+        note = "of the fit's intervals" + ", which whole numbers may overfill" * are_whole(y)
         lines["coverage"] = *share_limits(inside, clusters, confidence), note
     table = pd.DataFrame(list(lines.values()), list(lines), ["estimate", "lower", "upper", "note"])
     table.insert(3, "claimed", found.get("claimed", np.nan))

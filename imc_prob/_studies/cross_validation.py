@@ -16,7 +16,7 @@ from imc_prob._results.fit import fit_of
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
 from imc_prob._results.predict.prediction import count_masses, distribution_scores, randomised_pit
-from imc_prob._studies.methods import Method, Rival, fit_method, predicted_means, read_methods
+from imc_prob._studies.methods import Method, Rival, fit_method, predicted_columns, read_methods
 from imc_prob._studies.scores import Estimate, censored, estimates, tabulate
 from imc_prob._studies.tasks import Task, check_executor, describe_failure, run_tasks
 from imc_prob._support.checks import check_probability
@@ -274,7 +274,8 @@ def _score(
             cells = test.drop(columns=[records.value_name, *hidden])
             sides = {"cold_row": records.at.rows, "cold_col": records.at.cols}
             cold = {name: ~np.isin(at[split[1]], at[split[0]]) for name, at in sides.items()}
-            return FoldScores(pd.DataFrame({"mean": predicted_means(fit, cells), **cold}, split[1]))
+            mean = predicted_columns(fit, cells)["mean"]
+            return FoldScores(pd.DataFrame({"mean": mean, **cold}, split[1]))
         for role in ("censored", "trials"):
             if (role in records.column_names) != (role in fit_of(fit).records.column_names):
                 raise ValueError(

@@ -99,11 +99,6 @@ def fit_method(method: Method | Rival, data: Data, seed: int, shares_cores: bool
     return result
 
 
-def predicted_means(result: Any, cells: pd.DataFrame) -> Array:
-    """Ask a rival's result for the means (cells,) of a table whose first columns are the ids."""
-    return predicted_columns(result, cells)["mean"]
-
-
 def predicted_columns(result: Any, cells: pd.DataFrame) -> dict[str, Array]:
     """Give a rival's ``"mean"``, and its ``"lower"`` and ``"upper"`` if it has those."""
     if not callable(getattr(result, "predict", None)):

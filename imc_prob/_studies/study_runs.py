@@ -16,7 +16,7 @@ from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
 from imc_prob._results.predict.prediction import point_values
 from imc_prob._studies.identity import digest
-from imc_prob._studies.methods import Method, Rival, fit_method, predicted_means
+from imc_prob._studies.methods import Method, Rival, fit_method, predicted_columns
 from imc_prob._studies.scores import concordance
 from imc_prob._studies.study_tables import MEANS, SHARES, TEXTS, with_theorems
 from imc_prob._support.types import Array
@@ -69,9 +69,8 @@ def measure(run: StudyTask, *, shares_cores: bool, checks: bool) -> dict[str, An
     rng = np.random.default_rng(run.seed + 3)
     cells = _some_cells(rng, truth, SCORED_CELLS)
     if isinstance(result, Posterior | PointEstimate):
-        line = with_theorems(compare_to_bound(result, truth, random_seed=run.seed + 2).table).iloc[
-            0
-        ]
+        compared = compare_to_bound(result, truth, random_seed=run.seed + 2)
+        line = with_theorems(compared.table).iloc[0]
         record |= {name: float(line[name]) for name in [*MEANS, *SHARES] if name in line}
         record |= {name: line[name] for name in TEXTS if name in line}
         fit = fit_of(result)
@@ -160,7 +159,7 @@ def _score_rival(
     """Give its means at the cells, and the figures that follow from means alone."""
     observed, whole = ObservedTruth(records, truth), _some_cells(rng, truth, RIVAL_CELLS)
     tables = [_as_table(records, each) for each in (cells, whole, observed_cells(records))]
-    means = predicted_means(result, pd.concat(tables, ignore_index=True))
+    means = predicted_columns(result, pd.concat(tables, ignore_index=True))["mean"]
     at_cells, *others = np.split(means, np.cumsum([len(each) for each in tables[:2]]))
     to_x = truth.likelihood.mean_link.to_x or (lambda mean: np.full(mean.shape, np.nan))
     with np.errstate(divide="ignore", invalid="ignore"):  # NaN where no x has that mean

@@ -8,20 +8,14 @@ import numpy as np
 import pandas as pd
 
 from imc_prob._support.checks import check_count
-from imc_prob._support.display import html_summary, text_summary
+from imc_prob._support.display import table_summary
 from imc_prob._theory.simulation import complete_setting
 
 MEANS = ["error", "own_error", "draw_error", "coverage", "floor", "bound", "direct_bound"]
 MEANS += ["zero_error", "divergence", "divergence_bound", "zero_divergence", "kappa", "sharp_bound"]
 MEANS += ["point_divergence", "value_error", "concordance"]
-SHARES = [
-    "vacuous",
-    "covered",
-    "paper_covered",
-    "direct_covered",
-    "divergence_covered",
-    "converged",
-]
+SHARES = ["vacuous", "covered", "paper_covered", "direct_covered", "divergence_covered"]
+SHARES += ["converged"]
 TEXTS = ["reason", "divergence_reason", "failure"]
 # Each difference is of one estimate for each method, so never of a posterior's draws.
 _PAIRED = {name: name for name in ("error", "value_error", "concordance")}
@@ -39,7 +33,6 @@ RESULTS = [*MEANS, *SHARES, *TEXTS, "method", "replicate", "seed", "seconds", "n
 _DERIVED = {"noise": ["likelihood"], "nonzeros": ["density", "rank", "n_features"]}
 _PRINTED = ["n_runs", "error", "error_se", "floor", "sharp_bound", "bound"]
 _PRINTED += ["point_divergence", "divergence", "divergence_bound"]
-_FORMAT: dict[str, Any] = {"float_format": "{:.3g}".format, "na_rep": "-"}
 _KEY = (
     "~ a yardstick: its theorem does not cover every run.  ! vacuous: predicting zero does as well."
 )
@@ -122,14 +115,10 @@ class Study:
         return title, shown, notes
 
     def __repr__(self) -> str:
-        title, shown, notes = self._shown()
-        lines = shown.to_string(index=False, **_FORMAT).splitlines()
-        return text_summary(title, {}, lines + notes)
+        return table_summary(*self._shown(), index=False, html=False)
 
     def _repr_html_(self) -> str:
-        title, shown, notes = self._shown()
-        table = shown.to_html(index=False, **_FORMAT, classes=["tex2jax_ignore", "mathjax_ignore"])
-        return html_summary(title, {}) + table + html_summary("", {}, notes)
+        return table_summary(*self._shown(), index=False, html=True)
 
 
 def _notes(runs: pd.DataFrame, bounds: list[str]) -> Iterator[str]:

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 from html import escape
+from typing import Any
+
+_PLAIN = "tex2jax_ignore mathjax_ignore"  # stops notebooks from typesetting text between two $
 
 
 def text_summary(title: str, fields: Mapping[str, str], notes: Iterable[str] = ()) -> str:
@@ -19,11 +22,17 @@ def html_summary(title: str, fields: Mapping[str, str], notes: Iterable[str] = (
         for name, value in fields.items()
     )
     paragraphs = "".join(f"<p>{escape(note)}</p>" for note in notes)
-    # The classes stop notebooks from typesetting text between two dollar signs.
-    return (
-        f'<div class="tex2jax_ignore mathjax_ignore"><strong>{escape(title)}</strong>'
-        f"<table>{lines}</table>{paragraphs}</div>"
-    )
+    heading = f"<strong>{escape(title)}</strong>"
+    return f'<div class="{_PLAIN}">{heading}<table>{lines}</table>{paragraphs}</div>'
+
+
+def table_summary(title: str, table: Any, notes: list[str], index: bool, *, html: bool) -> str:
+    """Lay out a DataFrame between a title and notes."""
+    options = {"float_format": "{:.3g}".format, "na_rep": "-", "index": index}
+    if not html:
+        return text_summary(title, {}, table.to_string(**options).splitlines() + notes)
+    shown = table.to_html(**options, classes=_PLAIN)
+    return html_summary(title, {}) + shown + html_summary("", {}, notes)
 
 
 class Summarised:

@@ -1,7 +1,7 @@
 """Fits set beside the error bounds, the oracle floor and the error of predicting zero."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,7 +15,7 @@ from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
 from imc_prob._support import arviz
 from imc_prob._support.checks import check_probability
-from imc_prob._support.display import html_summary, text_summary
+from imc_prob._support.display import table_summary
 from imc_prob._support.seeds import as_entropy
 from imc_prob._support.types import Seed
 from imc_prob._theory import low_rank, premises, sharp
@@ -33,7 +33,6 @@ _COLUMNS = [
 ]
 _ERRORS = ["error", "own_error", "floor", "sharp_bound", "direct_bound", "bound", "zero_error"]
 _DIVERGENCES = ["divergence", "divergence_bound", "zero_divergence", "kappa"]
-_FORMAT: dict[str, Any] = {"float_format": "{:.3g}".format, "na_rep": "-"}
 _OTHER_UNITS = "x under {} is not in the units of {}, so it has no error: name the latter"
 
 
@@ -62,7 +61,7 @@ class BoundComparison:
             The share of 1,000 random cells whose central interval holds the truth.
         ``draw_error``, ``draw_lower``, ``draw_upper``, ``mcse``, ``ess``, ``rhat``
             The mean, central interval and diagnostics of the error of each draw. Without a
-            truth, a draw's error is its distance from the posterior mean.
+            truth in its units, a draw's error is its distance from the posterior mean.
         ``prob_above_bound``, ``prob_above_direct``
             The share of those draws above each bound.
         ``sketched``
@@ -109,33 +108,21 @@ class BoundComparison:
         joined = xr.concat(parts, dim=names, join="outer").transpose("chain", "draw", "fit")
         return arviz.native({"posterior": joined})
 
-    def _parts(self) -> list[tuple[str, pd.DataFrame, list[str]]]:
-        """Give the title, columns and notes of each printed table."""
+    def _shown(self, *, html: bool) -> Iterator[str]:
         table = self.table.rename_axis(None)
-        parts = [
+        for title, columns, note in (
             ("Mean squared error against the bounds", [*_ERRORS, "coverage"], _on_error),
             ("Divergence on the observed cells, against our bound", _DIVERGENCES, _on_divergence),
-        ]
-        return [
-            (title, shown, [f"{name}: {note(line)}" for name, line in table.iterrows()])
-            for title, columns, note in parts
-            if not (shown := table[columns].dropna(axis=1, how="all")).empty
-        ]
+        ):
+            if not (shown := table[columns].dropna(axis=1, how="all")).empty:
+                notes = [f"{name}: {note(line)}" for name, line in table.iterrows()]
+                yield table_summary(title, shown, notes, index=True, html=html)
 
     def __repr__(self) -> str:
-        return "\n".join(
-            text_summary(title, {}, [*shown.to_string(**_FORMAT).splitlines(), *notes])
-            for title, shown, notes in self._parts()
-        )
+        return "\n".join(self._shown(html=False))
 
     def _repr_html_(self) -> str:
-        classes = ["tex2jax_ignore", "mathjax_ignore"]
-        return "".join(
-            html_summary(title, {})
-            + shown.to_html(**_FORMAT, classes=classes)
-            + html_summary("", {}, notes)
-            for title, shown, notes in self._parts()
-        )
+        return "".join(self._shown(html=True))
 
 
 def _on_error(line: pd.Series) -> str:
@@ -245,15 +232,13 @@ def _by_name(fits: Any) -> dict[Hashable, Any]:
 
 
 def _yardsticks(fit: Fit, truth: Truth | None, own_data: bool) -> dict[str, Any]:
-    given, zero_error, floor = {}, math.nan, math.nan
-    if truth is not None:
-        given, zero_error = premises.from_truth(fit, truth, own_data), truth.zero_error
-        floor = truth.floor if own_data else floor_of(truth, fit.records)
-    paper = direct = math.nan
+    paper = direct = zero_error = floor = math.nan
     covered = False
     try:
         if truth is None:
             raise ValueError("they need a truth; without one, use certify(fit, held_out)")
+        floor = truth.floor if own_data else floor_of(truth, fit.records)
+        given, zero_error = premises.from_truth(fit, truth, own_data), truth.zero_error
         if extra := premises.beyond_the_model(fit, allow_offsets=True):
             raise ValueError(extra)
         if fit.is_point and (other := premises.other_penalty(fit)):

@@ -86,11 +86,9 @@ def _size(side: Side, reference: Reference, k: int) -> Array:
     law, rank = side.prior.conditional(side.entries), side.rank
     counted = (reference.worth[k] >= 1) | (not law.has_spike)
     powers = np.abs(reference.coef[k] / side.unit[:, None] / side.scale[:rank]) ** law.power
-    size = (np.sum(powers * counted, axis=0) / np.maximum(counted.sum(axis=0), 1)) ** (
-        1 / law.power
-    )
+    size = np.sum(powers * counted, axis=0) / np.maximum(counted.sum(axis=0), 1)
     whole = np.sqrt(np.mean(reference.theta[k][:, :rank] ** 2, axis=0)) / side.magnitude
-    return np.where(size > 0, size, whole)
+    return np.where(size > 0, size ** (1 / law.power), whole)
 
 
 class Candidate(NamedTuple):

@@ -77,7 +77,7 @@ def beyond_the_model(fit: Fit, *, allow_offsets: bool = False) -> str:
 def in_other_units(fit: Fit, truth: Truth) -> bool:
     """Tell whether the fit's x and the truth's stand for different things, as under two links."""
     links = {each.mean_link.name for each in (fit.problem.likelihood, truth.likelihood)}
-    return len(links) > 1 and not links <= {"identity", "shifted", "floored"}
+    return fit.has_likelihood and len(links) > 1 and not links <= {"identity", "shifted", "floored"}
 
 
 def from_truth(fit: Fit, truth: Truth, own_data: bool) -> dict[str, Any]:

@@ -123,10 +123,8 @@ class Reference:
         found = []
         for k, side in enumerate(problem.sides):
             design = raw_features(side.entities, side.features.is_identity)
-            design, true = (
-                side.features.basis(design) if biases else design,
-                (truth.P, truth.Q.T)[k],
-            )
+            design = side.features.basis(design) if biases else design
+            true = (truth.P, truth.Q.T)[k]
             if not has_features(side.entities, (truth.A, truth.B.T)[k]):
                 true = least_squares(design, centred[k])
             theta = np.column_stack([np.pad((u, v)[k][:, kept], spare), *[levels[k]] * biases])

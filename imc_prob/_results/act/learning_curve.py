@@ -102,10 +102,8 @@ def _truths(predictor: Predictor, count: int) -> list[State]:
         ids = matrix.observed_ids(sides[1 - k])
         other = some.factors(1 - k, ids, matrix.some(len(ids.ids), _IDS))
         met = other[:, some.problem.factor_columns(k)[sides[k].first_own :]]
-        variance += np.einsum("ikd,dk->d", met**2, some.draws[sides[k].key("own_sd")] ** 2) / len(
-            met
-        )
-        keys += [sides[k].key("own"), sides[k].key("own_sd")]
+        keys += [sides[k].key("own"), sd := sides[k].key("own_sd")]
+        variance += np.einsum("ikd,dk->d", met**2, some.draws[sd] ** 2) / len(met)
     if variance.mean() >= _DETECTED * variance.std():
         return states
     worst = some.draws.state(int(np.argsort(variance)[int(_CREDIBLE * some.size)]))
