@@ -1,7 +1,7 @@
 """Fits set beside the error bounds, the oracle floor and the error of predicting zero."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,7 +15,7 @@ from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
 from imc_prob._support import arviz
 from imc_prob._support.checks import check_probability
-from imc_prob._support.display import html_summary, text_summary
+from imc_prob._support.display import table_summary
 from imc_prob._support.seeds import as_entropy
 from imc_prob._support.types import Seed
 from imc_prob._theory import low_rank, premises, sharp
@@ -33,7 +33,7 @@ _COLUMNS = [
 ]
 _ERRORS = ["error", "own_error", "floor", "sharp_bound", "direct_bound", "bound", "zero_error"]
 _DIVERGENCES = ["divergence", "divergence_bound", "zero_divergence", "kappa"]
-_FORMAT: dict[str, Any] = {"float_format": "{:.3g}".format, "na_rep": "-"}
+_OTHER_UNITS = "x under {} is not in the units of {}, so it has no error: name the latter"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -48,7 +48,7 @@ class BoundComparison:
         ``kind``
             "posterior" or "point".
         ``error``
-            Of the posterior mean or the point estimate.
+            Of the posterior mean or the point estimate. NaN under another link than the truth's.
         ``floor``, ``bound``, ``direct_bound``, ``zero_error``
             The oracle floor, both methods of `error_bound`, and the error of predicting zero.
         ``vacuous``, ``direct_vacuous``
@@ -61,7 +61,7 @@ class BoundComparison:
             The share of 1,000 random cells whose central interval holds the truth.
         ``draw_error``, ``draw_lower``, ``draw_upper``, ``mcse``, ``ess``, ``rhat``
             The mean, central interval and diagnostics of the error of each draw. Without a
-            truth, a draw's error is its distance from the posterior mean.
+            truth in its units, a draw's error is its distance from the posterior mean.
         ``prob_above_bound``, ``prob_above_direct``
             The share of those draws above each bound.
         ``sketched``
@@ -108,33 +108,21 @@ class BoundComparison:
         joined = xr.concat(parts, dim=names, join="outer").transpose("chain", "draw", "fit")
         return arviz.native({"posterior": joined})
 
-    def _parts(self) -> list[tuple[str, pd.DataFrame, list[str]]]:
-        """Give the title, columns and notes of each printed table."""
+    def _shown(self, *, html: bool) -> Iterator[str]:
         table = self.table.rename_axis(None)
-        parts = [
+        for title, columns, note in (
             ("Mean squared error against the bounds", [*_ERRORS, "coverage"], _on_error),
             ("Divergence on the observed cells, against our bound", _DIVERGENCES, _on_divergence),
-        ]
-        return [
-            (title, shown, [f"{name}: {note(line)}" for name, line in table.iterrows()])
-            for title, columns, note in parts
-            if not (shown := table[columns].dropna(axis=1, how="all")).empty
-        ]
+        ):
+            if not (shown := table[columns].dropna(axis=1, how="all")).empty:
+                notes = [f"{name}: {note(line)}" for name, line in table.iterrows()]
+                yield table_summary(title, shown, notes, index=True, html=html)
 
     def __repr__(self) -> str:
-        return "\n".join(
-            text_summary(title, {}, [*shown.to_string(**_FORMAT).splitlines(), *notes])
-            for title, shown, notes in self._parts()
-        )
+        return "\n".join(self._shown(html=False))
 
     def _repr_html_(self) -> str:
-        classes = ["tex2jax_ignore", "mathjax_ignore"]
-        return "".join(
-            html_summary(title, {})
-            + shown.to_html(**_FORMAT, classes=classes)
-            + html_summary("", {}, notes)
-            for title, shown, notes in self._parts()
-        )
+        return "".join(self._shown(html=True))
 
 
 def _on_error(line: pd.Series) -> str:
@@ -210,18 +198,21 @@ def compare_to_bound(
     seed, lines, errors = as_entropy(random_seed), [], {}
     kappas: dict[int, Kappa] = {}
     for name, fit in named.items():
-        factors = MatrixDraws(fit, truth, seed=seed)
-        line = _yardsticks(fit, truth, own_data[name])
+        line, true = _yardsticks(fit, truth, own_data[name]), truth
+        if truth is not None and premises.in_other_units(fit, truth):
+            codes = fit.problem.likelihood.code, truth.likelihood.code
+            true, line["reason"] = None, _OTHER_UNITS.format(*codes)
+        factors = MatrixDraws(fit, true, seed=seed)
         line |= sharp.sharp_figures(fit, truth, sharp.kappa_for(fit, kappas), seed)
         if not fit.is_point:
             rng = np.random.default_rng(seed)
-            errors[name] = measure_errors(factors, truth, prob=prob, rng=rng)
+            errors[name] = measure_errors(factors, true, prob=prob, rng=rng)
             line |= _posterior_figures(errors[name], line, prob)
         else:
             line |= {"kind": "point", "sketched": False}
-            if truth is not None:
+            if true is not None:
                 u, v = (each[:, 0] for each in factors.between(0, 1))
-                line["error"] = low_rank.mean_square_difference((u, v), true_factors(truth))
+                line["error"] = low_rank.mean_square_difference((u, v), true_factors(true))
         lines.append(line)
     index = pd.Index(list(named), name="fit", tupleize_cols=False)
     return BoundComparison(pd.DataFrame(lines, index=index).reindex(columns=_COLUMNS), errors)
@@ -241,15 +232,13 @@ def _by_name(fits: Any) -> dict[Hashable, Any]:
 
 
 def _yardsticks(fit: Fit, truth: Truth | None, own_data: bool) -> dict[str, Any]:
-    given, zero_error, floor = {}, math.nan, math.nan
-    if truth is not None:
-        given, zero_error = premises.from_truth(fit, truth, own_data), truth.zero_error
-        floor = truth.floor if own_data else floor_of(truth, fit.records)
-    paper = direct = math.nan
+    paper = direct = zero_error = floor = math.nan
     covered = False
     try:
         if truth is None:
             raise ValueError("they need a truth; without one, use certify(fit, held_out)")
+        floor = truth.floor if own_data else floor_of(truth, fit.records)
+        given, zero_error = premises.from_truth(fit, truth, own_data), truth.zero_error
         if extra := premises.beyond_the_model(fit, allow_offsets=True):
             raise ValueError(extra)
         if fit.is_point and (other := premises.other_penalty(fit)):
@@ -282,7 +271,7 @@ def _posterior_figures(errors: Errors, line: dict[str, Any], prob: float) -> dic
     lower, upper = np.quantile(draws, [(1 - prob) / 2, (1 + prob) / 2])
 
     def share_above(bound: float) -> float:
-        return math.nan if math.isnan(bound) else float(np.mean(draws > bound))
+        return math.nan if math.isnan(bound + errors.of_mean) else float(np.mean(draws > bound))
 
     return {
         "kind": "posterior",

@@ -103,7 +103,7 @@ def continuous_family(values: Array) -> Likelihood:
     if values.size > 1 and not np.ptp(values):  # a learned noise would collapse
         return Gaussian(float(abs(values[0]) or 1) / values.size)
     price = _PRICE_OF_POSITIVE * (values.mean() < _NEAR_ZERO * values.std())
-    if values.min() > 0 and _gain_of_logs(values) > -price:
+    if values.min() > 0 and _gain_of_logs(values) > -price and tame(np.log(values)).all():
         return LogNormal()
     are_tied = np.mean(values == np.median(values)) > 0.5
     return Gaussian() if are_tied or tame(values).all() else StudentT()
