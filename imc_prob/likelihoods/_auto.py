@@ -147,8 +147,8 @@ def _shaped(normal: Gaussian, records: Records, trial: Try) -> Any:
     try:  # under normal noise of one level, spare components would soak up outliers and noisy ids
         for family in (StudentT,) if is_real else (StudentT, LogNormal):
             _, z, at = trial(family(scale_by="both"))
-    except ValueError:  # as for tied values, onto which a scale would collapse
-        return normal
+    except ValueError:  # as for tied values, onto which an id's scale would collapse
+        return StudentT() if is_real else normal
     for side, index in (("row", at.rows), ("col", at.cols)):
         if (sizes := _noise_levels(np.abs(z), index)) is not None:
             uneven, z = [*uneven, side], z / sizes[index]
