@@ -5,7 +5,7 @@ missing part asks for it or refuses, and never goes on without it.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -67,16 +67,10 @@ class UnknownLikelihood(Gaussian):
     """Stands in for the user's own. It has nothing to learn, and its mean is x."""
 
     sigma: float | None = 1.0
+    code = "your own"
 
     def __repr__(self) -> str:
-        return "your own"
-
-    @property
-    def code(self) -> str:
-        return repr(self)
-
-    def bound_constants(self, x_max: float) -> NoReturn:
-        raise ValueError("There is no error bound for a likelihood of your own.")
+        return self.code
 
 
 def _are_observations(cells: Cells, records: Records) -> bool:
