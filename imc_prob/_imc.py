@@ -158,7 +158,7 @@ class IMC(Summarised):
             if sampler != "nuts":
                 raise ValueError('target_accept needs sampler="nuts".')
         resources, seed = Resources(cores, executor, progressbar), as_entropy(random_seed)
-        problem = _problem(self, data)
+        problem = Problem.build(spec_of(self), with_gaps(data))  # trial fits wait for all checks
         draws, thin = draws and int(draws), thin and int(thin)
         plan = Plan(seed, int(chains), int(tune), draws, thin, float(memory_gb))
         if sampler == "gibbs":
@@ -376,4 +376,4 @@ def spec_of(model: IMC) -> Spec:
     likelihood, pair = as_likelihood(model.likelihood), as_prior_pair(model.prior)
     grows = model.rank is None
     rank = _NOMINAL_RANK if model.rank is None else model.rank
-    return Spec(rank, likelihood, pair, model.effects, grows)
+    return Spec(rank, likelihood, pair, model.effects, grows, likelihood.is_open)

@@ -59,7 +59,9 @@ def shop():
         def fit(model=None, data=None, **options):
             quick = {"draws": 40, "tune": 30, "chains": 2, "cores": 1, "progressbar": False}
             quick["compute_convergence_checks"] = False
-            return (model or ip.IMC(2)).fit(data or Shop.data(), **quick | options)
+            return (model or ip.IMC(2, likelihood="gaussian")).fit(
+                data or Shop.data(), **quick | options
+            )
 
     return Shop
 

@@ -77,7 +77,7 @@ FEATURES = {
     "censored_means": Case(
         ip.likelihoods.StudentT(nu=8, scale_by="col"),  # so that a variance has a standard error
         roles={"censored": "side", "precision": "n"},
-        value=np.sqrt(Y.clip(upper=9)),
+        value=np.sqrt(Y.clip(upper=9)) + JITTER * Y.between(1, 8),
         side=np.select([Y == 0, Y >= 9], ["left", "right"], "none"),
         n=1 + COUNTS["item"] % 3,
     ),
@@ -243,8 +243,9 @@ def shares(case, tmp_path):
 
 def associations(case, tmp_path):
     """A pair's association does not depend on which other ids are asked for, or in what order."""
-    whole = case.post.associations(ids=[0, 3, 5, 12]).query("first == 3 and second == 12")
-    alone = case.post.associations(ids=[12, 3])
+    last = case.cells["item"].max()
+    whole = case.post.associations(ids=[0, 3, 4, last]).query(f"first == 3 and second == {last}")
+    alone = case.post.associations(ids=[last, 3])
     columns = ["mean", "lower", "upper"]
     assert_allclose(alone[columns], whole[columns], atol=1e-9)
     assert -1 < alone["lower"].item() < alone["upper"].item() < 1

@@ -95,7 +95,10 @@ def test_shuffled_and_extra_lines_change_nothing(shop):
     ("prior", "effects"), [("spike_slab", "full"), ("spike_slab", "none"), ("laplace", "bias")]
 )
 def test_units_change_no_prediction(shop, prior, effects):
-    model, shift = ip.IMC(2, prior=prior, effects=effects), 50 * (effects != "none")
+    model, shift = (
+        ip.IMC(2, likelihood="gaussian", prior=prior, effects=effects),
+        50 * (effects != "none"),
+    )
     table, users = shop.observations, shop.row_features
     data = shop.data(
         table.assign(value=table["value"] * 1e-5 + shift * 1e-5),
@@ -137,6 +140,10 @@ def test_a_constant_column_does_not_collapse_its_noise_scale(shop, noise, seed):
     # Rows' own factors could fit any one column exactly, which is a true mode of the posterior.
     data = ip.Data.from_matrix(values, row_features=rng.normal(size=(30, 2)))
     model = ip.IMC(2, likelihood=getattr(ip.likelihoods, noise)(scale_by="col"), effects="none")
+    if noise != "Gaussian":
+        with pytest.raises(ValueError, match="tied within col=0"):
+            shop.fit(model, data)
+        return
     found = shop.fit(model, data, chains=1, tune=400).predict(data.to_frame())
     width = (found["upper"] - found["lower"]).groupby(found["col"]).mean()
     assert 1e-5 < width[0] < 0.1

@@ -46,6 +46,7 @@ class Spec:
     priors: tuple[Prior, Prior]
     effects: str
     grows: bool = field(default=False, compare=False)  # whether the rank is left to the data
+    chooses: bool = field(default=False, compare=False)  # and the likelihood
 
     def __post_init__(self) -> None:
         check_count("rank", self.rank)

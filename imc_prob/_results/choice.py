@@ -12,7 +12,7 @@ from imc_prob._model.problem import Problem
 from imc_prob._model.spec import Spec, as_prior_pair
 from imc_prob._runs.budget import require_sampler_memory
 from imc_prob._support.threads import single_threaded_blas
-from imc_prob.likelihoods._base import Likelihood, Trial
+from imc_prob.likelihoods._base import Likelihood, Trial, as_likelihood
 
 _RANK, _IDS_PER_COMPONENT = 15, 3  # more components than this would pass for noise
 _SWEEPS, _SCORED = 30, 20  # after the chain's start, and the last of those
@@ -22,6 +22,14 @@ _HELD_OUT = 0.2  # since a flexible mean flatters some likelihoods more than oth
 def with_likelihood(spec: Spec, data: Data) -> Spec:
     """Settle "auto", from the data alone: no seed or other argument has a say."""
     return replace(spec, likelihood=spec.likelihood.chosen(records_of(data), partial(_trial, data)))
+
+
+def after_trials(problem: Problem) -> Problem:
+    """Settle "auto" in a problem that was built without trials."""
+    if not problem.spec.chooses:
+        return problem
+    spec = with_likelihood(replace(problem.spec, likelihood=as_likelihood("auto")), problem.data)
+    return problem if spec == problem.spec else Problem.build(spec, problem.data)
 
 
 def _trial(data: Data, likelihood: Likelihood) -> Trial:

@@ -9,6 +9,7 @@ from imc_prob._model.draws import Draws
 from imc_prob._model.identity import identity
 from imc_prob._model.parameters import starting_state
 from imc_prob._model.problem import Problem
+from imc_prob._results.choice import after_trials
 from imc_prob._results.embedding import Embedding, UnknownLikelihood, offset_draws
 from imc_prob._results.fit import Fit
 from imc_prob._results.rank import with_enough_rank
@@ -48,7 +49,7 @@ def by_gibbs(
     resources.require_memory(problem, plan, plan.first_draws)  # before any file is made
 
     def start() -> Run:
-        grown = with_enough_rank(problem, plan.seed, resources, plan.memory_gb)
+        grown = with_enough_rank(after_trials(problem), plan.seed, resources, plan.memory_gb)
         return Run.new(grown, *_seeded(grown, plan, "gibbs"))
 
     if checkpoint is None and store is None:
@@ -71,7 +72,7 @@ def by_nuts(problem: Problem, plan: Plan, resources: Resources, target_accept: f
 
     require_gradients(problem, 'sampler="nuts"')
     must_converge, plan = not plan.draws, replace(plan, draws=plan.draws or _NUTS_DRAWS)
-    problem = with_enough_rank(problem, plan.seed, resources, plan.memory_gb)
+    problem = with_enough_rank(after_trials(problem), plan.seed, resources, plan.memory_gb)
     needed = 2 * plan.chains * plan.first_draws * bytes_per_draw(problem)  # PyMC's copy and ours
     require_memory(needed, "This fit", 'Lower draws or chains, or use sampler="gibbs".')
     plan, seed = _seeded(problem, plan, "nuts")

@@ -72,7 +72,8 @@ def read(path: FilePath, in_store: bool = False) -> SavedFile:
         if not in_store and metadata["kind"].startswith("store"):
             raise ValueError(f"{str(path)!r} is only one file of a store: give its folder.")
         data = as_data(records_from_arrays(metadata["data"], groups["data"]))
-        spec = replace(Spec.from_json(metadata["model"]), grows=metadata["grows"])
+        left = {name: metadata[name] for name in ("grows", "chooses")}
+        spec = replace(Spec.from_json(metadata["model"]), **left)
         problem = model_from_arrays(spec, data, metadata["resolved"], groups["resolved"])
     return SavedFile(problem, metadata, groups)
 
@@ -84,7 +85,7 @@ def write(
     data, data_arrays = records_to_arrays(problem.records)
     resolved, resolved_arrays = model_to_arrays(problem)
     metadata = details | {"model": problem.spec.to_json(), "resolved": resolved, "data": data}
-    metadata["grows"] = problem.spec.grows
+    metadata |= {"grows": problem.spec.grows, "chooses": problem.spec.chooses}
     netcdf.write(path, metadata, {"data": data_arrays, "resolved": resolved_arrays} | groups, arviz)
 
 
@@ -106,7 +107,9 @@ def resumed(begun: Run, asked: Run, title: str, ending: str) -> Run:
     spec = asked.problem.spec
     if spec.grows and problem.spec.grows:
         spec = replace(spec, rank=problem.spec.rank)
-    # In formats 1 and 2, which have no pooling, a model without a rank had the nominal one.
+    # In formats 1 and 2, which have no pooling, the defaults were a nominal rank and likelihood.
+    if spec.chooses and (problem.spec.chooses or not problem.rows.pooling):
+        spec = replace(spec, likelihood=problem.likelihood)
     if problem.spec != spec or (spec.grows and not problem.spec.grows and problem.rows.pooling):
         raise ValueError(f"{title} is of another model: {problem.spec.fields()}. {ending}")
     saved, wanted = (

@@ -13,7 +13,7 @@ def migrate(metadata: Json, groups: Groups) -> tuple[Json, Groups]:
     """Restate a run as rounds. The draws and the chains' states mean what they did."""
     metadata = dict(metadata)
     if "resolved" in groups:
-        metadata["grows"] = False
+        metadata["grows"] = metadata["chooses"] = False
         for side in ("row", "col"):
             metadata["resolved"][side]["pooling"] = None
             groups["resolved"][f"{side}_own_scale"] = groups["resolved"].pop(

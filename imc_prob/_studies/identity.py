@@ -8,7 +8,7 @@ import json
 import sys
 from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from functools import partial
 from numbers import Real
 from types import CodeType, ModuleType
@@ -21,6 +21,8 @@ from scipy import sparse
 from imc_prob._data import Data, records_of
 from imc_prob._imc import IMC, spec_of
 from imc_prob._studies.methods import Method
+from imc_prob.likelihoods import Gaussian
+from imc_prob.likelihoods._base import Likelihood
 
 _CONSTANTS = (Real, str, tuple, type(None))
 
@@ -28,13 +30,15 @@ _CONSTANTS = (Real, str, tuple, type(None))
 def as_plain(value: Any) -> Any:
     """Spell a value as JSON. A function is spelled by its name, and a large table by its hash."""
     if isinstance(value, IMC):
-        return as_plain(spec_of(value).to_json())
+        spec = spec_of(value)  # what is left to the data is spelled as its nominal value
+        return as_plain((replace(spec, likelihood=Gaussian()) if spec.chooses else spec).to_json())
     if isinstance(value, Method):
         return as_plain(vars(value))
     if isinstance(value, Data):
         return records_of(value).fingerprint()
     if is_dataclass(value) and not isinstance(value, type):
         given = {each.name: getattr(value, each.name) for each in fields(value) if each.init}
+        given = value.stored_fields() if isinstance(value, Likelihood) else given
         return as_plain({"class": type(value).__name__, **given})
     if isinstance(value, Mapping):
         return {str(name): as_plain(each) for name, each in value.items()}

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from imc_prob._imc import spec_of
 from imc_prob._results.check.diagnostics import ConvergenceWarning
 from imc_prob._studies import study_runs
 from imc_prob._studies.identity import as_plain, code_of, digest, reach_of
@@ -112,6 +113,7 @@ def run_study(
     identity = as_plain(identity | {"simulator": simulator}) | {"random_seed": entropy}
     own = {name: each.model for name, each in methods.items() if isinstance(each, Method)}
     identity["chosen ranks"] = sorted(name for name, model in own.items() if model.rank is None)
+    identity["chosen likelihoods"] = sorted(name for name in own if spec_of(own[name]).chooses)
     called = [each for setting in grid for each in setting.values() if callable(each)]
     called.sort(key=digest)
     theirs = {

@@ -243,8 +243,14 @@ class Likelihood(ABC):
                 return {key: plain(each) for key, each in value.items()}
             return value.to_json() if isinstance(value, Likelihood) else value
 
-        given = {f.name: getattr(self, f.name) for f in fields(self)}  # type: ignore[arg-type]
-        return {"name": self.name, **plain(given)}
+        return {"name": self.name, **plain(self.stored_fields())}
+
+    def stored_fields(self) -> dict[str, Any]:
+        """Give its fields. One marked "late" is left out while None, as older files lack it."""
+        given = [(f, getattr(self, f.name)) for f in fields(self)]  # type: ignore[arg-type]
+        return {
+            f.name: value for f, value in given if value is not None or "late" not in f.metadata
+        }
 
     @property
     @abstractmethod

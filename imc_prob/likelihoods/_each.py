@@ -52,12 +52,15 @@ class Each(Likelihood):
     by : {"col", "row"}
     units : dict, optional
         Each id's centre and size. By default they are those of its training values.
+    measured : bool
+        Whether ``units`` came from a fit, so that a fit to other data measures them again.
     """
 
     families: Mapping[Any, Any] = field(default_factory=dict)
     _: KW_ONLY
     by: str = "col"
     units: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    measured: bool = field(default=False, repr=False, compare=False)
 
     name: ClassVar[str] = "each"
     support: ClassVar[Support] = Support.MIXED
@@ -106,10 +109,10 @@ class Each(Likelihood):
         self, records: Records, has_intercept: bool, sizes: tuple[float, float] | None = None
     ) -> Outcome:
         self._refuse_roles(records)
-        whole = self._measured(records, has_intercept)
+        whole = self._measured(records, has_intercept, self.measured and sizes is None)
         return Likelihood.resolve(whole, records, has_intercept, (0.0, 1.0))
 
-    def _measured(self, records: Records, has_intercept: bool) -> Self:
+    def _measured(self, records: Records, has_intercept: bool, anew: bool) -> Self:
         """Give every observed id its family and its units, in the order of their positions."""
         k, word = int(self.by == "col"), _WORDS[self.by]
         keys, index = keys_of(records.sides[k].ids), (records.at.rows, records.at.cols)[k]
@@ -125,14 +128,17 @@ class Each(Likelihood):
         for j, key in enumerate(keys):
             own = replace(records, at=records.at.take(lines[j]), values=records.values[lines[j]])
             try:
-                known = self.units.get(key) or _evident_units(named[j], own, has_intercept)
+                known = None if anew else self.units.get(key)
+                known = known or _evident_units(named[j], own, has_intercept)
                 outcome = named[j].resolve(own, has_intercept, known)
             except ValueError as error:
                 raise ValueError(f"In the {word} {key!r}: {error}") from None
             # The spread of few values is likely too small. This is about Student's allowance.
             doubt = 1 if known or not named[j].scale_name else (len(own) + 1) / (len(own) - 1 or 2)
             families[key], units[key] = outcome.likelihood, [outcome.centre, doubt * outcome.spread]
-        return replace(self, families=families, units=units)
+        return replace(
+            self, families=families, units=units, measured=self.measured or not self.units
+        )
 
     @cached_property
     def _groups(self) -> dict[str, tuple[Likelihood, Array]]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -61,7 +61,7 @@ class NegativeBinomial(Counts):
 
     dispersion: float | None = None
     _: KW_ONLY
-    scale_by: str | None = None
+    scale_by: str | None = field(default=None, metadata={"late": True})
 
     name: ClassVar[str] = "negative_binomial"
     learnable: ClassVar[tuple[str, ...]] = ("dispersion",)

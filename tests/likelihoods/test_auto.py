@@ -180,6 +180,16 @@ def test_mixed_columns_are_predicted_in_their_support_and_print_as_code(clinic):
     assert np.isnan(post.log_predictive({"row": [0], "col": ["bili"], "value": [np.nan]})).all()
 
 
+def test_a_checkpoint_resumes_with_its_choice_and_no_trials(tmp_path, monkeypatch):
+    rng, path = np.random.default_rng(0), tmp_path / "run.nc"
+    data = ip.Data.from_matrix(np.exp(normal(rng, signal(rng, (40, 15)))))
+    assert "LogNormal" in repr(ip.IMC(2).fit(data, **RUN, checkpoint=path))
+    monkeypatch.delattr("imc_prob._results.choice._trial")
+    assert "LogNormal" in repr(ip.IMC(2).fit(data, **RUN | {"draws": 160}, checkpoint=path))
+    with pytest.raises(ValueError, match="another model"):
+        ip.IMC(2, likelihood="gaussian").fit(data, **RUN, checkpoint=path)
+
+
 def test_a_new_column_arrives_by_a_refit(clinic):
     post = ip.IMC(2).fit(ip.Data.from_matrix(clinic.drop(columns="bili")), **RUN)
     new = pd.DataFrame({"row": range(30), "col": "bili", "value": clinic["bili"][:30]})

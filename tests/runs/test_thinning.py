@@ -21,7 +21,7 @@ def thin_of(post):
 
 
 def test_the_thinning_doubles_until_the_diagnosis_passes(shop):
-    fit = partial(shop.fit, ip.IMC(2, effects="none"), tune=200, draws=500)
+    fit = partial(shop.fit, ip.IMC(2, likelihood="gaussian", effects="none"), tune=200, draws=500)
     post = fit()
     thin = thin_of(post)
     assert thin > 1 and (post.diagnose().ok or thin == 16)
