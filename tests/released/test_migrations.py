@@ -53,7 +53,7 @@ def test_chains_of_format_1_with_unequal_thinnings_go_on_at_the_largest(tmp_path
     np.testing.assert_array_equal(noise(old.extend(4, progressbar=False)), expected)
 
 
-def test_a_store_that_stopped_in_warm_up_keeps_the_thinning_asked_for(folder, monkeypatch):  # noqa: F811
+def test_a_store_that_stopped_in_warm_up_keeps_the_thinning_asked_for(folder):  # noqa: F811
     store = folder / "store_in_sampling"
     (store / "chain_1.nc").unlink()
     _, head, groups = netcdf.read(store / "store.nc")
@@ -67,7 +67,5 @@ def test_a_store_that_stopped_in_warm_up_keeps_the_thinning_asked_for(folder, mo
     fit = cases.STOPPED["store_in_sampling"][0]
     # The second chain had not started, so it is that of a new fit.
     resumed = fit(thin=3, store=store)
-    # A seed is marked by the fields of the model, which are more now than the store knew.
-    monkeypatch.setattr("imc_prob._results.fitting.marked", lambda *_: head["plan"]["seed"])
     fresh = under_priors_of(resumed, fit, thin=3)
     np.testing.assert_array_equal(warm_draws(resumed)[1], warm_draws(fresh)[1])
