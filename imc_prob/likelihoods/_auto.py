@@ -123,6 +123,8 @@ def _rivals(records: Records, trial: Try) -> Iterator[Likelihood]:
     values, shaped = records.values, _shaped(Gaussian(), records, trial)
     if shaped != Gaussian():
         yield shaped
+    if isinstance(shaped, SkewT):  # whose trial can overfit a small matrix
+        yield StudentT(scale_by=shaped.scale_by)
     logs, offset = np.log1p(np.abs(values)), records.at.offset
     may_log = not offset.any() or np.var(logs - offset) < _LEFT_BY_OFFSET * logs.var()
     if may_log and values.min() >= 0 and values.std() > _LEAST_VARIATION * values.mean():

@@ -345,3 +345,14 @@ def test_values_tied_at_a_floor_get_no_scale_that_could_collapse():
     rng = np.random.default_rng(0)
     values = np.maximum(5, 4 + 2 * normal(rng, signal(rng)))
     assert getattr(choice(ip.Data.from_matrix(values)), "scale_by", "each") is None
+
+
+@pytest.mark.parametrize("airport", ["EWR", "JFK"])
+def test_a_month_of_delays_gets_one_heavy_tailed_likelihood(airport):
+    """Units for each route would beat Gaussian noise too, but could predict no new route."""
+    flights = ip.datasets.load_flights()
+    lines = flights.observations.query("day < '2013-02-01' and split == 'train'")
+    lines = lines[lines["route"].str.contains(f"_{airport}_")]
+    features = {"row_features": flights.routes, "col_features": flights.days}
+    data = ip.Data(lines, row="route", col="day", value="delay", **features)
+    assert isinstance(choice(data), lk.StudentT | lk.SkewT)
