@@ -7,7 +7,7 @@ import matplotlib.pyplot as plt
 import imc_prob as ip
 
 flights = ip.datasets.load_flights()
-part = flights.observations.query("day < '2013-02-01' and route.str.contains('_JFK_')")
+part = flights.observations.query("day < '2013-02-01' and route.str.contains('_EWR_')")
 train, test = part.query("split == 'train'"), part.query("split == 'test'")
 data = ip.Data(
     train,
@@ -17,7 +17,7 @@ data = ip.Data(
     row_features=flights.routes,
     col_features=flights.days,
 )
-print("1. Mean delays, in minutes, of the routes out of JFK in January 2013.")
+print("1. Mean delays, in minutes, of the routes out of Newark in January 2013.")
 print(data, end="\n\n")
 
 print("2. The fit chooses its likelihood and its rank, and samples until it has converged.")
