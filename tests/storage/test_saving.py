@@ -35,7 +35,7 @@ def assert_same_draws(first, second):
         ip.IMC(2),
         ip.IMC(np.int64(2), likelihood="negative_binomial", prior=("laplace", "normal")),
         ip.IMC(2, likelihood="ordinal", effects="none"),
-        ip.IMC(1, likelihood=ip.likelihoods.StudentT(scale_by="both"), effects="bias"),
+        ip.IMC(1, likelihood=ip.likelihoods.StudentT(scale_by="col"), effects="bias"),
     ],
     ids=lambda model: spec_of(model).likelihood.name,
 )
