@@ -34,6 +34,7 @@ print("4. Certify the fit on all the held-out delays. This does not trust the mo
 print(ip.certify(post, test), end="\n\n")
 
 print("5. On simulated data the truth is known, so a default fit can be set against the bounds.")
+print("   `bound` is the paper's, and `divergence_bound` is ours.", flush=True)
 sim = ip.simulate(shape=(100, 100), n_features=(12, 12), rank=2, density=0.25, n_observed=4000)
 comparison = ip.compare_to_bound(ip.IMC().fit(sim.data), truth=sim.truth)
 print(comparison)
