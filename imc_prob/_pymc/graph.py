@@ -26,14 +26,9 @@ _START_SIZE = 0.3  # in prior sds
 class Graph:
     """Adds one problem's variables to a PyMC model.
 
-    Parameters
-    ----------
-    start : mapping, optional
-        Starting values of the free variables. By default the factors start small, but not at 0.
-    unit : float, optional
-        Sample the coefficients in units of this many prior sds, for the sake of NUTS.
-    settable : bool
-        Whether the cells are ``pm.Data``, and not constants.
+    ``start`` has starting values of the free variables; by default the factors start small, but
+    not at 0. For the sake of NUTS, the coefficients are sampled in units of ``unit`` prior sds, if
+    that is given. If ``settable``, the cells are ``pm.Data``, and not constants.
     """
 
     def __init__(

@@ -71,10 +71,6 @@ def error_distribution(
     of : {"error", "divergence"}
         The mean squared error on all cells, or the divergence on the observed ones.
     ax : matplotlib Axes, optional
-
-    Returns
-    -------
-    matplotlib Axes
     """
     if not isinstance(comparison, BoundComparison):
         raise TypeError(f"Pass the result of compare_to_bound, not {type(comparison).__name__}.")

@@ -60,10 +60,6 @@ def calibration(
     row_features, col_features, random_seed
         As for `Posterior.predict`.
     ax : matplotlib Axes, optional
-
-    Returns
-    -------
-    matplotlib Axes
     """
     check_choice("kind", kind, ["coverage", "pit"])
     if isinstance(fit, pd.DataFrame):
@@ -154,10 +150,6 @@ def predictions(
     row_features, col_features, random_seed
         As for `Posterior.predict`.
     ax : matplotlib Axes, optional
-
-    Returns
-    -------
-    matplotlib Axes
     """
     check_posterior(posterior)
     check_count("max_cells", max_cells)

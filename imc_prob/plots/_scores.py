@@ -26,10 +26,6 @@ def check(report: Check, *, ax: "Axes | None" = None) -> "Axes":
     report : Check
         From `Posterior.check`.
     ax : matplotlib Axes, optional
-
-    Returns
-    -------
-    matplotlib Axes
     """
     if not isinstance(report, Check):
         raise TypeError(f"Pass the result of post.check(), not {type(report).__name__}.")
@@ -73,10 +69,6 @@ def comparison(
     score : str, optional
         A column with a standard error. By default the one that ranks the table.
     ax : matplotlib Axes, optional
-
-    Returns
-    -------
-    matplotlib Axes
     """
     if not isinstance(table, pd.DataFrame) or not {"dse", "rmse_se"} & set(table.columns):
         raise TypeError("Pass the table from compare or cross_validate.")
@@ -116,10 +108,6 @@ def learning_curve(curve: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
     curve : DataFrame
         From `Posterior.learning_curve`.
     ax : matplotlib Axes, optional
-
-    Returns
-    -------
-    matplotlib Axes
     """
     if not isinstance(curve, pd.DataFrame) or "fitted" not in curve.attrs:
         raise TypeError("Pass the table from post.learning_curve(sizes).")

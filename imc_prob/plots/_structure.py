@@ -51,10 +51,6 @@ def interactions(
     row_names, col_names : str or list of str, optional
         The features to choose from, as in `Posterior.coefficients`.
     ax : matplotlib Axes, optional
-
-    Returns
-    -------
-    matplotlib Axes
     """
     check_posterior(posterior)
     check_choice("value", value, list(_TITLES))
@@ -95,10 +91,6 @@ def inclusion(
     top : int
         Show at most this many features.
     ax : matplotlib Axes, optional
-
-    Returns
-    -------
-    matplotlib Axes
     """
     check_posterior(posterior)
     check_choice("side", side, [None, "row", "col"])
@@ -141,10 +133,6 @@ def associations(
     top : int
         Show at most this many ids: those with the largest sum of squared associations.
     ax : matplotlib Axes, optional
-
-    Returns
-    -------
-    matplotlib Axes
     """
     from matplotlib import colormaps
 
@@ -177,10 +165,6 @@ def variance_explained(table: pd.DataFrame | Posterior, *, ax: "Axes | None" = N
     table : DataFrame or Posterior
         Lines of `Posterior.variance_explained`. A posterior stands for its table at the defaults.
     ax : matplotlib Axes, optional
-
-    Returns
-    -------
-    matplotlib Axes
     """
     table = _lines(table, "variance_explained", _INTERVAL)
     ax, lanes = axes_or_new(ax, (6.0, 1.0 + 0.32 * len(table))), np.arange(len(table))
