@@ -48,6 +48,10 @@ class CellPositions:
         """The known part (cells,) of x."""
         return self.columns["offset"] if "offset" in self.columns else np.zeros(len(self))
 
+    def numbers(self, n_cols: int) -> Array:
+        """Number the cells row by row, so that the lines of one cell have the same number."""
+        return self.rows.astype(np.int64) * n_cols + self.cols
+
     def take(self, index: Array | slice) -> "CellPositions":
         """Keep some of the cells."""
         columns = {role: values[index] for role, values in self.columns.items()}

@@ -71,7 +71,7 @@ def _shuffled_units(
     """For each kind of unit held out, give each observation's unit a random rank; count them."""
     records = records_of(data)
     if by == "cell":
-        cells = records.at.rows.astype(np.int64) * len(records.cols.ids) + records.at.cols
+        cells = records.at.numbers(len(records.cols.ids))
         kinds = {"cells": np.unique(cells, return_inverse=True)[1]}
     elif by in ("row", "col", "both"):
         kinds = {"rows": records.at.rows} if by != "col" else {}

@@ -16,7 +16,7 @@ from imc_prob._runs.run import Memory, Plan, Progress, Round, Run
 from imc_prob._storage import format_1, format_2, netcdf
 from imc_prob._storage.netcdf import FilePath, Groups, Labelled
 from imc_prob._storage.records import records_from_arrays, records_to_arrays
-from imc_prob._storage.resolved import model_from_arrays, model_to_arrays
+from imc_prob._storage.resolved import model_from_arrays, model_to_arrays, with_data
 from imc_prob._support.locks import exclusively
 from imc_prob._support.seeds import unmarked
 from imc_prob._support.warnings import warn
@@ -126,7 +126,7 @@ def resumed(begun: Run, asked: Run, title: str, ending: str) -> Run:
             raise ValueError(
                 f"{title} has {name}={value}, not {wanted[name]}, so it needs that value. {ending}"
             )
-    problem = model_from_arrays(problem.spec, as_data(records), *model_to_arrays(problem))
+    problem = with_data(problem, as_data(records))
     run = replace(
         begun, problem=problem, plan=replace(begun.plan, draws=plan.draws, memory_gb=plan.memory_gb)
     )

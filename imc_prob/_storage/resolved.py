@@ -75,3 +75,8 @@ def model_from_arrays(
         numbers: dict[str, Any] = {name: arrays[f"cell_{name}"] for name in _CELL_ARRAYS}
         term = CellEffects(**meta["cell_features"], **numbers)
     return Problem(spec, data, replace(outcome, noise=tuple(noise)), rows, cols, term)
+
+
+def with_data(problem: Problem, data: Data) -> Problem:
+    """Give the same model, with every centre and size as it is, on other data."""
+    return model_from_arrays(problem.spec, data, *model_to_arrays(problem))

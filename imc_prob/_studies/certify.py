@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from imc_prob._data import Cells, Data, records_of
-from imc_prob._results.act.held_out import KINDS, cell_labels, kinds_of, read_held_out
+from imc_prob._results.act.held_out import KINDS, kinds_of, read_held_out
 from imc_prob._results.fit import Fit, fit_of
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
@@ -164,7 +164,7 @@ def _for_a_rival(
 
 def _clusters(cells: Cells, kinds: Array) -> list[Array]:
     """Label the lines that depend on each other: by a new row, by a new column, or by the cell."""
-    same = cell_labels(cells)
+    same = cells.at.numbers(len(cells.cols.ids))
     new = [(kinds % 2 == 1, cells.rows.index), (kinds >= 2, cells.cols.index)]
     labels = [np.where(cold, -1 - ids, same) for cold, ids in new if cold.any()]
     clusters = [np.unique(each, return_inverse=True)[1] for each in labels or [same]]
@@ -193,7 +193,7 @@ def _predictions(fit: Fit, cells: Cells, prob: float) -> dict[str, Array]:
 def _noise(fit: Fit | None, cells: Cells, y: Array) -> tuple[Array | None, str]:
     """Give an unbiased estimate of each line's Var y, if there is one, and what it rests on."""
     columns = [each for values in cells.columns.values() for each in np.atleast_2d(values.T)]
-    repeats = pd.Series(y).groupby([cell_labels(cells), *columns])
+    repeats = pd.Series(y).groupby([cells.at.numbers(len(cells.cols.ids)), *columns])
     if repeats.size().min() > 1:
         return repeats.transform("var").to_numpy(), "the repeats of a cell are independent"
     if fit is None or fit.problem.outcome.noise:

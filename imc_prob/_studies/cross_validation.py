@@ -250,7 +250,7 @@ def _clusters(data: Data, by: str, tested: Array) -> list[Array]:
     records = records_of(data)
     rows, cols = records.at.rows[tested], records.at.cols[tested]
     if by == "cell":
-        cells = rows.astype(np.int64) * len(records.cols.ids) + cols
+        cells = records.at.numbers(len(records.cols.ids))[tested]
         return [np.unique(cells, return_inverse=True)[1]]
     return {"row": [rows], "col": [cols], "both": [rows, cols]}[by]
 

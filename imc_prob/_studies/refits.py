@@ -16,7 +16,7 @@ from imc_prob._results.predict.prediction import log_predictive
 from imc_prob._results.rounds import finish
 from imc_prob._runs.run import Plan, Round, Run
 from imc_prob._runs.sampling import Resources
-from imc_prob._storage.resolved import model_from_arrays, model_to_arrays
+from imc_prob._storage.resolved import with_data
 from imc_prob._studies.tasks import run_tasks
 from imc_prob._support.seeds import marked
 from imc_prob._support.types import Array
@@ -47,7 +47,7 @@ def _under_priors_of(whole: Problem, part: Problem) -> Problem:
         for a, b in zip(whole.sides, part.sides, strict=True)
     ):
         raise ValueError("its file's priors do not suit the features that remain: fit it again")
-    return model_from_arrays(whole.spec, part.data, *model_to_arrays(whole))
+    return with_data(whole, part.data)
 
 
 def _refit(fit: Fit, held: Array, fold: int) -> Array:

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from imc_prob._data import Cells
-from imc_prob._results.act.held_out import KINDS, cell_labels, kinds_of
+from imc_prob._results.act.held_out import KINDS, kinds_of
 from imc_prob._results.predict.prediction import cell_seeds, encoded_values, randomised_pit
 from imc_prob._results.predict.predictor import Predictor
 from imc_prob._support.types import Array, Params
@@ -42,7 +42,7 @@ def calibrated_limits(predictor: Predictor, cells: Cells, held: Cells, prob: flo
 def _check_enough(part: Cells, kind: int, needed: int, prob: float) -> None:
     """Count new ids and not their observations, which depend on each other."""
     rows, cols = part.rows.index, part.cols.index
-    units = [[cell_labels(part)], [rows], [cols], [rows, cols]][kind]
+    units = [[part.at.numbers(len(part.cols.ids))], [rows], [cols], [rows, cols]][kind]
     if (count := min(np.unique(each).size for each in units)) < needed:
         raise ValueError(
             f"calibration has too few held-out observations for prob={prob}: those of {count:,} "

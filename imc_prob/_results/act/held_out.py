@@ -38,8 +38,3 @@ def kinds_of(cells: Cells) -> Array:
     """Give each cell's place in `KINDS`."""
     rows, cols = (each.position[each.index] < 0 for each in (cells.rows, cells.cols))
     return np.asarray(rows + 2 * cols)
-
-
-def cell_labels(cells: Cells) -> Array:
-    """Give the lines of one cell the same number."""
-    return cells.rows.index.astype(np.int64) * len(cells.cols.ids) + cells.cols.index

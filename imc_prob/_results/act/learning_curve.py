@@ -26,7 +26,7 @@ from imc_prob._results.predict.prediction import cell_draws
 from imc_prob._results.predict.predictor import Predictor
 from imc_prob._runs.run import Progress, Round
 from imc_prob._runs.sampling import advance
-from imc_prob._storage.resolved import model_from_arrays, model_to_arrays
+from imc_prob._storage.resolved import with_data
 from imc_prob._support.checks import check_count
 from imc_prob._support.memory import require_memory
 from imc_prob._support.seeds import marked
@@ -37,7 +37,7 @@ from imc_prob._tables.observations import as_column
 _TRUTHS = 2, 4  # the fewest and the most; between them, one for each of the fit's chains
 _SHARE, _FEWEST_SWEEPS = 5, 64  # a simulated chain is this many times as short as the fit's
 _KEPT = 16  # draws of a simulated chain, after its first quarter has tuned the proposals
-_CELLS, _IDS, _MOST_DRAWS = 20_000, 300, 400
+_IDS, _MOST_DRAWS = 300, 400
 _DETECTED, _FADED = 2.0, 0.2  # posterior sds from zero; the share of an sd that is left otherwise
 _CREDIBLE = 0.95
 _BYTES_PER_OBSERVATION = 1000
@@ -46,9 +46,7 @@ _BYTES_PER_OBSERVATION = 1000
 def learning_curve(fit: Fit, sizes: Any, seed: int, progressbar: bool) -> pd.DataFrame:
     """Give the table of `Posterior.learning_curve`."""
     sizes, records, whole = _checked(fit, sizes), fit.records, fit.predictor()
-    rows, cols = map(matrix.observed_ids, fit.problem.sides)
-    places = matrix.some(len(rows.ids) * len(cols.ids), _CELLS)
-    cells = matrix.typical_cells(records, (rows, cols), *np.divmod(places, len(cols.ids)))
+    cells = matrix.sampled_cells(fit.problem)
     now = float(cell_draws(whole.thinned(_MOST_DRAWS), cells, "latent").var(axis=(0, 1)).mean())
     count, stopped = int(np.clip(fit.draws.shape[0], *_TRUTHS)), threading.Event()
     truths = _truths(whole, count)
@@ -144,7 +142,7 @@ def _enlarged(fit: Fit, size: int, truth: State, rng: np.random.Generator) -> Pr
     (rows, cols), at, added = records.sides, records.at, size - len(records)
     total = len(rows.ids) * len(cols.ids)
     chosen = rng.choice(total, min(size, total), replace=False)
-    chosen = chosen[~np.isin(chosen, at.rows.astype(np.int64) * len(cols.ids) + at.cols)][:added]
+    chosen = chosen[~np.isin(chosen, at.numbers(len(cols.ids)))][:added]
     i, j = np.divmod(np.r_[chosen, rng.integers(total, size=added - chosen.size)], len(cols.ids))
     # A new line has the offset, trials, precision and cell features of an old one in its column.
     counts = np.bincount(at.cols)
@@ -158,5 +156,4 @@ def _enlarged(fit: Fit, size: int, truth: State, rng: np.random.Generator) -> Pr
     table[records.value_name] = values
     if name := records.column_names.get("censored"):
         table[name] = as_column("censored", sides.astype(np.int8))
-    data = as_data(coded_alike(fit, joined(records, table, None, None)))
-    return model_from_arrays(fit.problem.spec, data, *model_to_arrays(fit.problem))
+    return with_data(fit.problem, as_data(coded_alike(fit, joined(records, table, None, None))))

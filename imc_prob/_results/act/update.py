@@ -19,7 +19,7 @@ from imc_prob._results.rounds import finish
 from imc_prob._runs.restart import carried_over
 from imc_prob._runs.run import Plan, Progress, Run
 from imc_prob._runs.sampling import Resources
-from imc_prob._storage.resolved import model_from_arrays, model_to_arrays
+from imc_prob._storage.resolved import with_data
 from imc_prob._support.seeds import as_entropy, marked, unmarked
 from imc_prob._support.threads import single_threaded_blas
 from imc_prob._support.types import Array, Seed, Table
@@ -84,12 +84,11 @@ def coded_alike(fit: Fit, records: Records) -> Records:
 
 def check_not_given_again(records: Records, n_before: int, advice: str) -> None:
     """Refuse lines that agree with the old ones of their cells as replicates would not."""
-    at = records.at
-    cells = at.rows.astype(np.int64) * len(records.cols.ids) + at.cols
+    cells = records.at.numbers(len(records.cols.ids))
     lines = np.flatnonzero(np.isin(cells, np.intersect1d(cells[:n_before], cells[n_before:])))
     if not lines.size:
         return
-    own = [each for role, each in at.columns.items() if role != "censored"]
+    own = [each for role, each in records.at.columns.items() if role != "censored"]
     numbers = np.column_stack([records.values, *own]) + 0.0
     _check_repeats(records, n_before, lines, cells, numbers, advice)
     if np.sum(lines >= n_before) >= _FEWEST_ROUNDED:
@@ -172,7 +171,7 @@ def _quick(fit: Fit, records: Records, seed: int) -> Fit:
             f"{records.describe(n_before + both[0])}, and each one's effects depend on the other's."
         )
     fit.require_converged()
-    problem = model_from_arrays(fit.problem.spec, as_data(records), *model_to_arrays(fit.problem))
+    problem = with_data(fit.problem, as_data(records))
     rng = np.random.default_rng(marked(seed, fit.seed, identity(problem)))
     with single_threaded_blas():
         draws = redraw(rng, problem, fit.draws, (rows, cols), n_before)

@@ -87,12 +87,11 @@ def check(predictor: Predictor, seed: int, converged: bool) -> Check:
         for name, values in misfits.measure(found, rng):
             statistics[name].append(values)
     table = judge({name: np.concatenate(parts) for name, parts in statistics.items()})
-    is_chance, table = table.pop("ok"), table.join(sizes.of_checks(table))
+    shapes = sizes.of_shapes()
+    is_chance, table = table.pop("ok"), table.join(sizes.of_checks(table, shapes.max()))
     is_small = ~(table[TOLERANCES.index] > TOLERANCES).any(axis=1)
     table = table.assign(minor=is_small & ~is_chance, ok=is_small | is_chance)
-    advice = remedies(
-        problem, table[~table["ok"]], limits, int(sizes.of_shapes()["worst"].argmax())
-    )
+    advice = remedies(problem, table[~table["ok"]], limits, int(shapes["worst"].argmax()))
     if len(advice) > 1:
         advice.append("One misfit can bring about those after it: mend the first, and check again.")
     if minor := ", ".join(table.index[table["minor"]]):

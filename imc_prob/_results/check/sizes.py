@@ -51,9 +51,9 @@ class Sizes:
         bias *= np.nan if np.any(records.at.columns.get("censored", 0)) else 1
         return pd.DataFrame({"worst": worst, "lopsided": lopsided, "bias": bias}).clip(lower=0)
 
-    def of_checks(self, table: pd.DataFrame) -> pd.DataFrame:
-        """Give the columns ``coverage`` and ``error`` for the lines of `Check.table`."""
-        shapes, count = self.of_shapes().max(), len(self._problem.records)
+    def of_checks(self, table: pd.DataFrame, shapes: pd.Series) -> pd.DataFrame:
+        """Give the columns ``coverage`` and ``error`` of `Check.table`, given the worst shapes."""
+        count = len(self._problem.records)
         _, middle, square = self._sums[:3] / self._draws
         doubt = max(float(np.mean(square - middle**2)), 1 / count)  # of x, in units of the noise
         lines = []

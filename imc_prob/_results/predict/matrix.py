@@ -16,6 +16,7 @@ from imc_prob._support.types import Array
 from imc_prob._tables.columns import show_some
 
 _FACTOR_BUDGET = 4_000_000  # numbers in one block of ids
+_MOST_CELLS = 20_000
 
 
 def side_index_of(side: Any) -> int:
@@ -80,6 +81,13 @@ def typical_cells(records: Records, lookups: tuple[Lookup, Lookup], i: Array, j:
     }
     rows, cols = replace(lookups[0], index=i), replace(lookups[1], index=j)
     return Cells(rows, cols, columns, None, pd.DataFrame(index=pd.RangeIndex(i.size)))
+
+
+def sampled_cells(problem: Problem) -> Cells:
+    """Give `typical_cells` that stand for all those of the observed rows and columns."""
+    lookups = observed_ids(problem.rows), observed_ids(problem.cols)
+    places = some(problem.rows.size * problem.cols.size, _MOST_CELLS)
+    return typical_cells(problem.records, lookups, *np.divmod(places, problem.cols.size))
 
 
 def interval_columns(draws: Array, prob: float) -> dict[str, Array]:

@@ -26,7 +26,8 @@ def variance_explained(predictor: Predictor, prob: float) -> pd.DataFrame:
     """Give the table of `Posterior.variance_explained`."""
     check_probability("prob", prob)
     predictor = predictor.thinned(_MOST_DRAWS)
-    problem, noise = predictor.problem, _noise(predictor)
+    problem, sample = predictor.problem, matrix.sampled_cells(predictor.problem)
+    noise = noise_variance(predictor, sample, np.zeros(len(sample), dtype=np.intp))[0]
     splits = _Split(problem, 0), _Split(problem, 1)
     cells = _CellTerm(problem) if problem.cell_features else None
     table = pd.DataFrame(
@@ -171,11 +172,3 @@ def _variances(
         for name, variance in parts.items():
             found[name] += total * variance / (sum(parts.values()) or 1.0)
     return found
-
-
-def _noise(predictor: Predictor) -> Array:
-    problem = predictor.problem
-    lookups = matrix.observed_ids(problem.rows), matrix.observed_ids(problem.cols)
-    places = matrix.some(problem.rows.size * problem.cols.size, _MOST_CELLS)
-    cells = matrix.typical_cells(problem.records, lookups, *np.divmod(places, problem.cols.size))
-    return noise_variance(predictor, cells, np.zeros(places.size, dtype=np.intp))[0]
