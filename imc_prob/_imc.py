@@ -73,11 +73,8 @@ class IMC(Summarised):
         spec_of(self)  # checks the arguments
 
     def _summary(self) -> tuple[str, Mapping[str, str], list[str]]:
-        return (
-            "IMC",
-            spec_of(self).fields() | {"rank": str(self.rank or "chosen from the data")},
-            [],
-        )
+        rank = str(self.rank or "chosen from the data")
+        return "IMC", spec_of(self).fields() | {"rank": rank}, []
 
     def fit(
         self,

@@ -154,10 +154,8 @@ class CellFeatures:
     @cached_property
     def departures(self) -> Array:
         """The features (m, k) less their means. A gap has 0: the fitted noise holds that share."""
-        values, known = (
-            self.columns["features"],
-            self.encoding.lacking(self.lines)[0].toarray() == 0,
-        )
+        values = self.columns["features"]
+        known = self.encoding.lacking(self.lines)[0].toarray() == 0
         return np.asarray((values - values.mean(axis=0, where=known)) * known)
 
     @cached_property

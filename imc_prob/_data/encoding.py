@@ -102,10 +102,8 @@ class Encoding:
             entries = lines.values.tocoo()
             out[entries.row, entries.col] = np.isnan(entries.data)
         for rule in self.rules:
-            own, gaps = (
-                np.arange(rule.start, rule.indicator),
-                np.isnan(lines.values[:, rule.source]),
-            )
+            own = np.arange(rule.start, rule.indicator)
+            gaps = np.isnan(lines.values[:, rule.source])
             out[np.repeat(np.flatnonzero(gaps), own.size), np.tile(own, gaps.sum())] = 1.0
             marked[own] = rule.has_indicator
         return out.to_csr(), marked

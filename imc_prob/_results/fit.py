@@ -168,13 +168,10 @@ class Fit:
         if self.problem.cell_features:
             found["cell_weights"] = ("cell_feature",), self.draws.by_chain("cell_weights")
         if self.embedding is None:  # else it would need the user's part of the model
-            stored = LOG_LIKELIHOOD in self.draws
-            total = (
-                self.draws.by_chain(LOG_LIKELIHOOD)
-                if stored
-                else prediction.total_log_likelihood(predictor)
-            )
-            found[LOG_LIKELIHOOD] = (), total
+            if LOG_LIKELIHOOD in self.draws:
+                found[LOG_LIKELIHOOD] = (), self.draws.by_chain(LOG_LIKELIHOOD)
+            else:
+                found[LOG_LIKELIHOOD] = (), prediction.total_log_likelihood(predictor)
         found["x"] = ("cell",), prediction.cell_draws(predictor, self.watched, "latent")
         return found
 

@@ -144,8 +144,5 @@ class PointEstimate(Summarised):
         notes = []
         if problem.spec.effects == "none" and not self.P[:, self.Q.any(axis=1)].any():
             notes.append("P Q is zero: at this penalty no feature is worth its price.")
-        return (
-            "PointEstimate: estimator (4)" if self.is_estimator_4 else "PointEstimate",
-            fields,
-            notes,
-        )
+        title = "PointEstimate: estimator (4)" if self.is_estimator_4 else "PointEstimate"
+        return title, fields, notes

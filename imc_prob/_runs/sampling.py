@@ -56,11 +56,8 @@ class Resources:
 def sample(run: Run, stop: StopRule, resources: Resources, title: str = "Sampling") -> bool:
     """Take a run to its end, and say if it got there. Ctrl-C is raised again if it has no draws."""
     bar = tqdm(desc=title, unit=" sweeps", initial=_sweeps(run), disable=not resources.progressbar)
-    work = (
-        _Threads(run, resources, bar)
-        if resources.executor is None
-        else _Remote(run, resources, bar)
-    )
+    kind = _Threads if resources.executor is None else _Remote
+    work = kind(run, resources, bar)
     try:
         with bar, single_threaded_blas():
             if run.unfinished:  # a saved run may have been given a further goal

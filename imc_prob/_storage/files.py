@@ -35,11 +35,8 @@ class SavedFile(NamedTuple):
         """Give the run of a file of that kind. It has no room for further draws yet."""
         details, groups = self.metadata, self.groups
         chains = [Progress(**c, snapshot=groups[f"chain_{c['chain']}"]) for c in details["chains"]]
-        plan, last, sink = (
-            Plan(**details["plan"]),
-            Round(*details["round"]),
-            Memory(groups["draws"]),
-        )
+        plan, last = Plan(**details["plan"]), Round(*details["round"])
+        sink = Memory(groups["draws"])
         return Run(self.problem, plan, details["seed"], last, chains, sink, details["ended"])
 
 
@@ -112,17 +109,9 @@ def resumed(begun: Run, asked: Run, title: str, ending: str) -> Run:
         spec = replace(spec, likelihood=problem.likelihood)
     if problem.spec != spec or (spec.grows and not problem.spec.grows and problem.rows.pooling):
         raise ValueError(f"{title} is of another model: {problem.spec.fields()}. {ending}")
-    saved, wanted = (
-        {
-            "random_seed": unmarked(each.seed),
-            "chains": each.chains,
-            "tune": each.tune,
-            "thin": each.thin,
-        }
-        for each in (begun.plan, plan)
-    )
-    for name, value in saved.items():
-        if value != wanted[name]:
+    saved, wanted = (asdict(p) | {"random_seed": unmarked(p.seed)} for p in (begun.plan, plan))
+    for name in ("random_seed", "chains", "tune", "thin"):
+        if (value := saved[name]) != wanted[name]:
             raise ValueError(
                 f"{title} has {name}={value}, not {wanted[name]}, so it needs that value. {ending}"
             )

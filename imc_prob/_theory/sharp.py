@@ -7,17 +7,10 @@ import numpy as np
 
 from imc_prob._model import grid
 from imc_prob._results.fit import Fit
-from imc_prob._theory import costs, low_rank
+from imc_prob._theory import costs, low_rank, premises
 from imc_prob._theory.distances import Distances, distances
 from imc_prob._theory.evidence import log_evidence
 from imc_prob._theory.kappa import Kappa, kappa_of, listed_features
-from imc_prob._theory.premises import (
-    NOT_ESTIMATOR_4,
-    beyond_the_model,
-    in_other_units,
-    is_drawn_with,
-    other_penalty,
-)
 from imc_prob._theory.reference import ObservedTruth, Reference, has_features
 from imc_prob._theory.truth import Truth
 from imc_prob.likelihoods._protocols import Bounded
@@ -41,7 +34,7 @@ def kappa_for(fit: Fit, known: dict[int, Kappa]) -> Kappa:
     """Give a fit's kappa. ``known`` shares it between fits of the same data."""
     if fit.problem.spec.effects != "none":
         return Kappa(math.nan, 'it needs effects="none"')
-    if extra := beyond_the_model(fit, allow_offsets=True):
+    if extra := premises.beyond_the_model(fit, allow_offsets=True):
         return Kappa(math.nan, extra)
     if id(fit.records) not in known:
         known[id(fit.records)] = kappa_of(fit.records)
@@ -53,17 +46,17 @@ def sharp_figures(fit: Fit, truth: Truth | None, kappa: Kappa, seed: int) -> dic
     line = {"kappa": kappa.value, "kappa_reason": kappa.reason, "divergence_covered": False}
     if truth is None:
         return line | {"divergence_reason": "it needs a truth"}
-    if extra := beyond_the_model(fit):
+    if extra := premises.beyond_the_model(fit):
         return line | {"divergence_reason": f"no bound applies ({extra})"}
     observed, count = ObservedTruth(fit.records, truth), len(fit.records)
     try:
         line["zero_divergence"] = observed.divergence(np.zeros(count))
-        other, needs_own = _other_noise(fit, truth), in_other_units(fit, truth)
+        other, needs_own = _other_noise(fit, truth), premises.in_other_units(fit, truth)
         if other and needs_own:
             raise ValueError(other)
         measured = distances(fit, observed, own_noise=needs_own or not (fit.is_point or other))
         line["divergence"] = measured.divergence
-        if refusal := other_penalty(fit) if fit.is_point else other:
+        if refusal := premises.other_penalty(fit) if fit.is_point else other:
             raise ValueError(refusal)
         if fit.is_point:
             bound = _estimator_bound(fit, observed, measured)
@@ -76,7 +69,7 @@ def sharp_figures(fit: Fit, truth: Truth | None, kappa: Kappa, seed: int) -> dic
     if truth.likelihood.quadratic and has_true_noise and _spans(fit, truth):
         variance = truth.likelihood.fixed_parameters()["sigma"] ** 2
         line["sharp_bound"] = kappa.value * variance * bound.squared_error / count
-    unmet, is_drawn = bound.unmet, is_drawn_with(fit.records, truth)
+    unmet, is_drawn = bound.unmet, premises.is_drawn_with(fit.records, truth)
     if not (is_drawn or observed.looks_drawn_from_truth()):
         unmet = "the values do not look like draws from this truth and its noise"
     if unmet:
@@ -149,7 +142,7 @@ def _on_own_grid(
     """Give the cheapest candidate under the fit's own grid, prices and limits, if it has them."""
     report, observed, sides = fit.report, reference.observed, fit.problem.sides
     if not report["is_estimator_4"]:
-        return None, NOT_ESTIMATOR_4
+        return None, premises.NOT_ESTIMATOR_4
     if fit.problem.likelihood != observed.likelihood:
         return None, f"the data come from {observed.likelihood!r}, not {fit.problem.likelihood!r}"
     if fit.problem.spec.grows:

@@ -180,10 +180,8 @@ class KernelRecipe(Recipe):
         lines = given.read(np.arange(len(places)), columns)
         warm = np.isin(places, self.places(observed))
         fitted = self.similarities[np.ix_(places[warm], used)]
-        change, anchor = (
-            lines[warm] - fitted,
-            pd.Index(self.anchors[used]).get_indexer(places[warm]),
-        )
+        change = lines[warm] - fitted
+        anchor = pd.Index(self.anchors[used]).get_indexer(places[warm])
         both = np.ix_(anchor >= 0, anchor[anchor >= 0])  # the fit has the mean of two directions
         change[both] = (change[both] + change[both].T) / 2
         for i, j in np.argwhere(np.abs(change) > _CHANGED * scale)[:1]:

@@ -11,13 +11,7 @@ from imc_prob._studies.study_tables import BOUNDS, Study
 from imc_prob._support.checks import check_choice
 from imc_prob._support.types import Array
 from imc_prob._theory.comparison import BoundComparison, errors_of
-from imc_prob.plots._axes import (
-    Legend,
-    add_legend_above,
-    add_legend_below,
-    axes_or_new,
-    plain,
-)
+from imc_prob.plots._axes import Legend, add_legend_above, add_legend_below, axes_or_new, plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

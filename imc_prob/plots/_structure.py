@@ -9,13 +9,7 @@ from imc_prob._results.fit import fit_of
 from imc_prob._results.posterior import Posterior
 from imc_prob._support.checks import check_choice, check_count
 from imc_prob._support.types import Array
-from imc_prob.plots._axes import (
-    Legend,
-    add_legend_above,
-    axes_or_new,
-    check_posterior,
-    label_ticks,
-)
+from imc_prob.plots._axes import Legend, add_legend_above, axes_or_new, check_posterior, label_ticks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -107,11 +107,7 @@ class OwnPrior:
 
 
 def redraw(
-    rng: Generator,
-    problem: Problem,
-    old: Draws,
-    chosen: tuple[Chosen, Chosen],
-    n_before: int,
+    rng: Generator, problem: Problem, old: Draws, chosen: tuple[Chosen, Chosen], n_before: int
 ) -> Draws:
     """Update draws that were given the first ``n_before`` observations."""
     size, task = old.size, _Task(problem, chosen, n_before)

@@ -36,9 +36,8 @@ def with_ids(cells: Cells, columns: dict[str, Array]) -> pd.DataFrame:
 def expected_values(predictor: Predictor, cells: Cells) -> pd.DataFrame:
     """Give the table of `Posterior.predict` with ``prob=None``."""
     is_linear = predictor.problem.likelihood.mean_link.name == "identity"
-    return with_ids(
-        cells, {"mean": predictor.means(cells) if is_linear else of_means(predictor, cells)}
-    )
+    mean = predictor.means(cells) if is_linear else of_means(predictor, cells)
+    return with_ids(cells, {"mean": mean})
 
 
 def point_values(predictor: Predictor, cells: Cells) -> pd.DataFrame:
