@@ -48,6 +48,10 @@ class CellPositions:
         """The known part (cells,) of x."""
         return self.columns["offset"] if "offset" in self.columns else np.zeros(len(self))
 
+    def numbers(self, n_cols: int) -> Array:
+        """Number the cells row by row, so that the lines of one cell have the same number."""
+        return self.rows.astype(np.int64) * n_cols + self.cols
+
     def take(self, index: Array | slice) -> "CellPositions":
         """Keep some of the cells."""
         columns = {role: values[index] for role, values in self.columns.items()}
@@ -150,10 +154,8 @@ class CellFeatures:
     @cached_property
     def departures(self) -> Array:
         """The features (m, k) less their means. A gap has 0: the fitted noise holds that share."""
-        values, known = (
-            self.columns["features"],
-            self.encoding.lacking(self.lines)[0].toarray() == 0,
-        )
+        values = self.columns["features"]
+        known = self.encoding.lacking(self.lines)[0].toarray() == 0
         return np.asarray((values - values.mean(axis=0, where=known)) * known)
 
     @cached_property

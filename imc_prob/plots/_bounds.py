@@ -11,13 +11,7 @@ from imc_prob._studies.study_tables import BOUNDS, Study
 from imc_prob._support.checks import check_choice
 from imc_prob._support.types import Array
 from imc_prob._theory.comparison import BoundComparison, errors_of
-from imc_prob.plots._axes import (
-    Legend,
-    add_legend_above,
-    add_legend_below,
-    axes_or_new,
-    plain,
-)
+from imc_prob.plots._axes import Legend, add_legend_above, add_legend_below, axes_or_new, plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -71,10 +65,6 @@ def error_distribution(
     of : {"error", "divergence"}
         The mean squared error on all cells, or the divergence on the observed ones.
     ax : matplotlib Axes, optional
-
-    Returns
-    -------
-    matplotlib Axes
     """
     if not isinstance(comparison, BoundComparison):
         raise TypeError(f"Pass the result of compare_to_bound, not {type(comparison).__name__}.")

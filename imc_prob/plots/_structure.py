@@ -9,13 +9,7 @@ from imc_prob._results.fit import fit_of
 from imc_prob._results.posterior import Posterior
 from imc_prob._support.checks import check_choice, check_count
 from imc_prob._support.types import Array
-from imc_prob.plots._axes import (
-    Legend,
-    add_legend_above,
-    axes_or_new,
-    check_posterior,
-    label_ticks,
-)
+from imc_prob.plots._axes import Legend, add_legend_above, axes_or_new, check_posterior, label_ticks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -51,10 +45,6 @@ def interactions(
     row_names, col_names : str or list of str, optional
         The features to choose from, as in `Posterior.coefficients`.
     ax : matplotlib Axes, optional
-
-    Returns
-    -------
-    matplotlib Axes
     """
     check_posterior(posterior)
     check_choice("value", value, list(_TITLES))
@@ -95,10 +85,6 @@ def inclusion(
     top : int
         Show at most this many features.
     ax : matplotlib Axes, optional
-
-    Returns
-    -------
-    matplotlib Axes
     """
     check_posterior(posterior)
     check_choice("side", side, [None, "row", "col"])
@@ -141,10 +127,6 @@ def associations(
     top : int
         Show at most this many ids: those with the largest sum of squared associations.
     ax : matplotlib Axes, optional
-
-    Returns
-    -------
-    matplotlib Axes
     """
     from matplotlib import colormaps
 
@@ -177,10 +159,6 @@ def variance_explained(table: pd.DataFrame | Posterior, *, ax: "Axes | None" = N
     table : DataFrame or Posterior
         Lines of `Posterior.variance_explained`. A posterior stands for its table at the defaults.
     ax : matplotlib Axes, optional
-
-    Returns
-    -------
-    matplotlib Axes
     """
     table = _lines(table, "variance_explained", _INTERVAL)
     ax, lanes = axes_or_new(ax, (6.0, 1.0 + 0.32 * len(table))), np.arange(len(table))
