@@ -1,6 +1,7 @@
 """One Markov chain: its state, its start and its sweep."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
 from imc_prob._support.types import Array
 from imc_prob.likelihoods._base import Intercept
-from imc_prob.likelihoods._protocols import Augmented, PartlyScored, Switchable
+from imc_prob.likelihoods._protocols import Augmented, PartlyScored, StartedByAnother, Switchable
 from imc_prob.likelihoods._scoring import Scorer
 
 _DENSE_SWEEPS = 50
@@ -66,7 +67,8 @@ class Chain:
         self._outcome = problem.outcome
         self._likelihood: Any = problem.likelihood  # which is `Augmented` or `Scored`, as needed
         self._is_partly_scored = isinstance(problem.likelihood, PartlyScored)
-        self._halves = new_halves(problem, layout or build_layout(problem))
+        self._layout = layout or build_layout(problem)
+        self._halves = new_halves(problem, self._layout)
         self._params = self._outcome.start
         self._extras = Extras(problem, self._halves)
         self._shears = ShearSchedule() if has_shears(problem) else None
@@ -87,6 +89,11 @@ class Chain:
 
         ``check`` is called before each, and may raise to stop them.
         """
+        if isinstance(self._likelihood, StartedByAnother):
+            problem = replace(self.problem, outcome=self._likelihood.starter(self._outcome))
+            (first := Chain(problem, self.rng, self._layout)).start(check)
+            self.restore(self.state() | first.state())
+            return
         self.load(randomise(self.rng, self.problem, self.state()))
         for half in self._halves:
             half.coefficients.included[:] = True  # dense sweeps never look at the zeros

@@ -50,6 +50,14 @@ class PartlyScored(Protocol):
         """Augment the cells that can be, and give a scorer of all, given those draws."""
 
 
+@runtime_checkable
+class StartedByAnother(Protocol):
+    """A likelihood that inexact sweeps would overfit, so a chain starts under a kindred one."""
+
+    def starter(self, outcome: Outcome) -> Outcome:
+        """Give the observations under that one, whose parameters are among this one's."""
+
+
 class BoundConstants(NamedTuple):
     """KL <= k_up d^2, -2 ln affinity >= k_lo d^2 and KL <= c_d, where d = x - x'."""
 

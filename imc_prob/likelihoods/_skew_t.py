@@ -5,7 +5,7 @@ of x. So it takes the corrected sweep.
 """
 
 import math
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple
 
@@ -23,7 +23,7 @@ from imc_prob.likelihoods._location_scale import LocationScale, dealt_probabilit
 from imc_prob.likelihoods._newton import newton_step
 from imc_prob.likelihoods._noise_scales import scale_prior, step_factors
 from imc_prob.likelihoods._scoring import Scorer
-from imc_prob.likelihoods._student_t import NU, UPDATE_SHARE
+from imc_prob.likelihoods._student_t import NU, UPDATE_SHARE, StudentT
 
 _SKEW = NoiseParameter("skew", Law("Normal", {"mu": 0.0, "sigma": 1.0}), 0.0)
 _LARGEST_SKEW = 10  # the law has long since stopped changing, and its formulas start to cancel
@@ -213,6 +213,11 @@ class SkewT(LocationScale):
         given, shift = read(newton_step(rng, terms, np.array(old + [0.0] * bool(intercept.sd))))
         params.update(given)
         return shift
+
+    def starter(self, outcome: Outcome) -> Outcome:
+        symmetric = StudentT(self.scale, nu=self.nu, scale_by=self.scale_by)
+        noise = tuple(each for each in outcome.noise if each.name != _SKEW.name)
+        return replace(outcome, likelihood=symmetric, noise=noise)
 
     def scorer(self, outcome: Outcome, params: Params) -> Scorer:
         a, b, mode, width = _Shape.of(params)
