@@ -93,6 +93,8 @@ def plainly_differ(columns: list[Array]) -> bool:
         return True
     # Small values in other columns must not turn measurements into counts, or into a hurdle.
     are_far = np.mean([each.mean() > _NEAR_ZERO * each.std() for each in many]) >= _SHARE_FAR
+    may_count = all(are_whole(each) and each.var() > each.mean() / 2 for each in many)
+    are_far &= not (may_count and any(each.min() <= _SMALL for each in many))  # common species
     lack_zeros = all(each.all() for each in many) and not all(map(are_whole, many))
     has_zeros = pooled.min() == 0 and np.mean(pooled == 0) >= _SHARE_ZEROS
     return bool((are_far or lack_zeros) and (has_zeros or by_support(pooled)))

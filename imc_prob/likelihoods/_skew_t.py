@@ -23,9 +23,10 @@ from imc_prob.likelihoods._location_scale import LocationScale, dealt_probabilit
 from imc_prob.likelihoods._newton import newton_step
 from imc_prob.likelihoods._noise_scales import scale_prior, step_factors
 from imc_prob.likelihoods._scoring import Scorer
-from imc_prob.likelihoods._student_t import NU, UPDATE_SHARE, StudentT
+from imc_prob.likelihoods._student_t import NU, StudentT
 
 _SKEW = NoiseParameter("skew", Law("Normal", {"mu": 0.0, "sigma": 1.0}), 0.0)
+_UPDATE_SHARE = 0.25  # of the sweeps: its parameters are dear to move, and mix faster than cells
 _LARGEST_SKEW = 10  # the law has long since stopped changing, and its formulas start to cancel
 _FLOORS = {"scale": 0.0, "nu": 2.0}  # these move as the logarithm of their excess
 
@@ -174,7 +175,7 @@ class SkewT(LocationScale):
             scale = self._observed_scale(outcome, given)
             return self._standard_log_density(residuals / scale, given) - np.log(scale)
 
-        if rng.random() < UPDATE_SHARE:
+        if rng.random() < _UPDATE_SHARE:
             prior = None if self.scale else scale_prior(outcome.prior("scale")["beta"])
             step_factors(rng, outcome, "scale", prior, fit, 1.0, params)
         return self._step_together(rng, outcome, residuals, params, intercept or Intercept(0, 0))
