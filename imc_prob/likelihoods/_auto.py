@@ -123,7 +123,7 @@ def _rivals(records: Records, trial: Try) -> Iterator[Likelihood]:
     values, shaped = records.values, _shaped(Gaussian(), records, trial)
     if shaped != Gaussian():
         yield shaped
-    if isinstance(shaped, SkewT):  # whose trial can overfit a small matrix
+    if isinstance(shaped, SkewT):  # the tails may gain where the skew does not
         yield StudentT(scale_by=shaped.scale_by)
     logs, offset = np.log1p(np.abs(values)), records.at.offset
     may_log = not offset.any() or np.var(logs - offset) < _LEFT_BY_OFFSET * logs.var()
