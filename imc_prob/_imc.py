@@ -14,11 +14,10 @@ from imc_prob._model.problem import Problem
 from imc_prob._model.spec import Spec, as_prior_pair
 from imc_prob._results import fitting
 from imc_prob._results.check.diagnostics import NotConvergedError
-from imc_prob._results.choice import with_likelihood
+from imc_prob._results.choice import with_enough_rank, with_likelihood
 from imc_prob._results.fit import Fit
 from imc_prob._results.point_estimate import PointEstimate
 from imc_prob._results.posterior import Posterior
-from imc_prob._results.rank import with_enough_rank
 from imc_prob._results.saving import load_fit
 from imc_prob._runs.run import Plan
 from imc_prob._runs.sampling import Resources
@@ -139,10 +138,6 @@ class IMC(Summarised):
             be written, the fit stops with an ``OSError``. Not with ``checkpoint``.
         compute_convergence_checks : bool
             Run `Posterior.diagnose`, and give a `ConvergenceWarning` if it fails.
-
-        Returns
-        -------
-        Posterior
         """
         check_count("draws", 1 if draws is None else draws)
         check_count("tune", tune, 0)
@@ -208,10 +203,6 @@ class IMC(Summarised):
         restarts : int, optional
             The number of starting points. By default 1 to 10, and more for less data.
         random_seed : int, numpy.random.Generator or None
-
-        Returns
-        -------
-        PointEstimate
         """
         problem, state, report = fit_map(
             with_likelihood(spec_of(self), data),
@@ -240,8 +231,7 @@ class IMC(Summarised):
         there are 10 components.
         """
         check_count("draws", draws)
-        problem, seed = _problem(self, data), as_entropy(random_seed)
-        return Posterior(fitting.from_prior(problem, draws, seed))
+        return Posterior(fitting.from_prior(_problem(self, data), draws, as_entropy(random_seed)))
 
     def to_pymc(self, data: Data, *, offset: Any = None) -> "pm.Model":
         """Add this model to the enclosing PyMC model, or build a new one.
@@ -333,8 +323,7 @@ class IMC(Summarised):
         compute_convergence_checks : bool
             As in `fit` with ``draws``. Variational draws never count as converged.
         """
-        problem, seed = _problem(self, data), as_entropy(random_seed)
-        fit = fitting.from_pymc(problem, idata, offset, name, seed)
+        fit = fitting.from_pymc(_problem(self, data), idata, offset, name, as_entropy(random_seed))
         if compute_convergence_checks:
             fit.warn_unless_converged()
         return Posterior(fit)
@@ -371,6 +360,5 @@ def _problem(model: IMC, data: Data, *, shares_x: bool = False) -> Problem:
 def spec_of(model: IMC) -> Spec:
     """Give what the layers below know of a model."""
     likelihood, pair = as_likelihood(model.likelihood), as_prior_pair(model.prior)
-    grows = model.rank is None
     rank = _NOMINAL_RANK if model.rank is None else model.rank
-    return Spec(rank, likelihood, pair, model.effects, grows, likelihood.is_open)
+    return Spec(rank, likelihood, pair, model.effects, model.rank is None, likelihood.is_open)

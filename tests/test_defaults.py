@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import imc_prob as ip
-from imc_prob._results import rank, rounds
+from imc_prob._results import choice, rounds
 from imc_prob._results.fit import fit_of
 from imc_prob._runs import sampling
 
@@ -163,7 +163,7 @@ def test_a_refit_grows_when_the_new_observations_show_more(rank_nine, tmp_path):
 
 
 def test_data_beyond_the_largest_rank_are_refused(rank_nine, monkeypatch):
-    monkeypatch.setattr(rank, "LARGEST_RANK", 8)
+    monkeypatch.setattr(choice, "LARGEST_RANK", 8)
     with pytest.raises(ValueError, match="nearly all of 8 components"):
         ip.IMC().fit(rank_nine[0], **QUIET)
 
@@ -207,7 +207,7 @@ def test_cores_and_resuming_change_nothing(slow_data, finished, place, tmp_path,
     with monkeypatch.context() as patch, pytest.warns(UserWarning, match="interrupted"):
         patch.setattr(rounds, "_longer", interrupt)
         assert ip.IMC().fit(slow_data, cores=2, **options).partial
-    monkeypatch.setattr(rank, "_components_used", None)  # the saved run has its rank
+    monkeypatch.setattr(choice, "_components_used", None)  # the saved run has its rank
     with ThreadPoolExecutor(2) as executor:
         resumed = ip.IMC().fit(slow_data, executor=executor, **options)
     assert_array_equal(x_of(resumed), x_of(finished))

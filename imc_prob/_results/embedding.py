@@ -29,8 +29,7 @@ LIKELIHOOD_NEEDED = (
 def offset_draws(offset: Any, shape: tuple[int, ...], n_cells: int) -> Array:
     """Give a user's offset as (cells, chains * draws), without repeating what does not vary."""
     if {"chain", "draw"} <= set(getattr(offset, "dims", ())):
-        offset = offset.transpose("chain", "draw", ...).to_numpy()
-        offset = np.atleast_3d(offset)
+        offset = np.atleast_3d(offset.transpose("chain", "draw", ...).to_numpy())
     values = np.asarray(offset, dtype=float)
     if values.shape not in ((), (n_cells,), (*shape, 1), (*shape, n_cells)):
         raise ValueError(
@@ -57,7 +56,10 @@ class Embedding(NamedTuple):
             return offset_draws(given, shape, len(cells))
         if not self.has_likelihood:
             raise ValueError(LIKELIHOOD_NEEDED)
-        if self.known is None or not _are_observations(cells, self.records):
+        rows, cols = (each.position[each.index] for each in (cells.rows, cells.cols))
+        at = self.records.at
+        pairs = (cells.values, self.records.values), (rows, at.rows), (cols, at.cols)
+        if self.known is None or not all(np.array_equal(*pair) for pair in pairs):
             raise ValueError(_OFFSET_NEEDED)
         return self.known
 
@@ -71,12 +73,3 @@ class UnknownLikelihood(Gaussian):
 
     def __repr__(self) -> str:
         return self.code
-
-
-def _are_observations(cells: Cells, records: Records) -> bool:
-    pairs = [
-        (cells.values, records.values),
-        (cells.rows.position[cells.rows.index], records.at.rows),
-        (cells.cols.position[cells.cols.index], records.at.cols),
-    ]
-    return all(own is not None and np.array_equal(own, wanted) for own, wanted in pairs)

@@ -14,13 +14,8 @@ from imc_prob._data.joining import relearned
 from imc_prob._model.draws import Draws
 from imc_prob._model.parameters import Dims
 from imc_prob._model.problem import Problem
-from imc_prob._results.check import loo
-from imc_prob._results.check.diagnostics import (
-    ConvergenceWarning,
-    Diagnosis,
-    NotConvergedError,
-    diagnose,
-)
+from imc_prob._results.check import diagnostics, loo
+from imc_prob._results.check.diagnostics import ConvergenceWarning, Diagnosis, NotConvergedError
 from imc_prob._results.embedding import Embedding
 from imc_prob._results.predict import prediction
 from imc_prob._results.predict.predictor import Predictor
@@ -61,17 +56,15 @@ class Fit:
 
     @classmethod
     def of_run(cls, run: Run, cores: int | None = None) -> "Fit":
-        """Take the draws of a run."""
         found = run.draws()
         stats = {name: found.by_chain(name) for name in found if name.startswith("acceptance_")}
-        draws = Draws(
-            found.shape, {name: a for name, a in found.arrays.items() if name not in stats}
+        arrays = {name: a for name, a in found.arrays.items() if name not in stats}
+        return cls(
+            run.problem, Draws(found.shape, arrays), "gibbs", run.seed, stats, run, cores=cores
         )
-        return cls(run.problem, draws, "gibbs", run.seed, stats, run, cores=cores)
 
     @property
     def records(self) -> Records:
-        """What the fitted data hold."""
         return self.problem.records
 
     @cached_property
@@ -98,7 +91,6 @@ class Fit:
 
     @property
     def is_point(self) -> bool:
-        """Whether this is a point estimate."""
         return self.source == "map"
 
     @property
@@ -139,9 +131,9 @@ class Fit:
                 "offset= is for the draws of to_pymc(data, offset=...). The data's own offset is a "
                 "column of the cells."
             )
-        seed = (
-            self.seed if random_seed is None else with_mark_of(self.seed, as_entropy(random_seed))
-        )
+        seed = self.seed
+        if random_seed is not None:
+            seed = with_mark_of(seed, as_entropy(random_seed))
         embedding, shape = self.embedding, self.draws.shape
         added = (lambda cells: embedding.offset(offset, shape, cells)) if embedding else None
         return Predictor(self.problem, self.draws, seed, added, self.cores)
@@ -177,13 +169,12 @@ class Fit:
 
     @cached_property
     def diagnosis(self) -> Diagnosis:
-        """Whether the chains have converged."""
-        found = diagnose(
+        found = diagnostics.diagnose(
             {name: values for name, (_, values) in self.identified.items()},
             can_extend=self.run is not None,
             divergences=int(np.sum(self.sample_stats.get("diverging", 0))),
             hint=self.problem.likelihood.advice("modes"),
-            spreads={self.problem.likelihood.scale_name or "": self.problem.outcome.spread},
+            scale=(self.problem.likelihood.scale_name or "", self.problem.outcome.spread),
         )
         if "not_mcmc" in self.sample_stats:  # independent draws pass, whatever they are draws of
             found = replace(found, ok=False, advice="")
@@ -205,9 +196,8 @@ class Fit:
         """Marks (rank, draws) of the components that count in selection. A prior's all do."""
         if self.source == "prior" or not any(side.prior.selects for side in self.problem.sides):
             return np.ones((self.problem.spec.rank, 1), dtype=bool)
-        return selection.live_components(
-            Predictor(self.problem, self.draws, self.seed, cores=self.cores)
-        )
+        predictor = Predictor(self.problem, self.draws, self.seed, cores=self.cores)
+        return selection.live_components(predictor)
 
     def require_whole(self, user: str, fix: str = "Work from the draws of sample_cells.") -> None:
         """Refuse draws of a model that was only part of the user's."""
@@ -233,9 +223,7 @@ class Fit:
 
     @cached_property
     def loo(self) -> pd.DataFrame:
-        """The table of `Posterior.loo`."""
-        r_eff = loo.relative_efficiency([values for _, values in self.identified.values()])
-        return loo.pointwise(self.predictor(), self.records.own_cells(), r_eff)
+        return loo.pointwise(self.predictor(), [values for _, values in self.identified.values()])
 
 
 def fit_of(result: Any) -> Fit:

@@ -9,10 +9,9 @@ from imc_prob._model.draws import Draws
 from imc_prob._model.identity import identity
 from imc_prob._model.parameters import starting_state
 from imc_prob._model.problem import Problem
-from imc_prob._results.choice import after_trials
+from imc_prob._results.choice import after_trials, with_enough_rank
 from imc_prob._results.embedding import Embedding, UnknownLikelihood, offset_draws
 from imc_prob._results.fit import Fit
-from imc_prob._results.rank import with_enough_rank
 from imc_prob._results.rounds import finish
 from imc_prob._results.saving import arviz_groups
 from imc_prob._runs.budget import bytes_per_draw
@@ -66,7 +65,6 @@ def by_gibbs(
 
 
 def by_nuts(problem: Problem, plan: Plan, resources: Resources, target_accept: float | None) -> Fit:
-    """Run PyMC's NUTS."""
     from imc_prob._pymc.build import require_gradients
     from imc_prob._pymc.nuts import sample_nuts
 
@@ -93,7 +91,6 @@ def from_prior(problem: Problem, draws: int, seed: int) -> Fit:
 
 
 def from_pymc(problem: Problem, idata: Any, offset: Any, name: str | None, seed: int) -> Fit:
-    """Do `IMC.from_pymc`."""
     from imc_prob._pymc.build import Use, find_model, read_draws
 
     problem, prefix, use = find_model(problem, idata, name)
@@ -103,9 +100,8 @@ def from_pymc(problem: Problem, idata: Any, offset: Any, name: str | None, seed:
         )
     if use == Use.LATENT:
         outcome = replace(problem.outcome, likelihood=UnknownLikelihood(), noise=())
-        problem = replace(
-            problem, spec=replace(problem.spec, likelihood=outcome.likelihood), outcome=outcome
-        )
+        spec = replace(problem.spec, likelihood=outcome.likelihood)
+        problem = replace(problem, spec=spec, outcome=outcome)
     arrays, stats = read_draws(problem, idata, prefix)
     # The first draw stands for pm.sample's own seed and settings.
     seed = marked(seed, identity(problem), *(a[0, 0].tobytes().hex() for a in arrays.values()))

@@ -6,30 +6,18 @@ from typing import NoReturn
 import numpy as np
 import pandas as pd
 
-from imc_prob._data import Data
-from imc_prob._results.fit import Fit
 from imc_prob._results.predict.prediction import point_values
-from imc_prob._results.saving import save_fit
-from imc_prob._storage.netcdf import FilePath
-from imc_prob._support.display import Summarised
+from imc_prob._results.saving import Result
 from imc_prob._support.types import Array, Matrix, Table
 
 _FORMS = ("l0", "l1", "ridge")
 
 
-class PointEstimate(Summarised):
+class PointEstimate(Result):
     """A minimum of the negative log-likelihood plus penalties, from `IMC.fit_map`.
 
     The problem is not convex, so this is the lowest local minimum that the solver found.
     """
-
-    def __init__(self, fit: Fit) -> None:
-        self._fit = fit
-
-    @property
-    def data(self) -> Data:
-        """The data that were fitted."""
-        return self._fit.data
 
     @property
     def P(self) -> Array:
@@ -107,13 +95,6 @@ class PointEstimate(Summarised):
         """Refuse, since the residuals of a minimum are smaller than the noise."""
         raise ValueError("This is a point estimate, but check() needs a posterior: use fit.")
 
-    def save(self, path: FilePath) -> None:
-        """Write the model, data and estimate to one netCDF file, for `load`.
-
-        A failed save leaves an existing file as it was.
-        """
-        save_fit(path, self._fit)
-
     def _summary(self) -> tuple[str, Mapping[str, str], list[str]]:
         report, problem = self._fit.report, self._fit.problem
         fields = problem.spec.fields()
@@ -136,9 +117,7 @@ class PointEstimate(Summarised):
             fields["cell features"] = "their coefficients were estimated first, then held fixed"
         limits = [f"{name}={report[name]:g}" for name in ("x_max", "q_max") if report[name]]
         if limits:
-            fields["limits"] = ", ".join(
-                [*limits, "rounded to the grid"] if report["rounded"] else limits
-            )
+            fields["limits"] = ", ".join(limits) + ", rounded to the grid" * bool(report["rounded"])
         state = "converged" if self.converged else "not converged"
         fields["objective"] = f"{self.objective:,.2f} ({state})"
         notes = []

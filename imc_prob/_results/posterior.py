@@ -9,34 +9,21 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from imc_prob._data import Data
-from imc_prob._results.act.conformal import calibrated_limits
-from imc_prob._results.act.held_out import read_held_out
+from imc_prob._results import inference_data
+from imc_prob._results.act.held_out import calibrated_limits, read_held_out
 from imc_prob._results.act.learning_curve import learning_curve
 from imc_prob._results.act.next_cells import next_cells
 from imc_prob._results.act.update import update
 from imc_prob._results.check.diagnostics import Diagnosis
 from imc_prob._results.check.report import Check, check
 from imc_prob._results.embedding import LIKELIHOOD_NEEDED
-from imc_prob._results.fit import Fit
 from imc_prob._results.predict import prediction, ranking
-from imc_prob._results.predict.matrix import side_index_of
 from imc_prob._results.predict.predictor import Predictor
-from imc_prob._results.read import (
-    coefficients,
-    components,
-    inference_data,
-    relations,
-    selection,
-    shares,
-)
+from imc_prob._results.read import coefficients, components, relations, selection, shares
 from imc_prob._results.rounds import finish
-from imc_prob._results.saving import save_fit
+from imc_prob._results.saving import Result
 from imc_prob._runs.sampling import Resources
-from imc_prob._storage.netcdf import FilePath
-from imc_prob._support.arviz import native
 from imc_prob._support.checks import check_choice, check_count, check_probability
-from imc_prob._support.display import Summarised
 from imc_prob._support.memory import require_memory
 from imc_prob._support.seeds import as_entropy
 from imc_prob._support.types import Array, Seed, Table
@@ -45,7 +32,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-class Posterior(Summarised):
+class Posterior(Result):
     """Draws of a model's factors, from which any cell can be predicted.
 
     Made by `IMC.fit`, `IMC.sample_prior`, `IMC.from_pymc`, `update` and `load`. No method
@@ -66,14 +53,6 @@ class Posterior(Summarised):
     ``offset``
         Only after `IMC.from_pymc`, if the model had an offset: its draws (chain, draw, cell).
     """
-
-    def __init__(self, fit: Fit) -> None:
-        self._fit = fit
-
-    @property
-    def data(self) -> Data:
-        """The data that were fitted."""
-        return self._fit.data
 
     @property
     def partial(self) -> bool:
@@ -113,13 +92,9 @@ class Posterior(Summarised):
 
         Notes
         -----
-        Under a log link a cold cell's expected count need not be finite. ``mean`` and ``sd`` are
-        then approximations: they cap each draw of the rate at twice the largest observed (for a
-        cold row, about twice that in the column), or at three times the cell's median rate if that
-        is more. The intervals are not capped.
-
         ``median``, ``lower`` and ``upper`` are exact, given the draws, for bits, levels and counts
-        up to 256. Otherwise they are approximations, from at least 2,000 values of the noise.
+        up to 256, and otherwise approximations. So are ``mean`` and ``sd`` under a log link: they
+        cap each draw of the rate, since a cold cell's need not be finite. Intervals are not capped.
         """
         if prob is not None:
             check_probability("prob", prob)
@@ -134,7 +109,10 @@ class Posterior(Summarised):
             raise ValueError(f"above must be finite, not {above}.")
         if prob is None:
             found = self._fit.records.cells(cells, row_features, col_features, needs=["trials"])
-            return prediction.expected_values(self._predictor(random_seed, offset), found)
+            predictor = self._predictor(random_seed, offset)
+            is_linear = predictor.problem.likelihood.mean_link.name == "identity"
+            mean = predictor.means(found) if is_linear else prediction.of_means(predictor, found)
+            return prediction.with_ids(found, {"mean": mean})
         found = self._fit.records.cells(cells, row_features, col_features)
         predictor = self._predictor(random_seed, offset)
         if calibration is None:
@@ -167,9 +145,8 @@ class Posterior(Summarised):
             predictor = self._predictor(random_seed, offset)
         needs = {"latent": [], "mean": ["trials"], "observation": ["trials", "precision"]}[kind]
         found = self._fit.records.cells(cells, row_features, col_features, needs=needs)
-        require_memory(
-            8 * predictor.size * len(found), "These draws", "Ask for fewer cells at a time."
-        )
+        size = 8 * predictor.size * len(found)
+        require_memory(size, "These draws", "Ask for fewer cells at a time.")
         draws = prediction.cell_draws(predictor, found, kind)
         ids = inference_data.id_labels(found)
         return inference_data.dataset({kind: (("cell",), draws)}, **ids)[kind]
@@ -246,31 +223,8 @@ class Posterior(Summarised):
         whose size is not learned, under its variable's name. That of P or Q is in units of its
         scale, and takes a zero's mass for its density.
         """
-        if log_likelihood or posterior_predictive:
-            self._fit.require_converged()
-        predictor = replace(self._fit, is_allowed=True).predictor(random_seed)
-        # ArviZ 1 cannot summarise beside a coordinate that is no index, so the ids go apart.
-        groups = {
-            "posterior": inference_data.posterior_group(predictor.problem, self._fit.identified),
-            "constant_data": inference_data.constant_group(self._fit.watched),
-            "factors": inference_data.factor_group(
-                predictor.problem, self._fit.draws, self._fit.seed
-            ),
-            "observed_data": inference_data.observed_group(predictor.problem),
-        }
-        if self._fit.sample_stats:
-            stats = {name: ((), a.copy()) for name, a in self._fit.sample_stats.items()}
-            groups["sample_stats"] = inference_data.dataset(dict(stats))
-        if log_prior:
-            groups["log_prior"] = inference_data.log_prior_group(predictor.problem, self._fit.draws)
-        if log_likelihood or posterior_predictive:
-            cells = self._fit.records.own_cells()
-            groups |= inference_data.pointwise_groups(
-                predictor, cells, log_likelihood, posterior_predictive
-            )
-        if self._fit.approximation:
-            groups["posterior"].attrs["approximation"] = self._fit.approximation
-        return native(groups)
+        wanted = log_likelihood, posterior_predictive, log_prior
+        return inference_data.to_idata(self._fit, *wanted, random_seed)
 
     def extend(
         self,
@@ -333,11 +287,10 @@ class Posterior(Summarised):
         row_features, col_features : optional
             Features of ids that the data did not list, as for `predict`. They are kept.
         refit : bool, optional
-            True is exact: it samples all the data with this fit's settings, from where its chains
-            stand. False is the quick way, an **approximation** with no `loo` and no `extend`: in
-            each stored draw, the own effects of the ids that the lines say most about are drawn
-            again, and all else is held. It is refused where it would not come near a refit, as
-            for many lines. By default the update is quick where it can be, and else a refit.
+            True is exact: it samples all the data with this fit's settings. False is the quick way,
+            an **approximation** with no `loo` and no `extend`, which draws only some ids' own
+            effects again. It is refused where it would not come near a refit, as for many lines.
+            By default the update is quick where it can be, and else a refit.
         cores, executor, progressbar
             As for `IMC.fit`, in a refit.
         random_seed : int, numpy.random.Generator or None
@@ -345,13 +298,6 @@ class Posterior(Summarised):
         """
         resources, features = Resources(cores, executor, progressbar), (row_features, col_features)
         return Posterior(update(self._fit, observations, features, refit, resources, random_seed))
-
-    def save(self, path: FilePath) -> None:
-        """Write the model, data, draws and sampler state to one netCDF file, for `load`.
-
-        A failed save leaves an existing file as it was.
-        """
-        save_fit(path, self._fit)
 
     def top_k(
         self,
@@ -393,9 +339,7 @@ class Posterior(Summarised):
         problem, predictor = self._fit.problem, self._fit.predictor(random_seed)
         wanted = ranking.find(problem.rows, rows, row_features)
         offered = ranking.find(problem.cols, cols, col_features)
-        return ranking.top_k(
-            predictor, wanted, offered, k=k, by=by, prob=prob, exclude_seen=exclude_seen
-        )
+        return ranking.top_k(predictor, wanted, offered, k, by, prob, exclude_seen)
 
     def coefficients(
         self,
@@ -424,9 +368,8 @@ class Posterior(Summarised):
             has both features in its slab, and so under a point mass that the entry is not zero.
             It is NaN if neither prior has a spike.
         """
-        return coefficients.pair_table(
-            self._fit.predictor(), self._fit.live, (row_names, col_names), top, prob
-        )
+        names = row_names, col_names
+        return coefficients.pair_table(self._fit.predictor(), self._fit.live, names, top, prob)
 
     def cell_coefficients(self, *, prob: float = 0.9) -> pd.DataFrame:
         """Summarise gamma: the change in x for each raw unit of a feature of one observation.
@@ -448,7 +391,8 @@ class Posterior(Summarised):
         Unlike P and Q, their product is the same under any sign, order and scale of the
         components. The arguments choose features, as in `coefficients`.
         """
-        return coefficients.pair_draws(self._fit.predictor(), (row_names, col_names), top)
+        draws, labels = coefficients.pair_draws(self._fit.predictor(), (row_names, col_names), top)
+        return inference_data.dataset({"PQ": (tuple(labels), draws)}, **labels)["PQ"]
 
     def inclusion(self) -> pd.DataFrame:
         """Say what each feature does.
@@ -462,28 +406,16 @@ class Posterior(Summarised):
             mean effect on x for each raw unit. Those two are means over up to 250 draws.
             ``prior_inclusion`` is the probability before seeing the values, and ``bayes_factor``
             the posterior odds over the prior odds, as far as the number of draws resolves them.
-            Each group of `imc_prob.features` has a last line, with its ``importance`` alone.
-
-        Notes
-        -----
-        A dead component, which has shrunk too far for the data to see, does not count as using a
-        feature. The prior probability counts every component, so ``bayes_factor`` errs low.
+            It errs low, since only the prior counts components that are too small for the data to
+            see. Each group of `imc_prob.features` has a last line, with its ``importance`` alone.
         """
         return coefficients.feature_table(self._fit.predictor(), self._fit.live)
 
     def select(self, *, fdr: float = 0.1) -> pd.DataFrame:
-        """Give the features that are discoveries at a Bayesian false discovery rate.
+        """Give the lines of `inclusion` that are discoveries at a Bayesian false discovery rate.
 
-        Parameters
-        ----------
-        fdr : float
-            The largest expected share of false ones among them: the mean of ``1 - inclusion``.
-
-        Returns
-        -------
-        pandas.DataFrame
-            The most lines of `inclusion` that keep to that rate, most probable first. A feature
-            that is less likely than not is never among them.
+        They are the most lines whose mean of ``1 - inclusion`` is at most ``fdr``, most probable
+        first. A feature that is less likely than not is never among them.
         """
         return selection.discoveries(self.inclusion(), fdr)
 
@@ -543,6 +475,8 @@ class Posterior(Summarised):
     ) -> pd.DataFrame:
         """Choose a batch of k cells to measure, each given the ones before it.
 
+        The batch is a greedy approximation to the best one.
+
         Parameters
         ----------
         k : int
@@ -561,12 +495,6 @@ class Posterior(Summarised):
             ``score`` and the cold marks. The score is what a cell adds to those before it: the
             expected fall in x's mean variance, or the rise in ``E ln(1 + hits)``, where a hit is a
             cell among about the k largest.
-
-        Notes
-        -----
-        The batch is an approximation to the best one. It is built greedily, from up to 800 draws
-        and a shortlist of 12,000 candidates. ``"learn"`` takes the posterior as Gaussian, and an
-        observation as x plus noise whose precision is the expected Fisher information.
         """
         self._fit.require_whole("next_cells")
         predictor = self._fit.predictor(random_seed)
@@ -577,10 +505,13 @@ class Posterior(Summarised):
     ) -> pd.DataFrame:
         """Forecast the error after measuring more cells, chosen at random.
 
+        This is an approximation by simulation, which trusts the model and holds its rank.
+
         Parameters
         ----------
         sizes : list of int
-            Totals of observations, which include the fitted ones.
+            Totals of observations, which include the fitted ones. A size of k times the data costs
+            up to about k / 4 fits.
 
         Returns
         -------
@@ -590,12 +521,6 @@ class Posterior(Summarised):
             over the simulations; and ``pessimistic``. If the data do not tell the own effects from
             zero, ``own_error`` takes them as nearly absent, and ``pessimistic`` as large as is
             credible. Otherwise the two are equal. `imc_prob.plots.learning_curve` draws it.
-
-        Notes
-        -----
-        This is an approximation, which trusts the model and holds its rank. Each of 2 to 4 draws
-        simulates values at unmeasured cells, or at any once all are measured, and a short chain
-        samples the enlarged data. A size of k times the data costs up to about k / 4 fits.
         """
         self._fit.require_whole("learning_curve")
         return learning_curve(self._fit, sizes, self._fit.predictor(random_seed).seed, progressbar)
@@ -632,14 +557,15 @@ class Posterior(Summarised):
             up to 1,000 draws. `imc_prob.plots.associations` draws it.
         """
         self._fit.require_whole("associations")
-        features = (row_features, col_features)[side_index_of(side)]
+        features = row_features, col_features
         return relations.associations(self._fit.predictor(random_seed), side, ids, features, prob)
 
     def variance_explained(self, *, prob: float = 0.9) -> pd.DataFrame:
         """Split the variance of x plus noise among the parts of the model.
 
         The variance is on the scale of x, without its offset, over all cells of the observed rows
-        and columns. Parts that overlap share in proportion to their own variances.
+        and columns. Parts that overlap share in proportion to their own variances. The noise's
+        share is an approximation for counts and binomial values.
 
         Returns
         -------
@@ -650,13 +576,8 @@ class Posterior(Summarised):
             ``cell features``, each ``row group: <name>`` and ``col group: <name>``,
             ``row effects``, ``col effects``, ``row features x col effects`` (each column's own
             response to the rows' features), ``row effects x col features``, ``own interactions``
-            and ``noise``.
-
-        Notes
-        -----
-        The noise of counts and of binomial values has no exact variance on the scale of x, so its
-        share is an approximation. Own effects' interactions that are too weak to tell from noise
-        could be either, so they lower their part's ``lower``, and raise the noise's ``upper``.
+            and ``noise``. Own effects' interactions that are too weak to tell from noise lower
+            their part's ``lower``, and raise the noise's ``upper``.
         """
         self._fit.require_whole("variance_explained")
         return shares.variance_explained(self._fit.predictor(), prob)
@@ -674,6 +595,7 @@ class Posterior(Summarised):
 
         A column's profile is its posterior mean of x in every observed row, without offsets and
         cell features. Neighbours come from all listed ids, and the new ones in the side's features.
+        The means are over up to 500 draws, and a long profile is approximated in 200 directions.
 
         Returns
         -------
@@ -681,14 +603,8 @@ class Posterior(Summarised):
             By id, nearest first: ``id``, ``neighbour``, and ``similarity``, the correlation of the
             two profiles, or 0 if one is flat. An id has fewer than k lines if there are fewer
             other ids.
-
-        Notes
-        -----
-        The means are over up to 500 draws. A profile of more than 200 cells is approximated by
-        its part in 200 directions.
         """
-        features = (row_features, col_features)[side_index_of(side)]
-        return relations.similar(self._fit.predictor(), ids, side, k, features)
+        return relations.similar(self._fit.predictor(), ids, side, k, (row_features, col_features))
 
     def _predictor(self, random_seed: Seed, offset: Any) -> Predictor:
         if not self._fit.has_likelihood:
@@ -698,9 +614,8 @@ class Posterior(Summarised):
     def _summary(self) -> tuple[str, Mapping[str, str], list[str]]:
         chains, draws = self._fit.draws.shape
         data = self._fit.problem.data
-        n_rows, n_cols = data.shape
         fields = self._fit.problem.spec.fields() | {
-            "data": f"{data.n_observed:,} observations of {n_rows:,} x {n_cols:,}",
+            "data": f"{data.n_observed:,} observations of {data.shape[0]:,} x {data.shape[1]:,}",
             "draws": f"{chains} x {draws:,} ({self._fit.source})",
         }
         notes = ["Partial: sampling was interrupted."] if self.partial else []

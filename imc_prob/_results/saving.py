@@ -4,17 +4,37 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from imc_prob._data import Data
 from imc_prob._model.draws import Draws
 from imc_prob._results.fit import Fit, QuickUpdate
-from imc_prob._results.read.inference_data import SAMPLE, id_labels
+from imc_prob._results.inference_data import SAMPLE, id_labels
 from imc_prob._runs.run import Memory, Plan
 from imc_prob._storage import files
 from imc_prob._storage.netcdf import FilePath, Labelled
 from imc_prob._storage.store import read_store
+from imc_prob._support.display import Summarised
 
 
-def save_fit(path: FilePath, fit: Fit) -> None:
-    """Write a posterior or a point estimate."""
+class Result(Summarised):
+    """What a `Posterior` and a `PointEstimate` have in common."""
+
+    def __init__(self, fit: Fit) -> None:
+        self._fit = fit
+
+    @property
+    def data(self) -> Data:
+        """The data that were fitted."""
+        return self._fit.data
+
+    def save(self, path: FilePath) -> None:
+        """Write the model, data, result and any sampler state to one netCDF file, for `load`.
+
+        A failed save leaves an existing file as it was.
+        """
+        _save(path, self._fit)
+
+
+def _save(path: FilePath, fit: Fit) -> None:
     if fit.embedding is not None:
         raise ValueError(
             "This posterior is only part of your PyMC model, so it has no file of its own. Save "

@@ -45,7 +45,7 @@ def test_as_many_more_draws_as_advised_are_enough():
 
 def test_a_small_scale_alone_is_no_failure():
     sigma = 1e-4 * np.exp(0.1 * chains(0.0)[..., 0])
-    assert report({"sigma": sigma}, spreads={"sigma": 1.0}).ok
+    assert report({"sigma": sigma}, scale=("sigma", 1.0)).ok
 
 
 def test_a_scale_that_collapses_onto_ties_is_named(sim, method):

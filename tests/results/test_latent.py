@@ -49,8 +49,7 @@ def test_x_is_the_same_however_it_is_divided(fitted, budgets, wide, dense, monke
             patch.setattr(latent, "BLOCK_BUDGET", budgets[1])
             patch.setattr(latent, "_WIDE", wide)
             patch.setattr(products, "_DENSE", dense)
-            found = np.full(expected.shape, np.nan)
-            draws.apply(lambda index, x, _, found=found: found.__setitem__(index, x), cells)
+            found = draws.apply(lambda index, x, _: x.T, cells, draws.size).T
             assert_allclose(found, expected, atol=1e-9)
             assert_allclose(draws.means(cells), expected.mean(axis=1), atol=1e-9)
 
@@ -80,6 +79,7 @@ def test_a_fit_s_cores_limit_what_reads_it(shop, cores, monkeypatch):
     def work(*_):
         assert {each["num_threads"] for each in threadpool_info()} == {1}
         seen.add(threading.current_thread())
+        return 0
 
     with threadpool_limits(2):
         before = threadpool_info()

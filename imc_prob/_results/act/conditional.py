@@ -78,10 +78,8 @@ class EffectsLaw:
     @property
     def is_rugged(self) -> bool:
         """Whether the likelihood has kinks or flat tails, where the effects can ignore a value."""
-        return (
-            self.outcome.likelihood.heavy_tailed
-            or self.outcome.likelihood.mean_link.floor is not None
-        )
+        likelihood = self.outcome.likelihood
+        return likelihood.heavy_tailed or likelihood.mean_link.floor is not None
 
     @cached_property
     def _params(self) -> Params:
@@ -258,9 +256,8 @@ class _Chains:
     def shift_one_cell(self, rng: Generator) -> None:
         """Try a Cauchy step in one cell's x that moves the id's other cells as little as it can."""
         counts = np.bincount(self.law.owner)
-        cells = (np.cumsum(counts) - counts)[:, None] + rng.integers(
-            counts[:, None], size=self.height.shape
-        )
+        within = rng.integers(counts[:, None], size=self.height.shape)
+        cells = (np.cumsum(counts) - counts)[:, None] + within
         direction = np.take_along_axis(self.law.slopes, cells[:, None], axis=0)
         algebra.solve_lower(self.normal.root, direction)
         length = np.maximum(np.sqrt(squares(direction)), np.finfo(float).tiny ** 0.5)

@@ -54,21 +54,11 @@ class Covariance:
 
     def __init__(self, predictor: Predictor, cells: Cells, whole: tuple[Lookup, Lookup]) -> None:
         basis, gram = _survey(predictor, whole)
-        lookups = cells.rows, cells.cols
-        ids = [np.unique(each.index, return_inverse=True) for each in lookups]
-        room = _PATTERN_BUDGET // (sum(each[0].size for each in ids) * max(basis.singular.size, 1))
+        lookups, counts = (cells.rows, cells.cols), [len(each.ids) for each in whole]
+        n_ids = sum(np.unique(each.index).size for each in lookups)
+        room = _PATTERN_BUDGET // (n_ids * max(basis.singular.size, 1))
         self.mix, sizes = _patterns(gram, min(max(room, _FEWEST_PATTERNS), _MOST_PATTERNS))
-        counts = [len(each.ids) for each in whole]
-        # Departures along both bases could be either side's. They go to the side with more ids.
-        shorter = int(counts[1] <= counts[0])
-        self.sides = [
-            Local(
-                ids[k][1],
-                *_loadings(predictor, k, lookups[k], ids[k][0], basis, self.mix, k == shorter),
-                1 / counts[k],
-            )
-            for k in (0, 1)
-        ]
+        self.sides = [_local(predictor, k, lookups[k], basis, self.mix, counts) for k in (0, 1)]
         # The patterns' mean products over the matrix. Sampling could make them smaller than over
         # these ids alone, and then a sum of squares could come out negative.
         flat = [each.patterns.reshape(-1, sizes.size) for each in self.sides]
@@ -129,9 +119,8 @@ def _survey(predictor: Predictor, whole: tuple[Lookup, Lookup]) -> tuple[MeanBas
     core = on_p.mT @ on_q
     places, gram = matrix.some(mean.size, _SAMPLE_CELLS), np.zeros((size, size))
     for part in np.array_split(places, 1 + places.size * size // BLOCK_BUDGET):
-        x = predictor.problem.latent_values(
-            u, v, predictor.draws, CellPositions(*np.divmod(part, len(v)))
-        )
+        at = CellPositions(*np.divmod(part, len(v)))
+        x = predictor.problem.latent_values(u, v, predictor.draws, at)
         x -= x.mean(axis=1, keepdims=True)
         gram += x.T @ x
     return MeanBasis(singular[kept], [on_q, on_p], core - core.mean(axis=0)), gram / places.size
@@ -160,17 +149,11 @@ def _components(gram: Array, most: int) -> tuple[Array, Array]:
     return values[kept], vectors[:, kept]
 
 
-def _loadings(
-    predictor: Predictor,
-    k: int,
-    lookup: Lookup,
-    which: Array,
-    basis: MeanBasis,
-    mix: Array,
-    less_core: bool,
-) -> tuple[Array, Array, Array]:
-    """Give `Local.basis`, `Local.covariance` and `Local.patterns` for some ids of side k."""
-    r = basis.singular.size
+def _local(
+    predictor: Predictor, k: int, lookup: Lookup, basis: MeanBasis, mix: Array, counts: list[int]
+) -> Local:
+    """Describe side k's ids among some cells, in a matrix whose shape is ``counts``."""
+    (which, ids), r = np.unique(lookup.index, return_inverse=True), basis.singular.size
     vectors, covariance = np.empty((which.size, r)), np.empty((which.size, r, r))
     patterns = np.empty((which.size, r, mix.shape[1]))
     for part, factor in matrix.factor_blocks(predictor, k, lookup, which):
@@ -178,11 +161,10 @@ def _loadings(
         mean = loadings.mean(axis=0)
         vectors[part] = mean / basis.singular
         loadings -= mean
-        if less_core:
+        # Departures along both bases could be either side's. They go to the side with more ids.
+        if k == int(counts[1] <= counts[0]):
             loadings -= vectors[part] @ (basis.core.mT if k else basis.core)
         loadings = np.ascontiguousarray(loadings.transpose(1, 2, 0))
-        patterns[part] = loadings @ mix
-        covariance[part] = (
-            loadings @ loadings.mT / predictor.size - patterns[part] @ patterns[part].mT
-        )
-    return vectors, covariance, patterns
+        patterns[part] = shared = loadings @ mix
+        covariance[part] = loadings @ loadings.mT / predictor.size - shared @ shared.mT
+    return Local(ids, vectors, covariance, patterns, 1 / counts[k])

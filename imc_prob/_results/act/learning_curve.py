@@ -44,7 +44,6 @@ _BYTES_PER_OBSERVATION = 1000
 
 
 def learning_curve(fit: Fit, sizes: Any, seed: int, progressbar: bool) -> pd.DataFrame:
-    """Give the table of `Posterior.learning_curve`."""
     sizes, records, whole = _checked(fit, sizes), fit.records, fit.predictor()
     cells = matrix.sampled_cells(fit.problem)
     now = float(cell_draws(whole.thinned(_MOST_DRAWS), cells, "latent").var(axis=(0, 1)).mean())

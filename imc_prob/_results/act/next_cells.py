@@ -32,7 +32,6 @@ _LEADERS = 0.98  # of the best gain; this sets only the speed
 def next_cells(
     predictor: Predictor, k: int, goal: str, candidates: Table | None, features: tuple[Any, Any]
 ) -> pd.DataFrame:
-    """Give the table of `Posterior.next_cells`."""
     check_count("k", k)
     check_choice("goal", goal, ["learn", "maximum"])
     if predictor.size < _FEWEST_DRAWS:
@@ -42,10 +41,19 @@ def next_cells(
     whole = find(rows, None, features[0]), find(cols, None, features[1])
     if candidates is None:
         cells = _unmeasured(predictor.thinned(_SCREENING_DRAWS), whole, goal, rng)
+        kind = "unmeasured cells"
+        empty = "Every cell has been measured. To measure some again, list them in candidates=."
     else:
         needs = ["trials", "precision"] if goal == "learn" else []
         cells = _distinct(records.cells(candidates, *features, needs=needs))
-    _check_size(k, len(cells), listed=candidates is not None)
+        kind, empty = "distinct candidates", "candidates is empty."
+    if k > (count := len(cells)):
+        raise ValueError(f"k is {k:,}, but there are only {count:,} {kind}." if count else empty)
+    if k > _LARGEST_BATCH:
+        raise ValueError(
+            f"k is {k:,}, but a batch holds at most {_LARGEST_BATCH:,} cells. Measure those, "
+            "update the fit, and ask again."
+        )
     if len(cells) > _SHORTLIST:
         promise = _promise(predictor.thinned(_SCREENING_DRAWS), cells, goal)
         cells = cells.take(_shortlist(cells, promise, rng))
@@ -60,23 +68,6 @@ def next_cells(
         ids = {side.name: lookup.ids[lookup.index] for side, lookup in pairs}
         cells = replace(cells, frame=pd.DataFrame(ids))
     return with_ids(cells, {"rank": np.arange(1, k + 1), "score": scores})
-
-
-def _check_size(k: int, count: int, *, listed: bool) -> None:
-    if count == 0:
-        raise ValueError(
-            "candidates is empty."
-            if listed
-            else "Every cell has been measured. To measure some again, list them in candidates=."
-        )
-    if k > count:
-        kind = "distinct candidates" if listed else "unmeasured cells"
-        raise ValueError(f"k is {k:,}, but there are only {count:,} {kind}.")
-    if k > _LARGEST_BATCH:
-        raise ValueError(
-            f"k is {k:,}, but a batch holds at most {_LARGEST_BATCH:,} cells. Measure those, "
-            "update the fit, and ask again."
-        )
 
 
 def _unmeasured(
@@ -111,19 +102,16 @@ def _distinct(cells: Cells) -> Cells:
 
 def _promise(predictor: Predictor, cells: Cells, goal: str) -> Array:
     """Score each cell cheaply and on its own."""
-    problem, out = predictor.problem, np.empty(len(cells))
-    limits = detection_limits(problem.records)
+    likelihood, limits = predictor.problem.likelihood, detection_limits(predictor.problem.records)
 
-    def work(index: Array, x: Array, params: Params) -> None:
+    def work(index: Array, x: Array, params: Params) -> Array:
         variance = x.var(axis=1)
-        if goal == "learn":
-            signal = variance * information(problem.likelihood, x, params, limits)
-            out[index] = variance * signal / (1 + signal)
-        else:
-            out[index] = x.mean(axis=1) + 2 * np.sqrt(variance)
+        if goal == "maximum":
+            return x.mean(axis=1) + 2 * np.sqrt(variance)
+        signal = variance * information(likelihood, x, params, limits)
+        return variance * signal / (1 + signal)
 
-    predictor.apply(work, cells)
-    return out
+    return predictor.apply(work, cells)
 
 
 def _shortlist(cells: Cells, promise: Array, rng: np.random.Generator) -> Array:
@@ -150,10 +138,8 @@ def most_informative(
     ``1 / information``. It lowers cell t's variance by ``Cov(t, c)^2 / (Var(c) + noise)`` whatever
     it shows, so each pick can be conditioned on the earlier ones before any is measured.
     """
-    problem, seen = predictor.problem, np.empty(len(cells))
-    limits = detection_limits(problem.records)
-    for index, x, params in predictor.blocks(cells):
-        seen[index] = information(problem.likelihood, x, params, limits)
+    likelihood, limits = predictor.problem.likelihood, detection_limits(predictor.problem.records)
+    seen = predictor.apply(lambda _, x, params: information(likelihood, x, params, limits), cells)
     covariance = Covariance(predictor, cells, whole)
     reach, variance = covariance.reach(), covariance.variance.copy()
     noise = np.maximum(1 / np.maximum(seen, 1e-300), _LEAST_NOISE * variance)
@@ -185,9 +171,7 @@ def likely_largest(predictor: Predictor, cells: Cells, k: int) -> tuple[Array, A
     logarithm a draw matters less once the batch does well in it, so the next pick is one that is
     large where the earlier ones are not.
     """
-    hits = np.empty((predictor.size, len(cells)))
-    for index, x, _ in predictor.blocks(cells):
-        hits[:, index] = x.T
+    hits = predictor.apply(lambda index, x, params: x.T, cells, predictor.size)
     worth = 1 / (1 + (np.arange(len(cells)) / max(k, _NARROWEST_TOP)) ** 2)
     for draw in hits:
         draw[np.argsort(-draw, kind="stable")] = worth

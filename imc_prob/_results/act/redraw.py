@@ -74,38 +74,6 @@ def choose(old: Records, records: Records, n_fitted: int) -> tuple[Chosen, Chose
     return on_side(0), on_side(1)
 
 
-class OwnPrior:
-    """The variances of some ids' effects.
-
-    What the fit's features cannot say of a late id (an unseen category or tag, or the part of a
-    kernel outside its basis) is stored with its own effects, so it adds to their variance.
-    """
-
-    def __init__(self, side: Side, ids: Array, is_late: Array) -> None:
-        self._side, self._late, self._size = side, np.flatnonzero(is_late), len(ids)
-        self._leftover, self._unseen = unknown_parts(side.entities, ids[is_late])
-        lost = (self._leftover.sum(axis=1) > _SLIGHT) | (self._unseen > 0)
-        if not side.has_own_factors and lost.any():
-            raise TooDeepError(
-                f"The fit's features do not describe the {side.name} ids "
-                f"{show_some(side.entities.ids[ids[is_late][lost]])} in full (they have an unseen "
-                'category or tag, or lie outside a group\'s basis), and under effects="bias" they '
-                "have no factors of their own to take up the rest."
-            )
-
-    def sd(self, rng: Generator, draws: Draws) -> Array:
-        """Give the standard deviations (ids, d, draws), for flat draws."""
-        side, first = self._side, self._side.first_own
-        variance = np.repeat(draws[side.key("own_sd")].T[None] ** 2, self._size, axis=0)
-        if side.groups:
-            by_group = draws[side.key("group_sd")][..., first:].transpose(1, 2, 0) ** 2
-            variance[self._late] += np.tensordot(self._leftover, by_group, 1)
-        if self._unseen.any():
-            squares = sum(side.draw_new_feature(rng, draws) ** 2 for _ in range(_TRIES))
-            variance[self._late] += np.multiply.outer(self._unseen, np.transpose(squares) / _TRIES)
-        return np.sqrt(variance)
-
-
 def redraw(
     rng: Generator, problem: Problem, old: Draws, chosen: tuple[Chosen, Chosen], n_before: int
 ) -> Draws:
@@ -154,13 +122,38 @@ class _Touched:
         self.ids, self.owner = np.unique(index, return_inverse=True)
         source, late, self.grown, self.redrawn = (each[self.ids] for each in chosen)
         self.new, self.source = source < 0, np.maximum(chosen.source, 0)
-        self.prior = OwnPrior(side, self.ids[self.redrawn], late[self.redrawn])
+        self._late, late_ids = np.flatnonzero(late[self.redrawn]), self.ids[late & self.redrawn]
+        self._leftover, self._unseen = unknown_parts(side.entities, late_ids)
+        lost = (self._leftover.sum(axis=1) > _SLIGHT) | (self._unseen > 0)
+        if not side.has_own_factors and lost.any():
+            raise TooDeepError(
+                f"The fit's features do not describe the {side.name} ids "
+                f"{show_some(side.entities.ids[late_ids[lost]])} in full (they have an unseen "
+                'category or tag, or lie outside a group\'s basis), and under effects="bias" they '
+                "have no factors of their own to take up the rest."
+            )
         self.scales = [each for each in problem.outcome.noise if each.dim == side.name]
         self.own_names = [side.key("own"), *(each.name for each in self.scales)]
         design = side.matrix[self.ids]
         is_sparse = sparse.issparse(design)
         self.lines = np.unique(design.indices) if is_sparse else np.arange(design.shape[1])
         self.design = design[:, self.lines]
+
+    def prior_sd(self, rng: Generator, draws: Draws) -> Array:
+        """Give the standard deviations (ids, d, draws) of the redrawn ids' effects.
+
+        What the fit's features cannot say of a late id (an unseen category or tag, or the part of a
+        kernel outside its basis) is stored with its own effects, so it adds to their variance.
+        """
+        side = self.side
+        variance = np.repeat(draws[side.key("own_sd")].T[None] ** 2, self.redrawn.sum(), axis=0)
+        if side.groups:
+            by_group = draws[side.key("group_sd")][..., side.first_own :].transpose(1, 2, 0) ** 2
+            variance[self._late] += np.tensordot(self._leftover, by_group, 1)
+        if self._unseen.any():
+            squares = sum(side.draw_new_feature(rng, draws) ** 2 for _ in range(_TRIES))
+            variance[self._late] += np.multiply.outer(self._unseen, np.transpose(squares) / _TRIES)
+        return np.sqrt(variance)
 
 
 class _Task:
@@ -222,7 +215,7 @@ class _Redraw:
         product = half.design @ coef.reshape(half.lines.size, -1)
         own = np.array(draws.read(side.key("own"), ids=source).transpose(1, 2, 0), float, order="C")
         sd = np.zeros(own.shape)
-        sd[half.redrawn] = half.prior.sd(rng, draws)
+        sd[half.redrawn] = half.prior_sd(rng, draws)
         own[half.new] = rng.normal(0, sd[half.new])
         for scale in half.scales:
             values = np.array(draws.read(scale.name, ids=source).T, order="C")

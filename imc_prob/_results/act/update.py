@@ -13,8 +13,8 @@ from imc_prob._data.joining import joined, old_places, relearned
 from imc_prob._model.identity import identity
 from imc_prob._model.problem import Problem
 from imc_prob._results.act.redraw import TooDeepError, choose, redraw
+from imc_prob._results.choice import with_enough_rank
 from imc_prob._results.fit import Fit, QuickUpdate
-from imc_prob._results.rank import with_enough_rank
 from imc_prob._results.rounds import finish
 from imc_prob._runs.restart import carried_over
 from imc_prob._runs.run import Plan, Progress, Run
@@ -46,8 +46,15 @@ def update(
     resources: Resources,
     random_seed: Seed,
 ) -> Fit:
-    """Do `Posterior.update`."""
-    _check_possible(fit, refit)
+    if not isinstance(refit, bool | np.bool_ | None):
+        raise TypeError(f"refit must be None, True or False, not {refit!r}.")
+    if fit.source == "prior":
+        raise ValueError("These are prior draws, but update needs a posterior: use fit.")
+    if fit.embedding is not None or (refit and fit.source == "pymc"):
+        raise ValueError(
+            f"{'update(refit=True)' if refit else 'update'} cannot reach the rest of the PyMC "
+            f"model that these draws come from. {_REBUILD}"
+        )
     seed = unmarked(fit.seed) if random_seed is None else as_entropy(random_seed)
     records = coded_alike(fit, joined(fit.records, observations, *features))
     check_not_given_again(records, len(fit.records), _COUNTED_TWICE)
@@ -59,18 +66,6 @@ def update(
                 fix = _REBUILD if fit.source == "pymc" else "Use refit=True."
                 raise ValueError(f"A quick update would be wrong here. {error} {fix}") from None
     return _refit(fit, records, seed, resources)
-
-
-def _check_possible(fit: Fit, refit: bool | None) -> None:
-    if not isinstance(refit, bool | np.bool_ | None):
-        raise TypeError(f"refit must be None, True or False, not {refit!r}.")
-    if fit.source == "prior":
-        raise ValueError("These are prior draws, but update needs a posterior: use fit.")
-    if fit.embedding is not None or (refit and fit.source == "pymc"):
-        raise ValueError(
-            f"{'update(refit=True)' if refit else 'update'} cannot reach the rest of the PyMC "
-            f"model that these draws come from. {_REBUILD}"
-        )
 
 
 def coded_alike(fit: Fit, records: Records) -> Records:
@@ -175,9 +170,8 @@ def _quick(fit: Fit, records: Records, seed: int) -> Fit:
     rng = np.random.default_rng(marked(seed, fit.seed, identity(problem)))
     with single_threaded_blas():
         draws = redraw(rng, problem, fit.draws, (rows, cols), n_before)
-    return Fit(
-        problem, draws, fit.source, fit.seed, fit.sample_stats, quick_update=held, cores=fit.cores
-    )
+    found = Fit(problem, draws, fit.source, fit.seed, fit.sample_stats, cores=fit.cores)
+    return replace(found, quick_update=held)
 
 
 def _refit(fit: Fit, records: Records, seed: int, resources: Resources) -> Fit:

@@ -80,11 +80,11 @@ def diagnose(
     can_extend: bool,
     divergences: int,
     hint: str,
-    spreads: Mapping[str, float] | None = None,
+    scale: tuple[str, float] = ("", 0.0),
 ) -> Diagnosis:
     """Judge named traces (chain, draw, ...). ``hint`` is the model's own advice for bad mixing.
 
-    ``spreads`` has the spread of the values, under the name of each trace that is a noise scale.
+    ``scale`` has the name of the trace that is the noise's scale, and the spread of the values.
     """
     found, stacked = judge(traces)
     (chains, draws, _), table = stacked.shape, found.table
@@ -96,7 +96,7 @@ def diagnose(
     advice = []
     if np.isnan(max_rhat + min_ess):
         advice.append(f"{draws} draws for each chain are too few to judge. {more}")
-    elif not ok and (collapse := _collapse(traces, spreads or {})):
+    elif not ok and (collapse := _collapse(traces, *scale)):
         advice.append(collapse)
     elif (apart := table["rhat"][(table["rhat"] > _WORST_RHAT) & _in_modes(stacked)]).size:
         advice.append(
@@ -137,22 +137,19 @@ def _how_many(min_ess: float) -> str:
     return f"Expect to need {np.ceil(2 * LEAST_ESS / min(min_ess, LEAST_ESS)):.0f} times as many."
 
 
-def _collapse(traces: Mapping[str, Array], spreads: Mapping[str, float]) -> str:
+def _collapse(traces: Mapping[str, Array], name: str, spread: float) -> str:
     """Give advice if a learned noise scale has fallen to almost nothing in some chain."""
-    for name, spread in spreads.items():
-        if (
-            name in traces
-            and (least := np.median(traces[name], axis=1).min()) < _COLLAPSED * spread
-        ):
-            return (
-                f"The noise has collapsed: {name} is {least:.2g}, for values that spread over "
-                f"{spread:.2g}. The chains can then hardly move, and more draws will not help. If "
-                'many values are tied at a limit, use Data(..., censored="side"), or else '
-                'likelihood="gaussian". If the values are truly that exact, fix '
-                f"{name}={10 * _COLLAPSED * spread:.1g} in the likelihood: the chains then move, "
-                "though intervals are too wide and check() will say so."
-            )
-    return ""
+    least = np.median(traces[name], axis=1).min() if name in traces else np.inf
+    if least >= _COLLAPSED * spread:
+        return ""
+    return (
+        f"The noise has collapsed: {name} is {least:.2g}, for values that spread over "
+        f"{spread:.2g}. The chains can then hardly move, and more draws will not help. If many "
+        'values are tied at a limit, use Data(..., censored="side"), or else '
+        'likelihood="gaussian". If the values are truly that exact, fix '
+        f"{name}={10 * _COLLAPSED * spread:.1g} in the likelihood: the chains then move, though "
+        "intervals are too wide and check() will say so."
+    )
 
 
 def _in_modes(stacked: Array) -> Array:

@@ -9,7 +9,6 @@ import math
 import numpy as np
 import pandas as pd
 
-from imc_prob._data import Cells
 from imc_prob._results.predict.prediction import encoded_values, log_mean_exp, with_ids
 from imc_prob._results.predict.predictor import Predictor
 from imc_prob._support.arviz import ess
@@ -27,27 +26,23 @@ def good_k(n_draws: int) -> float:
     return min(1 - 1 / math.log10(n_draws), 0.7)
 
 
-def relative_efficiency(identified: list[Array]) -> float:
-    """Give the mean ESS per draw of arrays (chain, draw, ...), as ArviZ's ``loo`` does."""
-    chains, draws = identified[0].shape[:2]
-    if chains == 1 or draws < 4:
-        return 1.0
-    stacked = np.concatenate([each.reshape(chains, draws, -1) for each in identified], axis=2)
-    return float(np.nanmean(ess(stacked, "mean"))) / (chains * draws)
+def pointwise(predictor: Predictor, identified: list[Array]) -> pd.DataFrame:
+    """Give the table of `Posterior.loo`. The arrays (chain, draw, ...) give the ESS per draw."""
+    (chains, draws), r_eff = predictor.shape, 1.0
+    if chains > 1 and draws >= 4:  # as in ArviZ's loo
+        stacked = np.concatenate([each.reshape(chains, draws, -1) for each in identified], axis=2)
+        r_eff = float(np.nanmean(ess(stacked, "mean"))) / (chains * draws)
+    cells = predictor.problem.records.own_cells()
+    y = encoded_values(predictor, cells)[0]
 
-
-def pointwise(predictor: Predictor, cells: Cells, r_eff: float) -> pd.DataFrame:
-    """Give the table of `Posterior.loo`."""
-    y, out = encoded_values(predictor, cells)[0], np.empty((3, len(cells)))
-
-    def work(index: Array, x: Array, params: Params) -> None:
+    def work(index: Array, x: Array, params: Params) -> list[Array]:
         density = predictor.problem.likelihood.log_density(y[index, None], x, params)
         fitted = log_mean_exp(density)
         elpd, pareto_k = leave_one_out(density, r_eff)
-        out[:, index] = elpd, fitted - elpd, pareto_k
+        return [elpd, fitted - elpd, pareto_k]
 
-    predictor.apply(work, cells, room=_ROOM)
-    table = with_ids(cells, dict(zip(("elpd", "p", "pareto_k"), out, strict=True)))
+    elpd, p, pareto_k = predictor.apply(work, cells, 3, room=_ROOM)
+    table = with_ids(cells, {"elpd": elpd, "p": p, "pareto_k": pareto_k})
     return table.drop(columns=["cold_row", "cold_col"])
 
 

@@ -55,7 +55,7 @@ class Limit:
     most: float  # how many observations its neighbours allow there
 
     @classmethod
-    def pair(cls, y: Array, discrete: bool) -> "tuple[Limit, Limit]":
+    def pair(cls, y: Array, discrete: bool) -> "list[Limit]":
         """Give the lower and the upper limit of encoded values."""
         values, counts = np.unique(y, return_counts=True)
 
@@ -67,7 +67,7 @@ class Limit:
             most = _PILE_RATIO * counts[1 : 1 + _NEIGHBOURS].max(initial=0)
             return cls(value, count, value - half, value + half, float(most))
 
-        return first(values, counts), first(values[::-1], counts[::-1])
+        return [first(values, counts), first(values[::-1], counts[::-1])]
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,12 +83,7 @@ class Residuals:
 
 
 def residuals(
-    whole: Predictor,
-    cells: Cells,
-    y: Array,
-    limits: tuple[Limit, Limit],
-    count: int,
-    rng: Generator,
+    whole: Predictor, cells: Cells, y: Array, limits: list[Limit], count: int, rng: Generator
 ) -> Iterator[Residuals]:
     """Yield the residuals of the fit's own cells at ``count`` evenly spaced draws, in batches."""
     likelihood = whole.problem.likelihood
@@ -119,31 +114,24 @@ def residuals(
 class Misfits:
     """The statistics that apply to a model and its encoded values y, in the data's order."""
 
-    def __init__(self, problem: Problem, y: Array, limits: tuple[Limit, Limit]) -> None:
+    def __init__(self, problem: Problem, y: Array, limits: list[Limit]) -> None:
         self._problem, self._y, self._limits = problem, y, limits
         at = problem.records.at
         self._index = at.rows.astype(np.intp), at.cols.astype(np.intp)
         self._counts = [np.bincount(index) for index in self._index]
         # Without the mean count, the residuals of barely observed ids would be all that shows.
         self._own = [sparse.diags_array((each + each.mean()) ** -0.5) for each in self._counts]
-        self._features = [
-            _feature_basis(side, counts)
-            for side, counts in zip(problem.sides, self._counts, strict=True)
-        ]
-        self._pairs = [
-            _successive(side, self._index[k], self._index[1 - k])
-            for k, side in enumerate(problem.records.sides)
-        ]
+        self._features = list(map(_feature_basis, problem.sides, self._counts))
+        self._pairs = list(map(_successive, problem.records.sides, self._index, self._index[::-1]))
 
     def measure(self, found: Residuals, rng: Generator) -> Iterator[tuple[str, Array]]:
         """Yield each statistic by name, causes before what they also bring about."""
         support = self._problem.likelihood.support
-        is_bits = support is Support.BITS  # their mean fixes their whole distribution
         # Cut points fit each level's share, and a hurdle that of its zeros.
         if support not in (Support.BITS, Support.LEVELS, Support.MIXED):
             yield from self._piles(found, rng)
         yield from self._patterns(found, rng)
-        if not is_bits:
+        if support is not Support.BITS:  # whose mean fixes their whole distribution
             yield from self._shapes(found.z, rng)
 
     def _piles(self, found: Residuals, rng: Generator) -> Iterator[tuple[str, Array]]:
@@ -210,9 +198,8 @@ class Misfits:
         """Multiply matrices with these values (m, ...) at the cells by vectors, giving side k's."""
         out = np.zeros((self._counts[k].size, vectors.shape[1]), np.float32)
         vectors = np.ascontiguousarray(vectors, np.float32)
-        _add_product(
-            values.reshape(len(values), -1), self._index[k], self._index[1 - k], vectors, out
-        )
+        flat = values.reshape(len(values), -1)
+        _add_product(flat, self._index[k], self._index[1 - k], vectors, out)
         return out
 
     def _between(self, k: int, values: Array) -> Array:
@@ -250,10 +237,8 @@ def _successive(side: Entities, own: Array, other: Array) -> tuple[Array, Array]
     steps, is_ordered = own, keys.str.fullmatch(r"-?[\d.]+|\d{4}[-Q].*").all()
     with suppress(ValueError):  # day and month cannot be told apart
         if not is_ordered and all(dates := parse_dates(list(side.ids), "")):
-            steps, is_ordered = (
-                np.argsort(np.argsort([d.timestamp() for d in dates if d]))[own],
-                True,
-            )
+            steps = np.argsort(np.argsort([d.timestamp() for d in dates if d]))[own]
+            is_ordered = True
     order = np.lexsort((steps, other))
     follows = (np.diff(steps[order]) == 1) & (np.diff(other[order]) == 0) & is_ordered
     return order[:-1][follows], order[1:][follows]

@@ -9,14 +9,8 @@ import pandas as pd
 from scipy import special
 
 from imc_prob._model.problem import Problem
-from imc_prob._results.check.misfits import (
-    COUNTED,
-    REPLICATES,
-    TWO_SIDED,
-    Limit,
-    Misfits,
-    residuals,
-)
+from imc_prob._results.check import misfits
+from imc_prob._results.check.misfits import COUNTED, REPLICATES, TWO_SIDED, Limit, Misfits
 from imc_prob._results.check.sizes import TOLERANCES, Sizes
 from imc_prob._results.predict.prediction import encoded_values
 from imc_prob._results.predict.predictor import Predictor
@@ -67,7 +61,6 @@ class Check(Summarised):
 
 
 def check(predictor: Predictor, seed: int, converged: bool) -> Check:
-    """Give the report of `Posterior.check`."""
     problem = predictor.problem
     if predictor.size < _DRAWS:
         raise ValueError(
@@ -81,10 +74,10 @@ def check(predictor: Predictor, seed: int, converged: bool) -> Check:
     rng, cells = np.random.default_rng([_STREAM, seed]), problem.records.own_cells()
     y = encoded_values(predictor, cells)[0]
     limits = Limit.pair(y, problem.likelihood.support.discrete)
-    misfits, sizes, statistics = Misfits(problem, y, limits), Sizes(problem), defaultdict(list)
-    for found in residuals(predictor, cells, y, limits, _DRAWS, rng):
+    measures, sizes, statistics = Misfits(problem, y, limits), Sizes(problem), defaultdict(list)
+    for found in misfits.residuals(predictor, cells, y, limits, _DRAWS, rng):
         sizes.add(found)
-        for name, values in misfits.measure(found, rng):
+        for name, values in measures.measure(found, rng):
             statistics[name].append(values)
     table = judge({name: np.concatenate(parts) for name, parts in statistics.items()})
     shapes = sizes.of_shapes()
@@ -125,9 +118,7 @@ def judge(statistics: Mapping[str, Array]) -> pd.DataFrame:
     return table.assign(ok=table["p_value"] >= LEVEL)
 
 
-def remedies(
-    problem: Problem, failed: pd.DataFrame, limits: tuple[Limit, Limit], worst: int
-) -> list[str]:
+def remedies(problem: Problem, failed: pd.DataFrame, limits: list[Limit], worst: int) -> list[str]:
     """Give a line of advice for each failed line of `Check.table`.
 
     Where ids have laws of their own, ``worst`` is the place of the one whose tails miss most.
@@ -184,9 +175,8 @@ def _noise(problem: Problem, failed: pd.DataFrame, worst: int) -> list[str]:
         found["uneven"] = f"Some {_named(which)} are noisier than others."
     if "skew" in score:
         side, misses = ("right", "above") if score["skew"] > 0 else ("left", "below")
-        misfit = (
-            "transform" if {"censored", "precision"} & set(problem.records.column_names) else "skew"
-        )
+        needs_transform = {"censored", "precision"} & set(problem.records.column_names)
+        misfit = "transform" if needs_transform else "skew"
         found[misfit] = f"The noise is skewed to the {side}, so intervals miss more often {misses}."
     # Symmetric heavy tails would take the mean of skewed noise further from the truth.
     elif "tails" in score:

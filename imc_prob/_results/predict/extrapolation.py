@@ -21,10 +21,8 @@ def ceilings(problem: Problem, rows: Lookup, cols: Lookup, at: CellPositions) ->
     """Give the largest credible x of some cells. Where one id is cold, the other's values say."""
     if side := problem.likelihood.along:
         k = int(side == "col")
-        return (
-            problem.outcome.id_ceilings[k][(rows, cols)[k].position[(at.rows, at.cols)[k]]]
-            + at.offset
-        )
+        places = (rows, cols)[k].position[(at.rows, at.cols)[k]]
+        return problem.outcome.id_ceilings[k][places] + at.offset
     if (ceiling := problem.outcome.ceiling) is None:
         return None
     if not problem.rows.pooling:  # fits of formats 1 and 2 predict as they did

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,49 +9,16 @@ import pandas as pd
 from imc_prob._data import Cells, Lookup, Records
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
-from imc_prob._results.predict.predictor import Predictor
-from imc_prob._results.predict.ranking import find
+from imc_prob._results.predict.predictor import Predictor, slices
 from imc_prob._support.types import Array
-from imc_prob._tables.columns import show_some
 
 _FACTOR_BUDGET = 4_000_000  # numbers in one block of ids
 _MOST_CELLS = 20_000
 
 
-def side_index_of(side: Any) -> int:
-    """Give 0 for "row" and 1 for "col"."""
-    if not isinstance(side, str) or side not in ("row", "col"):
-        raise ValueError(f"side must be 'row' or 'col', not {side!r}.")
-    return int(side == "col")
-
-
 def observed_ids(side: Side) -> Lookup:
     """Look up the ids that have observations."""
     return side.entities.lookup(side.entities.ids)
-
-
-def places_of(problem: Problem, k: int, ids: Any, features: Any) -> tuple[Lookup, Array]:
-    """Give all the ids that the fit knows something of, and the places of ``ids`` among them."""
-    if np.ndim(ids) > 1:
-        raise TypeError("ids must be a list of ids, such as one column of a table.")
-    side, other = problem.sides[k], problem.sides[1 - k]
-    known = find(side, None, features)
-    asked = pd.Index(list(ids) if pd.api.types.is_list_like(ids) else [ids])
-    if asked.size and asked.isin(other.entities.ids).all() and not asked.isin(known.ids).any():
-        raise ValueError(
-            f"The ids {show_some(asked)} are among the data's {other.entities.name!r}, not its "
-            f"{side.entities.name!r}. For those, pass side={other.name!r}."
-        )
-    wanted = find(side, ids, features)
-    if not wanted.index.size:
-        raise ValueError(f"ids is empty: name some of the data's {side.entities.name!r}.")
-    places = pd.Index(known.keys).get_indexer(pd.Index(wanted.keys))
-    if (places < 0).any():
-        raise ValueError(
-            f"The fit has neither observations nor features of the {side.name} ids "
-            f"{show_some(wanted.ids[places < 0])}. Check their spelling, and side=."
-        )
-    return known, places[pd.unique(wanted.index)]
 
 
 def some(count: int, most: int) -> Array:
@@ -63,13 +29,12 @@ def some(count: int, most: int) -> Array:
 
 
 def factor_blocks(
-    predictor: Predictor, side_index: int, lookup: Lookup, which: Array, cold_noise: bool = True
+    predictor: Predictor, k: int, lookup: Lookup, which: Array, cold_noise: bool = True
 ) -> Iterator[tuple[slice, Array]]:
-    """Yield parts of ``which``, with their factors (ids, k, draws)."""
-    step = max(1, _FACTOR_BUDGET // (predictor.size * (predictor.problem.rows.width + 1)))
-    for first in range(0, which.size, step):
-        part = slice(first, first + step)
-        yield part, predictor.factors(side_index, lookup, which[part], cold_noise)
+    """Yield parts of ``which``, with their factors (ids, :, draws)."""
+    room = predictor.size * (predictor.problem.rows.width + 1)
+    for part in slices(which.size, _FACTOR_BUDGET // room):
+        yield part, predictor.factors(k, lookup, which[part], cold_noise)
 
 
 def typical_cells(records: Records, lookups: tuple[Lookup, Lookup], i: Array, j: Array) -> Cells:

@@ -24,20 +24,11 @@ _POINT_DRAWS = 1000  # of what a point estimate does not know of a cell
 
 def with_ids(cells: Cells, columns: dict[str, Array]) -> pd.DataFrame:
     """Put the cells' ids before the columns, and their cold marks after."""
-    cold = {
-        f"cold_{name}": lookup.position[lookup.index] < 0
-        for name, lookup in (("row", cells.rows), ("col", cells.cols))
-    }
+    sides = {"cold_row": cells.rows, "cold_col": cells.cols}
+    cold = {name: lookup.position[lookup.index] < 0 for name, lookup in sides.items()}
     if clash := sorted(set(cells.frame.columns) & set(columns | cold)):
         raise ValueError(f"The id column {clash[0]!r} has the name of a result: rename it.")
     return cells.frame.assign(**columns, **cold)
-
-
-def expected_values(predictor: Predictor, cells: Cells) -> pd.DataFrame:
-    """Give the table of `Posterior.predict` with ``prob=None``."""
-    is_linear = predictor.problem.likelihood.mean_link.name == "identity"
-    mean = predictor.means(cells) if is_linear else of_means(predictor, cells)
-    return with_ids(cells, {"mean": mean})
 
 
 def point_values(predictor: Predictor, cells: Cells) -> pd.DataFrame:
@@ -54,15 +45,13 @@ def of_means(
 ) -> Array:
     """Give a summary (cells,) of the draws of each cell's expected value."""
     ceiling = ceilings(predictor.problem, cells.rows, cells.cols, cells.at) if cold_noise else None
-    mean = np.empty(len(cells))
 
-    def work(index: Array, x: Array, params: Params) -> None:
+    def work(index: Array, x: Array, params: Params) -> Any:
         if ceiling is not None:
             cap_log_rates(x, ceiling[index])
-        mean[index] = summary(predictor.problem.likelihood.mean(x, params), axis=1)
+        return summary(predictor.problem.likelihood.mean(x, params), axis=1)
 
-    predictor.apply(work, cells, cold_noise=cold_noise)
-    return mean
+    return predictor.apply(work, cells, cold_noise=cold_noise)
 
 
 def summarise(
@@ -78,28 +67,25 @@ def summarise(
         )
     ceiling = ceilings(problem, cells.rows, cells.cols, cells.at)
     seeds = cell_seeds(cells, predictor.seed)
-    levels = likelihood.level_names
-    out = {name: np.empty(len(cells)) for name in (*_SUMMARIES, *levels)}
-    if above is not None:
-        out["prob_above"] = np.empty(len(cells))
+    names = [*_SUMMARIES, *likelihood.level_names] + ["prob_above"] * (above is not None)
 
-    def work(index: Array, x: Array, params: Params) -> None:
+    def work(index: Array, x: Array, params: Params) -> list[Array]:
         quantiles, means, variance, shares = likelihood.mixture(x, params, probs, seeds[index])
-        figures = *likelihood.decode(quantiles), *shares
-        for name, values in zip(("lower", "median", "upper", *levels), figures, strict=True):
-            out[name][index] = values
-        if above is not None:
-            out["prob_above"][index] = likelihood.prob_above(above, x, params).mean(axis=1)
+        lower, median, upper = likelihood.decode(quantiles)
+        chance = [] if above is None else [likelihood.prob_above(above, x, params).mean(axis=1)]
         capped = means
         if ceiling is not None and cap_log_rates(x, ceiling[index]):
             capped, variance = likelihood.mean(x, params), likelihood.variance(x, params).mean(1)
-        out["mean"][index] = mean = capped.mean(axis=1)
+        mean = capped.mean(axis=1)
         apart = capped - mean[:, None]
-        out["sd"][index] = np.sqrt(variance + np.einsum("cd,cd->c", apart, apart) / predictor.size)
-        out["mean_lower"][index], out["mean_upper"][index] = quantiles_in_place(means, probs[::2])
+        sd = np.sqrt(variance + np.einsum("cd,cd->c", apart, apart) / predictor.size)
+        credible = quantiles_in_place(means, probs[::2])
+        return [mean, *credible, median, sd, lower, upper, *shares, *chance]
 
-    predictor.apply(work, cells, room=1 if likelihood.support.discrete else POINTS)
-    return with_ids(cells, out)
+    out = predictor.apply(
+        work, cells, len(names), room=1 if likelihood.support.discrete else POINTS
+    )
+    return with_ids(cells, dict(zip(names, out, strict=True)))
 
 
 def cap_log_rates(x: Array, ceiling: Array | float) -> bool:
@@ -152,14 +138,12 @@ def encoded_values(predictor: Predictor, cells: Cells) -> tuple[Array, Array]:
 
 def log_predictive(predictor: Predictor, cells: Cells) -> Array:
     """Give ln of each value's density, averaged over the draws; NaN where there is no value."""
-    (y, present), out = encoded_values(predictor, cells), np.empty(len(cells))
+    y, present = encoded_values(predictor, cells)
 
-    def work(index: Array, x: Array, params: Params) -> None:
-        density = predictor.problem.likelihood.log_density(y[index, None], x, params)
-        out[index] = log_mean_exp(density)
+    def work(index: Array, x: Array, params: Params) -> Array:
+        return log_mean_exp(predictor.problem.likelihood.log_density(y[index, None], x, params))
 
-    predictor.apply(work, cells)
-    return np.where(present, out, np.nan)
+    return np.where(present, predictor.apply(work, cells), np.nan)
 
 
 def count_masses(predictor: Predictor, cells: Cells) -> int:
@@ -188,19 +172,15 @@ def total_log_likelihood(predictor: Predictor) -> Array:
     return totals.reshape(predictor.shape)
 
 
-def pit_range(
-    predictor: Predictor, cells: Cells, *, cold_noise: bool = True
-) -> tuple[Array, Array]:
-    """Give the predictive `Likelihood.places` of each value; NaN where there is none."""
+def pit_range(predictor: Predictor, cells: Cells, *, cold_noise: bool = True) -> Array:
+    """Give the predictive `Likelihood.places` (2, cells) of the values; NaN where there is none."""
     likelihood, (y, present) = predictor.problem.likelihood, encoded_values(predictor, cells)
-    out = np.empty((2, len(cells)))
 
-    def work(index: Array, x: Array, params: Params) -> None:
-        out[:, index] = [each.mean(axis=1) for each in likelihood.places(y[index, None], x, params)]
+    def work(index: Array, x: Array, params: Params) -> list[Array]:
+        return [each.mean(axis=1) for each in likelihood.places(y[index, None], x, params)]
 
-    predictor.thinned(_PIT_DRAWS).apply(work, cells, cold_noise=cold_noise)
-    out[:, ~present] = np.nan
-    return out[0], out[1]
+    places = predictor.thinned(_PIT_DRAWS).apply(work, cells, 2, cold_noise=cold_noise)
+    return np.where(present, places, np.nan)
 
 
 def randomised_pit(
@@ -219,16 +199,14 @@ def distribution_scores(
     grid = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
     probs = np.r_[0.5, (1 - prob) / 2, (1 + prob) / 2, grid]
     seeds = cell_seeds(cells, predictor.seed)
-    out = np.empty((5, len(cells)))
 
-    def work(index: Array, x: Array, params: Params) -> None:
-        out[3, index] = log_mean_exp(likelihood.log_density(y[index, None], x, params))
+    def work(index: Array, x: Array, params: Params) -> list[Array]:
+        density = log_mean_exp(likelihood.log_density(y[index, None], x, params))
         found = likelihood.decode(likelihood.mixture(x, params, probs, seeds[index]).quantiles)
-        out[:3, index] = found[:3]
         # The CRPS is twice the mean pinball loss, which needs no moment of a heavy tail.
         excess = found[3:] - likelihood.decode(y[index])
-        out[4, index] = 2 * np.mean(((excess > 0) - grid[:, None]) * excess, axis=0)
+        return [*found[:3], density, 2 * np.mean(((excess > 0) - grid[:, None]) * excess, axis=0)]
 
-    predictor.apply(work, cells, cold_noise=cold_noise, room=POINTS)
+    out = predictor.apply(work, cells, 5, cold_noise=cold_noise, room=POINTS)
     out[4, np.flatnonzero(cells.columns.get("censored", ()))] = np.nan
     return dict(zip(("median", "lower", "upper", "log_predictive", "crps"), out, strict=True))

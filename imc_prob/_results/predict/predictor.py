@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse, special
@@ -13,16 +14,9 @@ from imc_prob._data import CellPositions, Cells, Lookup
 from imc_prob._model.draws import Draws
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
+from imc_prob._results.predict import products
 from imc_prob._results.predict.extrapolation import held_back
-from imc_prob._results.predict.products import (
-    AT_ONCE,
-    CellBatch,
-    Parts,
-    batches,
-    products,
-    scaled_normals,
-    summed_products,
-)
+from imc_prob._results.predict.products import AT_ONCE, CellBatch, Parts
 from imc_prob._support.threads import Map, workers
 from imc_prob._support.types import Array, Matrix, Params
 from imc_prob.likelihoods._base import PLACE
@@ -38,9 +32,8 @@ _UNKNOWN = {"unseen", "gaps"}  # the columns of cells that mark something to dra
 # Each kind of keyed randomness has its own stream.
 _OWN, _CATEGORY, _NOISE_SCALE, THOMPSON, _LEFTOVER, _TERM, _GAP, _CELL_GAP = range(8)
 
-# The draws (cells, draws) of a term that a user added in PyMC.
-UserOffset = Callable[[Cells], Array]
 CellBlock = tuple[Array, Array, Params]
+Work = Callable[[Array, Array, Params], Any]
 
 
 class _Ids(NamedTuple):
@@ -56,6 +49,7 @@ class _Ids(NamedTuple):
     slots: Array
 
 
+@dataclass(eq=False, repr=False)
 class Predictor:
     """A fit's draws, ready to be evaluated at any cells.
 
@@ -63,23 +57,21 @@ class Predictor:
     depends only on the seed and the row's id. No result depends on ``cores``, the most threads.
     """
 
-    def __init__(
-        self,
-        problem: Problem,
-        draws: Draws,
-        seed: int,
-        user_offset: UserOffset | None = None,
-        cores: int | None = None,
-    ) -> None:
-        self.problem, self.seed, self._user_offset, self.cores = problem, seed, user_offset, cores
-        self.draws, self.shape, self.size = draws, draws.shape, draws.size
-        self.noise = {name: draws[name] for name in problem.outcome.shared}
+    problem: Problem
+    draws: Draws
+    seed: int
+    user_offset: Callable[[Cells], Array] | None = None  # draws (cells, draws) of a term in PyMC
+    cores: int | None = None
+
+    def __post_init__(self) -> None:
+        self.shape, self.size = self.draws.shape, self.draws.size
+        self.noise = {name: self.draws[name] for name in self.problem.outcome.shared}
 
     def take(self, chosen: Array | slice) -> "Predictor":
         """Keep some of the draws, as one chain."""
-        whole = self._user_offset
+        whole = self.user_offset
         offset = None if whole is None else lambda cells: whole(cells)[:, chosen]
-        return Predictor(self.problem, self.draws.take(chosen), self.seed, offset, self.cores)
+        return replace(self, draws=self.draws.take(chosen), user_offset=offset)
 
     def repeated(self, times: int) -> "Predictor":
         """Give the first draw many times, each with its own values of what is unknown."""
@@ -100,52 +92,47 @@ class Predictor:
         """Keep at most this many draws, evenly spaced over all chains."""
         return self if self.size <= most else self.take(slice(None, None, -(-self.size // most)))
 
-    def blocks(
-        self, cells: Cells, *, cold_noise: bool = True, room: int = 1
-    ) -> Iterator[CellBlock]:
-        """Yield places in ``cells``, their x (places, draws) and the likelihood's parameters.
-
-        ``room`` is how many numbers the caller works with for each cell, if more than the draws.
-        """
-        step = max(1, BLOCK_BUDGET // max(self.size, room))
-        offset = None if self._user_offset is None else self._user_offset(cells)
-        for batch in self._batches(cells, cold_noise, _FACTOR_BUDGET // padded(self.size)):
+    def blocks(self, cells: Cells) -> Iterator[CellBlock]:
+        """Yield places in ``cells``, their x (places, draws) and the likelihood's parameters."""
+        offset = None if self.user_offset is None else self.user_offset(cells)
+        for batch in self._batches(cells, True, _FACTOR_BUDGET // padded(self.size)):
             with self._workers(batch.places.size) as run:
-                block = self._evaluate(cells, batch, cold_noise, offset, run)
-            yield from map(block, _slices(batch.places.size, step))
+                block = self._evaluate(cells, batch, True, offset, run)
+            yield from map(block, slices(batch.places.size, BLOCK_BUDGET // self.size))
 
     def apply(
-        self,
-        work: Callable[[Array, Array, Params], object],
-        cells: Cells,
-        *,
-        cold_noise: bool = True,
-        room: int = 1,
-    ) -> None:
-        """Call ``work`` with what `blocks` would yield, in small blocks and on several threads."""
-        step = max(1, BLOCK_BUDGET // _CACHE_SHARE // max(self.size, room))
-        offset = None if self._user_offset is None else self._user_offset(cells)
+        self, work: Work, cells: Cells, *leading: int, cold_noise: bool = True, room: int = 1
+    ) -> Array:
+        """Gather (*leading, cells) what ``work`` makes of small `blocks`, on several threads.
 
-        def finish(batch: CellBatch, run: Map) -> None:
-            block = self._evaluate(cells, batch, cold_noise, offset, run)
-            list(run(lambda lines: work(*block(lines)), _slices(batch.places.size, step)))
+        ``room`` is how many numbers it works with for each cell, if more than the draws.
+        """
+        step = BLOCK_BUDGET // _CACHE_SHARE // max(self.size, room)
+        offset = None if self.user_offset is None else self.user_offset(cells)
+        out = np.empty((*leading, len(cells)))
+
+        def fill(block: Callable[[slice], CellBlock], lines: slice) -> None:
+            index, x, params = block(lines)
+            out[..., index] = work(index, x, params)
 
         with self._workers(len(cells), room) as run:
             for batch in self._batches(cells, cold_noise, _FACTOR_BUDGET // padded(self.size)):
-                finish(batch, run)
+                block = self._evaluate(cells, batch, cold_noise, offset, run)
+                list(run(partial(fill, block), slices(batch.places.size, step)))
+                del block  # or two batches would be in memory at once
+        return out
 
     def means(self, cells: Cells) -> Array:
         """Give each cell's x, averaged over the draws."""
+        if self.user_offset is not None or _UNKNOWN & set(cells.columns):
+            return self.apply(lambda index, x, params: x.mean(axis=1), cells)
         out = np.empty(len(cells))
-        if self._user_offset is not None or _UNKNOWN & set(cells.columns):
-            self.apply(lambda index, x, _: out.put(index, x.mean(axis=1)), cells)
-            return out
         weights = [key for key in self.draws if key == "cell_weights"]
         average = {key: np.mean(self.draws[key], axis=0, keepdims=True) for key in weights}
 
         def total(batch: CellBatch, run: Map) -> Array:
             read, stretches = self._reader(cells, batch, True, run)
-            sums = run(lambda draws: summed_products(read(draws), draws.start, batch), stretches)
+            sums = run(lambda draws: products.summed(read(draws), draws.start, batch), stretches)
             return sum(sums, np.zeros(batch.places.size))
 
         with self._workers(len(cells)) as run:
@@ -155,16 +142,24 @@ class Predictor:
                 out[batch.places] = total(batch, run) / self.size + np.ravel(rest)
         return out
 
-    def factors(
-        self, side_index: int, lookup: Lookup, which: Array, cold_noise: bool = True
-    ) -> Array:
-        """Give a side's `Problem.factor` (len(which), k, draws) for some of a lookup's ids."""
-        theta = self._theta(side_index, lookup, which, cold_noise)
-        return self.problem.factor(side_index, theta)
+    def factors(self, k: int, lookup: Lookup, which: Array, cold_noise: bool = True) -> Array:
+        """Give side k's `Problem.factor` (len(which), :, draws) for some of a lookup's ids."""
+        side = self.problem.sides[k]
+        theta = np.zeros((which.size, side.width, self.size))
+        if cold_noise:
+            self._draw_unknown(k, lookup, which, theta, map)
+        self._add_explained(side, self._lines(k, lookup, which), theta, map)
+        if side.has_own_effects:
+            warm = np.flatnonzero(lookup.position[which] >= 0)
+            positions = lookup.position[which[warm]]
+            for draws in slices(self.size, BLOCK_BUDGET // max(warm.size * side.width, 1)):
+                own = self.draws.read(side.key("own"), draws, positions)
+                theta[warm, side.first_own :, draws] += own.transpose(1, 2, 0)
+        return self.problem.factor(k, theta)
 
-    def rng(self, stream: int, side_index: int, key: int) -> np.random.Generator:
+    def rng(self, stream: int, k: int, key: int) -> np.random.Generator:
         """Give the generator that belongs to one id."""
-        return np.random.default_rng([stream, side_index, int(key), self.seed])
+        return np.random.default_rng([stream, k, int(key), self.seed])
 
     def _workers(self, cells: int, room: int = 1) -> AbstractContextManager[Map]:
         is_small = cells * max(self.size, room) < BLOCK_BUDGET // _CACHE_SHARE
@@ -180,7 +175,7 @@ class Predictor:
             for side, lookup in zip(sides, lookups, strict=True)
         ]
         room = [np.where(each, heavy, light) for each in held]
-        return batches(lookups, held, room, _FACTOR_BUDGET, max(1, most_cells))
+        return products.batches(lookups, held, room, _FACTOR_BUDGET, max(1, most_cells))
 
     def _evaluate(
         self, cells: Cells, batch: CellBatch, cold_noise: bool, user_offset: Array | None, run: Map
@@ -191,7 +186,7 @@ class Predictor:
 
         def multiply(draws: slice) -> None:
             steps = whole[draws.start // LANES : draws.stop // LANES]
-            products(read(draws), draws.start, batch, steps)
+            products.write(read(draws), draws.start, batch, steps)
 
         list(run(multiply, stretches))
         grouped = self.noise_of_ids((cells.rows, cells.cols), batch.ids, cold_noise)
@@ -205,11 +200,10 @@ class Predictor:
             x = whole[:, lines].transpose(1, 0, 2).reshape(index.size, -1)
             x = np.ascontiguousarray(x[:, : self.size])
             parts = [problem.of_cells(self.draws, at)]
-            if cold_noise and problem.cell_features and np.any(at.columns.get("unseen", 0)):
+            unseen = at.columns.get("unseen", np.zeros(0))
+            if cold_noise and problem.cell_features and unseen.any():
                 rng_of = partial(self.rng, _TERM, stream)
-                parts.append(
-                    problem.cell_features.unknown(self.draws, at.columns["unseen"], rng_of)
-                )
+                parts.append(problem.cell_features.unknown(self.draws, unseen, rng_of))
             if cold_noise and "gaps" in at.columns:
                 self._draw_gaps(cells.take(index), x)
             for part in (*parts, 0.0 if user_offset is None else user_offset[index]):
@@ -229,36 +223,35 @@ class Predictor:
         if own is None or (is_rate and likelihood.mean_link.name != "log"):
             return
         gaps, weights = cells.columns["gaps"], self.draws["cell_weights"]
-        for k in np.flatnonzero(gaps.any(axis=1)).tolist():
-            keys = (int(each.keys[each.index[k]]) for each in (cells.rows, cells.cols))
-            rng = np.random.default_rng([_CELL_GAP, *keys, self.seed])
+        for cell in np.flatnonzero(gaps.any(axis=1)).tolist():
+            keys = (int(each.keys[each.index[cell]]) for each in (cells.rows, cells.cols))
+            rng, gap = np.random.default_rng([_CELL_GAP, *keys, self.seed]), gaps[cell]
             donors = rng.integers(len(own.departures), size=self.size)
-            drawn = np.sum(own.departures[np.ix_(donors, gaps[k])] * weights[:, gaps[k]], axis=1)
-            x[k] += drawn - (special.logsumexp(drawn, b=1 / self.size) if is_rate else drawn.mean())
+            drawn = np.sum(own.departures[np.ix_(donors, gap)] * weights[:, gap], axis=1)
+            drawn -= special.logsumexp(drawn, b=1 / self.size) if is_rate else drawn.mean()
+            x[cell] += drawn
 
     def _reader(
         self, cells: Cells, batch: CellBatch, cold_noise: bool, run: Map
     ) -> tuple[Callable[[slice], tuple[Parts, Parts]], list[slice]]:
         """Give what reads a batch's parts for a stretch of draws, and all the stretches."""
         rows, cols = (
-            self._ids(k, lookup, batch.ids[k], batch.held[k], cold_noise, run)
+            self._ids(k, lookup, batch, cold_noise, run)
             for k, lookup in enumerate((cells.rows, cells.cols))
         )
         lines = max(rows.used.size, cols.used.size, rows.slots.size, cols.slots.size)
         stretch = min(_STRETCH, padded(1 + BLOCK_BUDGET // (lines * rows.constant.size)))
         return (
             lambda draws: (self._parts(rows, draws), self._parts(cols, draws)),
-            _slices(padded(self.size), stretch),
+            slices(padded(self.size), stretch),
         )
 
-    def _ids(
-        self, side_index: int, lookup: Lookup, which: Array, held: Array, cold_noise: bool, run: Map
-    ) -> _Ids:
-        side, chosen = self.problem.sides[side_index], which[held]
-        design = self._lines(side_index, lookup, which)
+    def _ids(self, k: int, lookup: Lookup, batch: CellBatch, cold_noise: bool, run: Map) -> _Ids:
+        side, which, held = self.problem.sides[k], batch.ids[k], batch.held[k]
+        design, chosen = self._lines(k, lookup, which), which[held]
         theta = aligned_zeros(chosen.size, side.width, padded(self.size))
         if cold_noise and chosen.size:
-            self._draw_unknown(side_index, lookup, chosen, theta[..., : self.size], run)
+            self._draw_unknown(k, lookup, chosen, theta[..., : self.size], run)
         if _is_wide(side, lookup):
             self._add_explained(side, design, theta[..., : self.size], run)
             design = design[:, :0]
@@ -270,16 +263,16 @@ class Predictor:
             np.insert(columns.astype(np.uintp), ends, used.size),
             np.insert(design.data.astype(float), ends, 1.0),
         )
-        at_zero = self.problem.factor(side_index, np.zeros((1, side.width)))[0]
-        target = self.problem.factor_columns(side_index)
+        at_zero = self.problem.factor(k, np.zeros((1, side.width)))[0]
+        target = self.problem.factor_columns(k)
         positions = lookup.position[which].astype(np.intp)
         slots = np.where(held, np.cumsum(held, dtype=np.intp) - 1, -1)
         constant = np.pad(at_zero, (0, -at_zero.size % AT_ONCE))
         return _Ids(side, used, compressed, constant, target, positions, theta, slots)
 
-    def _lines(self, side_index: int, lookup: Lookup, which: Array) -> Matrix:
-        design = _design(self.problem.sides[side_index], lookup, which)
-        return held_back(self.problem, self.draws, side_index, lookup.ids[which], design)
+    def _lines(self, k: int, lookup: Lookup, which: Array) -> Matrix:
+        design = _design(self.problem.sides[k], lookup, which)
+        return held_back(self.problem, self.draws, k, lookup.ids[which], design)
 
     def _parts(self, ids: _Ids, draws: slice) -> Parts:
         """Read a stretch of the stored draws. No other method does, but for `factors`."""
@@ -299,31 +292,15 @@ class Predictor:
         coef[:] = lifted.reshape(-1, LANES, *lifted.shape[1:]).transpose(0, 2, 3, 1)
         return Parts(*ids.design, coef, ids.target, own, positions, ids.held, ids.slots)
 
-    def _theta(self, side_index: int, lookup: Lookup, which: Array, cold_noise: bool) -> Array:
-        side = self.problem.sides[side_index]
-        theta = np.zeros((which.size, side.width, self.size))
-        if cold_noise:
-            self._draw_unknown(side_index, lookup, which, theta, map)
-        self._add_explained(side, self._lines(side_index, lookup, which), theta, map)
-        if side.has_own_effects:
-            warm = np.flatnonzero(lookup.position[which] >= 0)
-            positions = lookup.position[which[warm]]
-            for draws in _slices(self.size, BLOCK_BUDGET // max(warm.size * side.width, 1)):
-                own = self.draws.read(side.key("own"), draws, positions)
-                theta[warm, side.first_own :, draws] += own.transpose(1, 2, 0)
-        return theta
-
-    def _draw_unknown(
-        self, side_index: int, lookup: Lookup, which: Array, theta: Array, run: Map
-    ) -> None:
+    def _draw_unknown(self, k: int, lookup: Lookup, which: Array, theta: Array, run: Map) -> None:
         """Draw into zeros (ids, width, draws) what the data say nothing of, from the prior."""
-        side = self.problem.sides[side_index]
+        side = self.problem.sides[k]
         first, sd = side.first_own, self.draws[side.key("own_sd")]
         sd = np.array(np.transpose(sd), dtype=float, order="C")
 
         def draw_own(line: int) -> None:
-            rng = self.rng(_OWN, side_index, lookup.keys[which[line]])
-            scaled_normals(rng, sd, drawn := np.empty(sd.shape))
+            rng = self.rng(_OWN, k, lookup.keys[which[line]])
+            products.scaled_normals(rng, sd, drawn := np.empty(sd.shape))
             theta[line, first:] = drawn
 
         if side.has_own_effects:
@@ -332,17 +309,17 @@ class Predictor:
             leftover = np.column_stack([lines.leftover[which] for lines in lookup.bases])
             variance = self.draws[side.key("group_sd")].T ** 2
             for line in np.flatnonzero(leftover.any(axis=1)).tolist():
-                rng = self.rng(_LEFTOVER, side_index, lookup.keys[which[line]])
+                rng = self.rng(_LEFTOVER, k, lookup.keys[which[line]])
                 theta[line] += rng.normal(0, np.sqrt(leftover[line] @ variance))
         if lookup.unseen.nnz:
             marks = sparse.csc_array(lookup.unseen[which])
             for level in np.flatnonzero(np.diff(marks.indptr)):
-                rng = self.rng(_CATEGORY, side_index, lookup.unseen_keys[level])
+                rng = self.rng(_CATEGORY, k, lookup.unseen_keys[level])
                 lines = marks.indices[marks.indptr[level] : marks.indptr[level + 1]]
                 theta[lines] += side.draw_new_feature(rng, self.draws).T
         for line in np.flatnonzero(np.isin(which, list(lookup.gaps))).tolist():
             columns, errors = lookup.gaps[which[line]]
-            rng = self.rng(_GAP, side_index, lookup.keys[which[line]])
+            rng = self.rng(_GAP, k, lookup.keys[which[line]])
             donors = np.resize(rng.permutation(len(errors)), self.size)
             columns = columns + side.has_constant * (columns >= side.n_features)
             varies = np.append(side.features.varies, True)[np.minimum(columns, side.n_features)]
@@ -361,7 +338,7 @@ class Predictor:
             product = design @ part.reshape(used.size, side.width * part.shape[2])
             theta[:, :, draws] += product.reshape(lines, *part.shape[1:])
 
-        list(run(add, _slices(self.size, BLOCK_BUDGET // (max(used.size, lines, 1) * side.width))))
+        list(run(add, slices(self.size, BLOCK_BUDGET // (max(used.size, lines, 1) * side.width))))
 
     def noise_of_ids(
         self, lookups: tuple[Lookup, Lookup], chosen: tuple[Array, Array], cold_noise: bool
@@ -378,13 +355,12 @@ class Predictor:
                 )
             found[PLACE] = np.broadcast_to(lookup.position[which, None], (which.size, self.size))
         for parameter in self.problem.outcome.by_id:
-            side_index = int(parameter.dim == "col")
-            lookup, which = lookups[side_index], chosen[side_index]
-            values = np.ascontiguousarray(
-                self.draws.read(parameter.name, ids=lookup.position[which]).T
-            )
-            for line in np.flatnonzero(lookup.position[which] < 0):
-                rng = self.rng(_NOISE_SCALE, side_index, lookup.keys[which[line]])
+            k = int(parameter.dim == "col")
+            lookup, which = lookups[k], chosen[k]
+            positions = lookup.position[which]
+            values = np.ascontiguousarray(self.draws.read(parameter.name, ids=positions).T)
+            for line in np.flatnonzero(positions < 0):
+                rng = self.rng(_NOISE_SCALE, k, lookup.keys[which[line]])
                 values[line] = parameter.law.draw(rng, self.noise, self.size) if cold_noise else 0
             found[parameter.name] = values
         return found
@@ -392,8 +368,7 @@ class Predictor:
 
 def _design(side: Side, lookup: Lookup, which: Array) -> Matrix:
     if side.features.is_identity:
-        cold = which[lookup.position[which] < 0]
-        if cold.size:
+        if (cold := which[lookup.position[which] < 0]).size:
             raise ValueError(
                 f"The {side.name} id {lookup.ids[cold[:1]].tolist()[0]!r} has no observations, and "
                 f'with effects="none" and no {side.name}_features nothing else can predict it. '
@@ -417,6 +392,7 @@ def _is_noisy(side: Side, lookup: Lookup) -> Array:
     return marks | (np.diff(lookup.unseen.indptr) > 0)
 
 
-def _slices(size: int, step: int) -> list[slice]:
+def slices(size: int, step: int) -> list[slice]:
+    """Cut a range into pieces of ``step``, or of 1 if that is less. The last may reach past it."""
     step = max(step, 1)
     return [slice(first, first + step) for first in range(0, size, step)]

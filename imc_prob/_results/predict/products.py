@@ -89,7 +89,7 @@ class Parts(NamedTuple):
     slots: Array  # (ids,) into held, or -1
 
 
-def products(sides: tuple[Parts, Parts], first: int, batch: CellBatch, out: Array) -> None:
+def write(sides: tuple[Parts, Parts], first: int, batch: CellBatch, out: Array) -> None:
     """Write the cells' ``u . v`` into ``out`` (steps, cells, LANES), from the draw ``first`` on."""
     if sides[0].own.dtype != sides[1].own.dtype:
         rows, cols = (each._replace(own=each.own.astype(float)) for each in sides)
@@ -98,10 +98,10 @@ def products(sides: tuple[Parts, Parts], first: int, batch: CellBatch, out: Arra
     _products(sides, first, batch.ends, batch.cols, room, out)
 
 
-def summed_products(sides: tuple[Parts, Parts], first: int, batch: CellBatch) -> Array:
+def summed(sides: tuple[Parts, Parts], first: int, batch: CellBatch) -> Array:
     """Give the cells' ``u . v``, summed over the draws."""
     if batch.places.size < _DENSE * batch.ids[0].size * batch.ids[1].size:
-        products(sides, first, batch, out := aligned_zeros(1, batch.places.size, LANES))
+        write(sides, first, batch, out := aligned_zeros(1, batch.places.size, LANES))
         return out[0].sum(axis=1)
     factors = []
     for parts in sides:

@@ -11,7 +11,7 @@ from imc_prob._data import CellPositions, Cells, Lookup, Records
 from imc_prob._model.sides import Side
 from imc_prob._results.predict.extrapolation import ceilings
 from imc_prob._results.predict.prediction import cap_log_rates, with_ids
-from imc_prob._results.predict.predictor import BLOCK_BUDGET, THOMPSON, Predictor
+from imc_prob._results.predict.predictor import BLOCK_BUDGET, THOMPSON, Predictor, slices
 from imc_prob._support.checks import check_choice, check_count, check_probability
 from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array, Matrix, Params
@@ -40,13 +40,11 @@ def top_k(
     predictor: Predictor,
     rows: Lookup,
     cols: Lookup,
-    *,
     k: int,
     by: str,
     prob: float,
     exclude_seen: bool | str,
 ) -> pd.DataFrame:
-    """Give the table of `Posterior.top_k`."""
     check_count("k", k)
     check_choice("by", by, ["mean", "upper", "thompson"])
     check_probability("prob", prob)
@@ -70,24 +68,25 @@ def top_k(
             raise ValueError(message)
         warn(message)
     room = _FACTOR_BUDGET // (predictor.size * predictor.problem.rows.width)
-    step = max(1, min(_LONGEST_SIDE, room))
+    step = min(_LONGEST_SIDE, room)
     scores = np.full((wanted.size, min(k, n_cols)), -np.inf)
     best = np.zeros(scores.shape, dtype=np.intp)
-    for start in range(0, wanted.size, step):
-        lines = slice(start, start + step)
+    for lines in slices(wanted.size, step):
         some, own_seen = wanted[lines], seen[wanted[lines]]
         u = predictor.factors(0, rows, some)
-        for first in range(0, n_cols, step):
-            block = np.arange(first, min(first + step, n_cols))
+        for part in slices(n_cols, step):
+            block = np.arange(*part.indices(n_cols))
             noise = predictor.noise | predictor.noise_of_ids((rows, cols), (some, block), True)
             v = predictor.factors(1, cols, block)
             if by == "thompson":
-                found = _drawn(predictor, u, v, noise, _thompson_picks(predictor, rows.keys[some]))
+                found = _drawn(predictor, u, v, noise, rows.keys[some])
+            elif by == "upper":
+                found = _summary(predictor, u, v, noise, (1 + prob) / 2, None)
             else:
                 pairs = CellPositions(np.repeat(some, block.size), np.tile(block, some.size))
-                limit = ceilings(predictor.problem, rows, cols, pairs)
-                found = _summary(predictor, u, v, noise, by, prob, limit)
-            found[own_seen[:, first : first + step].nonzero()] = -np.inf
+                cap = ceilings(predictor.problem, rows, cols, pairs)
+                found = _summary(predictor, u, v, noise, None, cap)
+            found[own_seen[:, part].nonzero()] = -np.inf
             scores[lines], best[lines] = _merge(scores[lines], best[lines], found, block)
     line, place = np.nonzero(scores > -np.inf)
     i, j = wanted[line], best[line, place]
@@ -98,13 +97,11 @@ def top_k(
 
 def seen_cells(records: Records, rows: Lookup, cols: Lookup, *, positive: bool = False) -> Matrix:
     """Mark the observed cells among the two lookups' entities, or only those above zero."""
-    i = pd.Index(rows.position[rows.position >= 0]).get_indexer(records.at.rows)
-    j = pd.Index(cols.position[cols.position >= 0]).get_indexer(records.at.cols)
+    warm_rows, warm_cols = np.flatnonzero(rows.position >= 0), np.flatnonzero(cols.position >= 0)
+    i = pd.Index(rows.position[warm_rows]).get_indexer(records.at.rows)
+    j = pd.Index(cols.position[warm_cols]).get_indexer(records.at.cols)
     both = (i >= 0) & (j >= 0) & (records.values > 0 if positive else True)
-    places = (
-        np.flatnonzero(rows.position >= 0)[i[both]],
-        np.flatnonzero(cols.position >= 0)[j[both]],
-    )
+    places = warm_rows[i[both]], warm_cols[j[both]]
     return sparse.csr_array((np.ones(both.sum()), places), shape=(len(rows.ids), len(cols.ids)))
 
 
@@ -116,45 +113,31 @@ def _merge(scores: Array, best: Array, found: Array, block: Array) -> tuple[Arra
     return np.take_along_axis(joined, order, 1), np.take_along_axis(columns, order, 1)
 
 
-def _thompson_picks(predictor: Predictor, keys: Array) -> Array:
-    """Choose a draw for each row, whatever other rows are asked for."""
-    return np.array([predictor.rng(THOMPSON, 0, key).integers(predictor.size) for key in keys])
-
-
-def _drawn(predictor: Predictor, u: Array, v: Array, noise: Params, picks: Array) -> Array:
-    """Give the expected values (rows, cols) under each row's own draw."""
+def _drawn(predictor: Predictor, u: Array, v: Array, noise: Params, keys: Array) -> Array:
+    """Give the expected values (rows, cols) under a draw that each row's key picks."""
     outcome, cols, out = predictor.problem.outcome, np.arange(len(v)), np.empty((len(u), len(v)))
     shared = outcome.shared
-    for row, draw in enumerate(picks):
+    for row, key in enumerate(keys):
+        draw = predictor.rng(THOMPSON, 0, key).integers(predictor.size)
         params = {name: a[draw] if name in shared else a[:, draw] for name, a in noise.items()}
-        at = CellPositions(np.full(len(v), row), cols)
-        out[row] = outcome.likelihood.mean(
-            v[:, :, draw] @ u[row, :, draw], outcome.at_cells(params, at)
-        )
+        at_cells = outcome.at_cells(params, CellPositions(np.full(len(v), row), cols))
+        out[row] = outcome.likelihood.mean(v[:, :, draw] @ u[row, :, draw], at_cells)
     return out
 
 
 def _summary(
-    predictor: Predictor,
-    u: Array,
-    v: Array,
-    noise: Params,
-    by: str,
-    prob: float,
-    limit: Array | None,
+    predictor: Predictor, u: Array, v: Array, noise: Params, level: float | None, cap: Array | None
 ) -> Array:
-    """Give `predict`'s ``mean`` or ``mean_upper`` (rows, cols)."""
+    """Give the expected values' mean (rows, cols) over the draws, or their quantile at a level."""
     problem, outcome = predictor.problem, predictor.problem.outcome
-    if by == "mean" and outcome.likelihood.mean_link.name == "identity":  # so one matrix product
+    if level is None and outcome.likelihood.mean_link.name == "identity":  # so one matrix product
         return u.reshape(len(u), -1) @ v.reshape(len(v), -1).T / predictor.size
-    out, step = np.empty(len(u) * len(v)), max(1, BLOCK_BUDGET // (8 * predictor.size))
-    for first in range(0, out.size, step):
-        places = np.arange(first, min(first + step, out.size))
-        at = CellPositions(*np.divmod(places, len(v)))
+    out = np.empty(len(u) * len(v))
+    for part in slices(out.size, BLOCK_BUDGET // (8 * predictor.size)):
+        at = CellPositions(*np.divmod(np.arange(*part.indices(out.size)), len(v)))
         x = problem.latent_values(u, v, predictor.draws, at)
-        if by == "mean" and limit is not None:
-            cap_log_rates(x, limit[places])
+        if cap is not None:
+            cap_log_rates(x, cap[part])
         means = outcome.likelihood.mean(x, outcome.at_cells(noise, at))
-        upper = np.array([(1 + prob) / 2])
-        out[places] = means.mean(axis=1) if by == "mean" else quantiles_in_place(means, upper)[0]
+        out[part] = means.mean(1) if level is None else quantiles_in_place(means, np.r_[level])[0]
     return out.reshape(len(u), len(v))

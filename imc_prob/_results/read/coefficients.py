@@ -1,55 +1,50 @@
 """The entries of P Q, and the features behind them, by name."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from imc_prob._model.sides import Side
-from imc_prob._results.predict.predictor import BLOCK_BUDGET, Predictor
+from imc_prob._results.predict.predictor import BLOCK_BUDGET, Predictor, slices
 from imc_prob._results.read import selection
 from imc_prob._results.read.components import Interaction
-from imc_prob._results.read.inference_data import dataset
-from imc_prob._results.read.selection import chunks, entries_of, in_slab
+from imc_prob._results.read.selection import entries_of, in_slab
 from imc_prob._support.checks import check_count, check_probability
 from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array
 from imc_prob._tables.columns import show_some
 from imc_prob.likelihoods._quantiles import sorted_quantiles
 
-if TYPE_CHECKING:
-    import xarray as xr
-
 _MOST_PAIRS = 250_000
 _MOST_NUMBERS = 500_000_000  # pairs times draws: some tens of seconds
 
 
-def _sizes(predictor: Predictor) -> list[tuple[Array, Array]]:
-    """Give each side's features' importance and mean slope."""
+def _sizes(predictor: Predictor) -> list[Array]:
+    """Give the importance and the mean slope (2, features + groups) on each side."""
     interaction, sides = Interaction(predictor), predictor.problem.sides
-    totals = [np.zeros((2, side.n_features)) for side in sides]
+    totals = [np.zeros((2, side.n_features + len(side.groups))) for side in sides]
     for state, pair in interaction.draws():
         for own, side in enumerate(sides):
-            coef = state[side.key("coef")][: side.n_features]
-            entries, weights = coef[:, : side.rank], interaction.weights[1 - own]
-            other = pair[1 - own]
-            centred = interaction.weighted(1 - own, other)
-            squares = np.sum(entries @ (centred.T @ centred) * entries, axis=1)
-            totals[own][0] += np.sqrt(np.maximum(squares, 0) * side.features.mean_squares)
-            totals[own][1] += entries @ (weights**2 * other).sum(axis=0)
-            totals[own][1] += coef[:, side.rank :].sum(axis=1)
-    count = interaction.predictor.size
-    return [
-        (total[0] / count, np.where(side.features.mean_squares > 0, total[1] / count, 0.0))
-        for total, side in zip(totals, sides, strict=True)
-    ]
+            count, (importance, slope), other = side.n_features, totals[own], pair[1 - own]
+            coef, centred = state[side.key("coef")][:count], interaction.weighted(1 - own, other)
+            entries, gram = coef[:, : side.rank], centred.T @ centred
+            squares = np.sum(entries @ gram * entries, axis=1)
+            importance[:count] += np.sqrt(np.maximum(squares, 0) * side.features.mean_squares)
+            slope[:count] += entries @ (interaction.weights[1 - own] ** 2 * other).sum(axis=0)
+            slope[:count] += coef[:, side.rank :].sum(axis=1)
+            for place, group in enumerate(side.groups, count):
+                part = interaction.weighted(own, group.value(state, side.width)[:, : side.rank])
+                importance[place] += np.sqrt(max(np.sum((part.T @ part) * gram), 0))
+    return [total / interaction.predictor.size for total in totals]
 
 
 def feature_table(predictor: Predictor, live: Array) -> pd.DataFrame:
     """Give the table of `Posterior.inclusion`, counting the components marked ``live``."""
-    sides = predictor.problem.sides
-    importance, slope = (np.concatenate(each) for each in zip(*_sizes(predictor), strict=True))
+    sides, sizes = predictor.problem.sides, _sizes(predictor)
+    importance, slope = np.hstack([sizes[k][:, : sides[k].n_features] for k in (0, 1)])
+    varies = np.concatenate([side.features.mean_squares > 0 for side in sides])
     pairs = (sides, sides[::-1])
     inclusion = np.concatenate([selection.inclusion(predictor, *pair, live) for pair in pairs])
     prior = np.concatenate([selection.prior_inclusion(*pair) for pair in pairs])
@@ -58,32 +53,19 @@ def feature_table(predictor: Predictor, live: Array) -> pd.DataFrame:
         "feature": [name for side in sides for name in side.features.names],
         "inclusion": inclusion,
         "importance": importance,
-        "slope": slope,
+        "slope": np.where(varies, slope, 0.0),
         "prior_inclusion": prior,
         "bayes_factor": selection.bayes_factor(inclusion, prior, predictor.size),
     }
-    table = pd.DataFrame(columns)
-    if not any(side.groups for side in sides):
-        return table
-    lines = [*table.to_dict("records"), *_group_lines(predictor)]
-    return pd.DataFrame(lines, columns=table.columns)
-
-
-def _group_lines(predictor: Predictor) -> list[dict[str, Any]]:
-    """Give each kernel's, smooth's, tags' and pattern's importance, as a feature's is defined."""
-    interaction, sides = Interaction(predictor), predictor.problem.sides
-    groups = [(own, group) for own, side in enumerate(sides) for group in side.groups]
-    names = [basis.name for side in sides for basis in side.entities.bases]
-    totals = np.zeros(len(groups))
-    for state, pair in interaction.draws():
-        for place, (own, group) in enumerate(groups):
-            part = group.value(state, sides[own].width)[:, : sides[own].rank]
-            u, v = interaction.weighted(own, part), interaction.weighted(1 - own, pair[1 - own])
-            totals[place] += np.sqrt(max(np.sum((u.T @ u) * (v.T @ v)), 0))
-    return [
-        {"side": sides[own].name, "feature": name, "importance": total / interaction.predictor.size}
-        for (own, _), name, total in zip(groups, names, totals, strict=True)
+    groups = [
+        {"side": side.name, "feature": basis.name, "importance": sizes[k][0, place]}
+        for k, side in enumerate(sides)
+        for place, basis in enumerate(side.entities.bases, side.n_features)
     ]
+    table = pd.DataFrame(columns)
+    return (
+        pd.DataFrame(table.to_dict("records") + groups, columns=table.columns) if groups else table
+    )
 
 
 def cell_table(predictor: Predictor, prob: float) -> pd.DataFrame:
@@ -142,7 +124,7 @@ def pair_table(
     (rows, cols), (first, second) = predictor.problem.sides, _select(predictor, names, top)
     probs = np.array([1 - prob, 1 + prob]) / 2
     out = np.full((5, first.size, second.size), np.nan)
-    for block in chunks(second.size, BLOCK_BUDGET // (predictor.size * cols.rank)):
+    for block in slices(second.size, BLOCK_BUDGET // (predictor.size * cols.rank)):
         q = entries_of(predictor, cols, second[block])
         q_slab = in_slab(predictor, cols, second[block])
         for line in range(first.size):
@@ -162,8 +144,10 @@ def pair_table(
     return pd.DataFrame(labels | dict(figures))
 
 
-def pair_draws(predictor: Predictor, names: tuple[Any, Any], top: int | None) -> "xr.DataArray":
-    """Give the array of `Posterior.sample_coefficients`."""
+def pair_draws(
+    predictor: Predictor, names: tuple[Any, Any], top: int | None
+) -> tuple[Array, dict[str, Array]]:
+    """Give the draws of `Posterior.sample_coefficients`, and the labels of their last two dims."""
     sides, chosen = predictor.problem.sides, _select(predictor, names, top)
     numbers = chosen[0].size * chosen[1].size + sides[0].rank * sum(map(len, chosen))
     size = 8 * predictor.size * numbers
@@ -174,4 +158,4 @@ def pair_draws(predictor: Predictor, names: tuple[Any, Any], top: int | None) ->
         f"{side.name}_feature": np.array(side.features.names, dtype=object)[places]
         for side, places in zip(sides, chosen, strict=True)
     }
-    return dataset({"PQ": (tuple(labels), draws)}, **labels)["PQ"]
+    return draws, labels

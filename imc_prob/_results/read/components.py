@@ -41,34 +41,31 @@ class Interaction:
             yield state, self.factors(state)
 
     def factors(self, state: State) -> list[Array]:
-        """Give a state's U and V."""
         return [side.theta(state)[:, : side.rank] for side in self.problem.sides]
 
-    def centred(self, side_index: int, factor: Array) -> Array:
+    def centred(self, k: int, factor: Array) -> Array:
         """Take off the part of a factor that the biases could stand in for."""
         if not self.problem.outcome.has_intercept:
             return factor
-        return factor - self.weights[side_index][:, 0] ** 2 @ factor
+        return factor - self.weights[k][:, 0] ** 2 @ factor
 
-    def weighted(self, side_index: int, factor: Array) -> Array:
+    def weighted(self, k: int, factor: Array) -> Array:
         """Centre a factor, and weight its ids."""
-        return self.weights[side_index] * self.centred(side_index, factor)
+        return self.weights[k] * self.centred(k, factor)
 
-    def _mean_times(self, vectors: Array, side_index: int) -> Array:
+    def _mean_times(self, vectors: Array, k: int) -> Array:
         """Multiply by the mean of U V' (side 0) or by its transpose."""
-        total = np.zeros((len(self.weights[side_index]), vectors.shape[1]))
+        total = np.zeros((len(self.weights[k]), vectors.shape[1]))
         for _, pair in self.draws():
-            own, other = (self.weighted(k, pair[k]) for k in (side_index, 1 - side_index))
+            own, other = self.weighted(k, pair[k]), self.weighted(1 - k, pair[1 - k])
             total += own @ (other.T @ vectors)
         return total / self.predictor.size
 
     @cached_property
     def svd(self) -> tuple[Array, Array, Array]:
         """The mean's leading singular triples (n1, k), (k,), (n2, k), by subspace iteration."""
-        rank = self.problem.spec.rank
-        right = np.random.default_rng(0).normal(
-            size=(len(self.weights[1]), rank + _SPARE_DIRECTIONS)
-        )
+        rank, rng = self.problem.spec.rank, np.random.default_rng(0)
+        right = rng.normal(size=(len(self.weights[1]), rank + _SPARE_DIRECTIONS))
         for _ in range(_POWER_STEPS):
             left = np.linalg.qr(self._mean_times(right, 0))[0]
             right, triangle = np.linalg.qr(self._mean_times(left, 1))
@@ -152,7 +149,6 @@ def _deflated_grams(factor: Array, directions: Array) -> Array:
 
 
 def aligned_factors(interaction: Interaction, count: int, sparse: bool) -> "xr.Dataset":
-    """Give the dataset of `Posterior.aligned_factors`."""
     import xarray as xr
 
     means, sds = interaction.aligned(count, sparse)

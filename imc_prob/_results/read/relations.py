@@ -10,13 +10,16 @@ import numpy as np
 import pandas as pd
 
 from imc_prob._data import Lookup
+from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
 from imc_prob._results.predict import matrix
 from imc_prob._results.predict.noise import noise_variance
-from imc_prob._results.predict.predictor import BLOCK_BUDGET, Predictor
-from imc_prob._support.checks import check_count, check_probability
+from imc_prob._results.predict.predictor import BLOCK_BUDGET, Predictor, slices
+from imc_prob._results.predict.ranking import find
+from imc_prob._support.checks import check_choice, check_count, check_probability
 from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array
+from imc_prob._tables.columns import show_some
 
 _MOST_IDS = 1000
 _ASSOCIATION_DRAWS = 1000
@@ -29,12 +32,36 @@ _BYTES_PER_LINE = 60  # of the result, at the peak
 _FLAT = 1e-10  # a profile's spread, relative to the data's, below which it is only rounding
 
 
+def _places_of(problem: Problem, k: int, ids: Any, features: Any) -> tuple[Lookup, Array]:
+    """Give all the ids that the fit knows something of, and the places of ``ids`` among them."""
+    if np.ndim(ids) > 1:
+        raise TypeError("ids must be a list of ids, such as one column of a table.")
+    side, other = problem.sides[k], problem.sides[1 - k]
+    known = find(side, None, features)
+    asked = pd.Index(list(ids) if pd.api.types.is_list_like(ids) else [ids])
+    if asked.size and asked.isin(other.entities.ids).all() and not asked.isin(known.ids).any():
+        raise ValueError(
+            f"The ids {show_some(asked)} are among the data's {other.entities.name!r}, not its "
+            f"{side.entities.name!r}. For those, pass side={other.name!r}."
+        )
+    wanted = find(side, ids, features)
+    if not wanted.index.size:
+        raise ValueError(f"ids is empty: name some of the data's {side.entities.name!r}.")
+    places = pd.Index(known.keys).get_indexer(pd.Index(wanted.keys))
+    if (places < 0).any():
+        raise ValueError(
+            f"The fit has neither observations nor features of the {side.name} ids "
+            f"{show_some(wanted.ids[places < 0])}. Check their spelling, and side=."
+        )
+    return known, places[pd.unique(wanted.index)]
+
+
 def associations(
-    predictor: Predictor, side: str, ids: Any, features: Any, prob: float
+    predictor: Predictor, side: str, ids: Any, features: tuple[Any, Any], prob: float
 ) -> pd.DataFrame:
-    """Give the table of `Posterior.associations`."""
     check_probability("prob", prob)
-    k, predictor = matrix.side_index_of(side), predictor.thinned(_ASSOCIATION_DRAWS)
+    check_choice("side", side, ["row", "col"])
+    k, predictor = int(side == "col"), predictor.thinned(_ASSOCIATION_DRAWS)
     own, other = predictor.problem.sides[k], predictor.problem.sides[1 - k]
     if not other.has_own_factors and not other.features.is_identity:
         raise ValueError(
@@ -43,8 +70,15 @@ def associations(
             'everything. Fit with effects="full".'
         )
     ids = own.entities.ids if ids is None else ids
-    lookup, which = matrix.places_of(predictor.problem, k, ids, features)
-    _check_count(which.size)
+    lookup, which = _places_of(predictor.problem, k, ids, features[k])
+    if (count := which.size) < 2:
+        raise ValueError(f"associations needs at least two different ids, not {count}.")
+    if count > _MOST_IDS:
+        raise ValueError(
+            f"{count:,} ids make {count * (count - 1) // 2:,} pairs, but associations takes at "
+            f"most {_MOST_IDS:,} ids. Choose some with ids=, such as the most observed, or an "
+            "id's neighbours from similar()."
+        )
     roots = _factor_roots(predictor, other)
     loadings = np.empty((predictor.size, which.size, own.rank))
     for part, factor in matrix.factor_blocks(predictor, k, lookup, which):
@@ -58,17 +92,6 @@ def associations(
     first, second = (lookup.ids[which[each]] for each in np.triu_indices(which.size, 1))
     columns = {name: np.concatenate([each[name] for each in lines]) for name in lines[0]}
     return pd.DataFrame({"first": first, "second": second, **columns})
-
-
-def _check_count(count: int) -> None:
-    if count < 2:
-        raise ValueError(f"associations needs at least two different ids, not {count}.")
-    if count > _MOST_IDS:
-        raise ValueError(
-            f"{count:,} ids make {count * (count - 1) // 2:,} pairs, but associations takes at "
-            f"most {_MOST_IDS:,} ids. Choose some with ids=, such as the most observed, or an "
-            "id's neighbours from similar()."
-        )
 
 
 def _factor_roots(predictor: Predictor, side: Side) -> Array:
@@ -99,11 +122,13 @@ def _noise(predictor: Predictor, k: int, lookup: Lookup, which: Array) -> Array:
     return noise_variance(predictor, cells, groups)
 
 
-def similar(predictor: Predictor, ids: Any, side: str, k: int, features: Any) -> pd.DataFrame:
-    """Give the table of `Posterior.similar`."""
+def similar(
+    predictor: Predictor, ids: Any, side: str, k: int, features: tuple[Any, Any]
+) -> pd.DataFrame:
     check_count("k", k)
-    own = matrix.side_index_of(side)
-    lookup, wanted = matrix.places_of(predictor.problem, own, ids, features)
+    check_choice("side", side, ["row", "col"])
+    own = int(side == "col")
+    lookup, wanted = _places_of(predictor.problem, own, ids, features[own])
     count, length = len(lookup.ids), predictor.problem.sides[1 - own].size
     if length < 3:
         raise ValueError(
@@ -117,22 +142,15 @@ def similar(predictor: Predictor, ids: Any, side: str, k: int, features: Any) ->
     )
     profiles = _profiles(predictor.thinned(_PROFILE_DRAWS), own, lookup)
     nearest, values = np.empty((wanted.size, k), dtype=np.intp), np.empty((wanted.size, k))
-    step = max(1, 4 * BLOCK_BUDGET // count)
-    for first in range(0, wanted.size, step):
-        part = slice(first, first + step)
+    for part in slices(wanted.size, 4 * BLOCK_BUDGET // count):
         distance = -profiles[wanted[part]] @ profiles.T
         distance[np.arange(len(distance)), wanted[part]] = np.inf
         best = np.sort(np.argpartition(distance, k, axis=1)[:, :k], axis=1)
         order = np.argsort(np.take_along_axis(distance, best, 1), axis=1, kind="stable")
         nearest[part] = np.take_along_axis(best, order, 1)
         values[part] = -np.take_along_axis(distance, nearest[part], 1)
-    return pd.DataFrame(
-        {
-            "id": lookup.ids[np.repeat(wanted, k)],
-            "neighbour": lookup.ids[nearest.ravel()],
-            "similarity": np.clip(values.ravel(), -1, 1),
-        }
-    )
+    pairs = {"id": lookup.ids[np.repeat(wanted, k)], "neighbour": lookup.ids[nearest.ravel()]}
+    return pd.DataFrame(pairs).assign(similarity=np.clip(values.ravel(), -1, 1))
 
 
 def _profiles(predictor: Predictor, k: int, lookup: Lookup) -> Array:
@@ -148,9 +166,8 @@ def _profiles(predictor: Predictor, k: int, lookup: Lookup) -> Array:
         mixtures = _times(predictor, 1 - k, other, _mixed(predictor, k, lookup, sample, weights))
         directions = np.linalg.qr(mixtures - mixtures.mean(axis=0))[0]
         directions -= directions.mean(axis=0)
-    profiles = _times(
-        predictor, k, lookup, _mixed(predictor, 1 - k, other, np.arange(length), directions)
-    )
+    mixed = _mixed(predictor, 1 - k, other, np.arange(length), directions)
+    profiles = _times(predictor, k, lookup, mixed)
     norms = np.sqrt(np.einsum("ij,ij->i", profiles, profiles))
     flat = norms <= _FLAT * predictor.problem.outcome.spread * np.sqrt(length)
     profiles /= np.where(flat, np.inf, norms)[:, None]

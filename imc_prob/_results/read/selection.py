@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import special
 
 from imc_prob._model.sides import Side
-from imc_prob._results.predict.predictor import BLOCK_BUDGET, Predictor
+from imc_prob._results.predict.predictor import BLOCK_BUDGET, Predictor, slices
 from imc_prob._support.checks import check_probability
 from imc_prob._support.types import Array
 
@@ -25,29 +25,18 @@ def entries_of(predictor: Predictor, side: Side, features: Array) -> Array:
 def in_slab(predictor: Predictor, side: Side, features: Array) -> Array:
     """Give the probability (features, rank, draws) that an entry is in the slab, given a draw."""
     scale = predictor.draws[side.key("scale")][:, : side.rank].T * side.unit[features, None, None]
-    hyper = {
-        each.name: np.moveaxis(
-            predictor.draws.read(
-                side.key(each.name), ids=features if each.start.ndim == 2 else slice(None)
-            ),
-            0,
-            -1,
-        )
-        for each in side.hyperparameters
-    }
+    hyper = {}
+    for each in side.hyperparameters:
+        lines = features if each.start.ndim == 2 else slice(None)
+        hyper[each.name] = np.moveaxis(predictor.draws.read(side.key(each.name), ids=lines), 0, -1)
     # The coefficient of a constant feature is a draw from the prior that multiplies nothing.
     used = (side.features.mean_squares[features] > 0)[:, None, None]
     return used * side.prior.in_slab(entries_of(predictor, side, features) / scale, hyper)
 
 
-def chunks(size: int, step: int) -> list[Array]:
-    """Cut a range into pieces."""
-    step = max(step, 1)
-    return [np.arange(first, min(first + step, size)) for first in range(0, size, step)]
-
-
 def _all_features(predictor: Predictor, side: Side) -> list[Array]:
-    return chunks(side.n_features, BLOCK_BUDGET // (predictor.size * side.rank))
+    parts = slices(side.n_features, BLOCK_BUDGET // (predictor.size * side.rank))
+    return [np.arange(*part.indices(side.n_features)) for part in parts]
 
 
 def inclusion(predictor: Predictor, side: Side, other: Side, live: Array) -> Array:
@@ -110,10 +99,8 @@ def prior_inclusion(side: Side, other: Side) -> Array:
     varying = int(np.count_nonzero(other.features.mean_squares))
     rng = np.random.default_rng(0)
     partnered = other.prior.chance_of_slab(rng, other.entries, varying) if other.n_features else 1.0
-    chance = np.mean(
-        1 - (1 - side.prior.chance_of_slab(rng, side.entries) * partnered) ** side.rank
-    )
-    return chance * (side.features.mean_squares > 0)
+    shared = side.prior.chance_of_slab(rng, side.entries) * partnered
+    return np.mean(1 - (1 - shared) ** side.rank) * (side.features.mean_squares > 0)
 
 
 def bayes_factor(posterior: Array, prior: Array, n_draws: int) -> Array:
@@ -131,7 +118,5 @@ def discoveries(table: pd.DataFrame, fdr: float) -> pd.DataFrame:
             "select needs inclusion probabilities, and so features under a spike-and-slab prior. "
             "Under the other priors, read importance in inclusion(), or coefficients()."
         )
-    likely = table[table["inclusion"] > 0.5].sort_values(
-        "inclusion", ascending=False, kind="stable"
-    )
+    likely = table.query("inclusion > 0.5").sort_values("inclusion", ascending=False, kind="stable")
     return likely[(1 - likely["inclusion"]).expanding().mean() <= fdr]

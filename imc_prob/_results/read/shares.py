@@ -23,17 +23,14 @@ _CELL_FEATURES = "cell features"
 
 
 def variance_explained(predictor: Predictor, prob: float) -> pd.DataFrame:
-    """Give the table of `Posterior.variance_explained`."""
     check_probability("prob", prob)
     predictor = predictor.thinned(_MOST_DRAWS)
     problem, sample = predictor.problem, matrix.sampled_cells(predictor.problem)
     noise = noise_variance(predictor, sample, np.zeros(len(sample), dtype=np.intp))[0]
-    splits = _Split(problem, 0), _Split(problem, 1)
+    splits = [_Split(problem, 0), _Split(problem, 1)]
     cells = _CellTerm(problem) if problem.cell_features else None
-    table = pd.DataFrame(
-        [_variances(splits, cells, predictor.draws.state(draw)) for draw in range(predictor.size)]
-    )
-    table["noise"] = noise
+    states = map(predictor.draws.state, range(predictor.size))
+    table = pd.DataFrame([_variances(splits, cells, state) for state in states]).assign(noise=noise)
     order = [each.features for each in splits] + [_FEATURE_PAIRS, _CELL_FEATURES]
     order += [name for each in splits for name in each.groups] + [each.own for each in splits]
     rows, cols = splits
@@ -58,8 +55,8 @@ class _Split:
     """One side's factors, as the sum of a mean and of centred parts."""
 
     def __init__(self, problem: Problem, k: int) -> None:
-        self.problem, self.k, self.side = problem, k, problem.sides[k]
-        side = self.side
+        side = problem.sides[k]
+        self.side, self.factor = side, partial(problem.factor, k)
         self.features, self.own = f"{side.name} features", f"{side.name} effects"
         self.groups = [each.label for each in side.groups]
         self.parts = {each.label: each for each in side.effects if each is not side.constant}
@@ -71,25 +68,22 @@ class _Split:
 
     def moments(self, state: State) -> tuple[Array, dict[str, Array]]:
         """Give the factors (ids, k), and each part's covariance (k, k)."""
-        factor = partial(self.problem.factor, self.k)
-        spreads = {name: _spread(factor(self.part(state, name))) for name in self.parts}
-        return factor(self.side.theta(state)), spreads
+        spreads = {name: _spread(self.factor(self.part(state, name))) for name in self.parts}
+        return self.factor(self.side.theta(state)), spreads
 
 
 class _Pair(Interaction):
     """The product of one part of the rows' factors and one of the columns'."""
 
-    def __init__(
-        self, predictor: Predictor, splits: tuple[_Split, _Split], names: tuple[str, str]
-    ) -> None:
+    def __init__(self, predictor: Predictor, splits: list[_Split], names: tuple[str, str]) -> None:
         super().__init__(predictor)
         self._parts = list(zip(splits, names, strict=True))
 
     def factors(self, state: State) -> list[Array]:
         return [split.part(state, name)[:, : split.side.rank] for split, name in self._parts]
 
-    def centred(self, side_index: int, factor: Array) -> Array:
-        return factor - self.weights[side_index][:, 0] ** 2 @ factor
+    def centred(self, k: int, factor: Array) -> Array:
+        return factor - self.weights[k][:, 0] ** 2 @ factor
 
     def weak_part(self, predictor: Predictor) -> Array:
         """Give the share (draws,) of its variance beyond the components that the draws agree on."""
@@ -125,7 +119,7 @@ class _CellTerm:
         return slopes, float(np.var(term - strata @ slopes))
 
 
-def _owners(splits: tuple[_Split, _Split], a: str, b: str) -> list[str]:
+def _owners(splits: list[_Split], a: str, b: str) -> list[str]:
     """Name the parts that share the interaction of the rows' part a and the columns' part b."""
     rows, cols = splits
     if groups := [name for name in (a, b) if name in rows.groups + cols.groups]:
@@ -139,9 +133,7 @@ def _spread(factor: Array) -> Array:
     return centred.T @ centred / len(factor)
 
 
-def _variances(
-    splits: tuple[_Split, _Split], cells: _CellTerm | None, state: State
-) -> dict[str, float]:
+def _variances(splits: list[_Split], cells: _CellTerm | None, state: State) -> dict[str, float]:
     """Split one draw's variance of x over the whole matrix.
 
     The rows' means, the columns' means and the rest are orthogonal, so each has its exact variance.

@@ -1,5 +1,7 @@
 """A posterior's draws as ArviZ groups."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,10 +14,12 @@ from imc_prob._model.free import FreeVariables
 from imc_prob._model.labels import coords, labels
 from imc_prob._model.parameters import Variable
 from imc_prob._model.problem import Problem
+from imc_prob._results.fit import Fit
 from imc_prob._results.predict.prediction import cell_draws, encoded_values
 from imc_prob._results.predict.predictor import Predictor
+from imc_prob._support.arviz import native
 from imc_prob._support.memory import require_memory
-from imc_prob._support.types import Array
+from imc_prob._support.types import Array, Seed
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -38,27 +42,61 @@ def id_labels(cells: Cells) -> dict[str, tuple[str, Array]]:
     return {"cell_row": ("cell", rows), "cell_col": ("cell", cols)}
 
 
-def posterior_group(problem: Problem, identified: dict[str, Any]) -> "xr.Dataset":
-    """Label what the data identify."""
-    term = problem.cell_features
-    return dataset(identified, **({"cell_feature": labels(term.names)} if term else {})).copy(True)
-
-
-def constant_group(cells: Cells) -> "xr.Dataset":
-    """Say which cells the posterior group holds."""
+def to_idata(fit: Fit, likelihood: bool, predictive: bool, prior: bool, seed: Seed) -> Any:
+    """Give the usual groups, and the log-likelihood, predictive and log-prior ones if asked."""
     import xarray as xr
 
-    return xr.Dataset(id_labels(cells), {"cell": np.arange(len(cells))}).copy(True)
+    if likelihood or predictive:
+        fit.require_converged()
+    problem, predictor = fit.problem, replace(fit, is_allowed=True).predictor(seed)
+    features = {"cell_feature": labels(term.names)} if (term := problem.cell_features) else {}
+    y = fit.records.values.copy()
+    if problem.likelihood.support.discrete:  # bits may have been given as -1 and 1
+        y[problem.outcome.index] = problem.likelihood.decode(problem.outcome.y)
+    # ArviZ 1 cannot summarise beside a coordinate that is no index, so the ids go apart.
+    ids = xr.Dataset(id_labels(fit.watched), {"cell": np.arange(len(fit.watched))})
+    groups = {
+        "posterior": dataset(fit.identified, **features).copy(True),
+        "constant_data": ids.copy(True),
+        "factors": _factors(problem, fit.draws, fit.seed),
+        "observed_data": xr.Dataset({"y": ("observation", y)}, {"observation": np.arange(y.size)}),
+    }
+    if stats := fit.sample_stats:
+        groups["sample_stats"] = dataset({name: ((), a.copy()) for name, a in stats.items()})
+    if prior:
+        groups["log_prior"] = _log_prior(problem, fit.draws)
+    if likelihood or predictive:
+        size = 8 * predictor.size * y.size * (likelihood + predictive)
+        require_memory(size, "Arrays of draws by observations", "compare() does LOO without them.")
+        marks = {"discrete": problem.outcome.share_of_masses}  # for `compare`
+        for name, values in _pointwise(predictor, likelihood, predictive):
+            groups[name] = dataset({"y": (("observation",), values)}).assign_attrs(marks)
+    if fit.approximation:
+        groups["posterior"].attrs["approximation"] = fit.approximation
+    return native(groups)
 
 
-def factor_group(problem: Problem, draws: Draws, seed: int) -> "xr.Dataset":
+def _pointwise(
+    predictor: Predictor, likelihood: bool, predictive: bool
+) -> Iterator[tuple[str, Array]]:
+    cells = predictor.problem.records.own_cells()
+    if likelihood:
+        y, values = encoded_values(predictor, cells)[0], np.empty((predictor.size, len(cells)))
+        for index, x, params in predictor.blocks(cells):
+            values[:, index] = predictor.problem.likelihood.log_density(y[index, None], x, params).T
+        yield "log_likelihood", values.reshape(*predictor.shape, -1)
+    if predictive:
+        yield "posterior_predictive", cell_draws(predictor, cells, "observation")
+
+
+def _factors(problem: Problem, draws: Draws, seed: int) -> "xr.Dataset":
     """Give every variable of the PyMC model, which would redraw a missing one from its prior.
 
     Helpers are as large as what they stand behind, so they are computed when read, as is any array
     that is not in memory; and then only in the draws that are asked for. The others are too large
     to copy, so they are read-only.
     """
-    from imc_prob._results.read.lazy import by_draw
+    from imc_prob._results.lazy import by_draw
 
     free, variables = FreeVariables(problem), {}
     for place, each in enumerate(problem.variables):
@@ -86,7 +124,7 @@ def _helper(
     return values.astype(np.int64 if values.dtype == bool else float)
 
 
-def log_prior_group(problem: Problem, draws: Draws) -> "xr.Dataset":
+def _log_prior(problem: Problem, draws: Draws) -> "xr.Dataset":
     """Give (chain, draw) for each variable whose prior has a fixed size, summed over its entries.
 
     A prior whose scale is learned is left out: scaling it along with its scale's prior would
@@ -103,37 +141,6 @@ def log_prior_group(problem: Problem, draws: Draws) -> "xr.Dataset":
             found[f"{matrix}_{name}"] = values
         if not side.learns_scale[0]:
             standard = side.coefficients(draws) / side.entry_sd(draws)
-            found[matrix] = side.prior.log_density(
-                standard, {k: a if a.ndim == 3 else a[:, None] for k, a in hyper.items()}
-            )
-    return dataset(
-        {name: ((), a.reshape(*draws.shape, -1).sum(axis=2)) for name, a in found.items()}
-    )
-
-
-def observed_group(problem: Problem) -> "xr.Dataset":
-    """Give the observed values, in the order of `Data.to_frame`."""
-    import xarray as xr
-
-    y = problem.records.values.copy()
-    if problem.likelihood.support.discrete:  # bits may have been given as -1 and 1
-        y[problem.outcome.index] = problem.likelihood.decode(problem.outcome.y)
-    return xr.Dataset({"y": ("observation", y)}, {"observation": np.arange(y.size)})
-
-
-def pointwise_groups(
-    predictor: Predictor, cells: Cells, log_likelihood: bool, posterior_predictive: bool
-) -> "dict[str, xr.Dataset]":
-    """Give the groups that have a value for each draw and observation."""
-    size = 8 * predictor.size * len(cells) * (log_likelihood + posterior_predictive)
-    require_memory(size, "Arrays of draws by observations", "compare() does LOO without them.")
-    arrays = {}
-    if log_likelihood:
-        y, values = encoded_values(predictor, cells)[0], np.empty((predictor.size, len(cells)))
-        for index, x, params in predictor.blocks(cells):
-            values[:, index] = predictor.problem.likelihood.log_density(y[index, None], x, params).T
-        arrays["log_likelihood"] = values.reshape(*predictor.shape, -1)
-    if posterior_predictive:
-        arrays["posterior_predictive"] = cell_draws(predictor, cells, "observation")
-    marks = {"discrete": predictor.problem.outcome.share_of_masses}  # for `compare`
-    return {g: dataset({"y": (("observation",), a)}).assign_attrs(marks) for g, a in arrays.items()}
+            hyper = {name: a if a.ndim == 3 else a[:, None] for name, a in hyper.items()}
+            found[matrix] = side.prior.log_density(standard, hyper)
+    return dataset({name: ((), a.reshape(*draws.shape, -1).sum(2)) for name, a in found.items()})
