@@ -12,7 +12,7 @@ from imc_prob._model.identity import identity
 from imc_prob._model.problem import Problem
 from imc_prob._model.spec import LARGEST_RANK, Spec, as_prior_pair
 from imc_prob._results.fit import Fit
-from imc_prob._results.read.selection import total_information
+from imc_prob._results.read.coefficients import total_information
 from imc_prob._runs.budget import require_sampler_memory
 from imc_prob._runs.run import Plan, Round, Run
 from imc_prob._runs.sampling import Resources, sample

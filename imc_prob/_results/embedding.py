@@ -57,9 +57,9 @@ class Embedding(NamedTuple):
         if not self.has_likelihood:
             raise ValueError(LIKELIHOOD_NEEDED)
         rows, cols = (each.position[each.index] for each in (cells.rows, cells.cols))
-        at = self.records.at
-        pairs = (cells.values, self.records.values), (rows, at.rows), (cols, at.cols)
-        if self.known is None or not all(np.array_equal(*pair) for pair in pairs):
+        found: list[Any] = [cells.values, rows, cols]
+        fitted = self.records.values, self.records.at.rows, self.records.at.cols
+        if self.known is None or not all(map(np.array_equal, found, fitted)):
             raise ValueError(_OFFSET_NEEDED)
         return self.known
 

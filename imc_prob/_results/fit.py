@@ -19,7 +19,7 @@ from imc_prob._results.check.diagnostics import ConvergenceWarning, Diagnosis, N
 from imc_prob._results.embedding import Embedding
 from imc_prob._results.predict import prediction
 from imc_prob._results.predict.predictor import Predictor
-from imc_prob._results.read import selection
+from imc_prob._results.read import coefficients
 from imc_prob._results.read.components import Interaction
 from imc_prob._runs.run import LOG_LIKELIHOOD, Plan, Run
 from imc_prob._support.seeds import as_entropy, with_mark_of
@@ -100,7 +100,6 @@ class Fit:
 
     @property
     def partial(self) -> bool:
-        """Whether sampling was interrupted before it had all its draws."""
         if self.quick_update is not None:
             return self.quick_update.partial
         return self.run is not None and not self.run.ended
@@ -188,7 +187,6 @@ class Fit:
 
     @cached_property
     def interaction(self) -> Interaction:
-        """The draws of U V'."""
         return Interaction(self.predictor())
 
     @cached_property
@@ -197,7 +195,7 @@ class Fit:
         if self.source == "prior" or not any(side.prior.selects for side in self.problem.sides):
             return np.ones((self.problem.spec.rank, 1), dtype=bool)
         predictor = Predictor(self.problem, self.draws, self.seed, cores=self.cores)
-        return selection.live_components(predictor)
+        return coefficients.live_components(predictor)
 
     def require_whole(self, user: str, fix: str = "Work from the draws of sample_cells.") -> None:
         """Refuse draws of a model that was only part of the user's."""

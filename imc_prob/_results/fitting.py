@@ -80,7 +80,6 @@ def by_nuts(problem: Problem, plan: Plan, resources: Resources, target_accept: f
 
 
 def from_prior(problem: Problem, draws: int, seed: int) -> Fit:
-    """Draw one chain from the prior."""
     require_memory(2 * draws * bytes_per_draw(problem), "These draws", "Ask for fewer.")
     seed = marked(seed, identity(problem), "prior")
     rng, found = np.random.default_rng(seed), starting_state(problem.parameters, draws)

@@ -1,6 +1,5 @@
 """A posterior's draws as ArviZ groups."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -16,7 +15,6 @@ from imc_prob._model.parameters import Variable
 from imc_prob._model.problem import Problem
 from imc_prob._results.fit import Fit
 from imc_prob._results.predict.prediction import cell_draws, encoded_values
-from imc_prob._results.predict.predictor import Predictor
 from imc_prob._support.arviz import native
 from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array, Seed
@@ -68,25 +66,21 @@ def to_idata(fit: Fit, likelihood: bool, predictive: bool, prior: bool, seed: Se
     if likelihood or predictive:
         size = 8 * predictor.size * y.size * (likelihood + predictive)
         require_memory(size, "Arrays of draws by observations", "compare() does LOO without them.")
+        cells, arrays = fit.records.own_cells(), {}
+        if likelihood:
+            encoded = encoded_values(predictor, cells)[0]
+            values = np.empty((predictor.size, y.size))
+            for index, x, params in predictor.blocks(cells):
+                values[:, index] = problem.likelihood.log_density(encoded[index, None], x, params).T
+            arrays["log_likelihood"] = values.reshape(*predictor.shape, -1)
+        if predictive:
+            arrays["posterior_predictive"] = cell_draws(predictor, cells, "observation")
         marks = {"discrete": problem.outcome.share_of_masses}  # for `compare`
-        for name, values in _pointwise(predictor, likelihood, predictive):
-            groups[name] = dataset({"y": (("observation",), values)}).assign_attrs(marks)
+        for name, array in arrays.items():
+            groups[name] = dataset({"y": (("observation",), array)}).assign_attrs(marks)
     if fit.approximation:
         groups["posterior"].attrs["approximation"] = fit.approximation
     return native(groups)
-
-
-def _pointwise(
-    predictor: Predictor, likelihood: bool, predictive: bool
-) -> Iterator[tuple[str, Array]]:
-    cells = predictor.problem.records.own_cells()
-    if likelihood:
-        y, values = encoded_values(predictor, cells)[0], np.empty((predictor.size, len(cells)))
-        for index, x, params in predictor.blocks(cells):
-            values[:, index] = predictor.problem.likelihood.log_density(y[index, None], x, params).T
-        yield "log_likelihood", values.reshape(*predictor.shape, -1)
-    if predictive:
-        yield "posterior_predictive", cell_draws(predictor, cells, "observation")
 
 
 def _factors(problem: Problem, draws: Draws, seed: int) -> "xr.Dataset":

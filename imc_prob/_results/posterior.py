@@ -19,7 +19,7 @@ from imc_prob._results.check.report import Check, check
 from imc_prob._results.embedding import LIKELIHOOD_NEEDED
 from imc_prob._results.predict import prediction, ranking
 from imc_prob._results.predict.predictor import Predictor
-from imc_prob._results.read import coefficients, components, relations, selection, shares
+from imc_prob._results.read import coefficients, components, relations, shares
 from imc_prob._results.rounds import finish
 from imc_prob._results.saving import Result
 from imc_prob._runs.sampling import Resources
@@ -417,7 +417,7 @@ class Posterior(Result):
         They are the most lines whose mean of ``1 - inclusion`` is at most ``fdr``, most probable
         first. A feature that is less likely than not is never among them.
         """
-        return selection.discoveries(self.inclusion(), fdr)
+        return coefficients.discoveries(self.inclusion(), fdr)
 
     @property
     def effective_rank(self) -> int:

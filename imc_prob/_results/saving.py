@@ -70,7 +70,6 @@ def arviz_groups(fit: Fit) -> Labelled:
 
 
 def load_fit(path: FilePath) -> Fit:
-    """Read a file or a store."""
     with files.interpreting(path):
         if (folder := Path(path).expanduser()).is_dir():
             run, kind = read_store(folder.resolve()), "store"

@@ -8,7 +8,7 @@ from scipy import stats
 import imc_prob as ip
 from imc_prob._results.fit import fit_of
 from imc_prob._results.predict import ranking
-from imc_prob._results.read import coefficients, selection
+from imc_prob._results.read import coefficients
 
 L = ip.likelihoods
 
@@ -19,8 +19,7 @@ def draws_of(fit, name):
 
 
 def test_coefficients_summarise_the_product(post, monkeypatch):
-    for module in (coefficients, selection):
-        monkeypatch.setattr(module, "BLOCK_BUDGET", 1500)
+    monkeypatch.setattr(coefficients, "BLOCK_BUDGET", 1500)
     product, table = draws_of(post, "P") @ draws_of(post, "Q"), post.coefficients(prob=0.8)
     flat = product.reshape(len(product), -1)
     assert_allclose(table["mean"], flat.mean(axis=0), atol=1e-12)

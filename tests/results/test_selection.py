@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import imc_prob as ip
-from imc_prob._results.read.selection import discoveries
+from imc_prob._results.read.coefficients import discoveries
 
 
 def noise(seed=0, col_features=15):

@@ -66,7 +66,6 @@ class EffectsLaw:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """That of the effects."""
         return int(self.owner[-1]) + 1, *self.slopes.shape[1:]
 
     @property

@@ -140,7 +140,7 @@ def _how_many(min_ess: float) -> str:
 def _collapse(traces: Mapping[str, Array], name: str, spread: float) -> str:
     """Give advice if a learned noise scale has fallen to almost nothing in some chain."""
     least = np.median(traces[name], axis=1).min() if name in traces else np.inf
-    if least >= _COLLAPSED * spread:
+    if not least < _COLLAPSED * spread:
         return ""
     return (
         f"The noise has collapsed: {name} is {least:.2g}, for values that spread over "

@@ -10,8 +10,7 @@ from scipy import special
 
 from imc_prob._model.problem import Problem
 from imc_prob._results.check import misfits
-from imc_prob._results.check.misfits import COUNTED, REPLICATES, TWO_SIDED, Limit, Misfits
-from imc_prob._results.check.sizes import TOLERANCES, Sizes
+from imc_prob._results.check.misfits import COUNTED, REPLICATES, TOLERANCES, TWO_SIDED, Limit
 from imc_prob._results.predict.prediction import encoded_values
 from imc_prob._results.predict.predictor import Predictor
 from imc_prob._support.display import Summarised
@@ -74,7 +73,8 @@ def check(predictor: Predictor, seed: int, converged: bool) -> Check:
     rng, cells = np.random.default_rng([_STREAM, seed]), problem.records.own_cells()
     y = encoded_values(predictor, cells)[0]
     limits = Limit.pair(y, problem.likelihood.support.discrete)
-    measures, sizes, statistics = Misfits(problem, y, limits), Sizes(problem), defaultdict(list)
+    measures, sizes = misfits.Misfits(problem, y, limits), misfits.Sizes(problem)
+    statistics = defaultdict(list)
     for found in misfits.residuals(predictor, cells, y, limits, _DRAWS, rng):
         sizes.add(found)
         for name, values in measures.measure(found, rng):

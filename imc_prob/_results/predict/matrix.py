@@ -17,7 +17,6 @@ _MOST_CELLS = 20_000
 
 
 def observed_ids(side: Side) -> Lookup:
-    """Look up the ids that have observations."""
     return side.entities.lookup(side.entities.ids)
 
 

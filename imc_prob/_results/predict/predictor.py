@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse, special
 
 from imc_prob._compiled.simd import LANES, aligned_zeros, padded
 from imc_prob._data import CellPositions, Cells, Lookup
-from imc_prob._model.draws import Draws
+from imc_prob._model.draws import ALL, Draws, Index
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
 from imc_prob._results.predict import products
@@ -34,19 +34,6 @@ _OWN, _CATEGORY, _NOISE_SCALE, THOMPSON, _LEFTOVER, _TERM, _GAP, _CELL_GAP = ran
 
 CellBlock = tuple[Array, Array, Params]
 Work = Callable[[Array, Array, Params], Any]
-
-
-class _Ids(NamedTuple):
-    """One side of a batch, as far as it is the same for all stretches of draws. See `Parts`."""
-
-    side: Side
-    used: Array  # the lines of coef that the design has columns for
-    design: tuple[Array, Array, Array]  # compressed rows, with a last column of ones
-    constant: Array  # (k,) the factor where theta is zero
-    target: Array
-    positions: Array
-    held: Array
-    slots: Array
 
 
 @dataclass(eq=False, repr=False)
@@ -235,18 +222,15 @@ class Predictor:
         self, cells: Cells, batch: CellBatch, cold_noise: bool, run: Map
     ) -> tuple[Callable[[slice], tuple[Parts, Parts]], list[slice]]:
         """Give what reads a batch's parts for a stretch of draws, and all the stretches."""
-        rows, cols = (
-            self._ids(k, lookup, batch, cold_noise, run)
-            for k, lookup in enumerate((cells.rows, cells.cols))
-        )
-        lines = max(rows.used.size, cols.used.size, rows.slots.size, cols.slots.size)
-        stretch = min(_STRETCH, padded(1 + BLOCK_BUDGET // (lines * rows.constant.size)))
-        return (
-            lambda draws: (self._parts(rows, draws), self._parts(cols, draws)),
-            slices(padded(self.size), stretch),
-        )
+        rows, row_room = self._side_reader(0, cells.rows, batch, cold_noise, run)
+        cols, col_room = self._side_reader(1, cells.cols, batch, cold_noise, run)
+        stretch = min(_STRETCH, padded(1 + BLOCK_BUDGET // max(row_room, col_room)))
+        return (lambda draws: (rows(draws), cols(draws))), slices(padded(self.size), stretch)
 
-    def _ids(self, k: int, lookup: Lookup, batch: CellBatch, cold_noise: bool, run: Map) -> _Ids:
+    def _side_reader(
+        self, k: int, lookup: Lookup, batch: CellBatch, cold_noise: bool, run: Map
+    ) -> tuple[Callable[[slice], Parts], int]:
+        """Give what reads side k's parts, and how many numbers it takes for each draw."""
         side, which, held = self.problem.sides[k], batch.ids[k], batch.held[k]
         design, chosen = self._lines(k, lookup, which), which[held]
         theta = aligned_zeros(chosen.size, side.width, padded(self.size))
@@ -258,7 +242,7 @@ class Predictor:
         design = sparse.csr_array(design)
         used, columns = np.unique(design.indices, return_inverse=True)
         ends = design.indptr[1:]
-        compressed = (
+        compressed = (  # with a last column of ones, for the factor where theta is zero
             (design.indptr + np.arange(which.size + 1)).astype(np.uintp),
             np.insert(columns.astype(np.uintp), ends, used.size),
             np.insert(design.data.astype(float), ends, 1.0),
@@ -268,29 +252,28 @@ class Predictor:
         positions = lookup.position[which].astype(np.intp)
         slots = np.where(held, np.cumsum(held, dtype=np.intp) - 1, -1)
         constant = np.pad(at_zero, (0, -at_zero.size % AT_ONCE))
-        return _Ids(side, used, compressed, constant, target, positions, theta, slots)
+        # Of own effects that are not in memory, only those of the batch's warm ids are read.
+        own_ids: Index = ALL
+        if not self.draws.is_held(side.key("own")):
+            warm = positions >= 0
+            own_ids = positions[warm]
+            positions = np.where(warm, np.cumsum(warm, dtype=np.intp) - 1, -1)
+
+        def read(draws: slice) -> Parts:
+            own = np.ascontiguousarray(self.draws.read(side.key("own"), draws, own_ids))
+            own.flags.writeable = False  # of this view, so that both sides have one Numba type
+            lifted = np.zeros((padded(len(own)), used.size + 1, constant.size))
+            lifted[: len(own), :-1, target] = self.draws.read(side.key("coef"), draws, used)
+            lifted[: len(own), -1] = constant
+            coef = aligned_zeros(len(lifted) // LANES, *lifted.shape[1:], LANES)
+            coef[:] = lifted.reshape(-1, LANES, *lifted.shape[1:]).transpose(0, 2, 3, 1)
+            return Parts(*compressed, coef, target, own, positions, theta, slots)
+
+        return read, max(used.size, which.size) * constant.size
 
     def _lines(self, k: int, lookup: Lookup, which: Array) -> Matrix:
         design = _design(self.problem.sides[k], lookup, which)
         return held_back(self.problem, self.draws, k, lookup.ids[which], design)
-
-    def _parts(self, ids: _Ids, draws: slice) -> Parts:
-        """Read a stretch of the stored draws. No other method does, but for `factors`."""
-        side, positions = ids.side, ids.positions
-        if self.draws.is_held(side.key("own")):
-            own = np.ascontiguousarray(self.draws.read(side.key("own"), draws))
-        else:
-            warm = positions >= 0
-            own = np.ascontiguousarray(self.draws.read(side.key("own"), draws, positions[warm]))
-            positions = np.where(warm, np.cumsum(warm, dtype=np.intp) - 1, -1)
-        own.flags.writeable = False  # of this view, so that both sides have one Numba type
-        count = len(own)
-        lifted = np.zeros((padded(count), ids.used.size + 1, ids.constant.size))
-        lifted[:count, :-1, ids.target] = self.draws.read(side.key("coef"), draws, ids.used)
-        lifted[:count, -1] = ids.constant
-        coef = aligned_zeros(len(lifted) // LANES, *lifted.shape[1:], LANES)
-        coef[:] = lifted.reshape(-1, LANES, *lifted.shape[1:]).transpose(0, 2, 3, 1)
-        return Parts(*ids.design, coef, ids.target, own, positions, ids.held, ids.slots)
 
     def _draw_unknown(self, k: int, lookup: Lookup, which: Array, theta: Array, run: Map) -> None:
         """Draw into zeros (ids, width, draws) what the data say nothing of, from the prior."""

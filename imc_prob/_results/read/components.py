@@ -50,7 +50,6 @@ class Interaction:
         return factor - self.weights[k][:, 0] ** 2 @ factor
 
     def weighted(self, k: int, factor: Array) -> Array:
-        """Centre a factor, and weight its ids."""
         return self.weights[k] * self.centred(k, factor)
 
     def _mean_times(self, vectors: Array, k: int) -> Array:
