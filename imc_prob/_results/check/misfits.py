@@ -15,6 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from numpy.random import Generator
 from scipy import sparse, special
 
@@ -43,6 +44,11 @@ _FEWEST_PAIRS = 30  # of cells in a row, to judge whether noise persists
 _CLIP = 3.0  # so that a few wild values make no pattern
 _RARE_ZERO = 0.1  # zeros count the more the less likely they are, down to about this chance
 
+TOLERANCES = pd.Series({"coverage": 0.015, "error": 0.05})
+_TAILS = np.array([0.025, 0.05, 0.1, 0.25])
+_LEVELS = np.r_[_TAILS, 1 - _TAILS[::-1]]
+_ERRORS = 2.0  # standard errors of an id's share that are put down to chance
+
 
 @dataclass(frozen=True)
 class Limit:
@@ -55,7 +61,7 @@ class Limit:
     most: float  # how many observations its neighbours allow there
 
     @classmethod
-    def pair(cls, y: Array, discrete: bool) -> "tuple[Limit, Limit]":
+    def pair(cls, y: Array, discrete: bool) -> "list[Limit]":
         """Give the lower and the upper limit of encoded values."""
         values, counts = np.unique(y, return_counts=True)
 
@@ -67,7 +73,7 @@ class Limit:
             most = _PILE_RATIO * counts[1 : 1 + _NEIGHBOURS].max(initial=0)
             return cls(value, count, value - half, value + half, float(most))
 
-        return first(values, counts), first(values[::-1], counts[::-1])
+        return [first(values, counts), first(values[::-1], counts[::-1])]
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,12 +89,7 @@ class Residuals:
 
 
 def residuals(
-    whole: Predictor,
-    cells: Cells,
-    y: Array,
-    limits: tuple[Limit, Limit],
-    count: int,
-    rng: Generator,
+    whole: Predictor, cells: Cells, y: Array, limits: list[Limit], count: int, rng: Generator
 ) -> Iterator[Residuals]:
     """Yield the residuals of the fit's own cells at ``count`` evenly spaced draws, in batches."""
     likelihood = whole.problem.likelihood
@@ -119,31 +120,24 @@ def residuals(
 class Misfits:
     """The statistics that apply to a model and its encoded values y, in the data's order."""
 
-    def __init__(self, problem: Problem, y: Array, limits: tuple[Limit, Limit]) -> None:
+    def __init__(self, problem: Problem, y: Array, limits: list[Limit]) -> None:
         self._problem, self._y, self._limits = problem, y, limits
         at = problem.records.at
         self._index = at.rows.astype(np.intp), at.cols.astype(np.intp)
         self._counts = [np.bincount(index) for index in self._index]
         # Without the mean count, the residuals of barely observed ids would be all that shows.
         self._own = [sparse.diags_array((each + each.mean()) ** -0.5) for each in self._counts]
-        self._features = [
-            _feature_basis(side, counts)
-            for side, counts in zip(problem.sides, self._counts, strict=True)
-        ]
-        self._pairs = [
-            _successive(side, self._index[k], self._index[1 - k])
-            for k, side in enumerate(problem.records.sides)
-        ]
+        self._features = list(map(_feature_basis, problem.sides, self._counts))
+        self._pairs = list(map(_successive, problem.records.sides, self._index, self._index[::-1]))
 
     def measure(self, found: Residuals, rng: Generator) -> Iterator[tuple[str, Array]]:
         """Yield each statistic by name, causes before what they also bring about."""
         support = self._problem.likelihood.support
-        is_bits = support is Support.BITS  # their mean fixes their whole distribution
         # Cut points fit each level's share, and a hurdle that of its zeros.
         if support not in (Support.BITS, Support.LEVELS, Support.MIXED):
             yield from self._piles(found, rng)
         yield from self._patterns(found, rng)
-        if not is_bits:
+        if support is not Support.BITS:  # whose mean fixes their whole distribution
             yield from self._shapes(found.z, rng)
 
     def _piles(self, found: Residuals, rng: Generator) -> Iterator[tuple[str, Array]]:
@@ -210,9 +204,8 @@ class Misfits:
         """Multiply matrices with these values (m, ...) at the cells by vectors, giving side k's."""
         out = np.zeros((self._counts[k].size, vectors.shape[1]), np.float32)
         vectors = np.ascontiguousarray(vectors, np.float32)
-        _add_product(
-            values.reshape(len(values), -1), self._index[k], self._index[1 - k], vectors, out
-        )
+        flat = values.reshape(len(values), -1)
+        _add_product(flat, self._index[k], self._index[1 - k], vectors, out)
         return out
 
     def _between(self, k: int, values: Array) -> Array:
@@ -240,6 +233,86 @@ class Misfits:
         return np.linalg.norm(vectors, axis=0).reshape(values.shape[1:])
 
 
+class Sizes:
+    """How much each misfit matters: what it does to a tail's coverage, and to the predicted mean.
+
+    These are approximations from the fitted cells, whose residuals the fit has partly absorbed. So
+    the tolerances lie below what should be caught: 2 points of coverage, or 10% of the error.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem, records, self._draws = problem, problem.records, 0
+        # Ids with laws of their own are judged apart, since the rest would hide a wrong one.
+        ids = {"row": records.at.rows, "col": records.at.cols, None: np.zeros(len(records), int)}
+        self._group = ids[problem.likelihood.along]
+        self._sums = np.zeros((3 + _LEVELS.size, len(records)))
+
+    def add(self, found: Residuals) -> None:
+        below = (found.z < edge for edge in special.ndtri(_LEVELS))
+        terms = found.means, found.middle, found.middle**2, *below
+        self._sums += [each.sum(axis=1) for each in terms]
+        self._draws += found.z.shape[1]
+
+    def _by_group(self, values: Array) -> Array:
+        return np.bincount(self._group, values) / np.bincount(self._group)
+
+    def of_shapes(self) -> pd.DataFrame:
+        """Give each group's worst tail, the part of that which is lopsided, and its mean's bias."""
+        records, counts = self._problem.records, np.bincount(self._group)
+        chance = _ERRORS * (counts.size > 1) / np.sqrt(counts)
+        gaps = np.array([self._by_group(each) for each in self._sums[3:]]).T / self._draws - _LEVELS
+        worst = (np.abs(gaps) - np.outer(chance, np.sqrt(_LEVELS * (1 - _LEVELS)))).max(axis=1)
+        lopsided = np.minimum(worst, np.abs(gaps + gaps[:, ::-1]).max(axis=1))
+        errors = records.values - self._sums[0] / self._draws
+        with np.errstate(invalid="ignore"):  # a limit is no value, and a mean may be infinite
+            bias = np.abs(self._by_group(errors)) / np.sqrt(self._by_group(errors**2)) - chance
+        bias *= np.nan if np.any(records.at.columns.get("censored", 0)) else 1
+        return pd.DataFrame({"worst": worst, "lopsided": lopsided, "bias": bias}).clip(lower=0)
+
+    def of_checks(self, table: pd.DataFrame, shapes: pd.Series) -> pd.DataFrame:
+        """Give the columns ``coverage`` and ``error`` of `Check.table`, given the worst shapes."""
+        count = len(self._problem.records)
+        _, middle, square = self._sums[:3] / self._draws
+        doubt = max(float(np.mean(square - middle**2)), 1 / count)  # of x, in units of the noise
+        lines = []
+        for name, observed, expected in table[["observed", "expected"]].itertuples():
+            excess, size = max(observed - expected, 0), (shapes["worst"], shapes["bias"])
+            if name.endswith("_limit") and not self._problem.likelihood.support.discrete:
+                size = excess / count, np.nan
+            elif name.endswith(("_limit", "zeros")):
+                size = max(excess / count, size[0]), size[1]
+            elif name == "dispersion" and not self._problem.outcome.noise:
+                # With no noise to learn, the factors chase the excess.
+                size = size[0], max(size[1], np.sqrt(1 + 2 * excess / doubt) - 1)
+            elif name == "skew":
+                size = shapes["lopsided"], shapes["bias"]
+            elif name.endswith("_persistence"):  # of a long total, if the noise is AR(1)
+                size = _added_misses(np.arctanh(min(excess, 0.99))), np.nan
+            elif name not in ("dispersion", "tails"):
+                # By chance, a pattern takes 1 / count of the variance for each free number.
+                ratio = (1 + excess / expected) ** 2 if expected else 1.0
+                share = (ratio - 1) * self._free_numbers(name) / count
+                if name.endswith("_noise"):  # z^2 has variance 2, and goes as the scale squared
+                    size = _added_misses(np.sqrt(2 * share) / 2), np.nan
+                else:
+                    size = np.nan, np.sqrt(1 + share / doubt) - 1
+            lines.append(size)
+        return pd.DataFrame(lines, table.index, TOLERANCES.index)
+
+    def _free_numbers(self, name: str) -> float:
+        sides = self._problem.sides
+        if name.endswith("structure"):  # the square of a random matrix's largest singular value
+            widths = [(name != "structure" and each.n_features) or each.size for each in sides]
+            return float(np.sqrt(np.minimum(widths, [each.size for each in sides])).sum() ** 2)
+        side = sides[name.startswith("col")]
+        return side.size * (side.rank if name.endswith("_factors") else 1)
+
+
+def _added_misses(log_scale: float) -> float:
+    """Give what a 5% tail gains if normal noise is wider than thought by this logarithm."""
+    return float(special.ndtr(special.ndtri(0.05) * np.exp(-log_scale)) - 0.05)
+
+
 def _root_mean_square(values: Array) -> Array:
     return np.sqrt(np.mean(values**2, axis=0))
 
@@ -250,10 +323,8 @@ def _successive(side: Entities, own: Array, other: Array) -> tuple[Array, Array]
     steps, is_ordered = own, keys.str.fullmatch(r"-?[\d.]+|\d{4}[-Q].*").all()
     with suppress(ValueError):  # day and month cannot be told apart
         if not is_ordered and all(dates := parse_dates(list(side.ids), "")):
-            steps, is_ordered = (
-                np.argsort(np.argsort([d.timestamp() for d in dates if d]))[own],
-                True,
-            )
+            steps = np.argsort(np.argsort([d.timestamp() for d in dates if d]))[own]
+            is_ordered = True
     order = np.lexsort((steps, other))
     follows = (np.diff(steps[order]) == 1) & (np.diff(other[order]) == 0) & is_ordered
     return order[:-1][follows], order[1:][follows]
