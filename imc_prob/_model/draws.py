@@ -82,14 +82,11 @@ class Draws(Mapping[str, Array]):
         return values.reshape(*self.shape, *values.shape[1:])
 
     def state(self, draw: int) -> State:
-        """Give one draw."""
         return {name: self.read(name, slice(draw, draw + 1))[0] for name in self}
 
     def take(self, draws: Index) -> "Draws":
         """Keep some draws, as one chain. A `Source` is not read."""
-        arrays = {
-            name: a[draws] if isinstance(a, np.ndarray) else a for name, a in self.arrays.items()
-        }
+        arrays = {k: a[draws] if isinstance(a, np.ndarray) else a for k, a in self.arrays.items()}
         numbers = self.numbers[draws]
         return Draws((1, numbers.size), arrays, numbers)
 
@@ -99,8 +96,8 @@ class Patch:
 
     def __init__(self, base: Draws, name: str, values: Array, lines: Array) -> None:
         """Take other ids' values (draws, ids, ...), and each id's place in the two together."""
-        self._base, self._name, self._values, self._lines = base, name, values, lines
-        self._n_old = base.read(name, slice(1)).shape[1]
+        self.base, self.name, self.values, self.lines = base, name, values, lines
+        self.n_old = base.read(name, slice(1)).shape[1]
         self.each, self.dtype = (lines.size, *values.shape[2:]), values.dtype
 
     @classmethod
@@ -108,23 +105,17 @@ class Patch:
         """Put ``values`` at ``ids``, and for every other id that of ``source[id]`` in ``old``."""
         if not isinstance(last := old.arrays[name], Patch):
             last = cls(old, name, values[:, :0], np.arange(old.read(name, slice(1)).shape[1]))
-        return last.with_values(source, ids, values)
-
-    def with_values(self, source: Array, ids: Array, values: Array) -> "Patch":
-        """Do `over` on the same base, so that many updates do not nest."""
-        lines = self._lines[source]
+        # The new patch lies on the same base, so that many updates do not nest.
+        lines = last.lines[source]
         lines[ids] = -1
-        kept = np.flatnonzero(lines >= self._n_old)
-        values = np.concatenate([self._values[:, lines[kept] - self._n_old], values], axis=1)
-        lines[np.append(kept, ids)] = self._n_old + np.arange(values.shape[1])
-        return Patch(self._base, self._name, values, lines)
+        kept = np.flatnonzero(lines >= last.n_old)
+        values = np.concatenate([last.values[:, lines[kept] - last.n_old], values], axis=1)
+        lines[np.append(kept, ids)] = last.n_old + np.arange(values.shape[1])
+        return cls(last.base, name, values, lines)
 
     def read(self, draws: Array, ids: Array) -> Array:
-        """Give some ids' values in some draws."""
-        lines = self._lines[ids]
-        found, new = (
-            self._base.read(self._name, draws, np.minimum(lines, self._n_old - 1)),
-            lines >= self._n_old,
-        )
-        found[:, new] = self._values[draws[:, None], lines[new] - self._n_old]
+        lines = self.lines[ids]
+        found = self.base.read(self.name, draws, np.minimum(lines, self.n_old - 1))
+        new = lines >= self.n_old
+        found[:, new] = self.values[draws[:, None], lines[new] - self.n_old]
         return found

@@ -1,6 +1,7 @@
 """The grid of candidates behind the error bound, and the penalties that its code prescribes."""
 
 import math
+from typing import Any
 
 from imc_prob._support.checks import check_choice
 from imc_prob.likelihoods._base import Likelihood
@@ -53,28 +54,10 @@ def price_of_a_bit(c_d: float, method: str) -> float:
 
 
 def prescribed_penalties(
-    likelihood: Likelihood,
-    *,
-    shape: tuple[int, int],
-    n_features: tuple[int, int],
-    rank: int,
-    a_max: float,
-    b_max: float,
-    q_max: float,
-    x_max: float,
-    method: str,
-    level_bits: int | None = None,
+    likelihood: Likelihood, *, method: str, level_bits: int | None = None, **sizes: Any
 ) -> tuple[float, float]:
-    """Give (lambda_P, lambda_Q), the prices of a non-zero under "paper" or "direct"."""
-    xi = price_of_a_bit(constants(likelihood, x_max).c_d, method)
-    level_bits = level_bits or grid_bits(
-        shape=shape,
-        n_features=n_features,
-        rank=rank,
-        a_max=a_max,
-        b_max=b_max,
-        q_max=q_max,
-        x_max=x_max,
-    )
-    bits_p, bits_q = code_lengths(level_bits, n_features=n_features, rank=rank)
+    """Give (lambda_P, lambda_Q), the prices of a non-zero, for the ``sizes`` of `grid_bits`."""
+    xi = price_of_a_bit(constants(likelihood, sizes["x_max"]).c_d, method)
+    level_bits = level_bits or grid_bits(**sizes)
+    bits_p, bits_q = code_lengths(level_bits, n_features=sizes["n_features"], rank=sizes["rank"])
     return xi * bits_p, xi * bits_q

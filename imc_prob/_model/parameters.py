@@ -7,7 +7,7 @@ import numpy as np
 
 from imc_prob._compiled.scales import HALF_T_DF
 from imc_prob._support.laws import Law
-from imc_prob._support.types import Array, Params
+from imc_prob._support.types import Array, Matrix, Params
 
 # One value of everything unknown, by `Parameter.key`; or draws of it, with leading axes.
 State: TypeAlias = dict[str, Any]
@@ -50,6 +50,32 @@ class Variable(NamedTuple):
         state[self.key][(..., *self.place)] = value - self.shift if self.shift else value
 
 
+class Effect(NamedTuple):
+    """``design @ coefficients``, added to the last columns of theta (ids, width).
+
+    Its variables carry their priors, so prior draws, log priors and the PyMC graph need no more.
+    """
+
+    label: str  # for people
+    key: str  # of the array that holds its coefficients
+    lines: slice  # of that array
+    design: Matrix | None  # (ids, lines); None if each id has a line of its own
+    scales: list[Variable]  # each after any that its prior refers to
+    factors: Variable | None = None  # its coefficients for u or v
+    levels: Variable | None = None  # and for alpha or beta
+
+    @property
+    def variables(self) -> list[Variable]:
+        """All that it learns, each after any that its prior refers to."""
+        return [*self.scales, *(each for each in (self.factors, self.levels) if each)]
+
+    def value(self, state: Params, width: int) -> Array:
+        """Give its part (ids, width) of the observed ids' theta."""
+        coefficients = state[self.key][self.lines]
+        part = np.asarray(coefficients if self.design is None else self.design @ coefficients)
+        return np.pad(part.astype(float), ((0, 0), (width - part.shape[1], 0)))
+
+
 def half_t(scale: Any) -> Law:
     """Give the prior of a learned scale."""
     return Law("HalfStudentT", {"nu": HALF_T_DF, "sigma": scale})
@@ -62,9 +88,5 @@ def normal(sd: Any, unit: Any = None) -> Law:
 
 def starting_state(parameters: Iterable[Parameter], *leading: int) -> State:
     """Copy the starting values, with any leading axes."""
-    return {
-        each.key: np.array(
-            np.broadcast_to(each.start, leading + each.start.shape), float, order="C"
-        )
-        for each in parameters
-    }
+    starts = {key: np.broadcast_to(start, leading + start.shape) for key, start, _ in parameters}
+    return {key: np.array(start, float, order="C") for key, start in starts.items()}

@@ -39,9 +39,8 @@ class Problem:
         outcome = spec.likelihood.resolve(records, has_intercept=spec.effects != "none")
         spec = replace(spec, likelihood=outcome.likelihood)
         cell_features = default_cell_features(records, outcome.spread, outcome.has_intercept)
-        return cls(
-            spec, data, outcome, *default_sides(spec, *records.sides, outcome), cell_features
-        )
+        rows, cols = default_sides(spec, *records.sides, outcome)
+        return cls(spec, data, outcome, rows, cols, cell_features)
 
     def with_rank(self, rank: int) -> "Problem":
         """Give the same model at another rank, with that rank's default priors."""
@@ -51,7 +50,6 @@ class Problem:
 
     @property
     def records(self) -> Records:
-        """What the data hold."""
         return records_of(self.data)
 
     @property
@@ -61,7 +59,6 @@ class Problem:
 
     @property
     def sides(self) -> tuple[Side, Side]:
-        """The rows, then the columns."""
         return self.rows, self.cols
 
     @cached_property
@@ -74,14 +71,11 @@ class Problem:
     @cached_property
     def variables(self) -> list[Variable]:
         """Everything that the model learns, each after any variable that its prior refers to."""
-        found = [
-            each for side in self.sides for effect in side.effects for each in effect.variables
-        ]
-        found += self.cell_features.variables if self.cell_features else []
-        noise = self.outcome.noise
-        return found + [
-            Variable(name, (dim,) if dim else (), name, (), law) for name, law, _, dim in noise
-        ]
+        effects = [*self.rows.effects, *self.cols.effects, self.cell_features]
+        found = [each for effect in effects if effect for each in effect.variables]
+        for name, law, _, dim in self.outcome.noise:
+            found.append(Variable(name, (dim,) if dim else (), name, (), law))
+        return found
 
     def named(self, state: Params) -> dict[str, Array]:
         """Give each variable's values, with the leading axes of the state's arrays."""

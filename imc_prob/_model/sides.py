@@ -10,8 +10,7 @@ from numpy.random import Generator
 from scipy import sparse
 
 from imc_prob._data import Entities
-from imc_prob._model.effects import Effect
-from imc_prob._model.parameters import Dims, Parameter, State, Variable, half_t, normal
+from imc_prob._model.parameters import Dims, Effect, Parameter, State, Variable, half_t, normal
 from imc_prob._model.table_features import TableFeatures
 from imc_prob._support.laws import Law
 from imc_prob._support.types import Array, Matrix, Params
@@ -62,17 +61,14 @@ class Side:
 
     @property
     def name(self) -> str:
-        """Either "row" or "col"."""
         return self.entities.side
 
     @property
     def matrix_name(self) -> str:
-        """Either "P" or "Q"."""
         return "P" if self.name == "row" else "Q"
 
     @property
     def size(self) -> int:
-        """The number of rows or columns."""
         return len(self.entities.ids)
 
     @property
@@ -107,7 +103,6 @@ class Side:
 
     @property
     def prior(self) -> Prior:
-        """The prior of P or Q."""
         return self.features.prior
 
     @property
@@ -122,12 +117,10 @@ class Side:
 
     @cached_property
     def hyperparameters(self) -> list[Hyperparameter]:
-        """The prior's own unknowns."""
         return self.prior.hyperparameters(self.entries)
 
     @property
     def n_lines(self) -> int:
-        """The number of lines of coef."""
         return self.matrix.shape[1]
 
     @cached_property
@@ -171,9 +164,8 @@ class Side:
         by_component = [each.name for each in self.hyperparameters if each.start.ndim == 1]
         hyper = {name: draws[self.key(name)] for name in by_component}
         standard = rng.standard_normal(scale.shape)
-        standard[:, : self.rank] = self.prior.draw(
-            rng, self.entries, standard[:, : self.rank], hyper
-        )
+        of_matrix = standard[:, : self.rank]
+        of_matrix[:] = self.prior.draw(rng, self.entries, of_matrix, hyper)
         return scale * standard
 
     def draw_matrix(self, rng: Generator, state: State) -> None:
@@ -186,12 +178,10 @@ class Side:
 
     @cached_property
     def parameters(self) -> list[Parameter]:
-        """The packed arrays of the side's unknowns."""
         sd = self.own_scale[self.first_own :]
         # Own effects are the bulk of a fit, so they get single precision where its range allows.
-        precision = (
-            np.float32 if all(np.abs(np.log10(sd)) < _SINGLE_PRECISION_RANGE) else np.float64
-        )
+        in_range = all(np.abs(np.log10(sd)) < _SINGLE_PRECISION_RANGE)
+        precision = np.float32 if in_range else np.float64
         found = [
             Parameter(self.key("coef"), np.broadcast_to(0.0, (self.n_lines, self.width))),
             Parameter(self.key("scale"), self.scale),
@@ -207,18 +197,15 @@ class Side:
     @property
     def pool_sizes(self) -> Array:
         """The size of a component of the constant, the own effects and each group; 0 if absent."""
-        return np.r_[
-            self.constant_sd[0] * self.has_constant, self.own_scale[0], self.group_scale[:, 0]
-        ]
+        constant = self.constant_sd[0] * self.has_constant
+        return np.r_[constant, self.own_scale[0], self.group_scale[:, 0]]
 
     def _pool(self, name: str, place: int) -> list[Variable]:
         """Give the scale that an effect's components share, if it is learned."""
         if not (self.pooling and self.pool_sizes[place]):
             return []
-        law = Law(
-            "HalfStudentT",
-            {"nu": self.pooling.df, "sigma": self.pooling.share * self.pool_sizes[place]},
-        )
+        size = self.pooling.share * self.pool_sizes[place]
+        law = Law("HalfStudentT", {"nu": self.pooling.df, "sigma": size})
         return [Variable(name, (), self.key("pools"), (place,), law)]
 
     @property
@@ -231,52 +218,26 @@ class Side:
         """P or Q, and the features' weights in the bias."""
         if not self.n_features:
             return None
-        name, rank, lines, coef = (
-            self.matrix_name,
-            self.rank,
-            slice(self.n_features),
-            self.key("coef"),
-        )
-        feature, transposed, shared = (
-            f"{self.name}_feature",
-            self.name == "col",
-            self.prior.shares_scale,
-        )
+        name, rank, lines = self.matrix_name, self.rank, slice(self.n_features)
+        coef, scale, feature = self.key("coef"), self.key("scale"), f"{self.name}_feature"
+        transposed, shared = self.name == "col", self.prior.shares_scale
         by_entry = ("component", feature) if transposed else (feature, "component")
         scales, weights = [], None
         if self.learns_scale[0]:
-            dims, law = () if shared else _COMPONENT, half_t(self.scale[0])
-            scales.append(
-                Variable(
-                    f"{name}_scale", dims, self.key("scale"), (slice(rank),), law, shared=shared
-                )
-            )
-        for hyper, start, learned, is_shared in self.hyperparameters:
-            along, turned = (by_entry, transposed) if start.ndim == 2 else (_COMPONENT, False)
-            if learned and is_shared:
-                scales.append(
-                    Variable(
-                        f"{name}_{hyper}",
-                        (feature,)[: start.ndim - 1],
-                        self.key(hyper),
-                        shared=True,
-                    )
-                )
-            elif learned:
-                scales.append(
-                    Variable(f"{name}_{hyper}", along, self.key(hyper), transposed=turned)
-                )
+            dims: Dims = () if shared else _COMPONENT
+            place, law = (slice(rank),), half_t(self.scale[0])
+            scales.append(Variable(f"{name}_scale", dims, scale, place, law, shared=shared))
+        for hyper in (each for each in self.hyperparameters if each.learned):
+            dims, turned = (by_entry, transposed) if hyper.start.ndim == 2 else (_COMPONENT, False)
+            if hyper.shared:
+                dims, turned = (feature,)[: hyper.start.ndim - 1], False
+            label, key = f"{name}_{hyper.name}", self.key(hyper.name)
+            scales.append(Variable(label, dims, key, shared=hyper.shared, transposed=turned))
         if self.has_constant:
-            sd, unit = f"{self.name}_weights_sd", 1 / self.features.size
-            scales.append(Variable(sd, (), self.key("scale"), (rank,), half_t(self.scale[rank])))
-            weights = Variable(
-                f"{self.name}_weights",
-                (feature,),
-                coef,
-                (lines, rank),
-                normal(sd, unit),
-                self.scale[rank] * unit,
-            )
+            label, unit = f"{self.name}_weights", 1 / self.features.size
+            scales.append(Variable(f"{label}_sd", (), scale, (rank,), half_t(self.scale[rank])))
+            law, typical = normal(f"{label}_sd", unit), self.scale[rank] * unit
+            weights = Variable(label, (feature,), coef, (lines, rank), law, typical)
         matrix = Variable(name, by_entry, coef, (lines, slice(rank)), transposed=transposed)
         label = f"{self.name} {'effects' if self.features.is_identity else 'features'}"
         return Effect(label, coef, lines, self.matrix[:, lines], scales, matrix, weights)
@@ -294,15 +255,8 @@ class Side:
         if sd[rank]:
             law = Law("Normal", {"mu": self.centre, "sigma": sd[rank]})
             intercept = Variable("intercept", (), coef, (line, rank), law, sd[rank], self.centre)
-        return Effect(
-            "constant",
-            coef,
-            slice(line, line + 1),
-            np.ones((self.size, 1)),
-            pool,
-            factors,
-            intercept,
-        )
+        ones = np.ones((self.size, 1))
+        return Effect("constant", coef, slice(line, line + 1), ones, pool, factors, intercept)
 
     @cached_property
     def groups(self) -> list[Effect]:
@@ -311,7 +265,7 @@ class Side:
         for g, basis in enumerate(self.entities.bases):
             name, lines = f"{self.name}_{basis.key}", slice(first, first + basis.values.shape[1])
             label, pool = f"{self.name} group: {basis.name}", self._pool(f"{name}_scale", 2 + g)
-            empty = Effect(label, self.key("coef"), lines, basis.values, pool, None, None)
+            empty = Effect(label, self.key("coef"), lines, basis.values, pool)
             names, sd = (name, f"{name}_bias"), (self.key("group_sd"), g)
             found.append(self._normal(empty, names, f"{name}_basis", sd, self.group_scale[g]))
             first = lines.stop
@@ -323,7 +277,7 @@ class Side:
         if not self.has_own_effects:
             return None
         pool = self._pool(f"{self.key('own')}_scale", 1)
-        empty = Effect(f"{self.name} effects", self.key("own"), slice(None), None, pool, None, None)
+        empty = Effect(f"{self.name} effects", self.key("own"), slice(None), None, pool)
         names = self.key("own"), f"{self.name}_bias"
         return self._normal(empty, names, self.name, (self.key("own_sd"),), self.own_scale)
 
@@ -335,19 +289,15 @@ class Side:
         ``sd`` is the key of the sds, and then their line in that array if it has several.
         """
 
-        def pair(name: str, dims: Dims, columns: Any) -> tuple[Variable, Variable]:
-            law, place = normal(f"{name}_sd"), (effect.lines, columns)
+        def add(name: str, dims: Dims, columns: Any) -> Variable:
             size = effect.scales[0].name if dims and effect.scales else scale[columns]
-            return (
-                Variable(f"{name}_sd", dims, sd[0], (*sd[1:], columns), half_t(size)),
-                Variable(name, (dim, *dims), effect.key, place, law, non_centred=True),
-            )
+            scales.append(Variable(f"{name}_sd", dims, sd[0], (*sd[1:], columns), half_t(size)))
+            law, place = normal(f"{name}_sd"), (effect.lines, columns)
+            return Variable(name, (dim, *dims), effect.key, place, law, non_centred=True)
 
-        factor_sd, factors = (
-            pair(names[0], _COMPONENT, slice(self.rank)) if scale[0] else (None, None)
-        )
-        level_sd, levels = pair(names[1], (), -1) if self.has_constant else (None, None)
-        scales = [each for each in (*effect.scales, factor_sd, level_sd) if each]
+        scales = list(effect.scales)
+        factors = add(names[0], _COMPONENT, slice(self.rank)) if scale[0] else None
+        levels = add(names[1], (), -1) if self.has_constant else None
         return effect._replace(scales=scales, factors=factors, levels=levels)
 
 

@@ -38,8 +38,8 @@ def default_sides(
         return np.array([components] * spec.rank + [bias] * has_constant)
 
     def build(index: int) -> Side:
-        group, magnitude = groups[index], magnitudes[index]
-        has_own = spec.effects == "full" or not (group.names or entities[index].bases)
+        group, magnitude, bases = groups[index], magnitudes[index], entities[index].bases
+        has_own = spec.effects == "full" or not (group.names or bases)
         linear_reach = float(np.sqrt(group.mean_squares @ (1 / group.size) ** 2)) or 1.0
         return Side(
             entities=entities[index],
@@ -52,9 +52,7 @@ def default_sides(
             magnitude=magnitude,
             centre=outcome.centre,
             pooling=Pooling(_POOL_SHARE, _LIGHT_DF if separable else HALF_T_DF),
-            group_scale=np.tile(
-                columns(magnitude / 2, spread / 2), (len(entities[index].bases), 1)
-            ),
+            group_scale=np.tile(columns(magnitude / 2, spread / 2), (len(bases), 1)),
         )
 
     return build(0), build(1)
@@ -67,28 +65,18 @@ def default_cell_features(records: Records, spread: float, centred: bool) -> Cel
     values = records.at.columns["features"]
     # Sorted, so that the order of the user's lines does not change the rounding.
     centre = np.array([np.sort(column).mean() for column in values.T]) * centred
-    squares = np.array(
-        [np.sort((a - c) ** 2).mean() for a, c in zip(values.T, centre, strict=True)]
-    )
+    squares = np.array([np.sort((a - centre[k]) ** 2).mean() for k, a in enumerate(values.T)])
     varies = np.sqrt(squares) > 1e-13 * np.abs(centre)
     size = np.where(varies & records.cell_is_numeric, np.sqrt(squares), 1.0)
     reach = float(np.sqrt(np.sum(varies * squares / size**2))) or 1.0
     return CellEffects(names, centre, size, varies, spread / reach)
 
 
-def _is_identity(spec: Spec, entities: Entities) -> bool:
-    return entities.features is None and not entities.bases and spec.effects == "none"
-
-
-def _names(spec: Spec, entities: Entities) -> list[str]:
-    is_identity = _is_identity(spec, entities)
-    return [str(each) for each in entities.ids] if is_identity else list(entities.feature_names)
-
-
 def _group(spec: Spec, entities: Entities, prior: Prior) -> TableFeatures:
     """Centre and measure the features of the observed rows or columns."""
-    n, names, has_constant = len(entities.ids), _names(spec, entities), spec.effects != "none"
-    is_identity = _is_identity(spec, entities)
+    n, has_constant = len(entities.ids), spec.effects != "none"
+    is_identity = entities.features is None and not (entities.bases or has_constant)
+    names = [str(each) for each in entities.ids] if is_identity else list(entities.feature_names)
     raw = raw_features(entities, is_identity)
     numeric = np.zeros(n, dtype=bool) if is_identity else entities.is_numeric
     centre = np.where(numeric & has_constant, np.asarray(raw.mean(axis=0)).ravel(), 0.0)

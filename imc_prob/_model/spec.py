@@ -9,20 +9,16 @@ from imc_prob.likelihoods._base import Likelihood, from_json
 from imc_prob.priors._base import Prior
 
 LARGEST_RANK = 200
-
-
-def _priors_by_name() -> dict[str, Any]:
-    return {getattr(priors, name).name: getattr(priors, name) for name in priors.__all__}
+_PRIORS = {getattr(priors, name).name: getattr(priors, name) for name in priors.__all__}
 
 
 def _as_prior(value: Any) -> Prior:
-    classes = _priors_by_name()
     if isinstance(value, str):
-        check_choice("prior", value, list(classes))
-        value = classes[value]()
+        check_choice("prior", value, list(_PRIORS))
+        value = _PRIORS[value]()
     if not isinstance(value, Prior):
         raise TypeError(
-            f"prior must be a name ({', '.join(map(repr, classes))}) or an object of "
+            f"prior must be a name ({', '.join(map(repr, _PRIORS))}) or an object of "
             f"{priors.__name__}, not {value!r}."
         )
     return value
@@ -77,11 +73,9 @@ class Spec:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Spec":
         """Undo `to_json`."""
-
-        def build(fields: dict[str, Any]) -> Any:
-            arguments = {key: value for key, value in fields.items() if key != "name"}
-            return _priors_by_name()[fields["name"]](**arguments)
-
-        first, second = map(build, stored["priors"])
+        first, second = (
+            _PRIORS[each["name"]](**{key: value for key, value in each.items() if key != "name"})
+            for each in stored["priors"]
+        )
         likelihood = from_json(stored["likelihood"])
         return cls(stored["rank"], likelihood, (first, second), stored["effects"])

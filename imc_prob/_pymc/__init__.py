@@ -1,6 +1,7 @@
 """The PyMC engine. Importing it loads PyMC, and offers `GibbsStep` to ``pm.sample``."""
 
-from imc_prob._pymc.generations import register
+from pymc.step_methods import STEP_METHODS
+
 from imc_prob._pymc.step import GibbsStep
 
-register(GibbsStep)
+STEP_METHODS.insert(0, GibbsStep)  # first, because ties go to the earlier entry

@@ -52,7 +52,9 @@ def add_model(problem: Problem, offset: Any) -> pm.Model:
     observed = graph.add_likelihood(x if offset is None else x + offset)
     _sign(model, problem, Use.WHOLE if offset is None else Use.WITH_OFFSET, fixed)
     transforms = {name: model.rvs_to_transforms[rv] for name, rv in graph.free.items()}
-    Built(problem, graph.free, transforms, observed, model.rvs_to_values[observed], offset).mark()
+    built = Built(problem, graph.free, transforms, observed, model.rvs_to_values[observed], offset)
+    for rv in graph.free.values():
+        rv.tag.imc_built = built
     return model
 
 

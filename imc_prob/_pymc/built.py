@@ -36,11 +36,6 @@ class Built:
     values: Any  # the constant that it is observed at
     offset: Any  # the user's expression, or None
 
-    def mark(self) -> None:
-        """Tag the variables."""
-        for rv in self.free.values():
-            rv.tag.imc_built = self
-
     def check(self, model: pm.Model) -> Any:
         """Raise `EditedModelError` unless our conditionals hold; give the model's offset."""
         data = {v.name: v.get_value() for v in model.data_vars if isinstance(v, SharedVariable)}
@@ -62,12 +57,10 @@ class Built:
 
 
 def built_of(rv: Any) -> Built | None:
-    """Give the `Built` that a random variable belongs to."""
     return getattr(rv.tag, "imc_built", None)
 
 
 def all_built(rvs: Iterable[Any]) -> list[Built]:
-    """Give the distinct `Built` of some random variables."""
     return [built for built in dict.fromkeys(map(built_of, rvs)) if built is not None]
 
 

@@ -26,12 +26,6 @@ class ChainStep(BlockedStep):
         self._begin_chain(tune)
 
 
-def register(step: type) -> None:
-    """Offer a step to ``pm.sample``; first, because ties go to the earlier entry."""
-    if step not in STEP_METHODS:
-        STEP_METHODS.insert(0, step)
-
-
 def other_steps(model: pm.Model, values: Sequence[Any], **options: Any) -> list[Any]:
     """Give the steps that PyMC would choose for some value variables, were it not for ours."""
     methods = [each for each in STEP_METHODS if not issubclass(each, ChainStep)]

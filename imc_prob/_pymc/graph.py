@@ -108,9 +108,8 @@ class Graph:
             noise = [each.name for each in problem.outcome.noise]
             names = [name for name in names if name not in (OBSERVED, *noise)]
         ours = {model.name_for(dim): values for dim, values in self._coords.items()}
-        taken = [
-            n for n in map(model.name_for, names) if n in model.named_vars or n in model.coords
-        ]
+        used = {*model.named_vars, *model.coords}
+        taken = [name for name in map(model.name_for, names) if name in used]
         for dim, values in ours.items():
             differs = dim in model.coords and not np.array_equal(model.coords[dim], values)
             if differs or dim in model.named_vars:
@@ -118,9 +117,8 @@ class Graph:
         # This dim has a length but no labels, which pm.set_data would ask for anew.
         observation, size = model.name_for(OBSERVATION), len(self._at)
         is_new = observation not in model.coords
-        if observation in model.named_vars or not (
-            is_new or model.dim_lengths[observation].eval() == size
-        ):
+        differs = not is_new and model.dim_lengths[observation].eval() != size
+        if differs or observation in model.named_vars:
             taken.append(observation)
         if taken:
             raise ValueError(
@@ -157,7 +155,6 @@ class Graph:
         return oriented(side, side.prior.pymc_matrix(builder, side.entries, sd))
 
     def _add_variable(self, variable: Variable) -> Any:
-        """Add a variable that has a law."""
         assert variable.law is not None
         name, shape = variable.name, self.shape(variable.name)
         arguments = variable.law.given(self._values)
@@ -183,7 +180,6 @@ class Graph:
         return self.free[name]
 
     def deterministic(self, name: str, value: Any) -> Any:
-        """Add a function of the free variables."""
         return pm.Deterministic(name, value, model=self.model, dims=self._model_dims(name))
 
     def near_zero(self, name: str, typical: Any = 1.0) -> Array:
@@ -191,7 +187,6 @@ class Graph:
         return self._rng.normal(0, _START_SIZE * typical, self.shape(name))
 
     def shape(self, name: str) -> tuple[int, ...]:
-        """Give a variable's shape."""
         return tuple(len(self._coords[dim]) for dim in self.dims[name])
 
     def _model_dims(self, name: str) -> tuple[str, ...] | None:
@@ -223,9 +218,8 @@ class _MatrixBuilder:
         return self._graph.add(name, dist, start, None if helper else typical)
 
     def indicators(self, helper: str, probability: Any) -> Any:
-        return self._graph.add(
-            f"{self._name}_{helper}", Indicator.dist(probability, shape=self.shape)
-        )
+        dist = Indicator.dist(probability, shape=self.shape)
+        return self._graph.add(f"{self._name}_{helper}", dist)
 
     def define(self, value: Any) -> Any:
         return self._graph.deterministic(self._name, value)

@@ -70,7 +70,7 @@ class Auto(Gaussian):
 
 def _unspoilt(normal: Gaussian, records: Records) -> Likelihood:
     """Give Student-t noise if values are wild. A trial misses the harm of one that it held out."""
-    if normal._remarks(normal.resolve(records, True, (0.0, 1.0))):  # noqa: SLF001
+    if normal._remarks(records, normal.resolve(records, True, (0.0, 1.0))):  # noqa: SLF001
         for side in (normal.scale_by, None):
             with suppress(ValueError):  # as for tied values
                 return StudentT(scale_by=side).resolve(records, True).likelihood

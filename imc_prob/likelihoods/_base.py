@@ -18,8 +18,10 @@ from imc_prob._support.types import Array, Params
 from imc_prob._support.warnings import warn
 from imc_prob.likelihoods._links import Link
 from imc_prob.likelihoods._quantiles import POINTS
+from imc_prob.likelihoods._refusals import Describe
 
-Describe = Callable[[int], str]
+State = dict[str, Any]  # one value of each unknown, which a step may replace
+Pair = tuple[Array, Array]
 
 PLACE = "place"  # among parameters: the fitted position of each id of `Likelihood.along`
 _BY_NAME: dict[str, Any] = {}
@@ -87,7 +89,7 @@ class Outcome:
     constants: dict[str, Any] = field(default_factory=dict, init=False)
 
     @property
-    def ids(self) -> tuple[Array, Array]:
+    def ids(self) -> Pair:
         """Each observation's row, and its column."""
         return self.at.rows, self.at.cols
 
@@ -130,7 +132,7 @@ class Outcome:
         return float(self.likelihood.has_mass(self.y, self.at_cells(self.start, self.at)).mean())
 
     @cached_property
-    def distinct(self) -> tuple[Array, Array]:
+    def distinct(self) -> Pair:
         """The distinct values of y, and how often each occurs."""
         return np.unique(self.y, return_counts=True)
 
@@ -248,9 +250,7 @@ class Likelihood(ABC):
     def stored_fields(self) -> dict[str, Any]:
         """Give its fields. One marked "late" is left out while None, as older files lack it."""
         given = [(f, getattr(self, f.name)) for f in fields(self)]  # type: ignore[arg-type]
-        return {
-            f.name: value for f, value in given if value is not None or "late" not in f.metadata
-        }
+        return {f.name: each for f, each in given if each is not None or "late" not in f.metadata}
 
     @property
     @abstractmethod
@@ -278,7 +278,7 @@ class Likelihood(ABC):
         """Draw a y for each x."""
 
     @abstractmethod
-    def derivatives(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+    def derivatives(self, y: Array, x: Array, params: Params) -> Pair:
         """Give d ln p / dx, and a non-negative curvature for Newton or reweighting steps."""
 
     @abstractmethod
@@ -286,7 +286,7 @@ class Likelihood(ABC):
         """Give E (d ln p / dx)^2, shaped like x. It is that of the true value, uncensored."""
 
     @abstractmethod
-    def guess(self, y: Array, columns: Params) -> tuple[Array, Array]:
+    def guess(self, y: Array, columns: Params) -> Pair:
         """Give a rough guess of each x, and its weight, to start an engine."""
 
     @abstractmethod
@@ -310,9 +310,8 @@ class Likelihood(ABC):
         largest = self.decode(outcome.y) + self.support.discrete
         largest = np.maximum(largest, largest[largest > 0].min())  # a hurdle's zeros
         # A value that is censored on the right may lie far above its limit.
-        beyond = (
-            _SPREADS_PAST_A_LIMIT * outcome.spread * (outcome.at.columns.get("censored", 0) > 0)
-        )
+        is_above = outcome.at.columns.get("censored", 0) > 0
+        beyond = _SPREADS_PAST_A_LIMIT * outcome.spread * is_above
         return np.asarray(np.log(largest) + beyond - outcome.at.offset + math.log(2))
 
     def chosen(self, records: Records, trial: Try | None) -> "Likelihood":
@@ -338,7 +337,7 @@ class Likelihood(ABC):
         if sizes is None:
             if not records.marks.is_real(records.value_name, float(records.values[0])):
                 whole._check_variety(outcome)  # noqa: SLF001
-            for remark in whole._remarks(outcome):  # noqa: SLF001  (a copy of this object)
+            for remark in whole._remarks(records, outcome):  # noqa: SLF001  (a copy of this object)
                 warn(remark)
             sizes = whole._centre_and_spread(outcome)  # noqa: SLF001
         outcome = replace(outcome, centre=sizes[0], spread=sizes[1])
@@ -353,6 +352,9 @@ class Likelihood(ABC):
         """Refuse, unless it has nothing to learn."""
         if self.is_open or self.support is Support.MIXED:
             raise ValueError(f"{user} needs a likelihood with nothing to learn, not {self.name!r}.")
+        if getattr(self, "scale_by", None):
+            what = "noise scale" if self.scale_name else self.learnable[0]
+            raise ValueError(f"{user} needs one {what}, but {self!r} has scale_by.")
         if unknown := [name for name in self.learnable if getattr(self, name) is None]:
             raise ValueError(
                 f"{user} needs a fixed {' and '.join(unknown)}: pass likelihoods."
@@ -360,12 +362,7 @@ class Likelihood(ABC):
             )
 
     def update(
-        self,
-        rng: Generator,
-        outcome: Outcome,
-        x: Array,
-        params: dict[str, Any],
-        intercept: Intercept | None,
+        self, rng: Generator, outcome: Outcome, x: Array, params: State, intercept: Intercept | None
     ) -> float | None:
         """Replace the learned ``params`` by an exact MCMC step; give any shift of the intercept.
 
@@ -381,7 +378,7 @@ class Likelihood(ABC):
         """Give the log-likelihood of all observations. ``params`` are not yet indexed by cell."""
         return float(self.log_density(outcome.y, x, outcome.at_cells(params, outcome.at)).sum())
 
-    def places(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+    def places(self, y: Array, x: Array, params: Params) -> Pair:
         """Give the part of (0, 1) that an observation takes up: Pr(Y < y) and Pr(Y <= y)."""
         high = self.cdf(y, x, params)
         if "censored" in params:  # which takes up its whole tail
@@ -436,7 +433,7 @@ class Likelihood(ABC):
                 f"To fit them anyway, give Data real={value}."
             )
 
-    def _remarks(self, outcome: Outcome) -> list[str]:
+    def _remarks(self, records: Records, outcome: Outcome) -> list[str]:
         """Give the warnings that the training values call for, or refuse those."""
         return []
 
@@ -495,14 +492,6 @@ def of_cells(params: Params, cells: Array) -> Params:
         name: values[cells] if name in _TAKERS or np.ndim(values) == 2 else values
         for name, values in params.items()
     }
-
-
-def refuse_values(bad: Array, values: Array, describe: Describe, rule: str) -> None:
-    """Raise an error that names the first cell marked bad."""
-    if bad.any():
-        first, count = int(np.argmax(bad)), int(bad.sum())
-        others = f" (and {count - 1} more)" if count > 1 else ""
-        raise ValueError(f"{rule}, but {describe(first)} has the value {values[first]:g}{others}.")
 
 
 def _order_by_cell(y: Array, at: CellPositions, n_cols: int) -> Array:

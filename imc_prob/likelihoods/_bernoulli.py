@@ -12,27 +12,18 @@ from imc_prob._compiled.jit import kernel
 from imc_prob._compiled.variates import normal_above, polya_gamma
 from imc_prob._support.checks import check_choice
 from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods import _scoring
-from imc_prob.likelihoods._base import (
-    Describe,
-    Likelihood,
-    Mixture,
-    Outcome,
-    Support,
-    refuse_values,
-)
-from imc_prob.likelihoods._links import (
-    LOGISTIC_SD,
-    LOGIT,
-    PROBIT,
-    Link,
-    logistic,
-    normal_cdf,
-    normal_log_cdf,
-)
+from imc_prob.likelihoods._base import Likelihood, Mixture, Outcome, Pair, Support
+from imc_prob.likelihoods._links import LOGIT, PROBIT, Link, logistic, normal_cdf, normal_log_cdf
 from imc_prob.likelihoods._protocols import BoundConstants
-from imc_prob.likelihoods._scoring import Scorer
-from imc_prob.likelihoods._sums import sum_normal_log_cdf
+from imc_prob.likelihoods._refusals import Describe, refuse_values
+from imc_prob.likelihoods._scoring import (
+    Scorer,
+    logit,
+    logit_slope,
+    normal,
+    normal_slope,
+    sum_normal_log_cdf,
+)
 
 
 @kernel
@@ -52,6 +43,12 @@ def _augment_probit(rng: Generator, y: Array, x: Array, z: Array) -> None:
 def _mills_ratio(x: Array) -> Array:
     """Give phi(x) / Phi(x)."""
     return math.sqrt(2 / math.pi) / special.erfcx(-x / math.sqrt(2))
+
+
+def centre_of_shares(outcome: Outcome, link: Any, trials: float) -> tuple[float, float]:
+    """Give the x of the overall share of successes, and the sd of the link's noise."""
+    centre = float(link.to_x((outcome.y.sum() + 0.5) / (trials + 1)) - outcome.at.offset.mean())
+    return (centre if outcome.has_intercept else 0.0), link.noise_variance**0.5
 
 
 @dataclass(frozen=True)
@@ -97,11 +94,9 @@ class Bernoulli(Likelihood):
             )
 
     def _centre_and_spread(self, outcome: Outcome) -> tuple[float, float]:
-        share = (outcome.y.sum() + 0.5) / (outcome.y.size + 1)
-        link, sd = (special.logit, LOGISTIC_SD) if self.link == "logit" else (special.ndtri, 1.0)
-        return (float(link(share) - outcome.at.offset.mean()) if outcome.has_intercept else 0.0), sd
+        return centre_of_shares(outcome, self.mean_link, outcome.y.size)
 
-    def guess(self, y: Array, columns: Params) -> tuple[Array, Array]:
+    def guess(self, y: Array, columns: Params) -> Pair:
         score, weight = self.derivatives(y, np.zeros(y.shape), {})
         return score / weight, weight
 
@@ -119,7 +114,7 @@ class Bernoulli(Likelihood):
     def cdf(self, y: Array, x: Array, params: Params) -> Array:
         return np.where(y == 0, self.mean(-x, params), y > 0)
 
-    def places(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+    def places(self, y: Array, x: Array, params: Params) -> Pair:
         zero = self.mean(-x, params)
         return np.where(y > 0, zero, 0.0), np.where(y > 0, 1.0, zero)
 
@@ -139,7 +134,7 @@ class Bernoulli(Likelihood):
         quantiles = (probs[:, None] > zeros.mean(axis=1)).astype(float)
         return Mixture(quantiles, ones, np.einsum("cd,cd->c", ones, zeros) / x.shape[1])
 
-    def derivatives(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+    def derivatives(self, y: Array, x: Array, params: Params) -> Pair:
         if self.link == "logit":
             return y - special.expit(x), self.fisher_information(x, params)
         sign = 2 * y - 1
@@ -151,9 +146,7 @@ class Bernoulli(Likelihood):
             return special.expit(x) * special.expit(-x)
         return _mills_ratio(x) * _mills_ratio(-x)
 
-    def augment(
-        self, rng: Generator, outcome: Outcome, x: Array, params: Params
-    ) -> tuple[Array, Array]:
+    def augment(self, rng: Generator, outcome: Outcome, x: Array, params: Params) -> Pair:
         z = np.empty_like(x)
         if self.link == "probit":
             _augment_probit(rng, outcome.y, x, z)
@@ -164,8 +157,8 @@ class Bernoulli(Likelihood):
 
     def scorer(self, outcome: Outcome, params: Params) -> Scorer:
         if self.link == "logit":
-            return Scorer(*_scoring.LOGISTIC, (outcome.y, 1 - outcome.y, 0.0))
-        return Scorer(*_scoring.NORMAL, (0.0, 1.0, 2 * outcome.y - 1))
+            return Scorer(logit, logit_slope, (outcome.y, 1 - outcome.y, 0.0))
+        return Scorer(normal, normal_slope, (0.0, 1.0, 2 * outcome.y - 1))
 
     def lopsided(self, outcome: Outcome, ids: Array) -> Array:
         ones = (np.bincount(ids, outcome.y) + 1) / (np.bincount(ids) + 2)
@@ -184,7 +177,7 @@ class Bernoulli(Likelihood):
             return BoundConstants(1 / 8, k_lo, x_max**2 / 2)
         return BoundConstants(1 / 2, k_lo, 2 * x_max**2)
 
-    def _log_masses(self, x: Array) -> tuple[Array, Array]:
+    def _log_masses(self, x: Array) -> Pair:
         return self.log_density(np.array(0.0), x, {}), self.log_density(np.array(1.0), x, {})
 
     def kl_divergence(self, true: Array, x: Array) -> Array:

@@ -9,11 +9,11 @@ from scipy import special
 
 from imc_prob._data import Records
 from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods import _scoring
-from imc_prob.likelihoods._base import Outcome, by_cell
+from imc_prob.likelihoods._base import Outcome, Pair, by_cell
+from imc_prob.likelihoods._bernoulli import centre_of_shares
 from imc_prob.likelihoods._counts import LEAST_LOG_MASS, MOST_SUMMED, Recurrence, Summed, exp_rate
-from imc_prob.likelihoods._links import LOGISTIC_SD, LOGIT, Link, logistic
-from imc_prob.likelihoods._scoring import Scorer
+from imc_prob.likelihoods._links import LOGIT, logistic
+from imc_prob.likelihoods._scoring import Scorer, logit, logit_slope
 
 _DEPENDENT_TRIALS = (
     "The trials of a line seem not to be independent. Raise rank=, or fit each line's share with "
@@ -39,12 +39,9 @@ class Binomial(Summed):
     """
 
     name: ClassVar[str] = "binomial"
+    mean_link = LOGIT
     roles: ClassVar[tuple[str, ...]] = ("trials",)
     remedies: ClassVar = dict.fromkeys(("pile", "wider", "narrower"), _DEPENDENT_TRIALS)
-
-    @property
-    def mean_link(self) -> Link:
-        return LOGIT
 
     def _completed_by(self, records: Records) -> Self:
         if "trials" not in records.at.columns:
@@ -55,11 +52,9 @@ class Binomial(Summed):
         return self
 
     def _centre_and_spread(self, outcome: Outcome) -> tuple[float, float]:
-        share = (outcome.y.sum() + 0.5) / (outcome.at.columns["trials"].sum() + 1)
-        centre = float(special.logit(share) - outcome.at.offset.mean())
-        return (centre if outcome.has_intercept else 0.0), LOGISTIC_SD
+        return centre_of_shares(outcome, LOGIT, outcome.at.columns["trials"].sum())
 
-    def guess(self, y: Array, columns: Params) -> tuple[Array, Array]:
+    def guess(self, y: Array, columns: Params) -> Pair:
         trials = columns["trials"]
         # One more trial, at the overall rate, keeps the log odds finite.
         share = (y.sum() + 0.5) / (trials.sum() + 1)
@@ -111,7 +106,7 @@ class Binomial(Summed):
             quantiles[:, cells] = found if sign > 0 else trials[cells] - found
         return quantiles
 
-    def derivatives(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+    def derivatives(self, y: Array, x: Array, params: Params) -> Pair:
         trials, hit, miss = _trials(params, x), special.expit(x), special.expit(-x)
         return y * miss - (trials - y) * hit, trials * hit * miss
 
@@ -121,7 +116,7 @@ class Binomial(Summed):
     def scorer(self, outcome: Outcome, params: Params) -> Scorer:
         # Polya-Gamma draws would cost time for each trial, and barely move when successes are rare.
         misses = outcome.at.columns["trials"] - outcome.y
-        return Scorer(*_scoring.LOGISTIC, (outcome.y, misses, 0.0))
+        return Scorer(logit, logit_slope, (outcome.y, misses, 0.0))
 
     def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
         import pymc as pm

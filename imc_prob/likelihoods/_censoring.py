@@ -29,14 +29,6 @@ def normals_above(rng: Generator, bounds: Array) -> Array:
     return out
 
 
-def laplaces_above(rng: Generator, bounds: Array) -> Array:
-    """Draw standard Laplace variables given that each exceeds its bound."""
-    beyond = (1 - rng.random(bounds.size)) * (2 - np.exp(np.minimum(bounds, 0)))  # twice the tail
-    with np.errstate(divide="ignore"):
-        values = np.where(beyond <= 1, np.maximum(bounds, 0) - np.log(beyond), np.log(2 - beyond))
-    return np.maximum(values, bounds)
-
-
 @kernel
 def student_ts_above(rng: Generator, bounds: Array, nu: float) -> Array:
     """Draw standard Student-t variables given that each exceeds its bound."""

@@ -7,8 +7,8 @@ import numpy as np
 
 from imc_prob._compiled.jit import kernel
 from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods._base import Describe, Likelihood, Support, of_cells, refuse_values
-from imc_prob.likelihoods._links import LOG, Link
+from imc_prob.likelihoods._base import Likelihood, Pair, Support, of_cells
+from imc_prob.likelihoods._refusals import Describe, refuse_values
 
 MOST_SUMMED = 256  # past this count, simulation and SciPy's functions are quicker
 LEAST_LOG_MASS = -690.0
@@ -40,7 +40,7 @@ class Summed(Likelihood):
     def _recurrence(self, x: Array, params: Params) -> Recurrence:
         """Give it for x (cells, draws)."""
 
-    def places(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+    def places(self, y: Array, x: Array, params: Params) -> Pair:
         if x.ndim != 2 or y.shape != (len(x), 1):
             return super().places(y, x, params)
         log_first, a, b, sound = self._recurrence(x, params)
@@ -71,17 +71,13 @@ class Counts(Summed):
         "narrower": 'With few distinct values use likelihood="ordinal", or else "gaussian".'
     }
 
-    @property
-    def mean_link(self) -> Link:
-        return LOG
-
     def encode(self, values: Array, describe: Describe) -> Array:
         bad = (values < 0) | (values != np.floor(values)) | (values > LARGEST_COUNT)
         rule = f"The {self.name} likelihood needs whole counts from 0 to {LARGEST_COUNT:g}"
         refuse_values(bad, values, describe, rule)
         return values
 
-    def guess(self, y: Array, columns: Params) -> tuple[Array, Array]:
+    def guess(self, y: Array, columns: Params) -> Pair:
         return np.log(y + 0.5), y + 0.5
 
     def mean(self, x: Array, params: Params) -> Array:

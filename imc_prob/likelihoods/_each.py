@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,8 @@ from imc_prob.likelihoods._base import (
     Mixture,
     NoiseParameter,
     Outcome,
+    Pair,
+    State,
     Support,
     as_likelihood,
     by_cell,
@@ -29,12 +31,34 @@ from imc_prob.likelihoods._by_support import families_of_ids
 from imc_prob.likelihoods._hurdle import Hurdle
 from imc_prob.likelihoods._links import Link
 from imc_prob.likelihoods._noise_scales import SIDES
-from imc_prob.likelihoods._parts import Part, joined_distribution, joined_scorer
 from imc_prob.likelihoods._protocols import Augmented
-from imc_prob.likelihoods._scoring import Scorer
+from imc_prob.likelihoods._scoring import Scorer, normal_or_count, normal_or_count_slope
 
 _NO_CEILING = 1e100
 _WORDS = {"row": "row", "col": "column"}
+
+
+class Part(NamedTuple):
+    """Some cells of one family, whose own latent value is ``shift + size * x``."""
+
+    lines: Array
+    outcome: Outcome  # the family's training observations
+    params: dict[str, Any]  # under the family's own names
+    shift: Array
+    size: Array
+    places: Array  # of the cells' ids on the side that has the families
+
+    @property
+    def family(self) -> Any:
+        return self.outcome.likelihood
+
+    @property
+    def is_rate(self) -> bool:
+        """Whether it holds counts, which have a size of 1 and cannot be augmented."""
+        return self.family.support is Support.COUNTS
+
+    def latent(self, x: Any) -> Any:
+        return by_cell(self.shift, x) + by_cell(self.size, x) * x[self.lines]
 
 
 @dataclass(frozen=True)
@@ -63,6 +87,7 @@ class Each(Likelihood):
     measured: bool = field(default=False, repr=False, compare=False)
 
     name: ClassVar[str] = "each"
+    mean_link = Link("mixed")
     support: ClassVar[Support] = Support.MIXED
     blank: ClassVar[float] = np.nan
     remedies: ClassVar = {
@@ -92,10 +117,6 @@ class Each(Likelihood):
     @property
     def along(self) -> str:
         return self.by
-
-    @property
-    def mean_link(self) -> Link:
-        return Link("mixed")
 
     @property
     def partly_scored(self) -> bool:
@@ -136,9 +157,8 @@ class Each(Likelihood):
             # The spread of few values is likely too small. This is about Student's allowance.
             doubt = 1 if known or not named[j].scale_name else (len(own) + 1) / (len(own) - 1 or 2)
             families[key], units[key] = outcome.likelihood, [outcome.centre, doubt * outcome.spread]
-        return replace(
-            self, families=families, units=units, measured=self.measured or not self.units
-        )
+        measured = self.measured or not self.units
+        return replace(self, families=families, units=units, measured=measured)
 
     @cached_property
     def _groups(self) -> dict[str, tuple[Likelihood, Array]]:
@@ -258,7 +278,7 @@ class Each(Likelihood):
             for _, p in self._training_parts(outcome, params)
         )
 
-    def places(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+    def places(self, y: Array, x: Array, params: Params) -> Pair:
         return self._gather(
             x, params, lambda p, x: p.family.places(self._encoded(p, y), x, p.params), 2
         )
@@ -288,34 +308,29 @@ class Each(Likelihood):
             out.means[part.lines], out.variance[part.lines] = found.means, found.variance
         return out
 
-    def derivatives(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
-        def find(part: Part, x: Array) -> tuple[Array, Array]:
+    def derivatives(self, y: Array, x: Array, params: Params) -> Pair:
+        def find(part: Part, x: Array) -> Pair:
             score, weight = part.family.derivatives(self._encoded(part, y), x, part.params)
             return score * by_cell(part.size, x), weight * by_cell(part.size, x) ** 2
 
         return self._gather(x, params, find, 2)
 
     def fisher_information(self, x: Array, params: Params) -> Array:
-        return self._gather(
-            x,
-            params,
-            lambda p, x: p.family.fisher_information(x, p.params) * by_cell(p.size, x) ** 2,
-        )
+        def find(part: Part, x: Array) -> Array:
+            return part.family.fisher_information(x, part.params) * by_cell(part.size, x) ** 2
 
-    def guess(self, y: Array, columns: Params) -> tuple[Array, Array]:
+        return self._gather(x, params, find)
+
+    def guess(self, y: Array, columns: Params) -> Pair:
         return np.zeros(y.shape) + columns.get("offset", 0), np.ones(y.shape)
 
-    def update(
-        self, rng: Generator, outcome: Outcome, x: Array, params: dict[str, Any], _: Any
-    ) -> None:
+    def update(self, rng: Generator, outcome: Outcome, x: Array, params: State, _: Any) -> None:
         for prefix, part in self._training_parts(outcome, params):
             if part.outcome.noise:
                 part.family.update(rng, part.outcome, part.latent(x), part.params, None)
                 params |= {prefix + name: value for name, value in part.params.items()}
 
-    def augment(
-        self, rng: Generator, outcome: Outcome, x: Array, params: Params
-    ) -> tuple[Array, Array]:
+    def augment(self, rng: Generator, outcome: Outcome, x: Array, params: Params) -> Pair:
         z, w = np.zeros((2, x.size))
         for _, part in self._training_parts(outcome, params):
             if not part.is_rate:
@@ -324,11 +339,18 @@ class Each(Likelihood):
         return z, w
 
     def scorer_at(self, rng: Generator, outcome: Outcome, x: Array, params: Params) -> Scorer:
-        parts = [part for _, part in self._training_parts(outcome, params)]
-        return joined_scorer(parts, *self.augment(rng, outcome, x, params))
+        """Score the counts as they are, and all other cells as their augmented z and weights."""
+        (z, w), shifts = self.augment(rng, outcome, x, params), np.zeros(x.size)
+        for _, part in self._training_parts(outcome, params):
+            if part.is_rate:
+                own = part.outcome.at_cells(part.params, part.outcome.at)
+                excess = part.family.variance(np.zeros(part.lines.size), own) - 1  # at a mean of 1
+                z[part.lines], w[part.lines] = part.outcome.y, -excess
+                shifts[part.lines] = part.shift
+        return Scorer(normal_or_count, normal_or_count_slope, (z, w, shifts))
 
     def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
-        return joined_distribution(params["parts"], x), {}
+        return _joined_distribution(params["parts"], x), {}
 
 
 def _is_fixed(family: Likelihood) -> bool:
@@ -359,3 +381,37 @@ def _renamed(parameter: NoiseParameter, old: str, new: str) -> NoiseParameter:
     name, law, start, dim = parameter
     arguments = {key: rename(value) for key, value in law.arguments.items()}
     return NoiseParameter(rename(name), law._replace(arguments=arguments), start, rename(dim))
+
+
+def _joined_distribution(parts: list[Part], x: Any) -> Callable[..., Any]:
+    """Give what registers one PyMC variable of the recorded values of all parts."""
+    import pymc as pm
+    import pytensor.tensor as pt
+
+    laws = [part.family.pymc_distribution(part.latent(x), part.params) for part in parts]
+    names = [(k, name) for k, law in enumerate(laws) for name in law[1] if name != "compute_p"]
+    back = np.argsort(np.concatenate([part.lines for part in parts]))
+
+    def pieces(values: Any) -> Iterator[tuple[Array, Any, Array]]:
+        """Yield each part's lines, its distribution, and any levels that this numbers."""
+        for k, (part, (family, _)) in enumerate(zip(parts, laws, strict=True)):
+            own = {name: a for (j, name), a in zip(names, values, strict=True) if j == k}
+            levels = np.array(getattr(part.family, "levels", ()))
+            yield part.lines, family.dist(**own, shape=part.lines.shape), levels
+
+    def dist(*values: Any) -> Any:
+        drawn = [pt.as_tensor(of)[law] if of.size else law for _, law, of in pieces(values[:-1])]
+        return pt.concatenate([each.astype(x.dtype) for each in drawn])[back]
+
+    def logp(y: Any, *values: Any) -> Any:
+        terms = []
+        for lines, law, levels in pieces(values):
+            own = (y[lines, None] > levels).sum(axis=1) if levels.size else y[lines]
+            terms.append(pm.logp(law, own.astype(law.dtype)))
+        return pt.concatenate(terms)[back]
+
+    def register(name: str, **options: Any) -> Any:
+        values = [pt.as_tensor(laws[k][1][key]) for k, key in names]
+        return pm.CustomDist(name, *values, dist=dist, logp=logp, class_name="Each", **options)
+
+    return register

@@ -10,13 +10,12 @@ from scipy import special
 
 from imc_prob._compiled.jit import kernel
 from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods import _scoring
-from imc_prob.likelihoods._base import Outcome
+from imc_prob.likelihoods._base import Outcome, Pair, State
 from imc_prob.likelihoods._censoring import normals_above
 from imc_prob.likelihoods._links import normal_cdf, normal_log_cdf
 from imc_prob.likelihoods._location_scale import LocationScale, dealt_probabilities
 from imc_prob.likelihoods._protocols import BoundConstants
-from imc_prob.likelihoods._scoring import Scorer
+from imc_prob.likelihoods._scoring import Scorer, normal, normal_slope
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -85,7 +84,7 @@ class Gaussian(LocationScale):
     def sample(self, rng: Generator, x: Array, params: Params) -> Array:
         return rng.normal(x, self._scale(params, x))
 
-    def derivatives(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+    def derivatives(self, y: Array, x: Array, params: Params) -> Pair:
         if "censored" in params:
             return super().derivatives(y, x, params)
         precision = self.fisher_information(x, params)
@@ -94,9 +93,7 @@ class Gaussian(LocationScale):
     def fisher_information(self, x: Array, params: Params) -> Array:
         return np.broadcast_to(1 / self._scale(params, x) ** 2, x.shape)
 
-    def update(
-        self, rng: Generator, outcome: Outcome, x: Array, params: dict[str, Any], _: Any
-    ) -> None:
+    def update(self, rng: Generator, outcome: Outcome, x: Array, params: State, _: Any) -> None:
         y = self._completed(rng, outcome, x, params)
         if self._has_one_scale(outcome):  # only the total matters
             cost = np.array(_half_squared_distance(y, x))
@@ -104,19 +101,15 @@ class Gaussian(LocationScale):
             cost = 0.5 * (y - x) ** 2
         self._update_scales(rng, outcome, cost, 2.0, params)
 
-    def augment(
-        self, rng: Generator, outcome: Outcome, x: Array, params: Params
-    ) -> tuple[Array, Array]:
+    def augment(self, rng: Generator, outcome: Outcome, x: Array, params: Params) -> Pair:
         y = self._completed(rng, outcome, x, params)
         return y, np.atleast_1d(self._observed_scale(outcome, params) ** -2.0)
 
     def scorer(self, outcome: Outcome, params: Params) -> Scorer:
-        return Scorer(*_scoring.NORMAL, self._censored_columns(outcome, params))
+        return Scorer(normal, normal_slope, self._censored_columns(outcome, params))
 
-    def _pymc_family(self, x: Any, scale: Any, params: Params) -> tuple[Any, dict[str, Any]]:
-        import pymc as pm
-
-        return pm.Normal, {"mu": x, "sigma": scale}
+    def _pymc_family(self, x: Any, scale: Any, params: Params) -> tuple[str, dict[str, Any]]:
+        return "Normal", {"mu": x, "sigma": scale}
 
     def _pymc_log_cdf(self, z: Any, params: Params) -> Any:
         import pytensor.tensor as pt

@@ -7,26 +7,27 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob._compiled.scales import HALF_T, HALF_T_DF, log_scale_prior, slice_sample
+from imc_prob._compiled.scales import HALF_T, log_scale_prior, slice_sample
 from imc_prob._data import Records
 from imc_prob._support.checks import check_choice
 from imc_prob._support.laws import Law
 from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._base import (
-    Describe,
     Likelihood,
     NoiseParameter,
     Outcome,
+    Pair,
+    State,
     Support,
     as_likelihood,
-    refuse_values,
 )
 from imc_prob.likelihoods._bernoulli import Bernoulli
 from imc_prob.likelihoods._censoring import normals_above
 from imc_prob.likelihoods._links import Link
-from imc_prob.likelihoods._noise_scales import SIDES
+from imc_prob.likelihoods._noise_scales import SIDES, pooled_by_id
+from imc_prob.likelihoods._refusals import Describe, refuse_values
+from imc_prob.likelihoods._scoring import sum_normal_log_cdf
 from imc_prob.likelihoods._student_t import UPDATE_SHARE
-from imc_prob.likelihoods._sums import sum_normal_log_cdf
 
 _GATE = Bernoulli("probit")
 _LEVEL_SD, _LOG_SLOPE_SD, _OWN_SD = 2.5, 1.0, 0.5  # of the priors of a, ln b, and the ids' sds
@@ -56,6 +57,7 @@ class Hurdle(Likelihood):
     pivot: float | None = field(default=None, repr=False, compare=False)
 
     name: ClassVar[str] = "hurdle"
+    mean_link = Link("log")
     support: ClassVar[Support] = Support.MIXED
     remedies: ClassVar = {
         "uneven": 'Use ip.likelihoods.Hurdle(ip.likelihoods.LogNormal(scale_by="{by}")).'
@@ -69,10 +71,6 @@ class Hurdle(Likelihood):
                 f'Hurdle needs a family of positive values, "lognormal", not {self.family.name!r}. '
                 'Counts with many zeros suit likelihood="negative_binomial".'
             )
-
-    @property
-    def mean_link(self) -> Link:
-        return Link("log")
 
     def encode(self, values: Array, describe: Describe) -> Array:
         refuse_values(values < 0, values, describe, "A hurdle needs values of 0 or more")
@@ -109,13 +107,8 @@ class Hurdle(Likelihood):
         learned = [
             NoiseParameter("chance_level", Law("Normal", {"mu": 0.0, "sigma": _LEVEL_SD}), 0.0),
             NoiseParameter("chance_slope", slope, 1 / outcome.spread),
+            *pooled_by_id(outcome, self.chance_by, "chance", _OWN_SD),
         ]
-        for side in SIDES[self.chance_by]:
-            name, start = f"{side}_chance", np.zeros(outcome.shape[side == "col"])
-            sd = Law("HalfStudentT", {"nu": HALF_T_DF, "sigma": _OWN_SD})
-            own = Law("Normal", {"mu": 0, "sigma": f"{name}_sd"})
-            learned += [NoiseParameter(f"{name}_sd", sd, _OWN_SD)]
-            learned += [NoiseParameter(name, own, start, side)]
         return self.family._learned_parameters(self._amounts(outcome)[1]) + learned
 
     def fixed_parameters(self, has_intercept: bool = False) -> dict[str, Any]:
@@ -137,7 +130,7 @@ class Hurdle(Likelihood):
         beyond = 1 - (y > 0) * self.family.cdf(self._logs(y), x, params)
         return (y >= 0) * (1 - self._chance(x, params) * beyond)
 
-    def places(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+    def places(self, y: Array, x: Array, params: Params) -> Pair:
         high = self.cdf(y, x, params)
         return (y > 0) * high, high
 
@@ -152,7 +145,7 @@ class Hurdle(Likelihood):
         amount = self.family.decode(self.family.sample(rng, x, params))
         return np.where(rng.normal(self._gate(x, params)) > 0, amount, 0.0)
 
-    def derivatives(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+    def derivatives(self, y: Array, x: Array, params: Params) -> Pair:
         pull, bend = _GATE.derivatives(y > 0, self._gate(x, params), {})
         score, weight = self.family.derivatives(self._logs(y), x, params)
         slope = params["chance_slope"]
@@ -162,7 +155,7 @@ class Hurdle(Likelihood):
         of_gate = params["chance_slope"] ** 2 * _GATE.fisher_information(self._gate(x, params), {})
         return of_gate + self._chance(x, params) * self.family.fisher_information(x, params)
 
-    def guess(self, y: Array, columns: Params) -> tuple[Array, Array]:
+    def guess(self, y: Array, columns: Params) -> Pair:
         return np.where(y > 0, self._logs(y), (self.pivot or 0.0) - 1), np.ones(y.shape)
 
     def _crossings(self, rng: Generator, outcome: Outcome, x: Array, params: Params) -> Array:
@@ -170,9 +163,7 @@ class Hurdle(Likelihood):
         gate, sign = self._gate(x, outcome.at_cells(params, outcome.at)), 2.0 * (outcome.y > 0) - 1
         return sign * normals_above(rng, -sign * gate)
 
-    def augment(
-        self, rng: Generator, outcome: Outcome, x: Array, params: Params
-    ) -> tuple[Array, Array]:
+    def augment(self, rng: Generator, outcome: Outcome, x: Array, params: Params) -> Pair:
         slope, (lines, amounts) = params["chance_slope"], self._amounts(outcome)
         z, w = x + self._crossings(rng, outcome, x, params) / slope, np.full(x.size, slope**2)
         logs, weights = self.family.augment(rng, amounts, x[lines], params)
@@ -180,9 +171,7 @@ class Hurdle(Likelihood):
         z[lines] += (logs - z[lines]) * weights / w[lines]
         return z, w
 
-    def update(
-        self, rng: Generator, outcome: Outcome, x: Array, params: dict[str, Any], _: Any
-    ) -> None:
+    def update(self, rng: Generator, outcome: Outcome, x: Array, params: State, _: Any) -> None:
         lines, amounts = self._amounts(outcome)
         self.family.update(rng, amounts, x[lines], params, None)
         if rng.random() >= UPDATE_SHARE:
@@ -196,9 +185,7 @@ class Hurdle(Likelihood):
         total = noise.sum() + x.size * params["chance_level"]
         params["chance_level"] = rng.normal(total / precision, precision**-0.5)
 
-    def _draw_slope(
-        self, rng: Generator, outcome: Outcome, x: Array, params: dict[str, Any]
-    ) -> None:
+    def _draw_slope(self, rng: Generator, outcome: Outcome, x: Array, params: State) -> None:
         """Turn the gate about the mean x. Given the gate's noise, it could hardly move."""
         sign, lever = 2.0 * (outcome.y > 0) - 1, float(x.mean()) - (self.pivot or 0.0)
         margins = sign * self._gate(x, outcome.at_cells(params, outcome.at))
@@ -224,7 +211,7 @@ class Hurdle(Likelihood):
 
 
 def _draw_own_levels(
-    rng: Generator, outcome: Outcome, side: str, noise: Array, params: dict[str, Any]
+    rng: Generator, outcome: Outcome, side: str, noise: Array, params: State
 ) -> Array:
     """Update one side's levels of the chance and their sd, and give the gate's noise after it."""
     name, ids = f"{side}_chance", outcome.ids[side == "col"]

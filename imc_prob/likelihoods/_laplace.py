@@ -10,12 +10,10 @@ from numpy.random import Generator
 from imc_prob._compiled.jit import kernel
 from imc_prob._compiled.variates import inverse_gaussian_from
 from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods import _scoring
-from imc_prob.likelihoods._base import Outcome
-from imc_prob.likelihoods._censoring import laplaces_above
+from imc_prob.likelihoods._base import Outcome, Pair, State
 from imc_prob.likelihoods._location_scale import LocationScale, dealt_probabilities
 from imc_prob.likelihoods._protocols import BoundConstants
-from imc_prob.likelihoods._scoring import Scorer
+from imc_prob.likelihoods._scoring import Scorer, laplace, laplace_slope
 
 # Reweighting treats residuals below this many scales alike, so that no weight is infinite.
 _SMALLEST_RESIDUAL = 1e-3
@@ -75,7 +73,11 @@ class Laplace(LocationScale):
         return 1 / np.maximum(np.abs(z), _SMALLEST_RESIDUAL)
 
     def _standard_above(self, rng: Generator, bounds: Array, params: Params) -> Array:
-        return laplaces_above(rng, bounds)
+        # Twice the mass beyond the draw.
+        tail = (1 - rng.random(bounds.size)) * (2 - np.exp(np.minimum(bounds, 0)))
+        with np.errstate(divide="ignore"):
+            values = np.where(tail <= 1, np.maximum(bounds, 0) - np.log(tail), np.log(2 - tail))
+        return np.maximum(values, bounds)
 
     def variance(self, x: Array, params: Params) -> Array:
         return np.broadcast_to(2 * self._scale(params, x) ** 2, x.shape)
@@ -86,15 +88,11 @@ class Laplace(LocationScale):
     def fisher_information(self, x: Array, params: Params) -> Array:
         return 2 / self.variance(x, params)
 
-    def update(
-        self, rng: Generator, outcome: Outcome, x: Array, params: dict[str, Any], _: Any
-    ) -> None:
+    def update(self, rng: Generator, outcome: Outcome, x: Array, params: State, _: Any) -> None:
         y = self._completed(rng, outcome, x, params)
         self._update_scales(rng, outcome, np.abs(y - x), 1.0, params)
 
-    def augment(
-        self, rng: Generator, outcome: Outcome, x: Array, params: Params
-    ) -> tuple[Array, Array]:
+    def augment(self, rng: Generator, outcome: Outcome, x: Array, params: Params) -> Pair:
         # A Laplace variable is a normal one with an exponentially distributed variance.
         y = self._completed(rng, outcome, x, params)
         weights = np.full(x.shape, self._observed_scale(outcome, params))
@@ -102,12 +100,10 @@ class Laplace(LocationScale):
         return y, weights
 
     def scorer(self, outcome: Outcome, params: Params) -> Scorer:
-        return Scorer(*_scoring.LAPLACE, self._censored_columns(outcome, params))
+        return Scorer(laplace, laplace_slope, self._censored_columns(outcome, params))
 
-    def _pymc_family(self, x: Any, scale: Any, params: Params) -> tuple[Any, dict[str, Any]]:
-        import pymc as pm
-
-        return pm.Laplace, {"mu": x, "b": scale}
+    def _pymc_family(self, x: Any, scale: Any, params: Params) -> tuple[str, dict[str, Any]]:
+        return "Laplace", {"mu": x, "b": scale}
 
     def _pymc_log_cdf(self, z: Any, params: Params) -> Any:
         import pytensor.tensor as pt

@@ -30,7 +30,6 @@ class Link(NamedTuple):
     noise_variance: float | None = None  # of the noise on x, if the value says where it fell
 
 
-LOGISTIC_SD = np.pi / 3**0.5
 IDENTITY, LOG = Link("identity", np.asarray), Link("log", np.log)
 LOGIT = Link("logit", special.logit, noise_variance=np.pi**2 / 3)
 PROBIT = Link("probit", special.ndtri, noise_variance=1.0)

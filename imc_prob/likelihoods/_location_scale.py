@@ -12,28 +12,20 @@ from imc_prob._data import Records
 from imc_prob._support.checks import check_choice, check_optional_positive
 from imc_prob._support.laws import Law
 from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods._base import (
-    Describe,
-    Likelihood,
-    NoiseParameter,
-    Outcome,
-    Support,
-    by_cell,
-    refuse_values,
-)
+from imc_prob.likelihoods._base import Likelihood, NoiseParameter, Outcome, State, Support, by_cell
 from imc_prob.likelihoods._censoring import censored_family, normal_moments
 from imc_prob.likelihoods._links import IDENTITY, Link
 from imc_prob.likelihoods._noise_scales import (
     SIDES,
     cell_factors,
     draw_common_scale,
-    factor_parameters,
+    pooled_by_id,
     update_factors,
     with_factors,
 )
 from imc_prob.likelihoods._quantiles import POINTS, quantiles_in_place
+from imc_prob.likelihoods._refusals import Describe, check_ties, check_ties_by_id, refuse_values
 from imc_prob.likelihoods._robust import centre_and_spread, tame
-from imc_prob.likelihoods._ties import check_ties, check_ties_by_id
 
 # The scale's prior is InverseGamma(1, this * spread). Its thin left tail keeps the scale off
 # zero when the data have no noise.
@@ -99,8 +91,8 @@ class LocationScale(Likelihood):
         raise NotImplementedError
 
     @abstractmethod
-    def _pymc_family(self, x: Any, scale: Any, params: Params) -> tuple[Any, dict[str, Any]]:
-        """Give the PyMC class of an exact y, and its arguments: x, the scale, then any others."""
+    def _pymc_family(self, x: Any, scale: Any, params: Params) -> tuple[str, dict[str, Any]]:
+        """Name the PyMC class of an exact value, with its arguments: x, the scale, any others."""
 
     def _pymc_log_cdf(self, z: Any, params: Params) -> Any:
         """Give `_standard_log_cdf` in PyTensor."""
@@ -130,11 +122,6 @@ class LocationScale(Likelihood):
         self.require_known("The error bound")
         return float(self.fixed_parameters()[self.scale_name])
 
-    def require_known(self, user: str) -> None:
-        if self.scale_by is not None:
-            raise ValueError(f"{user} needs one noise scale, but {self!r} has scale_by.")
-        super().require_known(user)
-
     def advice(self, misfit: str) -> str:
         if misfit == "uneven":
             units = 'or likelihood="auto" if they are in different units'
@@ -144,9 +131,8 @@ class LocationScale(Likelihood):
         is_lightest = misfit == "lighter" and not self.heavy_tailed
         if not shape or is_learned or is_lightest or self.support is not Support.REAL:
             return super().advice(misfit)
-        name, kind = (
-            ("skew_t", "SkewT") if "skew" in (shape, *self.learnable) else ("student_t", "StudentT")
-        )
+        is_skewed = "skew" in (shape, *self.learnable)
+        name, kind = ("skew_t", "SkewT") if is_skewed else ("student_t", "StudentT")
         by = f'ip.likelihoods.{kind}(scale_by="{self.scale_by}")'
         return f"Use likelihood={by}." if self.scale_by else f'Use likelihood="{name}".'
 
@@ -155,16 +141,7 @@ class LocationScale(Likelihood):
         refuse_values(np.abs(values) > _LARGEST_VALUE, values, describe, rule)
         return values
 
-    def resolve(
-        self, records: Records, has_intercept: bool, sizes: tuple[float, float] | None = None
-    ) -> Outcome:
-        outcome = super().resolve(records, has_intercept, sizes)
-        if self.heavy_tailed and sizes is None:
-            for side in SIDES[self.scale_by]:
-                check_ties_by_id(records, side, self.name)
-        return outcome
-
-    def _remarks(self, outcome: Outcome) -> list[str]:
+    def _remarks(self, records: Records, outcome: Outcome) -> list[str]:
         y, columns = outcome.y, outcome.at.columns
         exact = np.broadcast_to(columns.get("censored", 0) == 0, y.shape)
         if not exact.any():
@@ -175,11 +152,11 @@ class LocationScale(Likelihood):
                 )
             return []
         values = y[exact]
-        judged = _informative(
-            {role: each[exact] for role, each in columns.items() if role in self.roles}
-        )
+        judged = _informative({role: each[exact] for role, each in columns.items()})
         if self.heavy_tailed and self._fixed_scale is None:
             check_ties(values, self.name)
+        for side in SIDES[self.scale_by] if self.heavy_tailed else ():
+            check_ties_by_id(records, side, self.name)
         # No error, since honest heavy tails often look like this, and the user named the model.
         usual = tame(y := values[judged])
         if self.ignores_outliers or y.size < _FEWEST_JUDGED or y.std() <= 2 * y[usual].std():
@@ -216,7 +193,7 @@ class LocationScale(Likelihood):
             size = outcome.spread * _scale_unit(outcome.at.columns)
             prior = {"alpha": 1.0, "beta": _SCALE_PRIOR * size}
             learned.append(NoiseParameter(self.scale_name, Law("InverseGamma", prior), size))
-        return learned + factor_parameters(outcome, self.scale_by, _LOG_SCALE_SD_PRIOR)
+        return learned + pooled_by_id(outcome, self.scale_by, "log_scale", _LOG_SCALE_SD_PRIOR)
 
     def log_density(self, y: Array, x: Array, params: Params) -> Array:
         scale = self._scale(params, x)
@@ -259,15 +236,16 @@ class LocationScale(Likelihood):
     def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
         import pymc as pm
 
-        family, arguments = self._pymc_family(x, self._scale(params, x, pm.math.exp), params)
+        name, arguments = self._pymc_family(x, self._scale(params, x, pm.math.exp), params)
         if "censored" not in params or not (sides := params["censored"]).any():
-            return family, arguments
+            return getattr(pm, name), arguments
 
-        def log_tail(lines: Array, y: Any, given: dict[str, Any]) -> Any:
+        def log_tail(lines: Array, value: Any, given: dict[str, Any]) -> Any:
+            y = pm.math.log(value) if self.support is Support.POSITIVE else value
             latent, scale, *_ = given.values()
             return self._pymc_log_cdf(((latent - y) / scale)[lines] * sides[lines], given)
 
-        return censored_family(family, arguments, sides, log_tail), {}
+        return censored_family(getattr(pm, name), arguments, sides, log_tail), {}
 
     def mean(self, x: Array, params: Params) -> Array:
         return x
@@ -277,7 +255,7 @@ class LocationScale(Likelihood):
         return quantiles_in_place((x[:, None] + noise).reshape(len(x), -1), probs)
 
     def _update_scales(
-        self, rng: Generator, outcome: Outcome, cost: Array, power: float, params: dict[str, Any]
+        self, rng: Generator, outcome: Outcome, cost: Array, power: float, params: State
     ) -> None:
         """Update the scales, for a cell likelihood of ``exp(-cost / scale**power) / scale``."""
         columns = outcome.at.columns

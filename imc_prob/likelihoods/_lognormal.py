@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods._base import Describe, Outcome, Support, by_cell, refuse_values
-from imc_prob.likelihoods._censoring import censored_family
+from imc_prob.likelihoods._base import Outcome, Support, by_cell
 from imc_prob.likelihoods._counts import exp_rate
 from imc_prob.likelihoods._gaussian import Gaussian
 from imc_prob.likelihoods._links import Link
+from imc_prob.likelihoods._refusals import Describe, refuse_values
 
 
 @dataclass(frozen=True)
@@ -66,15 +66,5 @@ class LogNormal(Gaussian):
     def variance(self, x: Array, params: Params) -> Array:
         return np.expm1(self._scale(params, x) ** 2) * self.mean(x, params) ** 2
 
-    def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
-        import pymc as pm
-
-        arguments = {"mu": x, "sigma": self._scale(params, x, pm.math.exp)}
-        if "censored" not in params or not (sides := params["censored"]).any():
-            return pm.LogNormal, arguments
-
-        def log_tail(lines: Array, value: Any, given: dict[str, Any]) -> Any:
-            z = (given["mu"] - pm.math.log(value)) / given["sigma"]
-            return self._pymc_log_cdf(z[lines] * sides[lines], given)
-
-        return censored_family(pm.LogNormal, arguments, sides, log_tail), {}
+    def _pymc_family(self, x: Any, scale: Any, params: Params) -> tuple[str, dict[str, Any]]:
+        return "LogNormal", {"mu": x, "sigma": scale}

@@ -13,12 +13,11 @@ from imc_prob._compiled.scales import slice_sample
 from imc_prob._support.checks import check_choice, check_optional_positive
 from imc_prob._support.laws import Law
 from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods import _scoring
-from imc_prob.likelihoods._base import NoiseParameter, Outcome
+from imc_prob.likelihoods._base import NoiseParameter, Outcome, Pair, State
 from imc_prob.likelihoods._counts import LARGEST_COUNT, Counts, Recurrence, exp_rate
-from imc_prob.likelihoods._noise_scales import SIDES, factor_parameters, step_factors, with_factors
-from imc_prob.likelihoods._scoring import Scorer
-from imc_prob.likelihoods._sums import sum_log1p
+from imc_prob.likelihoods._links import LOG
+from imc_prob.likelihoods._noise_scales import SIDES, pooled_by_id, step_factors, with_factors
+from imc_prob.likelihoods._scoring import Scorer, logit, logit_slope, sum_log1p
 
 _LOG_DISPERSION_MEAN = 1.0
 _LOG_DISPERSION_SD = 2.0
@@ -64,6 +63,7 @@ class NegativeBinomial(Counts):
     scale_by: str | None = field(default=None, metadata={"late": True})
 
     name: ClassVar[str] = "negative_binomial"
+    mean_link = LOG
     learnable: ClassVar[tuple[str, ...]] = ("dispersion",)
     remedies: ClassVar = {
         **Counts.remedies,
@@ -77,19 +77,14 @@ class NegativeBinomial(Counts):
     def _dispersion(self, params: Params, exp: Any = np.exp) -> Any:
         return with_factors(params["dispersion"], self.scale_by, params, exp)
 
-    def require_known(self, user: str) -> None:
-        if self.scale_by is not None:
-            raise ValueError(f"{user} needs one dispersion, but {self!r} has scale_by.")
-        super().require_known(user)
-
-    def guess(self, y: Array, columns: Params) -> tuple[Array, Array]:
+    def guess(self, y: Array, columns: Params) -> Pair:
         z, weight = super().guess(y, columns)
         return z, 1 / (1 / weight + 1 / (self.dispersion or math.exp(_LOG_DISPERSION_MEAN)))
 
     def _learned_parameters(self, outcome: Outcome) -> list[NoiseParameter]:
         law = Law("LogNormal", {"mu": _LOG_DISPERSION_MEAN, "sigma": _LOG_DISPERSION_SD})
         common = NoiseParameter("dispersion", law, math.exp(_LOG_DISPERSION_MEAN))
-        factors = factor_parameters(outcome, self.scale_by, _LOG_FACTOR_SD_PRIOR)
+        factors = pooled_by_id(outcome, self.scale_by, "log_scale", _LOG_FACTOR_SD_PRIOR)
         return factors if self.dispersion else [common, *factors]
 
     def log_kernel(self, y: Array, x: Array, params: Params) -> Array:
@@ -125,7 +120,7 @@ class NegativeBinomial(Counts):
         rate = rng.gamma(dispersion, exp_rate(x) / dispersion)
         return rng.poisson(np.minimum(rate, LARGEST_COUNT))
 
-    def derivatives(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+    def derivatives(self, y: Array, x: Array, params: Params) -> Pair:
         dispersion = self._dispersion(params)
         share = special.expit(x - np.log(dispersion))
         return y - (y + dispersion) * share, (y + dispersion) * share * (1 - share)
@@ -134,9 +129,7 @@ class NegativeBinomial(Counts):
         dispersion = self._dispersion(params)
         return dispersion * special.expit(x - np.log(dispersion))
 
-    def update(
-        self, rng: Generator, outcome: Outcome, x: Array, params: dict[str, Any], _: Any
-    ) -> None:
+    def update(self, rng: Generator, outcome: Outcome, x: Array, params: State, _: Any) -> None:
         def prior(log: float) -> float:
             law = outcome.prior("dispersion")
             return -0.5 * ((log - law["mu"]) / law["sigma"]) ** 2
@@ -152,9 +145,8 @@ class NegativeBinomial(Counts):
 
         def log_density(log: float) -> float:
             value = math.exp(log)
-            return prior(log) + (
-                quick(value) if quick else fit(params | {"dispersion": value}).sum()
-            )
+            total = quick(value) if quick else fit(params | {"dispersion": value}).sum()
+            return prior(log) + total
 
         # Near the Poisson limit the posterior is far wider, so the bracket's width is random.
         width = min(8.0, 15 * 10 ** rng.random() / math.sqrt(x.size))
@@ -163,7 +155,7 @@ class NegativeBinomial(Counts):
 
     def scorer(self, outcome: Outcome, params: Params) -> Scorer:
         dispersion = self._dispersion(outcome.at_cells(params, outcome.at))
-        return Scorer(*_scoring.LOGISTIC, (outcome.y, dispersion, np.log(dispersion)))
+        return Scorer(logit, logit_slope, (outcome.y, dispersion, np.log(dispersion)))
 
     def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
         import pymc as pm

@@ -19,7 +19,7 @@ from imc_prob._compiled.scales import (
 )
 from imc_prob._support.laws import Law
 from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods._base import NoiseParameter, Outcome
+from imc_prob.likelihoods._base import NoiseParameter, Outcome, Pair, State
 
 SIDES: dict[str | None, tuple[str, ...]] = {
     None: (),
@@ -28,18 +28,17 @@ SIDES: dict[str | None, tuple[str, ...]] = {
     "both": ("row", "col"),
 }
 _FARTHEST_SHIFT = 100.0  # early on, the factors' sd can be huge
+_LogPrior = Callable[[float], float]  # the log density of the common value's logarithm
 
 
-def factor_parameters(outcome: Outcome, scale_by: str | None, size: float) -> list[NoiseParameter]:
-    """Give the log factors, which are normal, and their sds, which are half-t of a given size."""
+def pooled_by_id(outcome: Outcome, by: str | None, what: str, size: float) -> list[NoiseParameter]:
+    """Give each id of some sides a normal ``{side}_{what}``, whose sd is half-t of a given size."""
     learned, sd_law = [], Law("HalfStudentT", {"nu": HALF_T_DF, "sigma": size})
-    for side in SIDES[scale_by]:
-        name, start = f"{side}_log_scale", np.zeros(outcome.shape[side == "col"])
+    for side in SIDES[by]:
+        name, start = f"{side}_{what}", np.zeros(outcome.shape[side == "col"])
         law = Law("Normal", {"mu": 0, "sigma": f"{name}_sd"})
-        learned += [
-            NoiseParameter(f"{name}_sd", sd_law, size),
-            NoiseParameter(name, law, start, side),
-        ]
+        learned.append(NoiseParameter(f"{name}_sd", sd_law, size))
+        learned.append(NoiseParameter(name, law, start, side))
     return learned
 
 
@@ -91,9 +90,7 @@ def _draw_log_scales(
 
 
 @kernel
-def _sum_by_group(
-    cost: Array, own: Array, size: int, other: Array, factors: Array
-) -> tuple[Array, Array]:
+def _sum_by_group(cost: Array, own: Array, size: int, other: Array, factors: Array) -> Pair:
     counts, costs = np.zeros(size), np.zeros(size)
     for cell in range(cost.size):
         counts[own[cell]] += 1.0
@@ -120,7 +117,7 @@ def update_factors(
     power: float,
     common: float,
     common_prior: float | None,
-    params: dict[str, Any],
+    params: State,
 ) -> tuple[float, float]:
     """Update one side's log factors and their sd in ``params``.
 
@@ -138,18 +135,13 @@ def update_factors(
     return common, float(costs @ np.exp(-power * params[key]))
 
 
-def scale_prior(beta: float) -> Callable[[float], float]:
+def scale_prior(beta: float) -> _LogPrior:
     """Give the log density of the logarithm of an InverseGamma(1, beta) scale."""
     return lambda log: -log - beta * math.exp(-log)
 
 
-def _recentre(
-    rng: Generator, key: str, common: float, prior: Callable[[float], float], params: dict[str, Any]
-) -> float:
-    """Trade the common value against the factors, which the data cannot tell from it.
-
-    ``prior`` gives the log density of the common value's logarithm.
-    """
+def _recentre(rng: Generator, key: str, common: float, prior: _LogPrior, params: State) -> float:
+    """Trade the common value against the factors, which the data cannot tell from it."""
     logs, old = params[key], math.log(common)
     shift = rng.normal(logs.mean(), params[f"{key}_sd"] / math.sqrt(logs.size))
     level = prior(old) - rng.standard_exponential()
@@ -162,10 +154,10 @@ def step_factors(
     rng: Generator,
     outcome: Outcome,
     name: str,
-    common_prior: Callable[[float], float] | None,
+    common_prior: _LogPrior | None,
     fit: Callable[[Params], Array],
     information: float,
-    params: dict[str, Any],
+    params: State,
 ) -> None:
     """Update the factors on the parameter ``name``, and their sds, by Metropolis steps.
 

@@ -1,4 +1,4 @@
-"""Ordered levels, such as ratings."""
+"""Ordered levels, such as ratings. ``edges`` are the cut points between -inf and inf."""
 
 import math
 from collections.abc import Sequence
@@ -7,37 +7,35 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.random import Generator
-from scipy import special
+from scipy import linalg, special
 
-from imc_prob._compiled.jit import kernel
+from imc_prob._compiled.elementary import exp, if_negative, log, magnitude, scaled_tail
+from imc_prob._compiled.jit import kernel, subroutine
+from imc_prob._compiled.simd import LANES, load, splat, store, total
 from imc_prob._compiled.variates import normal_between
 from imc_prob._data import Records
 from imc_prob._support.laws import Law
 from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._base import (
-    Describe,
     Intercept,
     Likelihood,
     Mixture,
     NoiseParameter,
     Outcome,
+    Pair,
+    State,
     Support,
-    refuse_values,
 )
-from imc_prob.likelihoods._cuts import Levels, move_all, move_each
 from imc_prob.likelihoods._links import Link, normal_cdf, normal_log_mass
+from imc_prob.likelihoods._refusals import Describe, refuse_values
 
 _MOST_LEVELS = 50
-_FIRST_CUT_SD = 2.5
-_LOG_GAP_MEAN = -0.5
-_LOG_GAP_SD = 1.0
+_FIRST_CUT = Law("Normal", {"mu": 0.0, "sigma": 2.5})
+_GAPS = Law("LogNormal", {"mu": -0.5, "sigma": 1.0})
 _SINGLE_SHARE = 0.2  # of the sweeps, which move each cut alone
-
-
-def _density_ratios(low: Array, high: Array) -> tuple[Array, Array]:
-    """Give phi(low) and phi(high), each over Phi(high) - Phi(low)."""
-    log_mass = normal_log_mass(low, high) + 0.5 * math.log(2 * math.pi)
-    return np.exp(-0.5 * low**2 - log_mass), np.exp(-0.5 * high**2 - log_mass)
+_KEEP = -0.5  # of the deviation from the mode, in a joint move: overrelaxation
+_FAR = 1e100  # stands for infinity; its square is finite
+_NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
 
 
 @kernel
@@ -90,6 +88,7 @@ class Ordinal(Likelihood):
     cutpoints: Sequence[float] | None = None
 
     name: ClassVar[str] = "ordinal"
+    mean_link = Link("ordered probit", noise_variance=1.0)
     support: ClassVar[Support] = Support.LEVELS
     learnable: ClassVar[tuple[str, ...]] = ("cutpoints",)
 
@@ -107,10 +106,6 @@ class Ordinal(Likelihood):
     @property
     def _values(self) -> Array:
         return np.array(self.levels or range(1, len(self.cutpoints or ()) + 2), dtype=float)
-
-    @property
-    def mean_link(self) -> Link:
-        return Link("ordered probit", noise_variance=1.0)
 
     def _completed_by(self, records: Records) -> Self:
         if self.levels is not None:
@@ -141,7 +136,7 @@ class Ordinal(Likelihood):
         centre = first - self._marginal_cuts(outcome.y)[0] - outcome.at.offset.mean()
         return (float(centre) if outcome.has_intercept else 0.0), 1.0
 
-    def guess(self, y: Array, columns: Params) -> tuple[Array, Array]:
+    def guess(self, y: Array, columns: Params) -> Pair:
         cuts = np.array(self.cutpoints or self._marginal_cuts(y))
         score, weight = self.derivatives(y, np.zeros(y.shape), self._as_parameters(cuts))
         return score / weight, weight
@@ -158,16 +153,13 @@ class Ordinal(Likelihood):
 
     def _learned_parameters(self, outcome: Outcome) -> list[NoiseParameter]:
         cuts = self._marginal_cuts(outcome.y)
-        gap_prior = {"mu": _LOG_GAP_MEAN, "sigma": _LOG_GAP_SD}
         possible = [
-            NoiseParameter(
-                "first_cut", Law("Normal", {"mu": 0.0, "sigma": _FIRST_CUT_SD}), cuts[0]
-            ),
-            NoiseParameter("cut_gaps", Law("LogNormal", gap_prior), np.diff(cuts), "cut_gap"),
+            NoiseParameter("first_cut", _FIRST_CUT, cuts[0]),
+            NoiseParameter("cut_gaps", _GAPS, np.diff(cuts), "cut_gap"),
         ]
         return [each for each in possible if each.name not in outcome.fixed]
 
-    def _interval(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+    def _interval(self, y: Array, x: Array, params: Params) -> Pair:
         edges = _edges(params)
         return _edge_at(edges, y) - x, _edge_at(edges, y + 1) - x
 
@@ -185,18 +177,17 @@ class Ordinal(Likelihood):
         return normal_cdf(x - _edge_at(_edges(params), above))
 
     def _expectation(self, values: Array, x: Array, params: Params) -> Array:
-        edges, total = _edges(params), np.full(x.shape, values[0])
+        edges, found = _edges(params), np.full(x.shape, values[0])
         for cut, step in enumerate(np.diff(values), start=1):
-            total += step * normal_cdf(x - edges[..., cut])
-        return total
+            found += step * normal_cdf(x - edges[..., cut])
+        return found
 
     def mean(self, x: Array, params: Params) -> Array:
         return self._expectation(self._values, x, params)
 
     def variance(self, x: Array, params: Params) -> Array:
-        return np.maximum(
-            self._expectation(self._values**2, x, params) - self.mean(x, params) ** 2, 0
-        )
+        squares = self._expectation(self._values**2, x, params)
+        return np.maximum(squares - self.mean(x, params) ** 2, 0)
 
     def sample(self, rng: Generator, x: Array, params: Params) -> Array:
         edges, latent = _edges(params), rng.normal(x)
@@ -219,9 +210,10 @@ class Ordinal(Likelihood):
     def level_names(self) -> list[str]:
         return [f"p_{value:.12g}" for value in self._values]
 
-    def derivatives(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+    def derivatives(self, y: Array, x: Array, params: Params) -> Pair:
         low, high = self._interval(y, x, params)
-        at_low, at_high = _density_ratios(low, high)
+        log_mass = normal_log_mass(low, high) + 0.5 * math.log(2 * math.pi)
+        at_low, at_high = (np.exp(-0.5 * end**2 - log_mass) for end in (low, high))  # phi over mass
         score = at_low - at_high
         bend = np.nan_to_num(high, posinf=0) * at_high - np.nan_to_num(low, neginf=0) * at_low
         return score, np.clip(score**2 + bend, 0, 1)
@@ -234,30 +226,21 @@ class Ordinal(Likelihood):
         return information
 
     def update(
-        self,
-        rng: Generator,
-        outcome: Outcome,
-        x: Array,
-        params: dict[str, Any],
-        intercept: Intercept | None,
+        self, rng: Generator, outcome: Outcome, x: Array, params: State, intercept: Intercept | None
     ) -> float:
         if self.cutpoints is not None:
             return 0.0
-        levels = Levels(outcome, x, self._values.size)
+        levels, edges, shift = Levels(outcome, x, self._values.size), _edges(params), 0.0
         # A chain's start may be far from home, where only single moves work.
         if not outcome.noise or intercept is None or rng.random() < _SINGLE_SHARE:
-            params.update(
-                self._as_parameters(move_each(rng, outcome, levels, _edges(params))[1:-1])
-            )
-            return 0.0
-        cuts = move_all(rng, outcome, levels, _edges(params), intercept)[1:-1]
-        shift = -float(cuts[0]) if intercept.sd else 0.0
+            cuts = move_each(rng, outcome, levels, edges)[1:-1]
+        else:
+            cuts = move_all(rng, outcome, levels, edges, intercept)[1:-1]
+            shift = -float(cuts[0]) if intercept.sd else 0.0
         params.update(self._as_parameters(cuts + shift))
         return shift
 
-    def augment(
-        self, rng: Generator, outcome: Outcome, x: Array, params: Params
-    ) -> tuple[Array, Array]:
+    def augment(self, rng: Generator, outcome: Outcome, x: Array, params: Params) -> Pair:
         z = np.empty_like(x)
         _draw_latent(rng, outcome.y, x, _edges(params), z)
         return z, np.ones(1)
@@ -268,3 +251,126 @@ class Ordinal(Likelihood):
 
         cuts = params["first_cut"] + pt.concatenate([pt.zeros(1), pt.cumsum(params["cut_gaps"])])
         return pm.OrderedProbit, {"eta": x, "cutpoints": cuts, "compute_p": False}
+
+
+# The cuts move by Metropolis steps, with the latent noise integrated out.
+@subroutine
+def _between(low: Any, high: Any) -> tuple[Any, Any, Any, Any]:
+    """Give ``Phi(high) - Phi(low)``, ``phi(low)`` and ``phi(high)`` over a factor, and its log."""
+    sign = low + high  # mirrored if negative, so that the upper end is the far one
+    near, far = if_negative(sign, 0.0 - high, low), if_negative(sign, 0.0 - low, high)
+    exponent = if_negative(near, 0.0, -0.5 * near * near)
+    at_near, at_far = exp(-0.5 * near * near - exponent), exp(-0.5 * far * far - exponent)
+    tail = scaled_tail(magnitude(near)) * at_near
+    mass = if_negative(near, 1.0 - tail, tail) - scaled_tail(far) * at_far
+    at_low, at_high = if_negative(sign, at_far, at_near), if_negative(sign, at_near, at_far)
+    return mass, _NORMAL_PEAK * at_low, _NORMAL_PEAK * at_high, exponent
+
+
+@kernel
+def _level_sums(starts: Array, x: Array, edges: Array, out: Array) -> None:
+    """Sum, for each level, ln p, its slopes in the two edges, and their three products.
+
+    ``x`` is sorted by level, and has a vector of padding.
+    """
+    present = np.empty(LANES)
+    for level in range(out.shape[1]):
+        fit = a = b = aa = ab = bb = splat(0.0)
+        for first in range(starts[level], starts[level + 1], LANES):
+            store(present, (0,), 1.0)
+            for lane in range(starts[level + 1] - first, LANES):
+                present[lane] = 0.0
+            latent, counts = load(x, (first,)), load(present, (0,))
+            mass, low, high, exponent = _between(edges[level] - latent, edges[level + 1] - latent)
+            fit += counts * (log(mass) + exponent)
+            share = counts / mass
+            low, high = low * share, high * share
+            a, b, aa, ab, bb = a - low, b + high, aa + low * low, ab - low * high, bb + high * high
+        for line, value in enumerate((fit, a, b, aa, ab, bb)):
+            out[line, level] = total(value)
+
+
+class Levels:
+    """The latent values of each level's observations."""
+
+    def __init__(self, outcome: Outcome, x: Array, count: int) -> None:
+        if "by_level" not in outcome.constants:
+            outcome.constants["by_level"] = np.argsort(outcome.y, kind="stable"), np.sort(outcome.y)
+        order, ordered = outcome.constants["by_level"]
+        self._x = np.r_[x[order], np.zeros(LANES)]
+        self._starts = np.searchsorted(ordered, np.arange(count + 1))
+        self.counts = np.diff(self._starts)
+
+    def sums(self, edges: Array) -> Array:
+        """Give the lines (6, levels) of `_level_sums`. The first is the log-likelihood."""
+        out = np.empty((6, self.counts.size))
+        _level_sums(self._starts, self._x, np.clip(edges, -_FAR, _FAR), out)
+        return out
+
+
+def move_each(rng: Generator, outcome: Outcome, levels: Levels, edges: Array) -> Array:
+    """Let each free cut take a random step. That works even for rare levels, or far from home."""
+    fit = levels.sums(edges)[0]
+    counts = levels.counts
+    # Cuts of one parity share no level, so one pass over the cells judges them all.
+    first_free = 2 if outcome.has_intercept else 1
+    for cuts in (range(start, fit.size, 2) for start in (first_free, first_free + 1)):
+        proposal = edges.copy()
+        for cut in cuts:
+            step = 2 * 3 ** rng.uniform(-1, 1) / math.sqrt(counts[cut - 1 : cut + 1].sum() + 1)
+            moved = edges[cut] + step * rng.standard_normal()
+            proposal[cut] = moved if edges[cut - 1] < moved < edges[cut + 1] else edges[cut]
+        proposed_fit = levels.sums(proposal)[0] if cuts else fit
+        for cut in cuts:
+            trial, beside = edges.copy(), slice(cut - 1, cut + 1)
+            trial[cut] = proposal[cut]
+            gain = (proposed_fit - fit)[beside].sum() + _log_prior(outcome, trial)
+            gain -= _log_prior(outcome, edges)
+            if gain > -rng.standard_exponential():
+                edges, fit[beside] = trial, proposed_fit[beside]
+    return edges
+
+
+def move_all(
+    rng: Generator, outcome: Outcome, levels: Levels, edges: Array, intercept: Intercept
+) -> Array:
+    """Propose all cuts at once, about a Newton step.
+
+    If there is an intercept, the first cut moves in its stead: the caller takes the first cut from
+    x and from all cuts afterwards.
+    """
+
+    def expand(edges: Array) -> tuple[float, Array, Array]:
+        """Give the log density, and the proposal's mean and Cholesky factor of its precision."""
+        fit, a, b, aa, ab, bb = levels.sums(edges)
+        cuts = edges[1:-1]
+        gaps = np.diff(np.eye(cuts.size), axis=0) / np.diff(cuts)[:, None]
+        information = np.diag(bb[:-1] + aa[1:]) + np.diag(ab[1:-1], 1) + np.diag(ab[1:-1], -1)
+        # The priors only keep the steps of rare levels within bounds.
+        upper = linalg.cholesky(information + 4 * gaps.T @ gaps + np.eye(cuts.size))
+        newton = linalg.cho_solve((upper, False), b[:-1] + a[1:])
+        density = fit.sum() + _log_prior(outcome, edges)
+        if intercept.sd:
+            density -= 0.5 * ((intercept.value - cuts[0]) / intercept.sd) ** 2
+        return density, cuts + (1 - _KEEP) * newton, upper / math.sqrt(1 - _KEEP**2)
+
+    def log_proposal(edges: Array, mean: Array, upper: Array) -> float:
+        return np.log(np.diag(upper)).sum() - 0.5 * np.sum((upper @ (edges[1:-1] - mean)) ** 2)
+
+    density, *forward = expand(edges)
+    step = linalg.solve_triangular(forward[1], rng.standard_normal(edges.size - 2))
+    proposal = np.r_[-np.inf, forward[0] + step, np.inf]
+    if not (np.diff(proposal) > 0).all():
+        return edges
+    proposed, *back = expand(proposal)
+    gain = proposed - density + log_proposal(edges, *back) - log_proposal(proposal, *forward)
+    return proposal if gain > -rng.standard_exponential() else edges
+
+
+def _log_prior(outcome: Outcome, edges: Array) -> float:
+    density, log_gaps = 0.0, np.log(np.diff(edges[1:-1]))
+    for each in outcome.noise:
+        values = log_gaps if each.name == "cut_gaps" else edges[1]
+        standard = (values - float(each.law.arguments["mu"])) / float(each.law.arguments["sigma"])
+        density -= 0.5 * float(np.sum(standard**2))
+    return density - float(log_gaps.sum())

@@ -11,7 +11,7 @@ from scipy import special
 from imc_prob._support.checks import check_choice, check_positive
 from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods import _scoring
-from imc_prob.likelihoods._base import Outcome
+from imc_prob.likelihoods._base import Outcome, Pair
 from imc_prob.likelihoods._counts import LARGEST_COUNT, Counts, Recurrence, exp_rate
 from imc_prob.likelihoods._links import LOG, Link
 from imc_prob.likelihoods._protocols import BoundConstants
@@ -64,7 +64,7 @@ class Poisson(Counts):
         centre, spread = centre_and_spread(outcome.y - outcome.at.offset, outcome.has_intercept)
         return centre, max(spread, self.x_min)
 
-    def guess(self, y: Array, columns: Params) -> tuple[Array, Array]:
+    def guess(self, y: Array, columns: Params) -> Pair:
         if self.x_min is None:
             return super().guess(y, columns)
         return y, np.full(y.shape, 1 / max(float(y.mean()), self.x_min))
@@ -97,7 +97,7 @@ class Poisson(Counts):
     def sample(self, rng: Generator, x: Array, params: Params) -> Array:
         return rng.poisson(np.minimum(self.mean(x, params), LARGEST_COUNT))
 
-    def derivatives(self, y: Array, x: Array, params: Params) -> tuple[Array, Array]:
+    def derivatives(self, y: Array, x: Array, params: Params) -> Pair:
         rate = self.mean(x, params)
         if self.x_min is None:
             return y - rate, rate
@@ -109,10 +109,12 @@ class Poisson(Counts):
 
     def scorer(self, outcome: Outcome, params: Params) -> Scorer:
         if self.x_min is not None:
-            return Scorer(*_scoring.POISSON_IDENTITY, (outcome.y,), self.x_min)
+            formulas = _scoring.poisson_identity, _scoring.poisson_identity_slope
+            return Scorer(*formulas, (outcome.y,), self.x_min)
         if "log_counts" not in outcome.constants:
             outcome.constants["log_counts"] = np.log(np.maximum(outcome.y, 1))
-        return Scorer(*_scoring.POISSON_LOG, (outcome.y, outcome.constants["log_counts"]))
+        columns = outcome.y, outcome.constants["log_counts"]
+        return Scorer(_scoring.poisson_log, _scoring.poisson_log_slope, columns)
 
     def pymc_distribution(self, x: Any, params: Params) -> tuple[Any, dict[str, Any]]:
         import pymc as pm

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 from numpy.random import Generator
 
 from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods._base import Likelihood, Outcome
+from imc_prob.likelihoods._base import Likelihood, Outcome, Pair
 from imc_prob.likelihoods._scoring import Scorer
 
 
@@ -13,9 +13,7 @@ from imc_prob.likelihoods._scoring import Scorer
 class Augmented(Protocol):
     """A likelihood that is a mixture of Gaussians in x."""
 
-    def augment(
-        self, rng: Generator, outcome: Outcome, x: Array, params: Params
-    ) -> tuple[Array, Array]:
+    def augment(self, rng: Generator, outcome: Outcome, x: Array, params: Params) -> Pair:
         """Draw z and w given which the likelihood of each x is exp(-w (z - x)^2 / 2).
 
         A w that is the same for all cells may have length 1.

@@ -5,6 +5,7 @@ of x. So it takes the corrected sweep.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple
@@ -16,19 +17,21 @@ from scipy import special
 from imc_prob._support.checks import check_optional_positive
 from imc_prob._support.laws import Law
 from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods import _scoring
-from imc_prob.likelihoods._base import Intercept, NoiseParameter, Outcome
+from imc_prob.likelihoods._base import Intercept, NoiseParameter, Outcome, State
 from imc_prob.likelihoods._links import Link
 from imc_prob.likelihoods._location_scale import LocationScale, dealt_probabilities
-from imc_prob.likelihoods._newton import newton_step
 from imc_prob.likelihoods._noise_scales import scale_prior, step_factors
-from imc_prob.likelihoods._scoring import Scorer
+from imc_prob.likelihoods._scoring import Scorer, skew_t, skew_t_slope
 from imc_prob.likelihoods._student_t import NU, StudentT
 
 _SKEW = NoiseParameter("skew", Law("Normal", {"mu": 0.0, "sigma": 1.0}), 0.0)
 _UPDATE_SHARE = 0.25  # of the sweeps: its parameters are dear to move, and mix faster than cells
 _LARGEST_SKEW = 10  # the law has long since stopped changing, and its formulas start to cancel
 _FLOORS = {"scale": 0.0, "nu": 2.0}  # these move as the logarithm of their excess
+_NUDGE = 1e-6  # of finite differences, whose errors only shape the proposal
+_DF = 8.0  # a normal proposal could not lead back to a far start, and so could not leave it
+_STEEPEST = 6.0  # in root mean squares; an outlier's slope would overstate the curvature
+_LONGEST = 1.0  # of the move to the proposal's centre
 
 
 class _Shape(NamedTuple):
@@ -102,9 +105,7 @@ class SkewT(LocationScale):
         super().__post_init__()
         check_optional_positive("nu", self.nu)
         if self.nu is not None and self.nu <= 2:
-            raise ValueError(
-                f"nu must be above 2, for the noise to have a variance, not {self.nu}."
-            )
+            raise ValueError(f"nu must be above 2, so that there is a variance, not {self.nu}.")
         skew = 0 if self.skew is None else self.skew
         if not isinstance(skew, int | float | np.number) or not abs(skew) <= _LARGEST_SKEW:
             raise ValueError(f"skew must be a number within {_LARGEST_SKEW} of 0, not {skew!r}.")
@@ -162,12 +163,7 @@ class SkewT(LocationScale):
         return np.broadcast_to(of_t * (width / self._scale(params, x)) ** 2, x.shape)
 
     def update(
-        self,
-        rng: Generator,
-        outcome: Outcome,
-        x: Array,
-        params: dict[str, Any],
-        intercept: Intercept | None,
+        self, rng: Generator, outcome: Outcome, x: Array, params: State, intercept: Intercept | None
     ) -> float | None:
         residuals = outcome.y - x
 
@@ -181,12 +177,7 @@ class SkewT(LocationScale):
         return self._step_together(rng, outcome, residuals, params, intercept or Intercept(0, 0))
 
     def _step_together(
-        self,
-        rng: Generator,
-        outcome: Outcome,
-        residuals: Array,
-        params: dict[str, Any],
-        intercept: Intercept,
+        self, rng: Generator, outcome: Outcome, noise: Array, params: State, intercept: Intercept
     ) -> float | None:
         """Move the scale, nu, the skew and the intercept at once, since each offsets the others."""
         if not (names := [name for name in self.learnable if getattr(self, name) is None]):
@@ -207,7 +198,7 @@ class SkewT(LocationScale):
             given, shift = read(point)
             prior = sum(priors[name](value) for name, value in zip(names, point, strict=False))
             prior -= ((intercept.value + shift) / (intercept.sd or 1)) ** 2 / 2
-            z = (residuals - shift) / (factors * given["scale"])
+            z = (noise - shift) / (factors * given["scale"])
             return self._standard_log_density(z, given) + (prior / z.size - np.log(given["scale"]))
 
         old = [math.log(params[k] - _FLOORS[k]) if k in _FLOORS else params[k] for k in names]
@@ -223,14 +214,14 @@ class SkewT(LocationScale):
     def scorer(self, outcome: Outcome, params: Params) -> Scorer:
         a, b, mode, width = _Shape.of(params)
         rate = width / self._observed_scale(outcome, params)
-        return Scorer(*_scoring.SKEW_T, (outcome.y + mode / rate, rate, a - b), a + b + 1)
+        return Scorer(skew_t, skew_t_slope, (outcome.y + mode / rate, rate, a - b), a + b + 1)
 
-    def _pymc_family(self, x: Any, scale: Any, params: Params) -> tuple[Any, dict[str, Any]]:
+    def _pymc_family(self, x: Any, scale: Any, params: Params) -> tuple[str, dict[str, Any]]:
         import pymc as pm
 
         a, b, mode, width = _Shape.of(params, pm.math.exp)
         mu, sigma = x - scale * mode / width, scale / (width * (a + b) ** 0.5)
-        return pm.SkewStudentT, {"mu": mu, "sigma": sigma, "a": a, "b": b}
+        return "SkewStudentT", {"mu": mu, "sigma": sigma, "a": a, "b": b}
 
 
 @lru_cache(2)  # every block of a prediction asks for the same, and the quantiles are slow
@@ -239,3 +230,32 @@ def _dealt_noise(draws: int, nu_and_skew: bytes) -> Array:
     shape = _Shape.of({"nu": nu, "skew": skew})
     share = special.betaincinv(shape.a, shape.b, dealt_probabilities(draws))
     return shape.z(share / (1 - share))
+
+
+def newton_step(rng: Generator, terms: Callable[[Array], Array], old: Array) -> Array:
+    """Move a point whose log density is the sum of ``terms``, and whose prior sds are about 1.
+
+    The proposal is a Student-t around a Newton step. Its precision is the sum of the outer products
+    of the terms' gradients, so with many terms it is close to an independent draw. Steep terms
+    make its steps short, so far from the peak it needs bounded slopes, as heavy tails give.
+    """
+
+    def survey(point: Array) -> tuple[float, Array, Array]:
+        here, unit = terms(point), np.eye(point.size)
+        slopes = np.array([terms(point + _NUDGE * each) - here for each in unit]) / _NUDGE
+        most = _STEEPEST * np.sqrt(np.einsum("kc,kc->k", slopes, slopes)[:, None] / here.size)
+        usual = np.clip(slopes, -most, most)
+        curvatures, axes = np.linalg.eigh(usual @ usual.T)
+        root = axes * (np.maximum(curvatures, 0) + 1) ** -0.5
+        step = root @ (slopes.sum(axis=1) @ root)
+        return here.sum(), point + step / max(1, np.abs(step).max() / _LONGEST), root
+
+    def log_proposal(point: Array, centre: Array, root: Array) -> float:
+        white = np.linalg.solve(root, point - centre)
+        return -np.linalg.slogdet(root)[1] - (_DF + old.size) / 2 * np.log1p(white @ white / _DF)
+
+    before, centre, root = survey(old)
+    new = centre + root @ rng.standard_normal(old.size) * np.sqrt(_DF / rng.chisquare(_DF))
+    after, *back = survey(new)
+    gain = after - before + log_proposal(old, *back) - log_proposal(new, centre, root)
+    return new if gain > -rng.standard_exponential() else old

@@ -13,10 +13,10 @@ from imc_prob._compiled.scales import slice_sample
 from imc_prob._support.checks import check_optional_positive
 from imc_prob._support.laws import Law
 from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods._base import NoiseParameter, Outcome
+from imc_prob.likelihoods._base import NoiseParameter, Outcome, Pair, State
 from imc_prob.likelihoods._censoring import student_ts_above
 from imc_prob.likelihoods._location_scale import LocationScale, dealt_probabilities
-from imc_prob.likelihoods._sums import sum_log1p
+from imc_prob.likelihoods._scoring import sum_log1p
 
 NU = NoiseParameter("nu", Law("Pareto", {"alpha": 1.0, "m": 2.0}), 5.0)  # so there is a variance
 # Updating nu and the scales costs more than the rest of a sweep, and they mix faster.
@@ -106,9 +106,7 @@ class StudentT(LocationScale):
         nu = params["nu"]
         return np.broadcast_to((nu + 1) / (nu + 3) / self._scale(params, x) ** 2, x.shape)
 
-    def update(
-        self, rng: Generator, outcome: Outcome, x: Array, params: dict[str, Any], _: Any
-    ) -> None:
+    def update(self, rng: Generator, outcome: Outcome, x: Array, params: State, _: Any) -> None:
         if rng.random() >= UPDATE_SHARE:
             return
         squares = (self._completed(rng, outcome, x, params) - x) ** 2
@@ -119,17 +117,13 @@ class StudentT(LocationScale):
             mixing = _draw_mixing(rng, squares / variance, params["nu"])
             self._update_scales(rng, outcome, 0.5 * mixing * squares, 2.0, params)
 
-    def augment(
-        self, rng: Generator, outcome: Outcome, x: Array, params: Params
-    ) -> tuple[Array, Array]:
+    def augment(self, rng: Generator, outcome: Outcome, x: Array, params: Params) -> Pair:
         y = self._completed(rng, outcome, x, params)
         variance = self._observed_scale(outcome, params) ** 2
         return y, _draw_mixing(rng, (y - x) ** 2 / variance, params["nu"]) / variance
 
-    def _pymc_family(self, x: Any, scale: Any, params: Params) -> tuple[Any, dict[str, Any]]:
-        import pymc as pm
-
-        return pm.StudentT, {"mu": x, "sigma": scale, "nu": params["nu"]}
+    def _pymc_family(self, x: Any, scale: Any, params: Params) -> tuple[str, dict[str, Any]]:
+        return "StudentT", {"mu": x, "sigma": scale, "nu": params["nu"]}
 
     def _pymc_log_cdf(self, z: Any, params: Params) -> Any:
         import pytensor.tensor as pt

@@ -6,9 +6,8 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 from numpy.random import Generator
 
+from imc_prob._support.checks import check_optional_positive
 from imc_prob._support.types import Array, Params
-
-ACTIVE_FEATURES = 4.0  # a sparse prior is sized so that about this many features make up a factor
 
 
 class Entries(NamedTuple):
@@ -70,15 +69,21 @@ class Prior(ABC):
     """
 
     name: ClassVar[str]
+    scale_name: ClassVar[str] = "scale"  # the field that fixes the scale, unless it is None
     shares_scale: ClassVar[bool] = False  # one scale for all components
     is_sparse: ClassVar[bool] = True  # whether it favours a basis in which the matrix is sparse
+    selects: ClassVar[bool] = False  # whether an entry is in a slab or not, for `in_slab`
+    active_features: ClassVar[float] = 4.0  # a sparse prior is sized for so many in each factor
+
+    def __post_init__(self) -> None:
+        check_optional_positive(self.scale_name, self.fixed_scale)
 
     # Sizes
 
     @property
-    @abstractmethod
     def fixed_scale(self) -> float | None:
         """The scale, if the user gave it."""
+        return getattr(self, self.scale_name)
 
     @abstractmethod
     def mean_square(self, n_features: float) -> float:
@@ -171,11 +176,6 @@ class Prior(ABC):
     @abstractmethod
     def penalty_degree(self) -> int:
         """Give d, for a penalty of ``sum |entry|**d`` in `IMC.fit_map`; or refuse by name."""
-
-    @property
-    def selects(self) -> bool:
-        """Whether an entry is either in a slab or not, so that `in_slab` has a meaning."""
-        return False
 
     def chance_of_slab(self, rng: Generator, entries: Entries, among: int = 1) -> Array | float:
         """Give the prior probability that any of so many entries of a component is in the slab.

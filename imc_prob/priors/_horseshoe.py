@@ -11,14 +11,7 @@ from numpy.random import Generator
 from imc_prob._compiled.jit import kernel, subroutine
 from imc_prob._support.checks import check_optional_positive
 from imc_prob._support.types import Array, Params
-from imc_prob.priors._base import (
-    ACTIVE_FEATURES,
-    Builder,
-    Conditional,
-    Entries,
-    Hyperparameter,
-    Prior,
-)
+from imc_prob.priors._base import Builder, Conditional, Entries, Hyperparameter, Prior
 
 _BRACKET = 6.0  # of the slice sampler, in the log of a scale
 _PRODUCT, _GLOBAL_GIVEN_PRODUCTS, _GLOBAL_GIVEN_LOCALS = range(3)
@@ -45,18 +38,16 @@ class Horseshoe(Prior):
     global_scale: float | None = None
 
     name: ClassVar[str] = "horseshoe"
+    scale_name: ClassVar[str] = "slab_sd"
     shares_scale: ClassVar[bool] = True
+    helpers = ("z",)
 
     def __post_init__(self) -> None:
-        check_optional_positive("slab_sd", self.slab_sd)
+        super().__post_init__()
         check_optional_positive("global_scale", self.global_scale)
 
-    @property
-    def fixed_scale(self) -> float | None:
-        return self.slab_sd
-
     def _global_scale(self, n_features: float) -> float:
-        return float(self.global_scale or ACTIVE_FEATURES / max(n_features, ACTIVE_FEATURES))
+        return float(self.global_scale or min(1.0, self.active_features / (n_features or 1)))
 
     def mean_square(self, n_features: float) -> float:
         return self._global_scale(n_features) / (1 + self._global_scale(n_features))
@@ -103,10 +94,6 @@ class Horseshoe(Prior):
         product = product * build.hyperparameter("local", partial(pm.HalfCauchy.dist, 1.0))
         normals = build.entries(pm.Normal.dist(shape=build.shape), "z", standard=True)
         return build.define(sd * _multiplier(product) * normals)
-
-    @property
-    def helpers(self) -> tuple[str, ...]:
-        return ("z",)
 
     def to_helpers(self, rng: Generator, matrix: Array, sd: Array, hyper: Params) -> list[Array]:
         return [matrix / (sd * self.multipliers(hyper))]

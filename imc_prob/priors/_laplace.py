@@ -7,7 +7,6 @@ import numpy as np
 from numpy.random import Generator
 from scipy import special
 
-from imc_prob._support.checks import check_optional_positive
 from imc_prob._support.types import Array, Params
 from imc_prob.priors._base import Builder, Conditional, Entries, Prior
 
@@ -25,13 +24,6 @@ class Laplace(Prior):
     scale: float | None = None
 
     name: ClassVar[str] = "laplace"
-
-    def __post_init__(self) -> None:
-        check_optional_positive("scale", self.scale)
-
-    @property
-    def fixed_scale(self) -> float | None:
-        return self.scale
 
     def mean_square(self, n_features: float) -> float:
         return 2.0

@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob._support.checks import check_optional_positive
 from imc_prob._support.types import Array, Params
 from imc_prob.priors._base import Builder, Conditional, Entries, Prior
 
@@ -34,14 +33,8 @@ class Normal(Prior):
     sd: float | None = None
 
     name: ClassVar[str] = "normal"
+    scale_name: ClassVar[str] = "sd"
     is_sparse: ClassVar[bool] = False
-
-    def __post_init__(self) -> None:
-        check_optional_positive("sd", self.sd)
-
-    @property
-    def fixed_scale(self) -> float | None:
-        return self.sd
 
     def mean_square(self, n_features: float) -> float:
         return 1.0

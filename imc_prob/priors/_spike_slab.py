@@ -9,16 +9,9 @@ import numpy as np
 from numpy.random import Generator
 from scipy import special
 
-from imc_prob._support.checks import check_optional_positive, check_probability
+from imc_prob._support.checks import check_probability
 from imc_prob._support.types import Array, Params
-from imc_prob.priors._base import (
-    ACTIVE_FEATURES,
-    Builder,
-    Conditional,
-    Entries,
-    Hyperparameter,
-    Prior,
-)
+from imc_prob.priors._base import Builder, Conditional, Entries, Hyperparameter, Prior
 from imc_prob.priors._normal import from_standard_normal, log_normal_density
 
 # Each feature's inclusion is Beta(c d, c (1 - d)) around a learned density d. With so small a c, a
@@ -51,23 +44,21 @@ class SpikeSlab(Prior):
     spike_ratio: float = 0
 
     name: ClassVar[str] = "spike_slab"
+    scale_name: ClassVar[str] = "slab_sd"
     shares_scale: ClassVar[bool] = True
+    selects: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if self.inclusion is not None:
             check_probability("inclusion", self.inclusion)
-        check_optional_positive("slab_sd", self.slab_sd)
+        super().__post_init__()
         if self.spike_ratio != 0:
             check_probability("spike_ratio, unless it is 0,", self.spike_ratio)
-
-    @property
-    def fixed_scale(self) -> float | None:
-        return self.slab_sd
 
     def mean_square(self, n_features: float) -> float:
         if self.inclusion is None:
             return _POOLED["alpha"] / (_POOLED["alpha"] + _POOLED["beta"])
-        return min(1.0, ACTIVE_FEATURES / n_features)
+        return min(1.0, self.active_features / n_features)
 
     def default_constants(self, n_features: int) -> dict[str, float]:
         return dict(_POOLED) if self.inclusion is None and n_features else {}
@@ -76,9 +67,8 @@ class SpikeSlab(Prior):
         # Among very many features, few are likely to matter.
         start = float(self.inclusion or min(0.25, 2 / math.sqrt(entries.n_features + 1)))
         if not _concentration(entries):
-            return [
-                Hyperparameter("inclusion", np.full(entries.rank, start), self._learns(entries))
-            ]
+            by_component = np.full(entries.rank, start)
+            return [Hyperparameter("inclusion", by_component, self._learns(entries))]
         return [
             Hyperparameter("density", np.full(1, start), shared=True),
             Hyperparameter("inclusion", np.full((entries.n_features, 1), start), shared=True),
@@ -93,10 +83,8 @@ class SpikeSlab(Prior):
         if not _concentration(entries):
             return {"inclusion": rng.beta(*_beta(entries), entries.rank)}
         density = rng.beta(*_beta(entries), 1)
-        return {
-            "density": density,
-            "inclusion": _around(rng, entries, density, (entries.n_features, 1)),
-        }
+        inclusion = _around(rng, entries, density, (entries.n_features, 1))
+        return {"density": density, "inclusion": inclusion}
 
     def draw(self, rng: Generator, entries: Entries, normals: Array, hyper: Params) -> Array:
         if (inclusion := hyper.get("inclusion")) is None:  # a new feature has its own
@@ -121,9 +109,8 @@ class SpikeSlab(Prior):
             inclusion = pt.constant(self.inclusion, dtype="float64")
         slab = pm.Normal.dist(0, sd, shape=build.shape)
         if self.spike_ratio == 0:
-            return build.define(
-                build.entries(slab, "slab") * build.indicators("included", inclusion)
-            )
+            values = build.entries(slab, "slab")
+            return build.define(values * build.indicators("included", inclusion))
         weights = pt.stack([1 - inclusion, inclusion], axis=-1)
         spike = pm.Normal.dist(0, self.spike_ratio * sd, shape=build.shape)
         return build.entries(pm.Mixture.dist(weights, [spike, slab], shape=build.shape))
@@ -180,10 +167,6 @@ class SpikeSlab(Prior):
 
     def penalty_degree(self) -> int:
         return 0
-
-    @property
-    def selects(self) -> bool:
-        return True
 
     def chance_of_slab(self, rng: Generator, entries: Entries, among: int = 1) -> Array | float:
         if self.inclusion is not None:

@@ -7,7 +7,7 @@ from scipy import optimize, stats
 
 import imc_prob as ip
 from imc_prob import likelihoods as lk
-from imc_prob.likelihoods._newton import newton_step
+from imc_prob.likelihoods._skew_t import newton_step
 
 QUIET = {"chains": 1, "cores": 1, "progressbar": False, "compute_convergence_checks": False}
 

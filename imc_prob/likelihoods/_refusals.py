@@ -1,14 +1,26 @@
-"""Refuse ties that heavy-tailed noise would fit exactly, taking the other values for outliers."""
+"""Refuse values that a likelihood cannot take, and ties that heavy-tailed noise would fit."""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from imc_prob._data import Records
 from imc_prob._support.types import Array
 
+Describe = Callable[[int], str]  # names the cell of a line
+
 # Pooling holds up the scale of an id with few ties, unless they add up over the ids. Each repeat
 # gains about 9 in log density from a collapse, and each id loses about 2 from the wider pool.
 _MANY, _REPEATS_FOR_EACH_ID = 10, 0.15
 _NAMED = 5
+
+
+def refuse_values(bad: Array, values: Array, describe: Describe, rule: str) -> None:
+    """Raise an error that names the first cell marked bad."""
+    if bad.any():
+        first, count = int(np.argmax(bad)), int(bad.sum())
+        others = f" (and {count - 1} more)" if count > 1 else ""
+        raise ValueError(f"{rule}, but {describe(first)} has the value {values[first]:g}{others}.")
 
 
 def check_ties(y: Array, likelihood: str) -> None:
