@@ -111,11 +111,9 @@ class ModelChain:
         chain.rng = rng
         if self._offset_function is not None:
             chain.set_offset(self._offset(point))
-        same = (np.array_equal(point[name], value) for name, value in self._written.items())
-        again = int(_SECOND_START * warm_up[1]) if warm_up and self._offset_inputs else 0
-        if warm_up and warm_up[0] in (0, again):
+        if warm_up and self._starts_afresh(*warm_up):
             chain.start()
-        elif not (self._written and all(same)):  # the point is not the chain's own
+        elif not self._is_unchanged(point):
             chain.load(self._free.to_state({k: v.read(point) for k, v in self._values.items()}))
         rates = {}
         if warm_up:
@@ -126,6 +124,14 @@ class ModelChain:
             self._values[name].write(point, value)
         self._written = {each.name: point[each.name].copy() for each in self._values.values()}
         return {stat: rates.get(name, np.nan) for name, stat in self.stats.items()}
+
+    def _starts_afresh(self, iteration: int, total: int) -> bool:
+        again = bool(self._offset_inputs) and iteration == int(_SECOND_START * total)
+        return iteration == 0 or again
+
+    def _is_unchanged(self, point: Point) -> bool:
+        same = (np.array_equal(point[name], value) for name, value in self._written.items())
+        return bool(self._written) and all(same)
 
     def _offset(self, point: Point) -> Array:
         assert self._offset_function is not None

@@ -12,18 +12,12 @@ from imc_prob._compiled.jit import kernel
 from imc_prob._compiled.variates import normal_above, polya_gamma
 from imc_prob._support.checks import check_choice
 from imc_prob._support.types import Array, Params
+from imc_prob.likelihoods import _scoring
 from imc_prob.likelihoods._base import Likelihood, Mixture, Outcome, Pair, Support
 from imc_prob.likelihoods._links import LOGIT, PROBIT, Link, logistic, normal_cdf, normal_log_cdf
 from imc_prob.likelihoods._protocols import BoundConstants
 from imc_prob.likelihoods._refusals import Describe, refuse_values
-from imc_prob.likelihoods._scoring import (
-    Scorer,
-    logit,
-    logit_slope,
-    normal,
-    normal_slope,
-    sum_normal_log_cdf,
-)
+from imc_prob.likelihoods._scoring import Scorer, sum_normal_log_cdf
 
 
 @kernel
@@ -157,8 +151,8 @@ class Bernoulli(Likelihood):
 
     def scorer(self, outcome: Outcome, params: Params) -> Scorer:
         if self.link == "logit":
-            return Scorer(logit, logit_slope, (outcome.y, 1 - outcome.y, 0.0))
-        return Scorer(normal, normal_slope, (0.0, 1.0, 2 * outcome.y - 1))
+            return Scorer(_scoring.logit, _scoring.logit_slope, (outcome.y, 1 - outcome.y, 0.0))
+        return Scorer(_scoring.normal, _scoring.normal_slope, (0.0, 1.0, 2 * outcome.y - 1))
 
     def lopsided(self, outcome: Outcome, ids: Array) -> Array:
         ones = (np.bincount(ids, outcome.y) + 1) / (np.bincount(ids) + 2)

@@ -39,11 +39,8 @@ def by_support(values: Array, n_declared: int | None = None) -> Likelihood | Non
         return Ordinal()
     is_short = levels.size <= _FEW_LEVELS and counts.mean() >= FEWEST_JUDGED
     is_closed = is_short or counts[[0, -1]].min() >= _FEWEST_AT_AN_END
-    if (
-        1 < levels.size <= MOST_LEVELS
-        and is_closed
-        and (_is_capped(counts) or not _are_counts(values))
-    ):
+    is_scale = is_closed and 1 < levels.size <= MOST_LEVELS
+    if is_scale and (_is_capped(counts) or not _are_counts(values)):
         is_run = are_whole(levels) and np.ptp(levels) < MOST_LEVELS
         return Ordinal(levels=np.arange(levels[0], levels[-1] + 1).tolist() if is_run else None)
     zeros, amounts = counts[0] * (levels[0] == 0), values[values > 0]

@@ -21,12 +21,7 @@ from imc_prob._support.laws import Law
 from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._base import NoiseParameter, Outcome, Pair, State
 
-SIDES: dict[str | None, tuple[str, ...]] = {
-    None: (),
-    "row": ("row",),
-    "col": ("col",),
-    "both": ("row", "col"),
-}
+SIDES = {None: (), "row": ("row",), "col": ("col",), "both": ("row", "col")}
 _FARTHEST_SHIFT = 100.0  # early on, the factors' sd can be huge
 _LogPrior = Callable[[float], float]  # the log density of the common value's logarithm
 

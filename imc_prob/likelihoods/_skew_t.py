@@ -28,6 +28,7 @@ _SKEW = NoiseParameter("skew", Law("Normal", {"mu": 0.0, "sigma": 1.0}), 0.0)
 _UPDATE_SHARE = 0.25  # of the sweeps: its parameters are dear to move, and mix faster than cells
 _LARGEST_SKEW = 10  # the law has long since stopped changing, and its formulas start to cancel
 _FLOORS = {"scale": 0.0, "nu": 2.0}  # these move as the logarithm of their excess
+# For `newton_step`:
 _NUDGE = 1e-6  # of finite differences, whose errors only shape the proposal
 _DF = 8.0  # a normal proposal could not lead back to a far start, and so could not leave it
 _STEEPEST = 6.0  # in root mean squares; an outlier's slope would overstate the curvature
