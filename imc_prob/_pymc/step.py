@@ -61,9 +61,7 @@ class ModelChain:
         self.built = built
         self._problem, self._free = built.problem, FreeVariables(built.problem)
         noise = built.problem.outcome.noise
-        lower = {
-            each.name: each.law.arguments["m"] for each in noise if each.law.family == "Pareto"
-        }
+        lower = {name: law.arguments["m"] for name, law, *_ in noise if law.family == "Pareto"}
         self.vars = [model.rvs_to_values[model.named_vars[rv.name]] for rv in built.free.values()]
         self._values = {
             name: _Value(variable, built.transforms[name], lower.get(name, 0.0))
