@@ -53,7 +53,6 @@ class CellPositions:
         return self.rows.astype(np.int64) * n_cols + self.cols
 
     def take(self, index: Array | slice) -> "CellPositions":
-        """Keep some of the cells."""
         columns = {role: values[index] for role, values in self.columns.items()}
         return CellPositions(self.rows[index], self.cols[index], columns)
 
@@ -77,13 +76,11 @@ class Cells:
         return CellPositions(self.rows.index, self.cols.index, self.columns)
 
     def take(self, index: Array) -> "Cells":
-        """Keep some of the cells."""
         at, values = self.at.take(index), None if self.values is None else self.values[index]
         rows, cols = replace(self.rows, index=at.rows), replace(self.cols, index=at.cols)
         return Cells(rows, cols, at.columns, values, self.frame.iloc[index])
 
     def describe(self, k: int) -> str:
-        """Name cell k for a message."""
         return describe_at(self.frame, k)
 
 
@@ -103,7 +100,6 @@ class CellFeatures:
 
     @classmethod
     def learn(cls, lines: Lines, notes: list[str]) -> "CellFeatures":
-        """Learn the encoding of some observations' raw features."""
         encoding = learn_encoding(lines, _TITLE, notes)
         _check_size(encoding, lines.features, len(lines.ids))
         sizes = np.nanmax(np.abs(lines.values), axis=0, initial=0)
@@ -149,7 +145,11 @@ class CellFeatures:
         found = {"features": values}
         if (gaps := self.encoding.lacking(lines)[0]).nnz:
             found["gaps"] = gaps.toarray() > 0
-        return found | ({"unseen": _hash_unseen(unseen, len(values))} if unseen else {})
+        if names := sorted({name for name, _ in unseen}):
+            found["unseen"] = np.zeros((len(values), len(names)), dtype=np.uint64)
+            for (name, label), at in unseen.items():
+                found["unseen"][at, names.index(name)] = hash_categories([(name, label)])[0]
+        return found
 
     @cached_property
     def departures(self) -> Array:
@@ -176,14 +176,6 @@ def _check_size(encoding: Encoding, features: tuple[Feature, ...], n_lines: int)
             f"allowed.{cause if widest.levels else ''}"
         )
     require_memory(16 * n_lines * width, f"Encoding {_TITLE}", "Use fewer, or merge categories.")
-
-
-def _hash_unseen(unseen: dict[tuple[str, str], Array], n_lines: int) -> Array:
-    names = sorted({name for name, _ in unseen})
-    keys = np.zeros((n_lines, len(names)), dtype=np.uint64)
-    for (name, label), lines in unseen.items():
-        keys[lines, names.index(name)] = hash_categories([(name, label)])[0]
-    return keys
 
 
 def _as_series(feature: Feature, values: Array) -> pd.Series:

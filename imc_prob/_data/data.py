@@ -15,10 +15,9 @@ from imc_prob._support.types import Matrix, Table
 from imc_prob._support.warnings import warn
 from imc_prob._tables.columns import settled, show_some
 from imc_prob._tables.ids import keys_of
-from imc_prob._tables.labels import Labels
 from imc_prob._tables.marks import Marks, read_marks
 from imc_prob._tables.matrices import read_matrix
-from imc_prob._tables.observations import Observations, read_long
+from imc_prob._tables.observations import Labels, Observations, read_long
 from imc_prob._tables.pairing import pair
 from imc_prob.features._base import FeatureGroup
 from imc_prob.features._groups import FeatureInput
@@ -92,10 +91,10 @@ class Data(HoldsRecords, Summarised):
         real: Codes | str | Sequence[float | str] = None,
     ) -> None:
         names = _column_names(offset=offset, censored=censored, trials=trials, precision=precision)
-        row, col, value = str(row), str(col), str(value)
+        main = {"row": str(row), "col": str(col), "value": str(value)}
         marks = read_marks(missing, real)
-        seen = read_long(observations, row, col, value, names, _feature_names(cell_features), marks)
-        super().__init__(_records(seen, (row_features, col_features), value, names, marks))
+        seen = read_long(observations, main, names, _feature_names(cell_features), marks)
+        super().__init__(_records(seen, (row_features, col_features), str(value), names, marks))
 
     @classmethod
     def from_matrix(
@@ -180,9 +179,8 @@ class Data(HoldsRecords, Summarised):
         for label, side in (("row", self._records.rows), ("column", self._records.cols)):
             n_listed, names = len(side.listed_ids), side.feature_names
             cold = n_listed - len(side.ids)
-            fields[f"{label}s"] = f"{n_listed:,} ids in {side.name!r}" + (
-                f", {cold:,} without observations" if cold else ""
-            )
+            unobserved = f", {cold:,} without observations" if cold else ""
+            fields[f"{label}s"] = f"{n_listed:,} ids in {side.name!r}{unobserved}"
             if names or not side.bases:
                 fields[f"{label} features"] = _count(names)
             if side.bases:
@@ -193,7 +191,6 @@ class Data(HoldsRecords, Summarised):
 
 
 def as_data(records: Records) -> Data:
-    """Wrap records for the user."""
     data = Data.__new__(Data)
     HoldsRecords.__init__(data, records)
     return data
@@ -230,14 +227,12 @@ def _column_names(**given: object) -> dict[str, str]:
 
 def _feature_names(given: object) -> list[str]:
     names = [] if given is None else [given] if isinstance(given, str) else given
-    if not isinstance(names, list | tuple | pd.Index) or not all(
-        isinstance(name, str | int) for name in names
-    ):
-        raise TypeError(
-            "cell_features must be a list of names of columns of the observations, not "
-            f"{type(given).__name__}."
-        )
-    return [str(name) for name in names]
+    if isinstance(names, list | tuple | pd.Index) and all(isinstance(n, str | int) for n in names):
+        return [str(name) for name in names]
+    raise TypeError(
+        "cell_features must be a list of names of columns of the observations, not "
+        f"{type(given).__name__}."
+    )
 
 
 def _records(
@@ -267,8 +262,7 @@ def _records(
     if any(seen.labels.values()):
         codes = seen.cols.codes[np.unique(j, return_index=True)[1]]
         sets = [seen.labels.get(code, ()) for code in codes]
-        pairs = (
-            zip(keys_of(cols.ids), sets, strict=True) if len(set(sets)) > 1 else [(None, sets[0])]
-        )
-        labels = {key: each for key, each in pairs if each}
+        by_key = dict(zip(keys_of(cols.ids), sets, strict=True))
+        labels = by_key if len(set(sets)) > 1 else {None: sets[0]}
+        labels = {key: each for key, each in labels.items() if each}
     return Records(rows, cols, cells, seen.values, value, names, seen.n_missing, own, marks, labels)

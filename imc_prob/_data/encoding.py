@@ -54,13 +54,11 @@ class Encoding:
     wide_gaps: Array  # the columns of wide sparse features that have a missing indicator
 
     def to_json(self) -> dict[str, Any]:
-        """Give the encoding as plain values."""
         marks = {name: getattr(self, name).tolist() for name in ("is_numeric", "used", "wide_gaps")}
         return {"names": self.names, "rules": [asdict(rule) for rule in self.rules], **marks}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Encoding":
-        """Undo `to_json`."""
         is_numeric, used = (np.array(stored[name], dtype=bool) for name in ("is_numeric", "used"))
         rules = [Rule(**rule) for rule in stored["rules"]]
         return cls(stored["names"], is_numeric, used, rules, np.array(stored["wide_gaps"], np.intp))
@@ -179,35 +177,26 @@ def learn_encoding(lines: Lines, title: str, notes: list[str]) -> Encoding:
 
 def _learn_rule(lines: Lines, source: int, start: int, title: str, notes: list[str]) -> Rule | None:
     feature, column = lines.features[source], lines.values[:, source]
-    if feature.kind == "tags":  # they have a basis of their own
-        return None
     present, where = column[~np.isnan(column)], f"Column {feature.name!r} of {title}"
-    if len(present) == 0:
+    if len(present) == 0 or feature.kind == "tags":  # those have a basis of their own
         return None
     has_gaps = len(present) < len(column)
     if not feature.has_labels:
         return Rule(source, start, has_gaps, float(np.median(present)), not np.ptp(present))
+    # One spelling for each level: the commonest.
     fold = feature.kind == "text" and not lines.marks.is_real(feature.name)
-    levels = _learn_levels(feature, present.astype(np.intp), fold, where, notes)
-    return Rule(source, start, has_gaps, levels=levels) if levels else None
-
-
-def _learn_levels(
-    feature: Feature, codes: Array, fold: bool, where: str, notes: list[str]
-) -> list[str]:
-    """Return one spelling for each level, the commonest; none if the column is left out."""
-    counts, spellings = np.bincount(codes), defaultdict(list)
+    counts, spellings = np.bincount(present.astype(np.intp)), dict[str, str]()
     for code in sorted(np.flatnonzero(counts), key=lambda code: -counts[code]):
         label = feature.labels[code]
-        spellings[label.casefold() if fold else label].append(label)
-    levels = sorted((group[0] for group in spellings.values()), key=lambda x: (x.casefold(), x))
-    if feature.kind == "text" and names_lines(len(levels), len(codes)):
+        spellings.setdefault(label.casefold() if fold else label, label)
+    levels = sorted(spellings.values(), key=lambda x: (x.casefold(), x))
+    if feature.kind == "text" and names_lines(len(levels), len(present)):
         notes.append(
             f"{where} has a different text on almost every line ({show_some(levels, 2)}), and "
             "is left out. Drop it, or convert it to numbers, dates or .astype('category')."
         )
-        return []
-    return levels
+        return None
+    return Rule(source, start, has_gaps, levels=levels)
 
 
 def made_unique(names: list[str]) -> list[str]:
@@ -239,14 +228,12 @@ class FeatureRange:
 
     def __init__(self, features: Matrix, encoding: Encoding) -> None:
         self._names, is_numeric = encoding.names, encoding.is_numeric
+        self.low, self.high = features.min(axis=0), features.max(axis=0)
         if sparse.issparse(features):
-            self.low, self.high = (
-                end.toarray().ravel() for end in (features.min(axis=0), features.max(axis=0))
-            )
+            self.low, self.high = self.low.toarray().ravel(), self.high.toarray().ravel()
             squares = (features * features).mean(axis=0) - features.mean(axis=0) ** 2
             self.sd = np.sqrt(np.maximum(squares, 0))
         else:
-            self.low, self.high = features.min(axis=0), features.max(axis=0)
             self.sd = features.std(axis=0)
         # A rare tag has a tiny spread, so sparse features go by their usual size.
         size = np.maximum(abs(self.low), abs(self.high))

@@ -21,6 +21,7 @@ from imc_prob.features._base import Basis, BasisLines, Training
 from imc_prob.features._gaps import MOST_DONORS, Gap, fill_gaps, gap_recipes
 from imc_prob.features._groups import FeatureInput, LearnedGroups
 from imc_prob.features._kernel import KernelRecipe
+from imc_prob.features._tags import TagsRecipe
 
 _BY_POSITION = " An array's lines are indexed by position, so stack new lines under the old ones."
 _BY_KERNEL = " Give their similarities to the known ids as ip.features.Kernel(K_new)."
@@ -52,25 +53,12 @@ class KnownIds(NamedTuple):
 
 
 class Entities:
-    """The rows, or the columns, of a data set.
+    """The rows, or the columns, of a data set, whose id column is ``name``.
 
-    Attributes
-    ----------
-    name : str
-        The id column.
-    ids : pandas.Index, shape (n,)
-        The entities that have observations, in canonical order.
-    listed_ids : pandas.Index
-        Those and the entities listed without observations, in canonical order.
-    features : ndarray or csr_array, shape (n, r1), or None
-        Encoded, but neither centred nor scaled.
-    feature_names : list of str
-    is_numeric : ndarray of bool, shape (r1,)
-        The columns that a model may centre and scale. The others keep their zero.
-    groups : LearnedGroups
-        What the groups of `imc_prob.features` keep, and have learned.
-    positional : bool
-        Whether ids are positions in a matrix.
+    ``ids`` (n,) are those with observations, and ``listed_ids`` are all; both in canonical order.
+    They are ``positional`` if they are positions in a matrix. ``features`` (n, r1) is dense, CSR or
+    None; it is encoded, but neither centred nor scaled. A model may centre and scale the columns
+    that ``is_numeric`` (r1,) marks. The others keep their zero.
     """
 
     def __init__(
@@ -78,7 +66,6 @@ class Entities:
         side: str,
         lines: Lines,
         observed: Array,
-        *,
         positional: bool,
         encoding: Encoding | None = None,
         groups: LearnedGroups | None = None,
@@ -247,7 +234,7 @@ class Entities:
         """Place ids among the known, or the listed. One that may be new must be plainly so."""
         listed, keys = known[:2] if known else (self.listed_ids, self._listed_keys)
         may_be_new = not (known and (self.reads_table or self.groups.kernels))
-        places = match(ids, listed, keys, f"Column {self.name!r}", may_be_new=may_be_new)
+        places = match(ids, listed, f"Column {self.name!r}", keys, may_be_new=may_be_new)
         if may_be_new and (places < 0).any() and ids.dtype.kind not in "biufMm":
             both = listed.astype(object).append(ids[places < 0].astype(object))
             check_distinct(both, self.name, self.lines.marks, len(listed))
@@ -265,7 +252,7 @@ class Entities:
             extra = new.ids[places >= len(ids)]
         elif groups.kernels and not self.reads_table:
             extra = groups.kernels[0].ids
-            extra = extra[match(extra, ids, keys, self._title) < 0]
+            extra = extra[match(extra, ids, self._title, keys) < 0]
         if len(extra):
             ids, keys = ids.astype(object).append(extra.astype(object)), keys.append(keys_of(extra))
         return KnownIds(ids, keys, groups, new, places)
@@ -287,8 +274,7 @@ class Entities:
             table, own = Columns(source, self._title), {each.name for each in new.features}
             check_ids_are_meant(table, self.name, wanted, new.ids, own, any_text=False)
         new, places = new.cleaned(self._title, by_id(new.ids), self.lines), self.places(new.ids)
-        shared = pd.Index(places).duplicated(keep=False) & (places >= 0)
-        if shared.any():
+        if (shared := pd.Index(places).duplicated(keep=False) & (places >= 0)).any():
             raise ValueError(
                 f"{self._title} lists one id more than once: {show_some(new.ids[shared])}."
             )
@@ -298,18 +284,18 @@ class Entities:
         return new.take(np.flatnonzero(~warm)), places[~warm]
 
     def _check_unchanged(self, new: Lines, places: Array) -> None:
-        self.groups.check_unchanged(new, self.lines.take(places), self._title)
-        if self.features is None:
-            return
-        given = self.encoding.encode(new).values
-        fitted = self.encoding.encode(self.lines.take(places)).values
-        lines, columns = self.range.changed(given, fitted)
-        if len(lines):
+        old, changes = self.lines.take(places), list[tuple[str, int]]()
+        for recipe in (each for each, _ in self.groups.active if isinstance(each, TagsRecipe)):
+            pairs = enumerate(zip(recipe.tags(new), recipe.tags(old), strict=True))
+            changes += [(recipe.name, line) for line, (given, fitted) in pairs if given != fitted]
+        if self.features is not None:
+            lines, ks = self.range.changed(*(self.encoding.encode(x).values for x in (new, old)))
+            changes += [(f"feature {self.feature_names[k]!r}", lines[0]) for k in ks[:1]]
+        for what, line in changes:
             raise ValueError(
-                f"{self._title} changes feature {self.feature_names[columns[0]]!r} of id "
-                f"{show(new.ids[lines[0]])}, which has observations in the fit. Leave its line "
-                "out, or give the line a new id to predict for it as a new one."
-                + (_BY_POSITION if self.positional else "")
+                f"{self._title} changes {what} of id {show(new.ids[line])}, which has observations "
+                "in the fit. Leave its line out, or give the line a new id to predict for it as a "
+                "new one." + (_BY_POSITION if self.positional else "")
             )
 
     def _check_known(self, ids: pd.Index, places: Array) -> None:
@@ -325,11 +311,9 @@ class Entities:
             fix += _BY_KERNEL
         if fix and self.positional:
             fix += _BY_POSITION
-        problem = (
-            f"positions outside the matrix (0 to {len(self.listed_ids) - 1})"
-            if self.positional
-            else "ids that the fit does not know"
-        )
+        problem = "ids that the fit does not know"
+        if self.positional:
+            problem = f"positions outside the matrix (0 to {len(self.listed_ids) - 1})"
         raise ValueError(f"Column {self.name!r} has {problem}: {show_some(ids[outside])}." + fix)
 
     def lines_at(self, places: Array, known: KnownIds) -> Lines:

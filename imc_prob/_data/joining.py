@@ -1,5 +1,6 @@
 """Add observations, and the ids that they bring, to the data of a fit."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,6 @@ from imc_prob._tables.columns import Columns
 from imc_prob._tables.feature_tables import Lines
 from imc_prob._tables.ids import keys_of
 from imc_prob._tables.pairing import in_canonical_order
-from imc_prob.features._groups import LearnedGroups
 
 _ROLES = ("offset", "censored", "trials", "precision")
 
@@ -41,15 +41,9 @@ def joined(records: Records, table: Table, row_features: Any, col_features: Any)
         both = own.lines.append(lines.take(keep))
         own = replace(own, lines=replace(both, ids=pd.RangeIndex(len(both.ids))))
         columns |= own.columns
-    return replace(
-        records,
-        rows=rows,
-        cols=cols,
-        at=CellPositions(i, j, columns),
-        values=np.concatenate([records.values, values]),
-        n_missing=records.n_missing + len(cells) - len(keep),
-        cell_features=own,
-    )
+    at, values = CellPositions(i, j, columns), np.concatenate([records.values, values])
+    whole = replace(records, rows=rows, cols=cols, at=at, values=values, cell_features=own)
+    return replace(whole, n_missing=records.n_missing + len(cells) - len(keep))
 
 
 def old_places(old: Records, new: Records) -> tuple[Array, ...]:
@@ -89,14 +83,8 @@ def _joined_side(old: Entities, index: Array, found: Lookup, source: Any) -> tup
     late, groups = lines.take(np.flatnonzero(observed)[earlier < 0]), known.groups
     bases = iter(groups.lines(earlier, late, f"{old.side}_features"))
     learned = tuple(each and replace(each, values=next(bases).values) for each in groups.learned)
-    new = Entities(
-        old.side,
-        lines,
-        observed,
-        positional=old.positional,
-        encoding=old.encoding,
-        groups=LearnedGroups(groups.recipes, learned),
-    )
+    groups = replace(groups, learned=learned)
+    new = Entities(old.side, lines, observed, old.positional, old.encoding, groups)
     return new, np.append(before[index], position[places][index_met])
 
 
@@ -117,12 +105,8 @@ def _typed_like(listed: pd.Index, added: pd.Index) -> pd.Index:
     """Append ids, in the type of the listed ones if that leaves their spelling as it is."""
     if len(added) == 0:
         return listed
-    try:
-        typed = added.astype(
-            object if isinstance(listed.dtype, pd.CategoricalDtype) else listed.dtype
-        )
-    except (TypeError, ValueError, OverflowError):
-        typed = None
-    if typed is not None and keys_of(typed).equals(keys_of(added)):
-        return listed.astype(typed.dtype).append(typed)
+    kind = object if isinstance(listed.dtype, pd.CategoricalDtype) else listed.dtype
+    with suppress(TypeError, ValueError, OverflowError):
+        if keys_of(typed := added.astype(kind)).equals(keys_of(added)):
+            return listed.astype(typed.dtype).append(typed)
     return listed.astype(object).append(added.astype(object))

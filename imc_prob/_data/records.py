@@ -14,11 +14,11 @@ from scipy import sparse
 from imc_prob._data.cells import CellFeatures, CellPositions, Cells, describe_at
 from imc_prob._data.entities import Entities, Lookup
 from imc_prob._support.types import Array, Matrix, Table
+from imc_prob._tables import observations
 from imc_prob._tables.columns import Columns, is_table, settled
 from imc_prob._tables.ids import hash_texts, keys_of
-from imc_prob._tables.labels import Labels, are_ambiguous, are_text
 from imc_prob._tables.marks import NO_MARKS, Marks
-from imc_prob._tables.observations import NOISE_ROLES, as_column, read_columns, read_values
+from imc_prob._tables.observations import NOISE_ROLES, Labels, read_columns, read_values
 from imc_prob._tables.parsing import describe_cell
 from imc_prob.features._groups import FeatureInput
 
@@ -44,7 +44,6 @@ class Records:
 
     @property
     def sides(self) -> tuple[Entities, Entities]:
-        """The rows, then the columns."""
         return self.rows, self.cols
 
     @property
@@ -83,10 +82,10 @@ class Records:
         columns: dict[str, Any] = {
             self.rows.name: self.rows.ids[at.rows],
             self.cols.name: self.cols.ids[at.cols],
-            self.value_name: self.written(keep, are_ambiguous),
+            self.value_name: self.written(keep, observations.are_ambiguous),
         }
         for role, name in self.column_names.items():
-            columns[name] = as_column(role, at.columns[role])
+            columns[name] = observations.as_column(role, at.columns[role])
         if self.cell_features is not None:
             columns |= self.cell_features.frame(keep)
         return pd.DataFrame(columns, copy=True)
@@ -191,7 +190,7 @@ class Records:
     def _renamed(self, other: "Records") -> pd.DataFrame:
         """Give another data set's observations under the names of this one."""
         frame = other.frame()
-        frame[other.value_name] = other.written(slice(None), are_text)
+        frame[other.value_name] = other.written(slice(None), observations.are_text)
         columns: dict[str, Any] = {}
         if other.cell_features is not None:
             columns |= {each.name: frame[each.name] for each in other.cell_features.lines.features}
@@ -262,7 +261,6 @@ class HoldsRecords:
 
 
 def records_of(data: HoldsRecords) -> Records:
-    """Give what a `Data` holds."""
     if not isinstance(data, HoldsRecords):
         raise TypeError(
             f"data must be an imc_prob.Data, not {type(data).__name__}: wrap a table with "
@@ -272,7 +270,6 @@ def records_of(data: HoldsRecords) -> Records:
 
 
 def check_not_empty(values: Array) -> None:
-    """Require an observation."""
     if len(values) == 0:
         raise ValueError("There are no observations: the data is empty, or every value is missing.")
 

@@ -1,6 +1,5 @@
 """Holding out cells, rows, columns, or rows and columns together."""
 
-from collections.abc import Iterator
 from numbers import Integral, Real
 
 import numpy as np
@@ -40,36 +39,28 @@ def train_test_split(
         raise ValueError(f"test_size must be a share between 0 and 1, not {test_size!r}.")
     held_out = [
         ranks < min(max(round(test_size * count), 1), count - 1)
-        for ranks, count in _shuffled_units(data, by, 2, np.random.default_rng(random_seed))
+        for ranks, count in _shuffled_units(data, by, 2, random_seed)
     ]
     train, test = _divide(held_out, "Try a test_size nearer 0.5, or another seed.")
     return as_data(records_of(data).subset(train)), records_of(data).frame(test)
 
 
-def folds(data: Data, by: str, n_folds: int, rng: Seed) -> Iterator[tuple[Array, Array]]:
+def folds(data: Data, by: str, n_folds: int, rng: Seed) -> list[tuple[Array, Array]]:
     """Return the training and the test indices of each fold, as `train_test_split` divides them.
 
     With ``by="both"`` fold k tests the k-th group of rows in the k-th group of columns, so only
-    about 1 / n_folds of the observations are ever tested. Bad arguments raise at once.
+    about 1 / n_folds of the observations are ever tested.
     """
     if not isinstance(n_folds, Integral) or n_folds < 2:
         raise ValueError(f"The number of folds must be an integer from 2 up, not {n_folds!r}.")
-    units = _shuffled_units(data, by, n_folds, np.random.default_rng(rng))
+    units = _shuffled_units(data, by, n_folds, rng)
     labels = [ranks % n_folds for ranks, _ in units]
-
-    def fold(k: int) -> tuple[Array, Array]:
-        return _divide([label == k for label in labels], "Try fewer folds.")
-
-    for k in range(n_folds if by == "both" else 0):
-        fold(k)  # An empty fold should fail before the first fit, not after it.
-    return map(fold, range(n_folds))
+    return [_divide([label == k for label in labels], "Try fewer folds.") for k in range(n_folds)]
 
 
-def _shuffled_units(
-    data: Data, by: str, at_least: int, rng: np.random.Generator
-) -> list[tuple[Array, int]]:
+def _shuffled_units(data: Data, by: str, at_least: int, seed: Seed) -> list[tuple[Array, int]]:
     """For each kind of unit held out, give each observation's unit a random rank; count them."""
-    records = records_of(data)
+    records, rng = records_of(data), np.random.default_rng(seed)
     if by == "cell":
         cells = records.at.numbers(len(records.cols.ids))
         kinds = {"cells": np.unique(cells, return_inverse=True)[1]}

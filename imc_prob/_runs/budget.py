@@ -16,7 +16,6 @@ from imc_prob._support.types import Array
 
 
 def bytes_per_draw(problem: Problem) -> int:
-    """Give the size of one stored draw."""
     return sum(each.start.size * np.dtype(each.stored_as).itemsize for each in problem.parameters)
 
 
@@ -50,11 +49,8 @@ def working_bytes(problem: Problem, chains: int, at_once: int) -> int:
         matrix = side.matrix
         shared += 64 * getattr(matrix, "nnz", matrix.size)
         matrices = 3 if side.has_own_effects else 1
-        running += (
-            8
-            * side.width
-            * (side.size * (matrices * side.width + 10 + 6 * corrects) + 4 * matrix.shape[1])
-        )
+        each_id = matrices * side.width + 10 + 6 * corrects
+        running += 8 * side.width * (side.size * each_id + 4 * matrix.shape[1])
         paused += 16 * side.size * side.width
     return shared + at_once * running + chains * paused
 

@@ -191,11 +191,8 @@ def room_for_draws(
     problem: Problem, leading: tuple[int, ...], on_disk: bool = False, saved: Iterable[str] = ()
 ) -> State:
     """Allocate the state, the log-likelihood and the rates of today's moves and ``saved`` ones."""
-    figures = {
-        name: np.full(leading, np.nan)
-        for name in (LOG_LIKELIHOOD, *acceptance_names(problem), *saved)
-    }
-    return figures | {
+    figures = (LOG_LIKELIHOOD, *acceptance_names(problem), *saved)
+    return {name: np.full(leading, np.nan) for name in figures} | {
         each.key: allocate(leading + each.start.shape, each.stored_as, on_disk)
         for each in problem.parameters
     }

@@ -56,8 +56,8 @@ class Resources:
 def sample(run: Run, stop: StopRule, resources: Resources, title: str = "Sampling") -> bool:
     """Take a run to its end, and say if it got there. Ctrl-C is raised again if it has no draws."""
     bar = tqdm(desc=title, unit=" sweeps", initial=_sweeps(run), disable=not resources.progressbar)
-    kind = _Threads if resources.executor is None else _Remote
-    work = kind(run, resources, bar)
+    remote = partial(_on_executor, run, resources.executor, bar)
+    work = _Threads(run, resources, bar) if resources.executor is None else remote
     try:
         with bar, single_threaded_blas():
             if run.unfinished:  # a saved run may have been given a further goal
@@ -135,37 +135,28 @@ class _Threads:
             run.chains[chain] = advance(*arguments, check_start, self._layout)
 
 
-class _Remote:
-    """Runs the unfinished chains on an executor, for as many draws as fit in ``memory_gb``."""
-
-    def __init__(self, run: Run, resources: Resources, bar: tqdm) -> None:
-        self._run, self._bar, self._executor = run, bar, resources.executor
-
-    def __call__(self) -> None:
-        run, pending = self._run, []
-        most = max(
-            1, int(run.plan.memory_gb * GB / (len(run.chains) * bytes_per_draw(run.problem)))
-        )
-        try:
-            for each in run.unfinished:
-                part = run.round._replace(draws=min(run.round.draws, run.taken[each.chain] + most))
-                pending.append(
-                    self._executor.submit(_remote_chain, run.problem, run.plan, part, each)
-                )
-            while pending:
-                time.sleep(_POLL_SECONDS)
-                for future in [each for each in pending if each.done()]:
-                    progress, draws = future.result()
-                    pending.remove(future)
-                    for sweep, draw in draws.items():
-                        run.sink.append(run, progress.chain, sweep, draw)
-                    run.chains[progress.chain] = progress
-                    self._bar.update(_sweeps(run) - self._bar.n)
-                    if pending:
-                        run.sink.commit(run)
-        finally:
-            for future in pending:
-                future.cancel()
+def _on_executor(run: Run, executor: Any, bar: tqdm) -> None:
+    """Run the unfinished chains there, for as many draws as fit in ``memory_gb``."""
+    most = max(1, int(run.plan.memory_gb * GB / (len(run.chains) * bytes_per_draw(run.problem))))
+    pending = []
+    try:
+        for each in run.unfinished:
+            part = run.round._replace(draws=min(run.round.draws, run.taken[each.chain] + most))
+            pending.append(executor.submit(_remote_chain, run.problem, run.plan, part, each))
+        while pending:
+            time.sleep(_POLL_SECONDS)
+            for future in [each for each in pending if each.done()]:
+                progress, draws = future.result()
+                pending.remove(future)
+                for sweep, draw in draws.items():
+                    run.sink.append(run, progress.chain, sweep, draw)
+                run.chains[progress.chain] = progress
+                bar.update(_sweeps(run) - bar.n)
+                if pending:
+                    run.sink.commit(run)
+    finally:
+        for future in pending:
+            future.cancel()
 
 
 def _remote_chain(

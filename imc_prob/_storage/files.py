@@ -116,9 +116,8 @@ def resumed(begun: Run, asked: Run, title: str, ending: str) -> Run:
                 f"{title} has {name}={value}, not {wanted[name]}, so it needs that value. {ending}"
             )
     problem = with_data(problem, as_data(records))
-    run = replace(
-        begun, problem=problem, plan=replace(begun.plan, draws=plan.draws, memory_gb=plan.memory_gb)
-    )
+    kept = replace(begun.plan, draws=plan.draws, memory_gb=plan.memory_gb)
+    run = replace(begun, problem=problem, plan=kept)
     following = run.round._replace(draws=plan.draws or run.round.draws)
     if not run.ended or following != run.round or bool(plan.draws) != bool(begun.plan.draws):
         run.begin(following)
@@ -140,23 +139,21 @@ class Checkpoint(Memory):
 
     def __init__(self, path: FilePath, describe: Callable[[Run], Labelled]) -> None:
         super().__init__()
-        self._path, self._describe, self._warned = path, describe, False
-        self._has_written = False
+        self._path, self._describe = path, describe
+        self._has_written = self._warned = False
 
     def commit(self, run: Run) -> None:
         try:
             write_run(self._path, run, self._describe(run) if run.taken.any() else {})
         except (OSError, ValueError, MemoryError) as error:
+            problem = f"The checkpoint {str(self._path)!r} could not be written ({error})."
             if not self._has_written:
-                raise OSError(
-                    f"The checkpoint {str(self._path)!r} could not be written ({error}). Mend "
-                    "that, or give another path, or a store."
-                ) from error
+                raise OSError(f"{problem} Mend that, or give another path, or a store.") from error
             if not self._warned:
                 self._warned = True
                 warn(
-                    f"The checkpoint {str(self._path)!r} could not be written ({error}). The fit "
-                    "goes on, and tries again, but the file may lag: call save on the result."
+                    f"{problem} The fit goes on, and tries again, but the file may lag: call save "
+                    "on the result."
                 )
         self._has_written = True
 

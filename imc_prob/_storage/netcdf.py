@@ -18,7 +18,7 @@ import numpy as np
 
 from imc_prob._support.locks import is_writable, put_in_place
 from imc_prob._support.memory import require_memory
-from imc_prob._support.types import Array
+from imc_prob._support.types import Array, Params
 
 FORMAT_VERSION = 3
 _VERSION = "imc_prob_format_version"
@@ -26,15 +26,8 @@ _OWN = "imc_prob"  # the group that holds all but ArviZ's groups; the root, in v
 
 FilePath: TypeAlias = str | os.PathLike[str]
 Groups: TypeAlias = dict[str, dict[str, Array]]
-Labelled: TypeAlias = Mapping[str, Mapping[str, tuple[tuple[str, ...], Array]]]  # dims, values
-
-
-class Contents(NamedTuple):
-    """What `read` gives: all but ArviZ's groups, which follow from the rest."""
-
-    version: int
-    metadata: dict[str, Any]
-    groups: Groups
+Dims: TypeAlias = tuple[str, ...]
+Labelled: TypeAlias = Mapping[str, Mapping[str, tuple[Dims, Array]]]
 
 
 class Extent(NamedTuple):
@@ -60,11 +53,7 @@ def short_name(target: Path) -> str:
 
 
 def write(
-    path: FilePath,
-    metadata: Mapping[str, Any],
-    groups: Groups,
-    arviz: Labelled,
-    mappable: bool = False,
+    path: FilePath, metadata: Params, groups: Groups, arviz: Labelled, mappable: bool = False
 ) -> None:
     """Replace the file in one step, so that a failure at any point leaves the old one whole.
 
@@ -96,9 +85,7 @@ def write(
         draft.unlink(missing_ok=True)
 
 
-def _encode(
-    metadata: Mapping[str, Any], groups: Groups, arviz: Labelled, mappable: bool
-) -> memoryview:
+def _encode(metadata: Params, groups: Groups, arviz: Labelled, mappable: bool) -> memoryview:
     """Build the file in memory: HDF5 crashes the process if a write fails or is interrupted."""
     import h5netcdf
 
@@ -124,9 +111,7 @@ def _write_arrays(group: Any, arrays: Mapping[str, Array], mappable: bool = Fals
         _write_array(group, name, tuple(dims), values, mappable)
 
 
-def _write_array(
-    group: Any, name: str, dims: tuple[str, ...], values: Array, mappable: bool = False
-) -> None:
+def _write_array(group: Any, name: str, dims: Dims, values: Array, mappable: bool = False) -> None:
     is_bool, checked = values.dtype == bool, bool(values.ndim and values.size)  # netCDF has no bool
     kind = np.int8 if is_bool else values.dtype
     variable = group.create_variable(name, dims, kind, fletcher32=checked and not mappable)
@@ -136,7 +121,7 @@ def _write_array(
         variable[...] = values
 
 
-def _write_labelled(group: Any, variables: Mapping[str, tuple[tuple[str, ...], Array]]) -> None:
+def _write_labelled(group: Any, variables: Mapping[str, tuple[Dims, Array]]) -> None:
     import h5py
 
     group.attrs["inference_library"] = "imc_prob"
@@ -147,9 +132,7 @@ def _write_labelled(group: Any, variables: Mapping[str, tuple[tuple[str, ...], A
                 group.create_variable(dim, (dim,), data=np.arange(size))
         if values.dtype.kind in "OM":
             # Escaped, since HDF5 refuses some characters that Python's text may hold.
-            texts = [
-                str(each).encode(errors="backslashreplace").replace(b"\0", b"") for each in values
-            ]
+            texts = [str(x).encode(errors="backslashreplace").replace(b"\0", b"") for x in values]
             group.create_variable(name, dims, h5py.string_dtype())[:] = texts
         else:
             _write_array(group, name, dims, values)
@@ -162,8 +145,8 @@ def remove_drafts(folder: Path, pattern: str) -> None:
             draft.unlink()
 
 
-def read(path: FilePath) -> Contents:
-    """Read a whole file, or say why it cannot be read."""
+def read(path: FilePath) -> tuple[int, dict[str, Any], Groups]:
+    """Give a file's version, metadata and groups; not ArviZ's, which follow from the rest."""
     import h5py  # many times faster here than h5netcdf, which looks up every dimension
 
     with Path(path).expanduser().open("rb") as stream:
@@ -173,12 +156,8 @@ def read(path: FilePath) -> Contents:
                 if 1 <= version <= FORMAT_VERSION:
                     own = file if version == 1 else file[_OWN]
                     metadata = json.loads(_read_arrays(own)["metadata"].tobytes())
-                    groups = {
-                        name: _read_arrays(each)
-                        for name, each in own.items()
-                        if isinstance(each, h5py.Group)
-                    }
-                    return Contents(version, metadata, groups)
+                    names = [name for name in own if isinstance(own[name], h5py.Group)]
+                    return version, metadata, {name: _read_arrays(own[name]) for name in names}
         except (OSError, KeyError, ValueError, RuntimeError) as error:
             raise ValueError(
                 f"{str(path)!r} is truncated, damaged or not a saved fit of imc_prob ({error})."

@@ -1,28 +1,7 @@
-"""Records as JSON and numeric arrays.
+"""Records as JSON and numeric arrays. docs/file-format.md has the layout.
 
-The JSON has ``value_name``, ``column_names``, ``n_missing``, and a ``row`` and a ``col`` entry.
-The arrays are ``row_index`` and ``col_index`` (int32 places among the observed ids), ``values``,
-one for each role in ``column_names``, and each side's own. Data with cell features also have
-``cell_features`` in the JSON (``features`` and ``encoding`` as for a side, and ``has_gaps``), and
-their raw lines in the array ``cell_lines``. ``marks``, if there are any, has the lists ``missing``
-and ``real`` of ``[name, number]``, where null stands for any. ``labels``, if there are any, lists
-``[column's key or null, [[label, number], ...]]``.
-
-The JSON of a side has ``name``, ``positional``, ``from_array`` (its features had no column
-names), ``ids`` (every listed id in canonical order, as `id_json` describes), ``features``,
-a list of ``[name, kind, labels]`` for the raw columns (see `Feature`; tags add their separator),
-and their ``encoding``.
-
-Its arrays, prefixed with ``row_`` or ``col_``, are the raw lines of the listed ids: ``lines``
-(float64, ids by raw columns, NaN for gaps), or for wide sparse features the CSR parts
-``lines_data``, ``lines_indices`` and ``lines_indptr``; and ``observed`` (uint8, one for each
-listed id). A raw column that the model does not read keeps only its name and kind.
-
-A side with feature groups also has ``groups``, a list. Each entry has the ``kind``, the ``recipe``
-(``name``, ``key``, and a kernel's ``ids`` or else ``columns``), and ``basis``: null if there was
-nothing to learn, else its ``note`` and its ``shape``. The arrays of the k-th are prefixed with
-``group{k}_``: a kernel's (``recipe_``), the basis (``values``, dense or in CSR parts), and what
-gives cold ids their values (``rule_``). The kind ``neighbours`` reads the kernel just before it.
+A side stores the raw lines of all its listed ids, in canonical order; ``row_index`` and
+``col_index`` are places among the observed ones. A sparse matrix is stored as its CSR parts.
 """
 
 from collections.abc import Mapping
@@ -37,14 +16,13 @@ from imc_prob._data.cells import CellFeatures, CellPositions
 from imc_prob._data.encoding import Encoding
 from imc_prob._data.entities import Entities
 from imc_prob._data.records import Records
-from imc_prob._support.types import Array, Matrix
+from imc_prob._support.types import Array, Matrix, Params
 from imc_prob._tables.feature_tables import Feature, Lines
-from imc_prob._tables.id_json import ids_from_json, ids_to_json
+from imc_prob._tables.ids import ids_from_json, ids_to_json
 from imc_prob._tables.marks import Marks
 from imc_prob.features._base import Basis, Recipe
 from imc_prob.features._groups import RECIPES, LearnedGroups
-from imc_prob.features._kernel import KernelRecipe
-from imc_prob.features._neighbours import NeighboursRecipe
+from imc_prob.features._kernel import KernelRecipe, NeighboursRecipe
 
 _CSR_PARTS = ("data", "indices", "indptr")
 _KERNEL_ARRAYS = ("anchors", "similarities", "diagonal")
@@ -79,7 +57,6 @@ def records_to_arrays(records: Records) -> tuple[dict[str, Any], dict[str, Array
 
 
 def records_from_arrays(meta: Mapping[str, Any], arrays: Mapping[str, Array]) -> Records:
-    """Undo `records_to_arrays`."""
     marks = Marks(**{key: tuple(map(tuple, pairs)) for key, pairs in meta.get("marks", {}).items()})
     rows, cols = (_side_from_arrays(side, meta[side], arrays, marks) for side in ("row", "col"))
     i, j = (np.array(arrays[f"{side}_index"], dtype=np.int32) for side in ("row", "col"))
@@ -87,17 +64,14 @@ def records_from_arrays(meta: Mapping[str, Any], arrays: Mapping[str, Array]) ->
     columns, cells = {role: np.array(arrays[role]) for role in names}, None
     if (stored := meta.get("cell_features")) is not None:
         raw, encoding = np.array(arrays["cell_lines"]), Encoding.from_json(stored["encoding"])
-        lines = Lines(
-            pd.RangeIndex(len(raw)), _features_from_json(stored["features"]), raw, marks=marks
-        )
+        lines = Lines(pd.RangeIndex(len(raw)), _features_from_json(stored), raw, marks=marks)
         cells = CellFeatures(lines, encoding, np.array(stored["has_gaps"], dtype=bool))
         columns |= cells.columns
     at = CellPositions(i, j, columns)
     values = np.array(arrays["values"], dtype=np.float64)
     labels = {key: tuple(map(tuple, own)) for key, own in meta.get("labels", [])}
-    return Records(
-        rows, cols, at, values, meta["value_name"], names, meta["n_missing"], cells, marks, labels
-    )
+    value_name, n_missing = meta["value_name"], meta["n_missing"]
+    return Records(rows, cols, at, values, value_name, names, n_missing, cells, marks, labels)
 
 
 def _only_used(lines: Lines, used: Array) -> Lines:
@@ -150,9 +124,7 @@ def _groups_to_arrays(groups: LearnedGroups) -> tuple[list[dict[str, Any]], dict
     return entries, arrays
 
 
-def _groups_from_arrays(
-    entries: list[dict[str, Any]], arrays: Mapping[str, Array]
-) -> LearnedGroups:
+def _groups_from_arrays(entries: list[Params], arrays: Mapping[str, Array]) -> LearnedGroups:
     recipes, learned = list[Recipe](), list[Basis | None]()
     for k, entry in enumerate(entries):
         own, meta, basis = _under(f"group{k}_", arrays), entry["recipe"], None
@@ -195,27 +167,23 @@ def _matrix(name: str, arrays: Mapping[str, Array], shape: tuple[int, ...]) -> M
 def stored_lines(side: str, meta: Mapping[str, Any], arrays: Mapping[str, Array]) -> Lines:
     """Give the raw lines of a side's listed ids."""
     ids = ids_from_json(meta["ids"]).rename(meta["name"])
-    features = _features_from_json(meta["features"])
+    features = _features_from_json(meta)
     values = _matrix(f"{side}_lines", arrays, (len(ids), len(features)))
     return Lines(ids, features, values, meta["from_array"])
 
 
-def _side_from_arrays(
-    side: str, meta: Mapping[str, Any], arrays: Mapping[str, Array], marks: Marks
-) -> Entities:
-    return Entities(
-        side,
-        replace(stored_lines(side, meta, arrays), marks=marks),
-        np.array(arrays[f"{side}_observed"], dtype=bool),
-        positional=meta["positional"],
-        encoding=Encoding.from_json(meta["encoding"]),
-        groups=_groups_from_arrays(meta.get("groups", []), _under(f"{side}_", arrays)),
-    )
+def _side_from_arrays(side: str, meta: Params, arrays: Params, marks: Marks) -> Entities:
+    lines = replace(stored_lines(side, meta, arrays), marks=marks)
+    observed = np.array(arrays[f"{side}_observed"], dtype=bool)
+    encoding = Encoding.from_json(meta["encoding"])
+    groups = _groups_from_arrays(meta.get("groups", []), _under(f"{side}_", arrays))
+    return Entities(side, lines, observed, meta["positional"], encoding, groups)
 
 
 def _features_to_json(lines: Lines) -> list[list[Any]]:
     return [[f.name, f.kind, list(f.labels), *([f.sep] if f.sep else [])] for f in lines.features]
 
 
-def _features_from_json(stored: list[list[Any]]) -> tuple[Feature, ...]:
+def _features_from_json(meta: Mapping[str, Any]) -> tuple[Feature, ...]:
+    stored = meta["features"]
     return tuple(Feature(name, kind, tuple(labels), *sep) for name, kind, labels, *sep in stored)

@@ -1,6 +1,5 @@
 """The resolved model as JSON and arrays, so that no later default can reach a saved fit."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +10,7 @@ from imc_prob._model.sides import Pooling, Side
 from imc_prob._model.spec import Spec
 from imc_prob._model.table_features import TableFeatures
 from imc_prob._support.laws import Law
-from imc_prob._support.types import Array
+from imc_prob._support.types import Array, Params
 
 _GROUP_ARRAYS = ("centre", "size", "mean_squares", "varies", "unit")
 _SIDE_ARRAYS = ("scale", "learns_scale", "constant_sd", "own_scale", "group_scale")
@@ -40,10 +39,7 @@ def model_to_arrays(problem: Problem) -> tuple[dict[str, Any], dict[str, Array]]
     return meta, arrays
 
 
-def model_from_arrays(
-    spec: Spec, data: Data, meta: Mapping[str, Any], arrays: Mapping[str, Array]
-) -> Problem:
-    """Undo `model_to_arrays`."""
+def model_from_arrays(spec: Spec, data: Data, meta: Params, arrays: Params) -> Problem:
     records, sides = records_of(data), []
     for entities, prior in zip(records.sides, spec.priors, strict=True):
         own = meta[entities.side]
@@ -55,24 +51,16 @@ def model_from_arrays(
             **{name: arrays[f"{entities.side}_{name}"] for name in _GROUP_ARRAYS},
         )
         sizes = {name: arrays[f"{entities.side}_{name}"] for name in _SIDE_ARRAYS}
-        sides.append(
-            Side(
-                entities,
-                group,
-                spec.rank,
-                magnitude=own["magnitude"],
-                centre=meta["centre"],
-                pooling=own["pooling"] and Pooling(*own["pooling"]),
-                **sizes,
-            )
-        )
+        pooling = own["pooling"] and Pooling(*own["pooling"])
+        sizes |= {"magnitude": own["magnitude"], "centre": meta["centre"], "pooling": pooling}
+        sides.append(Side(entities, group, spec.rank, **sizes))
     rows, cols = sides
     outcome = spec.likelihood.resolve(records, rows.has_constant, (meta["centre"], meta["spread"]))
     # The likelihood knows each parameter's shape and start, and the file its prior.
     noise = [each._replace(law=Law(*meta["noise"][each.name])) for each in outcome.noise]
     term = None
     if "cell_features" in meta:
-        numbers: dict[str, Any] = {name: arrays[f"cell_{name}"] for name in _CELL_ARRAYS}
+        numbers = {name: arrays[f"cell_{name}"] for name in _CELL_ARRAYS}
         term = CellEffects(**meta["cell_features"], **numbers)
     return Problem(spec, data, replace(outcome, noise=tuple(noise)), rows, cols, term)
 

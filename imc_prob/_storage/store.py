@@ -17,7 +17,6 @@ from imc_prob._model.problem import Problem
 from imc_prob._runs.budget import bytes_per_draw, require_disk
 from imc_prob._runs.run import Plan, Progress, Round, Run, Sink, room_for_draws
 from imc_prob._storage import files, netcdf
-from imc_prob._storage.blocks import BlockFile, BlockSource, stamp
 from imc_prob._storage.netcdf import FilePath, Groups
 from imc_prob._support.locks import exclusively
 from imc_prob._support.memory import GB
@@ -26,6 +25,61 @@ from imc_prob._support.types import Array
 HEAD = "store.nc"  # the model and the data
 _BLOCK_BYTES, _LONGEST_BLOCK = 32_000_000, 1000
 _NO_ROOM = "Make room, or ask for fewer draws with a larger thin."
+
+
+def stamp(path: Path) -> tuple[int, ...]:
+    """Give what changes when a file is replaced or written to."""
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+class BlockFile:
+    """A chain's consecutive draws. An array is checked when first read, and after any change."""
+
+    def __init__(self, path: Path, checksums: dict[str, int]) -> None:
+        self.path, self.checksums = path, checksums
+        self._known: tuple[tuple[int, ...], dict[str, netcdf.Extent], set[str]] = (), {}, set()
+
+    def __getitem__(self, name: str) -> Array:
+        """Map an array (draw, ...) into memory, for as long as the result is kept."""
+        try:
+            now = stamp(self.path)
+            if now != self._known[0]:
+                self._known = now, netcdf.extents(self.path, "draws"), set()
+            _, extents, checked = self._known
+            values = netcdf.mapped(self.path, extents[name])
+            if name not in checked and zlib.crc32(values.data) != self.checksums[name]:
+                raise ValueError(f"{name} fails its checksum")
+        except (OSError, KeyError, ValueError, RuntimeError) as error:
+            raise ValueError(
+                f"{str(self.path)!r} is missing, damaged or of another fit ({error}). A posterior "
+                "reads its draws from its store, so keep the folder whole. If it has moved, load "
+                "it from its new place."
+            ) from error
+        checked.add(name)
+        return values
+
+
+class BlockSource:
+    """One array of some chains' draws, as a `Source`."""
+
+    def __init__(self, blocks: list[list[Any]], places: Array, name: str) -> None:
+        """Take each chain's blocks, and the places (chain, draw) of its draws; -1 for zeros."""
+        self._blocks, self._places, self._name = blocks, places, name
+        last = blocks[0][-1][name]
+        self._length, self.each, self.dtype = len(last), last.shape[1:], last.dtype
+
+    def read(self, draws: Array, ids: Any) -> Array:
+        """Give some ids' values in some draws, touching only the pages that hold them."""
+        out = np.zeros((draws.size, *np.broadcast_to(0, self.each)[ids].shape), self.dtype)
+        chains, places = draws // self._places.shape[1], self._places.ravel()[draws]
+        numbers, lines = np.divmod(places, self._length)
+        for chain, number in np.unique([chains, numbers], axis=1).T:
+            if number >= 0:
+                values = self._blocks[chain][number][self._name]
+                for k in np.flatnonzero((chains == chain) & (numbers == number)):
+                    out[k] = values[lines[k]][ids]
+        return out
 
 
 class Store(Sink):
@@ -53,9 +107,8 @@ class Store(Sink):
             if not (path := self._folder / f"chain_{chain}.nc").exists():
                 raise self._lacks(path)
         found = [each[1:] for each in self._saved.values()]
-        last, _, plan = max(
-            [*found, (Round(0, plan.thin or 1), False, plan)], key=lambda each: each[0][::-1]
-        )
+        unstarted = Round(0, plan.thin or 1), False, plan
+        last, _, plan = max([*found, unstarted], key=lambda each: each[0][::-1])
         ended = [each[:2] for each in found] == [(last, True)] * plan.chains
         return Run(problem, plan, self._head["seed"], last, chains, self, ended)
 
@@ -124,7 +177,6 @@ class Store(Sink):
             yield replace(Store(self._folder, self._head).open(run.problem), plan=run.plan)
 
     def write_head(self, problem: Problem) -> None:
-        """Write the model and the data again."""
         files.write(self._folder / HEAD, problem, {"kind": "store"} | self._head, {}, {})
         self._stamp = stamp(self._folder / HEAD)
 
@@ -146,9 +198,8 @@ class Store(Sink):
         details, groups = files.read_contents(path)
         if details.get("id") != self._head["id"] or details["progress"]["chain"] != chain:
             raise ValueError(f"{str(path)!r} is of another fit, or of another chain.")
-        full = [
-            BlockFile(self._block_path(chain, k), sums) for k, sums in enumerate(details["blocks"])
-        ]
+        checksums = details["blocks"]
+        full = [BlockFile(self._block_path(chain, k), sums) for k, sums in enumerate(checksums)]
         if missing := [each.path for each in full if not each.path.is_file()]:
             raise self._lacks(missing[0])
         self._begun.update(details.get("begun", []))
@@ -181,7 +232,6 @@ class Store(Sink):
 
 
 def read_store(folder: Path) -> Run:
-    """Give the run in a folder."""
     if not (folder / HEAD).is_file():
         raise ValueError(f"The folder {str(folder)!r} is no store: it has no {HEAD}.")
     problem, head, _ = files.read(folder / HEAD, in_store=True)
@@ -216,22 +266,17 @@ def stored(path: FilePath, run: Run, start: Callable[[], Run]) -> Iterator[Run]:
             return
         run = start()
         head = {"kind": "store", "id": uuid.uuid4().hex, "seed": run.seed, "plan": asdict(run.plan)}
-        head["block_length"] = min(
-            max(_BLOCK_BYTES // bytes_per_draw(run.problem), 1), _LONGEST_BLOCK
-        )
+        fitting = _BLOCK_BYTES // bytes_per_draw(run.problem)
+        head["block_length"] = min(max(fitting, 1), _LONGEST_BLOCK)
         try:
             files.write(folder / HEAD, run.problem, head, {}, {})
         except OSError as error:
-            raise OSError(
-                error.errno, f"{title} could not be written ({error.strerror})."
-            ) from error
+            problem = f"{title} could not be written ({error.strerror})."
+            raise OSError(error.errno, problem) from error
         yield Store(folder, head).open(run.problem)
 
 
 def _holding(folder: Path) -> AbstractContextManager[None]:
     """Keep other fits out of a folder."""
-    refusal = (
-        f"The store {str(folder)!r} is in use by a fit that is still running. Wait, or give "
-        "another folder."
-    )
-    return exclusively(folder / ".imc_prob.lock", refusal)
+    in_use = f"The store {str(folder)!r} is in use by a fit that is still running."
+    return exclusively(folder / ".imc_prob.lock", f"{in_use} Wait, or give another folder.")

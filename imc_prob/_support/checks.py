@@ -14,27 +14,23 @@ def _require_number(name: str, value: Any) -> None:
 
 
 def check_positive(name: str, value: Any) -> None:
-    """Require a finite number above zero."""
     _require_number(name, value)
     if not 0 < value < math.inf:
         raise ValueError(f"{name} must be positive and finite, not {value!r}.")
 
 
 def check_optional_positive(name: str, value: Any) -> None:
-    """Require None or a finite number above zero."""
     if value is not None:
         check_positive(name, value)
 
 
 def check_probability(name: str, value: Any) -> None:
-    """Require a number strictly between 0 and 1."""
     _require_number(name, value)
     if not 0 < value < 1:
         raise ValueError(f"{name} must lie strictly between 0 and 1, not {value!r}.")
 
 
 def check_count(name: str, value: Any, minimum: int = 1) -> None:
-    """Require a whole number of at least ``minimum``."""
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be a whole number, not {value!r}.")
     if int(value) < minimum:
@@ -42,13 +38,11 @@ def check_count(name: str, value: Any, minimum: int = 1) -> None:
 
 
 def check_choice(name: str, value: Any, choices: Sequence[str | None]) -> None:
-    """Require one of a few strings."""
     if not (value is None or isinstance(value, str)) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
 def as_pair(name: str, value: Any) -> tuple[Any, Any]:
-    """Require two values."""
     if not isinstance(value, tuple | list | np.ndarray) or len(value) != 2:
         raise TypeError(f"{name} must be a pair, not {value!r}.")
     return value[0], value[1]

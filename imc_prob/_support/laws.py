@@ -36,7 +36,6 @@ class Law(NamedTuple):
         return found if self.unit is None else found | {"sigma": found["sigma"] * self.unit}
 
     def draw(self, rng: Generator, earlier: Params, size: int | tuple[int, ...]) -> Array:
-        """Draw values."""
         return _DRAWS[self.family](rng, size, **self.given(earlier))
 
     def log_density(self, values: Array) -> Array:

@@ -45,7 +45,6 @@ def _available_bytes() -> int:
 
 
 def require_memory(needed: int, what: str, advice: str) -> None:
-    """Refuse to go on unless this many bytes are available."""
     available = _available_bytes()
     if needed > available:
         raise NotEnoughMemoryError(

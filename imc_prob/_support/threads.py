@@ -45,10 +45,8 @@ def _on_a_spare_thread(change: Callable[[], object]) -> None:
 
 def processors() -> int:
     """Count the processors that this process may use."""
-    process = psutil.Process()
-    return (
-        len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
-    ) or 1
+    own = psutil.Process()
+    return (len(own.cpu_affinity()) if hasattr(own, "cpu_affinity") else psutil.cpu_count()) or 1
 
 
 def allowed_threads() -> int:

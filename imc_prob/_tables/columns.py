@@ -25,7 +25,6 @@ def show(value: Any) -> str:
 
 
 def show_some(values: Iterable[Any], limit: int = 5) -> str:
-    """Spell the first few values for a message."""
     first = [show(value) for value in islice(values, limit + 1)]
     return ", ".join([*first[:limit], "etc"] if len(first) > limit else first) or "none"
 
@@ -58,9 +57,8 @@ def settled(source: Any) -> Any:
 
 def is_table(table: Any) -> bool:
     """Tell whether `Columns` can read this."""
-    if sparse.issparse(table):  # a DOK matrix is a dict
-        return False
-    return isinstance(table, pd.DataFrame | Mapping) or _is_polars(table)
+    is_dict = isinstance(table, Mapping) and not sparse.issparse(table)  # a DOK matrix is one
+    return is_dict or isinstance(table, pd.DataFrame) or _is_polars(table)
 
 
 def _is_polars(table: Any) -> bool:
@@ -76,7 +74,7 @@ class Columns:
     """A table, or one series, whose columns are handed out as pandas series, one at a time.
 
     ``title`` names the table in messages. ``index`` is the pandas index, else the positions.
-    ``names`` are the headers, without surrounding spaces.
+    ``header`` is as it was given, and ``names`` is that as text, without surrounding spaces.
     """
 
     def __init__(self, table: Table, title: str) -> None:
@@ -86,10 +84,15 @@ class Columns:
                 f"{title} must be a pandas or Polars data frame, not {type(table).__name__}."
             )
         if isinstance(table, Mapping):
-            table = _from_mapping(table, title)
+            one_line = all(np.ndim(column) == 0 for column in table.values())
+            try:
+                table = pd.DataFrame([table] if one_line else dict(table))
+            except ValueError as error:
+                raise ValueError(f"The columns of {title} do not make a table: {error}.") from error
         self._table, self._polars, self.title = table, _is_polars(table), title
         self.index = pd.RangeIndex(len(self._table)) if self._polars else table.index
-        self.names = [str(name).strip() for name in self._table.columns]
+        self.header = pd.Index(table.columns) if self._polars else table.columns
+        self.names = [str(name).strip() for name in table.columns]
         self._places = {name: place for place, name in enumerate(self.names)}
         self._counts = Counter(self.names)
         self._levels = [str(name).strip() for name in self.index.names if name is not None]
@@ -110,8 +113,7 @@ class Columns:
 
     def require(self, name: str, role: str) -> str:
         """Return what `find` does, or say why the column is not there."""
-        found = self.find(name)
-        if found is None:
+        if (found := self.find(name)) is None:
             self.check_layout(name)
             raise ValueError(
                 f"{self.title} has no column {name!r} ({role}). "
@@ -140,7 +142,9 @@ class Columns:
                         f"{problem}: its columns are fused into one, {header!r}. Read the file "
                         f"with the right separator, as in read_csv(path, sep={separator!r})."
                     )
-        for skipped, (label, line) in enumerate(self._first_lines(), 1):
+        head = self._table.head(10)
+        lines = head.rows() if self._polars else head.to_numpy(object)
+        for skipped, (label, line) in enumerate(zip(self.index, lines, strict=False), 1):
             labels = label if isinstance(label, tuple) else (label,)
             cells = re.split(f"[{_SEPARATORS}]", ",".join(map(str, (*labels, *line))))
             if _fold_header(name) in map(_fold_header, cells):
@@ -175,7 +179,6 @@ class Columns:
         )
 
     def without_empty_lines(self) -> "Columns":
-        """Leave out the lines that have nothing in any column."""
         if self._polars:
             polars = sys.modules["polars"]
             filled = self._table.filter(polars.any_horizontal(polars.all().is_not_null()))
@@ -187,18 +190,8 @@ class Columns:
         kept = [k for k, n in enumerate(self.names) if not is_unnamed(n) or self[n].count()]
         if len(kept) == len(self.names):
             return self
-        return Columns(
-            self._table[:, kept] if self._polars else self._table.iloc[:, kept], self.title
-        )
-
-    @property
-    def header(self) -> pd.Index:
-        """The headers as they were given."""
-        return pd.Index(self._table.columns) if self._polars else self._table.columns
-
-    def _first_lines(self) -> Iterable[tuple[Any, Any]]:
-        head = self._table.head(10)
-        return zip(self.index, head.rows() if self._polars else head.to_numpy(object), strict=False)
+        table = self._table[:, kept] if self._polars else self._table.iloc[:, kept]
+        return Columns(table, self.title)
 
     def __getitem__(self, name: str) -> pd.Series:
         if name not in self._places:
@@ -208,7 +201,6 @@ class Columns:
         return _from_polars(column) if self._polars else _without_arrow(column)
 
     def factorize(self, name: str) -> tuple[Array, pd.Index]:
-        """Return each line's place among the distinct values (-1 if missing), and those."""
         if self._polars and self._native(name).dtype == sys.modules["polars"].String:
             # Counting in Polars spares a Python string for every line.
             column = self._native(name)
@@ -227,10 +219,9 @@ class Columns:
 def factorize(values: pd.Series | pd.Index, where: str) -> tuple[Array, pd.Index]:
     """Return each value's place among the distinct values (-1 if missing), and those."""
     try:
-        codes, distinct = _without_arrow(values).factorize()
+        return _without_arrow(values).factorize()
     except (TypeError, NotImplementedError) as error:
         raise TypeError(f"{where} must hold single values, not lists or the like.") from error
-    return codes, distinct
 
 
 def _without_arrow(values: Any) -> Any:
@@ -246,14 +237,6 @@ def _without_arrow(values: Any) -> Any:
     if isinstance(values, pd.Index):
         return pd.Index(plain, name=values.name)
     return pd.Series(plain, index=values.index, name=values.name)
-
-
-def _from_mapping(columns: Mapping[Any, Any], title: str) -> pd.DataFrame:
-    one_line = all(np.ndim(column) == 0 for column in columns.values())
-    try:
-        return pd.DataFrame([columns] if one_line else dict(columns))
-    except ValueError as error:
-        raise ValueError(f"The columns of {title} do not make a table: {error}.") from error
 
 
 def _from_polars(column: Any) -> pd.Series:

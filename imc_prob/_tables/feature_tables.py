@@ -232,16 +232,18 @@ def stack_sparse(columns: list[Any]) -> Matrix:
     return sparse.csc_array((entries, lines, starts), shape=(len(columns[0]), len(columns)))
 
 
+def is_sparse(dtype: Any) -> bool:
+    return isinstance(dtype, pd.SparseDtype) and dtype.subtype.kind in "biuf"
+
+
 def _stores_nonzeros(dtype: Any) -> bool:
     # In pandas 3, from_spmatrix marks the unstored entries of a float matrix NaN, not 0.
-    is_sparse = isinstance(dtype, pd.SparseDtype) and dtype.subtype.kind in "biuf"
-    return is_sparse and bool(pd.isna(dtype.fill_value) or dtype.fill_value == 0)
+    return is_sparse(dtype) and bool(pd.isna(dtype.fill_value) or dtype.fill_value == 0)
 
 
 def id_column(table: Columns, id_name: str) -> str | None:
     """Return the table's column or index level of ids; None if the bare index must serve."""
-    found = table.find(id_name)
-    if found is not None:
+    if (found := table.find(id_name)) is not None:
         return found
     table.check_layout(id_name)
     saved_index = table.names[:1] in ([""], ["Unnamed: 0"])
@@ -258,8 +260,7 @@ def _read_ids(table: Columns, id_name: str) -> tuple[pd.Index, Array, list[str]]
         for line, value in zip(table.index[~keep], table[other][~keep], strict=True):
             if not (is_unnamed(other) or pd.isna(value) is True or parsing.means_missing(value)):
                 raise ValueError(f"{where} has features but no id on line {show(line)}.")
-    repeated = np.bincount(codes[keep], minlength=len(ids)) > 1
-    if repeated.any():
+    if (repeated := np.bincount(codes[keep], minlength=len(ids)) > 1).any():
         raise ValueError(f"{where} lists these ids more than once: {show_some(ids[repeated])}.")
     return ids[codes[keep]], keep, names
 
@@ -267,9 +268,8 @@ def _read_ids(table: Columns, id_name: str) -> tuple[pd.Index, Array, list[str]]
 def _is_filler(column: pd.Series) -> bool:
     """Tell whether a column with no header is empty, or the line numbers of a saved index."""
     present = column.dropna()
-    return present.empty or (
-        present.dtype.kind in "iuf" and present.is_unique and bool((present % 1 == 0).all())
-    )
+    is_whole = present.dtype.kind in "iuf" and bool((present % 1 == 0).all())
+    return present.empty or (is_whole and present.is_unique)
 
 
 def _kind_of(column: pd.Series, where: str) -> str:
@@ -290,9 +290,8 @@ def _kind_of(column: pd.Series, where: str) -> str:
         return "text"  # Leading zeros mark codes, such as postcodes.
     # A mark such as "n/a" explains why numbers came as text, unless all are long and of one length.
     digits = r"\d+" if len(values) == len(distinct) else rf"\d{{{max(5, len(texts[0]))}}}"
-    if all(
-        isinstance(v, str) and re.fullmatch(rf"{digits}|\d\d([-.]\d\d){{2}}", v) for v in values
-    ):
+    code = re.compile(rf"{digits}|\d\d([-.]\d\d){{2}}")
+    if all(isinstance(value, str) and code.fullmatch(value) for value in values):
         raise ValueError(
             f"{where} holds digits as text, such as {values[0]!r}, which may be codes. Convert "
             f"amounts with pd.to_numeric, and dates with pd.to_datetime.{_AS_CATEGORY}"
@@ -400,12 +399,10 @@ def _reorder(lines: Lines, title: str, fitted: Lines, used: Array) -> Lines:
     """Arrange another data set's raw lines as the fit's."""
     places = {(f.name, f.has_labels or f.kind): place for place, f in enumerate(lines.features)}
     order = np.array([places.get((f.name, f.has_labels or f.kind), -1) for f in fitted.features])
-    if (used & (order < 0)).any():
-        absent = fitted.features[np.argmax(used & (order < 0))]
+    for absent in (fitted.features[k] for k in np.flatnonzero(used & (order < 0))):
         raise ValueError(f"{title} has no {absent.kind} column {absent.name!r}, as the fit had.")
-    features = tuple(
-        fitted.features[k] if at < 0 else lines.features[at] for k, at in enumerate(order)
-    )
+    pairs = zip(fitted.features, order, strict=True)
+    features = tuple(own if at < 0 else lines.features[at] for own, at in pairs)
     lines = _stored_like(replace(lines, features=features, values=lines.values[:, order]), fitted)
     if (order < 0).any():
         lines.values[:, order < 0] = np.nan

@@ -1,4 +1,4 @@
-"""When two ids are the same, and the order and hashes that follow from that.
+"""When two ids are the same, the order and hashes that follow from that, and ids as JSON.
 
 An id's *key* is its plain spelling: 7, 7.0 and " 7" all have the key "7", and a date has its ISO
 text. Ids with one key are the same. Two ids of one table with different keys are never merged.
@@ -9,8 +9,9 @@ import datetime
 import hashlib
 import re
 import unicodedata
+import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
@@ -24,6 +25,15 @@ from imc_prob._tables.marks import Marks
 from imc_prob._tables.parsing import parse_dates, resembles_date
 
 _PLAIN_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+# By the tag that each id of an index of objects is stored with.
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "plain": lambda value: value,
+    "datetime": pd.Timestamp,
+    "date": datetime.date.fromisoformat,
+    "time": datetime.time.fromisoformat,
+    "decimal": Decimal,
+    "uuid": uuid.UUID,
+}
 
 
 def key_of(value: Any) -> str:
@@ -40,7 +50,6 @@ def key_of(value: Any) -> str:
 
 
 def keys_of(ids: pd.Index) -> pd.Index:
-    """Return the key of each id."""
     values = ids.to_numpy() if ids.dtype.kind == "f" else ids.tolist()  # float32 prints short
     return pd.Index([key_of(value) for value in values], dtype=object)
 
@@ -105,13 +114,13 @@ def check_distinct(ids: pd.Index, name: str, marks: Marks, n_accepted: int = 0) 
 
 
 def match(
-    wanted: pd.Index, known: pd.Index, known_keys: pd.Index, where: str, *, may_be_new: bool = False
+    wanted: pd.Index, known: pd.Index, where: str, known_keys: Any = None, may_be_new: bool = False
 ) -> Array:
     """Return the place in `known` of each wanted id, or -1. Both hold distinct keys.
 
-    If an id `may_be_new`, text matches other text only by its key.
+    `known_keys` spares making those. If an id `may_be_new`, text matches text only by its key.
     """
-    places = known_keys.get_indexer(keys_of(wanted))
+    places = (keys_of(known) if known_keys is None else known_keys).get_indexer(keys_of(wanted))
     if (places >= 0).all() or (wanted.dtype.kind in "iuf" and known.dtype.kind in "iuf"):
         return places
 
@@ -177,3 +186,63 @@ def distinct_labels(labels: pd.Index, where: str, fix: str = "") -> pd.Index:
         bad = labels[(codes < 0) | pd.Index(codes).duplicated()].unique()
         raise ValueError(f"{where} has missing or repeated labels: {show_some(bad)}.{fix}")
     return ids.rename(labels.name)
+
+
+def ids_to_json(ids: pd.Index) -> dict[str, Any]:
+    """Store distinct ids, none missing, with their type. Times are ticks since 1970, in UTC."""
+    if isinstance(ids, pd.CategoricalIndex):
+        ids = ids.remove_unused_categories()  # which may be those of lines that were filtered out
+        extra = {"categories": ids_to_json(ids.categories), "ordered": bool(ids.ordered)}
+        return {"type": "category", "values": ids.codes.tolist(), **extra}
+    if isinstance(ids, pd.DatetimeIndex):
+        zone = None if ids.tz is None else str(ids.tz)
+        return {"type": "datetime", "values": ids.asi8.tolist(), "unit": ids.unit, "zone": zone}
+    if isinstance(ids, pd.TimedeltaIndex):
+        return {"type": "duration", "values": ids.asi8.tolist(), "unit": ids.unit}
+    if isinstance(ids, pd.PeriodIndex):
+        return {"type": "period", "values": ids.asi8.tolist(), "dtype": str(ids.dtype)}
+    if ids.dtype.kind in "biuf" or isinstance(ids.dtype, pd.StringDtype):
+        dtype = str(ids.dtype).removesuffix("[pyarrow]")  # The reader may have no pyarrow.
+        return {"type": "plain", "values": ids.tolist(), "dtype": dtype}
+    return {"type": "object", "values": [_tagged(value) for value in ids]}
+
+
+def _tagged(value: Any) -> list[Any]:
+    value = value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
+    if isinstance(value, str | int | float):
+        return ["plain", value]
+    if isinstance(value, datetime.datetime):
+        return ["datetime", value.isoformat()]
+    if isinstance(value, datetime.date | datetime.time | Decimal | uuid.UUID):
+        return [type(value).__name__.lower(), str(value)]
+    raise TypeError(f"{value!r} is of type {type(value).__name__}")
+
+
+def ids_from_json(stored: dict[str, Any]) -> pd.Index:
+    kind, values = stored["type"], stored["values"]
+    if kind == "plain":
+        text_as_object = stored["dtype"] == "str" and pd.__version__.startswith("2.")
+        return pd.Index(values, dtype=object if text_as_object else stored["dtype"])
+    if kind == "object":
+        return pd.Index([_READERS[tag](value) for tag, value in values], dtype=object)
+    ticks = np.array(values, dtype=np.int64)
+    if kind == "category":
+        categories = ids_from_json(stored["categories"])
+        return pd.Index(pd.Categorical.from_codes(ticks, categories, ordered=stored["ordered"]))
+    if kind == "period":
+        return pd.Index(pd.arrays.PeriodArray(ticks, dtype=stored["dtype"]))
+    if kind == "duration":
+        return pd.Index(ticks.view(f"m8[{stored['unit']}]"))
+    moments = pd.Index(ticks.view(f"M8[{stored['unit']}]"))
+    return moments.tz_localize("UTC").tz_convert(stored["zone"]) if stored["zone"] else moments
+
+
+def check_storable(ids: pd.Index, where: str) -> None:
+    """Refuse now the ids that would make saving fail after a long fit."""
+    try:
+        ids_from_json(ids_to_json(ids if ids.dtype.kind == "O" else ids[:1]))
+    except (TypeError, ValueError, KeyError) as error:
+        raise TypeError(
+            f"{where} has ids that cannot be saved ({error}). Use numbers, text or dates, "
+            "for example through .astype(str) or, for an unnamed time zone, .dt.tz_convert('UTC')."
+        ) from error

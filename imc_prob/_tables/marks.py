@@ -23,18 +23,9 @@ _YEARS = np.arange(1800, 2101)
 # How far from the other values a number must lie, in their ranges: a code, a code that may be the
 # end of a long tail, any other number that repeats, and any number at all.
 _APART, _APART_FROM_TAIL, _APART_IF_PLAIN, _APART_IF_RARE = 5, 20, 50, 10_000
-# What databases and spreadsheets write for no date.
+# What databases and spreadsheets write for no date. A bare year is its first day.
 _NO_DATES = np.array(
-    [
-        "0001-01-01",
-        "1753-01-01",
-        "1899-12-30",
-        "1900-01-01",
-        "1970-01-01",
-        "2099-12-31",
-        "9999-12-31",
-    ],
-    "M8[D]",
+    ["0001", "1753", "1899-12-30", "1900", "1970", "2099-12-31", "9999-12-31"], "M8[D]"
 )
 _TOTAL = re.compile(
     r"\W*(all|((grand|row|col|column|sub)[\W_]?)?(totals?|sums?|means?|average|avg)"
@@ -114,7 +105,6 @@ NO_MARKS = Marks()
 
 
 def read_marks(missing: Any, real: Any) -> Marks:
-    """Check the user's arguments."""
     vouched = ((None, None),) if real is True else _pairs("real", real)
     marks = Marks(_pairs("missing", missing), vouched)
     for _, code in set(marks.missing) & set(marks.real):

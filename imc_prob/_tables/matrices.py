@@ -9,28 +9,25 @@ from scipy import sparse
 
 from imc_prob._support.memory import require_memory
 from imc_prob._support.types import Array, Matrix, Table
+from imc_prob._tables import observations
 from imc_prob._tables.columns import Columns, is_numbered, is_table, is_unnamed, show
-from imc_prob._tables.feature_tables import BYTES_PER_ID, stack_sparse, to_float_matrix
+from imc_prob._tables.feature_tables import BYTES_PER_ID, is_sparse, stack_sparse, to_float_matrix
 from imc_prob._tables.ids import distinct_labels
-from imc_prob._tables.labels import Labels, are_text, declared_labels, read_labelled, yes_no_columns
 from imc_prob._tables.marks import Marks
-from imc_prob._tables.observations import Axis, Observations
+from imc_prob._tables.observations import Axis, Labels, Observations, are_text
 from imc_prob._tables.parsing import are_ids, describe_cell
 
 _FEWEST_IDS = 8  # fewer whole numbers may well rise by chance
 
 
 def read_matrix(source: Any, row_features: Any, marks: Marks) -> Observations:
-    """Read an array, masked array, sparse matrix or wide table."""
-    labels: tuple[pd.Index | None, pd.Index | None] = (None, None)
+    labels: list[pd.Index | None] = [None, None]
     header, names, sets = None, (None, None), dict[int, Labels]()
     if is_table(source):
         is_pandas = isinstance(source, pd.DataFrame)
         source, row_labels, heads, sets = _read_wide(source, row_features, marks)
-        labels = (
-            None if is_numbered(row_labels) else row_labels,
-            heads if is_pandas and not is_numbered(heads) else None,
-        )
+        labels[0] = None if is_numbered(row_labels) else row_labels
+        labels[1] = heads if is_pandas and not is_numbered(heads) else None
         names = (row_labels.name, heads.name)
         if not (is_pandas or all(re.fullmatch(r"column_\d+", str(name)) for name in heads)):
             header = heads
@@ -105,19 +102,17 @@ def _read_wide(
     row_ids = distinct_labels(index, "The matrix's index")
     col_ids = distinct_labels(table.header[first:], "The matrix's header")
     names = table.names[first:]
-    if isinstance(source, pd.DataFrame) and names and all(_is_sparse(table[n]) for n in names):
+    if isinstance(source, pd.DataFrame) and names and all(is_sparse(table[n].dtype) for n in names):
         return stack_sparse([table[name].array for name in names]).tocsr(), row_ids, col_ids, {}
     values, sets = np.empty((len(row_ids), len(col_ids))), dict[int, Labels]()
+    fix = " Row names belong in the index, or in a first column named 'row'."
     for place, name in enumerate(names):
-        sets[place] = declared_labels(column := table[name])
-        values[:, place] = own = read_labelled(
-            column,
-            sets[place],
-            f"Column {name!r} of the matrix",
-            lambda line: f"row {show(row_ids[line])}",
-            " Row names belong in the index, or in a first column named 'row'.",
+        column, where = table[name], f"Column {name!r} of the matrix"
+        sets[place] = labels = observations.declared_labels(column)
+        values[:, place] = own = observations.read_labelled(
+            column, labels, where, lambda line: f"row {show(row_ids[line])}", fix
         )
-        sets |= {} if sets[place] else yes_no_columns(column, own, np.full(len(own), place))
+        sets |= {} if labels else observations.yes_no_columns(column, own, np.full(len(own), place))
     for place, name in enumerate(names):
         is_ids = are_ids(name, values[:, place], 2)
         is_first = place == 0 and is_numbered(index) and isinstance(col_ids[0], str)
@@ -127,10 +122,6 @@ def _read_wide(
                 f"column under the name 'row'. If it was observed, give real={name!r}."
             )
     return values, row_ids, col_ids, sets
-
-
-def _is_sparse(column: pd.Series) -> bool:
-    return isinstance(column.dtype, pd.SparseDtype) and column.dtype.subtype.kind in "biuf"
 
 
 def _check_fill(frame: pd.DataFrame) -> None:

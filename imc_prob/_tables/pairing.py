@@ -12,11 +12,9 @@ import numpy as np
 import pandas as pd
 
 from imc_prob._support.types import Array
-from imc_prob._tables import columns
-from imc_prob._tables.columns import Columns, show, show_some
+from imc_prob._tables.columns import Columns, has_columns, is_id_name, is_unnamed, show, show_some
 from imc_prob._tables.feature_tables import FEWEST_IDS, Lines, Listing, id_column
-from imc_prob._tables.id_json import check_storable
-from imc_prob._tables.ids import canonical_order, check_distinct, keys_of, match
+from imc_prob._tables.ids import canonical_order, check_distinct, check_storable, keys_of, match
 from imc_prob._tables.observations import Axis
 from imc_prob._tables.parsing import resemble_numbers, resembles_date
 
@@ -47,7 +45,7 @@ def pair(axis: Axis, listing: Listing) -> tuple[Lines, Array, Array, bool]:
 
 def _read(axis: Axis, listing: Listing) -> tuple[Lines, bool]:
     """Read the features, and tell whether they are to be taken in order."""
-    if not columns.has_columns(listing.source):
+    if not has_columns(listing.source):
         return listing.read(axis.name), axis.in_matrix
     table, name = Columns(listing.source, listing.title), axis.name
     for known in (name, axis.ids.name if axis.in_matrix else None):
@@ -55,7 +53,7 @@ def _read(axis: Axis, listing: Listing) -> tuple[Lines, bool]:
             return listing.read(str(known)), False
     saved, labels = id_column(table, name), axis.ids if axis.header is None else axis.header
     index = table.index if saved is None else pd.Index(table[saved].dropna())
-    if index.dtype.kind not in "iuf" or not columns.is_unnamed(str(index.name or "")):
+    if index.dtype.kind not in "iuf" or not is_unnamed(str(index.name or "")):
         return listing.read(name), False
     # The index may be no more than the lines' numbers.
     check_ids_are_meant(table, name, labels, index, listing.tags, _counts(index.sort_values()))
@@ -88,7 +86,7 @@ def _are_names(ids: pd.Index, header: pd.Index) -> bool:
 def _places(axis: Axis, lines: Lines, title: str) -> Array:
     """Return each observation's line. Every id of a matrix needs one."""
     name, ids, known = axis.name, axis.ids, lines.ids
-    places = match(ids, known, keys_of(known), f"Column {name!r} and {title}")
+    places = match(ids, known, f"Column {name!r} and {title}")
     needed = axis.in_matrix | (np.bincount(axis.codes, minlength=len(ids)) > 0)
     if (absent := ids[(places < 0) & needed]).empty:
         return places.astype(np.int32)[axis.codes]
@@ -136,7 +134,7 @@ def check_ids_are_meant(
     With `any_text`, text that differs on every line counts as ids, whatever it says.
     """
     for other in table.names if index.dtype.kind in "iuf" and not table.find(name) else []:
-        if columns.is_unnamed(other) or other in skip or hasattr(table[other], "sparse"):
+        if is_unnamed(other) or other in skip or hasattr(table[other], "sparse"):
             continue
         values = pd.Index(table[other].dropna())
         is_number, is_long = values.dtype.kind in "iuf", len(values) >= FEWEST_IDS
@@ -152,7 +150,7 @@ def check_ids_are_meant(
         else:
             is_text = not (resembles_date(values[0]) or resemble_numbers(list(keys)).all())
             is_ids = share > 0.5 or (any_text and is_long and is_text)
-        if is_ids or (columns.is_id_name(other) and (len(values) > 2 or share == 1)):
+        if is_ids or (is_id_name(other) and (len(values) > 2 or share == 1)):
             raise ValueError(
                 f"{table.title} has no column {name!r}, but its column {other!r} seems to hold the "
                 f"ids ({show_some(values, 3)}). Rename it to {name!r}, with the ids as the "

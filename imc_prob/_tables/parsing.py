@@ -18,7 +18,7 @@ Describe = Callable[[int], str]  # names the k-th id or cell for a message
 _DASHES = {"-", "--", "\u2013", "\u2014"}
 _NO_LABEL = _DASHES | {"", "?", ".", "\\n", "n/a", "#n/a", "<na>"}
 _NO_VALUE = _NO_LABEL | {"na", "n.a.", "nan", "nat", "null", "none", "missing"}
-_TRUTH = {"true": 1.0, "false": 0.0}
+_TRUTH, YES_NO = {"true": 1.0, "false": 0.0}, {"no": 0.0, "yes": 1.0}
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?)")
 _DIGITS = r"[-+(\u2212]?[$€£¥]?\s?-?\d[\d.,'\u2019\s]*"
 _NO_VERSION = r"(?!\d\d?\.\d\d?\.\d\d?$)"
@@ -45,12 +45,10 @@ _DAY_AND_MONTH = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.]\d\d(\d\d)?([ ,].*)?")
 
 
 def by_id(ids: pd.Index) -> Describe:
-    """Name lines by their ids."""
     return lambda k: f"id {show(ids[k])}"
 
 
 def describe_cell(row: str, row_id: Any, col: str, col_id: Any) -> str:
-    """Name a cell for a message."""
     return f"{row}={show(row_id)}, {col}={show(col_id)}"
 
 
@@ -98,55 +96,49 @@ def resemble_numbers(texts: Sequence[str]) -> Array:
     return np.array([bool(mark) for mark in marks], dtype=bool)
 
 
+def parse_value(value: Any) -> float | None:
+    """Do `parse_number` for an observed value, which may also be yes or no."""
+    return YES_NO.get(str(value).strip().casefold(), parse_number(value))
+
+
 def to_numbers(
-    column: pd.Series,
-    where: str,
-    describe: Describe,
-    fix: str = "",
-    *,
-    censorable: bool = False,
-    parse: Callable[[Any], float | None] = parse_number,
+    column: pd.Series, where: str, describe: Describe, fix: str = "", *, observed: bool = False
 ) -> Array:
-    """Return a float64 copy with NaN for gaps; `describe` names a line in an error."""
+    """Return a float64 copy with NaN for gaps. `observed` values may be yes or no, or censored."""
     if column.dtype.kind in "biuf":
         numbers = column.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
     else:
         codes, distinct = factorize(column, where)
-        parsed = [parse(value) for value in distinct]
-        if None in parsed:
-            unread = [place for place, number in enumerate(parsed) if number is None]
+        parsed = list(map(parse_value if observed else parse_number, distinct))
+        if unread := [place for place, number in enumerate(parsed) if number is None]:
             limits = [place for place in unread if _LIMIT.fullmatch(str(distinct[place]).strip())]
             bad = (limits or unread)[0]
-            advice = _limit_advice(censorable) if limits else _advice(distinct[bad]) + fix
             raise ValueError(
                 f"{where} must hold numbers, but has {show(distinct[bad])} for "
-                f"{describe(int(np.argmax(codes == bad)))}. {advice}"
+                f"{describe(int(np.argmax(codes == bad)))}. "
+                + _advice(distinct[bad], bool(limits), observed, fix)
             )
         numbers = np.array([*parsed, np.nan], dtype=np.float64)[codes]
-    infinite = np.isinf(numbers)
-    if infinite.any():
-        line = int(infinite.argmax())
+    for line in np.flatnonzero(np.isinf(numbers))[:1].tolist():
         raise ValueError(f"{where} is infinite ({numbers[line]}) for {describe(line)}.")
     return numbers
 
 
-def _limit_advice(censorable: bool) -> str:
-    if censorable:
+def _advice(value: Any, is_limit: bool, observed: bool, fix: str) -> str:
+    if is_limit and observed:
         return (
             "A value beyond a limit is censored, and leaving it out biases the fit. In a long "
             "table, give the limit as the value, and 'left', 'right' or 'none' for each line in a "
             "column named by Data(..., censored=). Bands go in an ordered category."
         )
-    return "Give the limit as the number; or, for a feature of bands, use .astype('category')."
-
-
-def _advice(value: Any) -> str:
+    if is_limit:
+        return "Give the limit as the number; or, for a feature of bands, use .astype('category')."
     if isinstance(value, str) and re.fullmatch(r"[-+]?[\d.]*,[\d.,]+", value.strip()):
         return (
             "For a decimal comma read the file with decimal=','; "
-            "for a thousands separator, with thousands=','."
+            f"for a thousands separator, with thousands=','.{fix}"
         )
-    return "Leave plain numbers only, with no units, and NaN where there is no value."
+    return f"Leave plain numbers only, with no units, and NaN where there is no value.{fix}"
 
 
 def resembles_date(value: Any) -> bool:
@@ -159,15 +151,7 @@ def resembles_date(value: Any) -> bool:
 def parse_dates(values: Sequence[Any], where: str) -> list[pd.Timestamp | None]:
     """Return each value's date, or None. Raise if day and month cannot be told apart."""
     unclear = [_DAY_AND_MONTH.fullmatch(v.strip()) if isinstance(v, str) else None for v in values]
-    day_first = _is_day_first([match for match in unclear if match], where)
-    return [
-        _parse_date(value, day_first and match is not None)
-        for value, match in zip(values, unclear, strict=True)
-    ]
-
-
-def _is_day_first(dates: list[re.Match[str]], where: str) -> bool:
-    unequal = [date for date in dates if int(date[1]) != int(date[2])]
+    unequal = [date for date in unclear if date and int(date[1]) != int(date[2])]
     day_first = any(int(date[1]) > 12 for date in unequal)
     month_first = any(int(date[2]) > 12 for date in unequal)
     if unequal and day_first == month_first:
@@ -175,7 +159,7 @@ def _is_day_first(dates: list[re.Match[str]], where: str) -> bool:
             f"{where} has dates as text, such as {unequal[0][0]!r}, in which day and month cannot "
             "be told apart. Convert it first, as in pd.to_datetime(column, format='%d/%m/%Y')."
         )
-    return day_first
+    return [_parse_date(v, day_first and bool(m)) for v, m in zip(values, unclear, strict=True)]
 
 
 def _parse_date(value: Any, day_first: bool) -> pd.Timestamp | None:
@@ -191,7 +175,7 @@ def _parse_date(value: Any, day_first: bool) -> pd.Timestamp | None:
         return None
 
 
-def to_days(column: pd.Series, where: str, describe: Describe, fix: str = "") -> Array:
+def to_days(column: pd.Series, where: str, describe: Describe, fix: str) -> Array:
     """Return days since 1970-01-01 (in UTC if there is a time zone), with NaN for gaps."""
     codes, distinct = factorize(column, where)
     dates = parse_dates(list(distinct), where)

@@ -13,9 +13,6 @@ from imc_prob._support.display import Summarised
 class Flights(Summarised):
     """Mean arrival delays on 293 routes from New York, over 364 days of 2013.
 
-    From the R package nycflights13 by Hadley Wickham (licence: CC0), which takes the flights
-    from the US Bureau of Transportation Statistics.
-
     Attributes
     ----------
     observations : pandas.DataFrame

@@ -11,13 +11,12 @@ from scipy import sparse
 
 from imc_prob._support.threads import single_threaded_blas
 from imc_prob._support.types import Array
-from imc_prob._tables.columns import Columns, has_columns, settled, show, show_some
+from imc_prob._tables.columns import Columns, has_columns, settled, show_some
 from imc_prob._tables.feature_tables import Lines, Listing
 from imc_prob._tables.marks import Marks
 from imc_prob.features._base import Basis, BasisLines, FeatureGroup, Recipe, Training
 from imc_prob.features._gaps import GapsRecipe
-from imc_prob.features._kernel import Kernel, KernelRecipe
-from imc_prob.features._neighbours import NeighboursRecipe
+from imc_prob.features._kernel import Kernel, KernelRecipe, NeighboursRecipe
 from imc_prob.features._pattern import PatternRecipe
 from imc_prob.features._similarities import Similarities
 from imc_prob.features._smooth import SmoothRecipe
@@ -60,7 +59,6 @@ class FeatureInput(NamedTuple):
         return cls(tables[0] if tables else None, groups, title)
 
     def kernels(self, id_name: str) -> list[Similarities]:
-        """View the kernels."""
         sources = [each.similarities for each in self.groups if isinstance(each, Kernel)]
         names = [_numbered("kernel", k, " ") for k in range(len(sources))]
         return [
@@ -137,7 +135,6 @@ class LearnedGroups:
 
     @classmethod
     def learn(cls, recipes: Sequence[Recipe], training: Training) -> Self:
-        """Learn every basis."""
         with single_threaded_blas():  # so that the bases do not depend on the threads
             return cls(tuple(recipes), tuple(recipe.learn(training) for recipe in recipes))
 
@@ -149,7 +146,6 @@ class LearnedGroups:
 
     @property
     def bases(self) -> tuple[Basis, ...]:
-        """The bases, in the user's order."""
         return tuple(basis for _, basis in self.active)
 
     @property
@@ -184,8 +180,7 @@ class LearnedGroups:
 
     def with_new(self, given: FeatureInput, observed: pd.Index, *, keep: bool = False) -> Self:
         """Let the kernels know new ids: for one prediction, or to `keep` them beside the old."""
-        new = given.kernels(str(observed.name))
-        if not new:
+        if not (new := given.kernels(str(observed.name))):
             return self
         recipes, learned = list(self.recipes), list(self.learned)
         own = [(k, each) for k, each in enumerate(recipes) if isinstance(each, KernelRecipe)]
@@ -206,19 +201,6 @@ class LearnedGroups:
                     learned[k + 1] = near and _with_anchors(near, basis)
         return type(self)(tuple(recipes), tuple(learned))
 
-    def check_unchanged(self, given: Lines, fitted: Lines, title: str) -> None:
-        """Refuse other tags for an id that has observations."""
-        for recipe, _ in self.active:
-            if not isinstance(recipe, TagsRecipe):
-                continue
-            fields = zip(given.ids, recipe.tags(given), recipe.tags(fitted), strict=True)
-            if changed := [id_ for id_, new, old in fields if new != old]:
-                raise ValueError(
-                    f"{title} changes {recipe.name} of id {show(changed[0])}, which has "
-                    "observations in the fit. Leave its line out, or give the line a new "
-                    "id to predict for it as a new one."
-                )
-
     def lines(self, position: Array, cold: Lines, title: str) -> tuple[BasisLines, ...]:
         """Give the values of observed ids at their `position`, and of a `cold` id at each -1."""
         found, is_cold = [], position < 0
@@ -235,9 +217,8 @@ class LearnedGroups:
 
 def _with_anchors(basis: Basis, like: Basis) -> Basis:
     """Number a kernel's anchors as another basis does, whose recipe it is to go with."""
-    return replace(
-        basis, rule={**basis.rule, **{n: a for n, a in like.rule.items() if n == "used"}}
-    )
+    used = {"used": like.rule["used"]} if "used" in like.rule else {}
+    return replace(basis, rule={**basis.rule, **used})
 
 
 def _numbered(name: str, k: int, space: str) -> str:

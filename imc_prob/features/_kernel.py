@@ -14,20 +14,9 @@ import pandas as pd
 from imc_prob._support.types import Array, Matrix, Table
 from imc_prob._tables.columns import settled, show, show_some
 from imc_prob._tables.feature_tables import Lines
-from imc_prob._tables.id_json import check_storable
-from imc_prob._tables.ids import canonical_order, hash_texts, keys_of, match
-from imc_prob.features._base import (
-    Basis,
-    BasisLines,
-    FeatureGroup,
-    Recipe,
-    Training,
-    inverse_root,
-    n_leading,
-    principal_axes,
-    signs_of,
-    squared_norms,
-)
+from imc_prob._tables.ids import canonical_order, check_storable, hash_texts, keys_of, match
+from imc_prob.features._axes import inverse_root, n_leading, principal_axes, signs_of, squared_norms
+from imc_prob.features._base import Basis, BasisLines, FeatureGroup, Recipe, Training
 from imc_prob.features._similarities import Similarities
 
 MAX_COLUMNS = 500
@@ -36,6 +25,8 @@ _KEPT_NUMBERS, _FEWEST_ANCHORS = 4_000_000, 1000  # so up to 2,000 ids are all a
 _WORST_EIGENVALUE, _WORST_NEGATIVE_SUM = 0.05, 0.1  # of the largest, and of the positive ones' sum
 _CHANGED = 2e-3  # of the mean diagonal
 _TOO_LONG = 2.0  # a cold line's squared norm, over its similarity to itself
+_NEIGHBOUR_COLUMNS = 100
+_FAINT = 0.01  # of the mean squared norm: a shorter line is too faint to be scaled up in full
 
 
 class Kernel(FeatureGroup):
@@ -87,7 +78,7 @@ class KernelRecipe(Recipe):
         keys = keys_of(given.lines)
         order = canonical_order(keys)
         ids = given.lines[order]
-        places = match(observed, ids, keys[order], given.title)
+        places = match(observed, ids, given.title, keys[order])
         if (places < 0).any():
             fix = " An array's ids are its positions; to label it, give a data frame."
             raise ValueError(
@@ -114,7 +105,7 @@ class KernelRecipe(Recipe):
 
     def places(self, ids: pd.Index) -> Array:
         """Give each id's line, or -1."""
-        return match(ids, self.ids, self._keys, f"The {self.name}")
+        return match(ids, self.ids, f"The {self.name}", self._keys)
 
     def inputs(self, basis: Basis, lines: Lines) -> list[Array]:
         places = self.places(lines.ids)
@@ -142,10 +133,8 @@ class KernelRecipe(Recipe):
             projection = np.pad(projection, ((0, 0), (0, own.shape[1])))
         sizes, axes = (squared_norms(values.T), None) if is_exact else principal_axes(values)
         width = len(sizes) if len(places) <= MAX_COLUMNS else n_leading(sizes, MAX_COLUMNS, _LOST)
-        values, projection = (
-            each[:, :width] if axes is None else each @ axes[:, :width]
-            for each in (values, projection)
-        )
+        values = values[:, :width] if axes is None else values @ axes[:, :width]
+        projection = projection[:, :width] if axes is None else projection @ axes[:, :width]
         share, note = sizes[:width].sum() / len(places), None
         if width < len(sizes) or not is_exact:
             source = "" if is_exact else f", from the similarities to {len(used):,} ids"
@@ -154,23 +143,18 @@ class KernelRecipe(Recipe):
                 f"{source}, with {min(share, 1):.1%} of its trace."
             )
         factor = signs_of(values) / np.sqrt(share)
-        rule = {
-            "used": used,
-            "projection": projection * factor,
-            "unit": np.array([scale * share]),
-            "diagonal": np.array(
-                [scale, np.nanmax(self.diagonal[places]) - np.nanmin(self.diagonal[places])]
-            ),
-        }
+        spread = np.nanmax(self.diagonal[places]) - np.nanmin(self.diagonal[places])
+        rule = {"used": used, "projection": projection * factor, "unit": np.array([scale * share])}
+        rule["diagonal"] = np.array([scale, spread])
         return Basis(self.name, self.key, np.ascontiguousarray(values * factor), rule, note)
 
     def with_new(self, basis: Basis, given: Similarities, observed: pd.Index) -> Self:
         """Add or replace the lines of cold ids, given against the `observed` ones."""
         used, (scale, _) = basis.rule["used"], basis.rule["diagonal"]
-        needed, keys = self.ids[self.anchors[used]], keys_of(given.columns)
-        columns = match(needed, given.columns, keys, given.title)
+        needed = self.ids[self.anchors[used]]
+        columns = match(needed, given.columns, given.title)
         if (columns < 0).any():
-            turned = (match(needed, given.lines, keys_of(given.lines), given.title) >= 0).all()
+            turned = (match(needed, given.lines, given.title) >= 0).all()
             raise ValueError(
                 f"{given.title} needs a line for each new id and a column for each id with "
                 f"observations, but has no column for {show_some(needed[columns < 0])}."
@@ -192,7 +176,7 @@ class KernelRecipe(Recipe):
                 "label them with new ids."
             )
         cold = np.flatnonzero(~warm)
-        own = match(given.lines[cold], given.columns, keys, given.title)
+        own = match(given.lines[cold], given.columns, given.title)
         diagonal = np.full(len(cold), np.nan)
         diagonal[own >= 0] = given.entries(cold[own >= 0], own[own >= 0])
         for k in np.flatnonzero(np.isinf(diagonal) | (diagonal < 0))[:1]:
@@ -242,10 +226,8 @@ class KernelRecipe(Recipe):
 
     def widened(self, given: Similarities) -> Self:
         """Make anchors of the ids whose similarities to all others are given, for a refit."""
-        lines, columns = (
-            match(self.ids, each, keys_of(each), given.title)
-            for each in (given.lines, given.columns)
-        )
+        lines = match(self.ids, given.lines, given.title)
+        columns = match(self.ids, given.columns, given.title)
         has_line = lines >= 0
         new = np.setdiff1d(np.flatnonzero(has_line & (columns >= 0)), self.anchors)
         if not new.size or (columns[~has_line] < 0).any() or len(self.ids) ** 2 > _KEPT_NUMBERS:
@@ -288,3 +270,59 @@ def _check_spectrum(sizes: Array, title: str) -> None:
             f"{negative / positive:.0%} of the positive ones. Use a similarity that is a "
             "covariance, such as a correlation or K @ K.T, or set those eigenvalues to zero."
         )
+
+
+@dataclass(frozen=True, eq=False)
+class NeighboursRecipe(Recipe):
+    """A second basis, right after its kernel, in which ids with the same neighbours are alike.
+
+    A score of similarity need not be a covariance: it may fall too fast or too slowly, or be low
+    for all of an id's pairs. Then the kernel passes too little to a new id, and this takes over.
+    """
+
+    kind = "neighbours"
+    kernel: KernelRecipe
+
+    @classmethod
+    def of(cls, kernel: KernelRecipe) -> Self:
+        return cls(f"{kernel.name} neighbours", f"{kernel.key}_neighbours", kernel)
+
+    def learn(self, training: Training) -> Basis | None:
+        """Give the principal components of the observed ids' weights on their neighbours."""
+        kernel, places = self.kernel, self.kernel.places(training.lines.ids)
+        used = np.flatnonzero(np.isin(kernel.anchors, places))
+        sizes = np.sqrt(np.nan_to_num(kernel.diagonal[kernel.anchors[used]]))
+        if used.size < 3 or not sizes.any():
+            return None
+        sizes[sizes == 0] = sizes.max()
+        lines = kernel.similarities[np.ix_(places, used)] / sizes
+        # An id is no nearer to itself than to its nearest neighbour, as holds for a new one.
+        own = np.nonzero(places[:, None] == kernel.anchors[used])
+        lines[own] = -np.inf
+        lines[own] = lines.max(axis=1)[own[0]]
+        faint = _FAINT * squared_norms(_keep_nearest(lines)).mean()
+        if faint < 1e-12 * np.mean(sizes**2):
+            return None
+        lines /= np.sqrt(squared_norms(lines) + faint)[:, None]
+        squares, axes = principal_axes(lines)
+        width = n_leading(squares, _NEIGHBOUR_COLUMNS, _LOST)
+        unit = squares[:width].sum() / len(lines)
+        axes = axes[:, :width] * signs_of(lines @ axes[:, :width]) / np.sqrt(unit)
+        rule = {"used": used, "sizes": sizes, "axes": axes, "faint": np.array([faint])}
+        return Basis(self.name, self.key, lines @ axes, rule)
+
+    def extend(self, basis: Basis, cold: Lines, title: str) -> BasisLines:
+        """Weigh new ids' neighbours alike. One that resembles no known id is all leftover."""
+        rule, places = basis.rule, self.kernel.places(cold.ids)
+        lines = self.kernel.similarities[np.ix_(places, rule["used"])] / rule["sizes"]
+        norms = np.sqrt(squared_norms(_keep_nearest(lines)) + rule["faint"])
+        values = lines @ rule["axes"] / norms[:, None]
+        return BasisLines(values, np.maximum(1 - squared_norms(values), 0))
+
+
+def _keep_nearest(lines: Array) -> Array:
+    """Keep, in place, what each line's largest entries have beyond the next: 2 sqrt(n) of n."""
+    n = lines.shape[1]
+    place = max(n - 2 - round(2 * n**0.5), 0)
+    lines -= np.partition(lines, place, axis=1)[:, [place]]
+    return lines.clip(0, None, out=lines)

@@ -7,15 +7,8 @@ from scipy import linalg, sparse
 
 from imc_prob._support.types import Array, Matrix
 from imc_prob._tables.feature_tables import Lines
-from imc_prob.features._base import (
-    Basis,
-    BasisLines,
-    FeatureGroup,
-    Recipe,
-    Training,
-    principal_axes,
-    signs_of,
-)
+from imc_prob.features._axes import principal_axes, signs_of
+from imc_prob.features._base import Basis, BasisLines, FeatureGroup, Recipe, Training
 
 _COLUMNS, _SPARE_COLUMNS, _PASSES = 30, 20, 8
 _ROUNDING = 1e-10
@@ -76,5 +69,4 @@ def _components(lines: Matrix) -> Array:
     for _ in range(_PASSES):
         axes = linalg.qr(lines.T @ centred(axes), mode="economic")[0]
     scores = centred(axes)
-    components: Array = scores @ principal_axes(scores)[1][:, :_COLUMNS]
-    return components
+    return scores @ principal_axes(scores)[1][:, :_COLUMNS]

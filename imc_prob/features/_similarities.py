@@ -36,9 +36,8 @@ class Similarities:
             self._source = _as_matrix(source, title)
             lines, columns = (pd.RangeIndex(n) for n in self._source.shape)
             self._places = np.arange(len(columns))
-        self.is_labelled = not (
-            is_numbered(lines) and is_numbered(columns) and len(lines) == len(columns)
-        )
+        is_square = len(lines) == len(columns)
+        self.is_labelled = not (is_square and is_numbered(lines) and is_numbered(columns))
         if order is not None and not self.is_labelled:
             if len(lines) != len(order):
                 raise ValueError(
@@ -75,7 +74,7 @@ class Similarities:
                 f"{n_lines:,} lines and {n_columns:,} columns. Its labels belong in the index or "
                 "the first column, as read_csv(path, index_col=0) leaves them."
             )
-        own = match(self.lines, self.columns, keys_of(self.columns), self.title)
+        own = match(self.lines, self.columns, self.title)
         if len(unused := np.setdiff1d(np.arange(n_columns), own)):
             lonely = self.lines[(own < 0) | pd.Index(own).duplicated()]
             raise ValueError(
@@ -162,14 +161,10 @@ class Similarities:
             places = slice(int(self._places[0]), int(self._places[-1]) + 1)
         try:
             # The narrow side goes first, so that the whole is never copied.
+            first, second = (lines, np.s_[:, places]) if is_wide else (np.s_[:, places], lines)
             if isinstance(source, pd.DataFrame):
-                block = (
-                    source.iloc[lines].iloc[:, places]
-                    if is_wide
-                    else source.iloc[:, places].iloc[lines]
-                )
-                return np.asarray(block.to_numpy(np.float64, na_value=np.nan))
-            block = source[lines][:, places] if is_wide else source[:, places][lines]
+                return source.iloc[first].iloc[second].to_numpy(np.float64, na_value=np.nan)
+            block = source[first][second]
             if sparse.issparse(block):
                 block = block.toarray()
             elif is_table(block):
@@ -199,12 +194,9 @@ def _read_labels(
     places = np.flatnonzero(~np.array(skipped, dtype=bool))
     header, lines = table.header[places], table.index if label is None else pd.Index(table[label])
     if lines.hasnans:
-        is_pandas = isinstance(source, pd.DataFrame)
-        nameless = np.flatnonzero(lines.isna())
-        rest = source.iloc[nameless] if is_pandas else source[nameless]
-        if pd.isna(rest.to_numpy()).all():
-            kept = np.flatnonzero(lines.notna())
-            source, lines = source.iloc[kept] if is_pandas else source[kept], lines[kept]
+        by_line = source.iloc if isinstance(source, pd.DataFrame) else source
+        if pd.isna(by_line[np.flatnonzero(lines.isna())].to_numpy()).all():
+            source, lines = by_line[np.flatnonzero(lines.notna())], lines.dropna()
     if label is None and is_bare and len(header) == len(lines):
         # Numbered lines under names are in the header's order, to which symmetry holds them.
         lines = lines if keys_of(header).isin(keys_of(lines)).all() else header

@@ -8,19 +8,8 @@ from scipy.spatial.distance import cdist
 
 from imc_prob._support.types import Array
 from imc_prob._tables.feature_tables import Lines
-from imc_prob.features._base import (
-    Basis,
-    BasisLines,
-    FeatureGroup,
-    Recipe,
-    Training,
-    column_name,
-    inverse_root,
-    n_leading,
-    principal_axes,
-    signs_of,
-    squared_norms,
-)
+from imc_prob.features._axes import inverse_root, n_leading, principal_axes, signs_of, squared_norms
+from imc_prob.features._base import Basis, BasisLines, FeatureGroup, Recipe, Training, column_name
 
 _KNOTS, _COLUMNS = {1: 60, 2: 200}, {1: 30, 2: 100}  # at most, by the number of columns
 _LOST = 1e-4  # of the variance beyond the first column
@@ -100,9 +89,8 @@ class SmoothRecipe(Recipe):
         """Give the process at new points. Its leftover grows with the distance from the knots."""
         rule, points = basis.rule, self._points(cold)
         whole, (unit, absorbed) = ~np.isnan(points).any(axis=1), rule["variances"]
-        full = (
-            _matern((points[whole] - rule["origin"]) / rule["length"], rule["knots"]) @ rule["root"]
-        )
+        scaled = (points[whole] - rule["origin"]) / rule["length"]
+        full = _matern(scaled, rule["knots"]) @ rule["root"]
         total = 1 - squared_norms(full) + squared_norms(full - rule["centre"])
         values, leftover = np.zeros((len(points), rule["axes"].shape[1])), np.ones(len(points))
         values[whole] = (full - rule["centre"]) @ rule["axes"]
@@ -112,8 +100,7 @@ class SmoothRecipe(Recipe):
 
 def _matern(points: Array, knots: Array) -> Array:
     distance = np.sqrt(3) * cdist(points, knots)
-    kernel: Array = (1 + distance) * np.exp(-distance)
-    return kernel
+    return (1 + distance) * np.exp(-distance)
 
 
 def _spread_out(points: Array, most: int) -> Array:

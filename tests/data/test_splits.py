@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from imc_prob._data import Data, as_data, folds, records_of, train_test_split
+from imc_prob._data import Data, as_data, records_of, train_test_split
+from imc_prob._data.splits import folds
 
 
 @pytest.fixture

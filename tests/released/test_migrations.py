@@ -40,7 +40,7 @@ def test_chains_of_format_1_with_unequal_thinnings_go_on_at_the_largest(tmp_path
         return post.idata.posterior["sigma"].values
 
     path = shutil.copy(PINS / "gaussian.nc", tmp_path)
-    metadata = netcdf.read(path).metadata
+    metadata = netcdf.read(path)[1]
     assert [each["thin"] for each in metadata["chains"]] == [1, 1]
     every = noise(ip.load(path).extend(12, progressbar=False))
     metadata["chains"][1] |= {"thin": 3, "sweeps": 36}

@@ -194,9 +194,9 @@ def test_a_run_goes_on_with_its_own_bases(place, shop, tmp_path, monkeypatch):
 
     expected = shop.fit(data=data(), draws=20)
     shop.fit(data=data(), draws=10, **where)
-    modules = features._kernel, features._neighbours, features._smooth, features._pattern
+    modules = features._kernel, features._smooth, features._pattern
     for module in modules:  # another processor
-        monkeypatch.setattr(module, "signs_of", lambda values: -features._base.signs_of(values))
+        monkeypatch.setattr(module, "signs_of", lambda values: -features._axes.signs_of(values))
     for post in (shop.fit(data=data(), draws=20, **where), ip.load(tmp_path / "run")):
         assert_frame_equal(post.predict(shop.warm_and_cold), expected.predict(shop.warm_and_cold))
     with pytest.raises(ValueError, match="other data"):
@@ -242,7 +242,7 @@ def test_a_killed_process_resumes_to_the_same_draws(shop, tmp_path):
     whole.save(tmp_path / "whole.nc")
 
     def steps_taken():
-        chains = netcdf.read(path).metadata["chains"] if path.exists() else []
+        chains = netcdf.read(path)[1]["chains"] if path.exists() else []
         return sum(chain["tuned"] + chain["sweeps"] for chain in chains)
 
     for steps in (50, 900):  # once in warm-up, and once after it
