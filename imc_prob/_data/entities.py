@@ -94,7 +94,6 @@ class Entities:
 
     @property
     def observed_lines(self) -> Lines:
-        """The raw features of `ids`."""
         return self.lines.take(np.flatnonzero(self.observed))
 
     def learn_groups(self, given: FeatureInput, own: Array, other: Array) -> None:
@@ -131,7 +130,6 @@ class Entities:
 
     @cached_property
     def range(self) -> FeatureRange:
-        """The limits of the observed ids' encoded features."""
         return FeatureRange(self.features, self.encoding)
 
     def restrict(self, index: Array, other: Array) -> tuple["Entities", Array]:

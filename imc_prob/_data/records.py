@@ -58,7 +58,6 @@ class Records:
         return np.zeros(0, dtype=bool) if own is None else own.encoding.is_numeric
 
     def labels_of(self, col_ids: pd.Index) -> list[Labels]:
-        """Give the labels of each of some listed columns' values."""
         return [self.labels.get(key, self.labels.get(None, ())) for key in keys_of(col_ids)]
 
     def declared_levels(self, col_position: int | None) -> int | None:
@@ -97,8 +96,6 @@ class Records:
 
     def subset(self, keep: Array) -> "Records":
         """Keep the observations in a mask or list of indices, with every id still listed."""
-        keep = np.asarray(keep)
-        check_not_empty(keep)
         at, values = self.at.take(keep), self.values[keep]
         check_not_empty(values)
         rows, i = self.rows.restrict(at.rows, at.cols)
@@ -204,7 +201,6 @@ class Records:
         return pd.DataFrame(columns)
 
     def own_cells(self) -> Cells:
-        """Give the observations as cells, in their order."""
         i, j = self.rows.ids[self.at.rows], self.cols.ids[self.at.cols]
         frame = pd.DataFrame({self.rows.name: i, self.cols.name: j})
         rows, cols = (side.lookup(frame[side.name]) for side in self.sides)
@@ -224,8 +220,11 @@ class Records:
                 parts.append(self.cell_is_numeric)
         for side in self.sides:
             digest.update(json.dumps(side.feature_names).encode())
-            *layout, features = _arrays_of(side.features)
-            parts += [*layout, side.keys, side.is_numeric, features]
+            features: Matrix = side.features
+            if sparse.issparse(features):
+                parts += [features.indptr.astype(np.int64), features.indices.astype(np.int64)]
+                features = features.data
+            parts += [side.keys, side.is_numeric, features]
             for recipe, basis in side.groups.with_gaps(None).active:
                 digest.update(json.dumps(basis.name).encode())
                 parts += recipe.inputs(basis, side.observed_lines)
@@ -280,12 +279,6 @@ def _new_features(fitted: Entities, given: Any, other: Entities | None) -> Featu
     if other and other.lines.features and fitted.reads_table and read.table is None:
         return read._replace(table=other.observed_lines)
     return None if given is None else read
-
-
-def _arrays_of(matrix: Matrix) -> list[Array]:
-    if not sparse.issparse(matrix):
-        return [matrix]
-    return [matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data]
 
 
 def _scramble(keys: Array) -> Array:

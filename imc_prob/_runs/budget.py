@@ -20,7 +20,6 @@ def bytes_per_draw(problem: Problem) -> int:
 
 
 def require_disk(folder: Path, needed: int, advice: str) -> None:
-    """Refuse to write this many bytes of draws, unless a folder's disk has room for them."""
     if needed > (free := shutil.disk_usage(folder).free):
         raise OSError(
             errno.ENOSPC,

@@ -94,7 +94,6 @@ class Run:
 
     @property
     def unfinished(self) -> list[Progress]:
-        """The chains that have not come to the end of the round."""
         return [each for each in self.chains if each.sweeps < self.round.sweeps]
 
     def begin(self, following: Round) -> None:

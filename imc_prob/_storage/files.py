@@ -78,7 +78,6 @@ def read(path: FilePath, in_store: bool = False) -> SavedFile:
 def write(
     path: FilePath, problem: Problem, details: dict[str, Any], groups: Groups, arviz: Labelled
 ) -> None:
-    """Write a model and its data, with some more metadata and groups."""
     data, data_arrays = records_to_arrays(problem.records)
     resolved, resolved_arrays = model_to_arrays(problem)
     metadata = details | {"model": problem.spec.to_json(), "resolved": resolved, "data": data}

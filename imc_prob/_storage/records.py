@@ -88,10 +88,10 @@ def _only_used(lines: Lines, used: Array) -> Lines:
 
 
 def _side_to_arrays(entities: Entities) -> tuple[dict[str, Any], dict[str, Array]]:
-    grouped = entities.groups.columns
+    groups, grouped = entities.groups, entities.groups.columns
     in_groups = np.array([each.name in grouped for each in entities.lines.features], dtype=bool)
     lines = _only_used(entities.lines, entities.encoding.used | in_groups)
-    meta = {
+    meta: dict[str, Any] = {
         "name": entities.name,
         "positional": entities.positional,
         "from_array": lines.from_array,
@@ -100,28 +100,25 @@ def _side_to_arrays(entities: Entities) -> tuple[dict[str, Any], dict[str, Array
         "encoding": entities.encoding.to_json(),
     }
     arrays = {"observed": entities.observed.astype(np.uint8), **_parts("lines", lines.values)}
-    if entities.groups.recipes:
-        meta["groups"], own = _groups_to_arrays(entities.groups)
-        arrays |= own
+    for k, pair in enumerate(zip(groups.recipes, groups.learned, strict=True)):
+        entry, own = _group_to_arrays(*pair)
+        meta.setdefault("groups", []).append(entry)
+        arrays |= _prefixed(f"group{k}_", own)
     return meta, _prefixed(f"{entities.side}_", arrays)
 
 
-def _groups_to_arrays(groups: LearnedGroups) -> tuple[list[dict[str, Any]], dict[str, Array]]:
-    entries, arrays = [], dict[str, Array]()
-    for k, (recipe, basis) in enumerate(zip(groups.recipes, groups.learned, strict=True)):
-        meta: dict[str, Any] = {"name": recipe.name, "key": recipe.key}
-        own, stored = {}, None
-        if isinstance(recipe, KernelRecipe):
-            meta["ids"] = ids_to_json(recipe.ids)
-            own = {f"recipe_{name}": getattr(recipe, name) for name in _KERNEL_ARRAYS}
-        else:
-            meta["columns"] = list(recipe.columns)
-        if basis is not None:
-            own |= _parts("values", basis.values) | _prefixed("rule_", basis.rule)
-            stored = {"note": basis.note, "shape": list(basis.values.shape)}
-        entries.append({"kind": recipe.kind, "recipe": meta, "basis": stored})
-        arrays |= _prefixed(f"group{k}_", own)
-    return entries, arrays
+def _group_to_arrays(recipe: Recipe, basis: Basis | None) -> tuple[Params, dict[str, Array]]:
+    meta: dict[str, Any] = {"name": recipe.name, "key": recipe.key}
+    arrays, stored = {}, None
+    if isinstance(recipe, KernelRecipe):
+        meta["ids"] = ids_to_json(recipe.ids)
+        arrays = {f"recipe_{name}": getattr(recipe, name) for name in _KERNEL_ARRAYS}
+    else:
+        meta["columns"] = list(recipe.columns)
+    if basis is not None:
+        arrays |= _parts("values", basis.values) | _prefixed("rule_", basis.rule)
+        stored = {"note": basis.note, "shape": list(basis.values.shape)}
+    return {"kind": recipe.kind, "recipe": meta, "basis": stored}, arrays
 
 
 def _groups_from_arrays(entries: list[Params], arrays: Mapping[str, Array]) -> LearnedGroups:

@@ -49,7 +49,6 @@ def as_pair(name: str, value: Any) -> tuple[Any, Any]:
 
 
 def as_counts(name: str, value: Any, minimum: int = 1) -> tuple[int, int]:
-    """Require two whole numbers of at least ``minimum``."""
     first, second = as_pair(name, value)
     for each in (first, second):
         check_count(f"Each of {name}", each, minimum)

@@ -27,7 +27,6 @@ def html_summary(title: str, fields: Mapping[str, str], notes: Iterable[str] = (
 
 
 def table_summary(title: str, table: Any, notes: list[str], index: bool, *, html: bool) -> str:
-    """Lay out a DataFrame between a title and notes."""
     options = {"float_format": "{:.3g}".format, "na_rep": "-", "index": index}
     if not html:
         return text_summary(title, {}, table.to_string(**options).splitlines() + notes)

@@ -34,7 +34,6 @@ def unmarked(seed: int) -> int:
 
 
 def with_mark_of(other: int, seed: int) -> int:
-    """Give a seed the mark of another."""
     return other - unmarked(other) + seed
 
 

@@ -112,7 +112,6 @@ class Columns:
         return close[0] if close else None
 
     def require(self, name: str, role: str) -> str:
-        """Return what `find` does, or say why the column is not there."""
         if (found := self.find(name)) is None:
             self.check_layout(name)
             raise ValueError(

@@ -111,7 +111,6 @@ class Listing(NamedTuple):
     marks: Marks
 
     def read(self, id_name: str) -> Lines:
-        """Read features for fitting."""
         if has_columns(self.source):
             table = Columns(self.source, self.title)
             table.check_not_shifted(id_name)
@@ -126,7 +125,6 @@ class Listing(NamedTuple):
     def read_columns(
         self, columns: Iterable[tuple[str, pd.Series]], ids: pd.Index, describe: Describe
     ) -> Lines:
-        """Work out the kind of each named column, and read it as that."""
         read = []
         for name, column in columns:
             if is_unnamed(name) and _is_filler(column):
@@ -206,9 +204,8 @@ def read_lines_like(source: Any, id_name: str, title: str, fitted: Lines, used: 
 
 def _read_sparse_columns(source: Any, table: Columns, names: list[str], keep: Array) -> Matrix:
     """Return a wide pandas frame of sparse columns as CSR, and any other table as None."""
-    if not isinstance(source, pd.DataFrame) or len(names) <= MAX_DENSE_WIDTH:
-        return None
-    if np.mean([_stores_nonzeros(dtype) for dtype in source.dtypes]) <= 0.5:
+    is_wide = isinstance(source, pd.DataFrame) and len(names) > MAX_DENSE_WIDTH
+    if not is_wide or np.mean([_stores_nonzeros(dtype) for dtype in source.dtypes]) <= 0.5:
         return None
     columns = [table[name].array for name in names]
     dense = [n for n, c in zip(names, columns, strict=True) if not _stores_nonzeros(c.dtype)]

@@ -37,7 +37,6 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 
 
 def key_of(value: Any) -> str:
-    """Return the plain spelling of an id or a category."""
     if isinstance(value, str):
         return unicodedata.normalize("NFC", " ".join(value.split()))
     if isinstance(value, float | np.floating):

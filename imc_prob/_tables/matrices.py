@@ -41,10 +41,8 @@ def read_matrix(source: Any, row_features: Any, marks: Marks) -> Observations:
     else:
         rows, cols = np.nonzero(~np.isnan(source))
         values = source[rows, cols]
-    row_ids, col_ids = (
-        pd.Index(np.arange(n), name=name) if own is None else own
-        for own, n, name in zip(labels, (n_rows, n_cols), names, strict=True)
-    )
+    row_ids = pd.Index(np.arange(n_rows), name=names[0]) if labels[0] is None else labels[0]
+    col_ids = pd.Index(np.arange(n_cols), name=names[1]) if labels[1] is None else labels[1]
 
     def describe(k: int) -> str:
         return "the cell " + describe_cell("row", row_ids[rows[k]], "col", col_ids[cols[k]])

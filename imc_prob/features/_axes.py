@@ -27,7 +27,6 @@ def n_leading(sizes: Array, most: int, lost: float) -> int:
 
 
 def squared_norms(values: Array) -> Array:
-    """Give each line's sum of squares."""
     return np.einsum("ij,ij->i", values, values)
 
 

@@ -77,7 +77,6 @@ class FeatureGroup:
 
 
 def column_name(group: str, column: object) -> str:
-    """Check a name that the user gave to a group."""
     if not isinstance(column, str | int):
         raise TypeError(
             f"{group} takes the names of columns in the feature table, one by one, not "

@@ -76,12 +76,10 @@ class FeatureInput(NamedTuple):
         return Listing(table, title, tags, marks)
 
     def _headers(self, group: FeatureGroup) -> tuple[str, ...]:
-        if not group.columns or has_columns(self.table):
-            return tuple(
-                Columns(self.table, self.title).require(name, f"named by {group.kind.title()}")
-                for name in group.columns
-            )
-        if self.table is None or group.kind == "tags":
+        if group.columns and has_columns(self.table):
+            table, role = Columns(self.table, self.title), f"named by {group.kind.title()}"
+            return tuple(table.require(name, role) for name in group.columns)
+        if group.columns and (self.table is None or group.kind == "tags"):
             raise ValueError(
                 f"{group.kind.title()} reads {show_some(group.columns)} from a table of "
                 f"features. Give both, as in {self.title}=[table, {group.kind.title()}(...)]."

@@ -113,7 +113,6 @@ class KernelRecipe(Recipe):
         return [self.similarities[np.ix_(places, basis.rule["used"])], diagonal]
 
     def learn(self, training: Training) -> Basis | None:
-        """Decompose the kernel of the observed ids."""
         places = self.places(training.lines.ids)
         used = np.flatnonzero(np.isin(self.anchors, places))
         scale = np.nanmean(self.diagonal[places])  # an update's new lines may not say theirs

@@ -121,22 +121,19 @@ class Similarities:
     def _check_pairs(
         self, upper: Array, lower: Array, size: Array, corner: tuple[int, int]
     ) -> None:
-        def describe(bad: Array) -> tuple[str, float, float]:
-            i, j = np.unravel_index(bad.argmax(), bad.shape)
+        def entry(i: int, j: int) -> str:
             pair = f"{show(self.lines[corner[0] + i])} to {show(self.lines[corner[1] + j])}"
-            return f"the similarity of {pair} is {upper[i, j]:g}", lower[i, j], size[i, j]
+            return f"the similarity of {pair} is {upper[i, j]:g}"
 
-        if (bad := np.abs(upper - lower) > _WORST_GAP * size).any():
-            entry, mirrored, _ = describe(bad)
+        for i, j in np.argwhere(np.abs(upper - lower) > _WORST_GAP * size)[:1]:
             raise ValueError(
-                f"{self.title} is not symmetric: {entry}, but {mirrored:g} the other way round. "
-                + _MEND
+                f"{self.title} is not symmetric: {entry(i, j)}, but {lower[i, j]:g} the other way "
+                f"round. {_MEND}"
             )
-        if (bad := np.abs(upper) > _LARGEST_CORRELATION * size).any():
-            entry, _, limit = describe(bad)
+        for i, j in np.argwhere(np.abs(upper) > _LARGEST_CORRELATION * size)[:1]:
             raise ValueError(
-                f"{self.title} is not positive semi-definite: {entry}, though their similarities "
-                f"to themselves allow at most {limit:g}. Check its diagonal."
+                f"{self.title} is not positive semi-definite: {entry(i, j)}, though their "
+                f"similarities to themselves allow at most {size[i, j]:g}. Check its diagonal."
             )
 
     def _check_finite(self, values: Array, lines: Array, columns: Array) -> None:
