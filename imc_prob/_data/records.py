@@ -14,11 +14,11 @@ from scipy import sparse
 from imc_prob._data.cells import CellFeatures, CellPositions, Cells, describe_at
 from imc_prob._data.entities import Entities, Lookup
 from imc_prob._support.types import Array, Matrix, Table
+from imc_prob._tables import observations
 from imc_prob._tables.columns import Columns, is_table, settled
 from imc_prob._tables.ids import hash_texts, keys_of
-from imc_prob._tables.labels import Labels, are_ambiguous, are_text
 from imc_prob._tables.marks import NO_MARKS, Marks
-from imc_prob._tables.observations import NOISE_ROLES, as_column, read_columns, read_values
+from imc_prob._tables.observations import NOISE_ROLES, Labels, read_columns, read_values
 from imc_prob._tables.parsing import describe_cell
 from imc_prob.features._groups import FeatureInput
 
@@ -44,7 +44,6 @@ class Records:
 
     @property
     def sides(self) -> tuple[Entities, Entities]:
-        """The rows, then the columns."""
         return self.rows, self.cols
 
     @property
@@ -59,7 +58,6 @@ class Records:
         return np.zeros(0, dtype=bool) if own is None else own.encoding.is_numeric
 
     def labels_of(self, col_ids: pd.Index) -> list[Labels]:
-        """Give the labels of each of some listed columns' values."""
         return [self.labels.get(key, self.labels.get(None, ())) for key in keys_of(col_ids)]
 
     def declared_levels(self, col_position: int | None) -> int | None:
@@ -83,10 +81,10 @@ class Records:
         columns: dict[str, Any] = {
             self.rows.name: self.rows.ids[at.rows],
             self.cols.name: self.cols.ids[at.cols],
-            self.value_name: self.written(keep, are_ambiguous),
+            self.value_name: self.written(keep, observations.are_ambiguous),
         }
         for role, name in self.column_names.items():
-            columns[name] = as_column(role, at.columns[role])
+            columns[name] = observations.as_column(role, at.columns[role])
         if self.cell_features is not None:
             columns |= self.cell_features.frame(keep)
         return pd.DataFrame(columns, copy=True)
@@ -98,8 +96,6 @@ class Records:
 
     def subset(self, keep: Array) -> "Records":
         """Keep the observations in a mask or list of indices, with every id still listed."""
-        keep = np.asarray(keep)
-        check_not_empty(keep)
         at, values = self.at.take(keep), self.values[keep]
         check_not_empty(values)
         rows, i = self.rows.restrict(at.rows, at.cols)
@@ -191,7 +187,7 @@ class Records:
     def _renamed(self, other: "Records") -> pd.DataFrame:
         """Give another data set's observations under the names of this one."""
         frame = other.frame()
-        frame[other.value_name] = other.written(slice(None), are_text)
+        frame[other.value_name] = other.written(slice(None), observations.are_text)
         columns: dict[str, Any] = {}
         if other.cell_features is not None:
             columns |= {each.name: frame[each.name] for each in other.cell_features.lines.features}
@@ -205,7 +201,6 @@ class Records:
         return pd.DataFrame(columns)
 
     def own_cells(self) -> Cells:
-        """Give the observations as cells, in their order."""
         i, j = self.rows.ids[self.at.rows], self.cols.ids[self.at.cols]
         frame = pd.DataFrame({self.rows.name: i, self.cols.name: j})
         rows, cols = (side.lookup(frame[side.name]) for side in self.sides)
@@ -225,8 +220,11 @@ class Records:
                 parts.append(self.cell_is_numeric)
         for side in self.sides:
             digest.update(json.dumps(side.feature_names).encode())
-            *layout, features = _arrays_of(side.features)
-            parts += [*layout, side.keys, side.is_numeric, features]
+            features: Matrix = side.features
+            if sparse.issparse(features):
+                parts += [features.indptr.astype(np.int64), features.indices.astype(np.int64)]
+                features = features.data
+            parts += [side.keys, side.is_numeric, features]
             for recipe, basis in side.groups.with_gaps(None).active:
                 digest.update(json.dumps(basis.name).encode())
                 parts += recipe.inputs(basis, side.observed_lines)
@@ -262,7 +260,6 @@ class HoldsRecords:
 
 
 def records_of(data: HoldsRecords) -> Records:
-    """Give what a `Data` holds."""
     if not isinstance(data, HoldsRecords):
         raise TypeError(
             f"data must be an imc_prob.Data, not {type(data).__name__}: wrap a table with "
@@ -272,7 +269,6 @@ def records_of(data: HoldsRecords) -> Records:
 
 
 def check_not_empty(values: Array) -> None:
-    """Require an observation."""
     if len(values) == 0:
         raise ValueError("There are no observations: the data is empty, or every value is missing.")
 
@@ -283,12 +279,6 @@ def _new_features(fitted: Entities, given: Any, other: Entities | None) -> Featu
     if other and other.lines.features and fitted.reads_table and read.table is None:
         return read._replace(table=other.observed_lines)
     return None if given is None else read
-
-
-def _arrays_of(matrix: Matrix) -> list[Array]:
-    if not sparse.issparse(matrix):
-        return [matrix]
-    return [matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data]
 
 
 def _scramble(keys: Array) -> Array:

@@ -94,7 +94,6 @@ class Run:
 
     @property
     def unfinished(self) -> list[Progress]:
-        """The chains that have not come to the end of the round."""
         return [each for each in self.chains if each.sweeps < self.round.sweeps]
 
     def begin(self, following: Round) -> None:
@@ -191,11 +190,8 @@ def room_for_draws(
     problem: Problem, leading: tuple[int, ...], on_disk: bool = False, saved: Iterable[str] = ()
 ) -> State:
     """Allocate the state, the log-likelihood and the rates of today's moves and ``saved`` ones."""
-    figures = {
-        name: np.full(leading, np.nan)
-        for name in (LOG_LIKELIHOOD, *acceptance_names(problem), *saved)
-    }
-    return figures | {
+    figures = (LOG_LIKELIHOOD, *acceptance_names(problem), *saved)
+    return {name: np.full(leading, np.nan) for name in figures} | {
         each.key: allocate(leading + each.start.shape, each.stored_as, on_disk)
         for each in problem.parameters
     }
