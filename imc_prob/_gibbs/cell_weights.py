@@ -5,7 +5,7 @@ from numpy.random import Generator
 from scipy import linalg, sparse
 
 from imc_prob._gibbs.stretch import draw_half_t_sds
-from imc_prob._gibbs.workspace import SideWorkspace, from_tiles, to_tiles
+from imc_prob._gibbs.workspace import Halves, from_tiles, to_tiles
 from imc_prob._model.cell_effects import CellEffects
 from imc_prob._model.problem import Problem
 from imc_prob._support.types import Array
@@ -21,8 +21,8 @@ class CellWeights:
     at random, moves gamma together with the biases, by what they can explain of each feature.
     """
 
-    def __init__(self, problem: Problem, term: CellEffects) -> None:
-        self._term, at = term, problem.outcome.at
+    def __init__(self, problem: Problem, term: CellEffects, halves: Halves) -> None:
+        self._term, self._halves, at = term, halves, problem.outcome.at
         self._design = term.design(at) / term.size
         self.arrays = {each.key: np.array(each.start) for each in term.parameters}
         self._swept, self._means = self._design, list[Array]()
@@ -42,19 +42,10 @@ class CellWeights:
     def update_sd(self, rng: Generator) -> None:
         """Draw the sd given gamma."""
         standard = self.arrays["cell_weights"] * self._term.size
-        squares, scale = np.array([standard @ standard]), np.array([self._term.scale])
-        draw_half_t_sds(
-            rng, self.arrays["cell_weights_sd"].reshape(1), standard.size, squares, scale
-        )
+        sd, scale = self.arrays["cell_weights_sd"].reshape(1), np.array([self._term.scale])
+        draw_half_t_sds(rng, sd, standard.size, np.array([standard @ standard]), scale)
 
-    def draw(
-        self,
-        rng: Generator,
-        halves: tuple[SideWorkspace, SideWorkspace],
-        z: Array,
-        w: Array,
-        x: Array,
-    ) -> None:
+    def draw(self, rng: Generator, z: Array, w: Array, x: Array) -> None:
         """Draw gamma for Gaussian observations z of precision w. The caller refreshes x."""
         with_biases = bool(self._means) and rng.random() < 0.5
         design, w = self._swept if with_biases else self._design, np.broadcast_to(w, x.shape)
@@ -65,9 +56,7 @@ class CellWeights:
             weighted = design[part].T * w[part]
             precision += weighted @ design[part]
             score += weighted @ (z[part] - x[part])
-        moved = [
-            (h.rows, means) for h, means in zip(halves, self._means, strict=False) if with_biases
-        ]
+        moved = [(self._halves[k].rows, self._means[k]) for k in (0, 1) if with_biases]
         biases = [from_tiles(rows.own[:, -1:], rows.n) for rows, _ in moved]
         for (rows, means), bias in zip(moved, biases, strict=True):
             precision += means.T @ means / rows.own_sd[-1] ** 2
@@ -75,9 +64,8 @@ class CellWeights:
         # By eigenvalues, since rounding can push those of collinear features below the prior's.
         values, vectors = linalg.eigh(precision)
         values = np.maximum(values, prior)
-        step = vectors @ (
-            vectors.T @ score / values + rng.standard_normal(values.size) / values**0.5
-        )
+        noise = rng.standard_normal(values.size) / values**0.5
+        step = vectors @ (vectors.T @ score / values + noise)
         weights += step / self._term.size
         for (rows, means), bias in zip(moved, biases, strict=True):
             to_tiles(bias - means @ step[:, None], rows.own[:, -1:])

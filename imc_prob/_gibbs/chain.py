@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from imc_prob._gibbs.corrected import CorrectedSweep
-from imc_prob._gibbs.extras import Extras, Move, PseudoData
+from imc_prob._gibbs.extras import Extras
 from imc_prob._gibbs.hyper import update_pools
 from imc_prob._gibbs.shears import ShearSchedule, has_shears, shear
 from imc_prob._gibbs.start import randomise, to_sparse_basis
@@ -20,7 +20,6 @@ from imc_prob._model.problem import Problem
 from imc_prob._support.types import Array
 from imc_prob.likelihoods._base import Intercept
 from imc_prob.likelihoods._protocols import Augmented, PartlyScored, StartedByAnother, Switchable
-from imc_prob.likelihoods._scoring import Scorer
 
 _DENSE_SWEEPS = 50
 _SPARSE_SWEEPS = 10
@@ -73,9 +72,8 @@ class Chain:
         self._extras = Extras(problem, self._halves)
         self._shears = ShearSchedule() if has_shears(problem) else None
         self._rates = {name: np.array(np.nan) for name in acceptance_names(problem)}
-        self._corrected = (
-            CorrectedSweep(self._halves, Surrogate(problem)) if is_corrected(problem) else None
-        )
+        surrogate = Surrogate(problem) if is_corrected(problem) else None
+        self._corrected = CorrectedSweep(self._halves, surrogate) if surrogate else None
         self.x = np.empty(self._outcome.y.size)  # each observation's latent value
         self.set_offset(problem.outcome.at.offset)
 
@@ -127,24 +125,29 @@ class Chain:
         gap = 1 if iteration < _EAGER_SWEEPS else _LEARNING_GAP
         if self._corrected is not None and iteration % gap == 0:
             # The memory grows, so that the final surrogate averages many settled draws.
-            self._corrected.surrogate.learn(
-                self.x, self._params, 1 / (5 + iteration / 3 / gap**0.5)
-            )
+            rate = 1 / (5 + iteration / 3 / gap**0.5)
+            self._corrected.surrogate.learn(self.x, self._params, rate)
         self.sweep(tuning_rate=2 / (4 + iteration) ** 0.6)
 
     def sweep(self, tuning_rate: float = 0.0) -> dict[str, float]:
         """Update everything once, and give each move's latest rate: NaN if it was never made."""
+        rng, rates = self.rng, {}
         self._update_noise()
-        self._extras.update_priors(self.rng, EXACT)
-        rates = {}
+        self._extras.update_priors(rng, EXACT)
         if self._shears:
-            rates["shears"] = self._shears.now_and_then(self.rng, self.shear, tuning_rate)
+            rates["shears"] = self._shears.now_and_then(rng, self.shear, tuning_rate)
         if self._corrected is None:
             rates["rescale"] = self._gibbs_sweep(EXACT)
         else:
-            rates |= self._corrected.run(self.rng, self._base, self._scorer(), tuning_rate)
+            if self._is_partly_scored:
+                scorer = self._likelihood.scorer_at(rng, self._outcome, self.x, self._params)
+            else:
+                scorer = self._likelihood.scorer(self._outcome, self._params)
+            rates |= self._corrected.run(rng, self._base, scorer, tuning_rate)
             self._refresh()
-            rates |= {name: self._try(move) for name, move in self._extras.moves(EXACT).items()}
+            surrogate = self._corrected.surrogate
+            moves = self._extras.moves(rng, EXACT, surrogate.z, surrogate.w, self._base, self.x)
+            rates |= {name: self._try(move, surrogate) for name, move in moves.items()}
         for move, rate in rates.items():
             self._rates[f"acceptance_{move}"][...] = rate
         return {name: float(rate) for name, rate in self._rates.items()}
@@ -169,7 +172,6 @@ class Chain:
         return self._likelihood.total_log_density(self._outcome, self.x, self._params)
 
     def state(self) -> State:
-        """Copy the current state."""
         state: dict[str, Any] = {name: np.array(value) for name, value in self._params.items()}
         for side, half in zip(self.problem.sides, self._halves, strict=True):
             first = side.first_own
@@ -205,19 +207,13 @@ class Chain:
         for name, array in self._carried().items():
             array[...] = snapshot.get(name, array)
 
-    def _scorer(self) -> Scorer:
-        if self._is_partly_scored:
-            return self._likelihood.scorer_at(self.rng, self._outcome, self.x, self._params)
-        return self._likelihood.scorer(self._outcome, self._params)
-
     def _update_noise(self) -> None:
         rows = self._halves[0].coefficients  # which hold the intercept between sweeps
         place, intercept = (rows.n_features, rows.rank), Intercept(0.0, 0.0)
         if self._outcome.has_intercept:
             intercept = Intercept(rows.coef[place], rows.constant_sd[rows.rank])
-        if shift := self._likelihood.update(
-            self.rng, self._outcome, self.x, self._params, intercept
-        ):
+        shift = self._likelihood.update(self.rng, self._outcome, self.x, self._params, intercept)
+        if shift:
             rows.coef[place] += shift
             self._refresh()
 
@@ -228,17 +224,15 @@ class Chain:
         else:
             z, w = self._corrected.surrogate.z, self._corrected.surrogate.w
         rate = gibbs_sweep(self.rng, self._halves, z, w, self._base, stage, self.x)
-        for move in self._extras.moves(stage).values():
-            move(self.rng, PseudoData(z, w, self._base, self.x))
+        for move in self._extras.moves(self.rng, stage, z, w, self._base, self.x).values():
+            move()
             self._rebase()
         return rate
 
-    def _try(self, move: Move) -> float:
+    def _try(self, move: Callable[[], None], surrogate: Surrogate) -> float:
         """Correct a move under the surrogate to the likelihood, and give 1 if it stands."""
-        assert self._corrected is not None
         state, x, fit = self.state(), self.x.copy(), self.log_likelihood()
-        surrogate = self._corrected.surrogate
-        move(self.rng, PseudoData(surrogate.z, surrogate.w, self._base, self.x))
+        move()
         self._rebase()
         gain = self.log_likelihood() - fit - surrogate.gain(x, self.x)
         if gain > -self.rng.standard_exponential():

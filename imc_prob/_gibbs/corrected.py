@@ -21,7 +21,7 @@ from imc_prob._gibbs.own_effects import convert, draw_own_sds, marginalise, refr
 from imc_prob._gibbs.scoring import Saved, Scores, aim, exchange, new_saved, new_scores, score
 from imc_prob._gibbs.surrogate import Surrogate
 from imc_prob._gibbs.sweep import move_gauge, pass_intercept
-from imc_prob._gibbs.workspace import Rows, SideWorkspace
+from imc_prob._gibbs.workspace import Halves, Rows, SideWorkspace
 from imc_prob._support.types import Array
 from imc_prob.likelihoods._scoring import Scorer
 
@@ -88,12 +88,7 @@ def _gains(rows: Rows, saved: Saved, log_likelihood: Array, out: Array) -> None:
 
 @kernel
 def correct(
-    rng: Generator,
-    scores: Scores,
-    saved: Saved,
-    turns: Array,
-    tuning_rate: float,
-    rates: Array,
+    rng: Generator, scores: Scores, saved: Saved, turns: Array, tuning_rate: float, rates: Array
 ) -> None:
     """Propose and judge moves of a whitened and scored side, and fill in their ``rates``.
 
@@ -149,7 +144,7 @@ def correct(
 class CorrectedSweep:
     """The sweep, and the step sizes that it tunes in warm-up."""
 
-    def __init__(self, halves: tuple[SideWorkspace, SideWorkspace], surrogate: Surrogate) -> None:
+    def __init__(self, halves: Halves, surrogate: Surrogate) -> None:
         self.halves, self.surrogate = halves, surrogate
         # A step is NaN until it is tuned. It stays so under tune=0.
         self.log_chunks, self.log_steps = np.zeros(2), np.full(2, np.nan)
@@ -173,7 +168,8 @@ class CorrectedSweep:
         return {move: sum(each) / len(each) for move, each in rates.items()}
 
     def _leapfrog(self, rng: Generator, side: int, tuning_rate: float) -> float:
-        log_step = math.log(_FIRST_STEP) if self._untuned(side) else self.log_steps[side]
+        latest = self.log_steps[side]
+        log_step = math.log(_FIRST_STEP) if math.isnan(latest) else latest
         # Rounded at random, so that the acceptance rate is smooth in the tuned step.
         steps = int(_ANGLE / math.exp(log_step) + rng.random())
         step = (_ANGLE / steps) * (1 + _JITTER * (2 * rng.random() - 1))
@@ -185,12 +181,9 @@ class CorrectedSweep:
             self.log_steps[side] = min(max(tuned, -10.0), math.log(_ANGLE / 2))
         return rate
 
-    def _untuned(self, side: int) -> bool:
-        return math.isnan(self.log_steps[side])
-
     def _correct(self, rng: Generator, side: int, tuning_rate: float) -> dict[str, float]:
         # Untuned trajectories may all be refused, so the other moves then do the whole work.
-        half, alone = self.halves[side], self._untuned(side)
+        half, alone = self.halves[side], math.isnan(self.log_steps[side])
         state, repeats = half.coefficients, alone or rng.random() < _REPEATING
         has_own = half.rows.first_own < state.scale.size
         selects = state.prior.has_spike and state.n_features > 0

@@ -5,7 +5,7 @@ and the coefficients of cell features.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 from numpy.random import Generator
@@ -14,40 +14,26 @@ from imc_prob._gibbs.cell_weights import CellWeights
 from imc_prob._gibbs.hyper import update_pools
 from imc_prob._gibbs.stretch import stretch, update_group_sds
 from imc_prob._gibbs.sweep import DENSE, EXACT
-from imc_prob._gibbs.workspace import SideWorkspace
+from imc_prob._gibbs.workspace import Halves
 from imc_prob._model.problem import Problem
 from imc_prob._support.types import Array
-
-
-class PseudoData(NamedTuple):
-    """Observations z, of precision w, of the current x; ``base`` is the part that is no side's."""
-
-    z: Array
-    w: Array
-    base: Array
-    x: Array
-
-
-Move = Callable[[Generator, PseudoData], None]  # reversible; x must be refreshed afterwards
 
 
 class Extras:
     """One chain's values of them. ``arrays`` has each under its key in a `State`."""
 
-    def __init__(self, problem: Problem, halves: tuple[SideWorkspace, SideWorkspace]) -> None:
+    def __init__(self, problem: Problem, halves: Halves) -> None:
         self._sides, self._halves = problem.sides, halves
-        self._cell_weights = problem.cell_features and CellWeights(problem, problem.cell_features)
-        self.arrays: dict[str, Array] = (
-            dict(self._cell_weights.arrays) if self._cell_weights else {}
-        )
+        term = problem.cell_features
+        self._weights = term and CellWeights(problem, term, halves)
+        self.arrays: dict[str, Array] = dict(self._weights.arrays) if self._weights else {}
         for side, half in zip(self._sides, halves, strict=True):
             self.arrays |= {side.key(h.name): np.array(h.start) for h in side.hyperparameters}
             # These are the kernels' own arrays.
             if half.coefficients.prior.has_spike:
                 for name, start, *_ in side.hyperparameters:
-                    self.arrays[side.key(name)] = getattr(half.coefficients, name).reshape(
-                        start.shape
-                    )
+                    values = getattr(half.coefficients, name)
+                    self.arrays[side.key(name)] = values.reshape(start.shape)
             if side.pooling:
                 self.arrays[side.key("pools")] = half.coefficients.pools
             if side.groups:
@@ -61,7 +47,7 @@ class Extras:
 
     def added_to(self, known: Array) -> Array:
         """Add the cell features' term, if there is one."""
-        return known + self._cell_weights.values() if self._cell_weights else known
+        return known + self._weights.values() if self._weights else known
 
     def update_priors(self, rng: Generator, stage: int) -> None:
         """Draw multipliers and sds given the coefficients, and hand them to the kernels."""
@@ -75,20 +61,23 @@ class Extras:
                 state.unit[: side.rank] *= np.asarray(side.prior.multipliers(hyper)).T
         for k in self._grouped:
             update_group_sds(rng, self._sides[k], self._halves[k], learn=stage == EXACT)
-        if self._cell_weights and stage == EXACT:
-            self._cell_weights.update_sd(rng)
+        if self._weights and stage == EXACT:
+            self._weights.update_sd(rng)
 
-    def moves(self, stage: int) -> dict[str, Move]:
-        """Name the moves that change x."""
-        moves: dict[str, Move] = {}
+    def moves(
+        self, rng: Generator, stage: int, z: Array, w: Array, base: Array, x: Array
+    ) -> dict[str, Callable[[], None]]:
+        """Name the moves that change x, which the caller refreshes after each.
+
+        They are reversible for observations z of precision w. ``base`` is no side's part of x.
+        """
+        moves: dict[str, Callable[[], None]] = {}
         if self._grouped and stage == EXACT:
-            moves["group_sds"] = self._stretch
-        if weights := self._cell_weights:
-            moves["cell_weights"] = lambda rng, at: weights.draw(
-                rng, self._halves, at.z, at.w, at.x
-            )
+            moves["group_sds"] = partial(self._stretch, rng, z, w, base)
+        if self._weights:
+            moves["cell_weights"] = partial(self._weights.draw, rng, z, w, x)
         return moves
 
-    def _stretch(self, rng: Generator, seen: PseudoData) -> None:
+    def _stretch(self, rng: Generator, z: Array, w: Array, base: Array) -> None:
         k = self._grouped[rng.integers(len(self._grouped))]
-        stretch(rng, self._sides[k], self._halves[k], self._halves[1 - k], *seen[:3])
+        stretch(rng, self._sides[k], self._halves[k], self._halves[1 - k], z, w, base)

@@ -7,7 +7,7 @@ from imc_prob._compiled.jit import subroutine
 from imc_prob._compiled.pinned import Pinned
 from imc_prob._compiled.simd import LANES, aligned_zeros, flat, load, padded, splat, store
 from imc_prob._gibbs.cells import cell_value, publish
-from imc_prob._gibbs.workspace import CellIndex, Factors, SideWorkspace
+from imc_prob._gibbs.workspace import CellIndex, Factors, Halves, SideWorkspace
 from imc_prob._support.types import Array
 from imc_prob.likelihoods._scoring import MOST_COLUMNS, ScoredCells, Scorer
 
@@ -44,15 +44,13 @@ class Saved(Pinned):
 
 
 def new_saved(half: SideWorkspace) -> Saved:
-    """Allocate for one side of one chain."""
     rows, state = half.rows, half.coefficients
     mean, own, white = aligned_zeros(3, *rows.mean.shape)
     coef, included, sd = state.coef.copy(), state.included.copy(), rows.own_sd.copy()
     return Saved(coef, included, mean, own, white, sd, aligned_zeros(padded(rows.n)))
 
 
-def new_scores(halves: tuple[SideWorkspace, SideWorkspace]) -> list[Scores]:
-    """Allocate for both sides of one chain."""
+def new_scores(halves: Halves) -> list[Scores]:
     index, factors = halves[0].cells, [half.factors for half in halves]
     longest = padded(_BATCH + int(np.diff(index.start).max()) + LANES)
     columns = aligned_zeros(_KNOWN + 1, padded(index.cell.size + LANES))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob._gibbs.workspace import SideWorkspace
+from imc_prob._gibbs.workspace import Halves, SideWorkspace
 from imc_prob._model.problem import Problem
 from imc_prob._support.types import Array
 
@@ -79,7 +79,7 @@ class _Shear(NamedTuple):
 def shear(
     rng: Generator,
     problem: Problem,
-    halves: tuple[SideWorkspace, SideWorkspace],
+    halves: Halves,
     information: float,
     log_likelihood: Callable[[], float],
 ) -> float:
@@ -103,17 +103,15 @@ def shear(
         for proposal in _propose(rng, problem, halves, chosen, information):
             current = log_likelihood() if current is None else current
             places = list(zip(coefs, proposal.features, proposal.components, strict=True))
-            matters = _live(halves)[list(proposal.components)].all()
+            matters = _counts(halves)[:, list(proposal.components)].all()
             before, stale = [coef[f, k] for coef, f, k in places], True
             for (coef, f, k), values in zip(places, proposal.values, strict=True):
                 coef[f, k] = values
             back = _pairs(halves)
             if (back == proposal.components).all(axis=1).any():
                 proposed = log_likelihood()
-                if (
-                    proposed - current + np.log(len(pairs) / len(back))
-                    > -rng.standard_exponential()
-                ):
+                gain = proposed - current + np.log(len(pairs) / len(back))
+                if gain > -rng.standard_exponential():
                     # The later proposals were made for the old state, so they are made again.
                     left, accepted = left - proposal.turn - 1, accepted + int(matters)
                     current, stale = proposed, False
@@ -127,19 +125,13 @@ def shear(
     return accepted / _PROPOSALS
 
 
-def _counts(halves: tuple[SideWorkspace, SideWorkspace]) -> Array:
+def _counts(halves: Halves) -> Array:
     """Count each side's non-zeros (2, rank)."""
     states = (half.coefficients for half in halves)
-    return np.array(
-        [(each.coef[: each.n_features, : each.rank] != 0).sum(axis=0) for each in states]
-    )
+    return np.array([(s.coef[: s.n_features, : s.rank] != 0).sum(axis=0) for s in states])
 
 
-def _live(halves: tuple[SideWorkspace, SideWorkspace]) -> Array:
-    return np.asarray(_counts(halves).all(axis=0))
-
-
-def _pairs(halves: tuple[SideWorkspace, SideWorkspace]) -> Array:
+def _pairs(halves: Halves) -> Array:
     """List the (a, b) whose shear moves both matrices, and involves a live component."""
     p, q = _counts(halves)
     live = (p > 0) & (q > 0)
@@ -159,24 +151,15 @@ def _moved(
     moving = state.coef[used][:, along].T != 0
     feature = used[np.argsort(~moving, axis=1, kind="stable")[:, : moving.sum(axis=1).max()]]
     k, direction = changed[:, None], state.coef[feature, along[:, None]]
-    selects, f = (
-        (feature < state.n_features) & (direction != 0),
-        np.minimum(feature, state.n_features - 1),
-    )
-    slab = np.where(
-        feature < state.n_features, state.scale[k] * state.unit[k, f], state.constant_sd[k]
-    )
+    is_feature, f = feature < state.n_features, np.minimum(feature, state.n_features - 1)
+    slab = np.where(is_feature, state.scale[k] * state.unit[k, f], state.constant_sd[k])
     spike = (precision[:, None] * mean_squares[f] + 4 / slab**2) ** -0.5
-    log_odds = np.where(selects, -state.log_odds[k, f], -np.inf)
+    log_odds = np.where(is_feature & (direction != 0), -state.log_odds[k, f], -np.inf)
     return _Moved(feature, state.coef[feature, k], direction, slab, spike, log_odds)
 
 
 def _propose(
-    rng: Generator,
-    problem: Problem,
-    halves: tuple[SideWorkspace, SideWorkspace],
-    pairs: Array,
-    information: float,
+    rng: Generator, problem: Problem, halves: Halves, pairs: Array, information: float
 ) -> list[_Shear]:
     a, b = pairs.T
     # A shear leaves v_a and u_b alone, so what follows from them is the same on the way back.
@@ -193,9 +176,8 @@ def _propose(
 
     moved = filled + t[:, None] * entries.direction
     is_zero = _spike_odds(entries, moved) > rng.logistic(size=moved.shape)
-    misfit = (
-        0.5 * t**2 * (on_p * halves[0].rows.own_sd[b] ** 2 + on_q * halves[1].rows.own_sd[a] ** 2)
-    )
+    row_sd, col_sd = halves[0].rows.own_sd[b], halves[1].rows.own_sd[a]
+    misfit = 0.5 * t**2 * (on_p * row_sd**2 + on_q * col_sd**2)
     # These filters spare the likelihood hopeless or idle proposals. Each is the same both ways.
     passed = np.abs(t) * np.abs(entries.direction / entries.spike).max(axis=1) > _LEAST_STEP
     passed &= misfit < _TOLERATED_MISFIT * rng.standard_exponential(t.size)

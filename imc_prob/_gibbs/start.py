@@ -12,27 +12,29 @@ from imc_prob._support.types import Array
 _OWN_ROWS = 64  # enough to show the own effects' size in each direction
 
 
+def dense_sd(side: Side) -> Array:
+    """Give sds (r1, 1) at which all the features together make a factor of the usual size."""
+    total = side.features.mean_squares @ side.features.size**-2.0 or 1.0
+    return side.magnitude / np.sqrt(total) / side.features.size[:, None]
+
+
 def randomise(rng: Generator, problem: Problem, state: State) -> State:
-    """Give the state with random components of the size that the priors expect."""
-    state = dict(state)
+    """Give the state, changed in place, with random components of the size that priors expect."""
     for side in problem.sides:
         rank = side.rank
-        coef, own = state[side.key("coef")].copy(), state[side.key("own")].copy()
-        size = np.sqrt(side.features.mean_squares @ side.features.size**-2.0) or 1.0
-        sd = side.magnitude / size / side.features.size[:, None]
-        coef[: side.n_features, :rank] = sd * rng.standard_normal((side.n_features, rank))
+        coef, own = state[side.key("coef")], state[side.key("own")]
+        coef[: side.n_features, :rank] = rng.normal(0, dense_sd(side), (side.n_features, rank))
         for group, scale in zip(side.groups, side.group_scale, strict=True):
             coef[group.lines, :rank] = rng.normal(0, scale[:rank], coef[group.lines, :rank].shape)
         if side.has_own_factors:
             own[:, :rank] = side.own_scale[:rank] * rng.standard_normal((side.size, rank))
-        state[side.key("coef")], state[side.key("own")] = coef, own
         # A feature that an earlier run left out would otherwise stay out of the search.
         state |= {side.key(each.name): each.start for each in side.hyperparameters}
     return state
 
 
 def to_sparse_basis(rng: Generator, problem: Problem, state: State) -> State:
-    """Give a state of the same fit whose components are ordered by size and, if wanted, sparse."""
+    """Give the state, turned in place so that components are ordered and, if wanted, sparse."""
     rank, sides = problem.spec.rank, problem.sides
     u, v = (side.theta(state)[:, :rank] / np.sqrt(side.size) for side in sides)
     bases = principal_basis(u, v)
@@ -43,13 +45,11 @@ def to_sparse_basis(rng: Generator, problem: Problem, state: State) -> State:
     # Q's prior sets the size of v, and u takes the rest.
     size = np.linalg.norm(v @ bases[1], axis=0) / problem.cols.magnitude
     size[size == 0] = 1
-    state = dict(state)
     for side, basis in zip(sides, (bases[0] * size, bases[1] / size), strict=True):
-        coef, own = state[side.key("coef")].copy(), state[side.key("own")].copy()
+        coef, own = state[side.key("coef")], state[side.key("own")]
         coef[:, :rank] = coef[:, :rank] @ basis
         if side.has_own_factors:
             own[:, :rank] = own[:, :rank] @ basis
-        state[side.key("coef")], state[side.key("own")] = coef, own
     return state
 
 

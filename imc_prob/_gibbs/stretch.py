@@ -67,9 +67,8 @@ def stretch(
     lower = rows.marginal_gram  # its upper triangle is zero
     precision = np.einsum("tal,tabl,tbl->ab", direction, lower, direction)
     precision += np.tril(precision, -1).T
-    fitted = np.einsum("tabl,tbl->tal", lower, rows.mean) + np.einsum(
-        "tbal,tbl->tal", lower, rows.mean
-    )
+    fitted = np.einsum("tabl,tbl->tal", lower, rows.mean)
+    fitted += np.einsum("tbal,tbl->tal", lower, rows.mean)
     fitted -= np.einsum("taal->tal", lower) * rows.mean
     score = np.einsum("tal,tal->a", direction, rows.marginal_linear - fitted)
 

@@ -7,13 +7,8 @@ from imc_prob._gibbs.cells import accumulate, predict, publish
 from imc_prob._gibbs.coefficients import recompute_mean, update_coefficients
 from imc_prob._gibbs.gauge import rescale, shift_constant, translate
 from imc_prob._gibbs.hyper import update_prior
-from imc_prob._gibbs.own_effects import (
-    convert,
-    draw_own_sds,
-    marginalise,
-    refresh_white,
-)
-from imc_prob._gibbs.workspace import Coefficients, Rows, SideWorkspace
+from imc_prob._gibbs.own_effects import convert, draw_own_sds, marginalise, refresh_white
+from imc_prob._gibbs.workspace import Coefficients, Halves, Rows
 from imc_prob._support.types import Array
 
 # A chain starts with dense priors, then turns sparsity on, then learns its hyperparameters.
@@ -44,7 +39,7 @@ def move_gauge(rng: Generator, p: Coefficients, rows: Rows, q: Coefficients, col
 
 
 @kernel
-def refresh(halves: tuple[SideWorkspace, SideWorkspace], base: Array, x: Array) -> None:
+def refresh(halves: Halves, base: Array, x: Array) -> None:
     """Recompute all that follows from the coefficients and the own effects."""
     for half in halves:
         recompute_mean(half.blocks, half.coefficients.coef, half.rows.mean)
@@ -54,13 +49,7 @@ def refresh(halves: tuple[SideWorkspace, SideWorkspace], base: Array, x: Array) 
 
 @kernel
 def gibbs_sweep(
-    rng: Generator,
-    halves: tuple[SideWorkspace, SideWorkspace],
-    z: Array,
-    w: Array,
-    base: Array,
-    stage: int,
-    x: Array,
+    rng: Generator, halves: Halves, z: Array, w: Array, base: Array, stage: int, x: Array
 ) -> float:
     """Update both sides for Gaussian observations z of precision w, and write the new x.
 

@@ -114,24 +114,24 @@ class SideWorkspace(Pinned):
     keep: Array  # (n,) how much of its standardised own effect each row keeps in a step
 
 
+Halves: TypeAlias = tuple[SideWorkspace, SideWorkspace]  # the rows', then the columns'
 # For each side, what chains only read, and so can share.
 Layout: TypeAlias = list[tuple[CellIndex, Blocks]]
 
 
 def build_layout(problem: Problem) -> Layout:
     """Index the observations and block the features of both sides."""
-    cells = problem.outcome.ids
-    uneven = problem.likelihood.uneven_weights
-    return [
-        (
-            _index_cells(cells[k], cells[1 - k], side.size),
-            build_blocks(side.matrix, uneven, side.n_features, _may_share_blocks(side)),
-        )
-        for k, side in enumerate(problem.sides)
-    ]
+    layout, uneven = [], problem.likelihood.uneven_weights
+    for k, side in enumerate(problem.sides):
+        own, partner = problem.outcome.ids[k], problem.outcome.ids[1 - k]
+        cell = np.argsort(own, kind="stable").astype(np.uint32)
+        start = np.r_[0, np.cumsum(np.bincount(own, minlength=side.size))]
+        blocks = build_blocks(side.matrix, uneven, side.n_features, _may_share_blocks(side))
+        layout.append((CellIndex(start, cell, partner[cell].astype(np.uint32)), blocks))
+    return layout
 
 
-def new_halves(problem: Problem, layout: Layout) -> tuple[SideWorkspace, SideWorkspace]:
+def new_halves(problem: Problem, layout: Layout) -> Halves:
     """Allocate one chain's arrays."""
     intercept_sd = problem.rows.constant_sd[problem.spec.rank :]
     rows, cols = (
@@ -158,15 +158,7 @@ def _may_share_blocks(side: Side) -> Array:
     return np.concatenate([np.arange(side.n_features + side.has_constant), *leading])
 
 
-def _index_cells(own: Array, partner: Array, n: int) -> CellIndex:
-    """Group the observations by their entry in ``own``."""
-    cell = np.argsort(own, kind="stable").astype(np.uint32)
-    start = np.r_[0, np.cumsum(np.bincount(own, minlength=n))]
-    return CellIndex(start, cell, partner[cell].astype(np.uint32))
-
-
 def _new_factors(side: Side) -> Factors:
-    """Allocate a side's factors."""
     shape = (side.size, padded(side.width))
     factors = Factors(aligned_zeros(*shape), aligned_zeros(*shape), np.zeros(side.size))
     factors.regressors[:, side.rank : side.width] = 1
@@ -174,7 +166,6 @@ def _new_factors(side: Side) -> Factors:
 
 
 def _new_rows(side: Side) -> Rows:
-    """Allocate a side's row statistics."""
     vector = (padded(side.size) // LANES, side.width, LANES)
     matrix = (vector[0], side.width, side.width, LANES)
     gram, linear = aligned_zeros(*matrix), aligned_zeros(*vector)
@@ -230,7 +221,6 @@ def _new_coefficients(side: Side, intercept_sd: Array) -> Coefficients:
 
 
 def _new_block_scratch(side: Side) -> BlockScratch:
-    """Allocate room for the largest block."""
     tiles, size = padded(side.size) // LANES, LARGEST_BLOCK + LANES
     weight, gradient = aligned_zeros(tiles, LANES), aligned_zeros(tiles, LANES)
     gram, swept = aligned_zeros(size, size), aligned_zeros(size, size)

@@ -1,9 +1,15 @@
-"""Build the objective of a problem, and turn a point into a state."""
+"""Build the objective of a problem, with the unknown scales estimated and then held fixed.
+
+Minimising over a variance too would drive it, and the objective, down without limit.
+"""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.random import Generator
 
+from imc_prob._data import CellPositions
+from imc_prob._gibbs.chain import Chain
 from imc_prob._map.losses import LikelihoodLoss
 from imc_prob._map.objective import BOUND, L1, PRICE, RIDGE, Design, Objective, Penalties, Point
 from imc_prob._model.parameters import State
@@ -13,6 +19,7 @@ from imc_prob._model.sides import Side
 # The variance that a side's own curvature gives leaves the shrinkage just at the level where noise
 # starts to be fitted, so it is inflated. Chosen on simulations.
 _INFLATION = 1.5
+_WARM_UP, _DRAWS = 100, 50
 
 
 @dataclass(frozen=True)
@@ -22,24 +29,45 @@ class Penalty:
     weights: tuple[float, float]
     standardised: tuple[bool, bool] = (False, False)  # applies to features scaled to size 1
 
-    def times(self, factor: float) -> "Penalty":
-        """Multiply both weights."""
-        return replace(self, weights=(factor * self.weights[0], factor * self.weights[1]))
+
+def needs_pilot(problem: Problem) -> bool:
+    """Whether the objective has a noise parameter or an added effect's sd that is not given."""
+    return bool(problem.outcome.noise or problem.cell_features) or problem.spec.effects != "none"
+
+
+def pilot(problem: Problem, rng: Generator) -> State:
+    """Run one short Gibbs chain, and give its last coefficients with its mean scales."""
+    chain = Chain(problem, rng)
+    chain.start()
+    for iteration in range(_WARM_UP):
+        chain.warm_up(iteration)
+    names = [each.name for each in problem.outcome.noise]
+    names += [side.key(part) for side in problem.sides for part in ("scale", "own_sd", "pools")]
+    names += [side.key("group_sd") for side in problem.sides if side.groups]
+    if problem.cell_features:
+        names += [each.key for each in problem.cell_features.parameters]
+    draws = []
+    for _ in range(_DRAWS):
+        chain.sweep()
+        state = chain.state()
+        draws.append([state[name] for name in names])
+    # The median, because a dispersion or a number of degrees of freedom may have no mean.
+    columns = zip(names, zip(*draws, strict=True), strict=True)
+    return state | {name: np.median(values, axis=0) for name, values in columns}
 
 
 def unpenalised(problem: Problem, scales: State, q_max: float | None) -> Objective:
     """Give the negative log-likelihood, the added effects' ridge terms and the bounds."""
-    bounds = (np.inf, np.inf) if q_max is None else (1.0, q_max)
-    halves = [
-        _half(side, other, scales, bound)
-        for side, other, bound in zip(problem.sides, problem.sides[::-1], bounds, strict=True)
-    ]
-    names = problem.outcome.start
-    observed = LikelihoodLoss.of(problem, {name: scales[name] for name in names})
+    p_max, q_max = (np.inf, np.inf) if q_max is None else (1.0, q_max)
+    rows, cols = problem.sides
+    halves = [_half(rows, cols, scales, p_max), _half(cols, rows, scales, q_max)]
+    outcome, at = problem.outcome, problem.outcome.at
+    shift = at.offset + outcome.centre
     if term := problem.cell_features:
-        held = term.design(problem.outcome.at) @ scales["cell_weights"]
-        observed = replace(observed, shift=observed.shift + held)
-    objective = Objective(halves, [observed])
+        shift = shift + term.design(at) @ scales["cell_weights"]
+    at = CellPositions(at.rows.astype(np.intp), at.cols.astype(np.intp), at.columns)
+    params = {name: scales[name] for name in outcome.start}
+    objective = Objective(halves, [LikelihoodLoss(at, outcome.y, shift, outcome, params)])
     return _with_uncertainty(objective, scales) if objective.has_free_factors else objective
 
 
@@ -61,7 +89,7 @@ def _half(side: Side, other: Side, scales: State, bound: float) -> Penalties:
         # Under a flat slab this side could grow until the other's own effects cost nothing.
         terms[RIDGE, :r1, :rank] = np.outer(side.unit, scale[:rank]) ** -2.0
     precision = np.tile(scales[side.key("own_sd")] ** -2.0, (side.size, 1))
-    return Penalties(Design(side, side.matrix), terms, precision)
+    return Penalties(side, Design(side.matrix), terms, precision)
 
 
 def _with_uncertainty(objective: Objective, scales: State) -> Objective:
@@ -71,9 +99,8 @@ def _with_uncertainty(objective: Objective, scales: State) -> Objective:
     """
     point, observed = pilot_point(objective, scales), objective.observed
     weight, halves = observed.information(point.x[0]), list(objective.halves)
-    for index, (half, other) in enumerate(
-        zip(objective.halves, objective.halves[::-1], strict=True)
-    ):
+    for index, half in enumerate(objective.halves):
+        other = objective.halves[1 - index]
         if not other.side.has_own_factors:
             continue
         own, theirs = observed.cells[index], observed.cells[1 - index]
@@ -88,10 +115,10 @@ def _with_uncertainty(objective: Objective, scales: State) -> Objective:
 
 def penalised(objective: Objective, penalty: Penalty) -> Objective:
     """Add the penalties of P and Q, each in the form that its prior gives."""
-    terms = [half.terms.copy() for half in objective.halves]
-    for index, (half, own) in enumerate(zip(objective.halves, terms, strict=True)):
+    objective = objective.copy()
+    for index, half in enumerate(objective.halves):
         side, other = half.side, objective.halves[1 - index].side
-        weight, block = penalty.weights[index], own[:, *half.block]
+        weight, block = penalty.weights[index], half.terms[:, *half.block]
         size = side.features.size[:, None] if penalty.standardised[index] else 1.0
         if side.prior.penalty_degree() == L1:
             block[L1] = weight * size
@@ -103,7 +130,7 @@ def penalised(objective: Objective, penalty: Penalty) -> Objective:
             if shrunk and np.isinf(block[BOUND]).all() and not block[RIDGE].any():
                 # Unbounded, this side could grow until the other's penalty vanished.
                 block[BOUND] = side.magnitude / size if penalty.standardised[index] else 1.0
-    return objective.with_terms(terms)
+    return objective
 
 
 def pilot_point(objective: Objective, scales: State) -> Point:
@@ -111,12 +138,3 @@ def pilot_point(objective: Objective, scales: State) -> Point:
     sides = [half.side for half in objective.halves]
     coef, effects = ([scales[side.key(part)] for side in sides] for part in ("coef", "own"))
     return objective.at(coef, effects)
-
-
-def as_state(problem: Problem, scales: State, point: Point) -> State:
-    """Join a point to the scales that it was found under."""
-    state = {each.key: each.start for each in problem.parameters} | scales
-    for side, coef, effects in zip(problem.sides, point.coef, point.effects, strict=True):
-        state[side.key("coef")] = coef + 0.0  # no negative zeros
-        state[side.key("own")] = effects
-    return state

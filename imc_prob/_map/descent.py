@@ -5,7 +5,6 @@ Each step minimises one side's penalties plus a quadratic model of the losses.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy import linalg, sparse
@@ -79,10 +78,10 @@ def enter(objective: Objective, coef: Sequence[Array], effects: Sequence[Array])
 
 def _step(objective: Objective, point: Point, index: int, scoring: bool, tolerance: float) -> Point:
     """Take a Newton step on one side, raising the curvature until the step is downhill."""
-    gram, slope = row_statistics(objective, point, index, scoring)
+    gram, slope = _row_statistics(objective, point, index, scoring)
     coef, effects = list(point.coef), list(point.effects)
     for damping in _DAMPINGS:
-        model = Quadratic.of(objective.halves[index], gram * damping, slope, point.effects[index])
+        model = _Quadratic(objective.halves[index], gram * damping, slope, point.effects[index])
         coef[index], effects[index] = model.minimise(point.coef[index])
         trial = objective.at(list(coef), list(effects))
         if trial.value <= point.value:
@@ -127,7 +126,7 @@ def rebalance(
     )
 
 
-def row_statistics(
+def _row_statistics(
     objective: Objective, point: Point, index: int, scoring: bool
 ) -> tuple[Array, Array]:
     """Give the losses' curvature (n, width, width) and downhill slope (n, width) in one theta."""
@@ -147,42 +146,29 @@ def row_statistics(
     return gram, slope
 
 
-@dataclass(frozen=True)
-class Quadratic:
-    """A side's quadratic model in its coefficients, with the own effects at their best."""
+def curvature_at(objective: Objective, point: Point, index: int) -> Array:
+    """Give the curvature that Fisher scoring sees in each of a side's coefficients."""
+    statistics = _row_statistics(objective, point, index, scoring=True)
+    return _Quadratic(objective.halves[index], *statistics, point.effects[index]).curvature
 
-    half: Penalties
-    gram: Array
-    slope: Array  # kept up to date as `minimise` moves the coefficients
-    steps: Array  # (n, own effects, width + 1), from `kernels.eliminate`
 
-    @classmethod
-    def of(cls, half: Penalties, gram: Array, slope: Array, effects: Array) -> "Quadratic":
-        """Build the model from `row_statistics`. It takes over ``gram``."""
-        slope = slope + np.einsum("ike,ie->ik", gram[:, :, half.side.first_own :], effects)
-        steps = np.empty((*effects.shape, slope.shape[1] + 1))
-        kernels.eliminate(gram, slope, half.precision, steps)
-        return cls(half, gram, slope, steps)
+class _Quadratic:
+    """A side's quadratic model in its coefficients, with the own effects at their best.
 
-    @classmethod
-    def at(cls, objective: Objective, point: Point, index: int) -> "Quadratic":
-        """Build the model that Fisher scoring uses."""
-        statistics = row_statistics(objective, point, index, scoring=True)
-        return cls.of(objective.halves[index], *statistics, point.effects[index])
+    It takes over the ``gram`` of `_row_statistics`. ``slope`` follows as the coefficients move.
+    """
 
-    @cached_property
-    def curvature(self) -> Array:
-        """The losses' curvature in each coefficient."""
-        diagonal = np.maximum(np.einsum("ikk->ik", self.gram), 0)
-        return np.ascontiguousarray(self.half.design.squares @ diagonal)
-
-    def pull(self) -> Array:
-        """Give the losses' downhill slope in each coefficient."""
-        return self.half.design.matrix.T @ self.slope
+    def __init__(self, half: Penalties, gram: Array, slope: Array, effects: Array) -> None:
+        self.half, self.gram = half, gram
+        self.slope = slope + np.einsum("ike,ie->ik", gram[:, :, half.side.first_own :], effects)
+        self.steps = np.empty((*effects.shape, slope.shape[1] + 1))  # recover the own effects
+        kernels.eliminate(gram, self.slope, half.precision, self.steps)
+        diagonal = np.maximum(np.einsum("ikk->ik", gram), 0)
+        self.curvature = np.ascontiguousarray(half.design.squares @ diagonal)
 
     def minimise(self, start: Array) -> tuple[Array, Array]:
         """Give better coefficients and own effects."""
-        coef, (n, _) = start.copy(), self.slope.shape
+        coef, n = start.copy(), len(self.slope)
         per_row = self.half.design.columns.nnz / max(n * len(coef), 1)
         cost = n * max(per_row, 1e-3)  # of one entry of a Hessian
         candidates = int(np.clip(np.sqrt(_CHEAP_PRODUCT / cost), *_CANDIDATES))
@@ -203,7 +189,7 @@ class Quadratic:
 
     def _solve_jointly(self, coef: Array, candidates: int) -> None:
         """Solve for the non-zeros and the most promising zeros together."""
-        terms, pull = self.half.terms, self.pull()
+        terms, pull = self.half.terms, self.half.design.matrix.T @ self.slope  # pull is downhill
         usable = (self.curvature > 1e-280) & (terms[BOUND] > 0)
         coef[~usable] = 0
         chosen, zeros = coef != 0, np.flatnonzero(usable & (coef == 0))

@@ -44,10 +44,7 @@ class Limits:
 
     def excess(self, objective: Objective, point: Point) -> float:
         """Give how far the worst cell lies outside the range: 0 if none does."""
-        theta = [
-            np.vstack([own, lines @ coef])
-            for own, lines, coef in zip(point.theta, self.unobserved, point.coef, strict=True)
-        ]
+        theta = [np.vstack([point.theta[k], self.unobserved[k] @ point.coef[k]]) for k in (0, 1)]
         return self.outliers(theta, objective.rank)[0]
 
     def outliers(self, theta: list[Array], rank: int) -> tuple[float, Array]:
@@ -77,21 +74,19 @@ def confine(objective: Objective, run: Descent, limits: Limits) -> Descent | Non
     """Move a fit inside the limits, where its history starts again. None if that fails."""
     if limits.excess(objective, run.point) == 0:
         return run
-    sides = list(zip(objective.halves, limits.unobserved, strict=True))
-    wide = replace(objective, halves=[_extended(*each) for each in sides])
-    padded = [
-        np.pad(effects, ((0, lines.shape[0]), (0, 0)))
-        for effects, lines in zip(run.point.effects, limits.unobserved, strict=True)
-    ]
+    wide = replace(objective, halves=list(map(_extended, objective.halves, limits.unobserved)))
+    padded = list(map(_padded, run.point.effects, limits.unobserved))
     inside, converged = _push_inside(wide, wide.at(run.point.coef, padded), limits)
-    effects = [
-        e[: half.side.size] for e, half in zip(inside.effects, objective.halves, strict=True)
-    ]
+    effects = [inside.effects[k][: half.side.size] for k, half in enumerate(objective.halves)]
     point = objective.at(inside.coef, effects)
     if limits.excess(objective, point) == 0:
         return Descent(point, [point.value], converged)
     shrunk = _shrunk(objective, point, limits)
     return None if shrunk is None else Descent(shrunk, [shrunk.value], False)
+
+
+def _padded(values: Array, lines: Matrix, fill: float = 0.0) -> Array:
+    return np.pad(values, ((0, lines.shape[0]), (0, 0)), constant_values=fill)
 
 
 def _extended(half: Penalties, lines: Matrix) -> Penalties:
@@ -100,12 +95,9 @@ def _extended(half: Penalties, lines: Matrix) -> Penalties:
         matrix = sparse.vstack([matrix, sparse.csr_array(lines)], format="csr")
     else:
         matrix = np.vstack([matrix, lines])
-    pinned = np.full((lines.shape[0], half.precision.shape[1]), _PINNED)
-    shrinkage = half.shrinkage
-    if shrinkage is not None:
-        shrinkage = np.pad(shrinkage, ((0, lines.shape[0]), (0, 0)))
-    precision = np.vstack([half.precision, pinned])
-    return Penalties(Design(half.side, matrix), half.terms, precision, shrinkage)
+    precision = _padded(half.precision, lines, _PINNED)
+    shrinkage = None if half.shrinkage is None else _padded(half.shrinkage, lines)
+    return Penalties(half.side, Design(matrix), half.terms, precision, shrinkage)
 
 
 def _push_inside(objective: Objective, point: Point, limits: Limits) -> tuple[Point, bool]:
@@ -192,11 +184,8 @@ class _Grid:
 
         def lowest(trials: Iterator[list[Array]], count: int, below: float) -> list[Point]:
             points = (self.nearest(coef) for coef, _ in zip(trials, budget, strict=False))
-            allowed = (
-                point
-                for point in points
-                if point.value < below and limits.excess(self.objective, point) == 0
-            )
+            lower = (point for point in points if point.value < below)
+            allowed = (point for point in lower if limits.excess(self.objective, point) == 0)
             return heapq.nsmallest(count, allowed, key=lambda point: point.value)
 
         records = [best]

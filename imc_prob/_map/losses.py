@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 
 from imc_prob._data import CellPositions
-from imc_prob._model.problem import Problem
 from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._base import Outcome
 
@@ -23,20 +22,11 @@ class LikelihoodLoss:
     outcome: Outcome
     params: Params
 
-    @classmethod
-    def of(cls, problem: Problem, params: Params) -> "LikelihoodLoss":
-        """Take all of a problem's observations."""
-        outcome, at = problem.outcome, problem.outcome.at
-        at = CellPositions(at.rows.astype(np.intp), at.cols.astype(np.intp), at.columns)
-        return cls(at, outcome.y, at.offset + outcome.centre, outcome, params)
-
     @property
     def cells(self) -> tuple[Array, Array]:
-        """The row and the column of each observation."""
         return self.at.rows, self.at.cols
 
     def take(self, keep: Array | slice) -> "LikelihoodLoss":
-        """Keep some of the observations."""
         return replace(self, at=self.at.take(keep), y=self.y[keep], shift=self.shift[keep])
 
     @cached_property
@@ -49,7 +39,6 @@ class LikelihoodLoss:
         return some, self.take(some)
 
     def value(self, x: Array) -> float:
-        """Give the cost."""
         with np.errstate(over="ignore", invalid="ignore"):  # a wild step is simply rejected
             densities = self.outcome.likelihood.log_density(self.y, x + self.shift, self._at_cells)
             return -float(densities.sum())
@@ -110,6 +99,3 @@ class Walls:
     def derivatives(self, x: Array, scoring: bool) -> tuple[Array, Array]:
         force = self.force(x)
         return -force, self.stiffness * (force != 0)
-
-
-Loss = LikelihoodLoss | Squares | Walls

@@ -2,40 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from imc_prob._map import kernels
-from imc_prob._map.losses import LikelihoodLoss, Loss
+from imc_prob._map.losses import LikelihoodLoss, Squares, Walls
 from imc_prob._model.sides import Side
 from imc_prob._support.types import Array, Matrix
 
 PRICE, L1, RIDGE, BOUND = range(4)  # the layers of `Penalties.terms`; a penalty's is its degree
 
 
-@dataclass(frozen=True)
 class Design:
-    """A side's features, laid out for the solver."""
+    """A side's features, then any lines without observations that a limit covers."""
 
-    side: Side
-    matrix: Matrix  # the side's own, then any lines without observations that a limit covers
-
-    @cached_property
-    def columns(self) -> Matrix:
-        """The matrix in compressed columns."""
-        columns = sparse.csc_array(self.matrix)
+    def __init__(self, matrix: Matrix) -> None:
+        self.matrix, self.squares = matrix, (matrix * matrix).T
+        self.columns = sparse.csc_array(matrix)
         # One index type means one compilation.
-        columns.indptr, columns.indices = (
-            each.astype(np.int64) for each in (columns.indptr, columns.indices)
-        )
-        return columns
-
-    @cached_property
-    def squares(self) -> Matrix:
-        """The transposed matrix of squared entries."""
-        return (self.matrix * self.matrix).T
+        self.columns.indptr = self.columns.indptr.astype(np.int64)
+        self.columns.indices = self.columns.indices.astype(np.int64)
 
 
 @dataclass(frozen=True)
@@ -46,15 +33,11 @@ class Penalties:
     an own effect e costs ``precision e^2 / 2``. An entry of theta costs ``shrinkage theta^2 / 2``.
     """
 
+    side: Side
     design: Design
     terms: Array  # (4, r1 + constant, width)
     precision: Array  # (n, own effects)
     shrinkage: Array | None = None  # (n, width)
-
-    @property
-    def side(self) -> Side:
-        """The side's description."""
-        return self.design.side
 
     @property
     def block(self) -> tuple[slice, slice]:
@@ -98,11 +81,10 @@ class Objective:
     """Some losses plus both sides' penalties."""
 
     halves: Sequence[Penalties]
-    losses: Sequence[Loss]
+    losses: Sequence[LikelihoodLoss | Squares | Walls]
 
     @property
     def rank(self) -> int:
-        """The number of components."""
         return self.halves[0].side.rank
 
     @property
@@ -113,7 +95,6 @@ class Objective:
 
     @property
     def has_prices(self) -> bool:
-        """Whether any non-zero has a price."""
         return any(half.terms[PRICE].any() for half in self.halves)
 
     @property
@@ -149,15 +130,10 @@ class Objective:
         coef = [np.zeros(half.terms.shape[1:]) for half in self.halves]
         return self.at(coef, [np.zeros(half.precision.shape) for half in self.halves])
 
-    def with_terms(self, terms: Sequence[Array]) -> "Objective":
-        """Replace each side's `Penalties.terms`."""
-        pairs = zip(self.halves, terms, strict=True)
-        return replace(self, halves=[replace(half, terms=own) for half, own in pairs])
-
-    def repriced(self, factor: float) -> "Objective":
-        """Multiply the price of every non-zero."""
-        factors = np.array([factor, 1, 1, 1])[:, None, None]
-        return self.with_terms([half.terms * factors for half in self.halves])
+    def copy(self, price_factor: float = 1.0) -> "Objective":
+        """Give a copy with terms of its own, and the price of every non-zero multiplied."""
+        factors = np.array([price_factor, 1, 1, 1])[:, None, None]
+        return replace(self, halves=[replace(h, terms=h.terms * factors) for h in self.halves])
 
     def transformed(self, point: Point, bases: Sequence[Array]) -> tuple[list[Array], list[Array]]:
         """Multiply each side's components by a matrix (rank, rank), and give the unknowns."""

@@ -1,43 +1,36 @@
 """Points to descend from: first starts, and moves out of the local minima that descent ends in."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import permutations
 
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob._map.descent import ROUGH, Descent, Quadratic, descend, enter
-from imc_prob._map.objective import BOUND, PRICE, RIDGE, Objective, Penalties, Point
+from imc_prob._gibbs.start import dense_sd
+from imc_prob._map.assembly import pilot_point
+from imc_prob._map.descent import ROUGH, Descent, curvature_at, descend, enter
+from imc_prob._map.objective import BOUND, PRICE, RIDGE, Objective, Point
+from imc_prob._model.parameters import State
 from imc_prob._model.sparse_basis import principal_basis, sparse_basis
 from imc_prob._support.types import Array
 
 _DENSE_SWEEPS = 12
-
-Move = Callable[[Objective, Point, Generator], Iterator[Point]]
-
 _MOST_ROUNDS = 10
 _SHEARS_TRIED = 4  # in each round
 _SHEAR_STEPS = 20  # scored for each pair of components
 _TRIAL_SWEEPS = 6
 
 
-def _dense_sd(half: Penalties) -> Array:
-    """Give sds (r1, 1) at which all the features together make a factor of the usual size."""
-    features = half.side.features
-    total = float(features.mean_squares @ features.size**-2.0) or 1.0
-    return (half.side.magnitude / np.sqrt(total) / features.size)[:, None]
-
-
 def relaxed(objective: Objective, components: Array) -> Objective:
     """Give some components a weak ridge in place of their penalties and bounds."""
-    terms = [half.terms.copy() for half in objective.halves]
-    for half, own in zip(objective.halves, terms, strict=True):
+    objective = objective.copy()
+    for half in objective.halves:
         features = half.block[0]
-        own[:, features, components] = 0
-        own[RIDGE][features, components] = _dense_sd(half) ** -2.0
-        own[BOUND][features, components] = np.inf
-    return objective.with_terms(terms)
+        half.terms[:, features, components] = 0
+        half.terms[RIDGE][features, components] = dense_sd(half.side) ** -2.0
+        half.terms[BOUND][features, components] = np.inf
+    return objective
 
 
 def seeded(
@@ -52,11 +45,18 @@ def seeded(
     if share < 1 and draws.size:
         lots = rng.random(draws.shape)
         draws *= lots <= np.maximum(share, lots.min(axis=0))
-    coef[1][half.block[0], components] = _dense_sd(half) * draws
+    coef[1][half.block[0], components] = dense_sd(half.side) * draws
     if half.side.has_own_factors:
         shape = (len(effects[1]), components.size)
         effects[1][:, components] = rng.normal(0, half.side.magnitude / 2, shape)
     return coef, effects
+
+
+def first_start(objective: Objective, scales: State, rng: Generator) -> Point:
+    # Own effects' sds belong to the pilot's own components, so only its basis suits them.
+    if objective.has_free_factors:
+        return pilot_point(objective, scales)
+    return dense_start(objective, rng)
 
 
 def dense_start(objective: Objective, rng: Generator, *, least_squares: bool = True) -> Point:
@@ -73,7 +73,7 @@ def dense_start(objective: Objective, rng: Generator, *, least_squares: bool = T
 def sparse_start(objective: Objective, rng: Generator) -> Point:
     """Start from a few random features, which reaches minima that no dense fit leads to."""
     unknowns = seeded(objective, objective.origin(), np.arange(objective.rank), rng, rng.random())
-    cheap = objective.repriced(rng.random() ** 2)
+    cheap = objective.copy(price_factor=rng.random() ** 2)
     return objective.adopt(descend(cheap, cheap.at(*unknowns), sweeps=3).point)
 
 
@@ -96,12 +96,12 @@ def search(objective: Objective, start: Point, rng: Generator) -> Descent:
     if not objective.has_prices:
         return _without_prices(objective, start)
     # At the full price a rough start would lose true non-zeros for good.
-    cheap = objective.repriced(0.5)
+    cheap = objective.copy(price_factor=0.5)
     start = descend(cheap, cheap.adopt(start), sweeps=3).point
     run = descend(objective, objective.adopt(start))
     if objective.has_free_factors:  # the own effects' ridge fixes the basis, and no component dies
         return run
-    moves: list[Move] = [_shears, _removals, _new_basis, _other_prices, _revival]
+    moves = [_shears, _removals, _new_basis, _other_prices, _revival]
     failures = 0
     for move in moves * _MOST_ROUNDS:
         failures += 1
@@ -136,7 +136,7 @@ def _live(objective: Objective, point: Point) -> Array:
 
 def _shears(objective: Objective, point: Point, rng: Generator) -> Iterator[Point]:
     """Add t u_b to u_a and take t v_a from v_b, at a t that zeroes an entry. X does not change."""
-    curvature = [Quadratic.at(objective, point, index).curvature for index in (0, 1)]
+    curvature = [curvature_at(objective, point, index) for index in (0, 1)]
     (p, q), prices = point.coef, [half.terms[PRICE] for half in objective.halves]
     found = []
     for a, b in permutations(np.flatnonzero(_live(objective, point)), 2):
@@ -180,7 +180,7 @@ def _new_basis(objective: Objective, point: Point, rng: Generator) -> Iterator[P
 def _other_prices(objective: Objective, point: Point, rng: Generator) -> Iterator[Point]:
     """Let in, or drive out, entries that pay only once the other side has adjusted."""
     for factor in (0.4, 2.0):
-        other = objective.repriced(factor)
+        other = objective.copy(price_factor=factor)
         yield objective.adopt(descend(other, other.adopt(point), sweeps=2).point)
 
 
@@ -188,7 +188,7 @@ def _revival(objective: Objective, point: Point, rng: Generator) -> Iterator[Poi
     """Fit a dead component to what the others leave."""
     dead = np.flatnonzero(~_live(objective, point))[:1]
     if dead.size:
-        dense, cheap = relaxed(objective, dead), objective.repriced(0.3)
+        dense, cheap = relaxed(objective, dead), objective.copy(price_factor=0.3)
         point = descend(dense, dense.at(*seeded(dense, point, dead, rng)), sweeps=5).point
         point = descend(cheap, enter(cheap, point.coef, point.effects), sweeps=3).point
         yield objective.adopt(point)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -11,12 +10,11 @@ from numpy.random import Generator
 
 from imc_prob._data import Data
 from imc_prob._map import tuning
-from imc_prob._map.assembly import Penalty, as_state, penalised, pilot_point, unpenalised
+from imc_prob._map.assembly import Penalty, needs_pilot, penalised, pilot, pilot_point, unpenalised
 from imc_prob._map.descent import Descent, enter, finish
 from imc_prob._map.limits import Limits, confine, to_grid
 from imc_prob._map.objective import L1, RIDGE, Objective, Point
-from imc_prob._map.scales import known_scales, needs_pilot, pilot
-from imc_prob._map.search import dense_start, in_sparse_basis, search, sparse_start
+from imc_prob._map.search import dense_start, first_start, in_sparse_basis, search, sparse_start
 from imc_prob._model import grid
 from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
@@ -30,20 +28,8 @@ from imc_prob._support.types import Matrix, Seed
 
 _RULES = ("auto", "ebic", "cv", *grid.METHODS)
 _MOST_BITS = 52  # of a double
-
 _RESTART_BUDGET = 60_000  # observations, over all the default restarts
 _SAME_MINIMUM = 1e-2  # nats
-
-
-@dataclass(frozen=True)
-class Options:
-    """What the user asked for, checked."""
-
-    penalty: str | tuple[float, float]  # "auto", "ebic", "cv" or the weights
-    q_max: float | None
-    limits: Limits | None
-    grid_bits: int | None
-    restarts: int | None
 
 
 def fit_map(
@@ -70,7 +56,7 @@ def fit_map(
     if restarts is not None:
         check_count("restarts", restarts)
     x_max, q_max = (None if each is None else float(each) for each in (x_max, q_max))
-    rule, choice = _read_penalty(penalty)
+    rule, weights = _read_penalty(penalty)
     rng = np.random.default_rng(seed := as_entropy(random_seed))
     degrees = [prior.penalty_degree() for prior in spec.priors]
     problem = Problem.build(spec, data)
@@ -85,10 +71,10 @@ def fit_map(
         if any(side.n_features and d for side, d in zip(problem.sides, degrees, strict=True)):
             raise ValueError(f"penalty={rule!r} prices non-zeros, so it needs prior='spike_slab'.")
         sizes = _theorem_sizes(f"penalty={rule!r}", problem, limits, q_max)
-        choice = grid.prescribed_penalties(
+        weights = grid.prescribed_penalties(
             problem.likelihood, method=rule, level_bits=grid_bits, **sizes
         )
-        if not all(map(math.isfinite, choice)):
+        if not all(map(math.isfinite, weights)):
             raise ValueError(f"penalty={rule!r} is beyond floating point at x_max={x_max:g}.")
     bits = None
     if round_to_grid or grid_bits:
@@ -98,13 +84,28 @@ def fit_map(
         sizes = _theorem_sizes(what, problem, limits, q_max)
         bits = grid_bits or grid.grid_bits(**sizes)
 
-    require_memory(
-        working_bytes(problem, chains=1, at_once=1),
-        "This fit",
-        "That grows with the square of the rank: lower it.",
-    )
-    state, report = _solve(problem, Options(choice, q_max, limits, bits, restarts), rng)
-    report |= {
+    advice = "That grows with the square of the rank: lower it."
+    require_memory(working_bytes(problem, chains=1, at_once=1), "This fit", advice)
+    state = {each.key: each.start for each in problem.parameters}
+    state |= pilot(problem, rng) if needs_pilot(problem) else problem.outcome.fixed
+    base = unpenalised(problem, state, q_max)
+    start = first_start(base, state, rng)
+    chosen = Penalty(weights) if weights else tuning.choose(rule, base, start, state, rng)
+    objective = penalised(base, chosen)
+    restarts = restarts or _default_restarts(objective)
+    starts = [start, *(_restart(objective, number, rng) for number in range(1, restarts))]
+    if needs_pilot(problem) and not objective.has_free_factors:
+        starts.append(in_sparse_basis(objective, pilot_point(objective, state)))
+    runs = [search(objective, enter(objective, s.coef, s.effects), rng) for s in starts]
+    run = _best(objective, runs, limits, bits)
+    for side, coef, effects in zip(problem.sides, run.point.coef, run.point.effects, strict=True):
+        state |= {side.key("coef"): coef + 0.0, side.key("own"): effects}  # no negative zeros
+    report = {
+        "penalty": [float(weight) for weight in chosen.weights],
+        "standardised": list(chosen.standardised),
+        "restarts": int(restarts),
+        "history": [float(value) for value in (*run.history[:-1], run.point.value)],
+        "converged": bool(run.converged),
         "penalty_rule": rule,
         "x_max": x_max,
         "q_max": q_max,
@@ -115,11 +116,11 @@ def fit_map(
     return problem, state, report
 
 
-def _read_penalty(penalty: Any) -> tuple[str, str | tuple[float, float]]:
-    """Give the rule's name, and that name again or the two weights."""
+def _read_penalty(penalty: Any) -> tuple[str, tuple[float, float] | None]:
+    """Give the rule's name, and the two weights if they are given."""
     if isinstance(penalty, str):
         check_choice("penalty", penalty, _RULES)
-        return penalty, penalty
+        return penalty, None
     penalty = penalty.tolist() if isinstance(penalty, np.ndarray) else penalty
     pair = penalty if isinstance(penalty, tuple | list) else (penalty, penalty)
     if any(isinstance(each, bool) or not isinstance(each, Real) for each in pair):
@@ -177,48 +178,11 @@ def _theorem_sizes(
     }
 
 
-def _solve(problem: Problem, options: Options, rng: Generator) -> tuple[State, dict[str, Any]]:
-    """Minimise the negative log-likelihood plus the penalties, and report on the search."""
-    scales = pilot(problem, rng) if needs_pilot(problem) else known_scales(problem)
-    base = unpenalised(problem, scales, options.q_max)
-
-    def first_start(objective: Objective) -> Point:
-        # Own effects' sds belong to the pilot's own components, so only its basis suits them.
-        if objective.has_free_factors:
-            return pilot_point(objective, scales)
-        return dense_start(objective, rng)
-
-    start = first_start(base)
-    if options.penalty == "auto":
-        penalty = tuning.automatic(base, start)
-    elif options.penalty == "ebic":
-        penalty = tuning.by_ebic(base, start, rng)
-    elif isinstance(options.penalty, str):
-        penalty = tuning.by_cross_validation(base, start, first_start, rng)
-    else:
-        penalty = Penalty(options.penalty)
-    objective = penalised(base, penalty)
-    restarts = options.restarts or _default_restarts(objective)
-    starts = [start, *(_restart(objective, number, rng) for number in range(1, restarts))]
-    if needs_pilot(problem) and not objective.has_free_factors:
-        starts.append(in_sparse_basis(objective, pilot_point(objective, scales)))
-    runs = [search(objective, enter(objective, s.coef, s.effects), rng) for s in starts]
-    run = _best(objective, runs, options)
-    return as_state(problem, scales, run.point), {
-        "penalty": [float(weight) for weight in penalty.weights],
-        "standardised": list(penalty.standardised),
-        "restarts": int(restarts),
-        "history": [float(value) for value in run.history],
-        "converged": bool(run.converged),
-    }
-
-
 def _default_restarts(objective: Objective) -> int:
     """Small problems have more local minima, and restarts cost them little."""
     if objective.has_free_factors:
         return 1
-    size = objective.observed.y.size
-    count = int(np.clip(_RESTART_BUDGET // size, 1, 10))
+    count = int(np.clip(_RESTART_BUDGET // objective.observed.y.size, 1, 10))
     return count if objective.has_prices else min(count, 2)
 
 
@@ -228,34 +192,35 @@ def _restart(objective: Objective, number: int, rng: Generator) -> Point:
     return dense_start(objective, rng, least_squares=number % 2 == 0)
 
 
-def _best(objective: Objective, runs: list[Descent], options: Options) -> Descent:
+def _best(
+    objective: Objective, runs: list[Descent], limits: Limits | None, bits: int | None
+) -> Descent:
     """Finish the runs from the lowest up, while one could still win under the limits."""
     best, last = None, -np.inf
     for rough in sorted(runs, key=lambda run: run.point.value):
         if best and rough.point.value > best.point.value - _SAME_MINIMUM:
             break
         if rough.point.value > last + _SAME_MINIMUM:
-            last, run = rough.point.value, _finished(objective, rough, options)
+            last, run = rough.point.value, _finished(objective, rough, limits, bits)
             best = run if run and (not best or run.point.value < best.point.value) else best
     if best is None:
-        assert options.limits is not None
+        assert limits is not None
         raise ValueError(
-            f"Found no fit with every cell between {options.limits.low:g} and "
-            f"x_max={options.limits.high:g}. The features may not allow one: add a constant "
+            f"Found no fit with every cell between {limits.low:g} and "
+            f"x_max={limits.high:g}. The features may not allow one: add a constant "
             'feature to each side, use effects="bias", or leave x_max out.'
         )
     return best
 
 
-def _finished(objective: Objective, rough: Descent, options: Options) -> Descent | None:
-    run: Descent | None = rough.then(finish(objective, rough.point))
-    if run and options.limits:
-        run = confine(objective, run, options.limits)
-    if run:
-        run = Descent(_tidy(objective, run.point), run.history, run.converged)
-    if run and options.limits and options.grid_bits:
-        run = to_grid(objective, run, options.limits, options.grid_bits)
-    return run and Descent(run.point, [*run.history[:-1], run.point.value], run.converged)
+def _finished(
+    objective: Objective, rough: Descent, limits: Limits | None, bits: int | None
+) -> Descent | None:
+    free = rough.then(finish(objective, rough.point))
+    if (run := confine(objective, free, limits) if limits else free) is None:
+        return None
+    run = Descent(_tidy(objective, run.point), run.history, run.converged)
+    return to_grid(objective, run, limits, bits) if limits and bits else run
 
 
 def _tidy(objective: Objective, point: Point) -> Point:

@@ -1,16 +1,17 @@
 """Choose the penalty: by a rule of thumb, by an information criterion or by cross-validation."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 from numpy.random import Generator
 
 from imc_prob._map.assembly import Penalty, penalised
-from imc_prob._map.descent import Quadratic, descend, enter
+from imc_prob._map.descent import curvature_at, descend, enter
 from imc_prob._map.objective import L1, PRICE, RIDGE, Objective, Point
-from imc_prob._map.search import search
+from imc_prob._map.search import first_start, search
+from imc_prob._model.parameters import State
 
 FOLDS = 5
 _L0_FACTORS = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0)  # of the automatic penalty
@@ -24,40 +25,47 @@ def _log_sizes(objective: Objective) -> tuple[float, float]:
     return math.log(objective.observed.y.size) / 2, math.log(max(entries, 1))
 
 
-def automatic(objective: Objective, start: Point) -> Penalty:
+def choose(rule: str, objective: Objective, start: Point, scales: State, rng: Generator) -> Penalty:
+    """Give the penalty under "auto", "ebic" or "cv"."""
+    base = _automatic(objective, start)
+    if rule == "ebic":
+        return _by_ebic(objective, base, start, rng)
+    return _by_cross_validation(objective, base, scales, rng) if rule == "cv" else base
+
+
+def _automatic(objective: Objective, start: Point) -> Penalty:
     """Give a unit-free penalty, or the one that a prior's fixed scale implies."""
     weights, standardised = [], []
     for index, half in enumerate(objective.halves):
-        prior = half.side.prior
-        is_laplace = prior.penalty_degree() == L1
-        if half.side.prior.penalty_degree() == PRICE:
+        scale, degree = half.side.prior.fixed_scale, half.side.prior.penalty_degree()
+        if degree == PRICE:
             weight = max(_log_sizes(objective))
-        elif prior.fixed_scale is not None:
-            weight = 1 / prior.fixed_scale if is_laplace else 0.5 / prior.fixed_scale**2
+        elif scale is not None:
+            weight = 1 / scale if degree == L1 else 0.5 / scale**2
         elif not half.side.n_features:
             weight = 0.0
-        elif is_laplace:
+        elif degree == L1:
             weight = _l1_weights(objective, start)[index]
-        else:
-            weight = _ridge_weight(objective, start, index)
+        else:  # the prior's variance is taken to be the start's mean square
+            entries = start.coef[index][half.block] * half.side.features.size[:, None]
+            weight = 0.5 / max(float(np.mean(entries**2)), 1e-12 * half.side.magnitude**2)
         weights.append(weight)
-        standardised.append(prior.fixed_scale is None or half.side.prior.penalty_degree() == PRICE)
+        standardised.append(scale is None or degree == PRICE)
     return Penalty((weights[0], weights[1]), (standardised[0], standardised[1]))
 
 
 def _l1_weights(objective: Objective, start: Point) -> list[float]:
     """Threshold at the number of standard errors that is about minimax for the sparsity seen."""
-    terms = [half.terms.copy() for half in objective.halves]
-    for half, own in zip(objective.halves, terms, strict=True):
-        own[PRICE][half.block] = max(_log_sizes(objective))
-    priced = objective.with_terms(terms)
+    priced = objective.copy()
+    for half in priced.halves:
+        half.terms[PRICE][half.block] = max(_log_sizes(objective))
     selected = descend(priced, priced.adopt(start), sweeps=4).point
     weights, costs = [0.0, 0.0], [0.0, 0.0]
     for index, half in enumerate(objective.halves):
         kept, size = selected.coef[index][half.block] != 0, half.side.features.size[:, None]
         if kept.size:
             threshold = max(math.sqrt(2 * math.log(kept.size / max(kept.sum(), 1))) - 1, 0.3)
-            curvature = Quadratic.at(objective, start, index).curvature[half.block]
+            curvature = curvature_at(objective, start, index)[half.block]
             weights[index] = threshold * math.sqrt(np.mean(curvature / size**2))
             norm = np.abs(selected.coef[index][half.block] * size).sum()
             is_l1 = half.side.prior.penalty_degree() == L1
@@ -68,16 +76,9 @@ def _l1_weights(objective: Objective, start: Point) -> list[float]:
     return [weight * max(costs) / cost for weight, cost in zip(weights, costs, strict=True)]
 
 
-def _ridge_weight(objective: Objective, start: Point, index: int) -> float:
-    """Take the prior's variance to be the start's mean square."""
-    half = objective.halves[index]
-    entries = start.coef[index][half.block] * half.side.features.size[:, None]
-    return 0.5 / max(float(np.mean(entries**2)), 1e-12 * half.side.magnitude**2)
-
-
-def by_ebic(objective: Objective, start: Point, rng: Generator) -> Penalty:
+def _by_ebic(objective: Objective, base: Penalty, start: Point, rng: Generator) -> Penalty:
     """Minimise the extended BIC, in which a non-zero costs ln(m) / 2 + ln(p)."""
-    base, price = automatic(objective, start), sum(_log_sizes(objective))
+    price = sum(_log_sizes(objective))
     is_l0 = [half.side.prior.penalty_degree() == PRICE for half in objective.halves]
     if all(is_l0):  # the objective at this price is the criterion itself
         return replace(base, weights=(price, price))
@@ -96,24 +97,25 @@ def _ebic(objective: Objective, point: Point) -> float:
         coef = point.coef[index][half.block]
         total += 0.5 * float(np.sum(half.precision * point.effects[index] ** 2))
         if half.side.prior.penalty_degree() == RIDGE:  # effective parameters, one by one
-            curvature = Quadratic.at(objective, point, index).curvature[half.block]
+            curvature = curvature_at(objective, point, index)[half.block]
             total += per_parameter * np.sum(curvature / (curvature + half.terms[RIDGE][half.block]))
         else:
             total += (per_parameter + per_choice) * np.count_nonzero(coef)
     return total
 
 
-def by_cross_validation(
-    objective: Objective, start: Point, restart: Callable[[Objective], Point], rng: Generator
+def _by_cross_validation(
+    objective: Objective, base: Penalty, scales: State, rng: Generator
 ) -> Penalty:
     """Give the multiple of the automatic penalty that best predicts held-out observations."""
-    penalties, observed = _candidates(objective, automatic(objective, start)), objective.observed
+    penalties, observed = _candidates(objective, base), objective.observed
     fold_of = rng.permutation(observed.y.size) % FOLDS
     losses = np.zeros(len(penalties))
     for fold in range(FOLDS):
         held_out = observed.take(fold_of == fold)
         training = replace(objective, losses=[observed.take(fold_of != fold)])
-        for place, (_, point) in enumerate(_path(training, penalties, restart(training), rng)):
+        start = first_start(training, scales, rng)
+        for place, (_, point) in enumerate(_path(training, penalties, start, rng)):
             losses[place] += held_out.value(objective.latent(point.theta, held_out.cells))
     # Of penalties that give the same fits, the middle one is the safest on all the data.
     best = np.flatnonzero(losses <= np.nanmin(losses) + 0.1)
@@ -122,9 +124,9 @@ def by_cross_validation(
 
 def _candidates(objective: Objective, base: Penalty) -> list[Penalty]:
     kinds = {half.side.prior.penalty_degree() for half in objective.halves}
-    if kinds == {PRICE}:
-        return [base.times(factor) for factor in _L0_FACTORS]
-    return [base.times(f) for f in (_RIDGE_FACTORS if kinds == {RIDGE} else _L1_FACTORS)]
+    degree = kinds.pop() if len(kinds) == 1 else L1
+    factors = {PRICE: _L0_FACTORS, L1: _L1_FACTORS, RIDGE: _RIDGE_FACTORS}[degree]
+    return [replace(base, weights=(f * base.weights[0], f * base.weights[1])) for f in factors]
 
 
 def _path(
