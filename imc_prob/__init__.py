@@ -13,8 +13,7 @@ from imc_prob._studies.certify import certify
 from imc_prob._studies.compare import compare
 from imc_prob._studies.cross_validation import cross_validate
 from imc_prob._studies.methods import feature_table
-from imc_prob._studies.study import run_study
-from imc_prob._studies.study_of_paper import paper_study
+from imc_prob._studies.study import paper_study, run_study
 from imc_prob._theory.bound import error_bound
 from imc_prob._theory.comparison import compare_to_bound
 from imc_prob._theory.simulation import simulate

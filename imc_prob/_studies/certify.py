@@ -98,14 +98,9 @@ def certify(
     Notes
     -----
     The independent unit is a warm cell, or a new row or column with all its observations. The
-    limits of the risk and the error are approximations: Student's, with the upper one widened for
-    skew. They are too narrow if the noise has no fourth moment. Those of the coverage are exact
-    (Clopper-Pearson) if each unit is one observation, and else use an effective number.
-
-    ``risk = error + Var y``, so the error needs an unbiased estimate of Var y. There is one if
-    every held-out cell is repeated. There is another, which assumes the likelihood's variance, if
-    that has nothing to learn: a fixed scale, Poisson counts, or 2 or more trials. Otherwise the
-    error lies between 0 and the risk: a learned scale has absorbed the fit's own error.
+    limits of the risk and the error are approximate, and too narrow under very heavy tails.
+    ``risk = error + Var y``, so the error is known only to lie between 0 and the risk, unless every
+    held-out cell is repeated or the likelihood has nothing to learn.
     """
     check_probability("confidence", confidence)
     check_probability("prob", prob)

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
+from scipy import optimize
 
 from imc_prob._results.check.loo import FEWEST_DRAWS, good_k
 from imc_prob._results.fit import Fit, fit_of
@@ -74,12 +75,7 @@ def compare(fits: Mapping[str, Any], *, progressbar: bool = True) -> pd.DataFram
     _check_fits(fits)
     own = {name: fit_of(each) for name, each in fits.items() if isinstance(each, Posterior)}
     orders = _common_orders(own)
-    scores = {
-        name: _own_scores(own[name], orders[name])
-        if name in own
-        else _outside_scores(name, each, own, orders)
-        for name, each in fits.items()
-    }
+    scores = {name: _scores(name, each, own, orders) for name, each in fits.items()}
     _check_one_measure(scores)
     for name, fit in own.items():
         if fit.source != "pymc" and scores[name].high.any():
@@ -152,8 +148,6 @@ def _unreliable(name: str, fit: Pointwise, why: str) -> ValueError:
 
 def stacking_weights(elpd: Array) -> Array:
     """Maximise ``sum_i ln sum_k w_k exp(elpd[k, i])`` over the simplex."""
-    from scipy import optimize
-
     # The floor keeps the logarithm finite where the search tries a weight of 0.
     density, count = np.exp(np.maximum(elpd - elpd.max(axis=0), -40)), len(elpd)
 
@@ -250,8 +244,11 @@ def _show(fit: Fit, line: int) -> str:
     return f"{value} at ({fit.records.describe(line)})"
 
 
-def _own_scores(fit: Fit, order: Array) -> Pointwise:
-    elpd, p, pareto_k = (fit.loo[name].to_numpy()[order] for name in ("elpd", "p", "pareto_k"))
+def _scores(name: str, given: Any, fits: dict[str, Fit], orders: dict[str, Array]) -> Pointwise:
+    if name not in fits:
+        return _outside_scores(name, given, fits, orders)
+    fit, order = fits[name], orders[name]
+    elpd, p, pareto_k = (fit.loo[each].to_numpy()[order] for each in ("elpd", "p", "pareto_k"))
     high = pareto_k > good_k(fit.draws.size)
     return Pointwise(elpd, elpd + p, high, fit.problem.outcome.share_of_masses)
 

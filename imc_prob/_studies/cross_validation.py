@@ -123,7 +123,7 @@ def cross_validate(
     data = _one_coding(data, methods)
     for name, each in methods.items():
         if isinstance(each, Method):
-            _check(name, each, data, parts)
+            _check_before_fits(name, each, data, parts)
 
     seeds = np.random.default_rng([1, entropy]).integers(2**62, size=folds).tolist()
     tasks = {
@@ -144,17 +144,12 @@ def cross_validate(
             failure = f"{describe_failure(error)} (fold {fold})"
             ended[key] = FoldScores(pd.DataFrame(index=parts[fold][1]), failure=failure)
 
-    # Tasks in threads restore the warning filters out of order, so they are restored here again.
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        run_tasks(tasks, receive, executor, "Folds" if progressbar else None)
+    run_tasks(tasks, receive, executor, "Folds" if progressbar else None)
     found = {name: _joined([ended[name, k] for k in range(folds)]) for name in methods}
     tested = np.sort(np.concatenate([test for _, test in parts]))
     table = _tabulate(found, data, tested, by, prob)
-    if failures := [
-        f"{name!r} failed, and has no scores: {why}"
-        for name, why in table["failure"].dropna().items()
-    ]:
-        warn("\n".join(failures))
+    if failed := table["failure"].dropna().to_dict():
+        warn("\n".join(f"{name!r} failed, and has no scores: {failed[name]}" for name in failed))
     if names := [repr(name) for name, share in table["converged"].items() if share < 1]:
         message = f"Some fits of {', '.join(names)} did not converge, and are scored as they are"
         advice = "Ask for more draws with functools.partial(model.fit, draws=...)."
@@ -162,16 +157,15 @@ def cross_validate(
     if not return_predictions:
         return table
     observed = records_of(data).frame(tested).set_axis(tested)
-    joined = pd.concat(
-        [observed.join(found[name].lines).assign(model=name) for name in table.index]
-    )
+    joined = pd.concat(observed.join(found[name].lines).assign(model=name) for name in table.index)
     return table, joined[[*_ADDED[:2], *observed.columns, *_ADDED[2:]]]
 
 
 def _tabulate(
     found: dict[str, FoldScores], data: Data, tested: Array, by: str, prob: float
 ) -> pd.DataFrame:
-    values, columns = records_of(data).values, records_of(data).at.columns
+    records = records_of(data)
+    values, columns, at = records.values, records.at.columns, records.at.take(tested)
     y, one_bit = values[tested], set(np.unique(values)) in ({0, 1}, {-1, 1})
     sides = columns.get("censored", np.zeros(len(values)))[tested]
     one_bit &= not sides.any() and bool(np.all(columns.get("trials", 1) == 1))
@@ -185,7 +179,9 @@ def _tabulate(
     for name in (name for name in masses if masses[name] < max(masses.values())):
         scores[name]["log_predictive"] = np.nan, y * np.nan  # a density is no probability
     rank_by = _common_score({name: scores[name] for name in found if not found[name].failure})
-    table = tabulate(scores, _clusters(data, by, tested), rank_by=rank_by)
+    cells = np.unique(at.numbers(len(records.cols.ids)), return_inverse=True)[1]
+    clusters = {"cell": [cells], "row": [at.rows], "col": [at.cols], "both": [at.rows, at.cols]}
+    table = tabulate(scores, clusters[by], rank_by=rank_by)
     ranked = [found[name] for name in table.index]
     return table.assign(
         n_scored=[0 if each.failure else tested.size for each in ranked],
@@ -217,13 +213,11 @@ def _one_coding(data: Data, methods: dict[str, Method | Rival]) -> Data:
     return as_data(replace(records, values=Bernoulli().encode(records.values, records.describe)))
 
 
-def _check(name: str, method: Method, data: Data, parts: list[Split]) -> None:
-    """Check a method before any fit."""
+def _check_before_fits(name: str, method: Method, data: Data, parts: list[Split]) -> None:
     if method.options.get("checkpoint") is not None:
         raise ValueError(f"{name!r} sets checkpoint, but its folds cannot share one file.")
     problem = Problem.build(spec_of(method.model), data)
-    describe = problem.records.describe
-    at = problem.records.at
+    describe, at = problem.records.describe, problem.records.at
     for side, index in zip(problem.sides, (at.rows, at.cols), strict=True):
         for train, test in parts if side.features.is_identity else []:
             if (cold := test[~np.isin(index[test], index[train])]).size:
@@ -237,22 +231,13 @@ def _check(name: str, method: Method, data: Data, parts: list[Split]) -> None:
 def _settled(method: Method, train: Data, data: Data) -> Method:
     """Read the likelihood off the training cells, or off all if that rules out a held-out value."""
     spec = spec_of(method.model)
-    with warnings.catch_warnings(action="ignore"):  # `_check` has made the remarks
+    with warnings.catch_warnings(action="ignore"):  # the first checks have made the remarks
         try:
             own = Problem.build(with_likelihood(spec, train), train).likelihood
             own.resolve(records_of(data), spec.effects != "none")
         except ValueError:
             own = Problem.build(with_likelihood(spec, data), data).likelihood
     return replace(method, model=replace(method.model, likelihood=own))
-
-
-def _clusters(data: Data, by: str, tested: Array) -> list[Array]:
-    records = records_of(data)
-    rows, cols = records.at.rows[tested], records.at.cols[tested]
-    if by == "cell":
-        cells = records.at.numbers(len(records.cols.ids))[tested]
-        return [np.unique(cells, return_inverse=True)[1]]
-    return {"row": [rows], "col": [cols], "both": [rows, cols]}[by]
 
 
 def _joined(folds: list[FoldScores]) -> FoldScores:
@@ -263,8 +248,7 @@ def _joined(folds: list[FoldScores]) -> FoldScores:
         return FoldScores(lines[["fold"]].reindex(columns=_ADDED[1:]), failure=failure)
     converged = float(np.mean([each.converged for each in folds]))
     masses = None if folds[0].masses is None else sum(each.masses or 0 for each in folds)
-    lines = lines.reindex(columns=_ADDED[1:])
-    return folds[0]._replace(lines=lines, converged=converged, masses=masses)
+    return FoldScores(lines.reindex(columns=_ADDED[1:]), converged, masses, folds[0].plug_in)
 
 
 def _score(

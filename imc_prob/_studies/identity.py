@@ -80,15 +80,12 @@ def code_of(function: Any) -> Any:
     if isinstance(function, partial):
         return code_of(function.func)
     if isinstance(function, CodeType):
-        parts = [
-            code_of(each) if isinstance(each, CodeType) else each for each in function.co_consts
-        ]
+        parts = [code_of(c) if isinstance(c, CodeType) else c for c in function.co_consts]
         return digest(function.co_code.hex(), function.co_names, parts)
     if inspect.isfunction(function) or inspect.ismethod(function):
         enclosed = _constants(inspect.getclosurevars(function).nonlocals)
-        defaults = {
-            name: each.default for name, each in inspect.signature(function).parameters.items()
-        }
+        parameters = inspect.signature(function).parameters
+        defaults = {name: each.default for name, each in parameters.items()}
         return digest(code_of(function.__code__), enclosed, _constants(defaults))
     owner = function if isinstance(function, type) else type(function)
     return digest([code_of(each) for each in vars(owner).values() if inspect.isfunction(each)])

@@ -25,6 +25,7 @@ _FEWEST_FOLDS = 4  # so that a refit keeps most outliers, and with them its nois
 _LARGEST_SHARE = 0.1  # of the observations, that one refit goes without
 _CHAINS = 2
 _TUNE, _THIN, _MEMORY_GB = 500, 4, 1.0  # to refit draws that NUTS made
+_UNSUITED = "its file's priors do not suit the features that remain: fit it again"
 
 
 def held_out_densities(fit: Fit, lines: Array, title: str | None) -> Array:
@@ -41,22 +42,16 @@ def held_out_densities(fit: Fit, lines: Array, title: str | None) -> Array:
     return out
 
 
-def _under_priors_of(whole: Problem, part: Problem) -> Problem:
-    if any(
-        (a.features.names, len(a.groups)) != (b.features.names, len(b.groups))
-        for a, b in zip(whole.sides, part.sides, strict=True)
-    ):
-        raise ValueError("its file's priors do not suit the features that remain: fit it again")
-    return with_data(whole, part.data)
-
-
 def _refit(fit: Fit, held: Array, fold: int) -> Array:
     """Sample the fit's model again, at its rank and for as long, and score the held lines."""
     with warnings.catch_warnings(action="ignore"):  # the fit has made its remarks on these data
         kept = fit.records.subset(np.delete(np.arange(len(fit.records)), held))
         problem = Problem.build(fit.problem.spec, as_data(kept))
         if not fit.problem.rows.pooling:  # a file of format 1 or 2, whose defaults are not today's
-            problem = _under_priors_of(fit.problem, problem)
+            for old, new in zip(fit.problem.sides, problem.sides, strict=True):
+                if (old.features.names, len(old.groups)) != (new.features.names, len(new.groups)):
+                    raise ValueError(_UNSUITED)
+            problem = with_data(fit.problem, problem.data)
         cells = kept.cells(fit.records.frame(held), with_values=True)
     (chains, draws), run = fit.draws.shape, fit.run
     last = Round(draws, run.round.thin if run else _THIN)

@@ -66,11 +66,6 @@ def _mean(values: Array) -> Estimate:
         return float(values.mean()), values - values.mean()
 
 
-def _root_mean_square(errors: Array) -> Estimate:
-    square, influence = _mean(errors**2)
-    return square**0.5, influence / (2 * square**0.5 or 1.0)
-
-
 def estimates(
     lines: pd.DataFrame, y: Array, prob: float, *, masses: int | None, one_bit: bool
 ) -> dict[str, Estimate]:
@@ -81,9 +76,10 @@ def estimates(
     """
     column = {name: lines[name].to_numpy(float) for name in lines.columns}
     mean, known = column["mean"], np.nan if masses is None else 1.0
+    square, influence = _mean((y - mean) ** 2)
     found = {
         "log_predictive": _mean(column["log_predictive"]),
-        "rmse": _root_mean_square(y - mean),
+        "rmse": (square**0.5, influence / (2 * square**0.5 or 1.0)),
         "mae": _mean(np.abs(y - (mean if masses is None else column["median"]))),
         "crps": _mean(column["crps"]),
         "coverage": _mean(known * ((column["lower"] <= y) & (y <= column["upper"]))),
@@ -103,9 +99,7 @@ def estimates(
 def censored(scores: dict[str, Estimate], y: Array, sides: Array) -> dict[str, Estimate]:
     """Blank the scores that would take a limit for a value. Exact lines alone would be biased."""
     in_order = (y[sides < 0] == y.min()).all() and (y[sides > 0] == y.max()).all()
-    unknown = ["rmse", "mae", "crps", "coverage"]
-    if not in_order:
-        unknown.append("concordance")
+    unknown = ["rmse", "mae", "crps", "coverage"] + ([] if in_order else ["concordance"])
     return scores | dict.fromkeys(unknown, _mean(y * np.nan))
 
 

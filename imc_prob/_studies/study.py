@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, is_dataclass
@@ -14,7 +13,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from imc_prob._imc import spec_of
+from imc_prob import likelihoods
+from imc_prob._imc import IMC, spec_of
 from imc_prob._results.check.diagnostics import ConvergenceWarning
 from imc_prob._studies import study_runs
 from imc_prob._studies.identity import as_plain, code_of, digest, reach_of
@@ -34,6 +34,9 @@ _FIGURES = ["nonzeros", *MEANS, *SHARES, "seconds"]
 Stamp = dict[str, str]
 _PRIORS: Stamp = {"priors": "pooled"}
 _PAIRS = ("shape", "n_features", "coefficient_range")
+_NOISES = [likelihoods.Gaussian(0.5), likelihoods.Laplace(0.5), likelihoods.Poisson()]
+_PAPER = {"shape": (200, 200), "n_features": (12, 12), "rank": 2, "density": 0.25}
+_PAPER |= {"likelihood": [*_NOISES, likelihoods.Bernoulli()], "n_observed": [1000, 4000, 16_000]}
 
 
 def run_study(
@@ -54,10 +57,8 @@ def run_study(
     Parameters
     ----------
     models : dict of methods by name, or one method
-        A method is an `IMC` (for its posterior), its bound ``fit`` or ``fit_map``, or a
-        `functools.partial` of either with options. With ``penalty="paper"`` or ``"direct"``,
-        ``x_max`` and ``q_max`` default to each truth's. Any other ``f(data)`` is a rival: its
-        result's ``predict(cells)`` gives an array of means, or a table with ``"mean"``.
+        As for `cross_validate`. With ``penalty="paper"`` or ``"direct"``, ``x_max`` and ``q_max``
+        default to each truth's.
     settings : dict, or list of dicts
         Arguments of `simulate`. A list, range or array is an axis of the grid; anything else,
         a tuple included, is one value. Several dicts give the union of their grids.
@@ -101,10 +102,9 @@ def run_study(
     entropy = str(as_entropy(random_seed))
     # 52 bits survive as a float. Other libraries' generators take only 32.
     seeds = 2**52 if simulator is None else 2**31
+    source = simulator or simulate
     runs = [
-        StudyTask(
-            name, method, simulator or simulate, each, matched, k, _seed(entropy, each, k) % seeds
-        )
+        StudyTask(name, method, source, each, matched, k, _seed(entropy, each, k) % seeds)
         for each in grid
         for name, method in methods.items()
         for k in range(replicates)
@@ -114,15 +114,13 @@ def run_study(
     own = {name: each.model for name, each in methods.items() if isinstance(each, Method)}
     identity["chosen ranks"] = sorted(name for name, model in own.items() if model.rank is None)
     identity["chosen likelihoods"] = sorted(name for name in own if spec_of(own[name]).chooses)
-    called = [each for setting in grid for each in setting.values() if callable(each)]
-    called.sort(key=digest)
+    called = sorted((f for setting in grid for f in setting.values() if callable(f)), key=digest)
     theirs = {
         name: [simulator, each.function if isinstance(each, Rival) else None, *called]
         for name, each in methods.items()
     }
-    measure = partial(
-        study_runs.measure, shares_cores=executor is not None, checks=compute_convergence_checks
-    )
+    checks = compute_convergence_checks
+    measure = partial(study_runs.measure, shares_cores=executor is not None, checks=checks)
     with (
         nullcontext() if path is None else open_folder(path, identity) as folder,
         _stamps(theirs, folder) as stamps,
@@ -133,9 +131,43 @@ def run_study(
     results = pd.DataFrame(records).reindex(columns=[*_FIGURES, *TEXTS])
     results = results.astype(dict.fromkeys(_FIGURES, float) | dict.fromkeys(TEXTS, object))
     frame = labels.join(results.drop(columns=[name for name in given if name in results]))
-    _warn_of_trouble(frame)
+    if len(failures := frame["failure"].dropna()):
+        warn(
+            f"{len(failures)} of {len(runs)} runs failed, so their methods have no means at those "
+            f'settings; see .runs["failure"]. The first: {failures.iloc[0]}'
+        )
+    if count := (frame["converged"] == 0).sum():
+        message = f"{count} of {len(runs)} runs did not converge, and are scored as they are"
+        warn(f'{message}; see .table["converged"].', ConvergenceWarning)
     names = list(dict.fromkeys([*given, "method", "noise"]))
     return Study(summarise(frame, names, replicates), frame)
+
+
+def paper_study(settings: dict[str, Any] | None = None, **options: Any) -> Study:
+    """Study both sparse priors under the paper's four likelihoods, against the number of cells.
+
+    Each prior gives a posterior (2 chains of 500 draws) and a point estimate: estimator (4), on the
+    grid and at the penalty that its bound needs, and its l1 relaxation. All have
+    ``effects="none"``, and know the rank and the noise. The figure is
+    ``plots.error_scaling(study, y=["divergence", "error"])``.
+
+    Parameters
+    ----------
+    settings : dict, optional
+        Changes to the settings, which are a 200 x 200 matrix of rank 2, with 12 features a side,
+        a density of 0.25, and 1,000, 4,000 and 16,000 cells.
+    **options
+        For `run_study`, such as ``replicates``, ``executor`` and ``path``.
+    """
+    sparse, laplace = (IMC(prior=each, effects="none") for each in ("spike_slab", "laplace"))
+    sampling: dict[str, Any] = {"draws": 500, "tune": 200, "chains": 2}
+    methods = {
+        "spike-and-slab posterior": partial(sparse.fit, **sampling),
+        "Laplace posterior": partial(laplace.fit, **sampling),
+        "estimator (4)": partial(sparse.fit_map, penalty="direct", grid_bits=8),
+        "l1 estimate": laplace.fit_map,
+    }
+    return run_study(methods, _PAPER | (settings or {}), match=["likelihood", "rank"], **options)
 
 
 def _read_settings(settings: Any, simulator: Any) -> tuple[list[str], list[dict[str, Any]]]:
@@ -181,17 +213,6 @@ def _axis(name: str, given: Any, pairs: tuple[str, ...]) -> list[Any]:
             "is a pair. Write one pair as a tuple, and several as a list of tuples."
         )
     return [tuple(each) if isinstance(each, list) else each for each in values]
-
-
-def _warn_of_trouble(runs: pd.DataFrame) -> None:
-    if len(failures := runs["failure"].dropna()):
-        warn(
-            f"{len(failures)} of {len(runs)} runs failed, so their methods have no means at those "
-            f'settings; see .runs["failure"]. The first: {failures.iloc[0]}'
-        )
-    if count := (runs["converged"] == 0).sum():
-        message = f"{count} of {len(runs)} runs did not converge, and are scored as they are"
-        warn(f'{message}; see .table["converged"].', ConvergenceWarning)
 
 
 def _seed(entropy: str, setting: dict[str, Any], replicate: int) -> int:
@@ -268,9 +289,7 @@ def _complete(
                 )
             warned = True
 
-    # Runs in threads restore the warning filters out of order, so they are restored here again.
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        run_tasks(tasks, receive, executor, "Study" if progressbar else None)
+    run_tasks(tasks, receive, executor, "Study" if progressbar else None)
     return records
 
 

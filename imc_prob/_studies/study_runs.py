@@ -18,19 +18,12 @@ from imc_prob._results.predict.prediction import point_values
 from imc_prob._studies.identity import digest
 from imc_prob._studies.methods import Method, Rival, fit_method, predicted_columns
 from imc_prob._studies.scores import concordance
-from imc_prob._studies.study_tables import MEANS, SHARES, TEXTS, with_theorems
+from imc_prob._studies.study_tables import MEANS, SHARES, TEXTS
 from imc_prob._support.types import Array
 from imc_prob._theory import low_rank, premises
 from imc_prob._theory.comparison import compare_to_bound
 from imc_prob._theory.reference import ObservedTruth
-from imc_prob._theory.truth import (
-    Sample,
-    Truth,
-    floor_of,
-    observed_cells,
-    true_factors,
-    with_sample,
-)
+from imc_prob._theory.truth import Truth, floor_of, observed_cells, true_factors, with_sample
 
 SCORED_CELLS = 2000  # behind `value_error` and `concordance`
 RIVAL_CELLS = 250_000  # behind a rival's `error`, if the matrix has more
@@ -69,8 +62,7 @@ def measure(run: StudyTask, *, shares_cores: bool, checks: bool) -> dict[str, An
     rng = np.random.default_rng(run.seed + 3)
     cells = _some_cells(rng, truth, SCORED_CELLS)
     if isinstance(result, Posterior | PointEstimate):
-        compared = compare_to_bound(result, truth, random_seed=run.seed + 2)
-        line = with_theorems(compared.table).iloc[0]
+        line = compare_to_bound(result, truth, random_seed=run.seed + 2).table.iloc[0]
         record |= {name: float(line[name]) for name in [*MEANS, *SHARES] if name in line}
         record |= {name: line[name] for name in TEXTS if name in line}
         fit = fit_of(result)
@@ -110,7 +102,7 @@ def _checked(simulation: Any) -> tuple[Data, Truth]:
             "{:,} x {:,} matrix.".format(*truth.shape)
         ) from None
     if not premises.is_drawn_with(records, truth):
-        truth = with_sample(truth, Sample(records, None, is_simulated=False))
+        truth = with_sample(truth, records, None, is_simulated=False)
     return simulation.data, truth
 
 
@@ -130,8 +122,7 @@ def _given_truth(run: StudyTask, truth: Truth) -> Method | Rival:
 def _some_cells(rng: np.random.Generator, truth: Truth, most: int) -> tuple[Array, Array]:
     size = truth.shape[0] * truth.shape[1]
     places = np.arange(size) if size <= most else rng.choice(size, most, replace=False)
-    rows, cols = np.divmod(places, truth.shape[1])
-    return rows, cols
+    return np.divmod(places, truth.shape[1])
 
 
 def _as_table(records: Records, cells: tuple[Array, Array]) -> pd.DataFrame:

@@ -126,19 +126,11 @@ def _notes(runs: pd.DataFrame, bounds: list[str]) -> Iterator[str]:
     for name in (each for each in ("divergence_bound", "bound") if each in bounds):
         covered, reason, _ = BOUNDS[name]
         others = runs[runs[covered] != 1]
-        why = "".join(
-            f"; the commonest reason is that {each}" for each in others[reason].mode()[:1]
-        )
+        commonest = others[reason].mode()
+        why = f"; the commonest reason is that {commonest[0]}" if len(commonest) else ""
         yield f"{name} covers {len(runs) - len(others)} of {len(runs)} runs{why}."
     if count := (runs["converged"] == 0).sum():
         yield f"{count} of {len(runs)} runs did not converge."
-
-
-def with_theorems(lines: pd.DataFrame) -> pd.DataFrame:
-    """Split the ``covered`` of `compare_to_bound`'s table between its two bounds."""
-    is_paper = lines["reason"].str.startswith("the paper bound holds")
-    covered = lines["covered"]
-    return lines.assign(paper_covered=covered & is_paper, direct_covered=covered & ~is_paper)
 
 
 def summarise(runs: pd.DataFrame, labels: list[str], replicates: int) -> pd.DataFrame:
@@ -169,9 +161,7 @@ def curves(
     """Give what tells each curve of y against x from the rest, and its points in order of x."""
     for title, name in (("x", x), ("y", y)):
         if name not in table or table[name].dtype.kind not in "iuf":
-            choices = ", ".join(
-                each for each in table.select_dtypes("number") if each[-3:] != "_se"
-            )
+            choices = ", ".join(n for n in table.select_dtypes("number") if not n.endswith("_se"))
             raise ValueError(f"{title} must be a numeric column ({choices}), not {name!r}.")
     if table[x].nunique() < 2:
         raise ValueError(f"x={x!r} does not vary in this study.")

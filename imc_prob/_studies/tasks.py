@@ -1,10 +1,13 @@
 """Independent tasks, run one by one or on an executor."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack
 from queue import SimpleQueue
 from typing import Any
+
+from imc_prob._results.check.diagnostics import ConvergenceWarning
 
 Task = Callable[[], Any]
 
@@ -41,6 +44,8 @@ def run_tasks(
         executor = executor.get_executor(pure=False)
     ready: SimpleQueue[tuple[Any, Task]] = SimpleQueue()
     with tqdm(tasks, desc=title, disable=not (title and tasks)) as bar, ExitStack() as stack:
+        # Tasks in threads restore the warning filters out of order, so they are restored again.
+        stack.enter_context(warnings.catch_warnings(action="ignore", category=ConvergenceWarning))
         for key, task in tasks.items():
             if executor is None:
                 ready.put((key, task))

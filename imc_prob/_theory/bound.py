@@ -129,15 +129,10 @@ def error_bound(
         complexity = (xi + 4 * math.log(2) * c_d / 3) * bits_per_cell
     else:
         sampling, factor, complexity = 0.0, 1 + c_d / 2, xi * bits_per_cell
-    hellinger = {
-        "sampling": sampling,
-        "rounding": factor * k_up * delta**2,
-        "complexity": factor * complexity,
-    }
-    terms = {
-        name: float(value / k_lo) if k_lo else (math.inf if value else 0.0)
-        for name, value in hellinger.items()
-    }
+    rounding, complexity = factor * k_up * delta**2, factor * complexity
+    terms = {"sampling": sampling, "rounding": rounding, "complexity": complexity}
+    for name, value in terms.items():  # from Hellinger divergence to squared error
+        terms[name] = float(value / k_lo) if k_lo else (math.inf if value else 0.0)
     penalty = (xi * bits_p, xi * bits_q)
     return ErrorBound(sum(terms.values()), terms, penalty, method, c_d, level_bits, float(delta))
 

@@ -29,7 +29,9 @@ _COLUMNS = [
     *["vacuous", "direct_vacuous", "covered", "reason", "own_error", "coverage"],
     *["draw_error", "draw_lower", "draw_upper", "mcse", "ess", "rhat"],
     *["prob_above_bound", "prob_above_direct", "sketched"],
-    *sharp.COLUMNS,
+    *["divergence", "divergence_bound", "zero_divergence", "divergence_covered"],
+    *["divergence_reason", "kappa", "kappa_reason", "sharp_bound"],
+    *["paper_covered", "direct_covered"],
 ]
 _ERRORS = ["error", "own_error", "floor", "sharp_bound", "direct_bound", "bound", "zero_error"]
 _DIVERGENCES = ["divergence", "divergence_bound", "zero_divergence", "kappa"]
@@ -53,8 +55,8 @@ class BoundComparison:
             The oracle floor, both methods of `error_bound`, and the error of predicting zero.
         ``vacuous``, ``direct_vacuous``
             Whether each bound is no better than predicting zero.
-        ``covered``, ``reason``
-            Whether the fit meets the premises of a theorem, and why.
+        ``covered``, ``paper_covered``, ``direct_covered``, ``reason``
+            Whether the fit meets the premises of either theorem and of each, and why.
         ``own_error``
             The posterior's estimate of ``error``: its variance, averaged over the cells.
         ``coverage``
@@ -185,7 +187,7 @@ def compare_to_bound(
     --------
     error_bound, plots.error_distribution
     """
-    named = {name: fit_of(each) for name, each in _by_name(fits).items()}
+    named = _by_name(fits)
     if not isinstance(truth, Truth | None):
         raise TypeError(f"truth must be simulate(...).truth or None, not {type(truth).__name__}.")
     check_probability("prob", prob)
@@ -211,16 +213,16 @@ def compare_to_bound(
         else:
             line |= {"kind": "point", "sketched": False}
             if true is not None:
-                u, v = (each[:, 0] for each in factors.between(0, 1))
+                u, v = (each[:, 0] for each in next(factors.chunks()))
                 line["error"] = low_rank.mean_square_difference((u, v), true_factors(true))
         lines.append(line)
     index = pd.Index(list(named), name="fit", tupleize_cols=False)
     return BoundComparison(pd.DataFrame(lines, index=index).reindex(columns=_COLUMNS), errors)
 
 
-def _by_name(fits: Any) -> dict[Hashable, Any]:
+def _by_name(fits: Any) -> dict[Hashable, Fit]:
     if isinstance(fits, Posterior | PointEstimate):
-        return {"posterior" if isinstance(fits, Posterior) else "estimate": fits}
+        return {"posterior" if isinstance(fits, Posterior) else "estimate": fit_of(fits)}
     if not isinstance(fits, Mapping):
         raise TypeError(f"fits must be a fit or a dict of fits by name, not {type(fits).__name__}.")
     if not fits:
@@ -228,12 +230,12 @@ def _by_name(fits: Any) -> dict[Hashable, Any]:
     for name, fit in fits.items():
         if not isinstance(fit, Posterior | PointEstimate):
             raise TypeError(f"fits[{name!r}] must come from fit or fit_map, not be {fit!r}.")
-    return dict(fits)
+    return {name: fit_of(fit) for name, fit in fits.items()}
 
 
 def _yardsticks(fit: Fit, truth: Truth | None, own_data: bool) -> dict[str, Any]:
     paper = direct = zero_error = floor = math.nan
-    covered = False
+    method = None
     try:
         if truth is None:
             raise ValueError("they need a truth; without one, use certify(fit, held_out)")
@@ -250,10 +252,7 @@ def _yardsticks(fit: Fit, truth: Truth | None, own_data: bool) -> dict[str, Any]
         reason = f"no bound applies ({str(error).rstrip('.')})"
     else:
         paper, direct = bounds["paper"].mse, bounds["direct"].mse
-        if not fit.is_point:
-            reason = "they are about estimator (4), so for a posterior they are a yardstick"
-        else:
-            covered, reason = premises.theorem_covers(fit, truth, own_data, bounds)
+        method, reason = premises.theorem_covers(fit, truth, own_data, bounds)
     return {
         "floor": floor,
         "bound": paper,
@@ -261,7 +260,8 @@ def _yardsticks(fit: Fit, truth: Truth | None, own_data: bool) -> dict[str, Any]
         "zero_error": zero_error,
         "vacuous": paper >= zero_error,
         "direct_vacuous": direct >= zero_error,
-        "covered": covered,
+        "covered": method is not None,
+        **{f"{each}_covered": each == method for each in METHODS},
         "reason": reason,
     }
 

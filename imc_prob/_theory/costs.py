@@ -111,7 +111,7 @@ def candidates(
     for share in (1e-9, 1, math.inf):
         worth_p, worth_q = (w >= share * c for w, c in zip(reference.worth, prices, strict=True))
         coef = _rounded(p * worth_p, 1.0, bits), _rounded(q * worth_q, q_max, bits)
-        x = observed.entries(*reference.factors(coef))
+        x = reference.x(coef)
         penalty = float(np.dot(prices, [np.count_nonzero(each) for each in coef]))
         kl = float(bounded(observed.likelihood).kl_divergence(observed.x, x).sum())
         yield Candidate(kl + penalty + grid.LEAST_PRICE * grid.KRAFT_BITS, penalty, coef, bits)

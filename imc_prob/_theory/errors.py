@@ -23,9 +23,7 @@ class MatrixDraws:
     """Draws of a fit as ``X = u v'``, over the truth's rows and columns or else the observed."""
 
     def __init__(self, fit: Fit, truth: Truth | None, *, seed: int) -> None:
-        self.problem, self._cold_noise, self._seed = fit.problem, not fit.is_point, seed
-        self._draws = fit.draws
-        self.sample_shape, self.count = fit.draws.shape, fit.draws.size
+        self.fit, self._seed = fit, seed
         self.lookups: list[Lookup] = [
             side.lookup(side.ids if truth is None else np.arange(truth.shape[axis]))
             for axis, side in enumerate(fit.records.sides)
@@ -34,19 +32,16 @@ class MatrixDraws:
 
     def chunks(self) -> Iterator[tuple[Array, Array]]:
         """Yield u (n1, draws, k) and v (n2, draws, k) for consecutive draws."""
-        step = max(1, _CHUNK_ENTRIES // (sum(self.shape) * self.problem.rows.width))
-        for start in range(0, self.count, step):
-            yield self.between(start, start + step)
-
-    def between(self, start: int, stop: int) -> tuple[Array, Array]:
-        """Give one chunk."""
-        draws = self._draws.take(slice(start, stop))
-        predictor = Predictor(self.problem, draws, self._seed + start)
-        u, v = (
-            predictor.factors(axis, lookup, lookup.index, self._cold_noise).transpose(0, 2, 1)
-            for axis, lookup in enumerate(self.lookups)
-        )
-        return u, v
+        fit = self.fit
+        step = max(1, _CHUNK_ENTRIES // (sum(self.shape) * fit.problem.rows.width))
+        for start in range(0, fit.draws.size, step):
+            draws = fit.draws.take(slice(start, start + step))
+            predictor = Predictor(fit.problem, draws, self._seed + start)
+            u, v = (
+                predictor.factors(axis, lookup, lookup.index, not fit.is_point).transpose(0, 2, 1)
+                for axis, lookup in enumerate(self.lookups)
+            )
+            yield u, v
 
 
 @dataclass(frozen=True)
@@ -72,18 +67,18 @@ def measure_errors(
     true = (None, None) if truth is None else true_factors(truth)
     (left, left_random), (right, right_random) = (
         _shortener(*each, rng)
-        for each in zip(factors.problem.sides, factors.lookups, true, strict=True)
+        for each in zip(factors.fit.problem.sides, factors.lookups, true, strict=True)
     )
     rows, cols = (rng.integers(n, size=_COVERAGE_CELLS) for n in factors.shape)
     cells = factors.shape[0] * factors.shape[1]
     mean, of_draws, at_cells = np.zeros((left.shape[0], right.shape[0])), [], []
     for u, v in factors.chunks():
-        mean += (left @ _flat(u)) @ (right @ _flat(v)).T / factors.count
+        mean += (left @ _flat(u)) @ (right @ _flat(v)).T / factors.fit.draws.size
         if truth is not None:
             of_draws.append(_squared_distances(u, v, *true_factors(truth)) / cells)
             at_cells.append(np.einsum("cdk,cdk->cd", u[rows], v[cols]))
     spreads = [_from_mean(u, v, left, right, mean) / cells for u, v in factors.chunks()]
-    spread = np.concatenate(spreads).reshape(factors.sample_shape)
+    spread = np.concatenate(spreads).reshape(factors.fit.draws.shape)
     sketched = left_random or right_random
     if truth is None:
         return Errors(np.nan, None, spread, np.nan, sketched)
@@ -92,7 +87,7 @@ def measure_errors(
     lower, upper = np.quantile(np.hstack(at_cells), [(1 - prob) / 2, (1 + prob) / 2], axis=1)
     x = low_rank.entries(true_u, true_v, rows, cols)
     coverage = float(np.mean((lower <= x) & (x <= upper)))
-    each = np.concatenate(of_draws).reshape(factors.sample_shape)
+    each = np.concatenate(of_draws).reshape(factors.fit.draws.shape)
     return Errors(of_mean, each, spread, coverage, sketched)
 
 

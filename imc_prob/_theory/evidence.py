@@ -36,8 +36,8 @@ def log_evidence(problem: Problem, observed: ObservedTruth, rng: np.random.Gener
         k = optimize.minimize_scalar(
             lambda k: -law.log_density(y, k * x, {}).sum(), bounds=_LINKS
         ).x
-        observed = replace(observed, truth=replace(truth, Q=k * truth.Q, likelihood=law))
-    reference = Reference.build(problem, observed, problem.outcome.has_intercept)
+        observed = ObservedTruth(observed.records, replace(truth, Q=k * truth.Q, likelihood=law))
+    reference = Reference(problem, observed, problem.outcome.has_intercept)
     weights = observed.information_matrix, observed.information_matrix.T
     balance, used = best_support(problem, reference)
     multiples, thetas, log_weights = (balance, 1 / balance), {}, {}

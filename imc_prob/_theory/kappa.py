@@ -40,14 +40,11 @@ def kappa_of(records: Records) -> Kappa:
     It is the inverse of the least eigenvalue of the second form, in bases that make the first
     the identity. Only products with that form are taken, each in time m min(r1, r2).
     """
-    rows, cols = (
-        np.flatnonzero(side.observed)[index]
-        for side, index in zip(records.sides, (records.at.rows, records.at.cols), strict=True)
-    )
+    rows = np.flatnonzero(records.rows.observed)[records.at.rows]
+    cols = np.flatnonzero(records.cols.observed)[records.at.cols]
     a, b = (listed_features(side) for side in records.sides)
-    shares = sparse.csr_array(
-        (np.full(rows.size, 1 / rows.size), (rows, cols)), shape=(a.shape[0], b.shape[0])
-    )
+    shape = a.shape[0], b.shape[0]
+    shares = sparse.csr_array((np.full(rows.size, 1 / rows.size), (rows, cols)), shape=shape)
     is_wide = max(a.shape[1], b.shape[1]) > MOST_FEATURES
     # A sketch spans less than the features do, so it can only show that kappa is infinite.
     (a, to_a), (b, to_b) = (_whitened(_sketched(each)) for each in (a, b))

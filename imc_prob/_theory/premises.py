@@ -56,9 +56,8 @@ def is_drawn_with(records: Records, truth: Truth) -> bool:
         return False
     if records is sample.records:
         return True
-    own, drawn = (
-        pd.Series(each.observation_keys()).value_counts() for each in (records, sample.records)
-    )
+    own = pd.Series(records.observation_keys()).value_counts()
+    drawn = pd.Series(sample.records.observation_keys()).value_counts()
     return bool((own <= drawn.reindex(own.index, fill_value=0)).all())
 
 
@@ -104,35 +103,37 @@ def other_penalty(estimate: Fit) -> str:
 
 
 def theorem_covers(
-    estimate: Fit, truth: Truth, own_data: bool, bounds: dict[str, ErrorBound]
-) -> tuple[bool, str]:
-    """Say whether a point estimate meets the premises of either bound, and why."""
-    spec, limits = estimate.problem.spec, estimate.report
+    fit: Fit, truth: Truth, own_data: bool, bounds: dict[str, ErrorBound]
+) -> tuple[str | None, str]:
+    """Name the method of the bound whose premises a fit meets, if any, and say why."""
+    if not fit.is_point:
+        return None, "they are about estimator (4), so for a posterior they are a yardstick"
+    spec, limits = fit.problem.spec, fit.report
     if not limits["is_estimator_4"]:
-        return False, NOT_ESTIMATOR_4
+        return None, NOT_ESTIMATOR_4
     if not own_data:
-        return False, "its data are not the simulation's own"
+        return None, "its data are not the simulation's own"
     if (sample := sample_of(truth)) is None or sample.expected_size is None:
-        return False, "its cells are not known to be drawn uniformly"
+        return None, "its cells are not known to be drawn uniformly"
     if spec.likelihood != truth.likelihood:
-        return False, f"the data come from {truth.likelihood!r}, not {spec.likelihood!r}"
+        return None, f"the data come from {truth.likelihood!r}, not {spec.likelihood!r}"
     if spec.grows:
-        return False, "its rank was chosen from the data"
+        return None, "its rank was chosen from the data"
     if spec.rank < truth.P.shape[1]:
-        return False, f"its rank is below the truth's {truth.P.shape[1]}"
+        return None, f"its rank is below the truth's {truth.P.shape[1]}"
     for name, least in (("x_max", truth.x_max), ("q_max", truth.q_max)):
         if (limits[name] or 0.0) < least * (1 - _ROUNDING):
-            return False, f"it was not held to an {name} of at least the truth's {least:.4g}"
+            return None, f"it was not held to an {name} of at least the truth's {least:.4g}"
     if x_min := truth.likelihood.mean_link.floor:
         u, v = true_factors(truth)
         if -low_rank.largest_entry(-u, v) < x_min + bounds["paper"].delta:
-            return False, "the truth comes within a grid step of x_min"
+            return None, "the truth comes within a grid step of x_min"
     for method, bound in bounds.items():
         if np.allclose(limits["penalty"], bound.penalty, rtol=_ROUNDING, atol=0):
             grid = "" if limits["rounded"] else " (it was not rounded to the grid)"
-            return True, (
+            return method, (
                 f"the {method} bound holds on average over data sets, if the solver finds the "
                 f"global minimum{grid}"
             )
     wanted = " or ".join(f"{bound.penalty[0]:.5g} ({method})" for method, bound in bounds.items())
-    return False, f"its penalty is not the prescribed lambda_P = {wanted}"
+    return None, f"its penalty is not the prescribed lambda_P = {wanted}"

@@ -3,7 +3,6 @@
 Each sharper bound starts from that point, and limits the fit's distance from the truth there.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +15,6 @@ from imc_prob._model.sides import raw_features
 from imc_prob._support.types import Array, Matrix
 from imc_prob._theory import low_rank
 from imc_prob._theory.truth import Truth, positions, true_factors
-from imc_prob.likelihoods._base import Likelihood
 from imc_prob.likelihoods._protocols import bounded
 
 _NO_STRENGTH = 1e-9
@@ -26,28 +24,14 @@ _IMPLAUSIBLE_SDS, _IMPLAUSIBLE_NATS = 6, 20
 Pair = tuple[Array, Array]  # for P and for Q', each (features, rank)
 
 
-@dataclass(frozen=True, eq=False)
 class ObservedTruth:
     """Some data's cells, in their order, and the truth behind them."""
 
-    records: Records
-    truth: Truth
-
-    @property
-    def likelihood(self) -> Likelihood:
-        """The truth's."""
-        return self.truth.likelihood
-
-    @cached_property
-    def factors(self) -> tuple[Array, Array]:
-        """The true u and v, for the rows and columns with observations."""
-        (u, v), (rows, cols) = true_factors(self.truth), self.records.sides
-        return u[positions(rows.ids)], v[positions(cols.ids)]
-
-    @cached_property
-    def x(self) -> Array:
-        """The true x (m,)."""
-        return self.entries(*self.factors)
+    def __init__(self, records: Records, truth: Truth) -> None:
+        self.records, self.truth, self.likelihood = records, truth, truth.likelihood
+        (u, v), (rows, cols) = true_factors(truth), records.sides
+        self.factors = u[positions(rows.ids)], v[positions(cols.ids)]  # of ids with observations
+        self.x = self.entries(*self.factors)
 
     @cached_property
     def information(self) -> Array:
@@ -101,18 +85,20 @@ class ObservedTruth:
         return bool(abs(gap) <= _IMPLAUSIBLE_SDS * sd + _IMPLAUSIBLE_NATS)
 
 
-@dataclass(frozen=True, eq=False)
 class Reference:
-    """The truth in a fit's terms, or as much of it as the model can hold."""
+    """The truth in a fit's terms, or as much of it as the model can hold.
 
-    observed: ObservedTruth
+    It keeps the strongest components, or adds empty ones. Biases take what they can of the others.
+    """
+
     designs: Pair  # A and B', for the ids with observations
     coef: Pair
     theta: Pair  # those ids' true factors, and then any bias
+    strength: Array  # about twice the KL divergence that it costs to drop each component
+    information: Pair  # the Fisher information of each entry
+    worth: list[Array]  # about how much KL divergence it costs to set each entry to zero
 
-    @classmethod
-    def build(cls, problem: Problem, observed: ObservedTruth, biases: bool = False) -> "Reference":
-        """Keep the strongest components, or add empty ones. Biases take what they can of others."""
+    def __init__(self, problem: Problem, observed: ObservedTruth, biases: bool = False) -> None:
         truth, rank, (u, v) = observed.truth, problem.spec.rank, observed.factors
         centred = [each - each.mean(axis=0) * biases for each in (u, v)]
         strength = observed.strength(*centred)
@@ -129,28 +115,16 @@ class Reference:
                 true = least_squares(design, centred[k])
             theta = np.column_stack([np.pad((u, v)[k][:, kept], spare), *[levels[k]] * biases])
             found.append((design, np.pad(true[:, kept], spare), theta))
-        return cls(observed, *zip(*found, strict=True))
+        self.designs, self.coef, self.theta = zip(*found, strict=True)
+        (a, b), (u, v) = self.designs, (each[:, :rank] for each in self.theta)
+        self.observed, self.strength = observed, observed.strength(u, v)
+        weights = observed.information_matrix
+        self.information = (a * a).T @ (weights @ v**2), (b * b).T @ (weights.T @ u**2)
+        self.worth = [self.information[k] * self.coef[k] ** 2 / 2 for k in (0, 1)]
 
-    def factors(self, coef: Pair) -> Pair:
-        """Give u and v."""
-        return self.designs[0] @ coef[0], self.designs[1] @ coef[1]
-
-    @cached_property
-    def strength(self) -> Array:
-        """About twice the KL divergence that it costs to drop each component."""
-        return self.observed.strength(*(each[:, : self.coef[0].shape[1]] for each in self.theta))
-
-    @cached_property
-    def information(self) -> Pair:
-        """The Fisher information of each entry."""
-        weights, (a, b) = self.observed.information_matrix, self.designs
-        u, v = (each[:, : self.strength.size] for each in self.theta)
-        return (a * a).T @ (weights @ v**2), (b * b).T @ (weights.T @ u**2)
-
-    @cached_property
-    def worth(self) -> list[Array]:
-        """About how much KL divergence it costs to set each entry to zero."""
-        return [seen * coef**2 / 2 for seen, coef in zip(self.information, self.coef, strict=True)]
+    def x(self, coef: Pair) -> Array:
+        """Give x at the cells, under some coefficients."""
+        return self.observed.entries(self.designs[0] @ coef[0], self.designs[1] @ coef[1])
 
 
 def least_squares(design: Matrix, values: Array) -> Array:

@@ -4,22 +4,32 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from imc_prob._model import grid
 from imc_prob._results.fit import Fit
+from imc_prob._support.types import Array, Params
 from imc_prob._theory import costs, low_rank, premises
-from imc_prob._theory.distances import Distances, distances
 from imc_prob._theory.evidence import log_evidence
 from imc_prob._theory.kappa import Kappa, kappa_of, listed_features
 from imc_prob._theory.reference import ObservedTruth, Reference, has_features
 from imc_prob._theory.truth import Truth
-from imc_prob.likelihoods._protocols import Bounded
+from imc_prob.likelihoods._location_scale import LocationScale
+from imc_prob.likelihoods._protocols import Bounded, bounded
 
-COLUMNS = [
-    *["divergence", "divergence_bound", "zero_divergence", "divergence_covered"],
-    *["divergence_reason", "kappa", "kappa_reason", "sharp_bound"],
-]
 _ROUNDING = 1e-9
+_MOST_VALUES = 20_000_000  # draws times cells; beyond it the draws are thinned
+_FEWEST_DRAWS = 200
+_GAPS = np.r_[0, np.geomspace(0.01, 1000, 63)]  # in true scales
+_NODES, _TAIL = 32, 40  # of each piece of an integral; the outer pieces' length in scales
+
+
+class Distances(NamedTuple):
+    """Means over a fit's draws."""
+
+    divergence: float  # D
+    gain: float  # G: the log-likelihood, less the truth's
+    variance: float  # V: of x, averaged over the cells
 
 
 class _Bound(NamedTuple):
@@ -42,7 +52,7 @@ def kappa_for(fit: Fit, known: dict[int, Kappa]) -> Kappa:
 
 
 def sharp_figures(fit: Fit, truth: Truth | None, kappa: Kappa, seed: int) -> dict[str, Any]:
-    """Give those of `COLUMNS` that apply."""
+    """Give those of the columns from ``divergence`` to ``sharp_bound`` that apply."""
     line = {"kappa": kappa.value, "kappa_reason": kappa.reason, "divergence_covered": False}
     if truth is None:
         return line | {"divergence_reason": "it needs a truth"}
@@ -54,7 +64,7 @@ def sharp_figures(fit: Fit, truth: Truth | None, kappa: Kappa, seed: int) -> dic
         other, needs_own = _other_noise(fit, truth), premises.in_other_units(fit, truth)
         if other and needs_own:
             raise ValueError(other)
-        measured = distances(fit, observed, own_noise=needs_own or not (fit.is_point or other))
+        measured = _distances(fit, observed, own_noise=needs_own or not (fit.is_point or other))
         line["divergence"] = measured.divergence
         if refusal := premises.other_penalty(fit) if fit.is_point else other:
             raise ValueError(refusal)
@@ -79,6 +89,46 @@ def sharp_figures(fit: Fit, truth: Truth | None, kappa: Kappa, seed: int) -> dic
     if not is_drawn:
         reason += ", if the cells were chosen without looking at the values"
     return line | {"divergence_covered": True, "divergence_reason": reason}
+
+
+def _distances(fit: Fit, observed: ObservedTruth, own_noise: bool) -> Distances:
+    """Measure a fit at its own cells, under its own likelihood or else the truth's."""
+    truth: Any = observed.likelihood
+    count = observed.x.size
+    law: Any = fit.problem.likelihood if own_noise else truth
+    predictor = fit.predictor().thinned(max(_MOST_VALUES // count, _FEWEST_DRAWS))
+    divergence, gain, variance, table = 0.0, -observed.log_density.sum(), 0.0, None
+    for index, x, learned in predictor.blocks(fit.records.own_cells()):
+        true, params = observed.x[index, None], {**learned, **law.fixed_parameters()}
+        if law == truth or not law.scale_name:  # counts or bits under two links meet at the mean
+            same = x if law == truth else truth.mean_link.to_x(law.mean(x, params))
+            h = bounded(truth).hellinger_divergence(true, same)
+        else:
+            table = _by_gap(truth, law, params) if table is None else table
+            gaps = np.abs(x - true) / truth.fixed_parameters()[truth.scale_name]
+            low = np.searchsorted(_GAPS[1:-1], gaps)
+            below, above = (np.take_along_axis(table, low + k, axis=0) for k in (0, 1))
+            h = below + (above - below) * (gaps**2 - _GAPS[low] ** 2) / np.diff(_GAPS**2)[low]
+        divergence += h.mean(axis=1).sum()
+        gain += law.log_density(observed.y[index, None], x, params).mean(axis=1).sum()
+        variance += x.var(axis=1).sum()
+    return Distances(float(divergence / count), float(gain), float(variance / count))
+
+
+def _by_gap(truth: LocationScale, law: LocationScale, params: Params) -> Array:
+    """Give -2 ln affinity (gaps, draws) by quadrature, in pieces that end at the two modes."""
+    fixed, (nodes, weights) = truth.fixed_parameters(), special.roots_sh_legendre(_NODES)
+    true_scale, scale = fixed[truth.scale_name], np.ravel(params[law.scale_name])
+    tail, zero, table = _TAIL / (1 / true_scale + 1 / scale), np.zeros(1), []
+    for gap in _GAPS * true_scale:
+        pieces = (0, -tail), (0, np.full(tail.size, gap)), (gap, tail)
+        y = np.vstack([start + np.outer(nodes, length) for start, length in pieces])
+        widths = np.vstack([np.outer(weights, abs(length)) for _, length in pieces])
+        both = truth.log_density(y, zero, fixed) + law.log_density(y, zero + gap, params)
+        # Those are densities of the user's values, which for a lognormal are not y.
+        jacobian = truth.log_density(y, y, fixed) - truth.log_density(zero, zero, fixed)
+        table.append(-2 * special.logsumexp(both / 2 - jacobian, b=widths, axis=0))
+    return np.array(table)
 
 
 def _spans(fit: Fit, truth: Truth) -> bool:
@@ -128,7 +178,7 @@ def _posterior_bound(fit: Fit, observed: ObservedTruth, measured: Distances, see
 def _estimator_bound(fit: Fit, observed: ObservedTruth, measured: Distances) -> _Bound:
     if bare := [side.name for side in fit.problem.sides if not side.n_features]:
         raise ValueError(f"The fit has no {bare[0]}_features, and so no P Q.")
-    reference = Reference.build(fit.problem, observed)
+    reference = Reference(fit.problem, observed)
     own, unmet = _on_own_grid(fit, reference, measured)
     if own is None:
         own = costs.on_best_grid(reference)
@@ -163,7 +213,7 @@ def _on_own_grid(
             continue
         counts = [np.count_nonzero(fit.draws[side.key("coef")]) for side in sides]
         objective = np.dot(prices, counts) - measured.gain
-        rival = each.penalty - observed.gain(observed.entries(*reference.factors(each.coef)))
+        rival = each.penalty - observed.gain(reference.x(each.coef))
         if objective > rival + 1e-6 * (1 + abs(rival)):
             return each, "the solver missed the global minimum: the rounded truth beats it"
         return each, ""

@@ -12,14 +12,7 @@ from numpy.random import Generator
 from scipy import sparse
 
 from imc_prob._data import Data, records_of
-from imc_prob._support.checks import (
-    as_counts,
-    as_pair,
-    check_choice,
-    check_count,
-    check_optional_positive,
-    check_positive,
-)
+from imc_prob._support import checks
 from imc_prob._support.display import Summarised
 from imc_prob._support.memory import require_memory
 from imc_prob._support.seeds import as_entropy
@@ -27,7 +20,6 @@ from imc_prob._support.types import Array, Seed, Table
 from imc_prob._theory import low_rank
 from imc_prob._theory.bound import check_observed
 from imc_prob._theory.truth import (
-    Sample,
     Truth,
     drawn_truth,
     read_positions,
@@ -145,8 +137,8 @@ def simulate(
     values = law.decode(law.sample(noise_rng, x, law.fixed_parameters()))
     observed = sparse.coo_array((values, (rows, cols)), shape=truth.shape)
     data = Data.from_matrix(observed, row_features=truth.A, col_features=truth.B.T, real=True)
-    sample = Sample(records_of(data), n_observed if cells is None else None)
-    return Simulation(data, with_sample(truth, sample))
+    size = n_observed if cells is None else None
+    return Simulation(data, with_sample(truth, records_of(data), size, is_simulated=True))
 
 
 def _defaults() -> dict[str, Any]:
@@ -199,28 +191,29 @@ def complete_setting(setting: Mapping[str, Any]) -> dict[str, Any]:
             f"simulate({own[0]}=..., random_seed=random_seed)."
         )
     for name in setting:
-        check_choice("Each name in settings", name, list(defaults))
+        checks.check_choice("Each name in settings", name, list(defaults))
     complete = defaults | dict(setting)
     return complete | {"likelihood": _check(complete)}
 
 
 def _check(given: Mapping[str, Any]) -> Likelihood:
     """Check the arguments of `simulate`, and give the likelihood as an object."""
-    check_observed(given["n_observed"], as_counts("shape", given["shape"]))
-    n_features = as_counts("n_features", given["n_features"])
-    check_count("rank", given["rank"])
-    _check_size(as_counts("shape", given["shape"]), n_features, given["rank"], given["n_observed"])
+    shape = checks.as_counts("shape", given["shape"])
+    check_observed(given["n_observed"], shape)
+    n_features = checks.as_counts("n_features", given["n_features"])
+    checks.check_count("rank", given["rank"])
+    _check_size(shape, n_features, given["rank"], given["n_observed"])
     _densities(given["density"])
-    check_choice("features", given["features"], ["normal", "sign"])
+    checks.check_choice("features", given["features"], ["normal", "sign"])
     correlation = given["correlation"]
     if not (isinstance(correlation, Real) and -1 < float(correlation) < 1):
         raise ValueError(f"correlation must lie strictly between -1 and 1, not {correlation!r}.")
-    low, high = as_pair("coefficient_range", given["coefficient_range"])
-    check_positive("The top of coefficient_range", high)
+    low, high = checks.as_pair("coefficient_range", given["coefficient_range"])
+    checks.check_positive("The top of coefficient_range", high)
     if not 0 <= low <= high:
         raise ValueError(f"coefficient_range needs 0 <= low <= high, not {(low, high)!r}.")
     for name in ("signal_sd", "x_max"):
-        check_optional_positive(name, given[name])
+        checks.check_optional_positive(name, given[name])
     likelihood = as_likelihood(given["likelihood"])
     likelihood.require_known("simulate")
     if likelihood.mean_link.floor and min(n_features) < 2:
@@ -236,9 +229,9 @@ def _check_size(shape: tuple[int, int], widths: tuple[int, int], rank: int, m: f
 
 
 def _densities(density: float | tuple[float, float]) -> tuple[float, float]:
-    pair = as_pair("density", density if np.ndim(density) else (density, density))
+    pair = checks.as_pair("density", density if np.ndim(density) else (density, density))
     for share in pair:
-        check_positive("density", share)
+        checks.check_positive("density", share)
         if share > 1:
             raise ValueError(f"density is a share of the features, at most 1, not {share!r}.")
     return pair
@@ -308,5 +301,4 @@ def _draw_cells(rng: Generator, shape: tuple[int, int], expected: float) -> tupl
     places = np.cumsum(rng.geometric(expected / size, batch)) - 1
     while places[-1] < size:
         places = np.append(places, places[-1] + np.cumsum(rng.geometric(expected / size, batch)))
-    rows, cols = np.divmod(places[: np.searchsorted(places, size)], shape[1])
-    return rows, cols
+    return np.divmod(places[: np.searchsorted(places, size)], shape[1])

@@ -27,7 +27,7 @@ class Sample(NamedTuple):
 
     records: Records
     expected_size: float | None  # None unless each cell was kept independently, and as often
-    is_simulated: bool = True  # False for the values of a user's own simulator
+    is_simulated: bool  # False for the values of a user's own simulator
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -213,12 +213,10 @@ def read_positions(truth: Truth, cells: Table) -> tuple[Array, Array]:
     """Read the columns ``row`` and ``col`` of a table as positions in the truth's matrix."""
     one_cell = sparse.coo_array(([1.0], ([0], [0])), shape=truth.shape)
     found = records_of(Data.from_matrix(one_cell)).cells(cells)
-    rows, cols = (positions(each.ids)[each.index] for each in (found.rows, found.cols))
-    return rows, cols
+    return positions(found.rows.ids)[found.rows.index], positions(found.cols.ids)[found.cols.index]
 
 
 def truth_fields(truth: Truth) -> dict[str, str]:
-    """Describe a truth, for printing."""
     limits = {name: getattr(truth, name) for name in ("a_max", "b_max", "q_max", "x_max")}
     return {
         "P": "{} x {}, {} non-zeros".format(*truth.P.shape, truth.nonzeros[0]),
@@ -246,11 +244,11 @@ def drawn_truth(a: Array, p: Array, q: Array, b: Array, likelihood: Likelihood) 
     return truth
 
 
-def with_sample(truth: Truth, sample: Sample) -> Truth:
+def with_sample(truth: Truth, records: Records, size: float | None, *, is_simulated: bool) -> Truth:
     """Give the same truth, as the source of some data."""
     joined = copy.copy(truth)
     vars(joined).pop("floor", None)
-    object.__setattr__(joined, "_sample", sample)
+    object.__setattr__(joined, "_sample", Sample(records, size, is_simulated))
     return joined
 
 
@@ -266,21 +264,6 @@ def floor_of(truth: Truth, records: Records) -> float:
     (p_feature, p_component), (q_component, q_feature) = truth.P.nonzero(), truth.Q.nonzero()
     left = np.hstack([truth.A[:, p_feature], u[:, q_component]])
     right = np.hstack([v[:, p_component], truth.B.T[:, q_feature]])
-    return _cramer_rao(left, right, rows, cols, weights)
-
-
-def positions(ids: Any) -> Array:
-    """Read simulated ids as the positions that they are."""
-    return np.asarray(ids).astype(np.intp)
-
-
-def observed_cells(records: Records) -> tuple[Array, Array]:
-    """Give the observations' positions in the truth's matrix."""
-    (rows, cols), at = records.sides, records.at
-    return positions(rows.ids)[at.rows], positions(cols.ids)[at.cols]
-
-
-def _cramer_rao(left: Array, right: Array, rows: Array, cols: Array, weights: Array) -> float:
     left, right = (each / (np.sqrt(np.mean(each**2, axis=0)) + 1e-300) for each in (left, right))
     if not (count := left.shape[1]):
         return 0.0
@@ -297,3 +280,14 @@ def _cramer_rao(left: Array, right: Array, rows: Array, cols: Array, weights: Ar
     if precisions.size and precisions[0] <= _NEGLIGIBLE * precisions[-1]:
         return math.inf
     return float(np.sum(1 / precisions))
+
+
+def positions(ids: Any) -> Array:
+    """Read simulated ids as the positions that they are."""
+    return np.asarray(ids).astype(np.intp)
+
+
+def observed_cells(records: Records) -> tuple[Array, Array]:
+    """Give the observations' positions in the truth's matrix."""
+    (rows, cols), at = records.sides, records.at
+    return positions(rows.ids)[at.rows], positions(cols.ids)[at.cols]

@@ -1,24 +1,21 @@
 """What all plots share."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import matplotlib.pyplot as plt
+from matplotlib.axes import Axes
+from matplotlib.transforms import ScaledTranslation
 
 from imc_prob._results.posterior import Posterior
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 Legend = list[tuple[Any, str]]  # artists and their texts
 _LONGEST_LABEL = 32
 
 
-def axes_or_new(ax: "Axes | None", size: tuple[float, float] = (7.0, 4.5)) -> "Axes":
+def axes_or_new(ax: Axes | None, size: tuple[float, float] = (7.0, 4.5)) -> Axes:
     """Give the user's axes, or those of a new figure."""
-    if ax is not None:
-        return ax
-    import matplotlib.pyplot as plt
-
-    return plt.subplots(figsize=size, layout="constrained")[1]
+    return plt.subplots(figsize=size, layout="constrained")[1] if ax is None else ax
 
 
 def plain(text: Any) -> str:
@@ -26,7 +23,7 @@ def plain(text: Any) -> str:
     return str(text).replace("$", r"\$")
 
 
-def add_legend(ax: "Axes", entries: Legend, **options: Any) -> None:
+def add_legend(ax: Axes, entries: Legend, **options: Any) -> None:
     """Add a legend whose texts are shown as they are."""
     # Matplotlib hides labels that start with an underscore, so they are set afterwards.
     legend = ax.legend([artist for artist, _ in entries], [" "] * len(entries), **options)
@@ -34,16 +31,13 @@ def add_legend(ax: "Axes", entries: Legend, **options: Any) -> None:
         label.set_text(plain(text))
 
 
-def add_legend_above(ax: "Axes", entries: Legend, ncols: int = 3, **options: Any) -> None:
-    """Add a legend over the axes."""
+def add_legend_above(ax: Axes, entries: Legend, ncols: int = 3, **options: Any) -> None:
     place = {"loc": "lower center", "bbox_to_anchor": (0.5, 1)}
     add_legend(ax, entries, **place, ncols=ncols, frameon=False, **options)
 
 
-def add_legend_below(ax: "Axes", entries: Legend) -> None:
+def add_legend_below(ax: Axes, entries: Legend) -> None:
     """Add a legend under the label of the x axis, where it can cover no line."""
-    from matplotlib.transforms import ScaledTranslation
-
     below = ax.transAxes + ScaledTranslation(0, -0.5, ax.figure.dpi_scale_trans)  # inches
     room = 17 * ax.bbox.width / ax.figure.dpi  # about so many letters
     widths = sorted(len(text) + 6 for _, text in entries)
@@ -53,12 +47,11 @@ def add_legend_below(ax: "Axes", entries: Legend) -> None:
 
 
 def check_posterior(fit: Any) -> None:
-    """Require draws."""
     if not isinstance(fit, Posterior):
         raise TypeError(f"Pass the result of fit or sample_prior, not {type(fit).__name__}.")
 
 
-def label_ticks(ax: "Axes", axis: str, names: Iterable[Any]) -> None:
+def label_ticks(ax: Axes, axis: str, names: Iterable[Any]) -> None:
     """Put names at 0, 1, ... of the "x" or "y" axis, in type small enough not to overlap."""
     texts = [plain(_shortened(str(name))) for name in names]
     box = ax.get_window_extent()

@@ -1,10 +1,12 @@
 """Plots of error against the bounds and the floor."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from imc_prob._studies import study_tables
 from imc_prob._studies.study_tables import BOUNDS, Study
@@ -12,9 +14,6 @@ from imc_prob._support.checks import check_choice
 from imc_prob._support.types import Array
 from imc_prob._theory.comparison import BoundComparison, errors_of
 from imc_prob.plots._axes import Legend, add_legend_above, add_legend_below, axes_or_new, plain
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 Curve = tuple[dict[str, Any], pd.DataFrame]  # what tells it from the others, and its points
 
@@ -50,8 +49,8 @@ _HALF_LANE = 0.45
 
 
 def error_distribution(
-    comparison: BoundComparison, *, of: str = "error", ax: "Axes | None" = None
-) -> "Axes":
+    comparison: BoundComparison, *, of: str = "error", ax: Axes | None = None
+) -> Axes:
     """Plot each fit's error beside the floor, the bounds and the error of predicting zero.
 
     Each fit has a lane. A posterior shows the distribution of its draws' errors, the error of
@@ -69,7 +68,7 @@ def error_distribution(
     if not isinstance(comparison, BoundComparison):
         raise TypeError(f"Pass the result of compare_to_bound, not {type(comparison).__name__}.")
     check_choice("of", of, ["error", "divergence"])
-    table, is_error = study_tables.with_theorems(comparison.table), of == "error"
+    table, is_error = comparison.table, of == "error"
     if not is_error and table["divergence"].isna().all():
         raise ValueError(f"There is no divergence: {table['divergence_reason'].iloc[0]}.")
     ax = axes_or_new(ax, (8.0, 1.8 + 0.7 * len(table)))
@@ -79,10 +78,10 @@ def error_distribution(
     if is_error:
         marks.append(("own_error", "posterior's own estimate", "x", "C0"))
     for lane, (name, line) in enumerate(table.iterrows()):
-        if is_error and name in errors_of(comparison):
-            has_truth = errors_of(comparison)[name].of_draws is not None
+        if is_error and (errors := errors_of(comparison).get(name)):
+            has_truth = errors.of_draws is not None
             label = "error of each draw" if has_truth else "each draw's distance from the mean"
-            entries[label] = _violin(ax, errors_of(comparison)[name].draws, lane)
+            entries[label] = _violin(ax, errors.draws, lane)
         for column, label, marker, colour in marks:
             if 0 < line[column] < np.inf:
                 (entries[label],) = ax.plot(line[column], lane, marker, color=colour, zorder=3)
@@ -98,16 +97,13 @@ def error_distribution(
     for lane, zero in enumerate(table[f"zero_{of}"]):
         if zero > 0:
             ax.fill_betweenx([lane - 0.5, lane + 0.5], zero, right, **_SHADE)
-    ax.set_xlim(right=right)
     ax.set_yticks(range(len(table)), [plain(name) for name in table.index])
-    ax.set_ylim(len(table) - 0.5, -0.5)
-    ax.set_xlabel(_AXIS_LABELS[of])
-    pairs = [(artist, label) for label, artist in entries.items()]
-    add_legend_above(ax, pairs)
+    ax.set(xlim=(None, right), ylim=(len(table) - 0.5, -0.5), xlabel=_AXIS_LABELS[of])
+    add_legend_above(ax, [(artist, label) for label, artist in entries.items()])
     return ax
 
 
-def _violin(ax: "Axes", errors: Array, lane: int) -> Any:
+def _violin(ax: Axes, errors: Array, lane: int) -> Any:
     logs = np.log(np.maximum(errors.ravel(), max(errors.max() * 1e-12, 1e-300)))
     counts, edges = np.histogram(logs, bins=30, range=(logs.min() - 0.01, logs.max() + 0.01))
     height = _HALF_LANE * np.pad(counts, 1) / counts.max()
@@ -122,7 +118,7 @@ def error_scaling(
     y: str | Sequence[str] = "error",
     last: int | None = None,
     bounds: bool = True,
-    ax: "Axes | None" = None,
+    ax: Axes | None = None,
 ) -> Any:
     """Plot a study's mean error against m, sparsity or noise on log axes, with fitted slopes.
 
@@ -163,8 +159,6 @@ def error_scaling(
         for keys, points in curves[name]:
             title = _names({key: value for key, value in keys.items() if key != "method"})
             panels.setdefault((name, title), []).append(({"method": keys["method"]}, points))
-    import matplotlib.pyplot as plt
-
     width = min(len({title for _, title in panels}), _MOST_CURVES)
     height = -(-len(panels) // width)
     figure = plt.figure(figsize=(4.4 * width, 5.6 * height), layout="constrained")
@@ -174,9 +168,7 @@ def error_scaling(
     return figure.axes[0] if len(panels) == 1 else np.array(figure.axes)
 
 
-def _panel(
-    ax: "Axes", curves: list[Curve], x: str, y: str, last: int | None, bounds: bool
-) -> "Axes":
+def _panel(ax: Axes, curves: list[Curve], x: str, y: str, last: int | None, bounds: bool) -> Axes:
     table = pd.concat([points for _, points in curves])
     entries: Legend = []
     shown = [each for each in _BESIDE.get(y, []) if each in table and (bounds or each == "floor")]

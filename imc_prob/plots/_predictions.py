@@ -1,16 +1,17 @@
 """Plots of predictions against what was observed."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from scipy import stats
 
-from imc_prob._data import Cells, Data
+from imc_prob._data import Data
 from imc_prob._results.fit import fit_of
 from imc_prob._results.posterior import Posterior
 from imc_prob._results.predict.prediction import encoded_values, randomised_pit, summarise, with_ids
-from imc_prob._results.predict.predictor import Predictor
 from imc_prob._support.checks import check_choice, check_count, check_probability
 from imc_prob._support.types import Array, Seed, Table
 from imc_prob._tables.columns import Columns, show
@@ -23,9 +24,6 @@ from imc_prob.plots._axes import (
     label_ticks,
     plain,
 )
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _GROUPS = ("warm", "cold row", "cold column", "both cold")
 _BINS = 10
@@ -40,8 +38,8 @@ def calibration(
     row_features: Any = None,
     col_features: Any = None,
     random_seed: Seed = None,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """Plot whether held-out values fall where they were predicted to, for warm and cold cells.
 
     Both kinds rest on the probability integral transform (PIT): the predictive probability of a
@@ -102,24 +100,18 @@ def _one_model(lines: pd.DataFrame) -> pd.DataFrame:
     return lines
 
 
-def _chance_range(size: int, share: Any) -> list[Array]:
-    from scipy import stats
-
-    return [each / size for each in stats.binom.interval(0.95, size, share)]
-
-
-def _coverage_curve(ax: "Axes", pit: Array, colour: str, name: str) -> tuple[Any, str]:
+def _coverage_curve(ax: Axes, pit: Array, colour: str, name: str) -> tuple[Any, str]:
     probs = np.arange(101) / 100
     covered = np.searchsorted(np.sort(np.abs(2 * pit - 1)), probs, side="right") / pit.size
-    low, high = _chance_range(pit.size, probs)
+    low, high = np.divide(stats.binom.interval(0.95, pit.size, probs), pit.size)
     ax.fill_between(probs, low, high, color=colour, alpha=0.12, lw=0)
     label = f"{name}: {covered[90]:.1%} of {pit.size:,} in 90% intervals"
     return ax.plot(probs, covered, color=colour)[0], label
 
 
-def _pit_histogram(ax: "Axes", pit: Array, colour: str, name: str) -> tuple[Any, str]:
+def _pit_histogram(ax: Axes, pit: Array, colour: str, name: str) -> tuple[Any, str]:
     density, edges = np.histogram(np.clip(pit, 0, 1), _BINS, (0, 1), density=True)
-    low, high = (_BINS * float(each) for each in _chance_range(pit.size, 1 / _BINS))
+    low, high = _BINS * np.divide(stats.binom.interval(0.95, pit.size, 1 / _BINS), pit.size)
     ax.axhspan(low, high, color=colour, alpha=0.12, lw=0)
     return ax.stairs(density, edges, baseline=None, color=colour, lw=1.6), f"{name} ({pit.size:,})"
 
@@ -133,8 +125,8 @@ def predictions(
     row_features: Any = None,
     col_features: Any = None,
     random_seed: Seed = None,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """Plot predictions in order of their mean, with intervals and any observed values.
 
     Parameters
@@ -160,7 +152,13 @@ def predictions(
     if not (total := len(found)):
         raise ValueError("There are no cells to plot.")
     few = found.take(np.linspace(0, total - 1, min(max_cells, total)).round().astype(int))
-    table, values, sides = _in_order_of_mean(predictor, few, prob)
+    if few.values is None:
+        few = replace(few, values=np.full(len(few), np.nan))
+    y, present = encoded_values(predictor, few)
+    table = summarise(predictor, few, prob)
+    order = np.argsort(table["mean"].to_numpy(), kind="stable")
+    values = np.where(present, predictor.problem.likelihood.decode(y), np.nan)[order]
+    table, sides = table.iloc[order], few.columns.get("censored", np.zeros(len(few)))[order]
     ax, places = axes_or_new(ax, (9.0, 4.5)), np.arange(len(table))
     cold = (table["cold_row"] | table["cold_col"]).to_numpy()
     entries: Legend = []
@@ -190,17 +188,3 @@ def predictions(
     ax.set_ylabel(plain(records.value_name))
     add_legend_above(ax, entries, ncols=4, fontsize="small")
     return ax
-
-
-def _in_order_of_mean(
-    predictor: Predictor, cells: Cells, prob: float
-) -> tuple[pd.DataFrame, Array, Array]:
-    """Give the cells' predictions, their values or NaN, and the sides of any censoring."""
-    if cells.values is None:
-        cells = replace(cells, values=np.full(len(cells), np.nan))
-    y, present = encoded_values(predictor, cells)
-    values = np.where(present, predictor.problem.likelihood.decode(y), np.nan)
-    table = summarise(predictor, cells, prob)
-    sides = cells.columns.get("censored", np.zeros(len(cells)))
-    order = np.argsort(table["mean"].to_numpy(), kind="stable")
-    return table.iloc[order], values[order], sides[order]

@@ -1,24 +1,20 @@
 """Plots of scores: those of a model check, of a comparison, and of a learning curve."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from imc_prob._results.check.misfits import TWO_SIDED
 from imc_prob._results.check.report import Check
 from imc_prob._support.checks import check_choice
 from imc_prob.plots._axes import Legend, add_legend_above, axes_or_new, label_ticks
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 _HINTS = dict.fromkeys(["elpd", "log_predictive", "auc", "concordance"], " (higher is better)")
 _HINTS |= dict.fromkeys(["rmse", "mae", "crps", "log_loss"], " (lower is better)")
 _LINEAR_UP_TO = 5
 
 
-def check(report: Check, *, ax: "Axes | None" = None) -> "Axes":
+def check(report: Check, *, ax: Axes | None = None) -> Axes:
     """Plot each check's score against the range that chance explains.
 
     Parameters
@@ -55,9 +51,7 @@ def check(report: Check, *, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
-def comparison(
-    table: pd.DataFrame, score: str | None = None, *, ax: "Axes | None" = None
-) -> "Axes":
+def comparison(table: pd.DataFrame, score: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Plot each model's score with one standard error, and that of its difference from the first.
 
     The difference is the one to judge by: all models score the same cells, so its error is smaller.
@@ -100,7 +94,7 @@ def comparison(
     return ax
 
 
-def learning_curve(curve: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
+def learning_curve(curve: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     """Plot the error to expect against the number of observations, on logarithmic axes.
 
     Parameters

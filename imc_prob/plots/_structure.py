@@ -1,18 +1,18 @@
 """Plots of what a fit found: the features that matter, associations, and shares of variance."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from scipy.cluster import hierarchy
 
 from imc_prob._results.fit import fit_of
 from imc_prob._results.posterior import Posterior
 from imc_prob._support.checks import check_choice, check_count
 from imc_prob._support.types import Array
 from imc_prob.plots._axes import Legend, add_legend_above, axes_or_new, check_posterior, label_ticks
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _INCH_PER_LABEL = 0.16
 _TITLES = {
@@ -30,8 +30,8 @@ def interactions(
     top: int = 50,
     row_names: Any = None,
     col_names: Any = None,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """Plot P Q as a heat map, with a dot on each pair whose 90% interval leaves out zero.
 
     Parameters
@@ -70,8 +70,8 @@ def interactions(
 
 
 def inclusion(
-    posterior: Posterior, *, side: str | None = None, top: int = 50, ax: "Axes | None" = None
-) -> "Axes":
+    posterior: Posterior, *, side: str | None = None, top: int = 50, ax: Axes | None = None
+) -> Axes:
     """Plot each feature's probability of interacting, highest first, with a mark at its prior.
 
     Under a prior without a spike there is none, and the features' importance is shown instead.
@@ -114,9 +114,7 @@ def inclusion(
     return ax
 
 
-def associations(
-    table: pd.DataFrame | Posterior, *, top: int = 60, ax: "Axes | None" = None
-) -> "Axes":
+def associations(table: pd.DataFrame | Posterior, *, top: int = 60, ax: Axes | None = None) -> Axes:
     """Plot associations as a clustered heat map, with a dot where the interval leaves out zero.
 
     Parameters
@@ -128,8 +126,6 @@ def associations(
         Show at most this many ids: those with the largest sum of squared associations.
     ax : matplotlib Axes, optional
     """
-    from matplotlib import colormaps
-
     check_count("top", top, 2)
     table = _lines(table, "associations", ["first", "second", *_INTERVAL])
     codes, ids = pd.factorize(pd.concat([table["first"], table["second"]]))
@@ -138,7 +134,9 @@ def associations(
     for i, j in (pair, pair[::-1]):
         grid[i, j], clear[i, j] = table["mean"], (table["lower"] > 0) | (table["upper"] < 0)
     shown = np.argsort(-np.nansum(grid**2, axis=1), kind="stable")[:top]
-    shown = shown[_clustered(grid[np.ix_(shown, shown)])]
+    distance = 1 - np.nan_to_num(grid[np.ix_(shown, shown)][np.triu_indices(shown.size, 1)])
+    tree = hierarchy.linkage(distance, "average", optimal_ordering=True)
+    shown = shown[hierarchy.leaves_list(tree)]
     grid, clear = grid[np.ix_(shown, shown)], clear[np.ix_(shown, shown)]
     inches = 1.5 + 0.13 * max(shown.size, 24)
     ax = axes_or_new(ax, (inches + 1.2, inches))
@@ -151,7 +149,7 @@ def associations(
     return ax
 
 
-def variance_explained(table: pd.DataFrame | Posterior, *, ax: "Axes | None" = None) -> "Axes":
+def variance_explained(table: pd.DataFrame | Posterior, *, ax: Axes | None = None) -> Axes:
     """Plot each part's share of the variance, with its interval.
 
     Parameters
@@ -170,7 +168,7 @@ def variance_explained(table: pd.DataFrame | Posterior, *, ax: "Axes | None" = N
     return ax
 
 
-def _heat_map(ax: "Axes", grid: pd.DataFrame, clear: Array, title: str, **colours: Any) -> None:
+def _heat_map(ax: Axes, grid: pd.DataFrame, clear: Array, title: str, **colours: Any) -> None:
     """Draw a labelled table, with a dot on each entry whose interval leaves out zero."""
     image = ax.imshow(grid, aspect="auto", interpolation="nearest", **colours)
     ax.plot(*np.nonzero(clear)[::-1], "o", ms=3, color="black", mec="white", mew=0.4)
@@ -187,11 +185,3 @@ def _lines(table: Any, method: str, columns: list[str]) -> pd.DataFrame:
     if table.empty:
         raise ValueError("The table has no lines to plot.")
     return table
-
-
-def _clustered(grid: Array) -> Array:
-    """Order ids by average linkage on one minus their correlation."""
-    from scipy.cluster import hierarchy
-
-    distance = 1 - np.nan_to_num(grid[np.triu_indices(len(grid), 1)])
-    return hierarchy.leaves_list(hierarchy.linkage(distance, "average", optimal_ordering=True))

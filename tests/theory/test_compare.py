@@ -132,6 +132,8 @@ def test_when_the_theorem_covers_a_fit(sim):
     }
     table = ip.compare_to_bound(cases, sim.truth).table
     assert list(table["covered"]) == [True, True] + [False] * 7
+    for method in ("paper", "direct"):
+        assert list(table.index[table[f"{method}_covered"]]) == [f"{method} bound"]
     assert all(name in reason for name, reason in table["reason"].items())
     assert table.loc["own", "floor"] > 1.5 * sim.truth.floor
 

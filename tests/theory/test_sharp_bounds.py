@@ -69,7 +69,7 @@ def test_the_evidence_is_just_below_its_value_by_quadrature(noise, prior, signal
 def test_the_grid_s_cost_against_enumeration(noise):
     sizes = dict(shape=(20, 20), n_features=(2, 2), rank=1, density=(1, 0.5), n_observed=400)
     sim = ip.simulate(**sizes, likelihood=noise, signal_sd=1.5)
-    best = grid_cost.on_best_grid(Reference.build(*prepared(sim, model(1, noise))))
+    best = grid_cost.on_best_grid(Reference(*prepared(sim, model(1, noise))))
     levels = np.r_[0, np.linspace(-1, 1, 2**best.bits)]
     pairs = np.array(list(itertools.product(levels, repeat=2)))
     frame, price = sim.data.to_frame(), 2 * np.log(2) * (1 + best.bits)
