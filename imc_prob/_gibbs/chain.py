@@ -139,13 +139,16 @@ class Chain:
         if self._corrected is None:
             rates["rescale"] = self._gibbs_sweep(EXACT)
         else:
-            if self._is_partly_scored:
-                scorer = self._likelihood.scorer_at(rng, self._outcome, self.x, self._params)
+            surrogate = self._corrected.surrogate
+            if self._is_partly_scored:  # an augmented cell is its own surrogate, and an exact one
+                z, w = self._likelihood.augment(rng, self._outcome, self.x, self._params)
+                scorer = self._likelihood.scorer_at(self._outcome, self._params, z, w)
+                z, w = np.where(w > 0, z, surrogate.z), np.where(w > 0, w, surrogate.w)
             else:
                 scorer = self._likelihood.scorer(self._outcome, self._params)
-            rates |= self._corrected.run(rng, self._base, scorer, tuning_rate)
+                z, w = surrogate.z, surrogate.w
+            rates |= self._corrected.run(rng, z, w, self._base, scorer, tuning_rate)
             self._refresh()
-            surrogate = self._corrected.surrogate
             moves = self._extras.moves(rng, EXACT, surrogate.z, surrogate.w, self._base, self.x)
             rates |= {name: self._try(move, surrogate) for name, move in moves.items()}
         for move, rate in rates.items():

@@ -154,13 +154,13 @@ class CorrectedSweep:
         self._room = [(new_trajectory(half), new_saved(half)) for half in halves]
 
     def run(
-        self, rng: Generator, base: Array, scorer: Scorer, tuning_rate: float
+        self, rng: Generator, z: Array, w: Array, base: Array, scorer: Scorer, tuning_rate: float
     ) -> dict[str, float]:
         """Update both sides, but not x, and give the acceptance rate of each kind of move made."""
         rates = dict[str, list[float]]()
         aim(self._scores, scorer, base)
         for side, (half, other) in enumerate([self.halves, self.halves[::-1]]):
-            _begin(rng, half, other, self.surrogate.z, self.surrogate.w, base)
+            _begin(rng, half, other, z, w, base)
             rates.setdefault("hamiltonian", []).append(self._leapfrog(rng, side, tuning_rate))
             for move, rate in self._correct(rng, side, tuning_rate).items():
                 rates.setdefault(move, []).append(rate)

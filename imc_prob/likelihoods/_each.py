@@ -35,6 +35,9 @@ from imc_prob.likelihoods._protocols import Augmented
 from imc_prob.likelihoods._scoring import Scorer, normal_or_count, normal_or_count_slope
 
 _NO_CEILING = 1e100
+# On the size of a noise scale's prior. A column has one value for each row, so own effects can
+# absorb its noise: the data then allow any small scale, and there the chains hardly move.
+_SCALE_FACTOR = 5
 _WORDS = {"row": "row", "col": "column"}
 
 
@@ -232,7 +235,7 @@ class Each(Likelihood):
 
     def _learned_parameters(self, outcome: Outcome) -> list[NoiseParameter]:
         return [
-            _renamed(each, "", prefix)
+            _renamed(_kept_off_zero(each), "", prefix)
             for prefix, part in self._trained(outcome).items()
             for each in part.family._learned_parameters(part.outcome)
         ]
@@ -338,9 +341,9 @@ class Each(Likelihood):
                 z[part.lines], w[part.lines] = (own - part.shift) / part.size, weight * part.size**2
         return z, w
 
-    def scorer_at(self, rng: Generator, outcome: Outcome, x: Array, params: Params) -> Scorer:
+    def scorer_at(self, outcome: Outcome, params: Params, z: Array, w: Array) -> Scorer:
         """Score the counts as they are, and all other cells as their augmented z and weights."""
-        (z, w), shifts = self.augment(rng, outcome, x, params), np.zeros(x.size)
+        z, w, shifts = z.copy(), w.copy(), np.zeros(z.size)
         for _, part in self._training_parts(outcome, params):
             if part.is_rate:
                 own = part.outcome.at_cells(part.params, part.outcome.at)
@@ -367,6 +370,13 @@ def _evident_units(family: Likelihood, records: Records, centred: bool) -> Any:
     if (records.values < 0).any():
         raise ValueError("Beside other likelihoods, one-bit values must be 0 or 1.")
     return family._centre_and_spread(family.resolve(records, centred, (0.0, 1.0)))
+
+
+def _kept_off_zero(parameter: NoiseParameter) -> NoiseParameter:
+    if parameter.name not in ("sigma", "scale"):
+        return parameter
+    arguments = {"alpha": 1.0, "beta": _SCALE_FACTOR * parameter.law.arguments["beta"]}
+    return parameter._replace(law=parameter.law._replace(arguments=arguments))
 
 
 def _own(params: Params, prefix: str) -> dict[str, Any]:

@@ -37,15 +37,15 @@ class Switchable(Augmented, Scored, Protocol):
 
 
 @runtime_checkable
-class PartlyScored(Protocol):
+class PartlyScored(Augmented, Protocol):
     """A likelihood of which some cells may need the corrected sweep, and the rest be augmented."""
 
     @property
     def partly_scored(self) -> bool:
         """Whether any cell needs that sweep."""
 
-    def scorer_at(self, rng: Generator, outcome: Outcome, x: Array, params: Params) -> Scorer:
-        """Augment the cells that can be, and give a scorer of all, given those draws."""
+    def scorer_at(self, outcome: Outcome, params: Params, z: Array, w: Array) -> Scorer:
+        """Give a scorer of all cells, given the augmented ones. The others have a w of 0."""
 
 
 @runtime_checkable

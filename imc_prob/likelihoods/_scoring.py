@@ -145,9 +145,10 @@ def skew_t_slope(x: Any, y: Any, rate: Any, lean: Any, power: float) -> Any:
 # A positive weight marks a normal term around y. Else y is a count, and it is minus 1 / dispersion.
 @_batched
 def normal_or_count(x: Any, y: Any, weight: Any, shift: Any, _: float) -> Any:
-    rate = exp(x + shift)
-    spread = if_negative(weight, (y - 1.0 / weight) * log1p(0.0 - weight * rate), rate)
-    return if_negative(0.0 - weight, -0.5 * weight * (x - y) * (x - y), y * (x + shift) - spread)
+    t, size = x + shift + log(magnitude(weight) + 1e-300), 1.0 / weight
+    wide = if_negative(t, y, size) * t - (y - size) * log1p(exp(0.0 - magnitude(t)))  # as `logit`
+    count = if_negative(weight, wide, y * (x + shift) - exp(x + shift))
+    return if_negative(0.0 - weight, -0.5 * weight * (x - y) * (x - y), count)
 
 
 @_batched

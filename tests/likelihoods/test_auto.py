@@ -180,6 +180,18 @@ def test_mixed_columns_are_predicted_in_their_support_and_print_as_code(clinic):
     assert np.isnan(post.log_predictive({"row": [0], "col": ["bili"], "value": [np.nan]})).all()
 
 
+@pytest.mark.parametrize("sigma", [0.6, 0.05])
+def test_a_lone_column_s_noise_is_found_and_does_not_collapse(sigma):
+    rng = np.random.default_rng(0)
+    factor, noise = rng.normal(size=200), sigma * rng.normal(size=(3, 200))
+    table = {"z": factor + noise[0], "count": rng.poisson(np.exp(1 + factor / 2))}
+    table |= {"a": np.exp(factor + noise[1]), "b": np.exp(noise[2] - factor)}
+    model = ip.IMC(3, likelihood={"z": "gaussian", "a": "lognormal", "b": "lognormal"})
+    post = model.fit(ip.Data.from_matrix(pd.DataFrame(table)), progressbar=False)
+    low, high = post.idata.posterior["gaussian_sigma"].quantile([0.01, 0.99])
+    assert sigma / 4 < low < sigma < high < 1.5 * sigma
+
+
 def test_a_checkpoint_resumes_with_its_choice_and_no_trials(tmp_path, monkeypatch):
     rng, path = np.random.default_rng(0), tmp_path / "run.nc"
     data = ip.Data.from_matrix(np.exp(normal(rng, signal(rng, (40, 15)))))

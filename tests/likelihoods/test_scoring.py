@@ -10,7 +10,13 @@ from imc_prob import likelihoods as lk
 from imc_prob._compiled.simd import aligned_zeros
 from imc_prob._data import CellPositions
 from imc_prob.likelihoods._base import Outcome
-from imc_prob.likelihoods._scoring import MOST_COLUMNS, ScoredCells
+from imc_prob.likelihoods._scoring import (
+    MOST_COLUMNS,
+    ScoredCells,
+    Scorer,
+    normal_or_count,
+    normal_or_count_slope,
+)
 
 X = np.r_[np.linspace(-45, 45, 301), np.linspace(-5, 5, 200)]  # not a whole number of vectors
 TURN = np.arange(X.size)
@@ -66,6 +72,23 @@ def test_a_scorer_has_the_exact_log_likelihood_and_a_close_slope(name):
     assert_allclose(found, plain(X) - plain(0 * X), rtol=1e-11, atol=1e-11)
     slope = (plain(X + 2e-6) - plain(X)) / 2e-6
     assert_allclose(run(scorer.slope, scorer, X + 1e-6), slope, rtol=0.03, atol=0.006)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_proposal_that_flies_far_off_never_scores_better(name):
+    likelihood, outcome, params, _ = set_up(*CASES[name])
+    scorer = likelihood.scorer(outcome, params)
+    for far in (-1e3, 1e3):
+        near, further = (run(scorer.log_likelihood, scorer, 0 * X + k * far) for k in (1, 100))
+        assert (further <= near + 1e-9).all()
+
+
+def test_negative_binomial_counts_among_other_columns_are_scored_far_into_the_tails():
+    y, x, dispersion = TURN % 5.0, 100 * X, 1.5
+    scorer = Scorer(normal_or_count, normal_or_count_slope, (y, 0 * y - 1 / dispersion, 0 * y))
+    t = x - np.log(dispersion)
+    expected = y * t - (y + dispersion) * np.logaddexp(0, t)
+    assert_allclose(run(scorer.log_likelihood, scorer, x), expected, rtol=1e-11, atol=1e-11)
 
 
 @pytest.mark.parametrize("name", SUMMED)

@@ -38,6 +38,8 @@ def test_the_log_prior_is_pymc_s_for_every_top_level_variable(shop, model):
     from pytensor.graph.traversal import ancestors
 
     table = shop.observations.assign(hour=np.arange(170) % 7)
+    if isinstance(model.likelihood, lk.StudentT):  # which refuses ties
+        table["value"] += np.random.default_rng(0).random(170)
     features = [shop.row_features, ip.features.Smooth("age")]
     data = shop.data(table, row_features=features, cell_features=["hour"])
     idata, graph = shop.fit(model, data).to_idata(log_prior=True), model.to_pymc(data)
