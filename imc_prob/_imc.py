@@ -315,7 +315,7 @@ class IMC(Summarised):
         data : Data
             The same as before.
         offset : array or DataArray, shape (chain, draw, n_observed), optional
-            Draws of the offset that `to_pymc` was given. LOO needs them.
+            Draws of the offset that `to_pymc` was given, in the same order. LOO needs them.
         name : str, optional
             The nested PyMC model's name, if this model is in several.
         random_seed : int, numpy.random.Generator or None

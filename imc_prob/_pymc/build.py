@@ -12,6 +12,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from numpy.random import Generator
 from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import ancestors
 
 from imc_prob._gibbs.chain import Chain
 from imc_prob._model.free import FreeVariables
@@ -26,6 +27,7 @@ from imc_prob._support.types import Array
 
 _JITTER = 0.1  # in prior sds: pm.sample moves each chain's start by up to one unit
 _SPIKE_RATIO = 0.05  # stands for the default prior's point mass, where NUTS must sample it
+_OFFSET_MEAN = "imc_offset_mean"  # weighted by 1 + cos(line), so that it depends on their order
 
 
 class Use(IntEnum):
@@ -50,6 +52,10 @@ def add_model(problem: Problem, offset: Any) -> pm.Model:
     graph = Graph(model, problem, settable=not fixed)
     x = graph.add_latent(with_likelihood=True)
     observed = graph.add_likelihood(x if offset is None else x + offset)
+    # A fixed offset is left out, since ArviZ warns of a variable that never moves.
+    if offset is not None and set(ancestors([offset])) & set(model.root.free_RVs):
+        weights = 1 + pt.cos(pt.ones_like(offset).cumsum())
+        pm.Deterministic(_OFFSET_MEAN, (weights * offset).sum() / weights.sum(), model=model)
     _sign(model, problem, Use.WHOLE if offset is None else Use.WITH_OFFSET, fixed)
     transforms = {name: model.rvs_to_transforms[rv] for name, rv in graph.free.items()}
     built = Built(problem, graph.free, transforms, observed, model.rvs_to_values[observed], offset)
@@ -171,6 +177,19 @@ def _check_observed(idata: Any, name: str, problem: Problem) -> None:
     y = group[name].to_numpy() if name in group else np.empty(0)
     if not np.array_equal(y, observed_values(problem).astype(y.dtype)):  # as floatX rounds them
         raise ValueError(f"In these draws {name!r} was not observed at the values of the data.")
+
+
+def check_offset(idata: Any, prefix: str, offset: Array) -> None:
+    """Refuse draws (lines, draws) of another offset than the one that was sampled."""
+    if (name := prefix + _OFFSET_MEAN) in idata.posterior:
+        weights = 1 + np.cos(1 + np.arange(len(offset)))
+        sampled = idata.posterior[name].transpose("chain", "draw").to_numpy().ravel()
+        gaps = np.einsum("l,ld->d", weights / weights.sum(), offset) - sampled
+        if np.abs(gaps).max() > 1e-5 * np.sqrt(np.einsum("ld,ld->", offset, offset) / offset.size):
+            raise ValueError(
+                "offset= is not the offset that was sampled. Give its value in each of these "
+                "draws, at each line of data.to_frame(), in that order."
+            )
 
 
 def read_draws(problem: Problem, idata: Any, prefix: str) -> tuple[State, dict[str, Array]]:

@@ -28,6 +28,8 @@ LIKELIHOOD_NEEDED = (
 
 def offset_draws(offset: Any, shape: tuple[int, ...], n_cells: int) -> Array:
     """Give a user's offset as (cells, chains * draws), without repeating what does not vary."""
+    if callable(offset):
+        raise TypeError("offset must be numbers, not a function: call it, as in offset=f(cells).")
     if {"chain", "draw"} <= set(getattr(offset, "dims", ())):
         offset = np.atleast_3d(offset.transpose("chain", "draw", ...).to_numpy())
     values = np.asarray(offset, dtype=float)

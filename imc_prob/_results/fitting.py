@@ -90,7 +90,7 @@ def from_prior(problem: Problem, draws: int, seed: int) -> Fit:
 
 
 def from_pymc(problem: Problem, idata: Any, offset: Any, name: str | None, seed: int) -> Fit:
-    from imc_prob._pymc.build import Use, find_model, read_draws
+    from imc_prob._pymc.build import Use, check_offset, find_model, read_draws
 
     problem, prefix, use = find_model(problem, idata, name)
     if offset is not None and use != Use.WITH_OFFSET:
@@ -106,5 +106,7 @@ def from_pymc(problem: Problem, idata: Any, offset: Any, name: str | None, seed:
     seed = marked(seed, identity(problem), *(a[0, 0].tobytes().hex() for a in arrays.values()))
     draws, records = Draws.of_chains(arrays), problem.records
     known = None if offset is None else offset_draws(offset, draws.shape, len(records))
+    if known is not None:
+        check_offset(idata, prefix, known)
     embedding = None if use == Use.WHOLE else Embedding(records, use != Use.LATENT, known)
     return Fit(problem, draws, "pymc", seed, stats, embedding=embedding)

@@ -70,8 +70,38 @@ def test_a_users_offset_is_asked_for_and_never_dropped(tmp_path):
             call()
     with pytest.raises(ValueError, match=r"\(2, 20, 5\), not \(2, 20, 32\)"):
         post.predict(cells[:5], offset=offset)
+    with pytest.raises(TypeError, match="not a function"):
+        post.predict(cells, offset=lambda cells: offset)
     with pytest.raises(ValueError, match="to_netcdf"):
         post.save(tmp_path / "fit.nc")
+
+
+def test_an_offset_that_was_not_sampled_is_refused():
+    imc, data, idata = run(slope=True)
+    offset = idata.posterior["slope"].to_numpy()[..., None] * PRICE
+    swapped = offset[..., [1, 0, *range(2, 32)]]
+    for wrong in (swapped, offset[::-1], offset + 0.01, offset.mean(axis=(0, 1)), 0):
+        with pytest.raises(ValueError, match="not the offset that was sampled"):
+            imc.from_pymc(idata, data, offset=wrong)
+    imc.from_pymc(idata.isel(draw=slice(5, None)), data, offset=offset[:, 5:].astype("float32"))
+    del idata.posterior["imc::imc_offset_mean"]  # as in the draws of an earlier release
+    imc.from_pymc(idata, data, offset=offset)
+
+
+def test_each_matrix_has_its_own_record_of_a_random_offset():
+    data, imc = small_problem()[0], ip.IMC(rank=1, likelihood="gaussian", effects="none")
+    with pm.Model():
+        own = pm.Normal("own")
+        for name, offset in {"level": own, "slope": own * PRICE, "fixed": PRICE}.items():
+            with pm.Model(name=name):
+                imc.to_pymc(data, offset=offset)
+        idata = pm.sample(**BRIEF, **QUIET, step=pm.Metropolis([own]))
+    assert "fixed::imc_offset_mean" not in idata.posterior
+    level = idata.posterior["own"].to_numpy()[..., None]
+    for name, offset in {"level": level, "slope": level * PRICE, "fixed": PRICE}.items():
+        imc.from_pymc(idata, data, offset=offset, name=name)
+    with pytest.raises(ValueError, match="not the offset that was sampled"):
+        imc.from_pymc(idata, data, offset=level, name="slope")
 
 
 def test_other_draws_are_refused():
