@@ -256,12 +256,7 @@ class IMC(Summarised):
         `likelihood` only sizes the priors and finds the initial values, so choose the one nearest
         to yours. NUTS cannot sample a point mass, so the default prior gets ``spike_ratio=0.05``,
         an approximation. Any other spike-and-slab prior needs a ``spike_ratio`` above 0.
-
-        Parameters
-        ----------
-        data : Data
-        random_seed : int, numpy.random.Generator or None
-            Seeds the short Gibbs run that finds the initial values.
+        ``random_seed`` seeds the short Gibbs run that finds the initial values.
 
         Returns
         -------
@@ -333,12 +328,8 @@ def load(path: FilePath) -> Posterior | PointEstimate:
     """Open a file written by `Posterior.save`, `PointEstimate.save` or a checkpoint, or a store.
 
     The file holds no code, and needs neither the original data nor the same PyMC. A store's
-    draws stay in its folder, so keep it for as long as the result is in use.
-
-    Raises
-    ------
-    ValueError
-        If it is truncated, damaged, not a saved fit, or from a newer release.
+    draws stay in its folder, so keep it for as long as the result is in use. A file that is
+    truncated, damaged, not a saved fit or from a newer release raises a ``ValueError``.
     """
     fit = load_fit(path)
     return PointEstimate(fit) if fit.is_point else Posterior(fit)
@@ -358,7 +349,6 @@ def _problem(model: IMC, data: Data, *, shares_x: bool = False) -> Problem:
 
 
 def spec_of(model: IMC) -> Spec:
-    """Give what the layers below know of a model."""
     likelihood, pair = as_likelihood(model.likelihood), as_prior_pair(model.prior)
     rank = _NOMINAL_RANK if model.rank is None else model.rank
     return Spec(rank, likelihood, pair, model.effects, model.rank is None, likelihood.is_open)

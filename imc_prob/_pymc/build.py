@@ -86,7 +86,6 @@ def with_wide_spike(problem: Problem) -> Problem:
 
 
 def require_gradients(problem: Problem, user: str) -> None:
-    """Refuse a prior that NUTS cannot sample."""
     for side in problem.sides:
         if side.n_features:
             side.prior.require_gradients(user)
@@ -168,15 +167,11 @@ def find_model(problem: Problem, idata: Any, name: str | None) -> tuple[Problem,
     check_cells(problem, prefix, constants)
     use = Use(int(signatures[prefix][1]))
     if use != Use.LATENT:
-        _check_observed(idata, prefix + OBSERVED, problem)
+        name, group = prefix + OBSERVED, getattr(idata, "observed_data", {})
+        y = group[name].to_numpy() if name in group else np.empty(0)
+        if not np.array_equal(y, observed_values(problem).astype(y.dtype)):  # as floatX rounds them
+            raise ValueError(f"In these draws {name!r} was not observed at the values of the data.")
     return problem.with_rank(rank), prefix, use
-
-
-def _check_observed(idata: Any, name: str, problem: Problem) -> None:
-    group = getattr(idata, "observed_data", {})
-    y = group[name].to_numpy() if name in group else np.empty(0)
-    if not np.array_equal(y, observed_values(problem).astype(y.dtype)):  # as floatX rounds them
-        raise ValueError(f"In these draws {name!r} was not observed at the values of the data.")
 
 
 def check_offset(idata: Any, prefix: str, offset: Array) -> None:

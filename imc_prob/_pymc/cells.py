@@ -23,7 +23,6 @@ _IN_RANGE = CheckAndRaise(
 
 
 def data_of(at: CellPositions) -> dict[str, Array]:
-    """Give the values of the data variables, by name."""
     columns = {f"cell_{role}": at.columns[role] for role in _ROLES if role in at.columns}
     return {"row_index": at.rows, "col_index": at.cols} | columns
 

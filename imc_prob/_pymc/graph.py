@@ -93,8 +93,13 @@ class Graph:
             return family(OBSERVED, **arguments, observed=y, shape=self._at.rows.shape, dims=dims)
 
     def _add_sides(self, with_likelihood: bool) -> list[tuple[Any, Any]]:
-        if with_likelihood:
-            _check_precision(self._problem)
+        if with_likelihood and self._problem.likelihood.support.discrete:
+            y, precision = self._problem.outcome.y, pytensor.config.floatX
+            if (rounded := y[y.astype(precision) != y]).size:
+                raise ValueError(
+                    f"PyMC would round the count {rounded[0]:.0f}, since PyTensor's floatX is "
+                    f'"{precision}". Set it to "float64".'
+                )
         self._claim_names(with_likelihood)
         if self._settable:
             self._at = add_cells(self.model, self._problem)
@@ -231,16 +236,6 @@ def observed_values(problem: Problem) -> Array:
     if problem.likelihood.support.discrete:
         y[problem.outcome.index] = problem.outcome.y
     return y
-
-
-def _check_precision(problem: Problem) -> None:
-    """Refuse counts that PyMC's floating-point type would round."""
-    y, precision = problem.outcome.y, pytensor.config.floatX
-    if problem.likelihood.support.discrete and (rounded := y[y.astype(precision) != y]).size:
-        raise ValueError(
-            f"PyMC would round the count {rounded[0]:.0f}, since PyTensor's floatX is "
-            f'"{precision}". Set it to "float64".'
-        )
 
 
 def _product(features: Matrix | None, matrix: Any) -> Any:

@@ -22,6 +22,7 @@ from imc_prob._support.types import Array
 from imc_prob._support.warnings import warn
 
 Point = dict[str, Array]
+Snapshot = tuple[Point, Point] | None
 
 # The first search for the sparse basis sees the user's variables at their initial values, which
 # can hide the signal. So it is repeated, this far into the warm-up.
@@ -79,24 +80,19 @@ class ModelChain:
             self._offset_function = model.compile_fn(
                 offset, inputs=inputs, point_fn=False, **compile_kwargs
             )
-        self.reset()
+        self.restore(None)
 
-    def reset(self) -> None:
-        """Forget the chain."""
-        self._chain: Chain | None = None
-        self._written: Point = {}
-
-    def snapshot(self) -> tuple[Point, Point] | None:
+    def snapshot(self) -> Snapshot:
         """Give everything that the next update depends on, but for the point and the rng."""
         return None if self._chain is None else (self._chain.snapshot(), self._written)
 
-    def restore(self, snapshot: tuple[Point, Point] | None, rng: Generator) -> None:
-        """Undo `snapshot`."""
-        self.reset()
+    def restore(self, snapshot: Snapshot, rng: Any = None) -> None:
+        """Go back to a `snapshot`. None forgets the chain."""
+        self._chain: Chain | None = None
+        self._written: Point = {}
         if snapshot is not None:
-            self._chain = Chain(self._problem, rng)
+            self._chain, self._written = Chain(self._problem, rng), snapshot[1]
             self._chain.restore(snapshot[0])
-            self._written = snapshot[1]
 
     def update(
         self, point: Point, rng: Generator, warm_up: tuple[int, int] | None
@@ -110,10 +106,17 @@ class ModelChain:
         chain = self._chain
         chain.rng = rng
         if self._offset_function is not None:
-            chain.set_offset(self._offset(point))
-        if warm_up and self._starts_afresh(*warm_up):
+            offset = self._offset_function(*(point[name] for name in self._offset_inputs))
+            if not np.isfinite(offset).all():
+                line = int(np.argmin(np.isfinite(offset)))
+                raise ValueError(f"The offset is {offset[line]} on line {line} (counting from 0).")
+            index, known = self._problem.outcome.index, self._problem.outcome.at.offset
+            chain.set_offset(known + np.broadcast_to(offset, index.shape)[index])
+        again = int(_SECOND_START * warm_up[1]) if warm_up and self._offset_inputs else 0
+        unchanged = (np.array_equal(point[name], value) for name, value in self._written.items())
+        if warm_up and warm_up[0] in (0, again):
             chain.start()
-        elif not self._is_unchanged(point):
+        elif not (self._written and all(unchanged)):
             chain.load(self._free.to_state({k: v.read(point) for k, v in self._values.items()}))
         rates = {}
         if warm_up:
@@ -124,23 +127,6 @@ class ModelChain:
             self._values[name].write(point, value)
         self._written = {each.name: point[each.name].copy() for each in self._values.values()}
         return {stat: rates.get(name, np.nan) for name, stat in self.stats.items()}
-
-    def _starts_afresh(self, iteration: int, total: int) -> bool:
-        again = bool(self._offset_inputs) and iteration == int(_SECOND_START * total)
-        return iteration == 0 or again
-
-    def _is_unchanged(self, point: Point) -> bool:
-        same = (np.array_equal(point[name], value) for name, value in self._written.items())
-        return bool(self._written) and all(same)
-
-    def _offset(self, point: Point) -> Array:
-        assert self._offset_function is not None
-        offset = self._offset_function(*(point[name] for name in self._offset_inputs))
-        if not np.isfinite(offset).all():
-            line = int(np.argmin(np.isfinite(offset)))
-            raise ValueError(f"The offset is {offset[line]} on line {line} (counting from 0).")
-        outcome = self._problem.outcome
-        return outcome.at.offset + np.broadcast_to(offset, outcome.index.shape)[outcome.index]
 
 
 @dataclass_state
@@ -158,7 +144,9 @@ class GibbsStep(ChainStep):
 
     A plain ``pm.sample()`` chooses this step by itself, and gives the other variables to NUTS.
     Each chain's warm-up begins from its own random start and searches for the sparse basis, so
-    ``initvals`` for these variables count only with ``tune=0``.
+    ``initvals`` for these variables count only with ``tune=0``. The acceptance rates of its
+    Metropolis moves are the sample stats ``imc_acceptance_*``. It raises a ``ValueError`` if the
+    model was edited so that the sweep would sample another posterior.
 
     Parameters
     ----------
@@ -175,15 +163,6 @@ class GibbsStep(ChainStep):
         For compiling the offset.
     initial_point, blocked
         Passed by PyMC. The variables are always updated together.
-
-    Raises
-    ------
-    ValueError
-        If the model was edited so that the sweep would sample another posterior.
-
-    Notes
-    -----
-    The acceptance rates of its Metropolis moves are the sample stats ``imc_acceptance_*``.
     """
 
     name = "imc_gibbs"
@@ -219,7 +198,12 @@ class GibbsStep(ChainStep):
         rvs = model.free_RVs if given is None else [model.values_to_rvs[each] for each in given]
         self._blocks = [ModelChain(model, built, compile_kwargs or {}) for built in all_built(rvs)]
         self.vars = [each for block in self._blocks for each in block.vars]
-        _check_given([model.values_to_rvs[each] for each in self.vars], given and rvs)
+        if foreign := [model.values_to_rvs[each] for each in given or [] if each not in self.vars]:
+            raise EditedModelError(f"IMC.to_pymc did not create {_names(foreign)}")
+        if not self.vars:
+            raise EditedModelError("it has no variables from IMC.to_pymc")
+        if left := [model.values_to_rvs[each] for each in self.vars if given and each not in given]:
+            raise EditedModelError(f"it updates its variables together, but lacks {_names(left)}")
         stats = [name for block in self._blocks for name in block.stats.values()]
         self.stats_dtypes = [dict.fromkeys(stats, float)]
         self.stats_dtypes_shapes: dict[str, Any] = {name: (float, []) for name in stats}
@@ -232,7 +216,7 @@ class GibbsStep(ChainStep):
         self.tune, self._iteration, self._total = True, 0, tune or self._total
         for block in self._blocks:
             block.built.check(self._model)
-            block.reset()
+            block.restore(None)
 
     @property
     def _snapshots(self) -> list[Any]:
@@ -255,21 +239,20 @@ class GibbsStep(ChainStep):
     @staticmethod
     def competence(var: Any, has_grad: bool) -> Competence:
         """Claim the variables of `to_pymc`, unless the model around them rules that out."""
-        built = built_of(var)
-        return Competence.IDEAL if built and _accepts(built, var) else Competence.INCOMPATIBLE
+        if not (built := built_of(var)) or wants_external_nuts():
+            return Competence.INCOMPATIBLE
+        model = pm.Model.get_context(error_if_none=False)
+        if model is None or var not in model.free_RVs:
+            return Competence.IDEAL  # until `_declined` sees the model
+        # Declining this early lets PyMC give one NUTS all the variables.
+        ours = [rv for rv in model.free_RVs if built_of(rv) is built]
+        if (reason := _objection(model, built, ours)) and var is ours[0]:  # so as to say it once
+            _decline(reason)
+        return Competence.INCOMPATIBLE if reason else Competence.IDEAL
 
 
 def _names(variables: Sequence[Any]) -> str:
     return ", ".join(repr(each.name) for each in variables)
-
-
-def _check_given(ours: list[Any], given: list[Any] | None) -> None:
-    if foreign := [each for each in given or [] if each not in ours]:
-        raise EditedModelError(f"IMC.to_pymc did not create {_names(foreign)}")
-    if not ours:
-        raise EditedModelError("it has no variables from IMC.to_pymc")
-    if missing := [each for each in ours if each not in (given or ours)]:
-        raise EditedModelError(f"it updates its variables together, but lacks {_names(missing)}")
 
 
 def _objection(model: pm.Model, built: Built, offered: list[Any]) -> str | None:
@@ -288,19 +271,6 @@ def _decline(reason: str) -> None:
         "are slower, and mix very poorly under a point-mass prior, so check convergence, and "
         "consider SpikeSlab(spike_ratio=0.05) or the Laplace prior."
     )
-
-
-def _accepts(built: Built, var: Any) -> bool:
-    """Decline early if the model is known, so that PyMC can give one NUTS all the variables."""
-    if wants_external_nuts():
-        return False
-    model = pm.Model.get_context(error_if_none=False)
-    if model is None or var not in model.free_RVs:
-        return True  # until `_declined` sees the model
-    ours = [rv for rv in model.free_RVs if built_of(rv) is built]
-    if (reason := _objection(model, built, ours)) and var is ours[0]:  # so as to say it once
-        _decline(reason)
-    return reason is None
 
 
 def _declined(model: pm.Model, values: Sequence[Any]) -> list[Any]:

@@ -58,10 +58,8 @@ class Fit:
     def of_run(cls, run: Run, cores: int | None = None) -> "Fit":
         found = run.draws()
         stats = {name: found.by_chain(name) for name in found if name.startswith("acceptance_")}
-        arrays = {name: a for name, a in found.arrays.items() if name not in stats}
-        return cls(
-            run.problem, Draws(found.shape, arrays), "gibbs", run.seed, stats, run, cores=cores
-        )
+        draws = Draws(found.shape, {k: a for k, a in found.arrays.items() if k not in stats})
+        return cls(run.problem, draws, "gibbs", run.seed, stats, run, cores=cores)
 
     @property
     def records(self) -> Records:
@@ -180,7 +178,6 @@ class Fit:
         return replace(found, advice=f"{found.advice} {self.approximation}".strip())
 
     def warn_unless_converged(self) -> None:
-        """Give a `ConvergenceWarning` if a finished fit fails its diagnosis."""
         if not self.partial and not self.diagnosis.ok:
             so = ", so it will refuse to predict" * self.gave_up
             warn(f"The fit has not converged{so}. {self.diagnosis.advice}", ConvergenceWarning)
@@ -198,13 +195,11 @@ class Fit:
         return coefficients.live_components(predictor)
 
     def require_whole(self, user: str, fix: str = "Work from the draws of sample_cells.") -> None:
-        """Refuse draws of a model that was only part of the user's."""
         if self.embedding is not None:
             part = "this one had an offset or a likelihood of your own in PyMC"
             raise ValueError(f"{user} needs the whole model, but {part}. {fix}")
 
     def check_exact(self, refusal: str) -> None:
-        """Refuse the result of a quick update."""
         if self.quick_update is not None:
             raise ValueError(
                 f"{refusal}: it comes from a quick update, which is an approximation. Use "
@@ -212,7 +207,6 @@ class Fit:
             )
 
     def check_loo(self, title: str) -> None:
-        """Refuse LOO unless these are enough draws of a posterior."""
         if self.source == "prior":
             raise ValueError(f"{title} holds prior draws, but LOO needs a posterior: use fit.")
         self.check_exact(f"{title} has no LOO")

@@ -94,9 +94,7 @@ def from_pymc(problem: Problem, idata: Any, offset: Any, name: str | None, seed:
 
     problem, prefix, use = find_model(problem, idata, name)
     if offset is not None and use != Use.WITH_OFFSET:
-        raise ValueError(
-            "offset= is for the draws of to_pymc(data, offset=...), and these are not."
-        )
+        raise ValueError("offset= is for draws of to_pymc(data, offset=...), and these are not.")
     if use == Use.LATENT:
         outcome = replace(problem.outcome, likelihood=UnknownLikelihood(), noise=())
         spec = replace(problem.spec, likelihood=outcome.likelihood)

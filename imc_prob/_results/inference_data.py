@@ -41,7 +41,6 @@ def id_labels(cells: Cells) -> dict[str, tuple[str, Array]]:
 
 
 def to_idata(fit: Fit, likelihood: bool, predictive: bool, prior: bool, seed: Seed) -> Any:
-    """Give the usual groups, and the log-likelihood, predictive and log-prior ones if asked."""
     import xarray as xr
 
     if likelihood or predictive:

@@ -1,14 +1,14 @@
 """The result of `IMC.fit_map`."""
 
 from collections.abc import Mapping
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 
 from imc_prob._results.predict.prediction import point_values
 from imc_prob._results.saving import Result
-from imc_prob._support.types import Array, Matrix, Table
+from imc_prob._support.types import Array, Table
 
 _FORMS = ("l0", "l1", "ridge")
 
@@ -66,27 +66,13 @@ class PointEstimate(Result):
         return bool(self._fit.report["is_estimator_4"])
 
     def predict(
-        self,
-        cells: Table,
-        *,
-        row_features: Table | Matrix | None = None,
-        col_features: Table | Matrix | None = None,
+        self, cells: Table, *, row_features: Any = None, col_features: Any = None
     ) -> pd.DataFrame:
-        """Predict the expected value of some cells.
+        """Predict the expected value of some cells, as `Posterior.predict` with ``prob=None``.
 
-        Parameters
-        ----------
-        cells : DataFrame
-            The two id columns, and any that the data has for the offset, trials and cell features.
-        row_features, col_features : DataFrame, array or sparse matrix, optional
-            Features of ids that the data did not list.
-
-        Returns
-        -------
-        pandas.DataFrame
-            In the order of ``cells``: the two ids, ``mean``, and ``cold_row`` and ``cold_col``,
-            which mark ids without observations. Those are predicted from their features, and
-            the mean is taken over their unknown own effects, as in `Posterior.predict`.
+        The table has, in the order of ``cells``, the two ids, ``mean``, ``cold_row`` and
+        ``cold_col``. A cold id is predicted from its features, and the mean is taken over its
+        unknown own effects.
         """
         found = self._fit.records.cells(cells, row_features, col_features, needs=["trials"])
         return point_values(self._fit.predictor(), found)

@@ -19,7 +19,7 @@ from imc_prob._results.check.report import Check, check
 from imc_prob._results.embedding import LIKELIHOOD_NEEDED
 from imc_prob._results.predict import prediction, ranking
 from imc_prob._results.predict.predictor import Predictor
-from imc_prob._results.read import coefficients, components, relations, shares
+from imc_prob._results.read import coefficients, relations, shares
 from imc_prob._results.rounds import finish
 from imc_prob._results.saving import Result
 from imc_prob._runs.sampling import Resources
@@ -284,8 +284,8 @@ class Posterior(Result):
         ----------
         observations : DataFrame, dict of columns or Data
             Only the new lines, with the columns that the data had. Their ids may be new.
-        row_features, col_features : optional
-            Features of ids that the data did not list, as for `predict`. They are kept.
+        row_features, col_features, random_seed
+            As in `predict`. The features are kept.
         refit : bool, optional
             True is exact: it samples all the data with this fit's settings. False is the quick way,
             an **approximation** with no `loo` and no `extend`, which draws only some ids' own
@@ -293,8 +293,6 @@ class Posterior(Result):
             By default the update is quick where it can be, and else a refit.
         cores, executor, progressbar
             As for `IMC.fit`, in a refit.
-        random_seed : int, numpy.random.Generator or None
-            By default the fit's own.
         """
         resources, features = Resources(cores, executor, progressbar), (row_features, col_features)
         return Posterior(update(self._fit, observations, features, refit, resources, random_seed))
@@ -353,8 +351,6 @@ class Posterior(Result):
 
         Parameters
         ----------
-        prob : float
-            The probability of the central intervals.
         row_names, col_names : str or list of str, optional
             Only these features. The name of a text column stands for all its categories.
         top : int, optional
@@ -364,9 +360,9 @@ class Posterior(Result):
         -------
         pandas.DataFrame
             For each pair: ``row_feature``, ``col_feature``; ``mean``, ``sd``, ``lower`` and
-            ``upper`` in raw units; and ``inclusion``, the probability that some live component
-            has both features in its slab, and so under a point mass that the entry is not zero.
-            It is NaN if neither prior has a spike.
+            ``upper`` (at ``prob``) in raw units; and ``inclusion``, the probability that some live
+            component has both features in its slab, and so under a point mass that the entry is
+            not zero. It is NaN if neither prior has a spike.
         """
         names = row_names, col_names
         return coefficients.pair_table(self._fit.predictor(), self._fit.live, names, top, prob)
@@ -448,7 +444,7 @@ class Posterior(Result):
         check_choice("basis", basis, ["sparse", "principal"])
         check_count("rank", 1 if rank is None else rank)
         count = self.effective_rank if rank is None else rank
-        return components.aligned_factors(self._fit.interaction, count, basis == "sparse")
+        return self._fit.interaction.aligned(count, basis == "sparse")
 
     def loo(self) -> pd.DataFrame:
         """Approximate each observation's leave-one-out density by PSIS, as `compare` does.
@@ -547,14 +543,12 @@ class Posterior(Result):
         side : {"col", "row"}
         ids : list of ids, optional
             From 2 to 1,000, which may be cold. By default all that have observations.
-        prob : float
-            The probability of the central intervals.
 
         Returns
         -------
         pandas.DataFrame
-            A line for each pair: ``first``, ``second``, ``mean``, ``lower`` and ``upper``, from
-            up to 1,000 draws. `imc_prob.plots.associations` draws it.
+            A line for each pair: ``first``, ``second``, ``mean``, ``lower`` and ``upper`` (at
+            ``prob``), from up to 1,000 draws. `imc_prob.plots.associations` draws it.
         """
         self._fit.require_whole("associations")
         features = row_features, col_features

@@ -31,36 +31,31 @@ class Result(Summarised):
 
         A failed save leaves an existing file as it was.
         """
-        _save(path, self._fit)
-
-
-def _save(path: FilePath, fit: Fit) -> None:
-    if fit.embedding is not None:
-        raise ValueError(
-            "This posterior is only part of your PyMC model, so it has no file of its own. Save "
-            "what pm.sample returned with .to_netcdf(path), and call from_pymc on it again."
-        )
-    if (run := fit.run) and fit.draws.shape != (len(run.chains), run.taken.max()):
-        files.write_run(path, run, arviz_groups(fit))  # chains of unequal length
-        return
-    groups = {"draws": {name: fit.draws.by_chain(name) for name in fit.draws}}
-    if run:  # from the fit's own draws, which may have outlived their store
-        sink = Memory({**groups["draws"], **fit.sample_stats})
-        files.write_run(path, replace(run, sink=sink), arviz_groups(fit))
-        return
-    if fit.is_point:
-        files.write(path, fit.problem, {"kind": "point_estimate", "report": fit.report}, groups, {})
-        return
-    details: dict[str, Any] = {"kind": "draws", "source": fit.source, "seed": fit.seed}
-    details["must_converge"] = fit.must_converge
-    if quick := fit.quick_update:
-        details["quick_update"] = quick._asdict() | {"plan": asdict(quick.plan)}
-    groups["sample_stats"] = dict(fit.sample_stats)
-    files.write(path, fit.problem, details, groups, arviz_groups(fit))
+        fit = self._fit
+        if fit.embedding is not None:
+            raise ValueError(
+                "This posterior is only part of your PyMC model, so it has no file of its own. "
+                "Save pm.sample's result with .to_netcdf(path), and call from_pymc on it again."
+            )
+        arrays = ((name, fit.draws.by_chain(name)) for name in fit.draws)  # read only if needed
+        if run := fit.run:
+            if fit.draws.shape == (len(run.chains), run.taken.max()):  # chains of equal length
+                # The fit's own draws may have outlived their store.
+                run = replace(run, sink=Memory({**dict(arrays), **fit.sample_stats}))
+            files.write_run(path, run, arviz_groups(fit))
+        elif fit.is_point:
+            report = {"kind": "point_estimate", "report": fit.report}
+            files.write(path, fit.problem, report, {"draws": dict(arrays)}, {})
+        else:
+            details: dict[str, Any] = {"kind": "draws", "source": fit.source, "seed": fit.seed}
+            details["must_converge"] = fit.must_converge
+            if quick := fit.quick_update:
+                details["quick_update"] = quick._asdict() | {"plan": asdict(quick.plan)}
+            groups = {"draws": dict(arrays), "sample_stats": dict(fit.sample_stats)}
+            files.write(path, fit.problem, details, groups, arviz_groups(fit))
 
 
 def arviz_groups(fit: Fit) -> Labelled:
-    """Give what lets ArviZ open a fit's file."""
     groups: Labelled = {
         "posterior": {name: (SAMPLE + dims, a) for name, (dims, a) in fit.identified.items()},
         "constant_data": {name: ((dim,), a) for name, (dim, a) in id_labels(fit.watched).items()},

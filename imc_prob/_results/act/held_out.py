@@ -15,6 +15,7 @@ from imc_prob._support.types import Array, Params, Table
 from imc_prob.likelihoods._quantiles import POINTS
 
 KINDS = ("warm cells", "new rows", "new columns", "new rows in new columns")
+_SPLITS = ("cell", "row", "col", "both")
 _LEAST_LEVEL = 10 / POINTS
 _FIRST_SHIFT, _DOUBLINGS, _HALVINGS = 2.0**-6, 20, 10  # the first is in spreads of x
 
@@ -56,7 +57,16 @@ def calibrated_limits(predictor: Predictor, cells: Cells, held: Cells, prob: flo
     tail, asked, given = (1 - prob) / 2 + 1e-12, kinds_of(cells), kinds_of(held)
     parts = {kind: held.take(np.flatnonzero(given == kind)) for kind in np.unique(asked).tolist()}
     for kind, part in parts.items():
-        _check_enough(part, kind, math.ceil(1 / tail) - 1, prob)
+        # New ids count, and not their observations, which depend on each other.
+        rows, cols, needed = part.rows.index, part.cols.index, math.ceil(1 / tail) - 1
+        units = [[part.at.numbers(len(part.cols.ids))], [rows], [cols], [rows, cols]][kind]
+        if (count := min(np.unique(each).size for each in units)) < needed:
+            raise ValueError(
+                f"calibration has too few held-out observations for prob={prob}: those of "
+                f"{count:,} {KINDS[kind]}, and the cells of that kind need at least {needed:,}. "
+                f'Hold out more, as with train_test_split(by="{_SPLITS[kind]}"), lower prob, or '
+                "predict those cells without calibration."
+            )
     out = np.empty((2, len(cells)))
     for kind, part in parts.items():
         pit = np.sort(randomised_pit(predictor, part, np.random.default_rng([3, predictor.seed])))
@@ -68,19 +78,6 @@ def calibrated_limits(predictor: Predictor, cells: Cells, held: Cells, prob: flo
             shift = _least_shift(predictor, part, levels[k], side, misses) if is_beyond else 0.0
             out[k, lines] = _quantiles(predictor, cells.take(lines), levels[k], shift)
     return out
-
-
-def _check_enough(part: Cells, kind: int, needed: int, prob: float) -> None:
-    """Count new ids and not their observations, which depend on each other."""
-    rows, cols = part.rows.index, part.cols.index
-    units = [[part.at.numbers(len(part.cols.ids))], [rows], [cols], [rows, cols]][kind]
-    if (count := min(np.unique(each).size for each in units)) < needed:
-        raise ValueError(
-            f"calibration has too few held-out observations for prob={prob}: those of {count:,} "
-            f"{KINDS[kind]}, and the cells of that kind need at least {needed:,}. Hold out more, "
-            f'as with train_test_split(by="{("cell", "row", "col", "both")[kind]}"), lower prob, '
-            "or predict those cells without calibration."
-        )
 
 
 def _quantiles(predictor: Predictor, cells: Cells, level: float, shift: float) -> Array:

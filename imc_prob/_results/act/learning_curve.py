@@ -6,14 +6,13 @@ the posterior given all the values, so a chain that starts there has little to b
 
 import threading
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from imc_prob._data import Cells, as_data
+from imc_prob._data import as_data
 from imc_prob._data.joining import joined
 from imc_prob._model.draws import Draws
 from imc_prob._model.parameters import State
@@ -51,9 +50,25 @@ def learning_curve(fit: Fit, sizes: Any, seed: int, progressbar: bool) -> pd.Dat
     truths = _truths(whole, count)
     larger = sorted(set(sizes) - {len(records)})
     tasks = [(size, k) for size in larger for k in range(len(truths))]
+    plan = settings(fit).plan
+    length = plan.tune + (fit.run.round.sweeps if fit.run else fit.draws.shape[1])
+    sweeps = max(length // _SHARE, _FEWEST_SWEEPS)
+    plan, goal = replace(plan, tune=sweeps // 4), Round(_KEPT, 3 * sweeps // 4 // _KEPT)
+
+    def spread_after(task: tuple[int, int]) -> float:
+        """Give x's mean posterior variance at a size, with one of the draws as the truth."""
+        rng, truth = np.random.default_rng(marked(seed, "curve", *task)), truths[task[1]]
+        problem, kept = _enlarged(fit, task[0], truth, rng), list[State]()
+        snapshot = {name: np.asarray(value) for name, value in truth.items()}
+        at = Progress(0, rng_state=dict(rng.bit_generator.state), snapshot=snapshot)
+        advance(problem, plan, goal, at, lambda _, s: kept.append(s), lambda: not stopped.is_set())
+        # Draws half a chain apart are nearly independent. The chain's own variance is too small.
+        early, late = np.split(cell_draws(_predictor(problem, kept, rng), cells, "latent")[0], 2)
+        return float(np.mean((late - early) ** 2) / 2)
+
     with workers(fit.cores) as run:
         try:
-            ended = run(partial(_spread_after, fit, truths, cells, seed, stopped), tasks)
+            ended = run(spread_after, tasks)
             found = list(tqdm(ended, "Simulating", len(tasks), disable=not progressbar))
         finally:
             stopped.set()  # or Ctrl-C would wait for whole chains
@@ -105,29 +120,6 @@ def _truths(predictor: Predictor, count: int) -> list[State]:
         return states
     worst = some.draws.state(int(np.argsort(variance)[int(_CREDIBLE * some.size)]))
     return [*(state | {key: state[key] * _FADED for key in keys} for state in states), worst]
-
-
-def _spread_after(
-    fit: Fit,
-    truths: list[State],
-    cells: Cells,
-    seed: int,
-    stopped: threading.Event,
-    task: tuple[int, int],
-) -> float:
-    """Give x's mean posterior variance at a size, with one of the draws as the truth."""
-    rng, truth = np.random.default_rng(marked(seed, "curve", *task)), truths[task[1]]
-    problem, plan = _enlarged(fit, task[0], truth, rng), settings(fit).plan
-    length = plan.tune + (fit.run.round.sweeps if fit.run else fit.draws.shape[1])
-    sweeps = max(length // _SHARE, _FEWEST_SWEEPS)
-    goal, states = Round(_KEPT, 3 * sweeps // 4 // _KEPT), list[State]()
-    snapshot = {name: np.asarray(value) for name, value in truth.items()}
-    start = Progress(0, rng_state=dict(rng.bit_generator.state), snapshot=snapshot)
-    plan = replace(plan, tune=sweeps // 4)
-    advance(problem, plan, goal, start, lambda _, s: states.append(s), lambda: not stopped.is_set())
-    # Draws half a chain apart are nearly independent. The chain's own variance would be too small.
-    early, late = np.split(cell_draws(_predictor(problem, states, rng), cells, "latent")[0], 2)
-    return float(np.mean((late - early) ** 2) / 2)
 
 
 def _predictor(problem: Problem, states: list[State], rng: np.random.Generator) -> Predictor:

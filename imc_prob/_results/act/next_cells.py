@@ -45,7 +45,11 @@ def next_cells(
         empty = "Every cell has been measured. To measure some again, list them in candidates=."
     else:
         needs = ["trials", "precision"] if goal == "learn" else []
-        cells = _distinct(records.cells(candidates, *features, needs=needs))
+        cells = records.cells(candidates, *features, needs=needs)
+        # A line is a repeat if its ids and all that the model reads are those of an earlier one.
+        read = [each for values in cells.columns.values() for each in np.atleast_2d(values.T)]
+        lines = pd.DataFrame(dict(enumerate([cells.rows.index, cells.cols.index, *read])))
+        cells = cells.take(np.flatnonzero(~lines.duplicated()))
         kind, empty = "distinct candidates", "candidates is empty."
     if k > (count := len(cells)):
         raise ValueError(f"k is {k:,}, but there are only {count:,} {kind}." if count else empty)
@@ -55,8 +59,7 @@ def next_cells(
             "update the fit, and ask again."
         )
     if len(cells) > _SHORTLIST:
-        promise = _promise(predictor.thinned(_SCREENING_DRAWS), cells, goal)
-        cells = cells.take(_shortlist(cells, promise, rng))
+        cells = cells.take(_shortlist(predictor.thinned(_SCREENING_DRAWS), cells, goal, rng))
     predictor = predictor.thinned(_MOST_DRAWS)
     if goal == "learn":
         picks, scores = most_informative(predictor, cells, whole, k)
@@ -87,17 +90,9 @@ def _unmeasured(
         flat = np.delete(np.arange(first, min(first + _AT_ONCE, size)), own - first)
         if size > _AT_ONCE and flat.size > _SHORTLIST:
             cells = matrix.typical_cells(records, whole, *np.divmod(flat, width))
-            flat = flat[_shortlist(cells, _promise(predictor, cells, goal), rng)]
+            flat = flat[_shortlist(predictor, cells, goal, rng)]
         kept.append(flat)
     return matrix.typical_cells(records, whole, *np.divmod(np.concatenate(kept), width))
-
-
-def _distinct(cells: Cells) -> Cells:
-    """Drop the lines that repeat an earlier one in their ids and all that the model reads."""
-    columns = [cells.rows.index, cells.cols.index]
-    columns += [each for values in cells.columns.values() for each in np.atleast_2d(values.T)]
-    repeated = pd.DataFrame(dict(enumerate(columns))).duplicated().to_numpy()
-    return cells.take(np.flatnonzero(~repeated)) if repeated.any() else cells
 
 
 def _promise(predictor: Predictor, cells: Cells, goal: str) -> Array:
@@ -114,12 +109,12 @@ def _promise(predictor: Predictor, cells: Cells, goal: str) -> Array:
     return predictor.apply(work, cells)
 
 
-def _shortlist(cells: Cells, promise: Array, rng: np.random.Generator) -> Array:
+def _shortlist(predictor: Predictor, cells: Cells, goal: str, rng: np.random.Generator) -> Array:
     """Take the best cells, the best for both their row and column, and random ones: a third each.
 
     The best alone could all lie in one row, and leave a batch nowhere else to go.
     """
-    order, third = np.argsort(-promise, kind="stable"), _SHORTLIST // 3
+    order, third = np.argsort(-_promise(predictor, cells, goal), kind="stable"), _SHORTLIST // 3
     ranks = [
         pd.Series(order).groupby(each.index[order]).cumcount().to_numpy()
         for each in (cells.rows, cells.cols)

@@ -10,7 +10,6 @@ from scipy import sparse, special
 from imc_prob._data import CellPositions, Records
 from imc_prob._data.joining import old_places, unknown_parts
 from imc_prob._model.draws import Draws, Patch
-from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
 from imc_prob._results.act.conditional import EffectsLaw, draw_effects, squares, summing
@@ -97,8 +96,10 @@ def redraw(
         for k, marks in enumerate(batch.run()):
             doubts[k] += np.array([marks, batch.extremes(k)]) * part.size / size
         change[some] = batch.log_likelihood(slice(None)) - before
-        for name, values in batch.results().items():
-            out[name][some] = values
+        for half, effects in zip(task.halves, batch.effects, strict=True):
+            found = [effects.own, *(batch.noise[each.name] for each in half.scales)]
+            for name, values in zip(half.own_names, found, strict=True):
+                out[name][some] = np.moveaxis(values[half.redrawn], -1, 0)
     arrays = dict(old.arrays)
     for half in task.halves:
         for name in half.own_names if half.redrawn.any() else []:
@@ -202,11 +203,11 @@ class _Redraw:
     def __init__(self, rng: Generator, task: _Task, draws: Draws) -> None:
         self._rng, self._task, self._draws = rng, task, draws
         self._problem, self._outcome = task.problem, task.problem.outcome
-        self._noise = {name: np.asarray(draws[name]) for name in self._outcome.shared}
+        self.noise = {name: np.asarray(draws[name]) for name in self._outcome.shared}
         if side := self._problem.likelihood.along:
-            self._noise[PLACE] = task.halves[side == "col"].ids
-        self._effects = [self._read(half) for half in task.halves]
-        self._factors = [self._problem.factor(k, e.theta()) for k, e in enumerate(self._effects)]
+            self.noise[PLACE] = task.halves[side == "col"].ids
+        self.effects = [self._read(half) for half in task.halves]
+        self._factors = [self._problem.factor(k, e.theta()) for k, e in enumerate(self.effects)]
 
     def _read(self, half: _Touched) -> _Effects:
         """Take the stored values, and start the new ids from their prior."""
@@ -219,9 +220,9 @@ class _Redraw:
         own[half.new] = rng.normal(0, sd[half.new])
         for scale in half.scales:
             values = np.array(draws.read(scale.name, ids=source).T, order="C")
-            self._noise[scale.name] = values
+            self.noise[scale.name] = values
             for line in np.flatnonzero(half.new):
-                values[line] = scale.law.draw(rng, self._noise, values.shape[1])
+                values[line] = scale.law.draw(rng, self.noise, values.shape[1])
         return _Effects(product.reshape(half.ids.size, *coef.shape[1:]), own, sd)
 
     def run(self) -> list[Array]:
@@ -238,22 +239,13 @@ class _Redraw:
 
     def extremes(self, k: int) -> Array:
         """Give the share (ids,) of the draws in which a side's effects are hardly credible."""
-        standard = self._effects[k].standard(np.arange(self._task.halves[k].ids.size))
+        standard = self.effects[k].standard(np.arange(self._task.halves[k].ids.size))
         return np.mean(squares(standard) > special.chdtri(standard.shape[1], _EXTREME), axis=1)
-
-    def results(self) -> State:
-        """Give the redrawn ids' values (draws, ids, ...), by their keys in a `State`."""
-        found = State()
-        for half, effects in zip(self._task.halves, self._effects, strict=True):
-            arrays = [effects.own, *(self._noise[each.name] for each in half.scales)]
-            for name, values in zip(half.own_names, arrays, strict=True):
-                found[name] = np.moveaxis(values[half.redrawn], -1, 0)
-        return found
 
     def log_likelihood(self, cells: Array | slice) -> Array:
         """Give the log-likelihood (draws,) of some of the task's observations."""
         at = self._task.at.take(cells)
-        params = self._outcome.at_cells(self._noise, at)
+        params = self._outcome.at_cells(self.noise, at)
         densities = self._outcome.likelihood.log_density(self._task.y[cells], self._x(at), params)
         return densities.sum(axis=0)
 
@@ -271,13 +263,13 @@ class _Redraw:
         stuck = np.zeros_like(ids)
         if not ids.any():
             return stuck
-        task, effects, (cells, owner) = self._task, self._effects[k], self._cells(k, ids)
+        task, effects, (cells, owner) = self._task, self.effects[k], self._cells(k, ids)
         at, sd, present = task.at.take(cells), effects.sd[ids], effects.standard(ids)
         self._factors[k][ids] = self._problem.factor(k, effects.explained[ids])
         columns = self._problem.factor_columns(k)[-sd.shape[1] :]
         slopes = self._factors[1 - k][np.ix_(task.halves[1 - k].owner[cells], columns)] * sd[owner]
         y, guess = task.y[cells], task.guess[cells]
-        law = EffectsLaw(self._outcome, self._noise, at, y, guess, owner, self._x(at), slopes)
+        law = EffectsLaw(self._outcome, self.noise, at, y, guess, owner, self._x(at), slopes)
         standard, stuck[ids] = draw_effects(self._rng, law, present, is_fresh, renewals)
         effects.own[ids] = standard * sd
         self._factors[k][np.ix_(ids, columns)] += effects.own[ids]
@@ -289,14 +281,14 @@ class _Redraw:
         for scale in half.scales if half.redrawn.any() else []:
             cells, owner = self._cells(k, half.redrawn)
             at, y, sums = self._task.at.take(cells), self._task.y[cells], summing(owner)
-            x, values = self._x(at), self._noise[scale.name]
-            prior_sd = scale.law.given(self._noise)["sigma"]
+            x, values = self._x(at), self.noise[scale.name]
+            prior_sd = scale.law.given(self.noise)["sigma"]
             sine = np.minimum(1.5 / np.sqrt(np.bincount(owner))[:, None] / prior_sd, 1)
             present, height = values[half.redrawn], np.full(sine.shape, -np.inf)
             proposal = present
             for _ in range(_SCALE_STEPS + 1):  # the first only finds the present height
                 values[half.redrawn] = proposal
-                params = self._outcome.at_cells(self._noise, at)
+                params = self._outcome.at_cells(self.noise, at)
                 reached = sums @ self._outcome.likelihood.log_density(y, x, params)
                 taken = reached + rng.standard_exponential(reached.shape) > height
                 present, height = np.where(taken, [proposal, reached], [present, height])

@@ -39,12 +39,7 @@ _TUNE, _MEMORY_GB = 500, 1.0  # to refit draws that NUTS made
 
 
 def update(
-    fit: Fit,
-    observations: Table,
-    features: tuple[Any, Any],
-    refit: bool | None,
-    resources: Resources,
-    random_seed: Seed,
+    fit: Fit, table: Table, features: Any, refit: bool | None, resources: Resources, seed: Seed
 ) -> Fit:
     if not isinstance(refit, bool | np.bool_ | None):
         raise TypeError(f"refit must be None, True or False, not {refit!r}.")
@@ -55,8 +50,8 @@ def update(
             f"{'update(refit=True)' if refit else 'update'} cannot reach the rest of the PyMC "
             f"model that these draws come from. {_REBUILD}"
         )
-    seed = unmarked(fit.seed) if random_seed is None else as_entropy(random_seed)
-    records = coded_alike(fit, joined(fit.records, observations, *features))
+    seed = unmarked(fit.seed) if seed is None else as_entropy(seed)
+    records = coded_alike(fit, joined(fit.records, table, *features))
     check_not_given_again(records, len(fit.records), _COUNTED_TWICE)
     if not refit:
         try:
@@ -84,11 +79,31 @@ def check_not_given_again(records: Records, n_before: int, advice: str) -> None:
     if not lines.size:
         return
     own = [each for role, each in records.at.columns.items() if role != "censored"]
-    numbers = np.column_stack([records.values, *own]) + 0.0
-    _check_repeats(records, n_before, lines, cells, numbers, advice)
-    if np.sum(lines >= n_before) >= _FEWEST_ROUNDED:
-        rounded = np.column_stack([_rounded_alike(each, n_before) for each in numbers.T])
-        _check_repeats(records, n_before, lines, cells, rounded + 0.0, advice)
+    exact = np.column_stack([records.values, *own]) + 0.0
+    versions, is_new = [exact], lines >= n_before
+    if is_new.sum() >= _FEWEST_ROUNDED:
+        versions.append(np.column_stack([_rounded_alike(each, n_before) for each in exact.T]) + 0.0)
+
+    def met_before(columns: Array) -> Array:
+        table = pd.DataFrame(columns[lines]).assign(cell=cells[lines])
+        keys = pd.util.hash_pandas_object(table, index=False).to_numpy()
+        return np.isin(keys[is_new], keys[~is_new])
+
+    for numbers in versions:
+        revisits, repeats = met_before(numbers[:, 1:]), met_before(numbers)
+        values, ordered = numbers[lines[is_new], 0], np.sort(numbers[:, 0])
+        counts = np.searchsorted(ordered, values, "right") - np.searchsorted(ordered, values)
+        # Common values, such as bits, often agree by chance. A fraction that is rare does not.
+        surprise = np.log(len(records) / counts)
+        needed = max(-np.log(_CHANCE), _NEARLY_ALL * surprise[revisits].sum())
+        copies = repeats & (counts == 2) & (values % 1 != 0)
+        # Where no other values tie, one copy is enough.
+        alone = len(records) >= _FEWEST_UNTIED and np.sum(np.diff(ordered) == 0) == copies.sum()
+        if surprise[repeats].sum() > needed or copies.sum() > (0 if alone else revisits.sum() / 2):
+            raise ValueError(
+                f"{repeats.sum():,} of these lines repeat observations that the fit has, such as "
+                f"{records.describe(lines[is_new][repeats][0])}, {advice}"
+            )
 
 
 def _rounded_alike(numbers: Array, n_before: int) -> Array:
@@ -99,33 +114,6 @@ def _rounded_alike(numbers: Array, n_before: int) -> Array:
             return rounded
     unit = 10 ** np.floor(np.log10(np.abs(numbers) + 1e-100))
     return np.asarray((numbers / unit).round(_DIGITS - 2) * unit)
-
-
-def _check_repeats(
-    records: Records, n_before: int, lines: Array, cells: Array, numbers: Array, advice: str
-) -> None:
-    """Judge the lines of revisited cells. The numbers are the values, then the cells' own."""
-    is_new = lines >= n_before
-
-    def met_before(columns: Array) -> Array:
-        table = pd.DataFrame(columns[lines]).assign(cell=cells[lines])
-        keys = pd.util.hash_pandas_object(table, index=False).to_numpy()
-        return np.isin(keys[is_new], keys[~is_new])
-
-    revisits, repeats = met_before(numbers[:, 1:]), met_before(numbers)
-    values, ordered = numbers[lines[is_new], 0], np.sort(numbers[:, 0])
-    counts = np.searchsorted(ordered, values, "right") - np.searchsorted(ordered, values)
-    # Common values, such as bits, often agree by chance. A fraction that is rare does not.
-    surprise = np.log(len(records) / counts)
-    needed = max(-np.log(_CHANCE), _NEARLY_ALL * surprise[revisits].sum())
-    copies = repeats & (counts == 2) & (values % 1 != 0)
-    # Where no other values tie, one copy is enough.
-    alone = len(records) >= _FEWEST_UNTIED and np.sum(np.diff(ordered) == 0) == copies.sum()
-    if surprise[repeats].sum() > needed or copies.sum() > (0 if alone else revisits.sum() / 2):
-        raise ValueError(
-            f"{repeats.sum():,} of these lines repeat observations that the fit has, such as "
-            f"{records.describe(lines[is_new][repeats][0])}, {advice}"
-        )
 
 
 def settings(fit: Fit) -> QuickUpdate:

@@ -93,6 +93,8 @@ def diagnose(
     more = "Draw more, with post.extend(draws) or a larger draws= or thin=."
     if not can_extend:
         more = "For more draws, fit or sample again."
+    # Twice the least that passes, since R-hat is seldom low enough by then.
+    need = f"Expect to need {np.ceil(2 * LEAST_ESS / min(min_ess, LEAST_ESS)):.0f} times as many."
     advice = []
     if np.isnan(max_rhat + min_ess):
         advice.append(f"{draws} draws for each chain are too few to judge. {more}")
@@ -108,7 +110,7 @@ def diagnose(
         )
     elif max_rhat > _WORST_RHAT:
         doubt = "If they stay this far apart, they are in separate modes: try another rank=."
-        outlook = doubt if max_rhat > _FAR_RHAT else _how_many(min_ess)
+        outlook = doubt if max_rhat > _FAR_RHAT else need
         advice.append(
             f"The chains mix slowly: they disagree on {table['rhat'].idxmax()} (R-hat "
             f"{max_rhat:.3g}), but are still moving. Do not trust the intervals yet. {more} "
@@ -117,7 +119,7 @@ def diagnose(
     elif min_ess < LEAST_ESS:
         advice.append(
             f"The chains mix slowly: {table['ess'].idxmin()} has only {int(min_ess)} effective "
-            f"draws. {more} {_how_many(min_ess)}"
+            f"draws. {more} {need}"
         )
     elif max_rhat > _GOOD_RHAT or min_ess < _GOOD_ESS:
         advice.append(
@@ -130,11 +132,6 @@ def diagnose(
     if chains == 1:
         advice.append("One chain cannot reveal other modes: use chains=4 to check.")
     return Diagnosis(ok, max_rhat, min_ess, " ".join(advice) or "Nothing to change.", table)
-
-
-def _how_many(min_ess: float) -> str:
-    # Twice the least that passes, since R-hat is seldom low enough by then.
-    return f"Expect to need {np.ceil(2 * LEAST_ESS / min(min_ess, LEAST_ESS)):.0f} times as many."
 
 
 def _collapse(traces: Mapping[str, Array], name: str, spread: float) -> str:

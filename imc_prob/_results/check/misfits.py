@@ -62,7 +62,6 @@ class Limit:
 
     @classmethod
     def pair(cls, y: Array, discrete: bool) -> "list[Limit]":
-        """Give the lower and the upper limit of encoded values."""
         values, counts = np.unique(y, return_counts=True)
 
         def first(values: Array, counts: Array) -> "Limit":

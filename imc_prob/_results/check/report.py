@@ -60,11 +60,9 @@ class Check(Summarised):
 
 
 def check(predictor: Predictor, seed: int, converged: bool) -> Check:
-    problem = predictor.problem
-    if predictor.size < _DRAWS:
-        raise ValueError(
-            f"check() needs at least {_DRAWS} draws, but the fit has {predictor.size}."
-        )
+    problem, size = predictor.problem, predictor.size
+    if size < _DRAWS:
+        raise ValueError(f"check() needs at least {_DRAWS} draws, but the fit has {size}.")
     if len(problem.records) < _FEWEST_OBSERVATIONS:
         raise ValueError(
             f"check() needs at least {_FEWEST_OBSERVATIONS} observations, but the data have "
@@ -129,8 +127,12 @@ def remedies(problem: Problem, failed: pd.DataFrame, limits: list[Limit], worst:
         if f"{word}_limit" in failed.index
     ]
     noise = _noise(problem, failed, worst)
-    if (lines or noise) and (other := _other_kind(problem)):
-        lines, noise = [other], []
+    if (lines or noise) and problem.likelihood.support in (Support.REAL, Support.POSITIVE):
+        called = as_likelihood("auto").chosen(problem.records, None)
+        if called.support is not Support.REAL:  # which explains all of those
+            choice = "one for each column" if called.along else f'"{called.name}"'
+            fix = f'Use likelihood="auto", which chooses {choice}.'
+            lines, noise = [f"The values are not all continuous. {fix}"], []
     if which := _sides(failed, "effects"):
         lines.append(f'The {_named(which)} have levels of their own. Use effects="full" or "bias".')
     if which := _sides(failed, "factors"):
@@ -150,18 +152,12 @@ def remedies(problem: Problem, failed: pd.DataFrame, limits: list[Limit], worst:
     sizes = failed[TOLERANCES.index] / TOLERANCES
     if len(pattern := sizes["error"].filter(like="structure")):
         place = len(noise) if sizes["coverage"].max() > pattern.max() else 0
-        noise.insert(place, _structure(problem, "feature_structure" in failed.index))
+        fix = ', outside the features. Use effects="full", then raise'
+        if problem.spec.effects == "full" or "feature_structure" in failed.index:
+            fix = ", so intervals for the mean are too narrow. Raise"
+        rank = problem.spec.rank
+        noise.insert(place, f"A pattern is left in the residuals{fix} rank= above {rank}.")
     return lines + noise
-
-
-def _other_kind(problem: Problem) -> str | None:
-    """Name the likelihood that the values' support calls for, if they were taken as continuous."""
-    called = as_likelihood("auto").chosen(problem.records, None)
-    is_continuous = problem.likelihood.support in (Support.REAL, Support.POSITIVE)
-    if not is_continuous or called.support is Support.REAL:
-        return None
-    choice = "one for each column" if called.along else f'"{called.name}"'
-    return f'The values are not all continuous. Use likelihood="auto", which chooses {choice}.'
 
 
 def _noise(problem: Problem, failed: pd.DataFrame, worst: int) -> list[str]:
@@ -208,10 +204,3 @@ def _pile(problem: Problem, word: str, side: str, limit: Limit, count: float) ->
         f'{found} If they only say "this or beyond", mark them "{side}" in a column, and name it '
         'in Data(..., censored="side"). Predictions may then lie beyond the limit.'
     )
-
-
-def _structure(problem: Problem, in_features: bool) -> str:
-    rank, found = problem.spec.rank, "A pattern is left in the residuals"
-    if problem.spec.effects == "full" or in_features:
-        return f"{found}, so intervals for the mean are too narrow. Raise rank= above {rank}."
-    return f'{found}, outside the features. Use effects="full", then raise rank= above {rank}.'

@@ -23,7 +23,6 @@ _POINT_DRAWS = 1000  # of what a point estimate does not know of a cell
 
 
 def with_ids(cells: Cells, columns: dict[str, Array]) -> pd.DataFrame:
-    """Put the cells' ids before the columns, and their cold marks after."""
     sides = {"cold_row": cells.rows, "cold_col": cells.cols}
     cold = {name: lookup.position[lookup.index] < 0 for name, lookup in sides.items()}
     if clash := sorted(set(cells.frame.columns) & set(columns | cold)):
@@ -57,7 +56,6 @@ def of_means(
 def summarise(
     predictor: Predictor, cells: Cells, prob: float, above: float | None = None
 ) -> pd.DataFrame:
-    """Give the table of `Posterior.predict`."""
     problem, likelihood = predictor.problem, predictor.problem.likelihood
     probs = np.array([(1 - prob) / 2, 0.5, (1 + prob) / 2])
     if predictor.size < (needed := round(1 / (1 - prob))):

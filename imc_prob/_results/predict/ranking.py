@@ -37,28 +37,22 @@ def find(side: Side, ids: Any, features: Any) -> Lookup:
 
 
 def top_k(
-    predictor: Predictor,
-    rows: Lookup,
-    cols: Lookup,
-    k: int,
-    by: str,
-    prob: float,
-    exclude_seen: bool | str,
+    predictor: Predictor, rows: Lookup, cols: Lookup, k: int, by: str, prob: float, omit: bool | str
 ) -> pd.DataFrame:
     check_count("k", k)
     check_choice("by", by, ["mean", "upper", "thompson"])
     check_probability("prob", prob)
-    if isinstance(exclude_seen, str) and exclude_seen != "positive":
-        raise ValueError(f'exclude_seen must be True, False or "positive", not {exclude_seen!r}.')
+    if isinstance(omit, str) and omit != "positive":
+        raise ValueError(f'exclude_seen must be True, False or "positive", not {omit!r}.')
     records = predictor.problem.records
-    wanted, n_cols = pd.unique(rows.index), len(cols.ids)
-    size = wanted.size * min(k, n_cols)
+    wanted, n_cols, k = pd.unique(rows.index), len(cols.ids), min(k, len(cols.ids))
+    size = wanted.size * k
     require_memory(
         _BYTES_PER_LINE * size, f"A table of {size:,} lines", "Lower k, or ask for fewer rows."
     )
     seen = sparse.csr_array((len(rows.ids), n_cols))
-    if exclude_seen:
-        seen = seen_cells(records, rows, cols, positive=exclude_seen == "positive")
+    if omit:
+        seen = seen_cells(records, rows, cols, positive=omit == "positive")
     if n_cols and (full := wanted[np.diff(seen.indptr)[wanted] == n_cols]).size:
         message = (
             f"No column is left to rank for {show_some(rows.ids[full])}, since each is observed. "
@@ -67,9 +61,8 @@ def top_k(
         if full.size == wanted.size:
             raise ValueError(message)
         warn(message)
-    room = _FACTOR_BUDGET // (predictor.size * predictor.problem.rows.width)
-    step = min(_LONGEST_SIDE, room)
-    scores = np.full((wanted.size, min(k, n_cols)), -np.inf)
+    step = min(_LONGEST_SIDE, _FACTOR_BUDGET // (predictor.size * predictor.problem.rows.width))
+    scores = np.full((wanted.size, k), -np.inf)
     best = np.zeros(scores.shape, dtype=np.intp)
     for lines in slices(wanted.size, step):
         some, own_seen = wanted[lines], seen[wanted[lines]]
@@ -87,7 +80,11 @@ def top_k(
                 cap = ceilings(predictor.problem, rows, cols, pairs)
                 found = _summary(predictor, u, v, noise, None, cap)
             found[own_seen[:, part].nonzero()] = -np.inf
-            scores[lines], best[lines] = _merge(scores[lines], best[lines], found, block)
+            joined = np.hstack([scores[lines], found])  # so that a tie goes to the earlier column
+            columns = np.hstack([best[lines], np.broadcast_to(block, found.shape)])
+            order = np.argsort(-joined, axis=1, kind="stable")[:, :k]
+            scores[lines] = np.take_along_axis(joined, order, 1)
+            best[lines] = np.take_along_axis(columns, order, 1)
     line, place = np.nonzero(scores > -np.inf)
     i, j = wanted[line], best[line, place]
     frame = pd.DataFrame({records.rows.name: rows.ids[i], records.cols.name: cols.ids[j]})
@@ -103,14 +100,6 @@ def seen_cells(records: Records, rows: Lookup, cols: Lookup, *, positive: bool =
     both = (i >= 0) & (j >= 0) & (records.values > 0 if positive else True)
     places = warm_rows[i[both]], warm_cols[j[both]]
     return sparse.csr_array((np.ones(both.sum()), places), shape=(len(rows.ids), len(cols.ids)))
-
-
-def _merge(scores: Array, best: Array, found: Array, block: Array) -> tuple[Array, Array]:
-    """Keep each line's largest scores and their columns. A tie goes to the earlier column."""
-    joined = np.hstack([scores, found])
-    columns = np.hstack([best, np.broadcast_to(block, found.shape)])
-    order = np.argsort(-joined, axis=1, kind="stable")[:, : scores.shape[1]]
-    return np.take_along_axis(joined, order, 1), np.take_along_axis(columns, order, 1)
 
 
 def _drawn(predictor: Predictor, u: Array, v: Array, noise: Params, keys: Array) -> Array:

@@ -112,13 +112,6 @@ def _prior_inclusion(side: Side, other: Side) -> Array:
     return np.mean(1 - (1 - shared) ** side.rank) * (side.features.mean_squares > 0)
 
 
-def _bayes_factor(posterior: Array, prior: Array, n_draws: int) -> Array:
-    """Give posterior over prior odds, taking a probability no nearer 0 or 1 than half a draw."""
-    resolved = np.clip(posterior, 0.5 / n_draws, 1 - 0.5 / n_draws)
-    undecided = np.where((prior > 0) & (prior < 1), prior, np.nan)
-    return np.exp(special.logit(resolved) - special.logit(undecided))
-
-
 def discoveries(table: pd.DataFrame, fdr: float) -> pd.DataFrame:
     """Keep the most probable lines, while their mean probability of being false is at most fdr."""
     check_probability("fdr", fdr)
@@ -158,6 +151,8 @@ def feature_table(predictor: Predictor, live: Array) -> pd.DataFrame:
     pairs = (sides, sides[::-1])
     inclusion = np.concatenate([_inclusion(predictor, *pair, live) for pair in pairs])
     prior = np.concatenate([_prior_inclusion(*pair) for pair in pairs])
+    resolved = np.clip(inclusion, 0.5 / predictor.size, 1 - 0.5 / predictor.size)  # half a draw
+    undecided = np.where((prior > 0) & (prior < 1), prior, np.nan)
     columns = {
         "side": [side.name for side in sides for _ in side.features.names],
         "feature": [name for side in sides for name in side.features.names],
@@ -165,7 +160,7 @@ def feature_table(predictor: Predictor, live: Array) -> pd.DataFrame:
         "importance": importance,
         "slope": np.where(varies, slope, 0.0),
         "prior_inclusion": prior,
-        "bayes_factor": _bayes_factor(inclusion, prior, predictor.size),
+        "bayes_factor": np.exp(special.logit(resolved) - special.logit(undecided)),
     }
     groups = [
         {"side": side.name, "feature": basis.name, "importance": sizes[k][0, place]}
@@ -173,13 +168,10 @@ def feature_table(predictor: Predictor, live: Array) -> pd.DataFrame:
         for place, basis in enumerate(side.entities.bases, side.n_features)
     ]
     table = pd.DataFrame(columns)
-    return (
-        pd.DataFrame(table.to_dict("records") + groups, columns=table.columns) if groups else table
-    )
+    return pd.DataFrame(table.to_dict("records") + groups) if groups else table
 
 
 def cell_table(predictor: Predictor, prob: float) -> pd.DataFrame:
-    """Give the table of `Posterior.cell_coefficients`."""
     check_probability("prob", prob)
     if (term := predictor.problem.cell_features) is None:
         raise ValueError("The fit has no cell features: name some with Data(..., cell_features=).")
@@ -229,7 +221,6 @@ def _select(predictor: Predictor, names: tuple[Any, Any], top: int | None) -> li
 def pair_table(
     predictor: Predictor, live: Array, names: tuple[Any, Any], top: int | None, prob: float
 ) -> pd.DataFrame:
-    """Give the table of `Posterior.coefficients`."""
     check_probability("prob", prob)
     (rows, cols), (first, second) = predictor.problem.sides, _select(predictor, names, top)
     probs = np.array([1 - prob, 1 + prob]) / 2

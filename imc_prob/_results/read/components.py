@@ -108,8 +108,10 @@ class Interaction:
             p, q = (side.coefficients(state) for side in self.problem.sides)
             yield [u @ to_rows, v @ to_cols, p @ to_rows, q @ to_cols]
 
-    def aligned(self, count: int, sparse: bool) -> tuple[list[Array], list[Array]]:
-        """Give the means and standard deviations of U, V, P and Q' in one common basis."""
+    def aligned(self, count: int, sparse: bool) -> "xr.Dataset":
+        """Give the means and standard deviations of U, V, P and Q in one common basis."""
+        import xarray as xr
+
         count = min(count, self.svd[1].size)
         means = self._average(self._projected(count))
         sizes = [np.sqrt(side.features.mean_squares)[:, None] for side in self.problem.sides]
@@ -123,7 +125,15 @@ class Interaction:
             [(a @ turn - mean) ** 2 for a, turn, mean in zip(draw, turns * 2, means, strict=True)]
             for draw in self._projected(count)
         )
-        return means, [np.sqrt(each) for each in variances]
+        dims, found = {"U": "row", "V": "col", "P": "row_feature", "Q": "col_feature"}, xr.Dataset()
+        for (name, dim), mean, variance in zip(dims.items(), means, variances, strict=True):
+            found[name] = (dim, "component"), mean
+            found[f"{name}_sd"] = (dim, "component"), np.sqrt(variance)
+        found.coords["component"] = np.arange(count)
+        for side in self.problem.sides:
+            found.coords[side.name] = labels(side.entities.ids)
+            found.coords[f"{side.name}_feature"] = labels(side.features.names)
+        return found.assign(Q=found["Q"].T, Q_sd=found["Q_sd"].T)
 
     def _average(self, draws: Iterator[list[Array]]) -> list[Array]:
         totals = next(draws)
@@ -145,21 +155,3 @@ def _deflated_grams(factor: Array, directions: Array) -> Array:
     along = directions.T @ factor
     outer = along[:, :, None] * along[:, None]
     return factor.T @ factor - (np.cumsum(outer, axis=0) - outer)
-
-
-def aligned_factors(interaction: Interaction, count: int, sparse: bool) -> "xr.Dataset":
-    import xarray as xr
-
-    means, sds = interaction.aligned(count, sparse)
-    dims = {"U": "row", "V": "col", "P": "row_feature", "Q": "col_feature"}
-    variables = {
-        name + suffix: ((dim, "component"), values[k])
-        for k, (name, dim) in enumerate(dims.items())
-        for suffix, values in (("", means), ("_sd", sds))
-    }
-    coords = {"component": np.arange(means[0].shape[1])}
-    for side in interaction.problem.sides:
-        coords[side.name] = labels(side.entities.ids)
-        coords[f"{side.name}_feature"] = labels(side.features.names)
-    found = xr.Dataset(variables, coords)
-    return found.assign(Q=found["Q"].T, Q_sd=found["Q_sd"].T)

@@ -83,7 +83,12 @@ def associations(
     loadings = np.empty((predictor.size, which.size, own.rank))
     for part, factor in matrix.factor_blocks(predictor, k, lookup, which):
         loadings[:, part] = factor[:, : own.rank].transpose(2, 0, 1) @ roots
-    variance = (loadings**2).sum(axis=2) + _noise(predictor, k, lookup, which).T
+    partners, across = matrix.observed_ids(other), matrix.some(other.size, _NOISE_IDS)
+    groups = np.repeat(np.arange(which.size), across.size)
+    mine, theirs = which[groups], np.tile(across, which.size)
+    where = ((partners, lookup), theirs, mine) if k else ((lookup, partners), mine, theirs)
+    cells = matrix.typical_cells(predictor.problem.records, *where)
+    variance = (loadings**2).sum(axis=2) + noise_variance(predictor, cells, groups).T
     loadings /= np.sqrt(variance)[:, :, None]
     lines = [
         matrix.interval_columns((loadings[:, a + 1 :] @ loadings[:, a, :, None])[..., 0].T, prob)
@@ -109,17 +114,6 @@ def _factor_roots(predictor: Predictor, side: Side) -> Array:
         covariance[draw] = (factors.T * weights) @ factors
     values, vectors = np.linalg.eigh(covariance)
     return vectors * np.sqrt(np.maximum(values, 0))[:, None]
-
-
-def _noise(predictor: Predictor, k: int, lookup: Lookup, which: Array) -> Array:
-    """Give each id's noise variance (ids, draws)."""
-    other = matrix.observed_ids(predictor.problem.sides[1 - k])
-    across = matrix.some(len(other.ids), _NOISE_IDS)
-    groups = np.repeat(np.arange(which.size), across.size)
-    mine, theirs = which[groups], np.tile(across, which.size)
-    where = ((other, lookup), theirs, mine) if k else ((lookup, other), mine, theirs)
-    cells = matrix.typical_cells(predictor.problem.records, *where)
-    return noise_variance(predictor, cells, groups)
 
 
 def similar(

@@ -66,11 +66,6 @@ class _Split:
         """Give one summand (ids, width) of theta."""
         return self.parts[name].value(state, self.side.width)
 
-    def moments(self, state: State) -> tuple[Array, dict[str, Array]]:
-        """Give the factors (ids, k), and each part's covariance (k, k)."""
-        spreads = {name: _spread(self.factor(self.part(state, name))) for name in self.parts}
-        return self.factor(self.side.theta(state)), spreads
-
 
 class _Pair(Interaction):
     """The product of one part of the rows' factors and one of the columns'."""
@@ -140,7 +135,8 @@ def _variances(splits: list[_Split], cells: _CellTerm | None, state: State) -> d
     Within each, parts may overlap, and they share it in proportion to their own variances.
     """
     rows, cols = splits
-    factors, (u_parts, v_parts) = zip(*(each.moments(state) for each in splits), strict=True)
+    factors = [each.factor(each.side.theta(state)) for each in splits]
+    u_parts, v_parts = ({n: _spread(s.factor(s.part(state, n))) for n in s.parts} for s in splits)
     (u_mean, u), (v_mean, v) = ((each.mean(axis=0), _spread(each)) for each in factors)
     pairs: dict[str, float] = defaultdict(float)
     for a in rows.interacting:
