@@ -168,7 +168,7 @@ def feature_table(predictor: Predictor, live: Array) -> pd.DataFrame:
         for place, basis in enumerate(side.entities.bases, side.n_features)
     ]
     table = pd.DataFrame(columns)
-    return pd.DataFrame(table.to_dict("records") + groups) if groups else table
+    return pd.DataFrame(table.to_dict("records") + groups, columns=[*table]) if groups else table
 
 
 def cell_table(predictor: Predictor, prob: float) -> pd.DataFrame:
