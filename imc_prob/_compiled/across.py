@@ -7,7 +7,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from imc_prob._compiled.simd import LANES, LANES_TYPE
+from imc_prob._compiled.simd import LANES, LANES_TYPE, indices
 
 
 @intrinsic
@@ -16,10 +16,7 @@ def load_across(typing: Any, array: Any, index: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         values = context.make_array(array)(context, builder, args[0])
-        first, *rest = (
-            context.cast(builder, value, kind, types.intp)
-            for value, kind in zip(cgutils.unpack_tuple(builder, args[1]), index, strict=True)
-        )
+        first, *rest = indices(context, builder, args[1], index)
         length = builder.extract_value(values.shape, 0)
         vector = ir.VectorType(context.get_value_type(array.dtype), LANES)(None)
         present = ir.VectorType(ir.IntType(1), LANES)(None)

@@ -48,8 +48,6 @@ class Callback:
 
 @intrinsic
 def call(typing: Any, address: Any, argument: Any, first: Any, second: Any) -> Any:
-    """Call a `Callback`."""
-
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = ir.FunctionType(ir.VoidType(), [each.type for each in args[1:]])
         builder.call(builder.inttoptr(args[0], kind.as_pointer()), args[1:])

@@ -1,18 +1,16 @@
 """Elementary functions of vectors, good to about 1e-15. Numba's own take one number at a time."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic
 from numpy.polynomial import chebyshev
 from scipy import special
 
 from imc_prob._compiled.jit import subroutine
-from imc_prob._compiled.simd import LANES, LANES_TYPE, VECTOR, as_vector
+from imc_prob._compiled.simd import LANES, VECTOR, call_llvm, lanewise
 
 _BITS = ir.VectorType(ir.IntType(64), LANES)
 _MANTISSA, _BIAS = 52, 1023
@@ -29,55 +27,30 @@ def _bits(number: int) -> Any:
     return _BITS([number] * LANES)
 
 
-def _call(builder: Any, name: str, *vectors: Any) -> Any:
-    kind = ir.FunctionType(VECTOR, [VECTOR] * len(vectors))
-    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f64")
-    return builder.call(function, vectors)
-
-
 def _polynomial(builder: Any, x: Any, coefficients: Sequence[float]) -> Any:
     """Sum the even and the odd powers apart, so that neither waits for the other."""
     square, parts = builder.fmul(x, x), []
     for half in (coefficients[1::2], coefficients[::2]):
         value = _all(half[-1])
         for coefficient in half[-2::-1]:
-            value = _call(builder, "fmuladd", value, square, _all(coefficient))
+            value = call_llvm(builder, "fmuladd", value, square, _all(coefficient))
         parts.append(value)
-    return _call(builder, "fmuladd", parts[0], x, parts[1])
+    return call_llvm(builder, "fmuladd", parts[0], x, parts[1])
 
 
-def _unary(build: Callable[[Any, Any], Any]) -> Any:
-    def typed(typing: Any, vector: Any) -> Any:
-        return LANES_TYPE(vector), lambda context, builder, _, args: build(builder, args[0])
-
-    return intrinsic(typed)
-
-
-@intrinsic
-def if_negative(typing: Any, test: Any, then: Any, otherwise: Any) -> Any:
+@lanewise
+def if_negative(builder: Any, test: Any, then: Any, otherwise: Any) -> Any:
     """Choose in each lane. A NaN is not negative."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pairs = zip(args, signature.args, strict=True)
-        test, then, otherwise = (as_vector(context, builder, *pair) for pair in pairs)
-        return builder.select(builder.fcmp_ordered("<", test, _all(0)), then, otherwise)
-
-    return LANES_TYPE(test, then, otherwise), build
+    return builder.select(builder.fcmp_ordered("<", test, _all(0)), then, otherwise)
 
 
-@_unary
-def magnitude(builder: Any, x: Any) -> Any:
-    """Take absolute values."""
-    return _call(builder, "fabs", x)
-
-
-@_unary
+@lanewise
 def exp(builder: Any, x: Any) -> Any:
     """Take ``exp(x)``, with x held between -700 and 700."""
     for test, limit in ((">", _all(_LARGEST_EXPONENT)), ("<", _all(-_LARGEST_EXPONENT))):
         x = builder.select(builder.fcmp_ordered(test, x, limit), limit, x)
-    power = _call(builder, "rint", builder.fmul(x, _all(1 / math.log(2))))
-    rest = _call(builder, "fmuladd", power, _all(-math.log(2)), x)
+    power = call_llvm(builder, "rint", builder.fmul(x, _all(1 / math.log(2))))
+    rest = call_llvm(builder, "fmuladd", power, _all(-math.log(2)), x)
     # Added to 2^52, a whole number fills the lowest bits.
     low = builder.bitcast(builder.fadd(power, _all(2**_MANTISSA + _BIAS)), _BITS)
     scale = builder.bitcast(builder.shl(low, _bits(_MANTISSA)), VECTOR)
@@ -86,22 +59,20 @@ def exp(builder: Any, x: Any) -> Any:
 
 
 def _log(builder: Any, x: Any) -> Any:
+    """Take the logarithm of positive, finite numbers."""
     bits, root_half = builder.bitcast(x, _BITS), int(np.sqrt(0.5).view(np.int64))
     power = builder.ashr(builder.sub(bits, _bits(root_half)), _bits(_MANTISSA))
     near_one = builder.bitcast(builder.sub(bits, builder.shl(power, _bits(_MANTISSA))), VECTOR)
     ratio = builder.fdiv(builder.fsub(near_one, _all(1)), builder.fadd(near_one, _all(1)))
     series = _polynomial(builder, builder.fmul(ratio, ratio), [2 / k for k in range(1, 21, 2)])
     power = builder.sitofp(builder.trunc(power, ir.VectorType(ir.IntType(32), LANES)), VECTOR)
-    return _call(builder, "fmuladd", power, _all(math.log(2)), builder.fmul(series, ratio))
+    return call_llvm(builder, "fmuladd", power, _all(math.log(2)), builder.fmul(series, ratio))
 
 
-@_unary
-def log(builder: Any, x: Any) -> Any:
-    """Take the logarithm of positive, finite numbers."""
-    return _log(builder, x)
+log = lanewise(_log)
 
 
-@_unary
+@lanewise
 def log1p(builder: Any, x: Any) -> Any:
     """Take ``log(1 + x)``, and put back what the sum rounded away."""
     strict = ["nsz"]  # Numba lets any sum without flags of its own be reordered
@@ -110,7 +81,7 @@ def log1p(builder: Any, x: Any) -> Any:
     return builder.fadd(_log(builder, rounded), builder.fdiv(lost, rounded))
 
 
-@_unary
+@lanewise
 def _erfcx_series(builder: Any, mapped: Any) -> Any:
     def smooth(u: Any) -> Any:
         z = _ERFCX_CENTRE * (1 + u) / (1 - u)
@@ -129,7 +100,7 @@ def scaled_tail(t: Any) -> Any:
     return _erfcx_series((z - _ERFCX_CENTRE) * far * inverse) * near * inverse
 
 
-@_unary
+@lanewise
 def _hazard_series(builder: Any, mapped: Any) -> Any:
     def root(u: Any) -> Any:
         return (2 / math.pi) ** 0.25 / np.sqrt(special.erfcx(-_HAZARD_REACH * u / math.sqrt(2)))
@@ -142,7 +113,6 @@ def _hazard_series(builder: Any, mapped: Any) -> Any:
 def rough_hazard(t: Any) -> Any:
     """Give ``phi(t) / Phi(t)`` to within 0.002 above -6, and 3% below."""
     low = if_negative(t + _HAZARD_REACH, -_HAZARD_REACH, t)
-    root = _hazard_series(
-        if_negative(t - _HAZARD_REACH, low, _HAZARD_REACH) * (1.0 / _HAZARD_REACH)
-    )
+    held = if_negative(t - _HAZARD_REACH, low, _HAZARD_REACH)
+    root = _hazard_series(held * (1.0 / _HAZARD_REACH))
     return root * root + (low - t)

@@ -13,17 +13,9 @@ from typing import Any, dataclass_transform
 import numba
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate
-from numba.extending import (
-    NativeValue,
-    infer_getattr,
-    lower_getattr_generic,
-    models,
-    register_model,
-    unbox,
-)
 from numba.np.arrayobj import populate_array
 
 _WORD = ir.IntType(64)
@@ -105,13 +97,13 @@ def _read(context: Any, builder: Any, table: Any, kind: Any, places: Iterator[in
     return context.cast(builder, word(), types.int64, kind)
 
 
-@register_model(_PinnedType)
-class _PinnedModel(models.PrimitiveModel):
+@extending.register_model(_PinnedType)
+class _PinnedModel(extending.models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
         super().__init__(manager, kind, _WORD.as_pointer())
 
 
-@infer_getattr
+@extending.infer_getattr
 class _Members(AttributeTemplate):
     key = _PinnedType
 
@@ -119,16 +111,16 @@ class _Members(AttributeTemplate):
         return kind.members[name][0] if name in kind.members else None
 
 
-@lower_getattr_generic(_PinnedType)
+@extending.lower_getattr_generic(_PinnedType)
 def _member(context: Any, builder: Any, kind: _PinnedType, table: Any, name: str) -> Any:
     member, first = kind.members[name]
     return _read(context, builder, table, member, count(first))
 
 
-@unbox(_PinnedType)
-def _unbox(kind: _PinnedType, pinned: Any, boxing: Any) -> NativeValue:
+@extending.unbox(_PinnedType)
+def _unbox(kind: _PinnedType, pinned: Any, boxing: Any) -> extending.NativeValue:
     python, builder = boxing.pyapi, boxing.builder
     address = python.object_getattr_string(pinned, "address")
     table = builder.bitcast(python.long_as_voidptr(address), _WORD.as_pointer())
     python.decref(address)
-    return NativeValue(table, is_error=cgutils.false_bit)
+    return extending.NativeValue(table, is_error=cgutils.false_bit)

@@ -5,17 +5,20 @@ from typing import Any
 
 from numpy.random import Generator
 
-from imc_prob._compiled.jit import subroutine
+from imc_prob._compiled.jit import kernel, subroutine
 
 # Priors on a scale s, each with one parameter c.
 HALF_T = 0  # s / c is half-t with HALF_T_DF degrees of freedom
 INVERSE_EXPONENTIAL = 1  # c / s is a standard exponential
 LOG_NORMAL = 2  # log(s) is normal with mean 0 and sd c
 
+# The count, cost and power in a likelihood of ``s**-count * exp(-cost / s**power)``.
+Terms = tuple[float, float, float]
+
 HALF_T_DF = 4.0
 _REACH = 8.0  # in log(s); from a start far out in a tail, the slice has almost no end
 # Reflections keep the density about as it is, so plain draws must bring a stray chain back.
-REFLECTED_SHARE = 0.85
+_REFLECTED_SHARE = 0.85
 _BISECTIONS = 4
 
 
@@ -31,28 +34,19 @@ def log_scale_prior(log_scale: float, prior: int, parameter: float) -> float:
 
 
 @subroutine
-def _log_density(
-    log_scale: float, count: float, cost: float, power: float, prior: int, parameter: float
-) -> float:
+def _log_density(log_scale: float, terms: Terms, prior: int, parameter: float) -> float:
+    count, cost, power = terms
     fit = cost * math.exp(-power * log_scale) if cost > 0.0 else 0.0
     return log_scale_prior(log_scale, prior, parameter) - count * log_scale - fit
 
 
 @subroutine
-def draw_scale(
-    rng: Generator,
-    scale: float,
-    count: float,
-    cost: float,
-    power: float,
-    prior: int,
-    parameter: float,
-) -> float:
-    """Slice-sample s from ``prior(s) * s**-count * exp(-cost / s**power)``.
+def draw_scale(rng: Generator, scale: float, terms: Terms, prior: int, parameter: float) -> float:
+    """Slice-sample a scale from its posterior.
 
     The steps out are limited, and shared between the ends at random (Neal 2003), which is exact.
     """
-    current, arguments = math.log(scale), (count, cost, power, prior, parameter)
+    (count, _, power), current, arguments = terms, math.log(scale), (terms, prior, parameter)
     level = _log_density(current, *arguments) - rng.standard_exponential()
     if not math.isfinite(level):
         return scale
@@ -110,18 +104,18 @@ def reflect(rng: Generator, density: Any, arguments: Any, old: float, width: flo
 
 
 @subroutine
-def overrelax_scale(
-    rng: Generator,
-    scale: float,
-    count: float,
-    cost: float,
-    power: float,
-    prior: int,
-    parameter: float,
-) -> float:
-    """Do as `draw_scale`, but mostly lean to the far side, which speeds up slow directions."""
-    if rng.random() > REFLECTED_SHARE:
-        return draw_scale(rng, scale, count, cost, power, prior, parameter)
+def overrelax(rng: Generator, density: Any, arguments: Any, old: float, width: float) -> float:
+    """Mostly `reflect`, and else `slice_sample`."""
+    if rng.random() < _REFLECTED_SHARE:
+        return reflect(rng, density, arguments, old, width)
+    return slice_sample(rng, density, arguments, old, width)
+
+
+@kernel
+def draw_noise_scale(rng: Generator, scale: float, terms: Terms, beta: float) -> float:
+    """Do `draw_scale` under InverseGamma(1, beta), but mostly lean to the far side, for speed."""
+    if rng.random() > _REFLECTED_SHARE:
+        return draw_scale(rng, scale, terms, INVERSE_EXPONENTIAL, beta)
+    (count, _, power), arguments = terms, (terms, INVERSE_EXPONENTIAL, beta)
     width = min(30.0 / math.sqrt(power * count + 1.0), _REACH)
-    arguments = count, cost, power, prior, parameter
     return math.exp(reflect(rng, _log_density, arguments, math.log(scale), width))

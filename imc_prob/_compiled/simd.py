@@ -7,6 +7,8 @@ kernel works on eight rows at once; LLVM maps it to whatever registers the proce
 
 import math
 import operator
+from collections.abc import Callable
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
@@ -37,11 +39,10 @@ def aligned_zeros(*shape: int) -> Array:
 
 
 class _LanesType(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name="Lanes")
+    """Numba's type for the vector."""
 
 
-LANES_TYPE = _LanesType()
+LANES_TYPE = _LanesType("Lanes")
 
 
 @register_model(_LanesType)
@@ -50,7 +51,7 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, VECTOR)
 
 
-def as_vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+def _as_vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
     """Give a vector as it is, and a number in every lane."""
     if kind == LANES_TYPE:
         return value
@@ -59,12 +60,15 @@ def as_vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
     return builder.shuffle_vector(first, first, _INDICES(None))
 
 
+def indices(context: Any, builder: Any, index: Any, kinds: Any) -> list[Any]:
+    """Unpack a tuple of integers, as machine words."""
+    pairs = zip(cgutils.unpack_tuple(builder, index), kinds, strict=True)
+    return [context.cast(builder, value, kind, types.intp) for value, kind in pairs]
+
+
 def _address(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
     array = context.make_array(kinds[0])(context, builder, values[0])
-    index = [
-        context.cast(builder, value, kind, types.intp)
-        for value, kind in zip(cgutils.unpack_tuple(builder, values[1]), kinds[1], strict=True)
-    ]
+    index = indices(context, builder, values[1], kinds[1])
     index += [context.get_constant(types.intp, 0)] * (kinds[0].ndim - len(index))
     pointer = cgutils.get_item_pointer(context, builder, kinds[0], array, index)
     return builder.bitcast(pointer, VECTOR.as_pointer())
@@ -89,7 +93,7 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     """Write eight doubles from ``array[index]`` on; omitted trailing indices are 0."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = as_vector(context, builder, args[2], signature.args[2])
+        vector = _as_vector(context, builder, args[2], signature.args[2])
         builder.store(vector, _address(context, builder, signature.args, args), align=8)
         return context.get_dummy_value()
 
@@ -127,16 +131,6 @@ def flat(typing: Any, array: Any) -> Any:
 
 
 @intrinsic
-def splat(typing: Any, number: Any) -> Any:
-    """Repeat a number in every lane."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return as_vector(context, builder, args[0], signature.args[0])
-
-    return LANES_TYPE(number), build
-
-
-@intrinsic
 def total(typing: Any, vector: Any) -> Any:
     """Add up the lanes."""
 
@@ -150,39 +144,48 @@ def total(typing: Any, vector: Any) -> Any:
     return types.float64(vector), build
 
 
-@intrinsic
-def root_at_least(typing: Any, vector: Any, floor: Any) -> Any:
-    """Take ``sqrt(max(vector, floor))`` in each lane."""
+def lanewise(build: Callable[..., Any]) -> Any:
+    """Give kernels a function of vectors or numbers, which ``build(builder, *vectors)`` emits."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        low = as_vector(context, builder, args[1], signature.args[1])
-        clipped = builder.select(builder.fcmp_ordered(">", args[0], low), args[0], low)
-        root = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(VECTOR, [VECTOR]), f"llvm.sqrt.v{LANES}f64"
-        )
-        return builder.call(root, [clipped])
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return build(builder, *map(partial(_as_vector, context, builder), args, signature.args))
 
-    return LANES_TYPE(vector, floor), build
+    return intrinsic(wraps(build)(lambda typing, *kinds: (LANES_TYPE(*kinds), lower)))
+
+
+def call_llvm(builder: Any, name: str, *vectors: Any) -> Any:
+    kind = ir.FunctionType(VECTOR, [VECTOR] * len(vectors))
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f64")
+    return builder.call(function, vectors)
+
+
+@lanewise
+def splat(builder: Any, number: Any) -> Any:
+    """Repeat a number in every lane."""
+    return number
+
+
+@lanewise
+def magnitude(builder: Any, x: Any) -> Any:
+    return call_llvm(builder, "fabs", x)
+
+
+@lanewise
+def root_at_least(builder: Any, x: Any, floor: Any) -> Any:
+    """Take ``sqrt(max(x, floor))`` in each lane."""
+    return call_llvm(builder, "sqrt", builder.select(builder.fcmp_ordered(">", x, floor), x, floor))
 
 
 def _define_arithmetic(instruction: str, *operators: Any) -> None:
-    @intrinsic
-    def apply(typing: Any, left: Any, right: Any) -> Any:
-        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            operands = zip(args, signature.args, strict=True)
-            vectors = [as_vector(context, builder, *operand) for operand in operands]
-            return getattr(builder, instruction)(*vectors, flags=("contract",))
-
-        return LANES_TYPE(left, right), build
+    @lanewise
+    def apply(builder: Any, left: Any, right: Any) -> Any:
+        return getattr(builder, instruction)(left, right, flags=("contract",))
 
     def select(left: Any, right: Any) -> Any:
-        def implementation(left: Any, right: Any) -> Any:
-            return apply(left, right)
-
-        return implementation if LANES_TYPE in (left, right) else None
+        return (lambda left, right: apply(left, right)) if LANES_TYPE in (left, right) else None
 
     for each in operators:
-        overload(each)(select)
+        overload(each, strict=False)(select)  # a lambda has no annotations to match
 
 
 _define_arithmetic("fadd", operator.add, operator.iadd)

@@ -168,7 +168,6 @@ class Chain:
         return shear(self.rng, self.problem, self._halves, information, log_likelihood)
 
     def log_likelihood(self) -> float:
-        """Give the log-likelihood of all observations at the current state."""
         return self._likelihood.total_log_density(self._outcome, self.x, self._params)
 
     def state(self) -> State:
@@ -182,7 +181,6 @@ class Chain:
         return state | {name: values.copy() for name, values in self._extras.arrays.items()}
 
     def load(self, state: State) -> None:
-        """Jump to a state."""
         self._params = {name: np.array(state[name], dtype=float)[()] for name in self._params}
         for side, half in zip(self.problem.sides, self._halves, strict=True):
             first = side.first_own
@@ -242,7 +240,8 @@ class Chain:
 
     def _rebase(self) -> None:
         """Add up the terms that the compiled sweep takes as known, and refresh x."""
-        self._base = self._extras.added_to(self._known)
+        weights = self._extras.weights
+        self._base = self._known + weights.values() if weights else self._known
         self._refresh()
 
     def _carried(self) -> dict[str, Array]:

@@ -13,7 +13,7 @@ from imc_prob._compiled.jit import subroutine
 from imc_prob._compiled.simd import LANES, load, splat, store, total
 from imc_prob._gibbs.blocks import Blocks, filled_tiles
 from imc_prob._gibbs.indicators import gain_of_adding, update_indicators
-from imc_prob._gibbs.workspace import BlockScratch, Coefficients, Rows
+from imc_prob._gibbs.workspace import BlockScratch, Rows, SideWorkspace
 from imc_prob._support.types import Array
 
 _TILES_IN_CACHE = 64
@@ -132,16 +132,10 @@ def _draw_included(rng: Generator, block: BlockScratch, size: int, keep: float) 
 
 
 @subroutine
-def _draw_block(
-    rng: Generator,
-    block: BlockScratch,
-    size: int,
-    free: int,
-    spike_ratio: float,
-    backwards: bool,
-    keep: float,
-) -> None:
-    """Replace ``block.coef``, and the indicators of its first ``free`` entries."""
+def _draw_block(rng: Generator, half: SideWorkspace, size: int, free: int, backwards: bool) -> None:
+    """Replace the scratch's ``coef``, and the indicators of its first ``free`` entries."""
+    block, keep = half.scratch, half.coefficients.keep
+    spike_ratio = half.coefficients.prior.spike_ratio
     if spike_ratio > 0.0 and free > 0:
         # A soft spike is a small normal part, held fixed here, plus a point-mass part.
         share = spike_ratio * spike_ratio
@@ -166,16 +160,9 @@ def _draw_block(
 
 @subroutine
 def _update_block(
-    rng: Generator,
-    blocks: Blocks,
-    which: int,
-    k: int,
-    state: Coefficients,
-    selects: bool,
-    backwards: bool,
-    mean: Array,
-    block: BlockScratch,
+    rng: Generator, half: SideWorkspace, which: int, k: int, selects: bool, backwards: bool
 ) -> None:
+    blocks, state, block, mean = half.blocks, half.coefficients, half.scratch, half.rows.mean
     start = blocks.member_start[which]
     size = blocks.member_start[which + 1] - start
     # A soft spike's small parts move only in a joint draw, so the two updates take turns.
@@ -191,7 +178,7 @@ def _update_block(
             block.log_odds[f] = state.log_odds[k, member]
         free += selects and not joint and member < state.n_features
     _regression(blocks, which, size, block)
-    _draw_block(rng, block, size, free, state.prior.spike_ratio, backwards, state.keep)
+    _draw_block(rng, half, size, free, backwards)
 
     change, changed, count = block.solution, block.active, 0
     for f in range(size):
@@ -215,33 +202,24 @@ def _update_block(
 
 @subroutine
 def update_coefficients(
-    rng: Generator,
-    blocks: Blocks,
-    rows: Rows,
-    state: Coefficients,
-    block: BlockScratch,
-    sparse: bool,
-    first_task: int,
-    last_task: int,
-    backwards: bool,
+    rng: Generator, half: SideWorkspace, sparse: bool, first: int, last: int, backwards: bool
 ) -> None:
     """Run a range of the tasks ``component * n_blocks + block``, given the marginal statistics.
 
     With ``sparse`` false, a spike-and-slab prior acts as its slab alone.
     """
+    blocks, rows, state, block = half.blocks, half.rows, half.coefficients, half.scratch
     n_blocks = blocks.member_start.size - 1
     tiles, values, weight, gradient = blocks.tiles, blocks.values, block.weight, block.gradient
     current, selects = -1, False
-    for turn in range(first_task, last_task):
-        k, which = divmod(first_task + last_task - 1 - turn if backwards else turn, n_blocks)
+    for turn in range(first, last):
+        k, which = divmod(first + last - 1 - turn if backwards else turn, n_blocks)
         if k != current:
             _load_component(rows, k, block)
             current, selects = k, sparse and state.prior.has_spike and k < state.rank
-        start = blocks.member_start[which]
-        if blocks.member_start[which + 1] - start > 1 or (
-            selects and state.prior.spike_ratio > 0.0
-        ):
-            _update_block(rng, blocks, which, k, state, selects, backwards, rows.mean, block)
+        start, stop = blocks.member_start[which], blocks.member_start[which + 1]
+        if stop - start > 1 or (selects and state.prior.spike_ratio > 0.0):
+            _update_block(rng, half, which, k, selects, backwards)
             continue
 
         # A block of one feature needs no matrices. Wide and uncorrelated features are all such.
@@ -254,11 +232,8 @@ def update_coefficients(
             squares += value * value * load(weight, (tiles[t],))
             slopes += value * load(gradient, (tiles[t],))
         old, information = state.coef[f, k], max(total(squares), 0.0)
-        score, precision = (
-            total(slopes) + information * old,
-            information + 1.0 / state.variance[k, f],
-        )
-        keep = state.keep
+        score, keep = total(slopes) + information * old, state.keep
+        precision = information + 1.0 / state.variance[k, f]
         if selects and f < state.n_features:
             gain = state.log_odds[k, f] + gain_of_adding(precision, score, state.variance[k, f])
             if (-gain if state.included[k, f] else gain) > rng.logistic():

@@ -18,7 +18,7 @@ from imc_prob._gibbs.coefficients import update_coefficients
 from imc_prob._gibbs.hamiltonian import leapfrog, new_trajectory
 from imc_prob._gibbs.hyper import update_prior
 from imc_prob._gibbs.own_effects import convert, draw_own_sds, marginalise, refresh_white
-from imc_prob._gibbs.scoring import Saved, Scores, aim, exchange, new_saved, new_scores, score
+from imc_prob._gibbs.scoring import Saved, Scores, aim, exchange, new_scores, score
 from imc_prob._gibbs.surrogate import Surrogate
 from imc_prob._gibbs.sweep import move_gauge, pass_intercept
 from imc_prob._gibbs.workspace import Halves, Rows, SideWorkspace
@@ -58,13 +58,10 @@ def _begin(
 @kernel
 def _end(rng: Generator, half: SideWorkspace, other: SideWorkspace, side: int) -> float:
     """Make the moves that change no cell, and give the acceptance rate of `rescale`."""
-    rate = 0.0
-    pass_intercept(half.coefficients, half.rows, other.coefficients, other.rows)
+    pass_intercept(half, other)
     if side == 0:
         publish(half.rows, half.coefficients.rank, half.factors)
-    else:
-        rate = move_gauge(rng, other.coefficients, other.rows, half.coefficients, half.rows)
-    return rate
+    return move_gauge(rng, other, half) if side else 0.0
 
 
 @subroutine
@@ -87,27 +84,22 @@ def _gains(rows: Rows, saved: Saved, log_likelihood: Array, out: Array) -> None:
 
 
 @kernel
-def correct(
-    rng: Generator, scores: Scores, saved: Saved, turns: Array, tuning_rate: float, rates: Array
-) -> None:
+def correct(rng: Generator, scores: Scores, turns: Array, tuning_rate: float, rates: Array) -> None:
     """Propose and judge moves of a whitened and scored side, and fill in their ``rates``.
 
     Each line of ``turns`` has a kind, and a range of tasks. `SDS` undo the whitening, so come last.
     """
-    half = scores.half
+    half, saved = scores.half, scores.saved
     rows, state, gains = half.rows, half.coefficients, half.scratch.gradient
     for turn in range(len(turns)):
         kind, first, last = turns[turn, 0], turns[turn, 1], turns[turn, 2]
-        exchange(scores, saved, False)
+        exchange(scores, False)
         if kind == SDS:
             draw_own_sds(rng, rows)
         elif kind == OWN:
             refresh_white(rng, rows, half.keep)
         else:
-            backwards = rng.random() < 0.5
-            update_coefficients(
-                rng, half.blocks, rows, state, half.scratch, True, first, last, backwards
-            )
+            update_coefficients(rng, half, True, first, last, rng.random() < 0.5)
         if kind != SDS:
             convert(rows, False)
         score(scores, True, False)
@@ -138,7 +130,7 @@ def correct(
                     changed += abs(rows.own_sd[k] / saved.own_sd[k] - 1.0) > 1e-12
                 rates[turn] *= changed / (state.scale.size - rows.first_own)
             if not gain > -rng.standard_exponential():
-                exchange(scores, saved, True)
+                exchange(scores, True)
 
 
 class CorrectedSweep:
@@ -151,7 +143,7 @@ class CorrectedSweep:
         for half in halves:
             half.keep[:] = 0.0  # tuned for each row
         self._scores = new_scores(halves)
-        self._room = [(new_trajectory(half), new_saved(half)) for half in halves]
+        self._trajectories = [new_trajectory(half) for half in halves]
 
     def run(
         self, rng: Generator, base: Array, scorer: Scorer, tuning_rate: float
@@ -173,7 +165,7 @@ class CorrectedSweep:
         # Rounded at random, so that the acceptance rate is smooth in the tuned step.
         steps = int(_ANGLE / math.exp(log_step) + rng.random())
         step = (_ANGLE / steps) * (1 + _JITTER * (2 * rng.random() - 1))
-        arguments = (self._scores[side], *self._room[side])
+        arguments = self._scores[side], self._trajectories[side]
         rise = leapfrog(rng, *arguments, step, min(steps, _MOST_STEPS), rng.standard_exponential())
         rate = 0.0 if math.isnan(rise) else math.exp(min(-rise, 0.0))
         if tuning_rate:
@@ -195,9 +187,8 @@ class CorrectedSweep:
             for chunk in ((first + k) % chunks for k in range(tried))
         ]
         turns += ([(OWN, 0, 0)] * repeats + [(SDS, 0, 0)]) * has_own
-        rates = np.zeros(len(turns))
-        arguments = (self._scores[side], self._room[side][1])
-        correct(rng, *arguments, np.array(turns, dtype=np.intp).reshape(-1, 3), tuning_rate, rates)
+        lines, rates = np.array(turns, dtype=np.intp).reshape(-1, 3), np.zeros(len(turns))
+        correct(rng, self._scores[side], lines, tuning_rate, rates)
         found = {_MOVES[turn[0]]: rate for turn, rate in zip(turns, rates.tolist(), strict=True)}
         if tried:
             found["coefficients"] = rate = sum(rates[:tried].tolist()) / tried

@@ -25,8 +25,8 @@ class Extras:
     def __init__(self, problem: Problem, halves: Halves) -> None:
         self._sides, self._halves = problem.sides, halves
         term = problem.cell_features
-        self._weights = term and CellWeights(problem, term, halves)
-        self.arrays: dict[str, Array] = dict(self._weights.arrays) if self._weights else {}
+        self.weights = term and CellWeights(problem, term, halves)
+        self.arrays: dict[str, Array] = dict(self.weights.arrays) if self.weights else {}
         for side, half in zip(self._sides, halves, strict=True):
             self.arrays |= {side.key(h.name): np.array(h.start) for h in side.hyperparameters}
             # These are the kernels' own arrays.
@@ -45,10 +45,6 @@ class Extras:
             if side.prior.multipliers(side.hyper(self.arrays)) is not None
         ]
 
-    def added_to(self, known: Array) -> Array:
-        """Add the cell features' term, if there is one."""
-        return known + self._weights.values() if self._weights else known
-
     def update_priors(self, rng: Generator, stage: int) -> None:
         """Draw multipliers and sds given the coefficients, and hand them to the kernels."""
         update_pools(rng, self._halves, stage == EXACT)
@@ -61,8 +57,8 @@ class Extras:
                 state.unit[: side.rank] *= np.asarray(side.prior.multipliers(hyper)).T
         for k in self._grouped:
             update_group_sds(rng, self._sides[k], self._halves[k], learn=stage == EXACT)
-        if self._weights and stage == EXACT:
-            self._weights.update_sd(rng)
+        if self.weights and stage == EXACT:
+            self.weights.update_sd(rng)
 
     def moves(
         self, rng: Generator, stage: int, z: Array, w: Array, base: Array, x: Array
@@ -73,11 +69,7 @@ class Extras:
         """
         moves: dict[str, Callable[[], None]] = {}
         if self._grouped and stage == EXACT:
-            moves["group_sds"] = partial(self._stretch, rng, z, w, base)
-        if self._weights:
-            moves["cell_weights"] = partial(self._weights.draw, rng, z, w, x)
+            moves["group_sds"] = partial(stretch, rng, self._sides, self._halves, z, w, base)
+        if self.weights:
+            moves["cell_weights"] = partial(self.weights.draw, rng, z, w, x)
         return moves
-
-    def _stretch(self, rng: Generator, z: Array, w: Array, base: Array) -> None:
-        k = self._grouped[rng.integers(len(self._grouped))]
-        stretch(rng, self._sides[k], self._halves[k], self._halves[1 - k], z, w, base)

@@ -48,9 +48,8 @@ def _log_density(terms: Terms, state: Coefficients, k: int, t: float) -> float:
         if not math.isnan(log_scale):
             value += log_scale_prior(log_scale + t, HALF_T, 1.0)
     for g in range(state.group_sd.shape[0]):
-        value += log_scale_prior(
-            math.log(state.group_sd[g, k]) + t, HALF_T, state.group_scale[g, k]
-        )
+        log_sd = math.log(state.group_sd[g, k])
+        value += log_scale_prior(log_sd + t, HALF_T, state.group_scale[g, k])
     return value
 
 

@@ -18,7 +18,7 @@ from imc_prob._compiled.simd import LANES, aligned_zeros, load, padded, splat, s
 from imc_prob._gibbs.blocks import filled_tiles
 from imc_prob._gibbs.coefficients import recompute_mean
 from imc_prob._gibbs.own_effects import convert
-from imc_prob._gibbs.scoring import Saved, Scores, exchange, score
+from imc_prob._gibbs.scoring import Scores, exchange, score
 from imc_prob._gibbs.workspace import Rows, SideWorkspace
 from imc_prob._support.types import Array
 
@@ -37,7 +37,6 @@ class Trajectory(Pinned):
 
 
 def new_trajectory(half: SideWorkspace) -> Trajectory:
-    """Allocate for one side of one chain."""
     (lines, width), sizes = half.coefficients.coef.shape, np.diff(half.blocks.member_start)
     start = np.r_[0, np.cumsum(sizes**2)]
     return Trajectory(
@@ -58,11 +57,8 @@ def _factorise(half: SideWorkspace, trajectory: Trajectory, k: int, which: int) 
     blocks, weight, start = half.blocks, half.scratch.weight, half.blocks.member_start[which]
     size, count = blocks.member_start[which + 1] - start, trajectory.count[k, which]
     origin = blocks.value_start[which] - blocks.tile_start[which] * size
-    low, moving = (
-        trajectory.cholesky[k, trajectory.cholesky_start[which] :],
-        trajectory.moving[k, start:],
-    )
-    column, last = half.scratch.solution, count - 1
+    low = trajectory.cholesky[k, trajectory.cholesky_start[which] :]
+    moving, column, last = trajectory.moving[k, start:], half.scratch.solution, count - 1
     for b in range(count):
         # Four entries at a time, over the tiles of the sparser feature.
         for a in range(b, count, 4):
@@ -181,14 +177,9 @@ def _step_coefficients(
             size = blocks.member_start[which + 1] - start
             low = trajectory.cholesky[k, trajectory.cholesky_start[which] :]
             for a in range(count):
-                member, line = (
-                    blocks.members[start + trajectory.moving[k, start + a]],
-                    low[a * size :],
-                )
-                value = (
-                    trajectory.force[member, k]
-                    - coef[member, k] / trajectory.variance[k, start + a]
-                )
+                member = blocks.members[start + trajectory.moving[k, start + a]]
+                line, variance = low[a * size :], trajectory.variance[k, start + a]
+                value = trajectory.force[member, k] - coef[member, k] / variance
                 for c in range(np.uint64(a)):
                     value -= line[c] * solved[c]
                 solved[a] = value * line[a]
@@ -204,14 +195,12 @@ def _step_coefficients(
 
 
 @subroutine
-def _energy(
-    half: SideWorkspace, trajectory: Trajectory, log_likelihood: Array, at_start: Array
-) -> float:
+def _energy(scores: Scores, trajectory: Trajectory) -> float:
     """Count each row's log-likelihood from its start, since their total may swamp the rest."""
-    blocks, rows, coef = half.blocks, half.rows, half.coefficients.coef
-    squares = splat(0.0)
+    blocks, rows, coef = scores.half.blocks, scores.half.rows, scores.half.coefficients.coef
+    fits, at_start, squares = scores.log_likelihood, scores.saved.log_likelihood, splat(0.0)
     for t in range(rows.mean.shape[0]):
-        squares -= 2.0 * (load(log_likelihood, (t * LANES,)) - load(at_start, (t * LANES,)))
+        squares -= 2.0 * (load(fits, (t * LANES,)) - load(at_start, (t * LANES,)))
         for k in range(rows.first_own, coef.shape[1]):
             standard = load(rows.own, (t, k)) * (1.0 / rows.own_sd[k])
             momentum = load(trajectory.white_momentum, (t, k))
@@ -222,22 +211,14 @@ def _energy(
             start = blocks.member_start[which]
             for place in range(start, start + trajectory.count[k, which]):
                 value = coef[blocks.members[start + trajectory.moving[k, place]], k]
-                twice += (
-                    value * value / trajectory.variance[k, place]
-                    + trajectory.momentum[k, place] ** 2
-                )
+                variance = trajectory.variance[k, place]
+                twice += value * value / variance + trajectory.momentum[k, place] ** 2
     return 0.5 * twice
 
 
 @kernel
 def leapfrog(
-    rng: Generator,
-    scores: Scores,
-    trajectory: Trajectory,
-    saved: Saved,
-    step: float,
-    steps: int,
-    margin: float,
+    rng: Generator, scores: Scores, trajectory: Trajectory, step: float, steps: int, margin: float
 ) -> float:
     """Take leapfrog steps from a whitened side, and give the rise in energy.
 
@@ -248,8 +229,8 @@ def leapfrog(
     for turn in range(steps + 1):
         score(scores, turn == 0 or turn == steps, True)
         if turn == 0:
-            exchange(scores, saved, False)
-            rise = -_energy(half, trajectory, scores.log_likelihood, saved.log_likelihood)
+            exchange(scores, False)
+            rise = -_energy(scores, trajectory)
         kick = math.tan(0.5 * step) * (2.0 if 0 < turn < steps else 1.0)
         drift = math.sin(step) if turn < steps else 0.0
         _step_rows(half.rows, trajectory, scores.slope, kick, drift)
@@ -258,9 +239,9 @@ def leapfrog(
         if turn < steps:
             recompute_mean(half.blocks, half.coefficients.coef, half.rows.mean)
             convert(half.rows, False)
-    rise += _energy(half, trajectory, scores.log_likelihood, saved.log_likelihood)
+    rise += _energy(scores, trajectory)
     if not rise < margin:
-        exchange(scores, saved, True)
+        exchange(scores, True)
         # An overflow may have reached the rows that only fill the last tile.
         for k in range(scores.slope.shape[1]):
             store(trajectory.white_momentum, (scores.slope.shape[0] - 1, k), 0.0)

@@ -5,7 +5,7 @@ import math
 from numpy.random import Generator
 
 from imc_prob._compiled.jit import kernel, subroutine
-from imc_prob._compiled.scales import HALF_T, HALF_T_DF, draw_scale, slice_sample
+from imc_prob._compiled.scales import HALF_T, HALF_T_DF, Terms, draw_scale, slice_sample
 from imc_prob._compiled.variates import inverse_gaussian
 from imc_prob._gibbs.workspace import Coefficients, SideWorkspace
 from imc_prob._support.types import Array
@@ -29,8 +29,8 @@ def draw_indicators(rng: Generator, state: Coefficients, k: int) -> None:
 
 
 @subroutine
-def scale_statistics(state: Coefficients, k: int) -> tuple[float, float, float]:
-    """Give the terms of component k's prior, ``scale**-count exp(-cost / scale**power)``."""
+def scale_statistics(state: Coefficients, k: int) -> Terms:
+    """Give those of component k's prior, as a function of its scale."""
     power = state.prior.power if k < state.rank else 2.0
     count = cost = 0.0
     for f in range(state.n_features):
@@ -130,7 +130,7 @@ def update_pools(rng: Generator, halves: tuple[SideWorkspace, SideWorkspace], le
         state, rank = half.coefficients, half.coefficients.rank
         if state.prior.has_spike:
             _fill_log_odds(state)
-        for place in range(state.pools.size):
+        for place, pool in enumerate(state.pools):
             if state.pool_prior[place] == 0.0:
                 continue
             if place == 0:
@@ -142,10 +142,8 @@ def update_pools(rng: Generator, halves: tuple[SideWorkspace, SideWorkspace], le
                 df = HALF_T_DF
             if learn:
                 arguments = values[:rank], df, state.pool_prior[place], state.pool_df
-                old = math.log(state.pools[place])
-                state.pools[place] = math.exp(
-                    slice_sample(rng, _pool_log_density, arguments, old, _BRACKET)
-                )
+                new = slice_sample(rng, _pool_log_density, arguments, math.log(pool), _BRACKET)
+                state.pools[place] = math.exp(new)
             for k in range(rank):
                 scales[k] = state.pools[place]
 
@@ -171,7 +169,7 @@ def update_prior(rng: Generator, state: Coefficients, sparse: bool, learn: bool)
             count, cost = count + own_count, cost + own_cost
             if not shares or k == state.rank - 1:
                 prior = state.scale_prior[k]
-                scale = draw_scale(rng, state.scale[k], count, cost, power, HALF_T, prior)
+                scale = draw_scale(rng, state.scale[k], (count, cost, power), HALF_T, prior)
                 for each in range(0 if shares else k, k + 1):
                     state.scale[each] = scale
                 count = cost = 0.0

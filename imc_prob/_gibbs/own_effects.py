@@ -10,18 +10,12 @@ from numpy.random import Generator
 
 from imc_prob._compiled.elementary import log
 from imc_prob._compiled.jit import subroutine
-from imc_prob._compiled.scales import (
-    HALF_T,
-    REFLECTED_SHARE,
-    log_scale_prior,
-    reflect,
-    slice_sample,
-)
+from imc_prob._compiled.scales import HALF_T, log_scale_prior, overrelax
 from imc_prob._compiled.simd import LANES, load, root_at_least, splat, store, total
 from imc_prob._gibbs.workspace import Rows
 from imc_prob._support.types import Array
 
-_BRACKET = 3.0  # in log sd
+_BRACKET = 3.0  # in log sd; it may span a spare component's wide posterior
 _FACTORS_PER_LOG = 8  # so a product overflows only where factors exceed 1e38
 
 
@@ -118,14 +112,6 @@ def _sd_log_density(log_sd: float, rows: Rows, k: int) -> float:
 
 
 @subroutine
-def _next_log_sd(rng: Generator, rows: Rows, k: int, old: float) -> float:
-    """Slice-sample, in a bracket that may span a spare component's wide posterior."""
-    if rng.random() < REFLECTED_SHARE:
-        return reflect(rng, _sd_log_density, (rows, k), old, _BRACKET)
-    return slice_sample(rng, _sd_log_density, (rows, k), old, _BRACKET)
-
-
-@subroutine
 def draw_own_sds(rng: Generator, rows: Rows) -> None:
     """Update each sd with its own effects integrated out, and carry those along in standard form.
 
@@ -145,7 +131,7 @@ def draw_own_sds(rng: Generator, rows: Rows) -> None:
             store(rows.component, (1, t), score)
 
         old = rows.own_sd[k]
-        new = math.exp(_next_log_sd(rng, rows, k, math.log(old)))
+        new = math.exp(overrelax(rng, _sd_log_density, (rows, k), math.log(old), _BRACKET))
         rows.own_sd[k] = new
         for t in range(rows.gram.shape[0]):
             precision, score = load(rows.component, (0, t)), load(rows.component, (1, t))

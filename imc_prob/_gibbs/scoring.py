@@ -16,6 +16,18 @@ _KNOWN = MOST_COLUMNS  # the line of a batch's columns that holds what the two s
 _PASS, _FIT, _SLOPE = range(3)
 
 
+class Saved(Pinned):
+    """A side's state before a proposal."""
+
+    coef: Array
+    included: Array
+    mean: Array
+    own: Array
+    white: Array
+    own_sd: Array
+    log_likelihood: Array
+
+
 class Scores(Pinned):
     """What one side's passes read and write."""
 
@@ -29,25 +41,7 @@ class Scores(Pinned):
     log_likelihood: Array  # (padded n,) of each row
     slope: Array  # (tiles, width, 8) its derivative in theta
     slope_lines: Array  # (padded n, padded width) the same, as the pass sums it
-
-
-class Saved(Pinned):
-    """A side's state before a proposal."""
-
-    coef: Array
-    included: Array
-    mean: Array
-    own: Array
-    white: Array
-    own_sd: Array
-    log_likelihood: Array
-
-
-def new_saved(half: SideWorkspace) -> Saved:
-    rows, state = half.rows, half.coefficients
-    mean, own, white = aligned_zeros(3, *rows.mean.shape)
-    coef, included, sd = state.coef.copy(), state.included.copy(), rows.own_sd.copy()
-    return Saved(coef, included, mean, own, white, sd, aligned_zeros(padded(rows.n)))
+    saved: Saved
 
 
 def new_scores(halves: Halves) -> list[Scores]:
@@ -56,6 +50,10 @@ def new_scores(halves: Halves) -> list[Scores]:
     columns = aligned_zeros(_KNOWN + 1, padded(index.cell.size + LANES))
     batch, found = ScoredCells(columns, np.zeros(1), *aligned_zeros(2, longest)), []
     for side, half in enumerate(halves):
+        rows, state = half.rows, half.coefficients
+        mean, own, white, slope = aligned_zeros(4, *rows.mean.shape)
+        fits, old_fits = aligned_zeros(2, padded(rows.n))
+        coef, included, sd = state.coef.copy(), state.included.copy(), rows.own_sd.copy()
         scores = Scores(
             half=half,
             side=side,
@@ -64,9 +62,10 @@ def new_scores(halves: Halves) -> list[Scores]:
             cols=factors[1],
             batch=batch,
             functions=np.zeros(3, np.intp),
-            log_likelihood=aligned_zeros(padded(half.rows.n)),
-            slope=aligned_zeros(*half.rows.mean.shape),
-            slope_lines=aligned_zeros(padded(half.rows.n), half.factors.theta.shape[1]),
+            log_likelihood=fits,
+            slope=slope,
+            slope_lines=aligned_zeros(padded(rows.n), half.factors.theta.shape[1]),
+            saved=Saved(coef, included, mean, own, white, sd, old_fits),
         )
         scores.functions[_PASS] = _pass.address(scores)
         found.append(scores)
@@ -156,9 +155,9 @@ def _add_slopes(scores: Scores, first: int, last: int) -> None:
 
 
 @subroutine
-def exchange(scores: Scores, saved: Saved, back: bool) -> None:
+def exchange(scores: Scores, back: bool) -> None:
     """Remember where a scored side stands, or go back there."""
-    rows, state = scores.half.rows, scores.half.coefficients
+    rows, state, saved = scores.half.rows, scores.half.coefficients, scores.saved
     for mine, old in (
         (flat(rows.mean), flat(saved.mean)),
         (flat(rows.own), flat(saved.own)),

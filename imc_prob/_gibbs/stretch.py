@@ -13,7 +13,7 @@ from imc_prob._compiled.jit import kernel
 from imc_prob._compiled.scales import HALF_T, HALF_T_DF, draw_scale
 from imc_prob._gibbs.cells import accumulate
 from imc_prob._gibbs.own_effects import convert, marginalise
-from imc_prob._gibbs.workspace import SideWorkspace, to_tiles
+from imc_prob._gibbs.workspace import Halves, SideWorkspace, to_tiles
 from imc_prob._model.sides import Side
 from imc_prob._support.types import Array
 
@@ -22,7 +22,7 @@ from imc_prob._support.types import Array
 def draw_half_t_sds(rng: Generator, sds: Array, count: int, squares: Array, scales: Array) -> None:
     """Update sds in place, each given the sum of squares of ``count`` normal values."""
     for k in range(sds.size):
-        sds[k] = draw_scale(rng, sds[k], float(count), 0.5 * squares[k], 2.0, HALF_T, scales[k])
+        sds[k] = draw_scale(rng, sds[k], (float(count), 0.5 * squares[k], 2.0), HALF_T, scales[k])
 
 
 @kernel
@@ -47,18 +47,15 @@ def update_group_sds(rng: Generator, side: Side, half: SideWorkspace, learn: boo
 
 
 def stretch(
-    rng: Generator,
-    side: Side,
-    half: SideWorkspace,
-    other: SideWorkspace,
-    z: Array,
-    w: Array,
-    base: Array,
+    rng: Generator, sides: tuple[Side, Side], halves: Halves, z: Array, w: Array, base: Array
 ) -> None:
     """Multiply each component of one random group, and its sd, by a factor.
 
     The move is reversible for Gaussian observations z of precision w. The caller refreshes x.
     """
+    grouped = [k for k in (0, 1) if sides[k].groups]
+    which = grouped[rng.integers(len(grouped))]
+    side, half, other = sides[which], halves[which], halves[1 - which]
     state, rows, g = half.coefficients, half.rows, rng.integers(len(side.groups))
     group, sds, scales = side.groups[g], state.group_sd[g], state.group_scale[g]
     _whiten(half, other, z, w, base, True)

@@ -12,7 +12,7 @@ class Surrogate:
     """Each cell's log-likelihood, approximated by ``-w (z - x)^2 / 2``."""
 
     def __init__(self, problem: Problem) -> None:
-        self._likelihood, self._outcome = problem.likelihood, problem.outcome
+        self._outcome = problem.outcome
         guess = problem.likelihood.guess(self._outcome.y, self._outcome.at.columns)
         self.z, self.w = (np.array(a) for a in guess)
         # Running means of x, the score, the curvature, var(x) and cov(x, score).
@@ -50,8 +50,7 @@ class Surrogate:
 
     def _derivatives(self, x: Array, params: Params) -> tuple[Array, Array]:
         outcome = self._outcome
-        params = outcome.at_cells(params, outcome.at)
-        return self._likelihood.derivatives(outcome.y, x, params)
+        return outcome.likelihood.derivatives(outcome.y, x, outcome.at_cells(params, outcome.at))
 
     def _set(self, point: Array, score: Array, weight: Array) -> None:
         floor = np.maximum(_LEAST_WEIGHT / self._outcome.spread, 1e-3 * np.abs(score))

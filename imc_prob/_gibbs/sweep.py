@@ -8,7 +8,7 @@ from imc_prob._gibbs.coefficients import recompute_mean, update_coefficients
 from imc_prob._gibbs.gauge import rescale, shift_constant, translate
 from imc_prob._gibbs.hyper import update_prior
 from imc_prob._gibbs.own_effects import convert, draw_own_sds, marginalise, refresh_white
-from imc_prob._gibbs.workspace import Coefficients, Halves, Rows
+from imc_prob._gibbs.workspace import Halves, SideWorkspace
 from imc_prob._support.types import Array
 
 # A chain starts with dense priors, then turns sparsity on, then learns its hyperparameters.
@@ -16,26 +16,26 @@ DENSE, SPARSE, EXACT = range(3)
 
 
 @subroutine
-def pass_intercept(giver: Coefficients, rows: Rows, taker: Coefficients, taker_rows: Rows) -> None:
+def pass_intercept(giver: SideWorkspace, taker: SideWorkspace) -> None:
     """Hand the intercept to the other side, so that it is drawn with that side's biases too."""
-    if giver.scale.size > giver.rank:
-        intercept = giver.coef[giver.n_features, giver.rank]
-        shift_constant(giver, rows, giver.rank, -intercept)
-        shift_constant(taker, taker_rows, taker.rank, intercept)
+    state = giver.coefficients
+    if state.scale.size > state.rank:
+        intercept = state.coef[state.n_features, state.rank]
+        shift_constant(state, giver.rows, state.rank, -intercept)
+        shift_constant(taker.coefficients, taker.rows, state.rank, intercept)
 
 
 @subroutine
-def move_gauge(rng: Generator, p: Coefficients, rows: Rows, q: Coefficients, cols: Rows) -> float:
+def move_gauge(rng: Generator, rows: SideWorkspace, cols: SideWorkspace) -> float:
     """Make the moves that change no cell. The rows hold the intercept, before and after.
 
     Gives the acceptance rate of `rescale`.
     """
-    if p.scale.size > p.rank:
-        pass_intercept(p, rows, q, cols)
-        translate(rng, p, rows, q, cols)
-        pass_intercept(q, cols, p, rows)
-        translate(rng, q, cols, p, rows)
-    return rescale(rng, p, rows, q, cols)
+    if rows.coefficients.scale.size > rows.coefficients.rank:
+        for first, second in ((rows, cols), (cols, rows)):
+            pass_intercept(first, second)
+            translate(rng, first.coefficients, first.rows, second.coefficients, second.rows)
+    return rescale(rng, rows.coefficients, rows.rows, cols.coefficients, cols.rows)
 
 
 @kernel
@@ -55,7 +55,6 @@ def gibbs_sweep(
 
     Gives the acceptance rate of `rescale`.
     """
-    rate = 0.0
     for side in range(2):
         half, other = halves[side], halves[1 - side]
         rows, state = half.rows, half.coefficients
@@ -67,18 +66,13 @@ def gibbs_sweep(
                 draw_own_sds(rng, rows)
             marginalise(rows)
             convert(rows, True)
-        update_coefficients(
-            rng, half.blocks, rows, state, half.scratch, stage >= SPARSE, 0, half.n_tasks, False
-        )
+        update_coefficients(rng, half, stage >= SPARSE, 0, half.n_tasks, False)
         if has_own:
             refresh_white(rng, rows, half.keep)
             convert(rows, False)
-        pass_intercept(state, rows, other.coefficients, other.rows)
+        pass_intercept(half, other)
         if side == 0:
             publish(rows, state.rank, half.factors)
-    if stage == EXACT:
-        rate = move_gauge(
-            rng, halves[0].coefficients, halves[0].rows, halves[1].coefficients, halves[1].rows
-        )
+    rate = move_gauge(rng, halves[0], halves[1]) if stage == EXACT else 0.0
     refresh(halves, base, x)
     return rate

@@ -132,7 +132,6 @@ def build_layout(problem: Problem) -> Layout:
 
 
 def new_halves(problem: Problem, layout: Layout) -> Halves:
-    """Allocate one chain's arrays."""
     intercept_sd = problem.rows.constant_sd[problem.spec.rank :]
     rows, cols = (
         SideWorkspace(
@@ -159,10 +158,9 @@ def _may_share_blocks(side: Side) -> Array:
 
 
 def _new_factors(side: Side) -> Factors:
-    shape = (side.size, padded(side.width))
-    factors = Factors(aligned_zeros(*shape), aligned_zeros(*shape), np.zeros(side.size))
-    factors.regressors[:, side.rank : side.width] = 1
-    return factors
+    theta, regressors = aligned_zeros(2, side.size, padded(side.width))
+    regressors[:, side.rank : side.width] = 1
+    return Factors(theta, regressors, np.zeros(side.size))
 
 
 def _new_rows(side: Side) -> Rows:

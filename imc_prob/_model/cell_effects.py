@@ -23,7 +23,6 @@ class CellEffects:
 
     @property
     def parameters(self) -> list[Parameter]:
-        """gamma and its sd."""
         return [
             Parameter("cell_weights", np.zeros(self.size.size)),
             Parameter("cell_weights_sd", np.array(self.scale)),
@@ -31,7 +30,6 @@ class CellEffects:
 
     @property
     def variables(self) -> list[Variable]:
-        """The same, with their priors."""
         name, sd = "cell_weights", "cell_weights_sd"
         law, typical = normal(sd, 1 / self.size), self.scale / self.size
         return [

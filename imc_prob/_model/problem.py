@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob._compiled.entries import add_products
+from imc_prob._compiled.jit import kernel
 from imc_prob._data import CellPositions, Data, Records, records_of
 from imc_prob._model.cell_effects import CellEffects
 from imc_prob._model.parameters import Parameter, State, Variable, starting_state
@@ -91,7 +91,6 @@ class Problem:
         return {key: whole if whole.ndim else float(whole) for key, whole in state.items()}
 
     def draw_prior(self, rng: Generator) -> State:
-        """Draw everything unknown from the prior."""
         state, earlier = starting_state(self.parameters), dict[str, Array]()
         for each in self.variables:
             if each.law:
@@ -132,5 +131,15 @@ class Problem:
     def latent_values(self, u: Array, v: Array, draws: Params, at: CellPositions) -> Array:
         """Give x (cells, draws), from two of `factor` (ids, k, draws)."""
         x = np.zeros((len(at), u.shape[2])) + self.of_cells(draws, at)
-        add_products(u, v, at.rows.astype(np.intp), at.cols.astype(np.intp), x)
+        _add_products(u, v, at.rows.astype(np.intp), at.cols.astype(np.intp), x)
         return x
+
+
+@kernel
+def _add_products(left: Array, right: Array, rows: Array, cols: Array, x: Array) -> None:
+    """Add ``left[row] . right[col]`` to x (cells, draws), for factors (ids, k, draws)."""
+    for cell in range(rows.size):
+        i, j = rows[cell], cols[cell]
+        for k in range(left.shape[1]):
+            for draw in range(x.shape[1]):
+                x[cell, draw] += left[i, k, draw] * right[j, k, draw]

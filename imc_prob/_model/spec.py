@@ -61,7 +61,6 @@ class Spec:
         }
 
     def to_json(self) -> dict[str, Any]:
-        """Give the model as plain values."""
         pair: tuple[Any, Any] = self.priors
         return {
             "rank": self.rank,
@@ -72,7 +71,6 @@ class Spec:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Spec":
-        """Undo `to_json`."""
         first, second = (
             _PRIORS[each["name"]](**{key: value for key, value in each.items() if key != "name"})
             for each in stored["priors"]

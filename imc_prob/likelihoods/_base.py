@@ -95,7 +95,6 @@ class Outcome:
 
     @property
     def fixed(self) -> dict[str, Any]:
-        """The parameters that are not learned."""
         return self.likelihood.fixed_parameters(self.has_intercept)
 
     @property

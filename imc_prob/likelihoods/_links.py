@@ -36,7 +36,6 @@ PROBIT = Link("probit", special.ndtri, noise_variance=1.0)
 
 
 def logistic(x: Array) -> Array:
-    """Give ``1 / (1 + exp(-x))``."""
     if np.ndim(x) < 2:
         return special.expit(x)
     with np.errstate(over="ignore"):
@@ -46,7 +45,6 @@ def logistic(x: Array) -> Array:
 
 
 def normal_cdf(z: Array) -> Array:
-    """Give Phi(z)."""
     if np.ndim(z) < 2:
         return special.ndtr(z)
     z = np.ascontiguousarray(z, dtype=float)
@@ -58,7 +56,6 @@ def normal_cdf(z: Array) -> Array:
 
 
 def normal_log_cdf(z: Array) -> Array:
-    """Give ln Phi(z)."""
     if np.ndim(z) < 2:
         return special.log_ndtr(z)
     tail = normal_cdf(-np.abs(z))

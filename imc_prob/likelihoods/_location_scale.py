@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.random import Generator
 
+from imc_prob._compiled.scales import draw_noise_scale
 from imc_prob._data import Records
 from imc_prob._support.checks import check_choice, check_optional_positive
 from imc_prob._support.laws import Law
@@ -18,7 +19,6 @@ from imc_prob.likelihoods._links import IDENTITY, Link
 from imc_prob.likelihoods._noise_scales import (
     SIDES,
     cell_factors,
-    draw_common_scale,
     pooled_by_id,
     update_factors,
     with_factors,
@@ -273,8 +273,8 @@ class LocationScale(Likelihood):
         for side in SIDES[self.scale_by]:
             scale, total = update_factors(rng, outcome, side, cost, power, scale, prior, params)
         if prior is not None:
-            count = float(outcome.y.size)
-            params[self.scale_name] = draw_common_scale(rng, scale, count, total, power, prior)
+            terms = float(outcome.y.size), total, power
+            params[self.scale_name] = draw_noise_scale(rng, scale, terms, prior)
 
 
 @lru_cache(4)

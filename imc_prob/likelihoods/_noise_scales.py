@@ -8,15 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from imc_prob._compiled.jit import kernel
-from imc_prob._compiled.scales import (
-    HALF_T,
-    HALF_T_DF,
-    INVERSE_EXPONENTIAL,
-    LOG_NORMAL,
-    draw_scale,
-    log_scale_prior,
-    overrelax_scale,
-)
+from imc_prob._compiled.scales import HALF_T, HALF_T_DF, LOG_NORMAL, draw_scale, log_scale_prior
 from imc_prob._support.laws import Law
 from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._base import NoiseParameter, Outcome, Pair, State
@@ -44,30 +36,17 @@ def with_factors(common: Any, scale_by: str | None, params: Params, exp: Any = n
 
 
 @kernel
-def draw_common_scale(
-    rng: Generator, scale: float, count: float, cost: float, power: float, prior: float
-) -> float:
-    return overrelax_scale(rng, scale, count, cost, power, INVERSE_EXPONENTIAL, prior)
-
-
-@kernel
 def _draw_log_scales(
-    rng: Generator,
-    log_scales: Array,
-    sd: float,
-    sd_prior: float,
-    counts: Array,
-    costs: Array,
-    power: float,
+    rng: Generator, log_scales: Array, sd: float, sd_prior: float, sums: Pair, power: float
 ) -> float:
-    """Update each group's log scale in place, and return their new sd."""
-    squares = 0.0
+    """Update each group's log scale in place, given its count and cost, and return their new sd."""
+    (counts, costs), squares = sums, 0.0
     for group in range(log_scales.size):
         scale = math.exp(log_scales[group])
-        scale = draw_scale(rng, scale, float(counts[group]), costs[group], power, LOG_NORMAL, sd)
+        scale = draw_scale(rng, scale, (counts[group], costs[group], power), LOG_NORMAL, sd)
         log_scales[group] = math.log(scale)
         squares += log_scales[group] ** 2
-    sd = draw_scale(rng, sd, float(log_scales.size), 0.5 * squares, 2.0, HALF_T, sd_prior)
+    sd = draw_scale(rng, sd, (float(log_scales.size), 0.5 * squares, 2.0), HALF_T, sd_prior)
     # Stretching the log scales with their sd mixes well where the draw above does not: near 0.
     for step in (1.0, 0.3, 0.1):
         stretch = math.exp(step * rng.standard_normal())
@@ -123,7 +102,7 @@ def update_factors(
     factors = _factors(outcome, params, other, -power)
     counts, costs = _sum_by_group(cost, index[side], log_scales.size, index[other], factors)
     sd, sd_prior = float(params[f"{key}_sd"]), outcome.prior(f"{key}_sd")["sigma"]
-    sd = _draw_log_scales(rng, log_scales, sd, sd_prior, counts, costs / common**power, power)
+    sd = _draw_log_scales(rng, log_scales, sd, sd_prior, (counts, costs / common**power), power)
     params[key], params[f"{key}_sd"] = log_scales, sd
     if common_prior is not None:
         common = _recentre(rng, key, common, scale_prior(common_prior), params)
@@ -168,7 +147,7 @@ def step_factors(
         gains = np.bincount(ids, fit(params | {key: new}) - now, logs.size)
         taken = gains + (logs**2 - new**2) / (2 * sd**2) > -rng.standard_exponential(logs.size)
         logs, prior = np.where(taken, new, logs), outcome.prior(f"{key}_sd")["sigma"]
-        sd = draw_scale(rng, sd, logs.size, logs @ logs / 2, 2.0, HALF_T, prior)
+        sd = draw_scale(rng, sd, (logs.size, logs @ logs / 2, 2.0), HALF_T, prior)
         # As in `_draw_log_scales`, a stretch mixes well where sd is near 0.
         stretch = math.exp(10 ** -rng.random() * rng.standard_normal())
         gain = fit(params | {key: stretch * logs}).sum() - now.sum() - gains[taken].sum()

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.random import Generator
 from scipy import linalg, special
 
-from imc_prob._compiled.elementary import exp, if_negative, log, magnitude, scaled_tail
+from imc_prob._compiled.elementary import exp, if_negative, log, scaled_tail
 from imc_prob._compiled.jit import kernel, subroutine
-from imc_prob._compiled.simd import LANES, load, splat, store, total
+from imc_prob._compiled.simd import LANES, load, magnitude, splat, store, total
 from imc_prob._compiled.variates import normal_between
 from imc_prob._data import Records
 from imc_prob._support.laws import Law

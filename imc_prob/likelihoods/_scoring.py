@@ -9,18 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imc_prob._compiled.callback import Callback
-from imc_prob._compiled.elementary import (
-    exp,
-    if_negative,
-    log,
-    log1p,
-    magnitude,
-    rough_hazard,
-    scaled_tail,
-)
+from imc_prob._compiled.elementary import exp, if_negative, log, log1p, rough_hazard, scaled_tail
 from imc_prob._compiled.jit import kernel, subroutine
 from imc_prob._compiled.pinned import Pinned
-from imc_prob._compiled.simd import LANES, load, root_at_least, splat, store, total
+from imc_prob._compiled.simd import LANES, load, magnitude, root_at_least, splat, store, total
 from imc_prob._support.types import Array
 
 MOST_COLUMNS = 3
@@ -171,15 +163,13 @@ def sum_log1p(values: Array, factor: float, weights: Array, common: float) -> fl
     room, out = np.empty(LANES), splat(0.0)
     for first in range(0, values.size, LANES):
         term = log1p(factor * _vector(values, first, room, 0.0))
-        out += (
-            (_vector(weights, first, room, 0.0) + common) * term if weights.size else common * term
-        )
+        weight = _vector(weights, first, room, 0.0) + common if weights.size else splat(common)
+        out += weight * term
     return total(out)
 
 
 @kernel
 def sum_normal_log_cdf(values: Array) -> float:
-    """Give the sum of ln Phi."""
     room, out = np.empty(LANES), splat(0.0)
     for first in range(0, values.size, LANES):
         z = _vector(values, first, room, 40.0)

@@ -9,12 +9,14 @@ import numpy as np
 from numpy.random import Generator
 
 from imc_prob._compiled.jit import kernel, subroutine
+from imc_prob._compiled.scales import slice_sample
 from imc_prob._support.checks import check_optional_positive
 from imc_prob._support.types import Array, Params
 from imc_prob.priors._base import Builder, Conditional, Entries, Hyperparameter, Prior
 
 _BRACKET = 6.0  # of the slice sampler, in the log of a scale
 _PRODUCT, _GLOBAL_GIVEN_PRODUCTS, _GLOBAL_GIVEN_LOCALS = range(3)
+_Given = tuple[int, Array, Array, float]  # one of those, squares, the others, and the prior's scale
 
 
 @dataclass(frozen=True)
@@ -113,8 +115,9 @@ def _multiplier(product: Any) -> Any:
 
 
 @subroutine
-def _log_density(which: int, value: float, squares: Array, others: Array, scale: float) -> float:
-    """Give a conditional density of the log of a half-Cauchy variable of this scale."""
+def _log_density(shift: float, old: float, given: _Given) -> float:
+    """Give a conditional density of the log of a half-Cauchy variable, at ``old exp(shift)``."""
+    (which, squares, others, scale), value = given, old * math.exp(shift)
     total = math.log(value / (scale * scale + value * value))
     for f in range(squares.size):
         if which == _GLOBAL_GIVEN_PRODUCTS:
@@ -127,18 +130,8 @@ def _log_density(which: int, value: float, squares: Array, others: Array, scale:
 
 
 @subroutine
-def _slice(
-    rng: Generator, which: int, value: float, squares: Array, others: Array, scale: float
-) -> float:
-    level = _log_density(which, value, squares, others, scale) - rng.standard_exponential()
-    low = -_BRACKET * rng.random()
-    high = low + _BRACKET
-    while high - low > 1e-9:
-        shift = low + (high - low) * rng.random()
-        if _log_density(which, value * math.exp(shift), squares, others, scale) >= level:
-            return value * math.exp(shift)
-        low, high = (shift, high) if shift < 0.0 else (low, shift)
-    return value
+def _slice(rng: Generator, old: float, given: _Given) -> float:
+    return old * math.exp(slice_sample(rng, _log_density, (old, given), 0.0, _BRACKET))
 
 
 @kernel
@@ -147,8 +140,8 @@ def _update(rng: Generator, squares: Array, local: Array, global_: Array, scale:
     for k in range(global_.size):
         own, tau = local[k], global_[k]
         for f in range(own.size):
-            own[f] = _slice(rng, _PRODUCT, tau * own[f], squares[k, f : f + 1], own, tau)
-        tau = _slice(rng, _GLOBAL_GIVEN_PRODUCTS, tau, squares[k], own, scale)
+            own[f] = _slice(rng, tau * own[f], (_PRODUCT, squares[k, f : f + 1], own, tau))
+        tau = _slice(rng, tau, (_GLOBAL_GIVEN_PRODUCTS, squares[k], own, scale))
         for f in range(own.size):
             own[f] /= tau
-        global_[k] = _slice(rng, _GLOBAL_GIVEN_LOCALS, tau, squares[k], own, scale)
+        global_[k] = _slice(rng, tau, (_GLOBAL_GIVEN_LOCALS, squares[k], own, scale))

@@ -64,7 +64,7 @@ def test_truncated_normal(low, high):
 
 
 def test_a_scale_far_too_small_comes_back_without_a_wild_overshoot():
-    step = numba.njit(lambda rng, scale: draw_scale(rng, scale, 4.0, 200.0, 2.0, HALF_T, 10.0))
+    step = numba.njit(lambda rng, scale: draw_scale(rng, scale, (4.0, 200.0, 2.0), HALF_T, 10.0))
     rng, scale, path = np.random.default_rng(0), 1e-3, []
     for _ in range(50):
         path.append(scale := step(rng, scale))

@@ -67,13 +67,12 @@ class Case:
         self.leapfrog(side, 0.0, 0)
 
     def leapfrog(self, side, step, steps, margin=-1.0):
-        room = self.sweep._scores[side], *self.sweep._room[side]
+        room = self.sweep._scores[side], self.sweep._trajectories[side]
         return leapfrog(self.rng, *room, step, steps, margin)
 
     def propose(self, side, kind, task=0):
-        room = self.sweep._scores[side], self.sweep._room[side][1]
         turns, rates = np.array([[kind, task, task + 1]]), np.zeros(1)
-        corrected.correct(self.rng, *room, turns, 0.0, rates)
+        corrected.correct(self.rng, self.sweep._scores[side], turns, 0.0, rates)
         assert rates[0] > 1 - 1e-8
 
     def theta(self):

@@ -5,10 +5,11 @@ import pandas as pd
 from numpy.testing import assert_allclose
 
 import imc_prob as ip
+from imc_prob._compiled.scales import draw_noise_scale
 from imc_prob._data import records_of
 from imc_prob._model.sparse_basis import sparse_basis
 from imc_prob.likelihoods import Gaussian
-from imc_prob.likelihoods._noise_scales import draw_common_scale, update_factors
+from imc_prob.likelihoods._noise_scales import update_factors
 
 
 def test_factors_without_full_rank_do_not_collapse_the_basis():
@@ -23,7 +24,7 @@ def test_factors_without_full_rank_do_not_collapse_the_basis():
 def test_a_scale_far_below_its_residuals_catches_up():
     rng, scale = np.random.default_rng(0), 1.0
     for _ in range(100):
-        scale = draw_common_scale(rng, scale, 100.0, 1e42, 1.0, 0.2)
+        scale = draw_noise_scale(rng, scale, (100.0, 1e42, 1.0), 0.2)
     assert 0.5e40 < scale < 2e40
 
 
