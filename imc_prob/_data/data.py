@@ -18,7 +18,7 @@ from imc_prob._tables.ids import keys_of
 from imc_prob._tables.marks import Marks, read_marks
 from imc_prob._tables.matrices import read_matrix
 from imc_prob._tables.observations import Labels, Observations, read_long
-from imc_prob._tables.pairing import pair
+from imc_prob._tables.pairing import check_not_copied, pair
 from imc_prob.features._base import FeatureGroup
 from imc_prob.features._groups import FeatureInput
 
@@ -63,8 +63,8 @@ class Data(HoldsRecords, Summarised):
         Numbers that stand for no value, such as ``-999``, in the values and in all features; or
         those of each column, as in ``{"stars": 99}``. They hold for all that is given later, too.
     real : number, str, list, dict or True, optional
-        What is data, though it would be refused as a code, a total or ids: a number, the name of
-        a column or an id, a dict as for `missing`, or True for everything.
+        What is data, though it would be refused as a code, a total, ids or a copy of the values: a
+        number, the name of a column or an id, a dict as for `missing`, or True for everything.
 
     Examples
     --------
@@ -248,6 +248,7 @@ def _records(
         given.append(FeatureInput.read(source, f"{side}_features")._replace(order=order))
         lines, observed, at, positional = pair(axis, given[-1].listing(axis.name, marks))
         sides.append(Entities(side, lines, observed, positional=positional))
+        check_not_copied(seen, side, sides[-1].observed_lines, at)
         places.append(at)
     (rows, cols), (i, j) = sides, places
     named = {f.name for each in (rows, cols, own) if each for f in each.lines.features}

@@ -217,7 +217,7 @@ class Entities:
             if recipe.kind in ("smooth", "gaps"):
                 own.leftover[new] = 0  # the donors stand for it
             drawn = np.full((1, basis.values.shape[1]), float(recipe.kind == "smooth"))
-            marks = [sparse.kron(each[:, None] * 1.0, drawn) for each in (new & is_cold, old)]
+            marks = [sparse.kron(sparse.csr_array(x[:, None]), drawn) for x in (new & is_cold, old)]
             parts.append((own.values, marks[0], basis.values[chosen], marks[1]))
             if drawn.any():
                 smooths.append((own.values, is_learned.size + np.arange(drawn.size)))

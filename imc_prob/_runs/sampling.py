@@ -55,7 +55,8 @@ class Resources:
 
 def sample(run: Run, stop: StopRule, resources: Resources, title: str = "Sampling") -> bool:
     """Take a run to its end, and say if it got there. Ctrl-C is raised again if it has no draws."""
-    bar = tqdm(desc=title, unit=" sweeps", initial=_sweeps(run), disable=not resources.progressbar)
+    quiet = not resources.progressbar
+    bar = tqdm(desc=title, unit=" sweeps", initial=_sweeps(run), mininterval=1, disable=quiet)
     remote = partial(_on_executor, run, resources.executor, bar)
     work = _Threads(run, resources, bar) if resources.executor is None else remote
     try:

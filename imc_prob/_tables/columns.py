@@ -111,12 +111,12 @@ class Columns:
             )
         return close[0] if close else None
 
-    def require(self, name: str, role: str) -> str:
+    def require(self, name: str, role: str, fix: str = "") -> str:
         if (found := self.find(name)) is None:
             self.check_layout(name)
             raise ValueError(
                 f"{self.title} has no column {name!r} ({role}). "
-                f"Its columns are {show_some(self.names, 20)}."
+                f"Its columns are {show_some(self.names, 20)}.{fix}"
             )
         return found
 

@@ -103,7 +103,7 @@ def _read_wide(
     if isinstance(source, pd.DataFrame) and names and all(is_sparse(table[n].dtype) for n in names):
         return stack_sparse([table[name].array for name in names]).tocsr(), row_ids, col_ids, {}
     values, sets = np.empty((len(row_ids), len(col_ids))), dict[int, Labels]()
-    fix = " Row names belong in the index, or in a first column named 'row'."
+    fix = " Traits belong in row_features=, and row names in the index or a first column 'row'."
     for place, name in enumerate(names):
         column, where = table[name], f"Column {name!r} of the matrix"
         sets[place] = labels = observations.declared_labels(column)

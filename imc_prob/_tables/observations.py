@@ -27,8 +27,8 @@ _PURPOSES = {
     "precision": "the precision, on which the noise of a new observation depends",
 }
 _DECLARE = (
-    " If the values are ordered labels, declare the order, as in pd.Categorical(column, "
-    "['low', 'high'], ordered=True), or with a Polars Enum."
+    " 'Yes' and 'no' are read as 1 and 0. If the values are ordered labels, declare the order, as "
+    "in pd.Categorical(column, ['low', 'high'], ordered=True), or with a Polars Enum."
 )
 
 
@@ -65,7 +65,8 @@ def read_long(
     table = Columns(source, "observations")
     table.check_not_shifted(row, col)
     given = {**main, **column_names}
-    names = [table.require(name, f"named by {role}=") for role, name in given.items()]
+    fix = "" if all(map(table.find, main.values())) else " For a wide table, use Data.from_matrix."
+    names = [table.require(name, f"named by {role}=", fix) for role, name in given.items()]
     if len(set(names)) < len(names):
         raise ValueError(f"{', '.join(given)} must name different columns: {show_some(names)}.")
     roles = dict(zip(names, given, strict=True))

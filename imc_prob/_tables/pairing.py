@@ -15,8 +15,10 @@ from imc_prob._support.types import Array
 from imc_prob._tables.columns import Columns, has_columns, is_id_name, is_unnamed, show, show_some
 from imc_prob._tables.feature_tables import FEWEST_IDS, Lines, Listing, id_column
 from imc_prob._tables.ids import canonical_order, check_distinct, check_storable, keys_of, match
-from imc_prob._tables.observations import Axis
-from imc_prob._tables.parsing import resemble_numbers, resembles_date
+from imc_prob._tables.observations import Axis, Observations
+from imc_prob._tables.parsing import parse_value, resemble_numbers, resembles_date
+
+_FEWEST_COPIED = 4  # fewer values, beside the commonest, may well agree by chance
 
 
 def pair(axis: Axis, listing: Listing) -> tuple[Lines, Array, Array, bool]:
@@ -117,6 +119,34 @@ def in_canonical_order(name: str, lines: Lines, met: Array) -> tuple[Lines, Arra
     position = np.empty(len(ids), dtype=np.int32)
     position[order] = np.cumsum(observed[order]) - 1
     return replace(lines, ids=ids.rename(name)).take(order), observed[order], position
+
+
+def check_not_copied(seen: Observations, side: str, lines: Lines, at: Array) -> None:
+    """Refuse features with the name and the values of an id across. Cell k has line ``at[k]``."""
+    if lines.from_array or not lines.features:
+        return
+    across, kind = (seen.cols, "column") if side == "row" else (seen.rows, "row")
+    ids = across.ids if across.header is None else across.header
+    places, copies = {each.name: k for k, each in enumerate(lines.features)}, []
+    namesakes = np.array([places.get(str(id_).strip(), -1) for id_ in ids.tolist()])
+    cells = np.flatnonzero((namesakes >= 0)[across.codes])
+    for code, own in pd.Index(cells).groupby(across.codes[cells]).items():
+        feature, own = lines.features[namesakes[code]], own.to_numpy()
+        given = lines.values[at[own], np.full(len(own), namesakes[code])]
+        if feature.has_labels:
+            declared = dict(seen.labels.get(seen.cols.codes[own[0]], ()))
+            numbers = [declared.get(label, parse_value(label)) for label in feature.labels]
+            given = pd.Series(given).map(dict(enumerate(numbers))).to_numpy(float)
+        values = seen.values[own][known := ~np.isnan(given)]
+        n_telling = len(values) - np.unique(values, return_counts=True)[1].max(initial=0)
+        if n_telling >= _FEWEST_COPIED and (values == given[known]).all():
+            copies += [] if lines.marks.is_real(feature.name) else [feature.name]
+    if copies:
+        raise ValueError(
+            f"{side}_features repeats the matrix's {kind} {show_some(copies)}, so each value would "
+            "predict itself, and the intervals of the gaps would be far too narrow. Drop it from "
+            f"the features or from the matrix. To keep both, give Data real={copies!r}."
+        )
 
 
 def _skeletons(ids: pd.Index) -> pd.Index:

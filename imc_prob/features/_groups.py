@@ -43,6 +43,8 @@ class FeatureInput(NamedTuple):
         """Tell the table from the groups. A list of lists of numbers is a matrix."""
         if isinstance(source, cls):
             return source
+        if isinstance(source, list | tuple | pd.Index) and any(isinstance(x, str) for x in source):
+            raise TypeError(f"{title} takes a table, not names of columns: give table[names].")
         is_list = isinstance(source, list | tuple) and (not source or any(map(_is_part, source)))
         parts = [settled(part) for part in (source if is_list else [source]) if part is not None]
         for part in filter(_is_group_class, parts):

@@ -130,3 +130,44 @@ def test_ids_left_among_the_values_are_refused(name, ids):
     with pytest.raises(ValueError, match=f"{name!r}.*looks like ids"):
         Data.from_matrix(pl.DataFrame({name: ids, "a": 0.5}))
     assert Data.from_matrix(pl.DataFrame({name: ids, "a": 0.5}), real=name).shape[1] == 2
+
+
+@pytest.fixture
+def clinic():
+    pain = pd.Categorical(["none", "mild", "bad"] * 4, ["none", "mild", "bad"], ordered=True)
+    columns = {"crp": [np.nan, *np.arange(11) / 2], "smoker": ["Yes", "No"] * 6, "pain": pain}
+    return pd.DataFrame(columns, index=[*"lkjihgfedcba"])
+
+
+def test_a_measure_may_not_predict_itself(clinic):
+    copies = "row_features repeats the matrix's column 'crp', 'smoker', 'pain'.*real="
+    with pytest.raises(ValueError, match=copies):
+        Data.from_matrix(clinic, row_features=clinic[::-1].assign(age=range(12)))
+    long = clinic.rename_axis("row").reset_index().melt("row", ["crp", "smoker"], "col")
+    with pytest.raises(ValueError, match="column 'crp', 'smoker', so"):
+        Data(long, row_features=clinic)
+    with pytest.raises(ValueError, match="col_features repeats the matrix's row 'crp'"):
+        Data.from_matrix(clinic[["crp"]].T, col_features=clinic)
+    polars = pl.DataFrame({"a": [0.5, 1.5, 3.0] * 4, "b": [1, 2] * 6})
+    with pytest.raises(ValueError, match="column 'b'"):
+        Data.from_matrix(polars, row_features=polars[["b"]])
+    wide = pd.DataFrame(np.random.default_rng(0).poisson(2.0, (12, 300)) * 1.0)
+    with pytest.raises(ValueError, match="column '0', '1'"):
+        Data.from_matrix(wide, row_features=wide.astype(pd.SparseDtype(float, 0)))
+    assert Data.from_matrix(clinic, row_features=clinic, real=list(clinic)).shape == (12, 3)
+
+
+def test_a_feature_may_share_a_name_or_a_few_values_with_a_measure(clinic):
+    Data.from_matrix(clinic, row_features=clinic[::-1].set_axis(clinic.index))
+    Data.from_matrix(clinic[:4], row_features=clinic)
+    flat = clinic.assign(crp=1.0, smoker=[1, 1, *[0] * 10], pain=[*"ab"] * 6)
+    Data.from_matrix(flat.assign(pain=range(12)), row_features=flat)
+
+
+def test_the_mistakes_of_a_wide_table_name_their_fixes(clinic):
+    with pytest.raises(ValueError, match=r"'Yes' and 'no' are read.*row_features="):
+        Data.from_matrix(clinic.assign(smoker=[*"YN"] * 6))
+    with pytest.raises(TypeError, match="row_features takes a table"):
+        Data.from_matrix(clinic, row_features=["age", "sex"])
+    with pytest.raises(ValueError, match=r"no column 'row'.*Data\.from_matrix"):
+        Data(clinic)

@@ -122,6 +122,7 @@ def test_a_smooth_is_the_centred_matern_process():
     assert_allclose(rescaled.bases[0].values, rows.bases[0].values, atol=1e-6)
 
 
+@pytest.mark.filterwarnings("error")
 def test_a_smooth_knows_nothing_far_away_and_leaves_a_gap_to_the_donors():
     table = TABLE[["row", "lat"]].copy()
     table.loc[[0, 40], "lat"], table.loc[41, "lat"] = np.nan, 6.5
