@@ -101,16 +101,24 @@ class CellFeatures:
     @classmethod
     def learn(cls, lines: Lines, notes: list[str]) -> "CellFeatures":
         encoding = learn_encoding(lines, _TITLE, notes)
-        _check_size(encoding, lines.features, len(lines.ids))
+        if (width := len(encoding.names)) > MAX_DENSE_WIDTH:
+            widest = max(encoding.rules, key=lambda rule: len(rule.levels))
+            cause = (
+                f" Column {lines.features[widest.source].name!r} has {len(widest.levels):,} "
+                "categories: merge the rare ones, or if they describe a row or a column, make it a "
+                "feature of that."
+            )
+            raise ValueError(
+                f"{_TITLE} would take {width:,} encoded columns, and at most {MAX_DENSE_WIDTH} are "
+                f"allowed.{cause if widest.levels else ''}"
+            )
+        advice = "Use fewer, or merge categories."
+        require_memory(16 * len(lines.ids) * width, f"Encoding {_TITLE}", advice)
         sizes = np.nanmax(np.abs(lines.values), axis=0, initial=0)
         for k in np.flatnonzero((sizes > 1e100) | ((sizes > 0) & (sizes < 1e-100))):
             name = lines.features[k].name
             raise ValueError(f"The feature {name!r} is beyond 1e-100 to 1e100 in size: rescale it.")
         return cls(lines, encoding, np.isnan(lines.values).any(axis=0))
-
-    def subset(self, keep: Array) -> "CellFeatures":
-        """Keep some observations, and learn the encoding from those alone."""
-        return replace(self.learn(self.lines.take(keep), []), has_gaps=self.has_gaps)
 
     @cached_property
     def columns(self) -> dict[str, Array]:
@@ -161,21 +169,6 @@ class CellFeatures:
     @cached_property
     def _range(self) -> FeatureRange:
         return FeatureRange(self.columns["features"], self.encoding)
-
-
-def _check_size(encoding: Encoding, features: tuple[Feature, ...], n_lines: int) -> None:
-    width = len(encoding.names)
-    if width > MAX_DENSE_WIDTH:
-        widest = max(encoding.rules, key=lambda rule: len(rule.levels))
-        cause = (
-            f" Column {features[widest.source].name!r} has {len(widest.levels):,} categories: "
-            "merge the rare ones, or if they describe a row or a column, make it a feature of that."
-        )
-        raise ValueError(
-            f"{_TITLE} would take {width:,} encoded columns, and at most {MAX_DENSE_WIDTH} are "
-            f"allowed.{cause if widest.levels else ''}"
-        )
-    require_memory(16 * n_lines * width, f"Encoding {_TITLE}", "Use fewer, or merge categories.")
 
 
 def _as_series(feature: Feature, values: Array) -> pd.Series:

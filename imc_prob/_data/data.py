@@ -90,7 +90,11 @@ class Data(HoldsRecords, Summarised):
         missing: Codes = None,
         real: Codes | str | Sequence[float | str] = None,
     ) -> None:
-        names = _column_names(offset=offset, censored=censored, trials=trials, precision=precision)
+        roles = {"offset": offset, "censored": censored, "trials": trials, "precision": precision}
+        for role, name in roles.items():
+            if isinstance(name, bool) or not isinstance(name, str | int | None):
+                raise TypeError(f"{role} must be a column's name, not {type(name).__name__}.")
+        names = {role: str(name) for role, name in roles.items() if name is not None}
         main = {"row": str(row), "col": str(col), "value": str(value)}
         marks = read_marks(missing, real)
         seen = read_long(observations, main, names, _feature_names(cell_features), marks)
@@ -165,8 +169,12 @@ class Data(HoldsRecords, Summarised):
 
     def _summary(self) -> tuple[str, Mapping[str, str], list[str]]:
         fields = {"observed": f"{self.n_observed:,} values of {self._records.value_name!r}"}
-        if self._records.labels:
-            fields["labels"] = _list_labels(self._records.labels)
+        if labels := self._records.labels:
+            fields["labels"] = "; ".join(
+                ", ".join(name if name == f"{k:g}" else f"{name} = {k:g}" for name, k in own)
+                + f" in {show_some(j for j in labels if labels[j] == own)}" * (None not in labels)
+                for own in dict.fromkeys(labels.values())
+            )
         if self.n_missing:
             fields["missing"] = f"{self.n_missing:,}"
         fields |= {role: repr(name) for role, name in self._records.column_names.items()}
@@ -207,22 +215,6 @@ def with_gaps(data: Data, wanted: bool = True) -> Data:
 def _count(names: list[str]) -> str:
     shown = ", ".join([*names[:4], "..."] if len(names) > 4 else names)
     return f"{len(names):,} ({shown})" if names else "none"
-
-
-def _list_labels(labels: Mapping[str | None, Labels]) -> str:
-    texts = [
-        ", ".join(label if label == f"{k:g}" else f"{label} = {k:g}" for label, k in own)
-        + ("" if None in labels else f" in {show_some(j for j in labels if labels[j] == own)}")
-        for own in dict.fromkeys(labels.values())
-    ]
-    return "; ".join(texts)
-
-
-def _column_names(**given: object) -> dict[str, str]:
-    for role, name in given.items():
-        if isinstance(name, bool) or not isinstance(name, str | int | None):
-            raise TypeError(f"{role} must be a column's name, not {type(name).__name__}.")
-    return {role: str(name) for role, name in given.items() if name is not None}
 
 
 def _feature_names(given: object) -> list[str]:

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from imc_prob._support.types import Array, Matrix
 from imc_prob._tables.columns import show_some
-from imc_prob._tables.feature_tables import MAX_DENSE_WIDTH, Feature, Lines, names_lines
+from imc_prob._tables.feature_tables import MAX_DENSE_WIDTH, Lines, names_lines
 from imc_prob._tables.ids import hash_texts
 from imc_prob._tables.marks import Marks
 from imc_prob._tables.parsing import Describe
@@ -66,11 +66,11 @@ class Encoding:
     def encode(self, lines: Lines) -> Encoded:
         """Encode lines whose raw columns are arranged as the fitted ones."""
         if sparse.issparse(lines.values):
-            return self._encode_wide(lines)
+            return Encoded(self._encode_wide(lines.values), {})
         shape, everyone = (len(lines.ids), len(self.names)), np.arange(len(lines.ids))
         stay_sparse = shape[1] > MAX_DENSE_WIDTH and not self.is_numeric.all()
-        out = _Triplets(shape) if stay_sparse else np.zeros(shape)
-        unseen: dict[tuple[str, str], Array] = {}
+        out: Matrix = sparse.lil_array(shape) if stay_sparse else np.zeros(shape)
+        unseen: dict[tuple[str, str], Any] = defaultdict(list)
         for rule in self.rules:
             feature, column = lines.features[rule.source], lines.values[:, rule.source]
             gaps = np.isnan(column)
@@ -78,8 +78,10 @@ class Encoding:
                 codes = np.where(gaps, -1, column).astype(np.intp)
                 levels = np.append(_level_places(feature.labels, rule.levels), -1)[codes]
                 out[everyone[levels >= 0], rule.start + levels[levels >= 0]] = 1.0
-                strangers = everyone[(levels < 0) & ~(gaps & rule.has_indicator)]
-                unseen |= _group_by_label(feature, codes, strangers)
+                spellings = dict[str, str]()
+                for line in everyone[(levels < 0) & ~(gaps & rule.has_indicator)]:
+                    label = MISSING if gaps[line] else feature.labels[codes[line]]
+                    unseen[feature.name, spellings.setdefault(label.casefold(), label)].append(line)
             else:
                 out[everyone, rule.start] = np.where(gaps, rule.fill, column)
                 if gaps.any() and not rule.has_indicator:
@@ -87,51 +89,30 @@ class Encoding:
                 if rule.all_zero:
                     at = everyone[np.abs(column - rule.fill) > 1e-6 * abs(rule.fill)]
                     for value, group in pd.Index(at).groupby(pd.Index(column[at])).items():
-                        unseen[feature.name, f"{value:.17g}"] = group.to_numpy()
+                        unseen[feature.name, f"{value:.17g}"] = group
             if rule.has_indicator:
                 out[everyone[gaps], rule.indicator] = 1.0
-        return Encoded(out.to_csr() if isinstance(out, _Triplets) else out, unseen)
+        found = {key: np.array(at) for key, at in unseen.items()}
+        return Encoded(out.tocsr() if stay_sparse else out, found)
 
     def lacking(self, lines: Lines) -> tuple[Matrix, Array]:
         """Mark the encoded entries that stand for gaps, and the columns that have an indicator."""
-        shape, marked = (len(lines.ids), len(self.names)), np.zeros(len(self.names), dtype=bool)
-        out, marked[self.wide_gaps] = _Triplets(shape), True
-        if sparse.issparse(lines.values):
-            entries = lines.values.tocoo()
-            out[entries.row, entries.col] = np.isnan(entries.data)
+        marked = np.isin(np.arange(len(self.names)), self.wide_gaps)
+        gaps = sparse.csr_array(lines.values != lines.values, dtype=float)
+        # Which encoded columns each raw one fills. Wide features have no rules, and stay put.
+        fills = sparse.eye_array(gaps.shape[1], marked.size, format="lil") * (not self.rules)
         for rule in self.rules:
-            own = np.arange(rule.start, rule.indicator)
-            gaps = np.isnan(lines.values[:, rule.source])
-            out[np.repeat(np.flatnonzero(gaps), own.size), np.tile(own, gaps.sum())] = 1.0
-            marked[own] = rule.has_indicator
-        return out.to_csr(), marked
+            own = slice(rule.start, rule.indicator)
+            fills[rule.source, own], marked[own] = 1.0, rule.has_indicator
+        return (gaps @ fills).sorted_indices(), marked
 
-    def _encode_wide(self, lines: Lines) -> Encoded:
-        values, gaps = lines.values, np.isnan(lines.values.data)
-        if not (gaps.any() or len(self.wide_gaps)):
-            return Encoded(values, {})
-        filled, marks = values.copy(), values.copy()
-        filled.data[gaps], marks.data[:] = 0.0, gaps
-        encoded = sparse.csr_array(sparse.hstack([filled, marks[:, self.wide_gaps]]))
+    def _encode_wide(self, values: Matrix) -> Matrix:
+        if not (np.isnan(values.data).any() or len(self.wide_gaps)):
+            return values
+        encoded = sparse.hstack([values, (values != values)[:, self.wide_gaps]], "csr")
+        encoded.data[np.isnan(encoded.data)] = 0.0
         encoded.eliminate_zeros()
-        return Encoded(encoded, {})
-
-
-class _Triplets:
-    """Collects ``out[lines, columns] = values`` assignments for a CSR array."""
-
-    def __init__(self, shape: tuple[int, int]) -> None:
-        self._shape = shape
-        self._parts: list[tuple[Array, ...]] = []
-
-    def __setitem__(self, where: tuple[Array, Array | int], values: Array | float) -> None:
-        self._parts.append(tuple(np.broadcast_arrays(*where, values)))
-
-    def to_csr(self) -> Matrix:
-        lines, columns, values = map(np.concatenate, zip(*self._parts, strict=True))
-        stored = values != 0
-        where = (lines[stored].astype(np.int32), columns[stored].astype(np.int32))
-        return sparse.csr_array((values[stored], where), shape=self._shape)
+        return encoded
 
 
 def _level_places(labels: tuple[str, ...], levels: list[str]) -> Array:
@@ -140,14 +121,6 @@ def _level_places(labels: tuple[str, ...], levels: list[str]) -> Array:
     twins = Counter(level.casefold() for level in levels)
     loose = {level.casefold(): exact[level] for level in levels if twins[level.casefold()] == 1}
     return np.array([exact.get(x, loose.get(x.casefold(), -1)) for x in labels], dtype=np.intp)
-
-
-def _group_by_label(feature: Feature, codes: Array, lines: Array) -> dict[tuple[str, str], Array]:
-    groups, spelling = defaultdict(list), dict[str, str]()
-    for line in lines:
-        label = feature.labels[codes[line]] if codes[line] >= 0 else MISSING
-        groups[spelling.setdefault(label.casefold(), label)].append(line)
-    return {(feature.name, label): np.array(group) for label, group in groups.items()}
 
 
 def learn_encoding(lines: Lines, title: str, notes: list[str]) -> Encoding:

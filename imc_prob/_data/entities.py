@@ -162,9 +162,9 @@ class Entities:
 
     def find(self, codes: Array, ids: pd.Index, new_features: Any) -> Lookup:
         """Do `lookup` for factorised ids."""
-        codes, ids = merge_spellings(codes, ids, where := f"Column {self.name!r}")
+        codes, ids = merge_spellings(codes, ids, title := f"Column {self.name!r}")
         if (codes < 0).any():
-            raise ValueError(f"{where} has no id on line {np.argmax(codes < 0)} (counting from 0).")
+            raise ValueError(f"{title} has no id on line {np.argmax(codes < 0)} (counting from 0).")
         known = self.known(new_features, ids)
         keys, places = known.keys, self.places(ids, known)
         self._check_known(ids, places)
@@ -189,13 +189,15 @@ class Entities:
                 self.range.check(values[is_cold], marks, self._title, by_id(ids[is_cold]))
                 values, gaps = self._filled(values, bases, lines, is_cold)
         labels = sorted(key for key, at in unseen.items() if at.size)
+        pairs = [(line, k) for k, label in enumerate(labels) for line in unseen[label]]
+        where = tuple(np.array(pairs, dtype=np.intp).reshape(-1, 2).T)
         return Lookup(
             index=merged[codes],
             ids=ids,
             position=position,
             features=values,
             keys=hash_texts(keys[places]),
-            unseen=_marks([unseen[label] for label in labels], len(places)),
+            unseen=sparse.csr_array((np.ones(len(pairs)), where), shape=(len(places), len(labels))),
             unseen_keys=hash_categories(labels),
             bases=bases,
             gaps=gaps,
@@ -222,7 +224,9 @@ class Entities:
             if drawn.any():
                 smooths.append((own.values, is_learned.size + np.arange(drawn.size)))
             is_learned = np.append(is_learned, drawn * old.any() > 0)
-        whole, lacking, fitted, absent = map(_side_by_side, zip(*parts, strict=True))
+        blocks = (list(map(sparse.csr_array, each)) for each in zip(*parts, strict=True))
+        whole, lacking, fitted, absent = (sparse.hstack(each, "csr") for each in blocks)
+        lacking.eliminate_zeros()  # its stored entries are read as marks
         whole, gaps = fill_gaps(whole, lacking, fitted, absent, is_learned, width)
         for smooth, columns in smooths:
             smooth[:] = whole[:, columns].toarray()
@@ -322,16 +326,3 @@ class Entities:
         is_new = source >= 0
         both = self.lines.take(places[~is_new]).append(known.new.take(source[is_new]))
         return both.take(np.argsort(np.argsort(is_new, kind="stable")))
-
-
-def _side_by_side(parts: tuple[Matrix, ...]) -> Matrix:
-    whole = sparse.hstack(list(map(sparse.csr_array, parts)), "csr")
-    whole.eliminate_zeros()
-    return whole
-
-
-def _marks(groups: list[Array], n_lines: int) -> Matrix:
-    """Return a 0/1 matrix with a column for each group of lines."""
-    lines = np.concatenate([np.empty(0, dtype=np.intp), *groups])
-    columns = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
-    return sparse.csr_array((np.ones(len(lines)), (lines, columns)), shape=(n_lines, len(groups)))

@@ -100,7 +100,8 @@ class Records:
         check_not_empty(values)
         rows, i = self.rows.restrict(at.rows, at.cols)
         cols, j = self.cols.restrict(at.cols, at.rows)
-        own = None if self.cell_features is None else self.cell_features.subset(keep)
+        if (own := self.cell_features) is not None:
+            own = replace(own.learn(own.lines.take(keep), []), has_gaps=own.has_gaps)
         columns = {role: at.columns[role] for role in self.column_names}
         at = CellPositions(i, j, columns | ({} if own is None else own.columns))
         kept = replace(self, rows=rows, cols=cols, at=at, values=values)
@@ -123,7 +124,18 @@ class Records:
         roles = {"offset", *needs, "censored"} if with_values else {"offset", *needs}
         names = {role: name for role, name in self.column_names.items() if role in roles}
         source, of_rows, of_cols = self.as_table(table, row_features, col_features, roles)
-        view, frame = self._read_ids(source)
+        if not is_table(source):
+            example = ", ".join(f"{side.name!r}: [...]" for side in self.sides)
+            raise TypeError(
+                f"The cells must be a data frame or a dict of columns, as in {{{example}}}, "
+                f"not {type(source).__name__}."
+            )
+        view = Columns(source, "The table of cells")
+        found = {side.name: view.require(side.name, f"the {side.side} ids") for side in self.sides}
+        if all(view[header].hasnans for header in found.values()):
+            view = view.without_empty_lines()
+        ids = {name: view[header].array for name, header in found.items()}
+        frame = pd.DataFrame(ids, index=view.index, copy=True)
         if with_values:
             view.check_not_shifted(self.rows.name, self.cols.name)
 
@@ -131,7 +143,7 @@ class Records:
             return f"the cell {describe_at(frame, k)}"
 
         rows, cols = (
-            side.find(*view.factorize(view.require(side.name, "the ids")), new)
+            side.find(*view.factorize(found[side.name]), new)
             for side, new in zip(self.sides, (of_rows, of_cols), strict=True)
         )
         values, marks = None, self.marks_for(table)
@@ -156,41 +168,30 @@ class Records:
         is_data = isinstance(table, HoldsRecords)
         return self.marks.vouching(records_of(table).marks) if is_data else self.marks
 
-    def _read_ids(self, source: Table) -> tuple[Columns, pd.DataFrame]:
-        """View a table of cells without its empty lines, and copy its two id columns."""
-        if not is_table(source):
-            example = ", ".join(f"{side.name!r}: [...]" for side in self.sides)
-            raise TypeError(
-                f"The cells must be a data frame or a dict of columns, as in {{{example}}}, "
-                f"not {type(source).__name__}."
-            )
-        table = Columns(source, "The table of cells")
-        names = {side.name: table.require(side.name, f"the {side.side} ids") for side in self.sides}
-        if all(table[found].hasnans for found in names.values()):
-            table = table.without_empty_lines()
-        ids = {name: table[found].array for name, found in names.items()}
-        return table, pd.DataFrame(ids, index=table.index, copy=True)
-
     def as_table(
         self, table: Table, row_features: Any, col_features: Any, roles: Collection[str]
     ) -> tuple[Table, Any, Any]:
         """Take another `Data` apart, unless it has one of these roles that this one lacks."""
         other = records_of(table) if isinstance(table, HoldsRecords) else None
-        row_features = _new_features(self.rows, row_features, other.rows if other else None)
-        col_features = _new_features(self.cols, col_features, other.cols if other else None)
+        features = [row_features, col_features]
+        for k, side in enumerate(self.sides):
+            read = FeatureInput.read(features[k], f"{side.side}_features")
+            if other and other.sides[k].lines.features and side.reads_table and read.table is None:
+                features[k] = read._replace(table=other.sides[k].observed_lines)
+            elif features[k] is not None:
+                features[k] = read
         if other is None:
-            return settled(table), row_features, col_features
+            return settled(table), features[0], features[1]
         for role in sorted(set(roles) & set(other.column_names) - set(self.column_names))[:1]:
             raise ValueError(f"These data have {role}=, but the fitted data had not.")
-        return self._renamed(other), row_features, col_features
+        return self._renamed(other), features[0], features[1]
 
     def _renamed(self, other: "Records") -> pd.DataFrame:
         """Give another data set's observations under the names of this one."""
         frame = other.frame()
         frame[other.value_name] = other.written(slice(None), observations.are_text)
-        columns: dict[str, Any] = {}
-        if other.cell_features is not None:
-            columns |= {each.name: frame[each.name] for each in other.cell_features.lines.features}
+        own = other.cell_features.lines.features if other.cell_features else ()
+        columns: dict[str, Any] = {each.name: frame[each.name] for each in own}
         for k, name in enumerate((self.rows.name, self.cols.name, self.value_name)):
             columns[name] = frame.iloc[:, k]
         for role, name in self.column_names.items():
@@ -271,14 +272,6 @@ def records_of(data: HoldsRecords) -> Records:
 def check_not_empty(values: Array) -> None:
     if len(values) == 0:
         raise ValueError("There are no observations: the data is empty, or every value is missing.")
-
-
-def _new_features(fitted: Entities, given: Any, other: Entities | None) -> FeatureInput | None:
-    """Read the given features once. If they have no table, another data set brings its own."""
-    read = FeatureInput.read(given, f"{fitted.side}_features")
-    if other and other.lines.features and fitted.reads_table and read.table is None:
-        return read._replace(table=other.observed_lines)
-    return None if given is None else read
 
 
 def _scramble(keys: Array) -> Array:

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -28,14 +28,7 @@ FilePath: TypeAlias = str | os.PathLike[str]
 Groups: TypeAlias = dict[str, dict[str, Array]]
 Dims: TypeAlias = tuple[str, ...]
 Labelled: TypeAlias = Mapping[str, Mapping[str, tuple[Dims, Array]]]
-
-
-class Extent(NamedTuple):
-    """Where an array lies in its file."""
-
-    offset: int | None  # None if it is empty
-    shape: tuple[int, ...]
-    dtype: np.dtype
+Extent: TypeAlias = tuple[int | None, tuple[int, ...], np.dtype]  # an array's offset, shape, type
 
 
 def target_of(path: FilePath) -> Path:
@@ -176,7 +169,7 @@ def extents(path: Path, group: str) -> dict[str, Extent]:
 
     with path.open("rb") as stream, h5py.File(stream, "r") as file:
         return {
-            name: Extent(each.id.get_offset(), each.shape, each.dtype)
+            name: (each.id.get_offset(), each.shape, each.dtype)
             for name, each in file[_OWN][group].items()
             if not each.is_scale
         }
@@ -184,10 +177,11 @@ def extents(path: Path, group: str) -> dict[str, Extent]:
 
 def mapped(path: Path, extent: Extent) -> Array:
     """Give an array of which the system reads only the pages that are used."""
-    if extent.offset is None:
-        return np.zeros(extent.shape, extent.dtype)
+    offset, shape, dtype = extent
+    if offset is None:  # it is empty
+        return np.zeros(shape, dtype)
     with path.open("rb") as stream:
-        return np.asarray(np.memmap(stream, extent.dtype, "r", extent.offset, extent.shape))
+        return np.asarray(np.memmap(stream, dtype, "r", offset, shape))
 
 
 def _read_arrays(group: Any) -> dict[str, Array]:

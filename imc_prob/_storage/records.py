@@ -100,25 +100,21 @@ def _side_to_arrays(entities: Entities) -> tuple[dict[str, Any], dict[str, Array
         "encoding": entities.encoding.to_json(),
     }
     arrays = {"observed": entities.observed.astype(np.uint8), **_parts("lines", lines.values)}
-    for k, pair in enumerate(zip(groups.recipes, groups.learned, strict=True)):
-        entry, own = _group_to_arrays(*pair)
+    for k, (recipe, basis) in enumerate(zip(groups.recipes, groups.learned, strict=True)):
+        entry: dict[str, Any] = {"name": recipe.name, "key": recipe.key}
+        own, stored = {}, None
+        if isinstance(recipe, KernelRecipe):
+            entry["ids"] = ids_to_json(recipe.ids)
+            own = {f"recipe_{name}": getattr(recipe, name) for name in _KERNEL_ARRAYS}
+        else:
+            entry["columns"] = list(recipe.columns)
+        if basis is not None:
+            own |= _parts("values", basis.values) | _prefixed("rule_", basis.rule)
+            stored = {"note": basis.note, "shape": list(basis.values.shape)}
+        entry = {"kind": recipe.kind, "recipe": entry, "basis": stored}
         meta.setdefault("groups", []).append(entry)
         arrays |= _prefixed(f"group{k}_", own)
     return meta, _prefixed(f"{entities.side}_", arrays)
-
-
-def _group_to_arrays(recipe: Recipe, basis: Basis | None) -> tuple[Params, dict[str, Array]]:
-    meta: dict[str, Any] = {"name": recipe.name, "key": recipe.key}
-    arrays, stored = {}, None
-    if isinstance(recipe, KernelRecipe):
-        meta["ids"] = ids_to_json(recipe.ids)
-        arrays = {f"recipe_{name}": getattr(recipe, name) for name in _KERNEL_ARRAYS}
-    else:
-        meta["columns"] = list(recipe.columns)
-    if basis is not None:
-        arrays |= _parts("values", basis.values) | _prefixed("rule_", basis.rule)
-        stored = {"note": basis.note, "shape": list(basis.values.shape)}
-    return {"kind": recipe.kind, "recipe": meta, "basis": stored}, arrays
 
 
 def _groups_from_arrays(entries: list[Params], arrays: Mapping[str, Array]) -> LearnedGroups:

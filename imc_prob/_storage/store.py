@@ -103,9 +103,13 @@ class Store(Sink):
         """Give the run as the folder has it now."""
         plan = Plan(**self._head["plan"])
         chains = [self._read_chain(problem, chain) for chain in range(plan.chains)]
-        for chain in self._begun - self._saved.keys():
-            if not (path := self._folder / f"chain_{chain}.nc").exists():
-                raise self._lacks(path)
+        needed = [block.path for blocks in self._blocks for block in blocks[:-1]]
+        needed += [self._folder / f"chain_{chain}.nc" for chain in self._begun]
+        for path in (each for each in needed if not each.is_file()):
+            raise ValueError(
+                f"The store {str(self._folder)!r} lacks its file {path.name}. Restore it, or fit "
+                "again in another folder."
+            )
         found = [each[1:] for each in self._saved.values()]
         unstarted = Round(0, plan.thin or 1), False, plan
         last, _, plan = max([*found, unstarted], key=lambda each: each[0][::-1])
@@ -180,12 +184,6 @@ class Store(Sink):
         files.write(self._folder / HEAD, problem, {"kind": "store"} | self._head, {}, {})
         self._stamp = stamp(self._folder / HEAD)
 
-    def _lacks(self, path: Path) -> ValueError:
-        return ValueError(
-            f"The store {str(self._folder)!r} lacks its file {path.name}. Restore it, or fit "
-            "again in another folder."
-        )
-
     def _block_path(self, chain: int, number: int) -> Path:
         return self._folder / f"draws_{chain}_{number:05}.nc"
 
@@ -200,8 +198,6 @@ class Store(Sink):
             raise ValueError(f"{str(path)!r} is of another fit, or of another chain.")
         checksums = details["blocks"]
         full = [BlockFile(self._block_path(chain, k), sums) for k, sums in enumerate(checksums)]
-        if missing := [each.path for each in full if not each.path.is_file()]:
-            raise self._lacks(missing[0])
         self._begun.update(details.get("begun", []))
         last = room_for_draws(problem, (self._length,), saved=groups["draws"])
         for name, values in groups["draws"].items():

@@ -1,17 +1,14 @@
 """The calls into ArviZ, which is imported only when needed."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from imc_prob._support.types import Array
 
-if TYPE_CHECKING:
-    import xarray as xr
 
-
-def native(groups: "dict[str, xr.Dataset]") -> Any:
-    """Give the groups as the type that the installed ArviZ and PyMC take."""
+def native(groups: dict[str, Any]) -> Any:
+    """Give groups of xarray datasets as the type that the installed ArviZ and PyMC take."""
     import arviz
     import xarray as xr
 

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -29,24 +29,22 @@ def put_in_place(draft: Path, target: Path) -> None:
 @contextmanager
 def exclusively(lock_file: Path, refusal: str) -> Iterator[None]:
     """Hold a lock, or raise ``refusal`` if another run has it. It ends with its process."""
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(FileLock(lock_file, timeout=0))
-        except Timeout:
-            raise ValueError(refusal) from None
-        except OSError as error:
-            if is_writable(lock_file.parent):  # else this run can only read, and needs no lock
-                raise OSError(
-                    error.errno,
-                    f"No lock can be taken in {str(lock_file.parent)!r} ({error.strerror}), so "
-                    "two runs could overwrite each other. Use a folder on another disk.",
-                ) from error
-        else:
-            stack.callback(_remove, lock_file)
+    lock = FileLock(lock_file, timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise ValueError(refusal) from None
+    except OSError as error:
+        if is_writable(lock_file.parent):  # else this run can only read, and needs no lock
+            raise OSError(
+                error.errno,
+                f"No lock can be taken in {str(lock_file.parent)!r} ({error.strerror}), so "
+                "two runs could overwrite each other. Use a folder on another disk.",
+            ) from error
+    try:
         yield
-
-
-def _remove(lock_file: Path) -> None:
-    """Tidy up while still holding the lock: filelock accepts no lock on a deleted file."""
-    with suppress(OSError):
-        lock_file.unlink()
+    finally:
+        if lock.is_locked:
+            with suppress(OSError):  # while still holding it: filelock locks no deleted file
+                lock_file.unlink()
+            lock.release()

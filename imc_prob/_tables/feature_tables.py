@@ -127,8 +127,11 @@ class Listing(NamedTuple):
     ) -> Lines:
         read = []
         for name, column in columns:
-            if is_unnamed(name) and _is_filler(column):
-                continue
+            if is_unnamed(name):  # left out if it is empty, or the line numbers of a saved index
+                present = column.dropna()
+                is_whole = present.dtype.kind in "iuf" and (present % 1 == 0).all()
+                if present.empty or (is_whole and present.is_unique):
+                    continue
             where, sep = f"Column {name!r} of {self.title}", self.tags.get(name, "")
             feature = Feature(name, "tags" if sep else _kind_of(column, where), sep=sep)
             read.append(_read_column(column, feature, self.title, describe))
@@ -260,13 +263,6 @@ def _read_ids(table: Columns, id_name: str) -> tuple[pd.Index, Array, list[str]]
     if (repeated := np.bincount(codes[keep], minlength=len(ids)) > 1).any():
         raise ValueError(f"{where} lists these ids more than once: {show_some(ids[repeated])}.")
     return ids[codes[keep]], keep, names
-
-
-def _is_filler(column: pd.Series) -> bool:
-    """Tell whether a column with no header is empty, or the line numbers of a saved index."""
-    present = column.dropna()
-    is_whole = present.dtype.kind in "iuf" and bool((present % 1 == 0).all())
-    return present.empty or (is_whole and present.is_unique)
 
 
 def _kind_of(column: pd.Series, where: str) -> str:

@@ -87,7 +87,14 @@ def _read_wide(
 ) -> tuple[Matrix, pd.Index, pd.Index, dict[int, Labels]]:
     """Give a wide table's values, its rows' ids, its columns' ids, and their values' labels."""
     if isinstance(source, pd.DataFrame):
-        _check_fill(source)
+        for place, dtype in enumerate(source.dtypes):
+            fills = isinstance(dtype, pd.SparseDtype) and not pd.isna(dtype.fill_value)
+            if fills and source.iloc[:, place].array.npoints < len(source):
+                raise ValueError(
+                    f"The matrix is a sparse frame that leaves out {dtype.fill_value}, which may "
+                    "mean an observed value or none. For the stored values alone, give "
+                    "matrix.sparse.to_coo(); for every cell, matrix.sparse.to_dense()."
+                )
         if source.index.nlevels == 1 and source.index.hasnans:
             source = source[source.index.notna() | source.notna().any(axis=1)]  # drop empty lines
     table = Columns(source, "The matrix").without_empty_unnamed_columns()
@@ -120,17 +127,6 @@ def _read_wide(
                 f"column under the name 'row'. If it was observed, give real={name!r}."
             )
     return values, row_ids, col_ids, sets
-
-
-def _check_fill(frame: pd.DataFrame) -> None:
-    for place, dtype in enumerate(frame.dtypes):
-        fills = isinstance(dtype, pd.SparseDtype) and not pd.isna(dtype.fill_value)
-        if fills and frame.iloc[:, place].array.npoints < len(frame):
-            raise ValueError(
-                f"The matrix is a sparse frame that leaves out {dtype.fill_value}, which may mean "
-                "an observed value or none. For the stored values alone, give "
-                "matrix.sparse.to_coo(); for every cell, matrix.sparse.to_dense()."
-            )
 
 
 def _starts_with_ids(table: Columns, row_features: Any) -> bool:

@@ -44,8 +44,6 @@ class Axis(NamedTuple):
 
 
 class Observations(NamedTuple):
-    """The cells that have a value."""
-
     rows: Axis
     cols: Axis
     values: Array

@@ -38,8 +38,11 @@ def pair(axis: Axis, listing: Listing) -> tuple[Lines, Array, Array, bool]:
         if in_order:
             lines = replace(lines, ids=ids)
         else:
-            if header is not None and _are_names(lines.ids, header):
-                axis, positional = axis._replace(ids=header, positional=False), False
+            if header is not None:  # of Polars: the table's ids may be its names or its positions
+                keys, names, places = map(keys_of, (lines.ids, header, pd.RangeIndex(len(header))))
+                are_names = names.isin(keys).all() or not places.isin(keys).all()
+                if are_names and not names.equals(places):
+                    axis, positional = axis._replace(ids=header, positional=False), False
             codes, positional = _places(axis, lines, listing.title), positional or lines.from_array
     lines, observed, position = in_canonical_order(name, lines, codes)
     return lines, observed, position[codes], positional
@@ -77,12 +80,6 @@ def _read(axis: Axis, listing: Listing) -> tuple[Lines, bool]:
 
 def _counts(index: pd.Index) -> bool:
     return index.equals(pd.RangeIndex(len(index)))
-
-
-def _are_names(ids: pd.Index, header: pd.Index) -> bool:
-    """Tell whether a table's ids are the names in a Polars header, rather than positions."""
-    keys, names, places = keys_of(ids), keys_of(header), keys_of(pd.RangeIndex(len(header)))
-    return not names.equals(places) and (names.isin(keys).all() or not places.isin(keys).all())
 
 
 def _places(axis: Axis, lines: Lines, title: str) -> Array:

@@ -56,9 +56,8 @@ def load_flights() -> Flights:
     Flights
         The pandas tables ``observations``, ``routes`` and ``days``.
     """
-    return Flights(_read("observations", ["day"]), _read("routes", []), _read("days", ["day"]))
-
-
-def _read(name: str, dates: list[str]) -> pd.DataFrame:
-    with (resources.files("imc_prob.datasets") / f"flights_{name}.csv.gz").open("rb") as file:
-        return pd.read_csv(file, compression="gzip", parse_dates=dates)
+    folder, tables = resources.files("imc_prob.datasets"), []
+    for name, dates in (("observations", ["day"]), ("routes", []), ("days", ["day"])):
+        with (folder / f"flights_{name}.csv.gz").open("rb") as file:
+            tables.append(pd.read_csv(file, compression="gzip", parse_dates=dates))
+    return Flights(*tables)

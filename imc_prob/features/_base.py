@@ -28,8 +28,6 @@ class Basis:
 
 @dataclass(frozen=True, eq=False)
 class BasisLines:
-    """Some ids' lines of a basis."""
-
     values: Matrix  # (ids, k)
     leftover: Array  # (ids,) the prior variance that the columns do not carry, in units of g^2
 

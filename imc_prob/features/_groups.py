@@ -11,7 +11,7 @@ from scipy import sparse
 
 from imc_prob._support.threads import single_threaded_blas
 from imc_prob._support.types import Array
-from imc_prob._tables.columns import Columns, has_columns, settled, show_some
+from imc_prob._tables.columns import Columns, has_columns, is_table, settled, show_some
 from imc_prob._tables.feature_tables import Lines, Listing
 from imc_prob._tables.marks import Marks
 from imc_prob.features._base import Basis, BasisLines, FeatureGroup, Recipe, Training
@@ -45,12 +45,12 @@ class FeatureInput(NamedTuple):
             return source
         if isinstance(source, list | tuple | pd.Index) and any(isinstance(x, str) for x in source):
             raise TypeError(f"{title} takes a table, not names of columns: give table[names].")
-        is_list = isinstance(source, list | tuple) and (not source or any(map(_is_part, source)))
+        is_list = isinstance(source, list | tuple) and (
+            not source or any(is_table(x) or isinstance(x, FeatureGroup | type) for x in source)
+        )
         parts = [settled(part) for part in (source if is_list else [source]) if part is not None]
-        for part in filter(_is_group_class, parts):
-            raise TypeError(
-                f"{title} has the class {part.__name__}. Call it: {part.__name__}(...)."
-            )
+        for name in (part.__name__ for part in parts if isinstance(part, type)):
+            raise TypeError(f"{title} has the class {name}. Call it: {name}(...).")
         tables = [part for part in parts if not isinstance(part, FeatureGroup)]
         if len(tables) > 1:
             raise ValueError(
@@ -223,12 +223,3 @@ def _with_anchors(basis: Basis, like: Basis) -> Basis:
 
 def _numbered(name: str, k: int, space: str) -> str:
     return f"{name}{space}{k + 1}" if k else name
-
-
-def _is_group_class(part: Any) -> bool:
-    return isinstance(part, type) and issubclass(part, FeatureGroup)
-
-
-def _is_part(part: Any) -> bool:
-    is_table = has_columns(part) and not isinstance(part, pd.Series)
-    return is_table or isinstance(part, FeatureGroup) or _is_group_class(part)

@@ -62,8 +62,6 @@ class Kernel(FeatureGroup):
 
 @dataclass(frozen=True, eq=False)
 class KernelRecipe(Recipe):
-    """What is kept of a kernel."""
-
     kind = "kernel"
     ids: pd.Index  # all that it lists
     anchors: Array  # places in `ids`
@@ -96,7 +94,15 @@ class KernelRecipe(Recipe):
         similarities = given.read(order, own[order][anchors])
         similarities[anchors] = (similarities[anchors] + similarities[anchors].T) / 2
         block = similarities[np.ix_(checked, np.searchsorted(anchors, checked))]
-        _check_spectrum(np.linalg.eigvalsh(block), given.title)
+        sizes = np.linalg.eigvalsh(block)
+        negative, positive = -sizes[sizes < 0].sum(), sizes[sizes > 0].sum()
+        if -sizes[0] > _WORST_EIGENVALUE * sizes[-1] or negative > _WORST_NEGATIVE_SUM * positive:
+            raise ValueError(
+                f"{given.title} is too far from positive semi-definite: its eigenvalues run from "
+                f"{sizes[0]:.3g} to {sizes[-1]:.3g}, and the negative ones add up to "
+                f"{negative / positive:.0%} of the positive ones. Use a similarity that is a "
+                "covariance, such as a correlation or K @ K.T, or set those eigenvalues to zero."
+            )
         return cls(name, key, ids, anchors, similarities, diagonal)
 
     @cached_property
@@ -258,17 +264,6 @@ class KernelRecipe(Recipe):
         values[long] *= np.sqrt(total[long] / carried[long])[:, None]
         absorbed = max(scale / unit - 1, 0)  # by each training id's own effect
         return BasisLines(values, np.maximum(total - carried - absorbed, 0))
-
-
-def _check_spectrum(sizes: Array, title: str) -> None:
-    negative, positive = -sizes[sizes < 0].sum(), sizes[sizes > 0].sum()
-    if -sizes[0] > _WORST_EIGENVALUE * sizes[-1] or negative > _WORST_NEGATIVE_SUM * positive:
-        raise ValueError(
-            f"{title} is too far from positive semi-definite: its eigenvalues run from "
-            f"{sizes[0]:.3g} to {sizes[-1]:.3g}, and the negative ones add up to "
-            f"{negative / positive:.0%} of the positive ones. Use a similarity that is a "
-            "covariance, such as a correlation or K @ K.T, or set those eigenvalues to zero."
-        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -52,7 +52,7 @@ class Similarities:
     def read(self, lines: Array, columns: Array) -> Array:
         """Copy the finite numbers where some lines and columns cross."""
         values = np.empty((len(lines), len(columns)))
-        for part in self._parts(len(lines), len(self.columns)):
+        for part in self._parts(len(lines)):
             values[part] = self._block(lines[part])[:, columns]
         self._check_finite(values, lines, columns)
         return values
@@ -60,7 +60,7 @@ class Similarities:
     def entries(self, lines: Array, columns: Array) -> Array:
         """Copy one entry of each of some lines."""
         values = np.empty(len(lines))
-        for part in self._parts(len(lines), len(self.columns)):
+        for part in self._parts(len(lines)):
             block = self._block(lines[part])
             values[part] = block[np.arange(len(block)), columns[part]]
         return values
@@ -99,7 +99,7 @@ class Similarities:
             )
         size = np.sqrt(np.maximum(diagonal, 1e-6 * diagonal.mean()))
         gaps, total = 0.0, -2 * np.sum(diagonal / size**2)
-        for part in self._parts(len(own), len(own)):
+        for part in self._parts(len(own)):
             rest = slice(part.start, None)
             upper = self._block(part).take(own[rest], axis=1)
             lower = self._block(rest, own[part])
@@ -118,11 +118,9 @@ class Similarities:
             )
         return diagonal
 
-    def _check_pairs(
-        self, upper: Array, lower: Array, size: Array, corner: tuple[int, int]
-    ) -> None:
+    def _check_pairs(self, upper: Array, lower: Array, size: Array, at: tuple[int, int]) -> None:
         def entry(i: int, j: int) -> str:
-            pair = f"{show(self.lines[corner[0] + i])} to {show(self.lines[corner[1] + j])}"
+            pair = f"{show(self.lines[at[0] + i])} to {show(self.lines[at[1] + j])}"
             return f"the similarity of {pair} is {upper[i, j]:g}"
 
         for i, j in np.argwhere(np.abs(upper - lower) > _WORST_GAP * size)[:1]:
@@ -145,9 +143,8 @@ class Similarities:
                 "Every pair needs a finite similarity; 0 means unrelated."
             )
 
-    @staticmethod
-    def _parts(n_lines: int, width: int) -> Iterator[slice]:
-        step = max(1, _BLOCK // max(width, 1))
+    def _parts(self, n_lines: int) -> Iterator[slice]:
+        step = max(1, _BLOCK // max(len(self.columns), 1))
         return (slice(start, start + step) for start in range(0, n_lines, step))
 
     def _block(self, lines: Array | slice, columns: Array | None = None) -> Array:

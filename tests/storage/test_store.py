@@ -302,8 +302,9 @@ def test_other_files_are_never_overwritten(fit, plain, tmp_path):
 def test_a_damaged_folder_is_never_read_as_draws(folder, shop, plain):
     post, block = ip.load(folder), folder / "draws_0_00001.nc"
     post.predict(shop.warm_and_cold)
-    content, extent = bytearray(block.read_bytes()), netcdf.extents(block, "draws")["row_residual"]
-    content[extent.offset + 5] ^= 1
+    content = bytearray(block.read_bytes())
+    offset, *_ = netcdf.extents(block, "draws")["row_residual"]
+    content[offset + 5] ^= 1
     for damaged in (content, content[:5000], (folder / "draws_1_00001.nc").read_bytes()):
         block.unlink()
         block.write_bytes(damaged)
