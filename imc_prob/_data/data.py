@@ -18,7 +18,7 @@ from imc_prob._tables.ids import keys_of
 from imc_prob._tables.marks import Marks, read_marks
 from imc_prob._tables.matrices import read_matrix
 from imc_prob._tables.observations import Labels, Observations, read_long
-from imc_prob._tables.pairing import pair
+from imc_prob._tables.pairing import check_not_copied, pair
 from imc_prob.features._base import FeatureGroup
 from imc_prob.features._groups import FeatureInput
 
@@ -63,8 +63,8 @@ class Data(HoldsRecords, Summarised):
         Numbers that stand for no value, such as ``-999``, in the values and in all features; or
         those of each column, as in ``{"stars": 99}``. They hold for all that is given later, too.
     real : number, str, list, dict or True, optional
-        What is data, though it would be refused as a code, a total or ids: a number, the name of
-        a column or an id, a dict as for `missing`, or True for everything.
+        What is data, though it would be refused as a code, a total, ids or a copy of the values: a
+        number, the name of a column or an id, a dict as for `missing`, or True for everything.
 
     Examples
     --------
@@ -90,7 +90,11 @@ class Data(HoldsRecords, Summarised):
         missing: Codes = None,
         real: Codes | str | Sequence[float | str] = None,
     ) -> None:
-        names = _column_names(offset=offset, censored=censored, trials=trials, precision=precision)
+        roles = {"offset": offset, "censored": censored, "trials": trials, "precision": precision}
+        for role, name in roles.items():
+            if isinstance(name, bool) or not isinstance(name, str | int | None):
+                raise TypeError(f"{role} must be a column's name, not {type(name).__name__}.")
+        names = {role: str(name) for role, name in roles.items() if name is not None}
         main = {"row": str(row), "col": str(col), "value": str(value)}
         marks = read_marks(missing, real)
         seen = read_long(observations, main, names, _feature_names(cell_features), marks)
@@ -165,8 +169,12 @@ class Data(HoldsRecords, Summarised):
 
     def _summary(self) -> tuple[str, Mapping[str, str], list[str]]:
         fields = {"observed": f"{self.n_observed:,} values of {self._records.value_name!r}"}
-        if self._records.labels:
-            fields["labels"] = _list_labels(self._records.labels)
+        if labels := self._records.labels:
+            fields["labels"] = "; ".join(
+                ", ".join(name if name == f"{k:g}" else f"{name} = {k:g}" for name, k in own)
+                + f" in {show_some(j for j in labels if labels[j] == own)}" * (None not in labels)
+                for own in dict.fromkeys(labels.values())
+            )
         if self.n_missing:
             fields["missing"] = f"{self.n_missing:,}"
         fields |= {role: repr(name) for role, name in self._records.column_names.items()}
@@ -209,22 +217,6 @@ def _count(names: list[str]) -> str:
     return f"{len(names):,} ({shown})" if names else "none"
 
 
-def _list_labels(labels: Mapping[str | None, Labels]) -> str:
-    texts = [
-        ", ".join(label if label == f"{k:g}" else f"{label} = {k:g}" for label, k in own)
-        + ("" if None in labels else f" in {show_some(j for j in labels if labels[j] == own)}")
-        for own in dict.fromkeys(labels.values())
-    ]
-    return "; ".join(texts)
-
-
-def _column_names(**given: object) -> dict[str, str]:
-    for role, name in given.items():
-        if isinstance(name, bool) or not isinstance(name, str | int | None):
-            raise TypeError(f"{role} must be a column's name, not {type(name).__name__}.")
-    return {role: str(name) for role, name in given.items() if name is not None}
-
-
 def _feature_names(given: object) -> list[str]:
     names = [] if given is None else [given] if isinstance(given, str) else given
     if isinstance(names, list | tuple | pd.Index) and all(isinstance(n, str | int) for n in names):
@@ -248,6 +240,7 @@ def _records(
         given.append(FeatureInput.read(source, f"{side}_features")._replace(order=order))
         lines, observed, at, positional = pair(axis, given[-1].listing(axis.name, marks))
         sides.append(Entities(side, lines, observed, positional=positional))
+        check_not_copied(seen, side, sides[-1].observed_lines, at)
         places.append(at)
     (rows, cols), (i, j) = sides, places
     named = {f.name for each in (rows, cols, own) if each for f in each.lines.features}
