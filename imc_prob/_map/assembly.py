@@ -24,9 +24,7 @@ _WARM_UP, _DRAWS = 100, 50
 
 @dataclass(frozen=True)
 class Penalty:
-    """The weights of P's and Q's penalties."""
-
-    weights: tuple[float, float]
+    weights: tuple[float, float]  # for P and for Q
     standardised: tuple[bool, bool] = (False, False)  # applies to features scaled to size 1
 
 
@@ -46,14 +44,13 @@ def pilot(problem: Problem, rng: Generator) -> State:
     names += [side.key("group_sd") for side in problem.sides if side.groups]
     if problem.cell_features:
         names += [each.key for each in problem.cell_features.parameters]
-    draws = []
+    draws: list[State] = []
     for _ in range(_DRAWS):
         chain.sweep()
         state = chain.state()
-        draws.append([state[name] for name in names])
+        draws.append({name: state[name] for name in names})
     # The median, because a dispersion or a number of degrees of freedom may have no mean.
-    columns = zip(names, zip(*draws, strict=True), strict=True)
-    return state | {name: np.median(values, axis=0) for name, values in columns}
+    return state | {name: np.median([each[name] for each in draws], axis=0) for name in names}
 
 
 def unpenalised(problem: Problem, scales: State, q_max: float | None) -> Objective:

@@ -1,7 +1,4 @@
-"""Alternate between the sides until the objective stops falling.
-
-Each step minimises one side's penalties plus a quadratic model of the losses.
-"""
+"""Alternate between the sides until the objective stops falling."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

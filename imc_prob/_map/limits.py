@@ -1,7 +1,4 @@
-"""Hold a fit to the set that estimator (4) searches: a range for x, and a grid for P and Q.
-
-Every cell of the matrix is kept within the range by the augmented Lagrangian method.
-"""
+"""Hold a fit to the set that estimator (4) searches: a range for x, and a grid for P and Q."""
 
 import heapq
 from collections.abc import Iterator, Sequence
@@ -38,7 +35,6 @@ class Limits:
     unobserved: tuple[Matrix, Matrix]  # each side's further lines of its design matrix
 
     def narrowed(self, amount: float) -> "Limits":
-        """Move both ends inwards."""
         amount = min(amount, (self.high - self.low) / 4)
         return replace(self, low=self.low + amount, high=self.high - amount)
 
@@ -101,6 +97,7 @@ def _extended(half: Penalties, lines: Matrix) -> Penalties:
 
 
 def _push_inside(objective: Objective, point: Point, limits: Limits) -> tuple[Point, bool]:
+    """Bring every cell within the range, by the augmented Lagrangian method."""
     margin = _MARGIN * min(limits.high - limits.low, np.abs(point.x[0] + limits.centre).max() or 1)
     inner, n_cols = limits.narrowed(margin), len(point.theta[1])
     ends = inner.low - limits.centre, inner.high - limits.centre

@@ -44,7 +44,6 @@ class LikelihoodLoss:
             return -float(densities.sum())
 
     def information(self, x: Array) -> Array:
-        """Give each cell's Fisher information."""
         return self.outcome.likelihood.fisher_information(x + self.shift, self._at_cells)
 
     def derivatives(self, x: Array, scoring: bool) -> tuple[Array, Array]:

@@ -126,7 +126,6 @@ class Objective:
         return self.at(point.coef, point.effects)
 
     def origin(self) -> Point:
-        """Evaluate with every unknown at zero."""
         coef = [np.zeros(half.terms.shape[1:]) for half in self.halves]
         return self.at(coef, [np.zeros(half.precision.shape) for half in self.halves])
 

@@ -1,7 +1,7 @@
 """`IMC.fit_map`: its arguments, and then scales, penalty, restarts, limits and rounding."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from numbers import Real
 from typing import Any
 
@@ -92,8 +92,8 @@ def fit_map(
     start = first_start(base, state, rng)
     chosen = Penalty(weights) if weights else tuning.choose(rule, base, start, state, rng)
     objective = penalised(base, chosen)
-    restarts = restarts or _default_restarts(objective)
-    starts = [start, *(_restart(objective, number, rng) for number in range(1, restarts))]
+    starts = [start, *_restarts(objective, restarts, rng)]
+    restarts = len(starts)
     if needs_pilot(problem) and not objective.has_free_factors:
         starts.append(in_sparse_basis(objective, pilot_point(objective, state)))
     runs = [search(objective, enter(objective, s.coef, s.effects), rng) for s in starts]
@@ -103,7 +103,7 @@ def fit_map(
     report = {
         "penalty": [float(weight) for weight in chosen.weights],
         "standardised": list(chosen.standardised),
-        "restarts": int(restarts),
+        "restarts": restarts,
         "history": [float(value) for value in (*run.history[:-1], run.point.value)],
         "converged": bool(run.converged),
         "penalty_rule": rule,
@@ -178,18 +178,14 @@ def _theorem_sizes(
     }
 
 
-def _default_restarts(objective: Objective) -> int:
-    """Small problems have more local minima, and restarts cost them little."""
-    if objective.has_free_factors:
-        return 1
-    count = int(np.clip(_RESTART_BUDGET // objective.observed.y.size, 1, 10))
-    return count if objective.has_prices else min(count, 2)
-
-
-def _restart(objective: Objective, number: int, rng: Generator) -> Point:
-    if objective.has_prices and number >= 3 and number % 3:
-        return sparse_start(objective, rng)
-    return dense_start(objective, rng, least_squares=number % 2 == 0)
+def _restarts(objective: Objective, count: int | None, rng: Generator) -> Iterator[Point]:
+    """Give all starts but the first. Small problems have more local minima, and get more."""
+    most = 1 if objective.has_free_factors else 10 if objective.has_prices else 2
+    for number in range(1, count or min(_RESTART_BUDGET // objective.observed.y.size, most)):
+        if objective.has_prices and number >= 3 and number % 3:
+            yield sparse_start(objective, rng)
+        else:
+            yield dense_start(objective, rng, least_squares=number % 2 == 0)
 
 
 def _best(
@@ -201,7 +197,10 @@ def _best(
         if best and rough.point.value > best.point.value - _SAME_MINIMUM:
             break
         if rough.point.value > last + _SAME_MINIMUM:
-            last, run = rough.point.value, _finished(objective, rough, limits, bits)
+            last, free = rough.point.value, rough.then(finish(objective, rough.point))
+            if run := confine(objective, free, limits) if limits else free:
+                run = Descent(_tidy(objective, run.point), run.history, run.converged)
+                run = to_grid(objective, run, limits, bits) if limits and bits else run
             best = run if run and (not best or run.point.value < best.point.value) else best
     if best is None:
         assert limits is not None
@@ -211,16 +210,6 @@ def _best(
             'feature to each side, use effects="bias", or leave x_max out.'
         )
     return best
-
-
-def _finished(
-    objective: Objective, rough: Descent, limits: Limits | None, bits: int | None
-) -> Descent | None:
-    free = rough.then(finish(objective, rough.point))
-    if (run := confine(objective, free, limits) if limits else free) is None:
-        return None
-    run = Descent(_tidy(objective, run.point), run.history, run.converged)
-    return to_grid(objective, run, limits, bits) if limits and bits else run
 
 
 def _tidy(objective: Objective, point: Point) -> Point:

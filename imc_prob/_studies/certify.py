@@ -93,14 +93,9 @@ def certify(
     Returns
     -------
     Certificate
-        With ``.table``.
-
-    Notes
-    -----
-    The independent unit is a warm cell, or a new row or column with all its observations. The
-    limits of the risk and the error are approximate, and too narrow under very heavy tails.
-    ``risk = error + Var y``, so the error is known only to lie between 0 and the risk, unless every
-    held-out cell is repeated or the likelihood has nothing to learn.
+        Its limits of the risk and the error are approximate, and too narrow under very heavy tails.
+        ``risk = error + Var y``, so the error is known only to lie between 0 and the risk, unless
+        every held-out cell is repeated or the likelihood has nothing to learn.
     """
     check_probability("confidence", confidence)
     check_probability("prob", prob)

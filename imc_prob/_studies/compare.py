@@ -38,7 +38,7 @@ def compare(fits: Mapping[str, Any], *, progressbar: bool = True) -> pd.DataFram
     to 10 folds and usually 4. That is an approximation too, which errs on the low side.
 
     It scores new observations of rows and columns that have others. For cold start, and for point
-    estimates, use `cross_validate`.
+    estimates, use `cross_validate`. `plots.comparison` draws the table of either.
 
     Parameters
     ----------
@@ -67,10 +67,6 @@ def compare(fits: Mapping[str, Any], *, progressbar: bool = True) -> pd.DataFram
     ------
     ValueError
         If a density meets a mass function, or a rank rests on a high k that no refit can mend.
-
-    See Also
-    --------
-    Posterior.loo, cross_validate, plots.comparison
     """
     _check_fits(fits)
     own = {name: fit_of(each) for name, each in fits.items() if isinstance(each, Posterior)}
@@ -81,23 +77,20 @@ def compare(fits: Mapping[str, Any], *, progressbar: bool = True) -> pd.DataFram
         if fit.source != "pymc" and scores[name].high.any():
             scores[name] = _mended(name, fit, scores[name], orders[name], progressbar)
     _check_supported(scores)
-    return _tabulate(scores)
 
-
-def _tabulate(fits: Mapping[str, Pointwise]) -> pd.DataFrame:
-    elpd = np.array([fit.elpd for fit in fits.values()])
+    elpd = np.array([each.elpd for each in scores.values()])
     differences, root_size = elpd - elpd[elpd.sum(axis=1).argmax()], np.sqrt(elpd.shape[1])
     columns = {
         "elpd": elpd.sum(axis=1),
         "se": root_size * elpd.std(axis=1),
-        "p": [np.sum(fit.fitted - fit.elpd) for fit in fits.values()],
+        "p": [np.sum(each.fitted - each.elpd) for each in scores.values()],
         "elpd_diff": differences.sum(axis=1),
         "dse": root_size * differences.std(axis=1),
         "weight": stacking_weights(elpd),
-        "n_high_k": [fit.high.sum() for fit in fits.values()],
-        "warning": [fit.high.any() and not fit.mended for fit in fits.values()],
+        "n_high_k": [each.high.sum() for each in scores.values()],
+        "warning": [each.high.any() and not each.mended for each in scores.values()],
     }
-    table = pd.DataFrame(columns, index=pd.Index(list(fits), name="model"))
+    table = pd.DataFrame(columns, index=pd.Index(list(scores), name="model"))
     table = table.sort_values("elpd", ascending=False, kind="stable")
     table.insert(0, "rank", np.arange(len(table)))
     return table
@@ -256,7 +249,6 @@ def _scores(name: str, given: Any, fits: dict[str, Fit], orders: dict[str, Array
 def _outside_scores(
     name: str, idata: Any, fits: dict[str, Fit], orders: dict[str, Array]
 ) -> Pointwise:
-    """Check and score a model that was fitted elsewhere, from its ArviZ draws."""
     import arviz_base
     import arviz_stats
 

@@ -19,7 +19,7 @@ from imc_prob._results.posterior import Posterior
 from imc_prob._results.predict.prediction import count_masses, distribution_scores, randomised_pit
 from imc_prob._studies.methods import Method, Rival, fit_method, predicted_columns, read_methods
 from imc_prob._studies.scores import Estimate, censored, estimates, tabulate
-from imc_prob._studies.tasks import Task, check_executor, describe_failure, run_tasks
+from imc_prob._studies.tasks import Task, check_executor, run_tasks
 from imc_prob._support.checks import check_probability
 from imc_prob._support.seeds import as_entropy
 from imc_prob._support.threads import single_threaded_blas
@@ -73,7 +73,7 @@ def cross_validate(
     executor : concurrent.futures.Executor or distributed.Client, optional
         Where the fits go; each then uses one core. It does not change the result.
     return_predictions : bool
-        Also return every held-out prediction.
+        Also return every held-out prediction, as for `plots.calibration`.
     random_seed : int, numpy.random.Generator or None
     progressbar : bool
 
@@ -107,10 +107,6 @@ def cross_validate(
         Only with ``return_predictions``. For each ``model`` and held-out observation: its
         ``fold``, ids and value; ``mean``, ``median``, ``lower``, ``upper``, ``log_predictive``,
         ``crps`` and ``pit``; and the cold marks. Its index is the line in ``data.to_frame()``.
-
-    See Also
-    --------
-    compare, plots.comparison, plots.calibration
     """
     methods = read_methods(models)
     check_probability("prob", prob)
@@ -141,7 +137,7 @@ def cross_validate(
             if isinstance(methods[name], Method) and not isinstance(error, NotConvergedError):
                 error.add_note(f"This happened in fold {fold} of {name!r}.")
                 raise
-            failure = f"{describe_failure(error)} (fold {fold})"
+            failure = f"{type(error).__name__}: {error} (fold {fold})"
             ended[key] = FoldScores(pd.DataFrame(index=parts[fold][1]), failure=failure)
 
     run_tasks(tasks, receive, executor, "Folds" if progressbar else None)
@@ -192,7 +188,6 @@ def _tabulate(
 
 
 def _common_score(scores: dict[str, dict[str, Estimate]]) -> str:
-    """Name the first score that every method has."""
     for score in ("log_predictive", "crps", "rmse", "concordance"):
         if not any(np.isnan(each[score][0]) for each in scores.values()):
             return score

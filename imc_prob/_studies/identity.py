@@ -122,9 +122,8 @@ def _parts(value: Any) -> list[Any]:
         made = value.__reduce_ex__(4)
     except Exception:  # a lock, an open file or the like
         return [type(value), getattr(value, "__dict__", None)]
-    return (
-        [made] if isinstance(made, str) else [[*p] if isinstance(p, Iterator) else p for p in made]
-    )
+    parts = [made] if isinstance(made, str) else made
+    return [[*part] if isinstance(part, Iterator) else part for part in parts]
 
 
 def _definition(value: Any) -> list[Any]:

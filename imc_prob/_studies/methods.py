@@ -75,7 +75,6 @@ def _read_method(title: str, given: Any) -> Method | Rival:
 
 
 def check_call(problem: str, function: Any, /, *arguments: Any, **keywords: Any) -> None:
-    """Require a function that takes these arguments."""
     try:
         inspect.signature(function).bind(*arguments, **keywords)
     except TypeError as error:

@@ -1,7 +1,4 @@
-"""Leave-one-out densities where importance sampling fails, from refits without those lines.
-
-Several lines are left out at once, so this is an approximation too, which errs on the low side.
-"""
+"""Leave-one-out densities where importance sampling fails, from refits without those lines."""
 
 import math
 import warnings

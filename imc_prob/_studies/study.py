@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, is_dataclass
 from functools import partial
 from numbers import Real
@@ -22,7 +22,7 @@ from imc_prob._studies.methods import Method, Rival, check_call, read_methods
 from imc_prob._studies.study_folder import open_folder, read_record, write_record
 from imc_prob._studies.study_runs import BadSimulationError, StudyTask
 from imc_prob._studies.study_tables import MEANS, RESULTS, SHARES, TEXTS, Study, summarise
-from imc_prob._studies.tasks import Task, check_executor, describe_failure, run_tasks
+from imc_prob._studies.tasks import Task, check_executor, run_tasks
 from imc_prob._support.checks import check_choice, check_count
 from imc_prob._support.seeds import as_entropy
 from imc_prob._support.types import Seed
@@ -87,11 +87,7 @@ def run_study(
     Study
         With means and standard errors in ``.table``, and every run in ``.runs``. A run that
         raises an error or does not converge is recorded there, with one warning for all. A
-        method has no means at a setting where one of its runs failed.
-
-    See Also
-    --------
-    simulate, compare_to_bound, plots.error_scaling
+        method has no means at a setting where one of its runs failed. See `plots.error_scaling`.
     """
     methods, (given, grid) = read_methods(models), _read_settings(settings, simulator)
     check_count("replicates", replicates)
@@ -104,10 +100,10 @@ def run_study(
     seeds = 2**52 if simulator is None else 2**31
     source = simulator or simulate
     runs = [
-        StudyTask(name, method, source, each, matched, k, _seed(entropy, each, k) % seeds)
+        StudyTask(name, method, source, each, matched, k, int(hashed[:13], 16) % seeds)
         for each in grid
         for name, method in methods.items()
-        for k in range(replicates)
+        for k, hashed in enumerate(digest(entropy, each, n) for n in range(replicates))
     ]
     identity = {"models": methods, "settings": sorted(grid, key=digest), "match": matched}
     identity = as_plain(identity | {"simulator": simulator}) | {"random_seed": entropy}
@@ -121,10 +117,9 @@ def run_study(
     }
     checks = compute_convergence_checks
     measure = partial(study_runs.measure, shares_cores=executor is not None, checks=checks)
-    with (
-        nullcontext() if path is None else open_folder(path, identity) as folder,
-        _stamps(theirs, folder) as stamps,
-    ):
+    with ExitStack() as stack:
+        folder = None if path is None else stack.enter_context(open_folder(path, identity))
+        stamps = stack.enter_context(_stamps(theirs, folder)) if folder else {}
         records = _complete(runs, measure, stamps, folder, executor, progressbar)
 
     labels = pd.DataFrame([_labels(run, given) for run in runs])
@@ -215,21 +210,13 @@ def _axis(name: str, given: Any, pairs: tuple[str, ...]) -> list[Any]:
     return [tuple(each) if isinstance(each, list) else each for each in values]
 
 
-def _seed(entropy: str, setting: dict[str, Any], replicate: int) -> int:
-    return int(digest(entropy, setting, replicate)[:13], 16)
-
-
 @contextmanager
-def _stamps(theirs: dict[str, list[Any]], folder: Path | None) -> Iterator[dict[str, Stamp]]:
-    """Hash the user's own functions that each method's runs rest on, if a folder is to keep them.
+def _stamps(theirs: dict[str, list[Any]], folder: Path) -> Iterator[dict[str, Stamp]]:
+    """Hash the user's functions behind each method: the simulator, the rival and any settings.
 
-    Those are the simulator, the rival and any among the settings.
     What the runs themselves change, such as a counter or a cache, is not a change of method. So
     the folder notes which reach stands for which earlier one.
     """
-    if folder is None:
-        yield {}
-        return
     theirs = {name: own for name, own in theirs.items() if any(own)}
     earlier, stamps = read_record(folder, ".reaches"), {}
     for name, own in theirs.items():
@@ -276,7 +263,7 @@ def _complete(
         except BadSimulationError:
             raise
         except Exception as error:
-            record = {"failure": describe_failure(error)}
+            record = {"failure": f"{type(error).__name__}: {error}"}
         records[k] = record | now[k] | ({"earlier": records[k]} if k in older else {})
         try:
             if folder:

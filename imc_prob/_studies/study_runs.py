@@ -75,7 +75,7 @@ def measure(run: StudyTask, *, shares_cores: bool, checks: bool) -> dict[str, An
         elif checks:
             record["converged"] = float(result.diagnose().ok)
     else:
-        means, figures = _score_rival(result, records_of(data), truth, cells, rng)
+        means, figures = _score_rival(result, ObservedTruth(records_of(data), truth), cells, rng)
         record |= figures
     if means is None:
         return record
@@ -94,13 +94,11 @@ def _checked(simulation: Any) -> tuple[Data, Truth]:
                 f"of simulate has. It gave {type(simulation).__name__}."
             )
     records, truth = records_of(simulation.data), simulation.truth
-    try:
-        premises.check_positions(records, truth)
-    except ValueError:
+    if not premises.has_positions(records, truth):
         raise BadSimulationError(
             "The ids of the simulator's data must be positions, from 0, in its truth's "
             "{:,} x {:,} matrix.".format(*truth.shape)
-        ) from None
+        )
     if not premises.is_drawn_with(records, truth):
         truth = with_sample(truth, records, None, is_simulated=False)
     return simulation.data, truth
@@ -141,14 +139,11 @@ def _own_means(fit: Fit, cells: tuple[Array, Array]) -> Array | None:
 
 
 def _score_rival(
-    result: Any,
-    records: Records,
-    truth: Truth,
-    cells: tuple[Array, Array],
-    rng: np.random.Generator,
+    result: Any, observed: ObservedTruth, cells: tuple[Array, Array], rng: np.random.Generator
 ) -> tuple[Array, dict[str, float]]:
     """Give its means at the cells, and the figures that follow from means alone."""
-    observed, whole = ObservedTruth(records, truth), _some_cells(rng, truth, RIVAL_CELLS)
+    records, truth = observed.records, observed.truth
+    whole = _some_cells(rng, truth, RIVAL_CELLS)
     tables = [_as_table(records, each) for each in (cells, whole, observed_cells(records))]
     means = predicted_columns(result, pd.concat(tables, ignore_index=True))["mean"]
     at_cells, *others = np.split(means, np.cumsum([len(each) for each in tables[:2]]))

@@ -1,6 +1,5 @@
 """A study's runs as means with standard errors, and the slopes through them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -111,7 +110,14 @@ class Study:
             shown[name] = (table[name].map("{:.3g}".format) + marks).where(table[name].notna())
         notes = [_KEY] if bounds else []
         for method, runs in self.runs.groupby("method", sort=False):
-            notes += [f"{method}: {note}" for note in _notes(runs, bounds)]
+            for name in (each for each in ("divergence_bound", "bound") if each in bounds):
+                covered, reason, _ = BOUNDS[name]
+                meets = runs[covered] == 1
+                commonest = runs[reason][~meets].mode()
+                why = f"; the commonest reason is that {commonest[0]}" if len(commonest) else ""
+                notes.append(f"{method}: {name} covers {meets.sum()} of {len(runs)} runs{why}.")
+            if count := (runs["converged"] == 0).sum():
+                notes.append(f"{method}: {count} of {len(runs)} runs did not converge.")
         return title, shown, notes
 
     def __repr__(self) -> str:
@@ -119,18 +125,6 @@ class Study:
 
     def _repr_html_(self) -> str:
         return table_summary(*self._shown(), index=False, html=True)
-
-
-def _notes(runs: pd.DataFrame, bounds: list[str]) -> Iterator[str]:
-    """Say how many of a method's runs each theorem covers, and the commonest reason why not."""
-    for name in (each for each in ("divergence_bound", "bound") if each in bounds):
-        covered, reason, _ = BOUNDS[name]
-        others = runs[runs[covered] != 1]
-        commonest = others[reason].mode()
-        why = f"; the commonest reason is that {commonest[0]}" if len(commonest) else ""
-        yield f"{name} covers {len(runs) - len(others)} of {len(runs)} runs{why}."
-    if count := (runs["converged"] == 0).sum():
-        yield f"{count} of {len(runs)} runs did not converge."
 
 
 def summarise(runs: pd.DataFrame, labels: list[str], replicates: int) -> pd.DataFrame:
@@ -186,7 +180,6 @@ def curves(
 
 
 def on_log_axes(table: pd.DataFrame, x: str, y: str) -> pd.Series:
-    """Mark the lines whose x and y have finite logarithms."""
     return (table[x] > 0) & (table[y] > 0) & np.isfinite(table[y])
 
 

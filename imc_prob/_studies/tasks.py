@@ -12,13 +12,7 @@ from imc_prob._results.check.diagnostics import ConvergenceWarning
 Task = Callable[[], Any]
 
 
-def describe_failure(error: Exception) -> str:
-    """Give an error as one line of a table."""
-    return f"{type(error).__name__}: {error}"
-
-
 def check_executor(executor: Any) -> None:
-    """Require None or something that can submit work."""
     if executor is not None and (isinstance(executor, type) or not hasattr(executor, "submit")):
         raise TypeError(
             "executor must be None, a concurrent.futures executor such as ProcessPoolExecutor() "

@@ -95,10 +95,6 @@ def error_bound(
     -------
     ErrorBound
         With ``.mse``, its separate ``.terms``, and the ``.penalty`` at which it holds.
-
-    See Also
-    --------
-    compare_to_bound : Set fits beside the bounds.
     """
     shape, n_features = as_counts("shape", shape), as_counts("n_features", n_features)
     check_count("rank", rank)
@@ -138,9 +134,8 @@ def error_bound(
 
 
 def check_observed(n_observed: float, shape: tuple[int, int]) -> None:
-    """Require the range of m that the theorem allows."""
     check_positive("n_observed", n_observed)
-    if not 4 <= n_observed <= shape[0] * shape[1]:
+    if not 4 <= n_observed <= shape[0] * shape[1]:  # the range that the theorem allows
         raise ValueError(
             f"n_observed must be from 4 to the {shape[0] * shape[1]:,} cells of a "
             f"{shape[0]} x {shape[1]} matrix, not {n_observed:,}."

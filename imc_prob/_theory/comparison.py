@@ -21,7 +21,6 @@ from imc_prob._support.types import Seed
 from imc_prob._theory import low_rank, premises, sharp
 from imc_prob._theory.bound import error_bound
 from imc_prob._theory.errors import Errors, MatrixDraws, measure_errors
-from imc_prob._theory.kappa import Kappa
 from imc_prob._theory.truth import Truth, floor_of, true_factors
 
 _COLUMNS = [
@@ -47,42 +46,34 @@ class BoundComparison:
     table : DataFrame
         One line for each fit, indexed by name; NaN where a figure does not apply.
 
-        ``kind``
-            "posterior" or "point".
-        ``error``
-            Of the posterior mean or the point estimate. NaN under another link than the truth's.
-        ``floor``, ``bound``, ``direct_bound``, ``zero_error``
-            The oracle floor, both methods of `error_bound`, and the error of predicting zero.
-        ``vacuous``, ``direct_vacuous``
-            Whether each bound is no better than predicting zero.
-        ``covered``, ``paper_covered``, ``direct_covered``, ``reason``
-            Whether the fit meets the premises of either theorem and of each, and why.
-        ``own_error``
-            The posterior's estimate of ``error``: its variance, averaged over the cells.
-        ``coverage``
-            The share of 1,000 random cells whose central interval holds the truth.
-        ``draw_error``, ``draw_lower``, ``draw_upper``, ``mcse``, ``ess``, ``rhat``
-            The mean, central interval and diagnostics of the error of each draw. Without a
-            truth in its units, a draw's error is its distance from the posterior mean.
-        ``prob_above_bound``, ``prob_above_direct``
-            The share of those draws above each bound.
-        ``sketched``
-            Whether ``error`` and ``own_error`` are random approximations, good to a few per
-            cent. They are for posteriors with biases and over 1,024 rows or columns.
-        ``divergence``, ``zero_divergence``
-            The mean over the observations of -2 ln(Hellinger affinity) with the truth: of the
-            estimate, or averaged over the posterior's draws, each with its own noise; and of
-            predicting x = 0.
-        ``divergence_bound``
-            Our bound on the mean of ``divergence`` over data sets, for cells in any pattern. A
-            single data set may exceed it.
-        ``divergence_covered``, ``divergence_reason``
-            Whether the fit meets that theorem's premises, and why. If not, it is a yardstick.
-        ``kappa``, ``kappa_reason``
-            The most that the error on all cells can be, as a multiple of that on the observed
-            cells, and why it is infinite or missing. It needs no truth, but ``effects="none"``.
-        ``sharp_bound``
-            For known Gaussian noise, our bound on the mean of ``error``, under the same premises.
+        - ``kind``: "posterior" or "point".
+        - ``error``: that of the posterior mean or the point estimate. NaN under another link than
+          the truth's.
+        - ``floor``, ``bound``, ``direct_bound``, ``zero_error``: the oracle floor, both methods of
+          `error_bound`, and the error of predicting zero.
+        - ``vacuous``, ``direct_vacuous``: whether each bound is no better than predicting zero.
+        - ``covered``, ``paper_covered``, ``direct_covered``, ``reason``: whether the fit meets the
+          premises of either theorem and of each, and why.
+        - ``own_error``: the posterior's estimate of ``error``, its variance averaged over cells.
+        - ``coverage``: the share of 1,000 random cells whose central interval holds the truth.
+        - ``draw_error``, ``draw_lower``, ``draw_upper``, ``mcse``, ``ess``, ``rhat``: the mean,
+          central interval and diagnostics of the error of each draw. Without a truth in its units,
+          a draw's error is its distance from the posterior mean.
+        - ``prob_above_bound``, ``prob_above_direct``: the share of those draws above each bound.
+        - ``sketched``: whether ``error`` and ``own_error`` are random approximations, good to a few
+          per cent. They are for posteriors with biases and over 1,024 rows or columns.
+        - ``divergence``, ``zero_divergence``: the mean over the observations of -2 ln(Hellinger
+          affinity) with the truth: of the estimate, or averaged over the posterior's draws, each
+          with its own noise; and of predicting x = 0.
+        - ``divergence_bound``: our bound on the mean of ``divergence`` over data sets, for cells in
+          any pattern. A single data set may exceed it.
+        - ``divergence_covered``, ``divergence_reason``: whether the fit meets that theorem's
+          premises, and why. If not, it is a yardstick.
+        - ``kappa``, ``kappa_reason``: the most that the error on all cells can be, as a multiple of
+          that on the observed cells, and why it is infinite or missing. It needs no truth, but
+          ``effects="none"``.
+        - ``sharp_bound``: for known Gaussian noise, our bound on the mean of ``error``, under the
+          premises of ``divergence_bound``.
     """
 
     table: pd.DataFrame
@@ -148,7 +139,6 @@ def _on_divergence(line: pd.Series) -> str:
 
 
 def errors_of(comparison: BoundComparison) -> dict[Hashable, Errors]:
-    """Give each posterior's draws of its error."""
     return comparison._errors  # noqa: SLF001  (this module's own class)
 
 
@@ -161,9 +151,8 @@ def compare_to_bound(
 ) -> BoundComparison:
     """Set the error of each fit beside the bounds, the floor and the error of predicting zero.
 
-    The paper's ``bound`` and our ``direct_bound`` are about estimator (4) at a prescribed penalty.
-    Our far sharper ``divergence_bound`` also covers the default posterior. Each limits a mean over
-    data sets. For any other fit it is a yardstick, and the result says so.
+    Each bound limits a mean over data sets. For a fit that its theorem does not cover it is only a
+    yardstick, and the result says so.
 
     Parameters
     ----------
@@ -181,11 +170,7 @@ def compare_to_bound(
     Returns
     -------
     BoundComparison
-        With ``.table``, one line for each fit, and the error of each draw in ``.idata``.
-
-    See Also
-    --------
-    error_bound, plots.error_distribution
+        With ``.table``, and the error of each draw in ``.idata``. See `plots.error_distribution`.
     """
     named = _by_name(fits)
     if not isinstance(truth, Truth | None):
@@ -198,14 +183,14 @@ def compare_to_bound(
         for name, fit in named.items()
     }
     seed, lines, errors = as_entropy(random_seed), [], {}
-    kappas: dict[int, Kappa] = {}
+    kappas: sharp.Kappas = {}
     for name, fit in named.items():
         line, true = _yardsticks(fit, truth, own_data[name]), truth
         if truth is not None and premises.in_other_units(fit, truth):
             codes = fit.problem.likelihood.code, truth.likelihood.code
             true, line["reason"] = None, _OTHER_UNITS.format(*codes)
         factors = MatrixDraws(fit, true, seed=seed)
-        line |= sharp.sharp_figures(fit, truth, sharp.kappa_for(fit, kappas), seed)
+        line |= sharp.sharp_figures(fit, truth, kappas, seed)
         if not fit.is_point:
             rng = np.random.default_rng(seed)
             errors[name] = measure_errors(factors, true, prob=prob, rng=rng)

@@ -1,8 +1,7 @@
 """The evidence ``Z = E_prior p(Y | theta) / p(Y | truth)``, whose logarithm limits a posterior.
 
-It is estimated by importance sampling around the truth. Every proposal gives an estimate whose mean
-is at most Z, which is all that the bound needs: a poor one only makes it larger. Ours is the
-posterior of a stand-in, in which each coefficient is seen alone, with its Fisher information.
+It is estimated by importance sampling around the truth. The proposal is the posterior of a
+stand-in, in which each coefficient is seen alone, with its Fisher information.
 """
 
 import math

@@ -11,12 +11,10 @@ def mean_square(u: Array, v: Array) -> float:
     """Give the mean of ``(u v')**2``, for u (n1, k) and v (n2, k)."""
     # Through triangular factors, since Gram matrices lose a small difference of large terms.
     left, right = (np.asarray(np.linalg.qr(each, mode="r")) for each in (u, v))
-    core = left @ right.T
-    return float(np.sum(core**2) / len(u) / len(v))
+    return float(np.sum((left @ right.T) ** 2) / len(u) / len(v))
 
 
 def mean_square_difference(first: tuple[Array, Array], second: tuple[Array, Array]) -> float:
-    """Give the mean squared difference of two products ``u v'``."""
     return mean_square(np.hstack([first[0], -second[0]]), np.hstack([first[1], second[1]]))
 
 
@@ -44,7 +42,6 @@ def _longest_first(factors: Array) -> tuple[Array, Array]:
 
 
 def entries(u: Array, v: Array, rows: Array, cols: Array) -> Array:
-    """Give the entries of ``u v'`` at some cells."""
     values, step = np.empty(len(rows)), max(1, BLOCK_ENTRIES // u.shape[1])
     for start in range(0, len(rows), step):
         block = slice(start, start + step)

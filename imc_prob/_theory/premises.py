@@ -23,7 +23,8 @@ _FOREIGN = (
 
 def is_own_data(records: Records, truth: Truth) -> bool:
     """Tell whether these are the truth's data, and refuse those of another problem."""
-    check_positions(records, truth)
+    if not has_positions(records, truth):
+        raise ValueError(_FOREIGN)
     sample = sample_of(truth)
     if sample and (
         records is sample.records or records.fingerprint() == sample.records.fingerprint()
@@ -43,11 +44,10 @@ def is_own_data(records: Records, truth: Truth) -> bool:
     raise ValueError(_FOREIGN)
 
 
-def check_positions(records: Records, truth: Truth) -> None:
-    """Require ids that are positions in the truth's matrix."""
-    for side, size in zip(records.sides, truth.shape, strict=True):
-        if not all(key.isdecimal() and int(key) < size for key in keys_of(side.ids)):
-            raise ValueError(_FOREIGN)
+def has_positions(records: Records, truth: Truth) -> bool:
+    """Tell whether the ids are positions in the truth's matrix."""
+    sides = zip(records.sides, truth.shape, strict=True)
+    return all(key.isdecimal() and int(key) < n for side, n in sides for key in keys_of(side.ids))
 
 
 def is_drawn_with(records: Records, truth: Truth) -> bool:

@@ -1,7 +1,4 @@
-"""The truth as a fit sees it: at the observed cells, and in the fit's own features and rank.
-
-Each sharper bound starts from that point, and limits the fit's distance from the truth there.
-"""
+"""The truth as a fit sees it: at the observed cells, and in the fit's own features and rank."""
 
 from functools import cached_property
 

@@ -22,6 +22,7 @@ _MOST_VALUES = 20_000_000  # draws times cells; beyond it the draws are thinned
 _FEWEST_DRAWS = 200
 _GAPS = np.r_[0, np.geomspace(0.01, 1000, 63)]  # in true scales
 _NODES, _TAIL = 32, 40  # of each piece of an integral; the outer pieces' length in scales
+Kappas = dict[int, Kappa]  # by the id of the records, so that fits of the same data share one
 
 
 class Distances(NamedTuple):
@@ -40,19 +41,14 @@ class _Bound(NamedTuple):
     unmet: str  # the first premise that the fit does not meet, if any
 
 
-def kappa_for(fit: Fit, known: dict[int, Kappa]) -> Kappa:
-    """Give a fit's kappa. ``known`` shares it between fits of the same data."""
-    if fit.problem.spec.effects != "none":
-        return Kappa(math.nan, 'it needs effects="none"')
-    if extra := premises.beyond_the_model(fit, allow_offsets=True):
-        return Kappa(math.nan, extra)
-    if id(fit.records) not in known:
-        known[id(fit.records)] = kappa_of(fit.records)
-    return known[id(fit.records)]
-
-
-def sharp_figures(fit: Fit, truth: Truth | None, kappa: Kappa, seed: int) -> dict[str, Any]:
+def sharp_figures(fit: Fit, truth: Truth | None, kappas: Kappas, seed: int) -> dict[str, Any]:
     """Give those of the columns from ``divergence`` to ``sharp_bound`` that apply."""
+    if fit.problem.spec.effects != "none":
+        kappa = Kappa(math.nan, 'it needs effects="none"')
+    elif extra := premises.beyond_the_model(fit, allow_offsets=True):
+        kappa = Kappa(math.nan, extra)
+    else:
+        kappa = kappas[id(fit.records)] = kappas.get(id(fit.records)) or kappa_of(fit.records)
     line = {"kappa": kappa.value, "kappa_reason": kappa.reason, "divergence_covered": False}
     if truth is None:
         return line | {"divergence_reason": "it needs a truth"}

@@ -19,14 +19,7 @@ from imc_prob._support.seeds import as_entropy
 from imc_prob._support.types import Array, Seed, Table
 from imc_prob._theory import low_rank
 from imc_prob._theory.bound import check_observed
-from imc_prob._theory.truth import (
-    Truth,
-    drawn_truth,
-    read_positions,
-    true_factors,
-    truth_fields,
-    with_sample,
-)
+from imc_prob._theory.truth import Truth, drawn_truth, read_positions, true_factors, with_sample
 from imc_prob.likelihoods import Gaussian
 from imc_prob.likelihoods._base import Likelihood, as_likelihood
 
@@ -51,7 +44,8 @@ class Simulation(Summarised):
     truth: Truth
 
     def _summary(self) -> tuple[str, Mapping[str, str], list[str]]:
-        fields = {"observed": f"{self.data.n_observed:,} cells", **truth_fields(self.truth)}
+        of_truth = self.truth._summary()[1]  # noqa: SLF001  (the hook that both classes have)
+        fields = {"observed": f"{self.data.n_observed:,} cells", **of_truth}
         return "Simulation: {:,} x {:,}".format(*self.truth.shape), fields, []
 
 
@@ -141,16 +135,14 @@ def simulate(
     return Simulation(data, with_sample(truth, records_of(data), size, is_simulated=True))
 
 
-def _defaults() -> dict[str, Any]:
-    """Give the defaults of the arguments that a study may vary."""
-    parameters = inspect.signature(simulate).parameters.items()
-    return {name: each.default for name, each in parameters if name not in _NO_SETTINGS}
+_SIGNATURE = inspect.signature(simulate).parameters
+_DEFAULTS = {name: each.default for name, each in _SIGNATURE.items() if name not in _NO_SETTINGS}
 
 
 def _refuse_unused(given: Mapping[str, Any]) -> None:
     if not isinstance(given["truth"], Truth | None):
         raise TypeError(f"truth must be a Truth or None, not {type(given['truth']).__name__}.")
-    changed = [name for name, default in _defaults().items() if given[name] is not default]
+    changed = [name for name, default in _DEFAULTS.items() if given[name] is not default]
     if given["cells"] is not None and "n_observed" in changed:
         raise ValueError("Give cells or n_observed, not both.")
     if (truth := given["truth"]) is not None:
@@ -184,15 +176,14 @@ def _draw_truth(rng: Generator, given: Mapping[str, Any]) -> Truth:
 
 def complete_setting(setting: Mapping[str, Any]) -> dict[str, Any]:
     """Check some of `simulate`'s arguments, and add the defaults of the rest but the seed."""
-    defaults = _defaults()
     if own := [name for name in setting if name in ("truth", "cells")]:
         raise ValueError(
             f"{own[0]} cannot be a setting. Give run_study a simulator that calls "
             f"simulate({own[0]}=..., random_seed=random_seed)."
         )
     for name in setting:
-        checks.check_choice("Each name in settings", name, list(defaults))
-    complete = defaults | dict(setting)
+        checks.check_choice("Each name in settings", name, list(_DEFAULTS))
+    complete = _DEFAULTS | dict(setting)
     return complete | {"likelihood": _check(complete)}
 
 

@@ -152,7 +152,14 @@ class Truth(Summarised):
         return low_rank.entries(*true_factors(self), *read_positions(self, cells))
 
     def _summary(self) -> tuple[str, Mapping[str, str], list[str]]:
-        return "Truth: X = A P Q B, {:,} x {:,}".format(*self.shape), truth_fields(self), []
+        limits = {name: getattr(self, name) for name in ("a_max", "b_max", "q_max", "x_max")}
+        fields = {
+            "P": "{} x {}, {} non-zeros".format(*self.P.shape, self.nonzeros[0]),
+            "Q": "{} x {}, {} non-zeros".format(*self.Q.shape, self.nonzeros[1]),
+            "likelihood": repr(self.likelihood),
+            "amplitudes": ", ".join(f"{name} = {value:.4g}" for name, value in limits.items()),
+        }
+        return "Truth: X = A P Q B, {:,} x {:,}".format(*self.shape), fields, []
 
 
 def _as_real_matrix(name: str, value: Any) -> Array:
@@ -216,23 +223,12 @@ def read_positions(truth: Truth, cells: Table) -> tuple[Array, Array]:
     return positions(found.rows.ids)[found.rows.index], positions(found.cols.ids)[found.cols.index]
 
 
-def truth_fields(truth: Truth) -> dict[str, str]:
-    limits = {name: getattr(truth, name) for name in ("a_max", "b_max", "q_max", "x_max")}
-    return {
-        "P": "{} x {}, {} non-zeros".format(*truth.P.shape, truth.nonzeros[0]),
-        "Q": "{} x {}, {} non-zeros".format(*truth.Q.shape, truth.nonzeros[1]),
-        "likelihood": repr(truth.likelihood),
-        "amplitudes": ", ".join(f"{name} = {value:.4g}" for name, value in limits.items()),
-    }
-
-
 def true_factors(truth: Truth) -> tuple[Array, Array]:
     """Give u (n1, r) and v (n2, r), for ``X = u v'``."""
     return truth.A @ truth.P, (truth.Q @ truth.B).T
 
 
 def sample_of(truth: Truth) -> Sample | None:
-    """Give the data that were simulated with a truth, if any were."""
     return truth._sample  # noqa: SLF001  (this module's own class)
 
 

@@ -14,7 +14,6 @@ _LONGEST_LABEL = 32
 
 
 def axes_or_new(ax: Axes | None, size: tuple[float, float] = (7.0, 4.5)) -> Axes:
-    """Give the user's axes, or those of a new figure."""
     return plt.subplots(figsize=size, layout="constrained")[1] if ax is None else ax
 
 
@@ -46,14 +45,18 @@ def add_legend_below(ax: Axes, entries: Legend) -> None:
     add_legend(ax, entries, **place, ncols=columns, fontsize="small", frameon=False)
 
 
-def check_posterior(fit: Any) -> None:
-    if not isinstance(fit, Posterior):
-        raise TypeError(f"Pass the result of fit or sample_prior, not {type(fit).__name__}.")
+def check_result(given: Any, kind: type = Posterior, source: str = "fit or sample_prior") -> None:
+    if not isinstance(given, kind):
+        raise TypeError(f"Pass the result of {source}, not {type(given).__name__}.")
 
 
 def label_ticks(ax: Axes, axis: str, names: Iterable[Any]) -> None:
     """Put names at 0, 1, ... of the "x" or "y" axis, in type small enough not to overlap."""
-    texts = [plain(_shortened(str(name))) for name in names]
+    half = _LONGEST_LABEL // 2  # the end is kept: there the categories of one column differ
+    texts = [
+        plain(text if len(text) <= _LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}")
+        for text in map(str, names)
+    ]
     box = ax.get_window_extent()
     points = (box.width if axis == "x" else box.height) * 72 / ax.figure.dpi
     size = min(9.0, max(3.0, 0.8 * points / max(len(texts), 1)))
@@ -61,9 +64,3 @@ def label_ticks(ax: Axes, axis: str, names: Iterable[Any]) -> None:
         ax.set_xticks(range(len(texts)), texts, fontsize=size, rotation=90)
     else:
         ax.set_yticks(range(len(texts)), texts, fontsize=size)
-
-
-def _shortened(text: str) -> str:
-    # The end is kept, since that is where the categories of one column differ.
-    half = _LONGEST_LABEL // 2
-    return text if len(text) <= _LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"

@@ -169,7 +169,8 @@ def error_scaling(
 
 
 def _panel(ax: Axes, curves: list[Curve], x: str, y: str, last: int | None, bounds: bool) -> Axes:
-    table = pd.concat([points for _, points in curves])
+    settings = [_names(keys | {"method": ""}) for keys, _ in curves]
+    table = pd.concat([points for _, points in curves], keys=settings)
     entries: Legend = []
     shown = [each for each in _BESIDE.get(y, []) if each in table and (bounds or each == "floor")]
     for number, (keys, points) in enumerate(curves):
@@ -196,8 +197,8 @@ def _panel(ax: Axes, curves: list[Curve], x: str, y: str, last: int | None, boun
             (line,) = ax.plot([], [], " ")  # it would flatten every other line
             entries.append((line, f"{label}: off scale, from {lines[column].min():.1g}"))
             continue
-        for points in _by_setting(curves, column, x):
-            (line,) = ax.plot(points, style, color=colour, lw=1)
+        for _, points in table.groupby(level=0):  # averaged over the methods
+            (line,) = ax.plot(points.groupby(x)[column].mean(), style, color=colour, lw=1)
         entries.append((line, label))
     ax.loglog()
     ax.set(xlabel=plain(_AXIS_LABELS.get(x, x)), ylabel=_AXIS_LABELS.get(y, y))
@@ -210,13 +211,6 @@ def _panel(ax: Axes, curves: list[Curve], x: str, y: str, last: int | None, boun
         ax.set_ylim(top=top)
     add_legend_below(ax, entries)
     return ax
-
-
-def _by_setting(curves: list[Curve], column: str, x: str) -> list[pd.Series]:
-    """Average a column over the methods, for each value of the other settings."""
-    settings = [_names(keys | {"method": ""}) for keys, _ in curves]
-    table = pd.concat([points[[x, column]] for _, points in curves], keys=settings)
-    return [lines.groupby(x)[column].mean() for _, lines in table.groupby(level=0)]
 
 
 def _standing(lines: pd.DataFrame, bound: str) -> str:

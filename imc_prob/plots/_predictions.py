@@ -20,7 +20,7 @@ from imc_prob.plots._axes import (
     add_legend,
     add_legend_above,
     axes_or_new,
-    check_posterior,
+    check_result,
     label_ticks,
     plain,
 )
@@ -61,9 +61,16 @@ def calibration(
     """
     check_choice("kind", kind, ["coverage", "pit"])
     if isinstance(fit, pd.DataFrame):
-        lines = _one_model(fit)
+        if not {"model", "pit", "cold_row", "cold_col"} <= set(fit.columns):
+            raise TypeError(
+                "Pass a fit, or the predictions of cross_validate(return_predictions=True)."
+            )
+        if fit["model"].nunique() > 1:
+            name = fit["model"].iloc[0]
+            raise ValueError(f'Pass one model\'s lines, such as lines[lines["model"] == {name!r}].')
+        lines = fit
     else:
-        check_posterior(fit)
+        check_result(fit)
         if observations is None:
             raise TypeError("calibration needs held-out observations: see train_test_split.")
         records, predictor = fit_of(fit).records, fit_of(fit).predictor(random_seed)
@@ -87,17 +94,6 @@ def calibration(
     ax.set_xlim(0, 1)
     add_legend(ax, entries, fontsize="small")
     return ax
-
-
-def _one_model(lines: pd.DataFrame) -> pd.DataFrame:
-    if not {"model", "pit", "cold_row", "cold_col"} <= set(lines.columns):
-        raise TypeError(
-            "Pass a fit, or the predictions of cross_validate(return_predictions=True)."
-        )
-    if lines["model"].nunique() > 1:
-        name = lines["model"].iloc[0]
-        raise ValueError(f'Pass one model\'s lines, such as lines[lines["model"] == {name!r}].')
-    return lines
 
 
 def _coverage_curve(ax: Axes, pit: Array, colour: str, name: str) -> tuple[Any, str]:
@@ -143,7 +139,7 @@ def predictions(
         As for `Posterior.predict`.
     ax : matplotlib Axes, optional
     """
-    check_posterior(posterior)
+    check_result(posterior)
     check_count("max_cells", max_cells)
     check_probability("prob", prob)
     records, predictor = fit_of(posterior).records, fit_of(posterior).predictor(random_seed)

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from imc_prob._results.check.misfits import TWO_SIDED
 from imc_prob._results.check.report import Check
 from imc_prob._support.checks import check_choice
-from imc_prob.plots._axes import Legend, add_legend_above, axes_or_new, label_ticks
+from imc_prob.plots._axes import Legend, add_legend_above, axes_or_new, check_result, label_ticks
 
 _HINTS = dict.fromkeys(["elpd", "log_predictive", "auc", "concordance"], " (higher is better)")
 _HINTS |= dict.fromkeys(["rmse", "mae", "crps", "log_loss"], " (lower is better)")
@@ -23,8 +23,7 @@ def check(report: Check, *, ax: Axes | None = None) -> Axes:
         From `Posterior.check`.
     ax : matplotlib Axes, optional
     """
-    if not isinstance(report, Check):
-        raise TypeError(f"Pass the result of post.check(), not {type(report).__name__}.")
+    check_result(report, Check, "post.check()")
     table = report.table
     ax, lanes = axes_or_new(ax, (7.0, 1.4 + 0.3 * len(table))), np.arange(len(table))
     score, limit, ok, minor = (table[name].to_numpy() for name in ("score", "limit", "ok", "minor"))

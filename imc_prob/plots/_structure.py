@@ -12,7 +12,7 @@ from imc_prob._results.fit import fit_of
 from imc_prob._results.posterior import Posterior
 from imc_prob._support.checks import check_choice, check_count
 from imc_prob._support.types import Array
-from imc_prob.plots._axes import Legend, add_legend_above, axes_or_new, check_posterior, label_ticks
+from imc_prob.plots._axes import Legend, add_legend_above, axes_or_new, check_result, label_ticks
 
 _INCH_PER_LABEL = 0.16
 _TITLES = {
@@ -46,7 +46,7 @@ def interactions(
         The features to choose from, as in `Posterior.coefficients`.
     ax : matplotlib Axes, optional
     """
-    check_posterior(posterior)
+    check_result(posterior)
     check_choice("value", value, list(_TITLES))
     sides = fit_of(posterior).problem.sides
     if value == "inclusion" and not any(side.prior.selects for side in sides):
@@ -86,7 +86,7 @@ def inclusion(
         Show at most this many features.
     ax : matplotlib Axes, optional
     """
-    check_posterior(posterior)
+    check_result(posterior)
     check_choice("side", side, [None, "row", "col"])
     check_count("top", top)
     table = posterior.inclusion()
