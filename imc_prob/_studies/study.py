@@ -100,10 +100,10 @@ def run_study(
     seeds = 2**52 if simulator is None else 2**31
     source = simulator or simulate
     runs = [
-        StudyTask(name, method, source, each, matched, k, int(hashed[:13], 16) % seeds)
+        StudyTask(name, method, source, each, matched, k, _seed(entropy, each, k) % seeds)
         for each in grid
         for name, method in methods.items()
-        for k, hashed in enumerate(digest(entropy, each, n) for n in range(replicates))
+        for k in range(replicates)
     ]
     identity = {"models": methods, "settings": sorted(grid, key=digest), "match": matched}
     identity = as_plain(identity | {"simulator": simulator}) | {"random_seed": entropy}
@@ -208,6 +208,10 @@ def _axis(name: str, given: Any, pairs: tuple[str, ...]) -> list[Any]:
             "is a pair. Write one pair as a tuple, and several as a list of tuples."
         )
     return [tuple(each) if isinstance(each, list) else each for each in values]
+
+
+def _seed(entropy: str, setting: dict[str, Any], replicate: int) -> int:
+    return int(digest(entropy, setting, replicate)[:13], 16)
 
 
 @contextmanager
