@@ -37,7 +37,7 @@ from imc_prob.likelihoods._scoring import Scorer, normal_or_count, normal_or_cou
 _NO_CEILING = 1e100
 # On the size of a noise scale's prior. A column has one value for each row, so own effects can
 # absorb its noise: the data then allow any small scale, and there the chains hardly move.
-_SCALE_FACTOR = 5
+_SCALE_FACTOR = 2.5
 _WORDS = {"row": "row", "col": "column"}
 
 

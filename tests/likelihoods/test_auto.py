@@ -180,6 +180,7 @@ def test_mixed_columns_are_predicted_in_their_support_and_print_as_code(clinic):
     assert np.isnan(post.log_predictive({"row": [0], "col": ["bili"], "value": [np.nan]})).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sigma", [0.6, 0.05])
 def test_a_lone_column_s_noise_is_found_and_does_not_collapse(sigma):
     rng = np.random.default_rng(0)

@@ -102,7 +102,8 @@ def test_from_pymc_in_single_precision_and_with_dates_as_ids(precision, unit):
 @pytest.mark.parametrize("sampler", ["gibbs", "nuts"])
 def test_arviz_plots_the_idata_as_it_is(sampler, shop):
     plt.switch_backend("agg")
-    idata = shop.fit(ip.IMC(1, prior="normal", effects="none"), sampler=sampler).idata
+    model = ip.IMC(1, likelihood="gaussian", prior="normal", effects="none")
+    idata = shop.fit(model, sampler=sampler).idata
     assert len(az.summary(idata)) == 202
     for plot in [az.plot_trace, az.plot_forest, *[az.plot_energy] * (sampler == "nuts")]:
         plot(idata)
