@@ -10,11 +10,11 @@ import pandas as pd
 from imc_prob._data.encoding import Encoding, FeatureRange, hash_categories, learn_encoding
 from imc_prob._data.entities import Lookup
 from imc_prob._support.memory import require_memory
-from imc_prob._support.types import Array
+from imc_prob._support.types import Array, Describe
 from imc_prob._tables.columns import Columns
 from imc_prob._tables.feature_tables import MAX_DENSE_WIDTH, Feature, Lines, read_columns_like
 from imc_prob._tables.marks import Marks
-from imc_prob._tables.parsing import Describe, describe_cell
+from imc_prob._tables.parsing import describe_cell
 
 _TITLE = "cell_features"
 

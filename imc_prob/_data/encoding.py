@@ -9,12 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from imc_prob._support.types import Array, Matrix
+from imc_prob._support.types import Array, Describe, Matrix
 from imc_prob._tables.columns import show_some
 from imc_prob._tables.feature_tables import MAX_DENSE_WIDTH, Lines, names_lines
 from imc_prob._tables.ids import hash_texts
 from imc_prob._tables.marks import Marks
-from imc_prob._tables.parsing import Describe
 
 MISSING = "(missing)"  # the unseen label of a gap, in a column that had none
 _FAR, _FAR_IN_TAIL = 10, 50  # times the largest distance of a fitted value from the median

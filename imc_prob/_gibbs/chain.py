@@ -15,9 +15,8 @@ from imc_prob._gibbs.start import randomise, to_sparse_basis
 from imc_prob._gibbs.surrogate import Surrogate
 from imc_prob._gibbs.sweep import DENSE, EXACT, SPARSE, gibbs_sweep, refresh
 from imc_prob._gibbs.workspace import Layout, build_layout, from_tiles, new_halves, to_tiles
-from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
-from imc_prob._support.types import Array
+from imc_prob._support.types import Array, State
 from imc_prob.likelihoods._base import Intercept
 from imc_prob.likelihoods._protocols import Augmented, PartlyScored, StartedByAnother, Switchable
 

@@ -3,11 +3,10 @@
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
 from imc_prob._model.sparse_basis import principal_basis, sparse_basis
-from imc_prob._support.types import Array
+from imc_prob._support.types import Array, State
 
 _OWN_ROWS = 64  # enough to show the own effects' size in each direction
 

@@ -12,9 +12,9 @@ from imc_prob._data import CellPositions
 from imc_prob._gibbs.chain import Chain
 from imc_prob._map.losses import LikelihoodLoss
 from imc_prob._map.objective import BOUND, L1, PRICE, RIDGE, Design, Objective, Penalties, Point
-from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
+from imc_prob._support.types import State
 
 # The variance that a side's own curvature gives leaves the shrinkage just at the level where noise
 # starts to be fitted, so it is inflated. Chosen on simulations.

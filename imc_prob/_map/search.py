@@ -11,9 +11,8 @@ from imc_prob._gibbs.start import dense_sd
 from imc_prob._map.assembly import pilot_point
 from imc_prob._map.descent import ROUGH, Descent, curvature_at, descend, enter
 from imc_prob._map.objective import BOUND, PRICE, RIDGE, Objective, Point
-from imc_prob._model.parameters import State
 from imc_prob._model.sparse_basis import principal_basis, sparse_basis
-from imc_prob._support.types import Array
+from imc_prob._support.types import Array, State
 
 _DENSE_SWEEPS = 12
 _MOST_ROUNDS = 10

@@ -16,7 +16,6 @@ from imc_prob._map.limits import Limits, confine, to_grid
 from imc_prob._map.objective import L1, RIDGE, Objective, Point
 from imc_prob._map.search import dense_start, first_start, in_sparse_basis, search, sparse_start
 from imc_prob._model import grid
-from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
 from imc_prob._model.spec import Spec
@@ -24,7 +23,7 @@ from imc_prob._runs.budget import working_bytes
 from imc_prob._support.checks import check_choice, check_count, check_optional_positive
 from imc_prob._support.memory import require_memory
 from imc_prob._support.seeds import as_entropy
-from imc_prob._support.types import Matrix, Seed
+from imc_prob._support.types import Matrix, Seed, State
 
 _RULES = ("auto", "ebic", "cv", *grid.METHODS)
 _MOST_BITS = 52  # of a double

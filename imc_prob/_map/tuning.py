@@ -11,7 +11,7 @@ from imc_prob._map.assembly import Penalty, penalised
 from imc_prob._map.descent import curvature_at, descend, enter
 from imc_prob._map.objective import L1, PRICE, RIDGE, Objective, Point
 from imc_prob._map.search import first_start, search
-from imc_prob._model.parameters import State
+from imc_prob._support.types import State
 
 FOLDS = 5
 _L0_FACTORS = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0)  # of the automatic penalty

@@ -6,9 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
-from imc_prob._model.parameters import State
 from imc_prob._support.memory import require_memory
-from imc_prob._support.types import Array
+from imc_prob._support.types import Array, State
 
 Index = Array | slice
 ALL = slice(None)

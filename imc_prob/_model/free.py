@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
-from imc_prob._support.types import Array, Params
+from imc_prob._support.types import Array, Params, State
 
 
 def oriented(side: Side, matrix: Any) -> Any:

@@ -1,17 +1,13 @@
 """The model's unknowns: the engines' state, the stored draws, idata and the graph follow these."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from imc_prob._compiled.scales import HALF_T_DF
 from imc_prob._support.laws import Law
-from imc_prob._support.types import Array, Matrix, Params
-
-# One value of everything unknown, by `Parameter.key`; or draws of it, with leading axes.
-State: TypeAlias = dict[str, Any]
-Dims: TypeAlias = tuple[str, ...]
+from imc_prob._support.types import Array, Dims, Matrix, Params, State
 
 
 class Parameter(NamedTuple):

@@ -10,11 +10,11 @@ from numpy.random import Generator
 from imc_prob._compiled.jit import kernel
 from imc_prob._data import CellPositions, Data, Records, records_of
 from imc_prob._model.cell_effects import CellEffects
-from imc_prob._model.parameters import Parameter, State, Variable, starting_state
+from imc_prob._model.parameters import Parameter, Variable, starting_state
 from imc_prob._model.sides import Side
 from imc_prob._model.sizing import default_cell_features, default_sides
 from imc_prob._model.spec import Spec
-from imc_prob._support.types import Array, Params
+from imc_prob._support.types import Array, Params, State
 from imc_prob.likelihoods._base import Likelihood, Outcome
 
 

@@ -10,10 +10,10 @@ from numpy.random import Generator
 from scipy import sparse
 
 from imc_prob._data import Entities
-from imc_prob._model.parameters import Dims, Effect, Parameter, State, Variable, half_t, normal
+from imc_prob._model.parameters import Effect, Parameter, Variable, half_t, normal
 from imc_prob._model.table_features import TableFeatures
 from imc_prob._support.laws import Law
-from imc_prob._support.types import Array, Matrix, Params
+from imc_prob._support.types import Array, Dims, Matrix, Params, State
 from imc_prob.priors._base import Entries, Hyperparameter, Prior
 
 _SINGLE_PRECISION_RANGE = 20  # powers of ten

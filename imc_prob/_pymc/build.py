@@ -17,13 +17,12 @@ from pytensor.graph.traversal import ancestors
 from imc_prob._gibbs.chain import Chain
 from imc_prob._model.free import FreeVariables
 from imc_prob._model.labels import coords
-from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
 from imc_prob._model.spec import Spec, as_prior_pair
 from imc_prob._pymc.built import Built
 from imc_prob._pymc.cells import SIGNATURE, check_cells, why_fixed
 from imc_prob._pymc.graph import OBSERVED, Graph, observed_values
-from imc_prob._support.types import Array
+from imc_prob._support.types import Array, State
 
 _JITTER = 0.1  # in prior sds: pm.sample moves each chain's start by up to one unit
 _SPIKE_RATIO = 0.05  # stands for the default prior's point mass, where NUTS must sample it

@@ -9,13 +9,12 @@ import pymc as pm
 import pytensor
 from threadpoolctl import threadpool_limits
 
-from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
 from imc_prob._pymc.build import start_values
 from imc_prob._pymc.graph import Graph
 from imc_prob._runs.run import Plan
 from imc_prob._runs.sampling import Resources
-from imc_prob._support.types import Array
+from imc_prob._support.types import Array, State
 
 _STATS = ("diverging", "energy", "tree_depth", "n_steps", "step_size", "acceptance_rate")
 _TARGET_ACCEPT = 0.9  # learned scales make funnels

@@ -12,7 +12,6 @@ from imc_prob._data import Cells, Data, Records, as_data
 from imc_prob._data.data import with_gaps
 from imc_prob._data.joining import relearned
 from imc_prob._model.draws import Draws
-from imc_prob._model.parameters import Dims
 from imc_prob._model.problem import Problem
 from imc_prob._results.check import diagnostics, loo
 from imc_prob._results.check.diagnostics import ConvergenceWarning, Diagnosis, NotConvergedError
@@ -23,7 +22,7 @@ from imc_prob._results.read import coefficients
 from imc_prob._results.read.components import Interaction
 from imc_prob._runs.run import LOG_LIKELIHOOD, Plan, Run
 from imc_prob._support.seeds import as_entropy, with_mark_of
-from imc_prob._support.types import Array, Seed
+from imc_prob._support.types import Array, Dims, Seed
 from imc_prob._support.warnings import warn
 
 _WATCHED_CELLS = 200

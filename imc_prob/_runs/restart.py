@@ -5,10 +5,10 @@ import pandas as pd
 from scipy.sparse.linalg import lsqr
 
 from imc_prob._model.labels import coords
-from imc_prob._model.parameters import State, starting_state
+from imc_prob._model.parameters import starting_state
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
-from imc_prob._support.types import Array
+from imc_prob._support.types import Array, State
 
 _DAMPING = 1.0  # keeps a group's coefficients small along directions that the ids hardly span
 

@@ -13,11 +13,10 @@ import numpy as np
 
 from imc_prob._gibbs.chain import acceptance_names
 from imc_prob._model.draws import Draws
-from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
 from imc_prob._runs.budget import allocate, bytes_per_draw, require_disk
 from imc_prob._support.memory import GB
-from imc_prob._support.types import Array
+from imc_prob._support.types import Array, State
 
 LOG_LIKELIHOOD = "total_log_likelihood"
 _FEWEST_DRAWS, _SHORTEST_CHAIN = 1000, 100  # 50 draws then lie beyond each end of a 90% interval

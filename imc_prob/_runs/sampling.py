@@ -13,13 +13,13 @@ from tqdm import tqdm
 
 from imc_prob._gibbs.chain import Chain
 from imc_prob._gibbs.workspace import Layout, build_layout
-from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
 from imc_prob._runs.budget import bytes_per_draw, require_sampler_memory
 from imc_prob._runs.run import LOG_LIKELIHOOD, Plan, Progress, Round, Run
 from imc_prob._support.checks import check_count
 from imc_prob._support.memory import GB
 from imc_prob._support.threads import processors, single_threaded_blas
+from imc_prob._support.types import State
 
 # Gives a run's next round, or None to end it. It reads the draws, and never the clock.
 StopRule = Callable[[Run], Round | None]

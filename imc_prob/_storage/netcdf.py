@@ -18,7 +18,7 @@ import numpy as np
 
 from imc_prob._support.locks import is_writable, put_in_place
 from imc_prob._support.memory import require_memory
-from imc_prob._support.types import Array, Params
+from imc_prob._support.types import Array, Dims, Params
 
 FORMAT_VERSION = 3
 _VERSION = "imc_prob_format_version"
@@ -26,7 +26,6 @@ _OWN = "imc_prob"  # the group that holds all but ArviZ's groups; the root, in v
 
 FilePath: TypeAlias = str | os.PathLike[str]
 Groups: TypeAlias = dict[str, dict[str, Array]]
-Dims: TypeAlias = tuple[str, ...]
 Labelled: TypeAlias = Mapping[str, Mapping[str, tuple[Dims, Array]]]
 Extent: TypeAlias = tuple[int | None, tuple[int, ...], np.dtype]  # an array's offset, shape, type
 

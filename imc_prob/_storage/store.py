@@ -12,7 +12,6 @@ from typing import Any, cast
 import numpy as np
 
 from imc_prob._model.draws import Draws
-from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
 from imc_prob._runs.budget import bytes_per_draw, require_disk
 from imc_prob._runs.run import Plan, Progress, Round, Run, Sink, room_for_draws
@@ -20,7 +19,7 @@ from imc_prob._storage import files, netcdf
 from imc_prob._storage.netcdf import FilePath, Groups
 from imc_prob._support.locks import exclusively
 from imc_prob._support.memory import GB
-from imc_prob._support.types import Array
+from imc_prob._support.types import Array, State
 
 HEAD = "store.nc"  # the model and the data
 _BLOCK_BYTES, _LONGEST_BLOCK = 32_000_000, 1000

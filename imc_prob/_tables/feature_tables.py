@@ -11,12 +11,12 @@ import pandas as pd
 from scipy import sparse
 
 from imc_prob._support.memory import require_memory
-from imc_prob._support.types import Array, Matrix
+from imc_prob._support.types import Array, Describe, Matrix
 from imc_prob._tables import parsing
 from imc_prob._tables.columns import Columns, factorize, has_columns, is_unnamed, show, show_some
 from imc_prob._tables.ids import find_twins, key_of, keys_of, merge_spellings
 from imc_prob._tables.marks import NO_MARKS, Marks
-from imc_prob._tables.parsing import Describe, by_id
+from imc_prob._tables.parsing import by_id
 
 MAX_DENSE_WIDTH = 256
 _MAX_SPARSE_FRAME_SIZE = 10**8

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from imc_prob._support.types import Array
+from imc_prob._support.types import Array, Describe
 from imc_prob._tables.columns import show
-from imc_prob._tables.parsing import Describe, by_id
+from imc_prob._tables.parsing import by_id
 
 # Codes: nines, the ends of integer types, and the fills of files of floats. Some must repeat.
 _CODE = re.compile(

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from imc_prob._support.types import Array, Table
+from imc_prob._support.types import Array, Describe, Table
 from imc_prob._tables import parsing
 from imc_prob._tables.columns import Columns, factorize, show, show_some
 from imc_prob._tables.feature_tables import Lines, Listing
 from imc_prob._tables.ids import key_of, keys_of, merge_spellings
 from imc_prob._tables.marks import Marks
-from imc_prob._tables.parsing import Describe, means_missing, parse_number, parse_value, to_numbers
+from imc_prob._tables.parsing import means_missing, parse_number, parse_value, to_numbers
 
 Labels = tuple[tuple[str, float], ...]  # each label with its number, increasing; () for none
 Names = Mapping[str, str]  # the user's column for each role

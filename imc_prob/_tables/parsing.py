@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -10,10 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from imc_prob._support.types import Array
+from imc_prob._support.types import Array, Describe
 from imc_prob._tables.columns import factorize, is_id_name, show
-
-Describe = Callable[[int], str]  # names the k-th id or cell for a message
 
 _DASHES = {"-", "--", "\u2013", "\u2014"}
 _NO_LABEL = _DASHES | {"", "?", ".", "\\n", "n/a", "#n/a", "<na>"}

@@ -9,8 +9,8 @@ import numpy as np
 from imc_prob._model import grid
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Side
-from imc_prob._support.types import Array
-from imc_prob._theory.reference import ObservedTruth, Pair, Reference
+from imc_prob._support.types import Array, Pair
+from imc_prob._theory.reference import ObservedTruth, Reference
 from imc_prob.likelihoods._protocols import bounded
 
 _WORTHS = (1e-9, 1, 2, 3, 4, 6, 8, 12, 16, math.inf)  # entries worth less go in the spike

@@ -9,7 +9,7 @@ from scipy.sparse.linalg import lsqr
 from imc_prob._data import Entities, Records
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import raw_features
-from imc_prob._support.types import Array, Matrix
+from imc_prob._support.types import Array, Matrix, Pair
 from imc_prob._theory import low_rank
 from imc_prob._theory.truth import Truth, positions, true_factors
 from imc_prob.likelihoods._protocols import bounded
@@ -17,8 +17,6 @@ from imc_prob.likelihoods._protocols import bounded
 _NO_STRENGTH = 1e-9
 _REPLICAS = 20
 _IMPLAUSIBLE_SDS, _IMPLAUSIBLE_NATS = 6, 20
-
-Pair = tuple[Array, Array]  # for P and for Q', each (features, rank)
 
 
 class ObservedTruth:
@@ -89,7 +87,7 @@ class Reference:
     """
 
     designs: Pair  # A and B', for the ids with observations
-    coef: Pair
+    coef: Pair  # P and Q', each (features, rank)
     theta: Pair  # those ids' true factors, and then any bias
     strength: Array  # about twice the KL divergence that it costs to drop each component
     information: Pair  # the Fisher information of each entry

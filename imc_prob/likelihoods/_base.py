@@ -14,14 +14,10 @@ from numpy.random import Generator
 from imc_prob._data import CellPositions, Records
 from imc_prob._support.checks import check_choice
 from imc_prob._support.laws import Law
-from imc_prob._support.types import Array, Params
+from imc_prob._support.types import Array, Describe, Pair, Params, State
 from imc_prob._support.warnings import warn
 from imc_prob.likelihoods._links import Link
 from imc_prob.likelihoods._quantiles import POINTS
-from imc_prob.likelihoods._refusals import Describe
-
-State = dict[str, Any]  # one value of each unknown, which a step may replace
-Pair = tuple[Array, Array]
 
 PLACE = "place"  # among parameters: the fitted position of each id of `Likelihood.along`
 _BY_NAME: dict[str, Any] = {}

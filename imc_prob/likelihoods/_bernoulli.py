@@ -11,12 +11,12 @@ from scipy import special
 from imc_prob._compiled.jit import kernel
 from imc_prob._compiled.variates import normal_above, polya_gamma
 from imc_prob._support.checks import check_choice
-from imc_prob._support.types import Array, Params
+from imc_prob._support.types import Array, Describe, Pair, Params
 from imc_prob.likelihoods import _scoring
-from imc_prob.likelihoods._base import Likelihood, Mixture, Outcome, Pair, Support
+from imc_prob.likelihoods._base import Likelihood, Mixture, Outcome, Support
 from imc_prob.likelihoods._links import LOGIT, PROBIT, Link, logistic, normal_cdf, normal_log_cdf
 from imc_prob.likelihoods._protocols import BoundConstants
-from imc_prob.likelihoods._refusals import Describe, refuse_values
+from imc_prob.likelihoods._refusals import refuse_values
 from imc_prob.likelihoods._scoring import Scorer, sum_normal_log_cdf
 
 

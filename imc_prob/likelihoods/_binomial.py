@@ -8,8 +8,8 @@ from numpy.random import Generator
 from scipy import special
 
 from imc_prob._data import Records
-from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods._base import Outcome, Pair, by_cell
+from imc_prob._support.types import Array, Pair, Params
+from imc_prob.likelihoods._base import Outcome, by_cell
 from imc_prob.likelihoods._bernoulli import centre_of_shares
 from imc_prob.likelihoods._counts import LEAST_LOG_MASS, MOST_SUMMED, Recurrence, Summed, exp_rate
 from imc_prob.likelihoods._links import LOGIT, logistic

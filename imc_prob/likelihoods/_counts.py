@@ -6,9 +6,9 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from imc_prob._compiled.jit import kernel
-from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods._base import Likelihood, Pair, Support, of_cells
-from imc_prob.likelihoods._refusals import Describe, refuse_values
+from imc_prob._support.types import Array, Describe, Pair, Params
+from imc_prob.likelihoods._base import Likelihood, Support, of_cells
+from imc_prob.likelihoods._refusals import refuse_values
 
 MOST_SUMMED = 256  # past this count, simulation and SciPy's functions are quicker
 LEAST_LOG_MASS = -690.0

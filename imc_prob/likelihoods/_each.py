@@ -12,7 +12,7 @@ from numpy.random import Generator
 
 from imc_prob._data import CellPositions, Records
 from imc_prob._support.checks import check_choice
-from imc_prob._support.types import Array, Params
+from imc_prob._support.types import Array, Pair, Params, State
 from imc_prob._tables.columns import show_some
 from imc_prob._tables.ids import key_of, keys_of
 from imc_prob.likelihoods._base import (
@@ -21,8 +21,6 @@ from imc_prob.likelihoods._base import (
     Mixture,
     NoiseParameter,
     Outcome,
-    Pair,
-    State,
     Support,
     as_likelihood,
     by_cell,

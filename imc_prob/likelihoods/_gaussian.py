@@ -9,8 +9,8 @@ from numpy.random import Generator
 from scipy import special
 
 from imc_prob._compiled.jit import kernel
-from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods._base import Outcome, Pair, State
+from imc_prob._support.types import Array, Pair, Params, State
+from imc_prob.likelihoods._base import Outcome
 from imc_prob.likelihoods._censoring import normals_above
 from imc_prob.likelihoods._links import normal_cdf, normal_log_cdf
 from imc_prob.likelihoods._location_scale import LocationScale, dealt_probabilities

@@ -11,21 +11,13 @@ from imc_prob._compiled.scales import HALF_T, log_scale_prior, slice_sample
 from imc_prob._data import Records
 from imc_prob._support.checks import check_choice
 from imc_prob._support.laws import Law
-from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods._base import (
-    Likelihood,
-    NoiseParameter,
-    Outcome,
-    Pair,
-    State,
-    Support,
-    as_likelihood,
-)
+from imc_prob._support.types import Array, Describe, Pair, Params, State
+from imc_prob.likelihoods._base import Likelihood, NoiseParameter, Outcome, Support, as_likelihood
 from imc_prob.likelihoods._bernoulli import Bernoulli
 from imc_prob.likelihoods._censoring import normals_above
 from imc_prob.likelihoods._links import Link
 from imc_prob.likelihoods._noise_scales import SIDES, pooled_by_id
-from imc_prob.likelihoods._refusals import Describe, refuse_values
+from imc_prob.likelihoods._refusals import refuse_values
 from imc_prob.likelihoods._scoring import sum_normal_log_cdf
 from imc_prob.likelihoods._student_t import UPDATE_SHARE
 

@@ -9,8 +9,8 @@ from numpy.random import Generator
 
 from imc_prob._compiled.jit import kernel
 from imc_prob._compiled.variates import inverse_gaussian_from
-from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods._base import Outcome, Pair, State
+from imc_prob._support.types import Array, Pair, Params, State
+from imc_prob.likelihoods._base import Outcome
 from imc_prob.likelihoods._location_scale import LocationScale, dealt_probabilities
 from imc_prob.likelihoods._protocols import BoundConstants
 from imc_prob.likelihoods._scoring import Scorer, laplace, laplace_slope

@@ -12,8 +12,8 @@ from imc_prob._compiled.scales import draw_noise_scale
 from imc_prob._data import Records
 from imc_prob._support.checks import check_choice, check_optional_positive
 from imc_prob._support.laws import Law
-from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods._base import Likelihood, NoiseParameter, Outcome, State, Support, by_cell
+from imc_prob._support.types import Array, Describe, Params, State
+from imc_prob.likelihoods._base import Likelihood, NoiseParameter, Outcome, Support, by_cell
 from imc_prob.likelihoods._censoring import censored_family, normal_moments
 from imc_prob.likelihoods._links import IDENTITY, Link
 from imc_prob.likelihoods._noise_scales import (
@@ -24,7 +24,7 @@ from imc_prob.likelihoods._noise_scales import (
     with_factors,
 )
 from imc_prob.likelihoods._quantiles import POINTS, quantiles_in_place
-from imc_prob.likelihoods._refusals import Describe, check_ties, check_ties_by_id, refuse_values
+from imc_prob.likelihoods._refusals import check_ties, check_ties_by_id, refuse_values
 from imc_prob.likelihoods._robust import centre_and_spread, tame
 
 # The scale's prior is InverseGamma(1, this * spread). Its thin left tail keeps the scale off

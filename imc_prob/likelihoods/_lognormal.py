@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from imc_prob._support.types import Array, Params
+from imc_prob._support.types import Array, Describe, Params
 from imc_prob.likelihoods._base import Outcome, Support, by_cell
 from imc_prob.likelihoods._counts import exp_rate
 from imc_prob.likelihoods._gaussian import Gaussian
 from imc_prob.likelihoods._links import Link
-from imc_prob.likelihoods._refusals import Describe, refuse_values
+from imc_prob.likelihoods._refusals import refuse_values
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from scipy import special
 from imc_prob._compiled.scales import slice_sample
 from imc_prob._support.checks import check_choice, check_optional_positive
 from imc_prob._support.laws import Law
-from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods._base import NoiseParameter, Outcome, Pair, State
+from imc_prob._support.types import Array, Pair, Params, State
+from imc_prob.likelihoods._base import NoiseParameter, Outcome
 from imc_prob.likelihoods._counts import LARGEST_COUNT, Counts, Recurrence, exp_rate
 from imc_prob.likelihoods._links import LOG
 from imc_prob.likelihoods._noise_scales import SIDES, pooled_by_id, step_factors, with_factors

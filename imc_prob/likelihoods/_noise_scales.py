@@ -10,8 +10,8 @@ from numpy.random import Generator
 from imc_prob._compiled.jit import kernel
 from imc_prob._compiled.scales import HALF_T, HALF_T_DF, LOG_NORMAL, draw_scale, log_scale_prior
 from imc_prob._support.laws import Law
-from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods._base import NoiseParameter, Outcome, Pair, State
+from imc_prob._support.types import Array, Pair, Params, State
+from imc_prob.likelihoods._base import NoiseParameter, Outcome
 
 SIDES = {None: (), "row": ("row",), "col": ("col",), "both": ("row", "col")}
 _FARTHEST_SHIFT = 100.0  # early on, the factors' sd can be huge

@@ -15,19 +15,17 @@ from imc_prob._compiled.simd import LANES, load, magnitude, splat, store, total
 from imc_prob._compiled.variates import normal_between
 from imc_prob._data import Records
 from imc_prob._support.laws import Law
-from imc_prob._support.types import Array, Params
+from imc_prob._support.types import Array, Describe, Pair, Params, State
 from imc_prob.likelihoods._base import (
     Intercept,
     Likelihood,
     Mixture,
     NoiseParameter,
     Outcome,
-    Pair,
-    State,
     Support,
 )
 from imc_prob.likelihoods._links import Link, normal_cdf, normal_log_mass
-from imc_prob.likelihoods._refusals import Describe, refuse_values
+from imc_prob.likelihoods._refusals import refuse_values
 
 _MOST_LEVELS = 50
 _FIRST_CUT = Law("Normal", {"mu": 0.0, "sigma": 2.5})

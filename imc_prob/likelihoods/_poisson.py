@@ -9,9 +9,9 @@ from numpy.random import Generator
 from scipy import special
 
 from imc_prob._support.checks import check_choice, check_positive
-from imc_prob._support.types import Array, Params
+from imc_prob._support.types import Array, Pair, Params
 from imc_prob.likelihoods import _scoring
-from imc_prob.likelihoods._base import Outcome, Pair
+from imc_prob.likelihoods._base import Outcome
 from imc_prob.likelihoods._counts import LARGEST_COUNT, Counts, Recurrence, exp_rate
 from imc_prob.likelihoods._links import LOG, Link
 from imc_prob.likelihoods._protocols import BoundConstants

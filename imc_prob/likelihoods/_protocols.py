@@ -4,8 +4,8 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from numpy.random import Generator
 
-from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods._base import Likelihood, Outcome, Pair
+from imc_prob._support.types import Array, Pair, Params
+from imc_prob.likelihoods._base import Likelihood, Outcome
 from imc_prob.likelihoods._scoring import Scorer
 
 

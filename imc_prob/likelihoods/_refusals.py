@@ -1,13 +1,9 @@
 """Refuse values that a likelihood cannot take, and ties that heavy-tailed noise would fit."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from imc_prob._data import Records
-from imc_prob._support.types import Array
-
-Describe = Callable[[int], str]  # names the cell of a line
+from imc_prob._support.types import Array, Describe
 
 # Pooling holds up the scale of an id with few ties, unless they add up over the ids. Each repeat
 # gains about 9 in log density from a collapse, and each id loses about 2 from the wider pool.

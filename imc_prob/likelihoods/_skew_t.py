@@ -16,8 +16,8 @@ from scipy import special
 
 from imc_prob._support.checks import check_optional_positive
 from imc_prob._support.laws import Law
-from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods._base import Intercept, NoiseParameter, Outcome, State
+from imc_prob._support.types import Array, Params, State
+from imc_prob.likelihoods._base import Intercept, NoiseParameter, Outcome
 from imc_prob.likelihoods._links import Link
 from imc_prob.likelihoods._location_scale import LocationScale, dealt_probabilities
 from imc_prob.likelihoods._noise_scales import scale_prior, step_factors

@@ -12,8 +12,8 @@ from scipy import special
 from imc_prob._compiled.scales import slice_sample
 from imc_prob._support.checks import check_optional_positive
 from imc_prob._support.laws import Law
-from imc_prob._support.types import Array, Params
-from imc_prob.likelihoods._base import NoiseParameter, Outcome, Pair, State
+from imc_prob._support.types import Array, Pair, Params, State
+from imc_prob.likelihoods._base import NoiseParameter, Outcome
 from imc_prob.likelihoods._censoring import student_ts_above
 from imc_prob.likelihoods._location_scale import LocationScale, dealt_probabilities
 from imc_prob.likelihoods._scoring import sum_log1p

@@ -15,7 +15,6 @@ from tqdm import tqdm
 from imc_prob._data import as_data
 from imc_prob._data.joining import joined
 from imc_prob._model.draws import Draws
-from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
 from imc_prob._results.act.update import coded_alike, settings
 from imc_prob._results.fit import Fit
@@ -30,6 +29,7 @@ from imc_prob._support.checks import check_count
 from imc_prob._support.memory import require_memory
 from imc_prob._support.seeds import marked
 from imc_prob._support.threads import workers
+from imc_prob._support.types import State
 from imc_prob._tables.marks import read_marks
 from imc_prob._tables.observations import as_column
 

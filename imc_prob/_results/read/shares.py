@@ -6,14 +6,13 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from imc_prob._model.parameters import State
 from imc_prob._model.problem import Problem
 from imc_prob._results.predict import matrix
 from imc_prob._results.predict.noise import noise_variance
 from imc_prob._results.predict.predictor import Predictor
 from imc_prob._results.read.components import Interaction
 from imc_prob._support.checks import check_probability
-from imc_prob._support.types import Array
+from imc_prob._support.types import Array, State
 
 _MOST_DRAWS = 1000
 _MOST_CELLS = 20_000
