@@ -11,8 +11,7 @@ from numba import types
 from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 
-from imc_prob._compiled.cache import ForgivingCache
-from imc_prob._compiled.jit import OPTIONS, mark_with_source
+from imc_prob._compiled.jit import OPTIONS, ForgivingCache, mark_with_source
 from imc_prob._compiled.pinned import Pinned
 
 _COMPILING = threading.Lock()

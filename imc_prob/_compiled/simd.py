@@ -60,7 +60,7 @@ def _as_vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
     return builder.shuffle_vector(first, first, _INDICES(None))
 
 
-def indices(context: Any, builder: Any, index: Any, kinds: Any) -> list[Any]:
+def _indices(context: Any, builder: Any, index: Any, kinds: Any) -> list[Any]:
     """Unpack a tuple of integers, as machine words."""
     pairs = zip(cgutils.unpack_tuple(builder, index), kinds, strict=True)
     return [context.cast(builder, value, kind, types.intp) for value, kind in pairs]
@@ -68,7 +68,7 @@ def indices(context: Any, builder: Any, index: Any, kinds: Any) -> list[Any]:
 
 def _address(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
     array = context.make_array(kinds[0])(context, builder, values[0])
-    index = indices(context, builder, values[1], kinds[1])
+    index = _indices(context, builder, values[1], kinds[1])
     index += [context.get_constant(types.intp, 0)] * (kinds[0].ndim - len(index))
     pointer = cgutils.get_item_pointer(context, builder, kinds[0], array, index)
     return builder.bitcast(pointer, VECTOR.as_pointer())
@@ -86,6 +86,31 @@ def load(typing: Any, array: Any, index: Any) -> Any:
         return builder.load(_address(context, builder, signature.args, args), align=8)
 
     return (LANES_TYPE(array, index), build) if _holds_doubles(array) else None
+
+
+@intrinsic
+def load_across(typing: Any, array: Any, index: Any) -> Any:
+    """Read ``array[i : i + 8, j, k]`` as doubles, with zeros past the end of the axis."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = context.make_array(array)(context, builder, args[0])
+        first, *rest = _indices(context, builder, args[1], index)
+        length = builder.extract_value(values.shape, 0)
+        vector = ir.VectorType(context.get_value_type(array.dtype), LANES)(None)
+        present = ir.VectorType(ir.IntType(1), LANES)(None)
+        for lane in range(LANES):
+            line = builder.add(first, first.type(lane))
+            inside = builder.icmp_signed("<", line, length)
+            place = [builder.select(inside, line, first), *rest]
+            number = builder.load(cgutils.get_item_pointer(context, builder, array, values, place))
+            vector = builder.insert_element(vector, number, cgutils.int32_t(lane))
+            present = builder.insert_element(present, inside, cgutils.int32_t(lane))
+        vector = builder.select(present, vector, vector.type(None))
+        if array.dtype == types.float64:
+            return vector
+        return builder.fpext(vector, VECTOR)
+
+    return (LANES_TYPE(array, index), build) if array.dtype in types.real_domain else None
 
 
 @intrinsic

@@ -6,7 +6,7 @@ from scipy import linalg, sparse
 
 from imc_prob._gibbs.stretch import draw_half_t_sds
 from imc_prob._gibbs.workspace import Halves, from_tiles, to_tiles
-from imc_prob._model.cell_effects import CellEffects
+from imc_prob._model.features import CellEffects
 from imc_prob._model.problem import Problem
 from imc_prob._support.types import Array
 

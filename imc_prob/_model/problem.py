@@ -1,5 +1,7 @@
 """The resolved model, joined to its data: what every engine reads."""
 
+import hashlib
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,7 +11,7 @@ from numpy.random import Generator
 
 from imc_prob._compiled.jit import kernel
 from imc_prob._data import CellPositions, Data, Records, records_of
-from imc_prob._model.cell_effects import CellEffects
+from imc_prob._model.features import CellEffects
 from imc_prob._model.parameters import Parameter, Variable, starting_state
 from imc_prob._model.sides import Side
 from imc_prob._model.sizing import default_cell_features, default_sides
@@ -133,6 +135,27 @@ class Problem:
         x = np.zeros((len(at), u.shape[2])) + self.of_cells(draws, at)
         _add_products(u, v, at.rows.astype(np.intp), at.cols.astype(np.intp), x)
         return x
+
+
+def identity(problem: Problem) -> str:
+    """Hash the model and the data for a seed, but not the order of lines, the names or the units.
+
+    Of the numbers, only their rises and falls count, since those are the same in any units.
+    """
+    spec = json.loads(json.dumps(problem.spec.to_json(), default=float), parse_int=float)
+    digest = hashlib.sha256(json.dumps(spec, sort_keys=True).encode())
+    outcome = problem.outcome
+    parts = [outcome.at.rows, outcome.at.cols]
+    for values in (outcome.y, *(each for _, each in sorted(outcome.at.columns.items()))):
+        if (steps := np.sign(np.diff(values, axis=0))).any():
+            parts.append(steps)
+    for side in problem.records.sides:
+        if side.features is not None:
+            parts.append((side.features[1:] > side.features[:-1]).sum(axis=0))
+        parts += [(each.values[1:] > each.values[:-1]).sum(axis=0) for each in side.bases]
+    for part in parts:
+        digest.update(np.asarray(part, dtype="<i4").tobytes())
+    return digest.hexdigest()
 
 
 @kernel

@@ -10,8 +10,8 @@ from numpy.random import Generator
 from scipy import sparse
 
 from imc_prob._data import Entities
+from imc_prob._model.features import TableFeatures
 from imc_prob._model.parameters import Effect, Parameter, Variable, half_t, normal
-from imc_prob._model.table_features import TableFeatures
 from imc_prob._support.laws import Law
 from imc_prob._support.types import Array, Dims, Matrix, Params, State
 from imc_prob.priors._base import Entries, Hyperparameter, Prior

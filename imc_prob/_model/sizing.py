@@ -4,10 +4,9 @@ import numpy as np
 
 from imc_prob._compiled.scales import HALF_T_DF
 from imc_prob._data import Entities, Records
-from imc_prob._model.cell_effects import CellEffects
+from imc_prob._model.features import CellEffects, TableFeatures, masked, shifted
 from imc_prob._model.sides import Pooling, Side, raw_features
 from imc_prob._model.spec import Spec
-from imc_prob._model.table_features import TableFeatures, masked, shifted
 from imc_prob.likelihoods._base import Outcome
 from imc_prob.priors._base import Prior
 

@@ -8,8 +8,7 @@ import numpy as np
 
 from imc_prob._data import Data, records_of
 from imc_prob._gibbs.chain import Chain
-from imc_prob._model.identity import identity
-from imc_prob._model.problem import Problem
+from imc_prob._model.problem import Problem, identity
 from imc_prob._model.spec import LARGEST_RANK, Spec, as_prior_pair
 from imc_prob._results.fit import Fit
 from imc_prob._results.read.coefficients import total_information

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from imc_prob._model.draws import Draws
-from imc_prob._model.identity import identity
 from imc_prob._model.parameters import starting_state
-from imc_prob._model.problem import Problem
+from imc_prob._model.problem import Problem, identity
 from imc_prob._results.choice import after_trials, with_enough_rank
 from imc_prob._results.embedding import Embedding, UnknownLikelihood, offset_draws
 from imc_prob._results.fit import Fit

@@ -13,8 +13,8 @@ from scipy import sparse, special
 
 from imc_prob._data import Entities, Records
 from imc_prob._data.encoding import made_unique
+from imc_prob._model.features import masked, shifted
 from imc_prob._model.sides import raw_features
-from imc_prob._model.table_features import masked, shifted
 from imc_prob._storage.netcdf import Groups
 from imc_prob._storage.records import records_from_arrays, stored_lines
 from imc_prob._support.types import Array

@@ -4,11 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 from imc_prob._data import Data, records_of
-from imc_prob._model.cell_effects import CellEffects
+from imc_prob._model.features import CellEffects, TableFeatures
 from imc_prob._model.problem import Problem
 from imc_prob._model.sides import Pooling, Side
 from imc_prob._model.spec import Spec
-from imc_prob._model.table_features import TableFeatures
 from imc_prob._support.laws import Law
 from imc_prob._support.types import Array, Params
 

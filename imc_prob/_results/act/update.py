@@ -10,8 +10,7 @@ from imc_prob._data import Records, as_data
 from imc_prob._data.data import with_gaps
 from imc_prob._data.entities import Entities
 from imc_prob._data.joining import joined, old_places, relearned
-from imc_prob._model.identity import identity
-from imc_prob._model.problem import Problem
+from imc_prob._model.problem import Problem, identity
 from imc_prob._results.act.redraw import TooDeepError, choose, redraw
 from imc_prob._results.choice import with_enough_rank
 from imc_prob._results.fit import Fit, QuickUpdate

@@ -11,9 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob._compiled.across import load_across
 from imc_prob._compiled.jit import kernel, subroutine
-from imc_prob._compiled.simd import LANES, aligned_zeros, load, splat, store
+from imc_prob._compiled.simd import LANES, aligned_zeros, load, load_across, splat, store
 from imc_prob._data import Lookup
 from imc_prob._support.types import Array
 

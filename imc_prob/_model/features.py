@@ -1,14 +1,47 @@
-"""The summand of x that comes from the features of single observations."""
+"""The features of a side's table and of single observations: their centres, sizes and priors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
+from scipy import sparse
 
 from imc_prob._data import CellPositions
 from imc_prob._model.parameters import Parameter, Variable, half_t, normal
-from imc_prob._support.types import Array, Params
+from imc_prob._support.types import Array, Matrix, Params
+from imc_prob.priors._base import Prior
+
+
+@dataclass(frozen=True, eq=False)
+class TableFeatures:
+    """Features as the model uses them: shifted by `centre`, in their raw units."""
+
+    names: list[str]  # (r1,)
+    is_identity: bool  # A = I stands in for missing features
+    centre: Array  # (r1,)
+    size: Array  # (r1,) the typical size of each feature
+    mean_squares: Array  # (r1,) of each shifted feature, over the observed ids
+    varies: Array  # (r1,) False where the training data say nothing, so new values are ignored
+    prior: Prior
+    constants: Mapping[str, float]  # of the prior
+    unit: Array  # (r1,) multiplies the prior's scale
+
+    def basis(self, raw: Matrix) -> Matrix:
+        """Turn some ids' encoded features (k, r1) into their lines of the design."""
+        return masked(shifted(raw, self.centre), self.varies)
+
+
+def shifted(raw: Matrix, centre: Array) -> Matrix:
+    """Subtract a line from a matrix. A sparse one stays so where the line is zero."""
+    if not sparse.issparse(raw):
+        return raw - centre
+    return raw - sparse.csr_array(np.ones((raw.shape[0], 1))) @ sparse.csr_array(centre[None])
+
+
+def masked(matrix: Matrix, kept: Array) -> Matrix:
+    """Set the other columns to zero."""
+    return matrix @ sparse.diags_array(kept * 1.0) if sparse.issparse(matrix) else matrix * kept
 
 
 @dataclass(frozen=True, eq=False)
