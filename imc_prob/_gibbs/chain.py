@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from imc_prob._gibbs.corrected import CorrectedSweep
+from imc_prob._gibbs.corrected import CorrectedSweep, Surrogate
 from imc_prob._gibbs.extras import Extras
 from imc_prob._gibbs.hyper import update_pools
 from imc_prob._gibbs.shears import ShearSchedule, has_shears, shear
 from imc_prob._gibbs.start import randomise, to_sparse_basis
-from imc_prob._gibbs.surrogate import Surrogate
 from imc_prob._gibbs.sweep import DENSE, EXACT, SPARSE, gibbs_sweep, refresh
 from imc_prob._gibbs.workspace import Layout, build_layout, from_tiles, new_halves, to_tiles
 from imc_prob._model.problem import Problem

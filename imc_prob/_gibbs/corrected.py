@@ -19,12 +19,13 @@ from imc_prob._gibbs.hamiltonian import leapfrog, new_trajectory
 from imc_prob._gibbs.hyper import update_prior
 from imc_prob._gibbs.own_effects import convert, draw_own_sds, marginalise, refresh_white
 from imc_prob._gibbs.scoring import Saved, Scores, aim, exchange, new_scores, score
-from imc_prob._gibbs.surrogate import Surrogate
 from imc_prob._gibbs.sweep import move_gauge, pass_intercept
 from imc_prob._gibbs.workspace import Halves, Rows, SideWorkspace
-from imc_prob._support.types import Array
+from imc_prob._model.problem import Problem
+from imc_prob._support.types import Array, Params
 from imc_prob.likelihoods._scoring import Scorer
 
+_LEAST_WEIGHT = 1e-6  # of the surrogate, in units of 1 / spread^2
 _MOST_CHUNKS = 256
 _CHUNKS_TRIED = 2  # in one sweep
 _CHUNK_ACCEPTANCE = 0.5
@@ -42,6 +43,56 @@ _JITTER = 0.15  # of the step, so that no direction returns to its start every t
 
 COEFFICIENTS, OWN, SDS = range(3)
 _MOVES = ("coefficients", "residuals", "sds")
+
+
+class Surrogate:
+    """Each cell's log-likelihood, taken as ``-w (z - x)^2 / 2``. It only shapes proposals."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._outcome = problem.outcome
+        guess = problem.likelihood.guess(self._outcome.y, self._outcome.at.columns)
+        self.z, self.w = (np.array(a) for a in guess)
+        # Running means of x, the score, the curvature, var(x) and cov(x, score).
+        self.moments = np.zeros((5, self.z.size))
+        self.moments[0] = self.z
+
+    def follow(self, x: Array, params: Params) -> None:
+        """Expand the likelihood around a point that trails x, slowly enough not to overshoot."""
+        point, reach = self.moments[0], self._outcome.spread
+        point += np.clip(x - point, -reach, reach) / 2
+        score, curvature = self._derivatives(point, params)
+        self._set(point, score, np.maximum(curvature, np.abs(score) / reach))
+
+    def reset(self, x: Array, params: Params) -> None:
+        """Start the running means at x. A trailing point would tilt the line that `learn` fits."""
+        self.moments[:3] = x, *self._derivatives(x, params)
+
+    def learn(self, x: Array, params: Params, rate: float) -> None:
+        """Move towards the line that best fits the score over the chain's recent values of x."""
+        score, curvature = self._derivatives(x, params)
+        mean, mean_score, mean_curvature, variance, covariance = self.moments
+        x_change, score_change = x - mean, score - mean_score
+        mean += rate * x_change
+        mean_score += rate * score_change
+        mean_curvature += rate * (curvature - mean_curvature)
+        variance += rate * ((1 - rate) * x_change**2 - variance)
+        covariance += rate * ((1 - rate) * x_change * score_change - covariance)
+        # The curvature decides where x has hardly moved, and the fitted slope elsewhere.
+        trust = 0.02 / (mean_curvature + self._outcome.spread**-2)
+        self._set(mean, mean_score, (trust * mean_curvature - covariance) / (trust + variance))
+
+    def gain(self, old: Array, new: Array) -> float:
+        """Give the change in the approximate log-likelihood between two values of x."""
+        return float(self.w * (new - old) @ (self.z - 0.5 * (new + old)))
+
+    def _derivatives(self, x: Array, params: Params) -> tuple[Array, Array]:
+        outcome = self._outcome
+        return outcome.likelihood.derivatives(outcome.y, x, outcome.at_cells(params, outcome.at))
+
+    def _set(self, point: Array, score: Array, weight: Array) -> None:
+        floor = np.maximum(_LEAST_WEIGHT / self._outcome.spread, 1e-3 * np.abs(score))
+        self.w = np.maximum(weight, floor / self._outcome.spread)
+        self.z = point + score / self.w
 
 
 @kernel

@@ -16,8 +16,7 @@ from pytensor.graph.traversal import ancestors
 
 from imc_prob._gibbs.chain import Chain
 from imc_prob._model.free import FreeVariables
-from imc_prob._model.labels import coords
-from imc_prob._model.problem import Problem
+from imc_prob._model.problem import Problem, coords
 from imc_prob._model.spec import Spec, as_prior_pair
 from imc_prob._pymc.built import Built
 from imc_prob._pymc.cells import SIGNATURE, check_cells, why_fixed

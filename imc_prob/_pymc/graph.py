@@ -11,9 +11,8 @@ from pytensor.tensor.random.basic import BetaRV
 from scipy import sparse
 
 from imc_prob._model.free import FreeVariables, oriented
-from imc_prob._model.labels import coords, labels
 from imc_prob._model.parameters import Variable
-from imc_prob._model.problem import Problem
+from imc_prob._model.problem import Problem, coords, labels
 from imc_prob._model.sides import Side
 from imc_prob._pymc.cells import OBSERVATION, SIGNATURE, add_cells, data_of
 from imc_prob._pymc.distributions import BetaLogOdds, Indicator, Rescale, started

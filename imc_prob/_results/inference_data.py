@@ -10,9 +10,8 @@ import pandas as pd
 from imc_prob._data import Cells
 from imc_prob._model.draws import Draws
 from imc_prob._model.free import FreeVariables
-from imc_prob._model.labels import coords, labels
 from imc_prob._model.parameters import Variable
-from imc_prob._model.problem import Problem
+from imc_prob._model.problem import Problem, coords, labels
 from imc_prob._results.fit import Fit
 from imc_prob._results.predict.prediction import cell_draws, encoded_values
 from imc_prob._support.arviz import native

@@ -13,7 +13,7 @@ from scipy import sparse
 import imc_prob as ip
 from imc_prob import likelihoods as lk
 from imc_prob._gibbs.chain import Chain
-from imc_prob._gibbs.surrogate import Surrogate
+from imc_prob._gibbs.corrected import Surrogate
 from imc_prob._imc import spec_of
 from imc_prob._model.problem import Problem
 

@@ -16,8 +16,8 @@ from released import cases_2 as cases
 import imc_prob as ip
 from imc_prob._imc import spec_of
 from imc_prob._model.problem import Problem
+from imc_prob._results.act.update import carried_over
 from imc_prob._results.fit import fit_of
-from imc_prob._runs.restart import carried_over
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 PINS = Path(__file__).parent / "ed891b1"

@@ -18,9 +18,9 @@ from imc_prob._model.draws import Draws, Patch
 from imc_prob._model.problem import Problem
 from imc_prob._results.act import conditional as metropolis
 from imc_prob._results.act import redraw, update
+from imc_prob._results.act.update import carried_over
 from imc_prob._results.fit import fit_of
 from imc_prob._results.predict import prediction
-from imc_prob._runs.restart import carried_over
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 REFIT = {"refit": True, "cores": 1, "progressbar": False}

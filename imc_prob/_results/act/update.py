@@ -5,23 +5,25 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse.linalg import lsqr
 
 from imc_prob._data import Records, as_data
 from imc_prob._data.data import with_gaps
 from imc_prob._data.entities import Entities
 from imc_prob._data.joining import joined, old_places, relearned
-from imc_prob._model.problem import Problem, identity
+from imc_prob._model.parameters import starting_state
+from imc_prob._model.problem import Problem, coords, identity
+from imc_prob._model.sides import Side
 from imc_prob._results.act.redraw import TooDeepError, choose, redraw
 from imc_prob._results.choice import with_enough_rank
 from imc_prob._results.fit import Fit, QuickUpdate
 from imc_prob._results.rounds import finish
-from imc_prob._runs.restart import carried_over
 from imc_prob._runs.run import Plan, Progress, Run
 from imc_prob._runs.sampling import Resources
 from imc_prob._storage.resolved import with_data
 from imc_prob._support.seeds import as_entropy, marked, unmarked
 from imc_prob._support.threads import single_threaded_blas
-from imc_prob._support.types import Array, Seed, Table
+from imc_prob._support.types import Array, Seed, State, Table
 from imc_prob._tables.columns import show_some
 from imc_prob.likelihoods._base import Support
 
@@ -35,6 +37,7 @@ _COUNTED_TWICE = (
 )
 _REBUILD = "Build the PyMC model again on all the observations, and sample."
 _TUNE, _MEMORY_GB = 500, 1.0  # to refit draws that NUTS made
+_DAMPING = 1.0  # keeps a group's coefficients small along directions that the ids hardly span
 
 
 def update(
@@ -180,3 +183,46 @@ def _refit(fit: Fit, records: Records, seed: int, resources: Resources) -> Fit:
     refitted = finish(run, resources)
     refitted.warn_unless_converged()
     return refitted
+
+
+def carried_over(old: Problem, state: State, new: Problem, places: tuple[Array, ...]) -> State:
+    """Give a state of ``new`` with nearly the same x. ``places`` has the old ids among the new.
+
+    Features, centres and bases were learned again, so values go by their labels, and what the
+    old problem lacked has its usual start.
+    """
+    had, values = old.named(state), new.named(starting_state(new.parameters))
+    before, labels = coords(old), coords(new)
+    moves = {
+        dim: pd.Index(labels[dim]).get_indexer(before[dim])
+        for dim in before.keys() & labels.keys() - {"row", "col"}
+    }
+    for side, place in zip(new.sides, places, strict=True):
+        moves[side.name] = place
+        moves |= {f"{side.name}_feature": place} if side.features.is_identity else {}
+    # Fits of format 1 or 2 have an inclusion of the same name along other dims.
+    for name, dims in {each[:2] for each in old.variables} & {each[:2] for each in new.variables}:
+        kept = [np.flatnonzero(moves[dim] >= 0) for dim in dims]
+        targets = [moves[dim][lines] for dim, lines in zip(dims, kept, strict=True)]
+        values[name][np.ix_(*targets)] = had[name][np.ix_(*kept)]
+    start = new.packed(values)
+    for earlier, side, place in zip(old.sides, new.sides, places, strict=True):
+        theta = earlier.theta(state)
+        theta[:, side.rank :] += (old.outcome.centre - new.outcome.centre) * (side.name == "row")
+        _match(side, start, place, theta)
+    return start
+
+
+def _match(side: Side, state: State, ids: Array, theta: Array) -> None:
+    """Set the constant, the groups and the own effects so that some ids have this theta."""
+    coef, own = state[side.key("coef")], state[side.key("own")]
+    free = np.arange(side.n_features, side.n_lines)
+    coef[free[side.has_constant :]] = 0
+    if free.size:
+        gap, design = theta - side.theta(state)[ids], side.matrix[ids][:, free]
+        for k in range(side.width):
+            # The columns' bias has no constant: the intercept is the rows'.
+            skip = int(side.has_constant and side.constant_sd[k] == 0)
+            if free.size > skip:
+                coef[free[skip:], k] += lsqr(design[:, skip:], gap[:, k], _DAMPING)[0]
+    own[ids] += (theta - side.theta(state)[ids])[:, side.first_own :]

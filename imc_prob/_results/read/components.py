@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from imc_prob._model.labels import labels
+from imc_prob._model.problem import labels
 from imc_prob._model.sparse_basis import sparse_basis
 from imc_prob._results.predict.predictor import Predictor
 from imc_prob._support.types import Array, State
