@@ -77,7 +77,7 @@ FEATURES = {
     "censored_means": Case(
         ip.likelihoods.StudentT(nu=8, scale_by="col"),  # so that a variance has a standard error
         roles={"censored": "side", "precision": "n"},
-        value=np.sqrt(Y.clip(upper=9)) + JITTER * Y.between(1, 8),
+        value=np.sqrt(Y.clip(upper=9)) + JITTER % 0.15 * Y.between(1, 8),  # within the limits
         side=np.select([Y == 0, Y >= 9], ["left", "right"], "none"),
         n=1 + COUNTS["item"] % 3,
     ),
