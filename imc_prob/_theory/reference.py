@@ -99,8 +99,8 @@ class Reference:
         strength = observed.strength(*centred)
         kept = np.argsort(-strength, kind="stable")[: min(rank, np.sum(strength > _NO_STRENGTH))]
         rest, spare = ~np.isin(range(strength.size), kept), ((0, 0), (0, rank - kept.size))
-        levels = u @ (v.mean(axis=0) * rest) - problem.outcome.centre
-        levels = levels, centred[1] @ (u.mean(axis=0) * rest)
+        of_rows = u @ (v.mean(axis=0) * rest) - problem.outcome.centre
+        levels = of_rows, centred[1] @ (u.mean(axis=0) * rest)
         found = []
         for k, side in enumerate(problem.sides):
             design = raw_features(side.entities, side.features.is_identity)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -142,12 +143,12 @@ def _variances(splits: list[_Split], cells: _CellTerm | None, state: State) -> d
         for b in cols.interacting:
             for name in (owners := _owners(splits, a, b)):
                 pairs[name] += np.sum(u_parts[a] * v_parts[b]) / len(owners)
-    strata = [
+    strata: list[tuple[Any, dict[str, Any]]] = [
         (v_mean @ u @ v_mean, {name: v_mean @ a @ v_mean for name, a in u_parts.items()}),
         (u_mean @ v @ u_mean, {name: u_mean @ a @ u_mean for name, a in v_parts.items()}),
         (np.sum(u * v), pairs),
     ]
-    found: dict[str, float] = defaultdict(float)
+    found: dict[str, Any] = defaultdict(float)
     slopes = np.zeros(len(strata))
     if cells is not None:
         slopes, found[_CELL_FEATURES] = cells.regression(state, *factors)
