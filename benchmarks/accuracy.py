@@ -121,6 +121,20 @@ def without_arguments(real: RealSet, **lengths: int) -> Iterator[Line]:
         yield line | {"least limit": found["lower"].min()}
 
 
+def links(real: RealSet, **lengths: int) -> Iterator[Line]:
+    """Give the average precision of ``IMC()`` for new drugs and targets, as a mean over folds."""
+    lines = pd.concat(real.splits.values(), ignore_index=True)
+    for folds in ("fold_drug", "fold_target"):
+        found = []
+        for _, held in lines.groupby(folds):
+            data = ip.Data(lines.drop(held.index), row_features=real.rows, col_features=real.cols)
+            chance = ip.IMC().fit(data, **lengths, **QUIET).predict(held, prob=None)["mean"]
+            ranks = np.flatnonzero(held["value"].to_numpy()[np.argsort(-chance.to_numpy())]) + 1
+            if ranks.size:
+                found.append(np.mean(np.arange(1, ranks.size + 1) / ranks))
+        yield {"folds": folds, "average precision": np.mean(found)}
+
+
 def quick_update(real: RealSet, **lengths: int) -> Line:
     """Give each cold row a few of its cells, and take the mean log predictive of its others."""
     lines = real.splits["cold_row"].sample(frac=1, random_state=0)
@@ -136,7 +150,8 @@ def quick_update(real: RealSet, **lengths: int) -> Line:
 
 def parser() -> argparse.ArgumentParser:
     """Describe the command line."""
-    parser = measure.parser_of_parts(__doc__, ["standard", "estimator", "real", "auto", "update"])
+    parts = ["standard", "estimator", "real", "auto", "links", "update"]
+    parser = measure.parser_of_parts(__doc__, parts)
     parser.add_argument("--replicates", type=int, help="simulations: 10, or 20 for the estimator")
     real_data.add_options(parser)
     measure.add_length_options(parser)
@@ -158,6 +173,9 @@ def main() -> None:
     if "auto" in parts:
         for real in real_data.chosen(options):
             show(real.name, without_arguments(real, **lengths))
+    if "links" in parts:
+        for real in real_data.chosen(options, ["receptors"]):
+            show(real.name, links(real, **lengths))
     if "update" in parts:
         for real in real_data.chosen(options, ["insteval"]):
             show(f"{real.name}: new rows, given {GIVEN} cells", [quick_update(real, **lengths)])
