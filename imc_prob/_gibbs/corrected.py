@@ -17,7 +17,13 @@ from imc_prob._gibbs.cells import accumulate, publish
 from imc_prob._gibbs.coefficients import update_coefficients
 from imc_prob._gibbs.hamiltonian import leapfrog, new_trajectory
 from imc_prob._gibbs.hyper import update_prior
-from imc_prob._gibbs.own_effects import convert, draw_own_sds, marginalise, refresh_white
+from imc_prob._gibbs.own_effects import (
+    convert,
+    draw_own_sds,
+    draw_sds_given_effects,
+    marginalise,
+    refresh_white,
+)
 from imc_prob._gibbs.scoring import Saved, Scores, aim, exchange, new_scores, score
 from imc_prob._gibbs.sweep import move_gauge, pass_intercept
 from imc_prob._gibbs.workspace import Halves, Rows, SideWorkspace
@@ -203,6 +209,8 @@ class CorrectedSweep:
         rates = dict[str, list[float]]()
         aim(self._scores, scorer, base)
         for side, (half, other) in enumerate([self.halves, self.halves[::-1]]):
+            # Far out in a tail, the surrogate is so poor that all its proposals for sds fail.
+            draw_sds_given_effects(rng, half.rows)
             _begin(rng, half, other, z, w, base)
             rates.setdefault("hamiltonian", []).append(self._leapfrog(rng, side, tuning_rate))
             for move, rate in self._correct(rng, side, tuning_rate).items():

@@ -9,8 +9,8 @@ import math
 from numpy.random import Generator
 
 from imc_prob._compiled.elementary import log
-from imc_prob._compiled.jit import subroutine
-from imc_prob._compiled.scales import HALF_T, log_scale_prior, overrelax
+from imc_prob._compiled.jit import kernel, subroutine
+from imc_prob._compiled.scales import HALF_T, draw_scale, log_scale_prior, overrelax
 from imc_prob._compiled.simd import LANES, load, root_at_least, splat, store, total
 from imc_prob._gibbs.workspace import Rows
 from imc_prob._support.types import Array
@@ -139,3 +139,14 @@ def draw_own_sds(rng: Generator, rows: Rows) -> None:
             deviation = load(rows.own, (t, k)) - before * score
             deviation *= root_at_least(after / before, 0.0)
             store(rows.own, (t, k), after * score + deviation)
+
+
+@kernel
+def draw_sds_given_effects(rng: Generator, rows: Rows) -> None:
+    """Draw each sd given its own effects, which needs no likelihood and is never refused."""
+    for k in range(rows.first_own, rows.own_sd.size):
+        cost = 0.0
+        for i in range(rows.n):
+            cost += 0.5 * rows.own[i // LANES, k, i % LANES] ** 2
+        terms = float(rows.n), cost, 2.0
+        rows.own_sd[k] = draw_scale(rng, rows.own_sd[k], terms, HALF_T, rows.own_scale[k])

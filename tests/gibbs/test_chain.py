@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import imc_prob as ip
+from imc_prob._gibbs import corrected
 from imc_prob._gibbs.chain import _DENSE_SWEEPS, Chain
 from imc_prob._imc import spec_of
 from imc_prob._model.problem import Problem
@@ -80,7 +81,8 @@ def test_rare_bits_get_gradient_moves_and_keep_them_after_a_pause(level, correct
 
 
 @pytest.mark.parametrize("move", ["hamiltonian", "sds"])
-def test_a_rate_is_how_often_its_variables_move(move, shop, rough_flights):
+def test_a_rate_is_how_often_its_variables_move(move, shop, rough_flights, monkeypatch):
+    monkeypatch.setattr(corrected, "draw_sds_given_effects", lambda *_: None)  # has no rate
     rng = np.random.default_rng(0)
     # So few counts that the Gaussian proposals are often refused.
     y = rng.poisson(0.5 * np.exp(rng.normal(size=(7, 1)) + rng.normal(size=6)))
@@ -103,3 +105,22 @@ def test_a_chain_without_warm_up_still_moves_every_part(shop):
     post = shop.fit(ip.IMC(5, likelihood="poisson"), counts.data, chains=1, tune=0, draws=40)
     assert post.idata.sample_stats["acceptance_residuals"].min() > 0.2
     assert (np.diff(post.idata.posterior["x"].values[0], axis=0) != 0).mean() > 0.9
+
+
+@pytest.mark.parametrize("likelihood", ["skew_t", "poisson"])
+def test_a_stray_sd_returns_though_the_surrogate_is_poor(likelihood):
+    rng = np.random.default_rng(0)
+    x = 2 + 0.5 * rng.normal(size=(80, 1)) + np.zeros(20)
+    y = rng.poisson(np.exp(x)) if likelihood == "poisson" else x + 0.3 * rng.gumbel(size=x.shape)
+    model = ip.IMC(1, likelihood=likelihood, effects="bias")
+    chain = Chain(Problem.build(spec_of(model), ip.Data.from_matrix(y)), rng)
+    chain.start()
+    for iteration in range(100):
+        chain.warm_up(iteration)
+    # Every proposal of this surrogate moves the effects far from the data, and is refused.
+    chain._corrected.surrogate.z += 3 * rng.normal(size=80).repeat(20)
+    chain.load(chain.state() | {"row_residual_sd": 10.0})
+    for _ in range(10):
+        chain.sweep()
+    bias_sd = chain.state()["row_residual_sd"][-1]
+    assert bias_sd == pytest.approx(0.5, abs=4 * 0.5 / np.sqrt(2 * 80))
